@@ -1,0 +1,97 @@
+"""Cited answers from documents, agents with tools, memory and chat quests."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
+if TYPE_CHECKING:
+    from nanochain.agent.actions import load_yaml_actions as load_yaml_actions
+    from nanochain.agent.react import ReActAgent as ReActAgent
+    from nanochain.agent.run import Event as Event
+    from nanochain.agent.run import Run as Run
+    from nanochain.answer import Answer as Answer
+    from nanochain.answer import ask as ask
+    from nanochain.errors import ContextOverflowError as ContextOverflowError
+    from nanochain.errors import InputError as InputError
+    from nanochain.errors import ModelError as ModelError
+    from nanochain.errors import NanochainError as NanochainError
+    from nanochain.errors import NanochainWarning as NanochainWarning
+    from nanochain.errors import StoreError as StoreError
+    from nanochain.errors import ToolError as ToolError
+    from nanochain.errors import ToolNotFoundException as ToolNotFoundException
+    from nanochain.memorizz import MongoDBTools as MongoDBTools
+    from nanochain.memorizz import MongoDBToolsConfig as MongoDBToolsConfig
+    from nanochain.memorizz import get_embedding as get_embedding
+    from nanochain.memorizz import get_mongodb_toolbox as get_mongodb_toolbox
+    from nanochain.memory import SummaryBufferMemory as SummaryBufferMemory
+    from nanochain.models.chat import ChatModel as ChatModel
+    from nanochain.models.chat import get_API_Response as get_API_Response
+    from nanochain.models.local_embedder import LocalEmbedder as LocalEmbedder
+    from nanochain.models.messages import Message as Message
+    from nanochain.models.messages import Reply as Reply
+    from nanochain.models.messages import Usage as Usage
+    from nanochain.models.openai_embedder import OpenAIEmbedder as OpenAIEmbedder
+    from nanochain.search.index import vectorIndex as vectorIndex
+    from nanochain.search.memscore import MemScore as MemScore
+    from nanochain.search.passage import Passage as Passage
+    from nanochain.search.sync import SyncReport as SyncReport
+    from nanochain.summarize import get_recursive_summary as get_recursive_summary
+    from nanochain.text.document import Document as Document
+    from nanochain.text.loading import load_documents as load_documents
+    from nanochain.text.loading import load_files_from_path as load_files_from_path
+    from nanochain.text.splitting import Chunk as Chunk
+    from nanochain.text.splitting import split_text as split_text
+    from nanochain.text.splitting import text_splitter as text_splitter
+    from nanochain.toolbox import Toolbox as Toolbox
+    from nanochain.tools.calls import ToolCall as ToolCall
+    from nanochain.tools.directory import ToolLoader as ToolLoader
+    from nanochain.tools.mcp import load_mcp_tools as load_mcp_tools
+    from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
+    from nanochain.tools.tool import Tool as Tool
+    from nanochain.tools.tool import tool as tool
+    from nanochain.tools.yaml_tools import load_yaml_tools as load_yaml_tools
+
+_NAMES_BY_MODULE = {
+    "agent.actions": "load_yaml_actions",
+    "agent.react": "ReActAgent",
+    "agent.run": "Event Run",
+    "answer": "Answer ask",
+    "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning StoreError "
+    "ToolError ToolNotFoundException",
+    "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
+    "memory": "SummaryBufferMemory",
+    "models.chat": "ChatModel get_API_Response",
+    "models.local_embedder": "LocalEmbedder",
+    "models.messages": "Message Reply Usage",
+    "models.openai_embedder": "OpenAIEmbedder",
+    "search.index": "vectorIndex",
+    "search.memscore": "MemScore",
+    "search.passage": "Passage",
+    "search.sync": "SyncReport",
+    "summarize": "get_recursive_summary",
+    "text.document": "Document",
+    "text.loading": "load_documents load_files_from_path",
+    "text.splitting": "Chunk split_text text_splitter",
+    "toolbox": "Toolbox",
+    "tools.calls": "ToolCall",
+    "tools.directory": "ToolLoader",
+    "tools.mcp": "load_mcp_tools",
+    "tools.openapi": "load_openapi_tools",
+    "tools.tool": "Tool tool",
+    "tools.yaml_tools": "load_yaml_tools",
+}
+_MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        """Import each name on first use, so that `import nanochain` costs next to nothing."""
+        if name in ("quests", "testing", "builtin_tools"):
+            return import_module(f"nanochain.{name}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'nanochain' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"nanochain.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,52 @@
+"""The error tree. Every message names the cause and the fix."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class NanochainError(Exception):
+    """Root of every error that nanochain raises."""
+
+
+class InputError(NanochainError, ValueError):
+    """A bad argument, file or definition, or input past a stated limit."""
+
+
+class ModelError(NanochainError):
+    """A chat or embedding model gave no usable reply."""
+
+
+class ContextOverflowError(ModelError):
+    """The request is longer than the model's context."""
+
+
+class ToolsRefusedError(ModelError):
+    """The server does not take native tool calls."""
+
+
+class ToolError(NanochainError):
+    """A tool could not do its work. The message is fit to show to a model."""
+
+
+class ToolNotFoundException(InputError):
+    """The Tool Directory has no integration of that name."""
+
+
+class StoreError(NanochainError):
+    """Stored data cannot be reached, read or written."""
+
+
+class NanochainWarning(UserWarning):
+    """Something was skipped or guessed while the rest of the work went on."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the imports of an optional dependency, so that a missing one names its extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise NanochainError(
+            f"{purpose} needs {error.name}, which the '{extra}' extra installs. "
+            f'In your nanochain checkout, run: pip install ".[{extra}]"'
+        ) from error

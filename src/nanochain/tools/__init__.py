@@ -1,0 +1,1 @@
+"""`Tool`, the running of a model's calls, and the sources of tools."""
