@@ -1,0 +1,55 @@
+"""Counting words and estimating tokens, in any script and with nothing to download."""
+
+import re
+import string
+from functools import cache
+
+# Scripts written without spaces. A Chinese or Japanese character counts as a word, as in word processors.
+_IDEOGRAPHS = (
+    "\u3005-\u3007\u3041-\u3096\u30a1-\u30fa\u3105-\u312f\u3400-\u4dbf\u4e00-\u9fff\ua000-\ua48c"
+    "\uf900-\ufaff\uff66-\uff9d\U00020000-\U000323af"
+)
+# Thai, Lao, Tibetan, Burmese and Khmer words average about four letters, not counting their marks.
+_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
+_MARKS = (
+    "\u0e30-\u0e3a\u0e47-\u0e4e\u0eb0-\u0ebc\u0ec8-\u0ece\u0f71-\u0f84\u0f8d-\u0fbc\u102b-\u103e\u17b4-\u17d3"
+)
+_TRAILING = (
+    "\u3001\u3002\u3099-\u309e\u30fb-\u30fe\uff9e\uff9f\ufe00-\ufe0f，．！？：；）」』】》〉”’…,.!?:;)"
+)
+WORD = (
+    f"(?:[^\\s{_IDEOGRAPHS}{_UNSPACED}]++|[{_IDEOGRAPHS}][{_TRAILING}]{{0,4}}+"
+    f"|(?:[{_UNSPACED}][{_MARKS}]{{0,4}}+){{1,4}}+)"
+)
+
+_CHEAP_BYTES = (string.ascii_lowercase + " ").encode()
+_ASCII_BYTES = bytes(range(128))
+
+
+@cache
+def word_pattern() -> re.Pattern[str]:
+    """Matches one word. Compiled on first use, as its ranges take several milliseconds."""
+    return re.compile(WORD)
+
+
+@cache
+def _unspaced_pattern() -> re.Pattern[str]:
+    return re.compile(f"[{_IDEOGRAPHS}{_UNSPACED}]")
+
+
+def has_unspaced_script(text: str) -> bool:
+    return not text.isascii() and _unspaced_pattern().search(text) is not None
+
+
+def count_words(text: str) -> int:
+    """Whitespace-separated words, plus an equivalent for scripts that are written without spaces."""
+    return len(word_pattern().findall(text) if has_unspaced_script(text) else text.split())
+
+
+def estimate_tokens(text: str) -> int:
+    """A token count for budgets, which errs on the high side for prose, code, JSON and other scripts."""
+    data = text.encode(errors="replace")
+    costly = data.translate(None, _CHEAP_BYTES)
+    foreign = len(costly.translate(None, _ASCII_BYTES))
+    # In twelfths of a token: lower-case letters and spaces 3, other ASCII 10, each other byte 7.
+    return (3 * (len(data) - len(costly)) + 10 * (len(costly) - foreign) + 7 * foreign + 11) // 12
