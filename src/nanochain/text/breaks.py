@@ -12,7 +12,7 @@ _STOP = r"""[.!?…।؟۔։።]["'”’»)\]]{0,2}"""
 _NOT_ABBREVIATED = r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|No)\.)(?<!\b(?:Mrs|Fig|e\.g|i\.e)\.)(?<!\n\d\.)"
 # The greedy `.*` makes each pattern find its last match.
 _LAST_BLANK_LINE = re.compile(r"(?s:.*)\n[ \t\r]*+\n").match
-_LAST_LINE_ENDING_SENTENCE = re.compile(rf"(?s:.*)\n(?:(?<=[.!?。！？]\n)|(?<=[.!?。！？]\r\n))").match
+_LAST_LINE_ENDING_SENTENCE = re.compile(r"(?s:.*)\n(?:(?<=[.!?。！？]\n)|(?<=[.!?。！？]\r\n))").match
 _LAST_SENTENCE = re.compile(
     rf"(?s:.*)(?:{_STOP}{_NOT_ABBREVIATED}\s|[。！？။។][」』”’）]{{0,2}}+(?=[^。！？]))"
 ).match

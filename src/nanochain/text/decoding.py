@@ -4,34 +4,30 @@ import warnings
 
 from nanochain.errors import InputError, NanochainWarning
 
-_SURE = 0.5
-
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """Decode a file's bytes, detecting the encoding if none is given. No byte is ever dropped."""
-    encoding = encoding or _detect(data, name)
+    doubtful = False
+    if encoding is None:
+        import chardet
+
+        era = chardet.EncodingEra.MODERN_WEB
+        guess = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
+        encoding = guess["encoding"] or "utf-8"  # chardet names none for a text that holds a NUL.
+        doubtful = guess["confidence"] < chardet.MINIMUM_THRESHOLD
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
+        text = data.decode(encoding)
     except LookupError:
         raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
     except UnicodeError as error:
-        raise InputError(f"Cannot read {name}: {error}. Pass its encoding=, or save it as UTF-8.") from None
-
-
-def _detect(data: bytes, name: str) -> str:
-    import chardet
-
-    guess = chardet.detect(
-        data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1, prefer_superset=True
-    )
-    encoding = guess["encoding"]
-    if encoding is None:
-        raise InputError(f"Cannot read {name}: it holds binary data. If it is text, pass its encoding=.")
-    if guess["confidence"] < _SURE:
+        raise InputError(
+            f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8."
+        ) from None
+    if doubtful:
         warnings.warn(
             f"{name} was read as {encoding}, which is a guess. If its text looks wrong, pass encoding= "
             "or save it as UTF-8.",
             NanochainWarning,
-            stacklevel=3,
+            stacklevel=2,
         )
-    return encoding
+    return text.removeprefix("\ufeff")

@@ -13,7 +13,7 @@ from nanochain.progress import progress
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import Document
 from nanochain.text.folders import FoundFiles, extension, walk
-from nanochain.text.readers import READERS, why_unsupported
+from nanochain.text.readers import READERS, NoTextError, why_unsupported
 
 MAX_FILE_BYTES = 500_000_000
 
@@ -66,7 +66,7 @@ def read_document(path: Path, source: str, encoding: str | None = None) -> Docum
     reader = import_module(f"nanochain.text.readers.{READERS.get(extension(path.name), 'plain')}")
     try:
         content: str | list[str] = reader.read(_read_bytes(path, source), source, encoding)
-    except InputError:
+    except (InputError, Warning):  # A warning arrives here if the caller made warnings errors.
         raise
     except NanochainError as error:
         raise InputError(str(error)) from error
@@ -100,9 +100,13 @@ def _read_all(root: Path, found: FoundFiles, encoding: str | None) -> Iterator[D
             try:
                 yield read_document(path, source, encoding)
             except InputError as error:
-                if path == root:
+                if path != root:
+                    _warn(f"Skipped a file. {error}")
+                elif isinstance(error, NoTextError):
+                    _warn(str(error))
+                    yield Document(source, "")
+                else:
                     raise
-                _warn(f"Skipped a file. {error}")
             advance(1)
 
 

@@ -3,6 +3,7 @@
 Each has `read(data, name, encoding)`, which gives the text, or a list of texts if the format has pages.
 """
 
+from nanochain.errors import InputError
 from nanochain.text.folders import extension
 
 READERS = {
@@ -23,3 +24,7 @@ _SAVE_AS = {
 
 def why_unsupported(name: str) -> str:
     return f"Cannot read {name}: its type is not supported. Save it as {_SAVE_AS.get(extension(name), '.pdf or .txt')}."
+
+
+class NoTextError(InputError):
+    """The file is sound, but holds only pictures."""

@@ -1,0 +1,43 @@
+"""Small PDFs for tests, written with pypdf."""
+
+from pypdf import PdfWriter
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, NumberObject
+
+
+def dictionary(**entries):
+    def value(entry):
+        if type(entry) is str:
+            return NameObject(f"/{entry}")
+        return NumberObject(entry) if type(entry) is int else entry
+
+    return DictionaryObject({NameObject(f"/{key}"): value(entry) for key, entry in entries.items()})
+
+
+def stream(content):
+    result = DecodedStreamObject()
+    result.set_data(content)
+    return result
+
+
+PICTURE = b"q 200 0 0 200 50 500 cm BI /W 1 /H 1 /CS /G /BPC 8 ID \x80 EI Q"
+
+
+def make_pdf(*pages):
+    """Each page is a text, or bytes that are its content stream. Any character is mapped through ToUnicode."""
+    writer = PdfWriter()
+    unusual = sorted({char for page in pages if isinstance(page, str) for char in page if not char.isascii()})
+    codes = {char: 0xC0 + number for number, char in enumerate(unusual)}
+    font = dictionary(Type="Font", Subtype="Type1", BaseFont="Helvetica", Encoding="WinAnsiEncoding")
+    if codes:
+        pairs = " ".join(f"<{code:02x}> <{char.encode('utf-16-be').hex()}>" for char, code in codes.items())
+        mapping = stream(f"begincmap {len(codes)} beginbfchar {pairs} endbfchar endcmap".encode())
+        font[NameObject("/ToUnicode")] = writer._add_object(mapping)
+    for content in pages:
+        if isinstance(content, str):
+            lines = (bytes(codes.get(char, ord(char)) for char in line) for line in content.split("\n"))
+            shown = " ".join(f"<{line.hex()}> Tj T*" for line in lines)
+            content = f"BT /F 12 Tf 17 TL 60 760 Td {shown} ET".encode()
+        page = writer.add_blank_page(595, 842)
+        page[NameObject("/Resources")] = dictionary(Font=dictionary(F=font))
+        page.replace_contents(stream(content))
+    return writer
