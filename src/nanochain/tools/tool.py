@@ -1,0 +1,152 @@
+"""`Tool`: a named function with a JSON Schema, whatever its source."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, overload
+
+from nanochain.effects import Steps, Wait, afinish, call, finish
+from nanochain.errors import InputError, ToolError
+from nanochain.tools.functions import Signature, description_of, name_of
+from nanochain.tools.schemas import Schema, strict_schema, without_unset
+
+
+class Tool:
+    """A function that a model may call. Without `parameters`, the schema comes from its signature."""
+
+    def __init__(
+        self,
+        name: str,
+        description: str,
+        function: Callable[..., Any],
+        parameters: Schema | None = None,
+        *,
+        needs_approval: bool = False,
+        timeout: float | None = None,
+        strict: bool = False,
+        async_function: Callable[..., Awaitable[Any]] | None = None,
+    ) -> None:
+        if not (
+            isinstance(name, str) and name.strip() and isinstance(description, str) and callable(function)
+        ):
+            raise InputError("A tool needs a name and a description, both strings, and then a callable.")
+        if parameters is not None and not isinstance(parameters, dict):
+            raise InputError(f"The parameters of tool {name!r} must be a JSON Schema, as a dict.")
+        if timeout is not None and timeout <= 0:
+            raise InputError(f"The timeout of tool {name!r} must be a positive number of seconds, or None.")
+        self.name = name
+        self.description = description
+        self.function = function
+        self.async_function = async_function
+        self.needs_approval = needs_approval
+        self.timeout = timeout
+        self.strict = strict
+        self._signature = Signature(function, name) if parameters is None else None
+        schema = self._signature.schema if self._signature else parameters or {}
+        self.parameters: Schema = {"type": "object", "properties": {}, **schema}
+        self._offered = strict_schema(self.parameters, name) if strict else self.parameters
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+    def __call__(self, /, *values: Any, **arguments: Any) -> Any:
+        return finish(self.steps(self._named(values, arguments)))
+
+    async def acall(self, /, *values: Any, **arguments: Any) -> Any:
+        return await afinish(self.steps(self._named(values, arguments)))
+
+    def definition(self) -> dict[str, Any]:
+        """The name, description and schema that a model is offered."""
+        definition = {"name": self.name, "description": self.description, "parameters": self._offered}
+        return {**definition, "strict": True} if self.strict else definition
+
+    def check(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        """Validate the arguments, and give them as the function takes them: by position and by keyword."""
+        if self.strict:
+            arguments = without_unset(arguments, self.parameters)
+        try:
+            if self._signature:
+                return self._signature.bind(arguments)
+            self._check_against_schema(arguments)
+        except InputError as error:
+            raise InputError(f"Wrong arguments for {self.name}: {error}") from None
+        return [], arguments
+
+    def steps(self, arguments: dict[str, Any]) -> Steps[Any]:
+        """One validated call, for either driver."""
+        values, keywords = self.check(arguments)
+        work = call(partial(self.function, *values, **keywords), timeout=self.timeout)
+        try:
+            if self.async_function is None:
+                return (yield from work)
+            twin = call(partial(self.async_function, *values, **keywords), timeout=self.timeout)
+            return (yield Wait(lambda: finish(work), lambda: afinish(twin)))
+        except TimeoutError as error:
+            if self.timeout is None or error.args:
+                raise
+            raise ToolError(
+                f"{self.name} timed out after {self.timeout:g} s, and may still finish."
+            ) from None
+
+    def _named(self, values: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+        named = dict(zip(self.parameters["properties"], values, strict=False))
+        if len(named) < len(values) or named.keys() & arguments.keys():
+            raise InputError(
+                f"{self.name} takes each of these once: {', '.join(self.parameters['properties'])}."
+            )
+        return named | arguments
+
+    def _check_against_schema(self, arguments: dict[str, Any]) -> None:
+        problems = [
+            f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {_shortened(error.message)}"
+            for error in islice(self._validator.iter_errors(arguments), 10)
+        ]
+        if problems:
+            raise InputError("; ".join(problems))
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        validator = validators.validator_for(self.parameters, default=Draft202012Validator)
+        return validator(self.parameters, registry=Registry())  # An empty registry fetches no remote $ref.
+
+
+ToolLike = Tool | Callable[..., Any] | tuple[str, str, Callable[..., Any]]
+
+
+def as_tool(source: ToolLike) -> Tool:
+    if isinstance(source, Tool):
+        return source
+    if isinstance(source, tuple | list) and len(source) == 3:
+        return Tool(*source)
+    if callable(source):
+        return tool(source)
+    raise InputError(
+        f"A tool is a Tool, a function or a (name, description, callable) tuple, not a {type(source).__name__}."
+    )
+
+
+def tools_by_name(sources: Iterable[ToolLike]) -> dict[str, Tool]:
+    tools: dict[str, Tool] = {}
+    for each in map(as_tool, sources):
+        if tools.setdefault(each.name, each) is not each:
+            raise InputError(f"Two tools are named {each.name!r}. Rename one, or remove the first.")
+    return tools
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Any) -> Tool: ...
+@overload
+def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Make a function a Tool, with any of `name`, `description`, `needs_approval`, `timeout` and `strict`."""
+    if function is None:
+        return partial(tool, **options)
+    defaults = {"name": name_of(function), "description": description_of(function)}
+    return Tool(function=function, **defaults | options)
+
+
+def _shortened(message: str) -> str:
+    return message if len(message) <= 400 else f"{message[:150]} ... {message[-250:]}"
