@@ -1,0 +1,138 @@
+"""Keeping secrets out of results, errors and logs, however a server spells them."""
+
+import base64
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache, cached_property
+from html.entities import codepoint2name
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+MASK = "[redacted]"
+_SHORT = 7  # A shorter secret is masked only as a whole word, lest it spoil the words that contain it.
+_CREDENTIAL_NAME = re.compile(
+    r"key|token|secret|passw|pwd|auth(?!or$|ors|or[_-])|credential|signature|session|cookie|app.?id|^(pin|sig)$",
+    re.IGNORECASE,
+)
+_PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|connection|user-agent|host|.*-version", re.IGNORECASE)
+_LOGGERS = ["httpx", "httpx2", "hpack.hpack", "mcp.client.streamable_http", "mcp.client.stdio", "client"] + [
+    f"{library}.{part}"
+    for library in ("httpcore", "httpcore2")
+    for part in ("connection", "http11", "http2", "proxy", "socks")
+]
+
+
+class Secrets:
+    """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64."""
+
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._values = {value.strip() for value in values} - {""}
+
+    def __or__(self, other: "Secrets") -> "Secrets":
+        return self if other._values <= self._values else Secrets(self._values | other._values)
+
+    def redact(self, text: str, *, cut: bool = False) -> str:
+        """Mask each secret. If the text was `cut` short, also drop its end, which may hold half of one."""
+        if not self._values:
+            return text
+        text = self._pattern.sub(MASK, text)
+        return text[: -12 * max(map(len, self._values))] if cut else text
+
+    @contextmanager
+    def kept_from_logs(self) -> Iterator[None]:
+        """Mask the secrets in whatever the HTTP libraries log from this thread or task."""
+        _filter_logs()
+        token = _in_use.set(self)
+        try:
+            yield
+        finally:
+            _in_use.reset(token)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        forms = {form for value in self._values for form in _forms(value)}
+        return re.compile("|".join(map(_spellings, sorted(forms, key=len, reverse=True))), re.IGNORECASE)
+
+
+def names_a_credential(name: str) -> bool:
+    return bool(_CREDENTIAL_NAME.search(name))
+
+
+def secrets_among(values: Mapping[str, object]) -> list[str]:
+    """The secret ones of some named values: all but everyday headers and short settings, such as `limit=5`."""
+    found = []
+    for name, value in values.items():
+        if isinstance(value, Mapping):
+            found += secrets_among(value)
+        elif isinstance(value, (list, tuple)):
+            found += [secret for item in value for secret in secrets_among({name: item})]
+        elif value is None or isinstance(value, bool) or _PUBLIC_HEADER.fullmatch(name):
+            continue
+        elif len(str(value)) >= _SHORT or (isinstance(value, str) and names_a_credential(name)):
+            found.append(str(value))
+            if name.lower() == "cookie":
+                found += secrets_among(dict(re.findall(r"([^=; ]+)=([^;]*)", str(value))))
+    return found
+
+
+def secrets_in_url(url: str) -> list[str]:
+    parts = urlsplit(url)
+    login = [unquote(parts.password or parts.username or "")]
+    return login + secrets_among(dict(parse_qsl(parts.query)))
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """The secret, its parts that are secret on their own, and what base64 and hex make of it."""
+    yield secret
+    if header := re.fullmatch(r"(bearer|basic|token|bot|api-?key) +(\S+)", secret, re.IGNORECASE):
+        yield from _forms(header[2])
+        if header[1].lower() == "basic":
+            with suppress(ValueError):
+                login = base64.b64decode(header[2]).decode()
+                yield login
+                yield from _forms(login.partition(":")[2] or login.rstrip(":") or header[2])
+    if len(secret) >= _SHORT:
+        data = secret.encode(errors="replace")
+        yield data.hex()
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            yield encode(data).decode()
+            # Inside longer base64 it may start at any of three offsets; its neighbours colour both ends.
+            for offset, start in enumerate((0, 2, 3)):
+                yield encode(bytes(offset) + data).decode()[start : (offset + len(data)) * 4 // 3]
+
+
+def _spellings(form: str) -> str:
+    if len(form) < _SHORT:
+        before = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
+        return f"{before}{''.join(map(_character, form))}(?![a-z0-9])"
+    return "".join(map(_character, form))
+
+
+@cache
+def _character(character: str) -> str:
+    code, data = ord(character), character.encode(errors="replace")
+    units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
+    ways = ["".join(f"%(?:25){{0,3}}{byte:02x}" for byte in data), f"&#(?:0*{code}|x0*{code:x});"]
+    ways.append("".join(rf"\\{{1,4}}u{unit}" for unit in units))
+    if not (character.isascii() and character.isalnum()):
+        ways += [rf"\\{{1,7}}{re.escape(character)}", "".join(rf"\\x{byte:02x}" for byte in data)]
+        ways += [f"&{codepoint2name.get(code, 'apos')};", re.escape(data.decode("latin-1"))]
+        ways += {" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, [])
+    return f"(?:{'|'.join(dict.fromkeys([*ways, re.escape(character)]))})"
+
+
+_in_use: ContextVar[Secrets] = ContextVar("secrets")
+
+
+@cache
+def _filter_logs() -> None:
+    def mask(record: logging.LogRecord) -> bool:
+        if (secrets := _in_use.get(None)) and secrets._values:
+            trace = f"\n{logging.Formatter().formatException(record.exc_info)}" if record.exc_info else ""
+            record.msg, record.args, record.exc_info = secrets.redact(record.getMessage() + trace), (), None
+        return True
+
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(mask)
