@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from nanochain.errors import InputError, ModelError
 from nanochain.models.embedder import Vectors, normalized
+from nanochain.progress import someone_is_watching
 from nanochain.text.cleaning import clean_text
 
 DEFAULT_NAME = "Xenova/all-MiniLM-L6-v2"
@@ -187,19 +188,14 @@ def _from_hub(name: str, file: str) -> Path | None:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    from nanochain.progress import someone_is_watching
-
     revision = DEFAULT_REVISION if name == DEFAULT_NAME else None
     try:
         if (cached := try_to_load_from_cache(name, file, revision=revision)) is not None:
             return Path(cached) if isinstance(cached, str) else None
-        from huggingface_hub.utils.tqdm import tqdm
+        from tqdm import tqdm
 
-        class Bar(tqdm):
-            def __init__(self, *arguments: Any, **options: Any) -> None:
-                super().__init__(*arguments, **{**options, "disable": not someone_is_watching()})
-
-        return Path(hf_hub_download(name, file, revision=revision, tqdm_class=Bar))
+        bar: Any = partial(tqdm, disable=not someone_is_watching(), leave=False)
+        return Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar))
     except RemoteEntryNotFoundError:
         return None
     except Exception as error:  # The hub client raises its own errors, its HTTP client's and the disk's.

@@ -64,6 +64,8 @@ def is_code(term: str) -> bool:
 
 def term_weights(query: Mapping[str, float], statistics: Statistics) -> dict[str, float]:
     """Each term's share of the query, by rarity. A passage that holds every term once scores about 1."""
+    if not query:
+        return {}
     counts = np.array([statistics.passages_with.get(term, 0) for term in query], dtype=np.float64)
     total = max(statistics.passages, counts.max(initial=1))
     counts = np.maximum(counts, 1)
