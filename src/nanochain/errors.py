@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class NanochainError(Exception):
@@ -14,6 +15,8 @@ class InputError(NanochainError, ValueError):
 
 class ModelError(NanochainError):
     """A chat or embedding model gave no usable reply."""
+
+    run: Any = None  # If this ended an agent's run: the Run so far, whose `state` can be resumed.
 
 
 class ContextOverflowError(ModelError):

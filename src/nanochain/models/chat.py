@@ -114,7 +114,7 @@ class ChatModel:
         usage = Usage()
         for _ in range(1 + OUTPUT_RETRIES):
             work = self.exchange(
-                Request(messages, offered, wanted and wanted.schema, stops), stream or bool(on_text)
+                Request(messages, offered, wanted.schema if wanted else None, stops), stream or bool(on_text)
             )
             reply = yield from relay(work, lambda text: settle(on_text(text))) if on_text else work
             require_usable(reply, may_be_cut=not wanted and bool(self.settings.keys() & _LENGTH_SETTINGS))

@@ -18,8 +18,8 @@ def build(request: Request, settings: Json, codec: ToolCodec, provider: str, str
     if request.output_schema:
         schema = {"name": "result", "schema": request.output_schema}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if request.stop:
-        body["stop"] = list(request.stop[:4])  # OpenAI takes four. The client applies them all.
+    if stop := request.stop or request.stop_hint:
+        body["stop"] = list(stop[:4])  # OpenAI takes four. The client applies them all.
     if stream:
         body.update(stream=True, stream_options={"include_usage": True})
     return body

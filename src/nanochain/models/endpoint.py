@@ -80,19 +80,17 @@ class Endpoint:
                 "or set OPENAI_BASE_URL to a compatible server."
             )
         import httpx2
-        import openai
 
-        arguments: dict[str, Any] = {"cast_to": httpx2.Response, "content": body, "options": options}
+        arguments: dict[str, Any] = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": stream}
 
         def blocking() -> Any:
-            return self._client.post(path, stream=stream, stream_cls=openai.Stream[object], **arguments)
+            return self._client.post(path, **arguments)
 
         async def awaitable() -> Any:
             client = await self._async_client()
-            return await client.post(path, stream=stream, stream_cls=openai.AsyncStream[object], **arguments)
+            return await client.post(path, **arguments)
 
-        answer = yield Wait(blocking, awaitable)
-        response: httpx2.Response = answer.response if stream else answer
+        response: httpx2.Response = yield Wait(blocking, awaitable)
         return response
 
     def _client_options(self) -> dict[str, Any]:

@@ -50,9 +50,10 @@ Prompt = str | Sequence[Message | Mapping[str, Any]]
 def as_messages(prompt: Prompt) -> list[Message]:
     if isinstance(prompt, str):
         return [Message("user", prompt)]
-    if not isinstance(prompt, Sequence) or not prompt:
+    if not isinstance(prompt, Sequence) or len(prompt) == 0:
         raise InputError("The prompt must be a string, or a list of one or more messages.")
-    return [each if isinstance(each, Message) else Message.from_dict(each) for each in prompt]
+    messages: Sequence[Any] = prompt
+    return [each if isinstance(each, Message) else Message.from_dict(each) for each in messages]
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +75,7 @@ class Request:
     tools: Sequence[Tool] = ()
     output_schema: dict[str, Any] | None = None
     stop: Sequence[str] = ()
+    stop_hint: Sequence[str] = ()  # saves tokens where the server applies it; the reply is not cut here
 
 
 @dataclass(frozen=True, slots=True)

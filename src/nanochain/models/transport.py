@@ -24,7 +24,8 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _NO_TOOLS = re.compile(
-    r"(support|allow|unknown|unrecogni[sz]ed|unexpected|extra|no endpoints).{0,60}\b(tool|function)(s|_choice| use| call)"
+    r"(support|allow|unknown|unrecogni[sz]ed|unexpected|extra|no endpoints).{0,60}"
+    r"\b(tool|function)(s|_choice| use| call)"
     r"|\b(tool|function)(s|[_ ]choice| use| call\w*)\b.{0,80}(support|allowed|enabled|permitted|available|requires --)",
     re.IGNORECASE,
 )
@@ -87,7 +88,7 @@ class Transport:
             raise _refusal(error.status_code, error.body or error.message, endpoint, body) from None
         except (openai.APITimeoutError, httpx2.TimeoutException, TimeoutError):
             raise ModelError(
-                f"{endpoint} timed out (timeout={self.timeout:g}). Check the server, or pass a longer timeout."
+                f"{endpoint} timed out or hung up (timeout={self.timeout:g}). Check the server, or raise timeout."
             ) from None
         except openai.APIConnectionError as error:
             cause = endpoint.redact(str(error.__cause__ or error))

@@ -144,7 +144,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a Tool, with any of `name`, `description`, `needs_approval`, `timeout` and `strict`."""
     if function is None:
         return partial(tool, **options)
-    defaults = {"name": name_of(function), "description": description_of(function)}
+    defaults: dict[str, Any] = {"name": name_of(function), "description": description_of(function)}
     return Tool(function=function, **defaults | options)
 
 
