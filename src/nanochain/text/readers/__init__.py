@@ -23,7 +23,8 @@ _SAVE_AS = {
 
 
 def why_unsupported(name: str) -> str:
-    return f"Cannot read {name}: its type is not supported. Save it as {_SAVE_AS.get(extension(name), '.pdf or .txt')}."
+    instead = _SAVE_AS.get(extension(name), ".pdf or .txt")
+    return f"Cannot read {name}: its type is not supported. Save it as {instead}."
 
 
 class NoTextError(InputError):

@@ -11,7 +11,7 @@ _COMPOUND_FILE = bytes.fromhex("d0cf11e0")
 
 
 def checked_archive(data: bytes, name: str) -> BytesIO:
-    """The file, once it is known to unpack to a reasonable size. zipfile holds entries to their stated size."""
+    """The file, if it unpacks to a reasonable size. zipfile holds each entry to its stated size."""
     if data.startswith(_COMPOUND_FILE):
         raise InputError(
             f"Cannot read {name}: it needs a password, or is in the format of Office 2003. "

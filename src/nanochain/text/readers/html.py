@@ -1,6 +1,7 @@
 """Web pages."""
 
 import re
+from typing import Any
 
 from lxml import etree
 
@@ -25,7 +26,7 @@ def read(data: bytes, name: str, encoding: str | None) -> str:
 
 def html_to_text(html: str) -> str:
     """A page's text, with Markdown headings and one line for each list item and table row."""
-    writer = _Writer()
+    writer: Any = _Writer()
     # Events, not a tree: the tree builder silently drops whatever is nested too deeply.
     parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
     parser.feed(clean_text(html).encode() or b" ")
@@ -41,6 +42,7 @@ class _Writer:
         self._unseen = self._preformatted = self._newlines = 0
         self._prefix = self._gap = ""
         self._cells: list[int] = []  # how many cells each open table row has had
+        self._link_ended_at = -1
         self._in_cell = 0  # the length of the open cell so far
 
     def start(self, tag: str, attrib: dict[str, str]) -> None:
@@ -58,6 +60,8 @@ class _Writer:
             self._in_cell = 0
         elif tag in _PREFIXES and not self._cells:
             self._prefix = _PREFIXES[tag]
+        elif tag == "a" and self._link_ended_at == len(self.pieces):
+            self._gap = self._gap or " "  # The links of a menu are set apart by style alone.
         elif tag == "img" and attrib.get("alt"):
             self.data(f" {attrib['alt']} ")
         elif tag == "sup" and self.pieces and self.pieces[-1][-1].isdigit():
@@ -72,6 +76,8 @@ class _Writer:
             self._cells.pop()
         if tag in _PREFIXES:
             self._prefix = ""
+        if tag == "a":
+            self._link_ended_at = len(self.pieces)
         if tag == "sup" and self._gap == "^":
             self._gap = ""
         self._separate(tag)

@@ -7,11 +7,12 @@ import warnings
 from contextlib import closing
 from typing import NamedTuple
 
-import pypdfium2
+import pypdfium2  # type: ignore[import-untyped, unused-ignore]
 from pypdfium2 import raw
 
 from nanochain.errors import InputError, NanochainWarning
 from nanochain.text.readers import NoTextError
+from nanochain.text.readers.pdf_rows import with_rows_joined
 
 _PDFIUM = threading.Lock()  # PDFium is not thread-safe, even across files.
 _TYPED_IN = {raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_TEXT}
@@ -65,7 +66,7 @@ def _read_pages(data: bytes, name: str) -> list[_Page]:
 
 def _read_page(page: pypdfium2.PdfPage) -> _Page:
     with closing(page), closing(page.get_textpage()) as text_page:
-        text = text_page.get_text_range(errors="replace")
+        text = with_rows_joined(text_page.get_text_range(errors="replace"), text_page)
         is_scan = not text.strip() and any(True for _ in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
         kinds = (_annotation_kind(page, index) for index in range(raw.FPDFPage_GetAnnotCount(page)))
         return _Page(text, is_scan, not _TYPED_IN.isdisjoint(kinds))

@@ -9,7 +9,7 @@ from nanochain.errors import InputError
 MAX_TABLE_CHARS = 200_000_000
 _LONGEST_LABEL = 80
 # An amount or a date. A year, or a year and month, may well head a column.
-_DATUM = re.compile(r"(?!(?:19|20)\d\d(?:-\d\d)?$)[-+($€£¥ ]*\d[\d.,:/' -]*[%)$€£¥]?").fullmatch
+is_datum = re.compile(r"(?!(?:19|20)\d\d(?:-\d\d)?$)[-+($€£¥ ]*\d[\d.,:/' -]*[%)$€£¥]?").fullmatch
 
 Row = Sequence[str]
 
@@ -72,7 +72,7 @@ def _width(row: Row) -> int:
 
 
 def _has_data(row: Row) -> bool:
-    return any(map(_DATUM, row))
+    return any(map(is_datum, row))
 
 
 def _are_names(row: Row) -> bool:
