@@ -10,12 +10,11 @@ _HEADING = re.compile(r"#{1,6}[ \t]").match
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n").search
 _STOP = r"""[.!?…।؟۔։።]["'”’»)\]]{0,2}"""
 _NOT_ABBREVIATED = r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|No)\.)(?<!\b(?:Mrs|Fig|e\.g|i\.e)\.)(?<!\n\d\.)"
+SENTENCE_END = rf"{_STOP}{_NOT_ABBREVIATED}\s|[。！？။។][」』”’）]{{0,2}}+(?=[^。！？])"
 # The greedy `.*` makes each pattern find its last match.
 _LAST_BLANK_LINE = re.compile(r"(?s:.*)\n[ \t\r]*+\n").match
 _LAST_LINE_ENDING_SENTENCE = re.compile(r"(?s:.*)\n(?:(?<=[.!?。！？]\n)|(?<=[.!?。！？]\r\n))").match
-_LAST_SENTENCE = re.compile(
-    rf"(?s:.*)(?:{_STOP}{_NOT_ABBREVIATED}\s|[。！？။។][」』”’）]{{0,2}}+(?=[^。！？]))"
-).match
+_LAST_SENTENCE = re.compile(f"(?s:.*)(?:{SENTENCE_END})").match
 _LAST_GAP = re.compile(r"(?s:.*)[\s，、；\u200b\u0f0b](?<![\xa0\u202f])").match
 
 

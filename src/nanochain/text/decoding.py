@@ -20,9 +20,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     except LookupError:
         raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
     except UnicodeError as error:
-        raise InputError(
-            f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8."
-        ) from None
+        raise InputError(f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8.") from None
     if doubtful:
         warnings.warn(
             f"{name} was read as {encoding}, which is a guess. If its text looks wrong, pass encoding= "

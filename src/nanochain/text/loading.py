@@ -63,16 +63,21 @@ def find_files(root: str | os.PathLike[str]) -> FoundFiles:
 
 def read_document(path: Path, source: str, encoding: str | None = None) -> Document:
     """Read one file, as plain text if its type has no reader. Any failure is an InputError that names it."""
-    reader = import_module(f"nanochain.text.readers.{READERS.get(extension(path.name), 'plain')}")
+    return parse_document(read_bytes(path, source, MAX_FILE_BYTES), extension(path.name), source, encoding)
+
+
+def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:
+    """The Document in these bytes. `kind` is a file extension, such as ".pdf"."""
+    reader = import_module(f"nanochain.text.readers.{READERS.get(kind, 'plain')}")
     try:
-        content: str | list[str] = reader.read(_read_bytes(path, source), source, encoding)
+        content: str | list[str] = reader.read(data, source, encoding)
     except (InputError, Warning):  # A warning arrives here if the caller made warnings errors.
         raise
     except NanochainError as error:
         raise InputError(str(error)) from error
     except Exception as error:  # Parsers raise all kinds of error on a damaged file.
         raise InputError(
-            f"Cannot read {source}: it is damaged, or not a {extension(path.name)} file "
+            f"Cannot read {source}: it is damaged, or not a {kind} file "
             f"({type(error).__name__}: {str(error)[:200]}). Open it and save it again."
         ) from error
     if isinstance(content, str):
@@ -80,13 +85,14 @@ def read_document(path: Path, source: str, encoding: str | None = None) -> Docum
     return Document.from_pages(source, [clean_text(page) for page in content])
 
 
-def _read_bytes(path: Path, source: str) -> bytes:
+def read_bytes(path: Path, source: str, limit: int) -> bytes:
+    """The content of a regular file of at most `limit` bytes. A pipe or a device might never end."""
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"Cannot read {source}: it is not a regular file.")
-        if status.st_size > MAX_FILE_BYTES:
-            raise InputError(f"{source} is over the limit of {MAX_FILE_BYTES // 10**6} MB. Split the file.")
+        if status.st_size > limit:
+            raise InputError(f"{source} is over the limit of {limit // 10**6} MB. Split the file.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error

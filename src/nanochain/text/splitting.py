@@ -57,9 +57,7 @@ def text_splitter(text: str, n_words: int = 500, overlap: int | None = None) -> 
 
 def _check(text: object, name: str, size: int, overlap: int) -> None:
     if not isinstance(text, str):
-        raise InputError(
-            f"The text must be a str, not {type(text).__name__}. For a Document, pass its .text."
-        )
+        raise InputError(f"The text must be a str, not {type(text).__name__}. For a Document, pass its .text.")
     try:
         size, overlap = index(size), index(overlap)
     except TypeError:

@@ -22,7 +22,5 @@ def checked_archive(data: bytes, name: str) -> BytesIO:
     markup = [entry for entry in entries if entry.filename.lower().endswith((".xml", ".rels"))]
     for parts, limit, what in (entries, MAX_UNPACKED_BYTES, "in all"), (markup, MAX_MARKUP_BYTES, "of XML"):
         if sum(part.file_size for part in parts) > limit:
-            raise InputError(
-                f"{name} unpacks to over the limit of {limit // 10**6} MB {what}. Split the file."
-            )
+            raise InputError(f"{name} unpacks to over the limit of {limit // 10**6} MB {what}. Split the file.")
     return BytesIO(data)

@@ -56,9 +56,7 @@ def _read_pages(data: bytes, name: str) -> list[_Page]:
             pdf = pypdfium2.PdfDocument(data)
         except pypdfium2.PdfiumError as error:
             if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-                raise InputError(
-                    f"Cannot read {name}: it needs a password. Save a copy without one."
-                ) from None
+                raise InputError(f"Cannot read {name}: it needs a password. Save a copy without one.") from None
             raise
         with pdf:
             return [_read_page(page) for page in pdf]

@@ -50,9 +50,7 @@ def with_rows_joined(text: str, text_page: PdfTextPage) -> str:
 
 def _origin(text_page: PdfTextPage, offset: int) -> tuple[float, float]:
     x, y = c_double(), c_double()
-    raw.FPDFText_GetCharOrigin(
-        text_page.raw, raw.FPDFText_GetCharIndexFromTextIndex(text_page.raw, offset), x, y
-    )
+    raw.FPDFText_GetCharOrigin(text_page.raw, raw.FPDFText_GetCharIndexFromTextIndex(text_page.raw, offset), x, y)
     return x.value, y.value
 
 
@@ -95,8 +93,5 @@ def _is_prose(line: _Line) -> bool:
 
 def _left_to_right(row: list[_Line], locate: Locate) -> str:
     """A piece may hold several cells with another piece between them, so pieces are merged word by word."""
-    placed = (
-        [(locate(line.start + word.start())[0], word[0]) for word in _WORD.finditer(line.text)]
-        for line in row
-    )
+    placed = ([(locate(line.start + word.start())[0], word[0]) for word in _WORD.finditer(line.text)] for line in row)
     return " ".join(word for _, word in merge(*placed))

@@ -42,9 +42,7 @@ def _chart(chart: Any) -> Iterator[str]:
     yield "".join(chart.element.xpath("c:chart/c:title//a:t/text()"))
     for series in chart.element.xpath(".//c:ser"):
         labels, values = _points(series, "c:cat", "c:xVal"), _points(series, "c:val", "c:yVal")
-        figures = (
-            f"{labels[index]}: {value}" if index in labels else value for index, value in values.items()
-        )
+        figures = (f"{labels[index]}: {value}" if index in labels else value for index, value in values.items())
         yield table_row([" ".join(series.xpath("c:tx//c:v/text()")), *figures])
 
 

@@ -26,9 +26,7 @@ def labelled_rows(rows: Iterable[Row], name: str) -> str:
     for line in _lines([" ".join(cell.split()) for cell in row] for row in rows):
         lines.append(line)
         if (length := length + len(line)) > MAX_TABLE_CHARS:
-            raise InputError(
-                f"A table in {name} is over the limit of {MAX_TABLE_CHARS:,} characters. Split it."
-            )
+            raise InputError(f"A table in {name} is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
     return "\n".join(lines)
 
 
@@ -40,9 +38,7 @@ def _lines(rows: Iterator[Row]) -> Iterator[str]:
     last_number, last_record = -1, labels
     for (number, row), (_, following) in pairwise(chain(opening, filled, [(-1, labels)])):
         # After a gap, a row of names between rows of figures heads another table.
-        heads_another = (
-            number > last_number + 1 and _are_names(row) and _has_data(last_record) and _has_data(following)
-        )
+        heads_another = number > last_number + 1 and _are_names(row) and _has_data(last_record) and _has_data(following)
         if number == header or heads_another:
             labels = [cell[:_LONGEST_LABEL] for cell in row]
             yield " | ".join(filter(None, row))

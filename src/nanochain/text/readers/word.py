@@ -69,9 +69,7 @@ def _paragraph(paragraph: Any, prefixes: dict[str, str]) -> str:
     outline = settings.get(f"{_W}outlineLvl")
     if outline in tuple("012345"):
         return f"{'#' * (int(outline) + 1)} {text}"
-    return (
-        prefixes.get(settings.get(f"{_W}pStyle", "")) or ("- " if f"{_W}numPr" in settings else "")
-    ) + text
+    return (prefixes.get(settings.get(f"{_W}pStyle", "")) or ("- " if f"{_W}numPr" in settings else "")) + text
 
 
 def _inline(element: Any) -> str:

@@ -1,0 +1,139 @@
+"""Reading, listing and writing files inside one folder."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from nanochain.errors import ToolError
+from nanochain.text.cleaning import clean_text
+from nanochain.text.folders import extension
+from nanochain.text.loading import parse_document, read_bytes
+from nanochain.tools.tool import Tool, tool
+
+MAX_READ_BYTES = 50_000_000
+MAX_LISTED = 500
+_CONVERTED = (".pdf", ".docx", ".pptx", ".xlsx", ".xlsm")  # Any other file is read as it is written.
+
+
+def file_tools(root: str | os.PathLike[str]) -> list[Tool]:
+    """Read File, Read Directory and File Writer, kept inside `root`. Writing needs approval."""
+    folder = _Folder(Path(root).expanduser().resolve())
+    return [
+        tool(folder.read_file, name="Read File"),
+        tool(folder.read_directory, name="Read Directory"),
+        tool(folder.write_file, name="File Writer", needs_approval=True),
+    ]
+
+
+class _Folder:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def read_file(self, file_path: str) -> str:
+        """Read the text of a file. PDF and Office files are converted to text.
+
+        Args:
+            file_path: The file's path from the working folder.
+        """
+        path = self._inside(file_path)
+        kind = extension(path.name) if extension(path.name) in _CONVERTED else ".txt"
+        return parse_document(read_bytes(path, file_path, MAX_READ_BYTES), kind, file_path).text
+
+    def read_directory(
+        self, directory_paths: str | list[str] = ".", max_depth: Annotated[int, Field(ge=0)] | None = None
+    ) -> str:
+        """List the files and folders under a folder, as a tree.
+
+        Args:
+            directory_paths: One path or several, from the working folder, which is ".".
+            max_depth: How many levels to show.
+        """
+        trees = []
+        for name in [directory_paths] if isinstance(directory_paths, str) else directory_paths:
+            if not os.path.isdir(path := self._inside(name)):  # noqa: PTH112 (it never raises)
+                raise ToolError(f'There is no folder {name}. List "." to see what there is.')
+            trees.append("\n".join([f"{name.rstrip('/')}/", *_fitting_tree(path, max_depth)]))
+        return "\n\n".join(trees)
+
+    def write_file(self, folder: str, file: str, text: str, mode: Literal["a", "w"] = "a") -> str:
+        """Write text to a file, making the file and its folder if need be.
+
+        Args:
+            folder: The folder's path from the working folder, which is ".".
+            file: The file's name.
+            text: What to write.
+            mode: "a" adds to the end of the file; "w" replaces what it holds.
+        """
+        path = self._inside(str(Path(folder, file)))
+        name, data = path.relative_to(self._root).as_posix(), clean_text(text).encode()
+        try:
+            if path.exists() and not path.is_file():
+                raise ToolError(f"{name} is not a regular file. Give another file name.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if mode == "w" and path.exists():
+                _replace(path, data)
+            else:
+                with path.open("ab") as output:
+                    output.write(data)
+        except OSError as error:
+            raise ToolError(f"Cannot write {name}: {error.strerror}.") from None
+        return f"{'Added' if mode == 'a' else 'Wrote'} {len(text):,} characters to {name}."
+
+    def _inside(self, name: str) -> Path:
+        """The real path, links followed. Hidden files are closed, as that is where keys and settings live."""
+        try:
+            path = (self._root / name).resolve()
+        except (OSError, ValueError, RuntimeError):
+            raise ToolError(f"{name[:200]!r} is not a usable path.") from None
+        if not path.is_relative_to(self._root):
+            raise ToolError(f'Refused: {name} is outside the working folder. Give a path from it, which is ".".')
+        if any(part.startswith(".") for part in path.relative_to(self._root).parts):
+            raise ToolError(f"Refused: {name} is hidden, and hidden files and folders are closed to tools.")
+        return path
+
+
+def _replace(path: Path, data: bytes) -> None:
+    """A failed write leaves the old content, and the file keeps its permissions."""
+    path.open("ab").close()  # A read-only file is not to be replaced.
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
+        draft = Path(scratch, "draft")
+        draft.write_bytes(data)
+        shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+def _fitting_tree(path: Path, max_depth: int | None) -> list[str]:
+    """The deepest tree that fits, so that one large subfolder cannot crowd out its neighbours."""
+    shown: list[str] = []
+    for depth in range(1, max(1, 30 if max_depth is None else min(max_depth, 30)) + 1):
+        lines = list(islice(_tree(path, depth, "  "), MAX_LISTED + 1))
+        if len(lines) > MAX_LISTED:
+            return [*(shown or lines[:-1]), f"[Cut to fit {MAX_LISTED} entries. List a subfolder to see more.]"]
+        if lines == shown:
+            break
+        shown = lines
+    return shown or ["  (empty)"]
+
+
+def _tree(folder: Path, depth: int, indent: str) -> Iterator[str]:
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted((each for each in listing if each.name[0] != "."), key=lambda each: each.name)
+    except OSError as error:
+        yield f"{indent}({error.strerror})"
+        return
+    for entry in entries:
+        name = clean_text(entry.name)
+        if not entry.is_dir(follow_symlinks=False):
+            yield indent + name
+        elif depth == 1:
+            yield f"{indent}{name}/ ..."
+        else:
+            yield f"{indent}{name}/"
+            yield from _tree(folder / entry.name, depth - 1, indent + "  ")
