@@ -1,0 +1,156 @@
+"""The Dark Light: a short quest with two model-led characters and a can of oil that you cannot do without.
+
+Play it in a terminal, with OPENAI_API_KEY or OPENAI_BASE_URL set:
+
+    python examples/quest.py
+
+With SLACK_BOT_TOKEN, SLACK_APP_TOKEN, SLACK_CHANNEL and SLACK_ADMINS set, `--slack` serves it there.
+"""
+
+import asyncio
+import os
+import sys
+from contextlib import suppress
+
+from nanochain.quests import (
+    ArbitraryAgentAction,
+    ChangePathAction,
+    LlmActionResolver,
+    LlmTool,
+    LlmToolResult,
+    LocalInventory,
+    MessageAgentAction,
+    Path,
+    PathResult,
+    Quest,
+    RemovePlayerAction,
+    SequentialActionResolver,
+    SlackMessager,
+    SqliteDatastore,
+    StakeActionResolver,
+    TerminalMessager,
+)
+
+inventory = LocalInventory()
+
+CHANDLER_GREETS = "Evening. I sell lamp oil, a coin a can. The ferry to the lighthouse leaves from the quay."
+KEEPER_GREETS = "The lamp is dry and the boats are out. Tell me you have brought oil."
+
+
+def has_oil(ctx):
+    return inventory.has(ctx.player, "oil")
+
+
+def always(ctx):
+    return True
+
+
+def fill_purse(path, player, player_actions):
+    inventory.grant(player, "coin", 3)
+    return PathResult()
+
+
+def sell_oil(ctx, params):
+    if not inventory.trade(ctx.player, take={"coin": 1}, give={"oil": 1}):
+        return LlmToolResult([MessageAgentAction("Your purse is empty.")], "The customer has no coin.")
+    return LlmToolResult([MessageAgentAction("You pay a coin and take a can of oil.")], "The oil is sold.")
+
+
+def light_lamp(ctx, params):
+    inventory.trade(ctx.player, take={"oil": 1})
+    return ChangePathAction("dawn", next_action="path")
+
+
+def going_to(path_id):
+    return lambda ctx, params: ChangePathAction(path_id, next_action="path")
+
+
+def chandler_prompt(ctx):
+    stock = "The customer has bought oil, so send them to the ferry." if has_oil(ctx) else "Offer them oil."
+    return f"You are a brisk chandler in a harbour shop. Reply in one or two sentences. {stock}"
+
+
+def keeper_prompt(ctx):
+    news = "The visitor carries oil." if has_oil(ctx) else "The visitor has no oil and must go back for some."
+    return f"You are a worried lighthouse keeper whose lamp is dry. Reply in one or two sentences. {news}"
+
+
+def paths(model=None):
+    chandler = LlmActionResolver(
+        chandler_prompt,
+        [
+            LlmTool("sell_oil", "The customer asks for oil.", [], lambda ctx: not has_oil(ctx), sell_oil),
+            LlmTool("go_to_ferry", "The customer leaves for the ferry.", [], always, going_to("ferry")),
+        ],
+        model=model,
+        name="Chandler",
+        preload_messages=[{"role": "assistant", "content": CHANDLER_GREETS}],
+    )
+    keeper = LlmActionResolver(
+        keeper_prompt,
+        [
+            LlmTool(
+                "light_lamp", "The visitor hands over the oil or lights the lamp.", [], has_oil, light_lamp
+            ),
+            LlmTool("row_back", "The visitor goes back to the shop.", [], always, going_to("rowing_back")),
+        ],
+        model=model,
+        name="Keeper",
+        preload_messages=[{"role": "assistant", "content": KEEPER_GREETS}],
+    )
+    harbour = SequentialActionResolver(
+        ArbitraryAgentAction(fill_purse),
+        MessageAgentAction(
+            "Dusk, and the lighthouse is dark. With three coins, you enter the chandler's shop."
+        ),
+        MessageAgentAction(CHANDLER_GREETS, name="Chandler"),
+        ChangePathAction("shop"),
+    )
+    ferry = StakeActionResolver(
+        [("coin", 1)],
+        on_paid=[ChangePathAction("crossing", next_action="path")],
+        on_refused=[MessageAgentAction("You walk back to the shop."), ChangePathAction("shop")],
+        name="Ferry pilot",
+    )
+    crossing = SequentialActionResolver(
+        MessageAgentAction("The ferry noses through the fog. Ninety steps up, someone is waiting."),
+        MessageAgentAction(KEEPER_GREETS, name="Keeper"),
+        ChangePathAction("lamp_room"),
+    )
+    rowing_back = SequentialActionResolver(
+        ArbitraryAgentAction(fill_purse),
+        MessageAgentAction("The keeper lends you a skiff and three coins. You row back to the shop."),
+        ChangePathAction("shop"),
+    )
+    dawn = SequentialActionResolver(
+        MessageAgentAction("The wick catches. One by one, the boats turn for home. The end."),
+        RemovePlayerAction(),
+    )
+    return [
+        Path("harbour", True, harbour),
+        Path("shop", False, chandler),
+        Path("ferry", True, ferry),
+        Path("crossing", True, crossing),
+        Path("lamp_room", False, keeper),
+        Path("rowing_back", True, rowing_back),
+        Path("dawn", True, dawn),
+    ]
+
+
+def slack_messager(datastore):
+    return SlackMessager(
+        bot_token=os.environ["SLACK_BOT_TOKEN"],
+        app_token=os.environ["SLACK_APP_TOKEN"],
+        start_path="harbour",
+        datastore=datastore,
+        active_channel=os.environ["SLACK_CHANNEL"],
+        reset_user_command="/quest-reset",
+        admins=os.environ["SLACK_ADMINS"].split(","),
+    )
+
+
+if __name__ == "__main__":
+    datastore = SqliteDatastore("dark-light.db")
+    messager = slack_messager(datastore) if "--slack" in sys.argv else TerminalMessager(datastore)
+    with suppress(KeyboardInterrupt):
+        asyncio.run(Quest("The Dark Light", paths(), messager, datastore).run())

@@ -1,0 +1,219 @@
+"""Quests on Slack: a thread for each player, over Socket Mode."""
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from nanochain.errors import InputError, NanochainError, needs_extra
+from nanochain.quests.concurrency import Locks, Recent
+from nanochain.quests.data import Message, Player, PlayerAction
+from nanochain.quests.datastore import Datastore
+from nanochain.quests.messagers import Messager, StartInteraction, Tick, survived
+from nanochain.quests.slack_text import posts, unescaped
+
+MAX_WAITING_MESSAGES = 100  # For each player.
+SAVED_MESSAGE_IDS = 20
+SPOKEN_SUBTYPES = (None, "thread_broadcast", "file_share", "me_message")
+WORKING, DONE, FAILED, DROPPED = "eyes", "white_check_mark", "x", "no_entry_sign"  # In every workspace.
+
+Event = dict[str, Any]
+
+logger = logging.getLogger("nanochain.quests")
+_channel: ContextVar[str] = ContextVar("channel")  # Of the event in hand: a `Message` names only its thread.
+
+
+class SlackMessager(Messager):
+    """A mention in `active_channel` starts a game in that message's thread, and replies there are turns."""
+
+    def __init__(
+        self,
+        bot_token: str,
+        app_token: str,
+        start_path: str | None,
+        datastore: Datastore,
+        active_channel: str,
+        reset_user_command: str,
+        admins: Collection[str],
+        workspace_name: str | None = None,
+        *,
+        base_url: str | None = None,
+    ) -> None:
+        with needs_extra("slack", "SlackMessager"):
+            from nanochain.quests.slack_api import SlackApi
+        if not bot_token or not app_token:
+            raise InputError("SlackMessager needs a bot_token (xoxb-...) and an app_token (xapp-...).")
+        if not re.fullmatch("[A-Z0-9_]+", active_channel):
+            raise InputError(
+                f"active_channel is {active_channel!r}. Give the channel's id, such as C0123ABCD."
+            )
+        if isinstance(admins, str):
+            raise InputError("admins is one string. Give a list of Slack user ids.")
+        self.start_path, self.datastore, self.active_channel = start_path, datastore, active_channel
+        self.reset_user_command = "/" + reset_user_command.removeprefix("/")
+        self.admins = {admin.strip() for admin in admins}
+        self.workspace_name = workspace_name
+        self._api = SlackApi(bot_token, app_token, base_url)
+        self._seen, self._locks = Recent(), Locks()
+        self._waiting: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
+        for post in posts(messages, do_send_message_hint):
+            await self._api.call("chat_postMessage", channel=_channel.get(self.active_channel), **post)
+
+    async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
+        self._tick, self._start_interaction = tick, start_interaction
+        try:
+            async with self._api.connected(self._on_event, self.reset_user_command, self._on_reset):
+                logger.info("Connected to Slack, and listening in %s.", self.active_channel)
+                await asyncio.Event().wait()
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _on_event(self, event: Event) -> None:
+        if event.get("bot_id") or "user" not in event or event.get("subtype") not in SPOKEN_SUBTYPES:
+            return
+        if event["type"] == "message" and not _in_thread(event):
+            return
+        # A mention arrives as both types of event, and either may be delivered again.
+        key = (event["type"], event["channel"], event["ts"])
+        if key not in self._seen:
+            self._seen.add(key)
+            self._spawn(survived(self._in_order(event)))
+
+    async def _in_order(self, event: Event) -> None:
+        user = event["user"]
+        _channel.set(event["channel"])
+        if self._waiting[user] >= MAX_WAITING_MESSAGES:
+            self._spawn(self._react("add", DROPPED, event))
+            self._whisper(event, "You have too many messages waiting. Send this one again in a while.")
+            return
+        self._waiting[user] += 1
+        try:
+            async with self._locks.hold(user):
+                await (self._on_reply(event) if event["type"] == "message" else self._on_mention(event))
+        finally:
+            self._waiting[user] -= 1
+            if not self._waiting[user]:
+                del self._waiting[user]
+
+    async def _on_mention(self, event: Event) -> None:
+        if _in_thread(event) and await self._owner(event):
+            return  # It also arrives as a reply.
+        if _in_thread(event) or event["channel"] != self.active_channel:
+            self._whisper(event, f"To play, mention me in a new message in <#{self.active_channel}>.")
+        elif (player := await self.datastore.get_player_by_id(event["user"])) is None:
+            await self._open(event)
+        elif player.interaction_id != event["ts"]:
+            self._whisper(event, f"You are already playing, in <{self._link(player)}|this thread>.")
+
+    async def _open(self, event: Event) -> None:
+        user = event["user"]
+        player = Player(user, self.start_path or "", await self._display_name(user), event["ts"])
+        opened = await self._attempt(event, self._start_interaction(_with_event(player, event)))
+        if not opened and await self.datastore.get_player_by_id(user) is None:
+            self._whisper(event, "Your game did not start. Mention me in a new message to try again.")
+
+    async def _on_reply(self, event: Event) -> None:
+        if (player := await self._owner(event)) is None:
+            return
+        if player.id != event["user"]:
+            self._whisper(
+                event, f"This game is someone else's. To play, mention me in <#{self.active_channel}>."
+            )
+            return
+        text = unescaped(event.get("text", "").replace(f"<@{self._api.identity['user_id']}>", "")).strip()
+        if text and event["ts"] not in player.messager_state.get("processed_messages", ()):
+            await self._attempt(event, self._tick(_with_event(player, event), [PlayerAction.say(text)]))
+
+    async def _on_reset(self, ack: Callable[[str], Awaitable[Any]], command: Event) -> None:
+        target = re.search(r"<@(\w+)", command.get("text", ""))
+        if command["user_id"] not in self.admins:
+            await ack("Only this quest's admins can reset a player.")
+        elif target is None:
+            await ack(f"Name the player: {self.reset_user_command} @someone")
+        else:
+            user = target[1]
+            removed = await survived(self.datastore.remove_player(user))
+            await ack(f"<@{user}> has been reset." if removed else "The reset failed. See the quest's log.")
+            if self._waiting[user]:  # An opening turn may be running, with nothing saved yet to remove.
+                async with self._locks.hold(user):
+                    await survived(self.datastore.remove_player(user))
+
+    async def _attempt(self, event: Event, turn: Awaitable[None]) -> bool:
+        """Await a turn, and show its progress in reactions, which never hold it up."""
+        working = self._spawn(self._react("add", WORKING, event))
+        succeeded = await survived(turn)
+
+        async def show_outcome() -> None:
+            await working
+            await self._react("add", DONE if succeeded else FAILED, event)
+            await self._react("remove", WORKING, event)
+
+        self._spawn(show_outcome())
+        return succeeded
+
+    async def _owner(self, event: Event) -> Player | None:
+        """The player whose game is in the event's thread. A thread's id is unique only in its channel."""
+        player = await self.datastore.get_player_by_interaction_id(event["thread_ts"])
+        return player if player and self._channel_of(player) == event["channel"] else None
+
+    def _channel_of(self, player: Player) -> str:
+        return str(player.messager_state.get("channel", self.active_channel))
+
+    def _link(self, player: Player) -> str:
+        home = (
+            f"https://{self.workspace_name}.slack.com/" if self.workspace_name else self._api.identity["url"]
+        )
+        return f"{home}archives/{self._channel_of(player)}/p{player.interaction_id.replace('.', '')}"
+
+    async def _display_name(self, user: str) -> str:
+        reply = await self._optional("users_info", user=user, wait=False)
+        profile = reply["user"].get("profile", {}) if reply else {}
+        return str(profile.get("display_name") or profile.get("real_name") or user)
+
+    def _whisper(self, event: Event, text: str) -> None:
+        """Tell only the event's author. The text is our own, so it is not escaped."""
+        place = {"channel": event["channel"], "thread_ts": event["thread_ts"] if _in_thread(event) else None}
+        self._spawn(self._optional("chat_postEphemeral", user=event["user"], text=text, **place))
+
+    async def _react(self, change: str, emoji: str, event: Event) -> None:
+        place = {"channel": event["channel"], "timestamp": event["ts"]}
+        await self._optional(f"reactions_{change}", name=emoji, wait=False, **place)
+
+    async def _optional(self, method: str, **arguments: Any) -> Any:
+        """Make a call that the game can do without."""
+        try:
+            return await self._api.call(method, **arguments)
+        except NanochainError as error:
+            logger.warning("%s", error)
+            return None
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _in_thread(event: Event) -> bool:
+    return bool(event.get("thread_ts", event["ts"]) != event["ts"])
+
+
+def _with_event(player: Player, event: Event) -> Player:
+    """The player with the event marked as handled. That is saved with the turn, so it outlasts a restart."""
+    handled = [*player.messager_state.get("processed_messages", ()), event["ts"]]
+    state = {
+        "channel": event["channel"],
+        "last_unprocessed_message": None,
+        "last_processed_message": event["ts"],
+        "processed_messages": handled[-SAVED_MESSAGE_IDS:],
+    }
+    return replace(player, messager_state=player.messager_state | state)

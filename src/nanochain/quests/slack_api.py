@@ -1,0 +1,128 @@
+"""Slack's Web API and socket, within its rate limits. The only module that imports the Slack libraries."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from time import monotonic
+from typing import Any
+
+from aiohttp import ClientError
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
+from slack_bolt.authorization import AuthorizeResult
+from slack_sdk.errors import SlackApiError
+from slack_sdk.http_retry.builtin_async_handlers import (
+    AsyncConnectionErrorRetryHandler,
+    AsyncServerErrorRetryHandler,
+)
+from slack_sdk.web.async_client import AsyncWebClient
+
+from nanochain.errors import NanochainError
+
+SECONDS_PER_POST = 1.0  # Slack allows a channel one message a second, and short bursts.
+POST_BURST = 10
+MAX_RATE_LIMITED_TRIES = 10
+MAX_OUTAGE_RETRIES = 3
+
+FIXES = {
+    "invalid_auth": "Check bot_token (xoxb-...) and app_token (xapp-...)",
+    "not_in_channel": "Invite the app to the channel",
+    "channel_not_found": "Give active_channel as the channel's id, and invite the app to it",
+    "missing_scope": "Give the app the scopes in examples/slack-manifest.yaml and install it again",
+    "ratelimited": "Send fewer messages, or spread the players over more channels",
+}
+
+# Bolt warns whenever SLACK_BOT_TOKEN is set beside a client of ours, which is the usual case.
+bolt_logger = logging.getLogger("nanochain.quests.bolt")
+bolt_logger.setLevel(logging.ERROR)
+
+
+class SlackError(NanochainError):
+    """Slack refused a call or could not be reached."""
+
+
+class SlackApi:
+    def __init__(self, bot_token: str, app_token: str, base_url: str | None) -> None:
+        self._app_token = app_token
+        self._client = AsyncWebClient(
+            bot_token,
+            base_url or AsyncWebClient.BASE_URL,
+            retry_handlers=[
+                AsyncConnectionErrorRetryHandler(MAX_OUTAGE_RETRIES),
+                AsyncServerErrorRetryHandler(MAX_OUTAGE_RETRIES),
+            ],
+        )
+        self._paused_until: defaultdict[str, float] = defaultdict(float)  # By method.
+        self._next_post = float("-inf")
+        self.identity: Any = {}  # What `auth.test` said of the bot, once connected.
+
+    async def call(self, method: str, *, wait: bool = True, **arguments: Any) -> Any:
+        """Call a client method, such as `chat_postMessage`. With `wait=False`, a rate limit is an error.
+
+        The SDK's own handler of a 429 delays only the call that met it, while Slack means all callers.
+        """
+        for _ in range(MAX_RATE_LIMITED_TRIES):
+            if not wait and self._paused_until[method] > monotonic():
+                break
+            await self._wait_for_slot(method)
+            try:
+                return await getattr(self._client, method)(**arguments)
+            except SlackApiError as error:
+                if getattr(error.response, "status_code", None) != 429:
+                    body = getattr(error.response, "data", None)
+                    code = body.get("error") if isinstance(body, dict) else None
+                    raise _refusal(method, code or "no usable reply") from error
+                resume = monotonic() + float(error.response.headers.get("Retry-After", 1))
+                self._paused_until[method] = max(self._paused_until[method], resume)
+            except (ClientError, TimeoutError) as error:
+                raise SlackError(f"Cannot reach Slack for {method}: {error}. Check the network.") from error
+        raise _refusal(method, "ratelimited")
+
+    async def _wait_for_slot(self, method: str) -> None:
+        while True:
+            now = monotonic()
+            slot = max(now, self._paused_until[method])
+            if method == "chat_postMessage":
+                self._next_post = max(self._next_post, slot - (POST_BURST - 1) * SECONDS_PER_POST)
+                slot = max(slot, self._next_post)
+                self._next_post += SECONDS_PER_POST
+            await asyncio.sleep(slot - now)
+            if self._paused_until[method] <= slot:  # Otherwise a new pause began during the sleep.
+                return
+
+    @asynccontextmanager
+    async def connected(
+        self,
+        on_event: Callable[..., Awaitable[None]],
+        command: str,
+        on_command: Callable[..., Awaitable[None]],
+    ) -> AsyncIterator[None]:
+        """Check both tokens, then deliver events, each acknowledged at once, until the block ends."""
+        self.identity = identity = await self.call("auth_test")
+        # Asked for here because the socket client would retry a bad token for ever.
+        socket = await self.call("apps_connections_open", app_token=self._app_token)
+
+        async def authorize() -> AuthorizeResult:
+            # Bolt's default calls Slack on the first events, which could reorder them.
+            return AuthorizeResult.from_auth_test_response(
+                bot_token=self._client.token, auth_test_response=identity
+            )
+
+        app = AsyncApp(name="nanochain", client=self._client, authorize=authorize, logger=bolt_logger)
+        app.event("app_mention")(on_event)
+        app.event("message")(on_event)
+        app.command(command)(on_command)
+        handler: Any = AsyncSocketModeHandler(app, self._app_token)
+        handler.client.wss_uri = socket["url"]
+        try:
+            await handler.connect_async()
+            yield
+        finally:
+            await handler.close_async()
+
+
+def _refusal(method: str, code: str) -> SlackError:
+    fix = FIXES.get(code, "See that method's errors in Slack's API reference")
+    return SlackError(f"Slack refused {method}: {code}. {fix}.")
