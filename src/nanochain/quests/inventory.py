@@ -104,9 +104,7 @@ def _counted(items: Items) -> Counter[str]:
             case (str(name), int(quantity)) if name and quantity > 0:
                 counts[name] += quantity
             case _:
-                raise InputError(
-                    f"{pair!r} is not an item. Give a name and a whole number above 0: ('coin', 2)."
-                )
+                raise InputError(f"{pair!r} is not an item. Give a name and a whole number above 0: ('coin', 2).")
     return counts
 
 

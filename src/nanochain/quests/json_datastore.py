@@ -76,9 +76,7 @@ def _parse(content: bytes, path: Path) -> list[dict[str, Any]]:
     """The file's records. A bare array is format 1; later formats are objects with a `version`."""
 
     def refusal(reason: str) -> InputError:
-        return InputError(
-            f"Cannot read the save file {path}: {reason}. Repair it, or move it to start afresh."
-        )
+        return InputError(f"Cannot read the save file {path}: {reason}. Repair it, or move it to start afresh.")
 
     try:
         records = json.loads(content)

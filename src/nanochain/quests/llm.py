@@ -75,9 +75,7 @@ class LlmActionResolver(ActionResolver):
         if not isinstance(system_prompt, str) and not callable(system_prompt):
             raise InputError("system_prompt must be a string, or a function of the context that gives one.")
         if not isinstance(max_convo_length, int) or max_convo_length < 1:
-            raise InputError(
-                f"max_convo_length is {max_convo_length!r}. Give a number of messages, 1 or more."
-            )
+            raise InputError(f"max_convo_length is {max_convo_length!r}. Give a number of messages, 1 or more.")
         self.system_prompt, self.model = system_prompt, as_model(model)
         self.name, self.icon_url = name, icon_url
         self.agent_actions = list(agent_actions)
@@ -129,14 +127,12 @@ class LlmActionResolver(ActionResolver):
                 return [*history, _with_written_call(reply.message, self._tools)]
 
     async def _run(self, call: ToolCall, context: LlmContext, offered: dict[str, Tool]) -> LlmToolResult:
-        if call.name in self._tools and not (
-            call.name in offered and await self._available(call.name, context)
-        ):
+        if call.name in self._tools and not (call.name in offered and await self._available(call.name, context)):
             return LlmToolResult((), failed(f"{call.name} is not available now.").text)
         if problem := check_call(call, offered):
             return LlmToolResult((), failed(problem).text)
         _, params = offered[call.name].check(call.arguments)
-        result = await settled(self._specs[call.name].action(context, deepcopy(params)))
+        result: Any = await settled(self._specs[call.name].action(context, deepcopy(params)))
         if not isinstance(result, LlmToolResult):
             result = LlmToolResult([result])
         return replace(result, agent_actions=checked_actions(result.agent_actions, f"Tool {call.name!r}"))

@@ -33,9 +33,7 @@ class Quest:
 
     def __init__(self, name: str, paths: Sequence[Path], message_sender: Messager, datastore: Datastore):
         if not hasattr(message_sender, "send_messages") or not hasattr(datastore, "save_player"):
-            raise InputError(
-                "Quest takes a name, a list of paths, a Messager and a Datastore, in that order."
-            )
+            raise InputError("Quest takes a name, a list of paths, a Messager and a Datastore, in that order.")
         start_path = getattr(message_sender, "start_path", None)
         self.name = name
         self.paths = checked_paths(paths, start_path)
@@ -100,14 +98,9 @@ class Quest:
             draft.current_path = self.first_path
         result = await self._walk(draft, actions)
         if result.error is not None:
-            return PathResult(
-                messages=[*result.messages, *_notice(player, FAILED).messages], error=result.error
-            )
+            return PathResult(messages=[*result.messages, *_notice(player, FAILED).messages], error=result.error)
 
-        if (
-            saved is not None
-            and _interaction(await self.datastore.get_player_by_id(player.id)) != saved_interaction
-        ):
+        if saved is not None and _interaction(await self.datastore.get_player_by_id(player.id)) != saved_interaction:
             return _notice(player, ENDED, ended=True)  # They were reset while the turn ran.
         committed = deepcopy(draft)  # The datastore may keep the object that it is given.
         if result.remove_this_player:
@@ -122,9 +115,7 @@ class Quest:
         """Tick paths until one waits for the player. Only the first is given the player's actions."""
         messages: list[Message] = []
         if player.current_path not in self.paths:
-            logger.warning(
-                "Player %r was on the missing path %r: restarting.", player.id, player.current_path
-            )
+            logger.warning("Player %r was on the missing path %r: restarting.", player.id, player.current_path)
             player.current_path, actions = self.first_path, []
             messages.append(Message(RESTARTED, player.interaction_id))
         for _ in range(MAX_TICKS_PER_TURN):

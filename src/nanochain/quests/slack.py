@@ -48,9 +48,7 @@ class SlackMessager(Messager):
         if not bot_token or not app_token:
             raise InputError("SlackMessager needs a bot_token (xoxb-...) and an app_token (xapp-...).")
         if not re.fullmatch("[A-Z0-9_]+", active_channel):
-            raise InputError(
-                f"active_channel is {active_channel!r}. Give the channel's id, such as C0123ABCD."
-            )
+            raise InputError(f"active_channel is {active_channel!r}. Give the channel's id, such as C0123ABCD.")
         if isinstance(admins, str):
             raise InputError("admins is one string. Give a list of Slack user ids.")
         self.start_path, self.datastore, self.active_channel = start_path, datastore, active_channel
@@ -125,9 +123,7 @@ class SlackMessager(Messager):
         if (player := await self._owner(event)) is None:
             return
         if player.id != event["user"]:
-            self._whisper(
-                event, f"This game is someone else's. To play, mention me in <#{self.active_channel}>."
-            )
+            self._whisper(event, f"This game is someone else's. To play, mention me in <#{self.active_channel}>.")
             return
         text = unescaped(event.get("text", "").replace(f"<@{self._api.identity['user_id']}>", "")).strip()
         if text and event["ts"] not in player.messager_state.get("processed_messages", ()):
@@ -169,9 +165,7 @@ class SlackMessager(Messager):
         return str(player.messager_state.get("channel", self.active_channel))
 
     def _link(self, player: Player) -> str:
-        home = (
-            f"https://{self.workspace_name}.slack.com/" if self.workspace_name else self._api.identity["url"]
-        )
+        home = f"https://{self.workspace_name}.slack.com/" if self.workspace_name else self._api.identity["url"]
         return f"{home}archives/{self._channel_of(player)}/p{player.interaction_id.replace('.', '')}"
 
     async def _display_name(self, user: str) -> str:

@@ -106,9 +106,7 @@ class SlackApi:
 
         async def authorize() -> AuthorizeResult:
             # Bolt's default calls Slack on the first events, which could reorder them.
-            return AuthorizeResult.from_auth_test_response(
-                bot_token=self._client.token, auth_test_response=identity
-            )
+            return AuthorizeResult.from_auth_test_response(bot_token=self._client.token, auth_test_response=identity)
 
         app = AsyncApp(name="nanochain", client=self._client, authorize=authorize, logger=bolt_logger)
         app.event("app_mention")(on_event)

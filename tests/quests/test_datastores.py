@@ -1,0 +1,202 @@
+import asyncio
+import json
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from nanochain import InputError, StoreError
+from nanochain.quests import JsonFileDatastore, SqliteDatastore, json_datastore
+from tests.quests.helpers import in_a_loop, new_player
+
+FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
+RECORD = asdict(new_player(path="a"))
+
+
+@in_a_loop
+async def test_players_are_saved_found_replaced_and_removed(store_class, tmp_path):
+    store = store_class(tmp_path / "new" / "folder" / "players")
+    other = store_class(store.path)
+    player = new_player(plugin_state={"text": "naïve\n\x00\ud83d"})
+    await store.save_player(player)
+    assert await other.get_player_by_id("one") == await other.get_player_by_interaction_id("thread-one") == player
+    (await store.get_player_by_id("one")).plugin_state.clear()
+    assert await store.get_player_by_id("one") == player
+    player.interaction_id = "moved"
+    await other.save_player(player)
+    assert await store.get_player_by_interaction_id("thread-one") is None
+    assert await store.get_player_by_interaction_id("moved") == player
+    await store.remove_player("one")
+    await store.remove_player("nobody")
+    assert await other.get_player_by_id("one") is None
+
+
+def test_a_bare_file_name_stays_put_and_serves_one_event_loop_after_another(store_class, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = store_class("players")
+    monkeypatch.chdir(tmp_path.parent)
+    asyncio.run(store.save_player(new_player()))
+    assert asyncio.run(store_class(tmp_path / "players").get_player_by_id("one")) == new_player()
+
+
+@in_a_loop
+async def test_a_bad_value_harms_no_one_else(store_class, tmp_path):
+    store = store_class(tmp_path / "players")
+    await store.save_player(new_player("bad"))
+    outcomes = await asyncio.gather(
+        *(store.save_player(new_player(f"p{number}")) for number in range(20)),
+        store.save_player(new_player("bad", plugin_state={"lock": object()})),
+        store.get_player_by_id("\ud83d" if store_class is SqliteDatastore else []),
+        return_exceptions=True,
+    )
+    assert [outcome is None for outcome in outcomes] == [True] * 20 + [False] * 2
+    assert isinstance(outcomes[20], InputError)
+    for name in ("bad", "p0", "p19"):
+        assert await store_class(store.path).get_player_by_id(name) == new_player(name)
+
+
+@in_a_loop
+async def test_two_stores_on_one_file_lose_nothing(store_class, tmp_path):
+    stores = [store_class(tmp_path / "players") for _ in range(2)]
+
+    async def fill(side):
+        for number in range(15):
+            await stores[side].save_player(new_player(f"{side}-{number}"))
+
+    await asyncio.gather(fill(0), fill(1))
+    assert all([await stores[0].get_player_by_id(f"{side}-{n}") for side in (0, 1) for n in range(15)])
+
+
+def test_a_path_that_cannot_be_used_is_named(store_class, tmp_path):
+    with pytest.raises(StoreError, match=tmp_path.name):
+        store_class(tmp_path)
+
+
+@in_a_loop
+async def test_the_json_file_is_an_indented_array_of_the_seven_fields(tmp_path):
+    store = JsonFileDatastore(tmp_path / "players.json")
+    assert store.path.read_text() == "[]"
+    players = [new_player("one", plugin_state={"a": ["b\nc"]}), new_player("two")]
+    for player in players:
+        await store.save_player(player)
+    assert store.path.read_text() == json.dumps([asdict(player) for player in players], indent=4)
+
+
+@in_a_loop
+async def test_a_failed_write_leaves_the_old_state(tmp_path, monkeypatch):
+    def full_disk(path, text):
+        raise StoreError("No space left")
+
+    store = JsonFileDatastore(tmp_path / "players.json")
+    await store.save_player(new_player(path="old"))
+    monkeypatch.setattr(json_datastore, "write_atomically", full_disk)
+    with pytest.raises(StoreError):
+        await store.save_player(new_player(path="new"))
+    assert (await store.get_player_by_id("one")).current_path == "old"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@in_a_loop
+async def test_a_json_file_saved_by_an_editor_is_read(tmp_path, encoding):
+    text = json.dumps([RECORD | {"name": "Zoë"}], indent=2, ensure_ascii=False)
+    (tmp_path / "players.json").write_text(text, encoding, newline="\r\n")
+    assert (await JsonFileDatastore(tmp_path / "players.json").get_player_by_id("one")).name == "Zoë"
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"", "empty"),
+        (b"[{", "not valid JSON"),
+        pytest.param(b"[" * 200_000, "not valid JSON", marks=pytest.mark.limit, id="deep"),
+        (b'["caf\xe9"]', "encoding"),
+        ({"one": RECORD}, "not an array"),
+        ([RECORD, 7], "player 2, it is not an object"),
+        ([{"id": "one"}], "lacks 'current_path'"),
+        ([RECORD | {"score": 1}], "unknown field 'score'"),
+        ([RECORD | {"path_states": []}], "'path_states' is not an object"),
+        ([RECORD | {"id": None}], "'id' is not a string"),
+        ([RECORD, RECORD], "earlier player"),
+        ({"version": 2, "players": []}, "newer save format 2"),
+    ],
+)
+def test_a_bad_json_file_is_explained_and_left_alone(tmp_path, content, complaint):
+    content = content if isinstance(content, bytes) else json.dumps(content).encode()
+    (tmp_path / "players.json").write_bytes(content)
+    with pytest.raises((InputError, StoreError), match=rf"players\.json.*{complaint}"):
+        JsonFileDatastore(tmp_path / "players.json")
+    assert (tmp_path / "players.json").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("change", "complaint"), [("user_version = 2", "newer save format"), ("application_id = 0", "something else")]
+)
+def test_a_newer_or_foreign_database_is_refused(tmp_path, change, complaint):
+    SqliteDatastore(tmp_path / "players.db").close()
+    with closing(sqlite3.connect(tmp_path / "players.db")) as db:
+        db.execute(f"PRAGMA {change}")
+    with pytest.raises((InputError, StoreError), match=complaint):
+        SqliteDatastore(tmp_path / "players.db")
+
+
+@in_a_loop
+async def test_a_database_in_memory_makes_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = SqliteDatastore(":memory:")
+    await store.save_player(new_player())
+    assert await store.get_player_by_id("one") == new_player()
+    assert not list(tmp_path.iterdir())
+
+
+@in_a_loop
+async def test_format_1_still_opens(store_class, tmp_path):
+    name = "quest-players-v1.json" if store_class is JsonFileDatastore else "quest-players-v1.db"
+    player = await store_class(shutil.copy(FORMATS / name, tmp_path)).get_player_by_id("one")
+    assert player.plugin_state == {"inventory": {"coin": 2, "oil": 1}}
+    assert player.path_states["shop"]["messages"][2]["tool_calls"][0]["name"] == "sell_oil"
+
+
+PLAY_FOR_EVER = """
+import asyncio, sys
+from nanochain import quests as q
+
+def step(path, player, actions):
+    player.path_states["steps"] = steps = player.path_states.get("steps", 0) + 1
+    player.path_states["padding"] = str(steps) * 2000
+    q.LocalInventory().grant(player, "coin")
+    return q.PathResult(messages=[q.Message(f"{player.id} {steps}", player.id)])
+
+class Printing(q.ScriptedMessager):
+    async def send_messages(self, messages, hint):
+        print(messages[0].text, flush=True)
+
+store = getattr(q, sys.argv[1])(sys.argv[2])
+path = q.Path("a", True, q.SequentialActionResolver(q.ArbitraryAgentAction(step)))
+asyncio.run(q.Quest("Steps", [path], Printing(store, {name: ["go"] * 10**5 for name in "abcde"}), store).run())
+"""
+
+
+@in_a_loop
+async def test_a_killed_process_leaves_every_player_whole_and_nothing_told_is_lost(store_class, tmp_path):
+    moments = random.Random(7)
+    for _ in range(3):
+        command = [sys.executable, "-c", PLAY_FOR_EVER, store_class.__name__, tmp_path / "players"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as game:
+            lines = [game.stdout.readline() for _ in range(10)]
+            time.sleep(moments.uniform(0, 0.05))
+            game.kill()
+            lines += game.stdout.readlines()
+        store = store_class(tmp_path / "players")
+        for name, told in dict(line.split() for line in lines if line.endswith("\n")).items():
+            player = await store.get_player_by_id(name)
+            steps = player.path_states["steps"]
+            assert steps - int(told) in (0, 1)
+            assert player.path_states["padding"] == str(steps) * 2000
+            assert player.plugin_state == {"inventory": {"coin": steps}}
