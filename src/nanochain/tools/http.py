@@ -1,18 +1,18 @@
 """HTTP for tools: timed, capped in size, kept on one host, with secrets kept out of errors and logs."""
 
 import asyncio
-import os
 import ssl
 import time
-from collections.abc import Generator, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
 
+from nanochain.effects import Steps, Wait, afinish, finish, forget_after_fork, run_coroutine
 from nanochain.errors import ToolError
 from nanochain.tools.redaction import Secrets
 
@@ -56,33 +56,24 @@ class Response:
 
 
 def fetch(request: Request, client: Any = None) -> Response:
-    """Send the request. Any status is returned; a failure to get one is a ToolError."""
-    hops = _hops(request)
-    try:
-        request = next(hops)
-        while True:
-            request = hops.send(_send(request, client))
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
+    return finish(exchange(request, client))
 
 
 async def afetch(request: Request, client: Any = None) -> Response:
-    hops = _hops(request)
-    try:
-        request = next(hops)
-        while True:
-            request = hops.send(await _asend(request, client))
-    except StopIteration as done:
-        return done.value  # type: ignore[no-any-return]
+    return await afinish(exchange(request, client))
 
 
-def _hops(request: Request) -> Generator[Request, Response, Response]:
+def exchange(request: Request, client: Any = None) -> Steps[Response]:
+    """Send the request. Any status is returned; a failure to get one is a ToolError.
+
+    `client` is an httpx2 or httpx client. A sync or an async one serves either driver.
+    """
     deadline = time.monotonic() + request.timeout
     for _ in range(MAX_REDIRECTS + 1):
-        response = yield request
+        response: Response = yield _hop(request, client)
         if not (response.location and request.follow_redirects):
             return response
-        if not _same_host(httpx2.URL(request.url), target := httpx2.URL(response.location)):
+        if not same_host(httpx2.URL(request.url), target := httpx2.URL(response.location)):
             problem = f"{_host(request)} redirects to another host, {target.netloc.decode()}. Not followed."
             raise ToolError(request.secrets.redact(problem))
         request = replace(request, url=response.location, timeout=max(deadline - time.monotonic(), 0.001))
@@ -92,13 +83,20 @@ def _hops(request: Request) -> Generator[Request, Response, Response]:
     raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
 
 
-def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
+def _hop(request: Request, client: Any) -> Wait:
+    send, asend = partial(_send, request, client), partial(_asend, request, client)
+    if hasattr(client, "aclose"):
+        return Wait(lambda: run_coroutine(asend()), asend)
+    return Wait(send, None if client else asend)
+
+
+def same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
     upgrade = new.scheme == "https" and new.port is None and old.port is None
     return new.host == old.host and (upgrade or (new.scheme, new.port) == (old.scheme, old.port))
 
 
 def _send(request: Request, client: Any) -> Response:
-    client = client or _shared_client(os.getpid())
+    client = client or _shared_client()
     body = _Body(request)
     with request.secrets.kept_from_logs():
         try:
@@ -195,6 +193,9 @@ def _tls() -> ssl.SSLContext:
 
 
 @cache
-def _shared_client(process: int) -> httpx2.Client:
-    """One pool of connections for each process. It keeps no cookies, since every tool shares it."""
+def _shared_client() -> httpx2.Client:
+    """One pool of connections. It keeps no cookies, since every tool shares it."""
     return httpx2.Client(verify=_tls(), cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
+
+
+forget_after_fork(_shared_client.cache_clear)

@@ -12,8 +12,10 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 MASK = "[redacted]"
 _SHORT = 7  # A shorter secret is masked only as a whole word, lest it spoil the words that contain it.
+_SHORTEST = 4  # Anything shorter is a placeholder, and would match all over a reply.
 _CREDENTIAL_NAME = re.compile(
-    r"key|token|secret|passw|pwd|auth(?!or$|ors|or[_-])|credential|signature|session|cookie|app.?id|^(pin|sig)$",
+    r"(api|access|app|consumer|subscription).?key|token|secret|passw|pwd|authoriz|credential|signature|"
+    r"session|cookie|app.?id|^(key|auth|pin|sig|sid)$",
     re.IGNORECASE,
 )
 _PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|connection|user-agent|host|.*-version", re.IGNORECASE)
@@ -28,7 +30,7 @@ class Secrets:
     """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values = {value.strip() for value in values} - {""}
+        self._values = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
 
     def __or__(self, other: "Secrets") -> "Secrets":
         return self if other._values <= self._values else Secrets(self._values | other._values)
@@ -61,7 +63,7 @@ def names_a_credential(name: str) -> bool:
 
 
 def secrets_among(values: Mapping[str, object]) -> list[str]:
-    """The secret ones of some named values: all but everyday headers and short settings, such as `limit=5`."""
+    """The values to keep secret: all but everyday headers and short settings, such as `limit=5`."""
     found = []
     for name, value in values.items():
         if isinstance(value, Mapping):

@@ -1,0 +1,94 @@
+"""An OpenAPI or Swagger spec as tools, one for each operation."""
+
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+from nanochain.errors import InputError
+from nanochain.tools.choosing import Names, allowed_to_write, included
+from nanochain.tools.http import MAX_BYTES, TIMEOUT
+from nanochain.tools.openapi.access import Access
+from nanochain.tools.openapi.document import Source, Spec, is_url
+from nanochain.tools.openapi.operations import Operation, read_operations, reported, warn
+from nanochain.tools.openapi.schemas import Converter
+from nanochain.tools.openapi.tool import OperationTool
+from nanochain.tools.tool import Tool
+
+_READING = ("GET", "HEAD", "OPTIONS")
+
+
+def load_openapi_tools(
+    spec: Source | Mapping[str, Any],
+    *,
+    base_url: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    include: Names | None = None,
+    allow_writes: bool | Names = False,
+    http_client: Any = None,
+    timeout: float = TIMEOUT,
+    max_response_bytes: int = MAX_BYTES,
+) -> list[Tool]:
+    """One tool for each operation of a spec, given as a path, a URL or a dict.
+
+    Args:
+        base_url: Replaces the spec's server URL, path and all.
+        parameters: Values hidden from the model, by the name of a parameter, body field, security scheme
+            or server variable.
+        headers: Sent with every call.
+        include: Tool names, operation ids, tags, paths or "GET /path"; `*` matches anything.
+        allow_writes: True, or the operations that may write without approval.
+        http_client: An httpx2 or httpx client, sync or async.
+        timeout: Seconds for one call.
+    """
+    # The headers are meant for the API, and the spec may be hosted by someone else.
+    on_api_host = is_url(spec) and urlsplit(str(spec))[:2] == urlsplit(base_url or "")[:2]
+    document = Spec(spec, http_client, headers if on_api_host else None)
+    problems: list[str] = []
+    return tools_for(
+        document,
+        read_operations(document, problems),
+        problems,
+        base_url=base_url,
+        parameters=parameters,
+        headers=headers,
+        include=include,
+        allow_writes=allow_writes,
+        http_client=http_client,
+        timeout=timeout,
+        max_response_bytes=max_response_bytes,
+    )
+
+
+def tools_for(
+    spec: Spec,
+    operations: list[Operation],
+    problems: list[str],
+    *,
+    base_url: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    headers: Mapping[str, str] | None = None,
+    include: Names | None = None,
+    allow_writes: bool | Names = False,
+    http_client: Any = None,
+    timeout: float = TIMEOUT,
+    max_response_bytes: int = MAX_BYTES,
+) -> list[Tool]:
+    """The tools for operations already read. Warns of the `problems`, or raises them if nothing loads."""
+    if not (timeout > 0 and max_response_bytes > 0):
+        raise InputError("timeout and max_response_bytes must be above 0.")
+    access = Access(spec, base_url, parameters or {}, headers or {}, http_client)
+    labels = {each.name: [each.name, each.id, each.endpoint] for each in operations}
+    may_write = allowed_to_write(allow_writes, labels)
+    chosen = included(include, {each.name: [*labels[each.name], each.path, *each.tags] for each in operations})
+    converter, limits = Converter(spec), {"timeout": timeout, "max_bytes": max_response_bytes}
+    tools: list[Tool] = []
+    for operation in (each for each in operations if each.name in chosen):
+        needs_approval = operation.method not in _READING and operation.name not in may_write
+        with reported(spec, operation.endpoint, problems, operation.id):
+            tools.append(OperationTool(operation, access, converter, needs_approval=needs_approval, limits=limits))
+    if problems and not tools:
+        raise InputError(f"No operation could be loaded. {problems[0]}")
+    for problem in problems:
+        warn(problem)
+    return tools
