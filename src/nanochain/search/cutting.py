@@ -24,9 +24,7 @@ def cut(document: Document, embedder: Embedder) -> list[Piece]:
         return len(passage) == 1 or count(passage) <= most
 
     bounds = sorted({0, *document.page_starts, len(text)})
-    starts = [
-        start for first, last in pairwise(bounds) for start in _starts(text, first, last, PASSAGE_CHARS, fits)
-    ]
+    starts = [start for first, last in pairwise(bounds) for start in _starts(text, first, last, PASSAGE_CHARS, fits)]
     edges = [0, *starts[1:], len(text)]
     return [
         Piece(number, start, document.page_at(visible), text[start:end])

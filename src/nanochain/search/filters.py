@@ -109,9 +109,7 @@ def _test(name: str, operator: object, value: Any) -> Filter:
 
 
 def _key(kind: str, *parts: object) -> str:
-    same_for_1_and_1_0 = [
-        int(part) if isinstance(part, float) and part.is_integer() else part for part in parts
-    ]
+    same_for_1_and_1_0 = [int(part) if isinstance(part, float) and part.is_integer() else part for part in parts]
     return kind + hashlib.blake2b(json.dumps(same_for_1_and_1_0).encode(), digest_size=12).hexdigest()
 
 

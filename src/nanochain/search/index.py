@@ -3,7 +3,8 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import lru_cache, partial
 from numbers import Integral, Real
@@ -59,19 +60,18 @@ class vectorIndex:
         if embedder is not None and not all(hasattr(embedder, m) for m in ("embed", "name", "max_tokens")):
             raise InputError("An embedder needs .name, .max_tokens and .embed(texts), as LocalEmbedder has.")
         self.embedder: Embedder = LocalEmbedder() if embedder is None else embedder
-        self.name = name
-        self.keyword_weight = float(keyword_weight)
-        self._engine = engine
-        self._writing = threading.RLock()  # Keeps writes from landing in a store that `persist` is leaving.
-        self._query_vector = lru_cache(CACHED_QUERIES)(partial(_embed_query, self.embedder))
+        self.name: str = name
+        self.keyword_weight: float = float(keyword_weight)
+        self._engine: Engine = engine
+        # Keeps writes from landing in a store that `persist` is leaving.
+        self._writing: threading.RLock = threading.RLock()
+        self._query_vector: Callable[[str], Vectors] = lru_cache(CACHED_QUERIES)(partial(_embed_query, self.embedder))
         drafts = writing.drafts_of(documents, None, None)
         self._store: Store = open_store(store, name, self.embedder.name, engine)
         self._add(drafts)
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str] = DEFAULT_FOLDER, *, name: str = "documents", **options: Any
-    ) -> Self:
+    def load(cls, path: str | os.PathLike[str] = DEFAULT_FOLDER, *, name: str = "documents", **options: Any) -> Self:
         """Open an index that is already in a folder. The options are those of the constructor."""
         if "://" not in str(path) and not ledger_path(Path(path).expanduser(), name).is_file():
             raise InputError(
@@ -166,6 +166,13 @@ class vectorIndex:
         ranked = self._rank_documents(query, _checked_count("k", k), where)
         return [(candidate.id, score) for candidate, score in ranked]
 
+    def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
+        """Among the passages that use a word most, how many come from each source."""
+        query = Query(self._query_vector(word), query_terms(word), parse_where(where), ranking.CANDIDATES // 2)
+        ids = [candidate.id for candidate in self._store.candidates(query) if candidate.keywords]
+        records = self._store.records(list(set(ids))) if ids else {}
+        return Counter(records[id].source for id in ids if id in records)
+
     def as_tool(
         self,
         *,
@@ -211,9 +218,7 @@ class vectorIndex:
         by_id: dict[str, writing.Draft] = {}
         for draft in drafts:
             if by_id.setdefault(draft.record.id, draft).record != draft.record:
-                raise InputError(
-                    f"Two different documents have the id {draft.record.id!r}. Give each its own."
-                )
+                raise InputError(f"Two different documents have the id {draft.record.id!r}. Give each its own.")
         with self._writing:
             stored = self._store.records(list(by_id)) if by_id else {}
             for id, draft in by_id.items():
@@ -224,17 +229,13 @@ class vectorIndex:
 
     def _rank(self, query: str, limit: int, where: Filter | None) -> ranking.Ranked:
         if not isinstance(query, str) or len(query) > MAX_QUERY_CHARS:
-            raise InputError(
-                f"A query is a string of at most {MAX_QUERY_CHARS:,} characters, not {query!r:.80}."
-            )
+            raise InputError(f"A query is a string of at most {MAX_QUERY_CHARS:,} characters, not {query!r:.80}.")
         if not (query := clean_text(query).strip()):
             return []
         terms = query_terms(query)
         familiarity = getattr(self.embedder, "familiarity", lambda text: 1.0)(query)
         weight = 1 - (1 - self.keyword_weight) * max(familiarity, 0.1)
-        return ranking.rank(
-            self._store.candidates(Query(self._query_vector(query), terms, where, limit)), weight
-        )
+        return ranking.rank(self._store.candidates(Query(self._query_vector(query), terms, where, limit)), weight)
 
     def _rank_documents(self, query: str, k: int, where: Where | None) -> ranking.Ranked:
         limit, test = max(ranking.CANDIDATES, k), parse_where(where)
@@ -267,9 +268,7 @@ def _passage(record: Record, candidate: Candidate, score: float, pieces: list[Pi
     start = piece.start + piece.text.find(text)
     context = "".join(neighbour.text for neighbour in surroundings(pieces, piece)).strip()
     metadata = deepcopy(record.metadata)
-    return Passage(
-        text, record.source, piece.page, start, start + len(text), score, metadata, context, record.id
-    )
+    return Passage(text, record.source, piece.page, start, start + len(text), score, metadata, context, record.id)
 
 
 def _embed_query(embedder: Embedder, query: str) -> Vectors:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
 MAX_QUERY_TERMS = 256
-CODE_WEIGHT = 2.0
+CODE_WEIGHT = 3.0
 
 _STOP_WORDS = frozenset(
     regex.findall(
@@ -30,6 +30,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khme
 _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1)
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
+_LETTERS_THEN_DIGITS = regex.compile(r"(\p{L}+)(\d\d+)")
 _NUMBER = regex.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = regex.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
@@ -63,19 +64,17 @@ def is_code(term: str) -> bool:
 
 
 def term_weights(query: Mapping[str, float], statistics: Statistics) -> dict[str, float]:
-    """Each term's share of the query, by rarity. A passage that holds every term once scores about 1."""
+    """Each term's share of the query, by rarity. A passage that holds each plain term once scores about 1."""
     if not query:
         return {}
     counts = np.array([statistics.passages_with.get(term, 0) for term in query], dtype=np.float64)
     total = max(statistics.passages, counts.max(initial=1))
     counts = np.maximum(counts, 1)
-    weights = np.log1p((total - counts + 0.5) / (counts + 0.5)) * list(query.values())
-    return dict(zip(query, (weights / weights.sum()).tolist(), strict=True))
+    weights = np.log1p((total - counts + 0.5) / (counts + 0.5))
+    return dict(zip(query, (weights / weights.sum() * list(query.values())).tolist(), strict=True))
 
 
-def saturation(
-    counts: NDArray[np.integer], lengths: NDArray[np.integer], average_length: float
-) -> NDArray[np.float64]:
+def saturation(counts: NDArray[np.integer], lengths: NDArray[np.integer], average_length: float) -> NDArray[np.float64]:
     """BM25's credit for holding a term `counts` times in a passage of `lengths` terms."""
     return np.asarray(counts * (K1 + 1) / (counts + K1 * (1 - B + B * lengths / max(average_length, 1))))
 
@@ -104,8 +103,10 @@ def _word_terms(word: str) -> tuple[str, ...]:
             terms += [letter for letter in run if len(run) > 1 and "\u3400" <= letter <= "\u9fff"]
         elif _NUMBER.fullmatch(run):
             terms.append(run.replace(",", "").replace(".", "p"))
-        else:  # AB-12, get_user and GitHub are found by their parts and as a whole.
+        else:  # AB-12, FY2015, get_user and GitHub are found by their parts and as a whole.
             parts = _PARTS.split(run)
+            if code := _LETTERS_THEN_DIGITS.fullmatch(run):
+                parts = list(code.groups())
             words = [*parts, "".join(parts)] if len(parts) > 1 else parts
             kept = [part for part in words if part.lower() not in _STOP_WORDS or _is_acronym(part)]
             with _stemming:

@@ -1,13 +1,14 @@
 """What a search gives back, and how it is shown to a model and in a notebook."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from typing import Any
 
 from nanochain.text.terminal import printable
 
 TOOL_RESULT_CHARS = 16_000
+PAGE_TOP_CHARS = 250
 
 
 @dataclass
@@ -35,8 +36,11 @@ class Passage:
             return context
         if (spare := chars - len(self.text)) <= 0:
             return self.text[:chars]
-        # What comes before a passage explains it best: a heading, or a table's years and units.
         at = max(context.find(self.text), 0)
+        if self.page and at > spare > 2 * PAGE_TOP_CHARS:  # A page's first lines say what its tables are.
+            top = context[:PAGE_TOP_CHARS].rpartition("\n")[0] + "\n…\n"
+            return top + replace(self, page=None).excerpt(chars - len(top))
+        # What comes before a passage explains it best: a heading, or a table's years and units.
         start = max(0, min(at - spare * 3 // 4, len(context) - chars))
         before, after = context[start:at], context[at + len(self.text) : start + chars]
         if start:

@@ -37,9 +37,7 @@ class SyncReport:
         return ", ".join(f"{len(files)} {name}" for name, files in vars(self).items() if name != "reasons")
 
 
-def sync_folder(
-    store: Store, embedder: Embedder, path: str | os.PathLike[str], metadata: dict[str, Any]
-) -> SyncReport:
+def sync_folder(store: Store, embedder: Embedder, path: str | os.PathLike[str], metadata: dict[str, Any]) -> SyncReport:
     given = Path(path).expanduser()
     found = find_files(given)
     run = _Sync(store, given, metadata)
@@ -96,9 +94,7 @@ class _Sync:
                 suspects.append((source, path, stamp, status.st_size))
         return suspects
 
-    def drafts(
-        self, files: list[tuple[str, Path, str, int]], advance: Callable[[int], object]
-    ) -> Iterator[Draft]:
+    def drafts(self, files: list[tuple[str, Path, str, int]], advance: Callable[[int], object]) -> Iterator[Draft]:
         for source, path, stamp, size in files:
             try:
                 draft = self._draft(source, path, stamp, size)

@@ -50,9 +50,7 @@ def checked_metadata(metadata: Metadata | None) -> dict[str, Any]:
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(f"This metadata cannot be stored ({error}). {advice}") from None
     if len(text) > MAX_METADATA_CHARS:
-        raise InputError(
-            f"A document's metadata is over {MAX_METADATA_CHARS:,} characters. Store less of it."
-        )
+        raise InputError(f"A document's metadata is over {MAX_METADATA_CHARS:,} characters. Store less of it.")
     copy: dict[str, Any] = json.loads(text)
     if copy != metadata:
         raise InputError(f"The metadata {metadata!r:.80} would not come back unchanged. {advice}")
@@ -91,9 +89,7 @@ def drafts_of(
         details = [checked_metadata(item) for item in metadata]
     for label, values in (("ids", names), ("metadata", details)):
         if len(values) != len(listed):
-            raise InputError(
-                f"There are {len(listed)} documents but {len(values)} {label}. Give one for each."
-            )
+            raise InputError(f"There are {len(listed)} documents but {len(values)} {label}. Give one for each.")
     return [_draft(_as_document(item), *rest) for item, *rest in zip(listed, names, details, strict=True)]
 
 
@@ -119,9 +115,7 @@ def _draft(document: Document, id: Any, metadata: Any) -> Draft:
     return Draft(record, document, work=len(document.text))
 
 
-def write(
-    store: Store, embedder: Embedder, drafts: Iterable[Draft], advance: Callable[[int], object]
-) -> None:
+def write(store: Store, embedder: Embedder, drafts: Iterable[Draft], advance: Callable[[int], object]) -> None:
     """Store the drafts a batch at a time, so that finished batches outlive a later failure."""
     size = getattr(embedder, "batch_size", DEFAULT_BATCH_SIZE)
     batch: list[tuple[Draft, list[Piece]]] = []

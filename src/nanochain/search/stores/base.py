@@ -33,7 +33,7 @@ class Record:
     @property
     def tags(self) -> list[str]:
         """What a `Tagged` filter tests."""
-        return tags_of({"source": self.source, **self.metadata})
+        return list(dict.fromkeys(tags_of({"source": self.source}) + tags_of(self.metadata)))
 
     @property
     def numbers(self) -> dict[str, float]:

@@ -201,9 +201,7 @@ class Ledger:
             "INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 (state.last_piece + 1 + number, key, number, start, page, hashes, vector.tobytes(), text)
-                for (number, start, page, text), hashes, vector in zip(
-                    entry.pieces, terms, vectors, strict=True
-                )
+                for (number, start, page, text), hashes, vector in zip(entry.pieces, terms, vectors, strict=True)
             ),
         )
         database.execute(
@@ -292,9 +290,7 @@ def _version(connection: sqlite3.Connection) -> int:
 
 
 def _fields(record: Record, key: int | None) -> list[tuple[str, float, int | None]]:
-    return [
-        (name, number, key) for name, number in {**dict.fromkeys(record.tags, 0), **record.numbers}.items()
-    ]
+    return [(name, number, key) for name, number in {**dict.fromkeys(record.tags, 0), **record.numbers}.items()]
 
 
 def _json(values: Sequence[object]) -> str:

@@ -102,9 +102,7 @@ class Mirror:
         self._reserve(self._size + count)
         postings: list[NDArray[Any]] = [np.empty(0, dtype=np.uint64)]
         columns = "document, number, terms, " + ("vector" if self._with_vectors else "NULL")
-        for keys, documents, numbers, terms, vectors in self._ledger.pieces_after(
-            self._seen.last_piece, columns
-        ):
+        for keys, documents, numbers, terms, vectors in self._ledger.pieces_after(self._seen.last_piece, columns):
             start, self._size = self._size, self._size + len(keys)
             lengths = [len(hashes) // 4 for hashes in terms]
             self._table[:, start : self._size] = keys, documents, numbers, lengths
