@@ -29,9 +29,7 @@ class FakeModel(ChatModel):
     to one of those. One request too many fails, and so does leaving a `with` block with replies unused.
     """
 
-    def __init__(
-        self, replies: Iterable[Scripted | Callable[[Request], Scripted]] = (), **options: Any
-    ) -> None:
+    def __init__(self, replies: Iterable[Scripted | Callable[[Request], Scripted]] = (), **options: Any) -> None:
         super().__init__("fake", **options)
         self.requests: list[Request] = []
         self._replies = deque([replies] if isinstance(replies, str) else replies)
@@ -44,9 +42,7 @@ class FakeModel(ChatModel):
 
     def assert_finished(self) -> None:
         if self._replies:
-            raise AssertionError(
-                f"FakeModel has {len(self._replies)} unused replies: {list(self._replies)!r}"
-            )
+            raise AssertionError(f"FakeModel has {len(self._replies)} unused replies: {list(self._replies)!r}")
 
     def __enter__(self) -> Self:
         return self

@@ -60,15 +60,10 @@ def _chat(message, finish_reason, stream):
             }
         )
     chunks = [
-        delta(**{key: piece})
-        for key, text in message.items()
-        if isinstance(text, str)
-        for piece in _pieces(text)
+        delta(**{key: piece}) for key, text in message.items() if isinstance(text, str) for piece in _pieces(text)
     ]
     for index, each in enumerate(message.get("tool_calls", ())):
-        chunks.append(
-            delta(tool_calls=[{**each, "index": index, "function": {"name": each["function"]["name"]}}])
-        )
+        chunks.append(delta(tool_calls=[{**each, "index": index, "function": {"name": each["function"]["name"]}}]))
         for piece in _pieces(each["function"]["arguments"]):
             chunks.append(delta(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
     return events(*chunks, delta(finish_reason), {"choices": [], "usage": usage})
@@ -77,12 +72,8 @@ def _chat(message, finish_reason, stream):
 def _responses(message, finish_reason, stream):
     items = [{"type": "reasoning", "id": f"rs_{next(_ids)}", "summary": [], "encrypted_content": "opaque"}]
     if text := message.get("content") or "":
-        items.append(
-            {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
-        )
-    items += [
-        {"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())
-    ]
+        items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
+    items += [{"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())]
     status = "incomplete" if finish_reason == "length" else "completed"
     response = {
         "status": status,
@@ -105,15 +96,11 @@ def _fault_in(body):
                 return "a result answers no call"
             waiting.remove(message["tool_call_id"])
             continue
-        if waiting or (
-            message["role"] == "assistant" and not (message["content"] or message.get("tool_calls"))
-        ):
+        if waiting or (message["role"] == "assistant" and not (message["content"] or message.get("tool_calls"))):
             return "an unanswered call, or an empty assistant turn"
         waiting = [each["id"] for each in message.get("tool_calls", ())]
     names = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
-    if len(set(names)) < len(names) or not all(
-        re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names
-    ):
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names):
         return "an illegal or repeated name"
     return "an unanswered call" if waiting else None
 
@@ -154,9 +141,7 @@ class OpenAIServer(ThreadingHTTPServer):
             return reply
         if embedding:
             vectors = FakeEmbedder(dimensions=body.get("dimensions", 64)).embed(body["input"]).tolist()
-            return Raw(
-                {"data": [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)][::-1]}
-            )
+            return Raw({"data": [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)][::-1]})
         if reply is None:
             return error(400, "The test queued no reply.")
         if isinstance(reply, str):
@@ -165,9 +150,7 @@ class OpenAIServer(ThreadingHTTPServer):
             reply = {"content": None, "tool_calls": reply if isinstance(reply, list) else [reply]}
         message = {key: value for key, value in reply.items() if key != "finish_reason"}
         finish_reason = reply.get("finish_reason", "tool_calls" if "tool_calls" in reply else "stop")
-        return (_responses if path.endswith("/responses") else _chat)(
-            message, finish_reason, body.get("stream")
-        )
+        return (_responses if path.endswith("/responses") else _chat)(message, finish_reason, body.get("stream"))
 
 
 class Handler(BaseHTTPRequestHandler):

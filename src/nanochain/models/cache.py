@@ -54,16 +54,10 @@ class ReplyCache:
             with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as database:
                 version = database.execute("PRAGMA user_version").fetchone()[0]
                 if version > FORMAT_VERSION:
-                    raise StoreError(
-                        f"{self.path} is from a newer nanochain (format {version}). Upgrade to use it."
-                    )
+                    raise StoreError(f"{self.path} is from a newer nanochain (format {version}). Upgrade to use it.")
                 if version == 0:
-                    database.execute(
-                        "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)"
-                    )
+                    database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
                     database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 yield database
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(
-                f"Cannot use {self.path} as a reply cache: {error}. Give cache= another path."
-            ) from error
+            raise StoreError(f"Cannot use {self.path} as a reply cache: {error}. Give cache= another path.") from error

@@ -164,9 +164,7 @@ class ChatModel:
         wire, codec, provider = _FORMATS[api], ToolCodec(request), f"{api} {endpoint.host}"
         body = wire.build(request, settings, codec, provider, stream)
         if not request.tools:
-            body = {
-                key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls")
-            }
+            body = {key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls")}
         while True:
             body = _substituted(body, endpoint.refused)
             started, response = time.perf_counter(), None
@@ -178,9 +176,7 @@ class ChatModel:
                 reply = tidied(wire.parse(response, codec, provider), request.stop)
             except (ModelError, AttributeError, LookupError, TypeError, ValueError) as cause:
                 error = cause if isinstance(cause, ModelError) else _malformed(str(endpoint), api, cause)
-                yield from self._report(
-                    Call(body, response, None, time.perf_counter() - started, error=error)
-                )
+                yield from self._report(Call(body, response, None, time.perf_counter() - started, error=error))
                 if not (refused := _refused_parameters(error, body)):
                     raise error from None
                 endpoint.refused |= refused

@@ -50,16 +50,12 @@ def _encode(message: Message, codec: ToolCodec, provider: str) -> Json:
 
 def parse(response: Json, codec: ToolCodec, provider: str) -> Reply:
     if not response.get("choices"):
-        raise ModelError(
-            "The server's reply has no choices. Check that base_url and the model's name are right."
-        )
+        raise ModelError("The server's reply has no choices. Check that base_url and the model's name are right.")
     choice = response["choices"][0]
     message = choice["message"]
     calls, call_extras = [], {}
     for raw in message.get("tool_calls") or ():
-        calls.append(
-            codec.decode(raw.get("id"), raw["function"].get("name"), raw["function"].get("arguments"))
-        )
+        calls.append(codec.decode(raw.get("id"), raw["function"].get("name"), raw["function"].get("arguments")))
         if extra := _unknown_fields(raw, _CALL_FIELDS):
             call_extras[calls[-1].id] = extra
     extras = _unknown_fields(message, _MESSAGE_FIELDS)

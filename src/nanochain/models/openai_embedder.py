@@ -33,9 +33,7 @@ class OpenAIEmbedder:
         max_retries: int = MAX_RETRIES,
     ) -> None:
         if not 0 < batch_size <= MAX_ITEMS or concurrency < 1 or max_tokens < 1:
-            raise InputError(
-                f"batch_size must be 1 to {MAX_ITEMS}, and concurrency and max_tokens at least 1."
-            )
+            raise InputError(f"batch_size must be 1 to {MAX_ITEMS}, and concurrency and max_tokens at least 1.")
         # Vectors of different lengths cannot share an index, so the length is part of the name it records.
         self.name = f"{name}:{dimensions}" if dimensions else name
         self.max_tokens = max_tokens
@@ -66,9 +64,7 @@ class OpenAIEmbedder:
         if texts and self._width is None:
             self._request(["width"])
         blank = np.zeros(self._width or 0, np.float32)
-        return np.array([found.get(text, blank) for text in texts], np.float32).reshape(
-            len(texts), len(blank)
-        )
+        return np.array([found.get(text, blank) for text in texts], np.float32).reshape(len(texts), len(blank))
 
     def _batches(self, texts: list[str]) -> Iterator[list[str]]:
         batch: list[str] = []
@@ -102,8 +98,6 @@ class OpenAIEmbedder:
                 f"{endpoint} did not send one vector for each text. Check base_url and the model."
             ) from None
         if width != (self._width or width):
-            raise ModelError(
-                f"{endpoint} sent {width} dimensions, not {self._width}. Leave dimensions= unset."
-            )
+            raise ModelError(f"{endpoint} sent {width} dimensions, not {self._width}. Leave dimensions= unset.")
         self._width = width
         return by_text

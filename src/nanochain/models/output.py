@@ -10,9 +10,7 @@ from nanochain.errors import InputError
 from nanochain.tools.schemas import WithoutTitles, describe_errors, inline_definitions
 
 OUTPUT_RETRIES = 2
-OUTPUT_PROMPT = (
-    "Give your final answer as one JSON object, with nothing around it, that fits this JSON Schema:"
-)
+OUTPUT_PROMPT = "Give your final answer as one JSON object, with nothing around it, that fits this JSON Schema:"
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 
 

@@ -29,9 +29,7 @@ def _encode(message: Message, codec: ToolCodec, provider: str) -> Iterator[Json]
     if message.role == "tool":
         yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
         return
-    calls = (
-        {"type": "function_call", "call_id": call.id, **codec.encode(call)} for call in message.tool_calls
-    )
+    calls = ({"type": "function_call", "call_id": call.id, **codec.encode(call)} for call in message.tool_calls)
     if provider in message.provider_data:
         for item in message.provider_data[provider]:
             yield item | next(calls, {}) if item["type"] == "function_call" else item

@@ -143,9 +143,7 @@ def _unless_error(data: Json, endpoint: Endpoint, body: Json) -> Json:
 
 def _refusal(status: int, detail: object, endpoint: Endpoint, body: Json) -> ModelError:
     if isinstance(detail, dict) and detail.get("message"):
-        detail = " ".join(
-            [str(detail["message"]), *(f"[{detail[k]}]" for k in ("code", "param") if detail.get(k))]
-        )
+        detail = " ".join([str(detail["message"]), *(f"[{detail[k]}]" for k in ("code", "param") if detail.get(k))])
     reason = " ".join(endpoint.redact(str(detail)).split())[:500]
     said = f"{endpoint} answered {status}: {reason}" if status != 200 else f"{endpoint} reported: {reason}"
     if status != 429 and _OVERFLOW.search(reason):
@@ -155,9 +153,7 @@ def _refusal(status: int, detail: object, endpoint: Endpoint, body: Json) -> Mod
     if status in (401, 403):
         return ModelError(f"{said} Check the API key: OPENAI_API_KEY, or api_key= beside a base_url=.")
     if status == 404 or "model_not_found" in reason:
-        return ModelError(
-            f"{said} Check the model's name, {body['model']!r} (NANOCHAIN_MODEL sets it), and base_url."
-        )
+        return ModelError(f"{said} Check the model's name, {body['model']!r} (NANOCHAIN_MODEL sets it), and base_url.")
     if status == 429:
         return ModelError(f"{said} Wait and try again, raise max_retries, or check the account's quota.")
     if status not in (400, 422):

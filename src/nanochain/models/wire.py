@@ -51,9 +51,7 @@ class ToolCodec:
         name = self._names.get(name, str(name or ""))
         try:
             parsed = (
-                from_json(arguments.strip() or "{}", allow_inf_nan=False)
-                if isinstance(arguments, str)
-                else arguments
+                from_json(arguments.strip() or "{}", allow_inf_nan=False) if isinstance(arguments, str) else arguments
             )
         except (ValueError, TypeError) as error:
             return ToolCall(call_id, name, {}, f"The arguments are not valid JSON ({error}). Call it again.")

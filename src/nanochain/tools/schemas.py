@@ -55,9 +55,7 @@ def strict_schema(schema: Schema, where: str) -> Schema:
     is_object = "properties" in strict or "object" in strict.get("type", "")
     is_open = is_object and ("properties" not in strict or strict.get("additionalProperties"))
     if is_open or not (is_object or strict.keys() & {"type", "anyOf", "enum", "const", "$ref"}):
-        raise InputError(
-            f"{where} cannot be strict, as it takes any keys or values. Type it, or drop strict."
-        )
+        raise InputError(f"{where} cannot be strict, as it takes any keys or values. Type it, or drop strict.")
     if is_object:
         required, properties = strict.get("required", ()), {}
         for name, part in strict["properties"].items():
@@ -84,6 +82,5 @@ def without_unset(value: Any, schema: Schema) -> Any:
 
 def describe_errors(error: ValidationError) -> str:
     return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}"
-        for problem in error.errors()[:10]
+        f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}" for problem in error.errors()[:10]
     )

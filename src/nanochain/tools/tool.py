@@ -26,9 +26,7 @@ class Tool:
         strict: bool = False,
         async_function: Callable[..., Awaitable[Any]] | None = None,
     ) -> None:
-        if not (
-            isinstance(name, str) and name.strip() and isinstance(description, str) and callable(function)
-        ):
+        if not (isinstance(name, str) and name.strip() and isinstance(description, str) and callable(function)):
             raise InputError("A tool needs a name and a description, both strings, and then a callable.")
         if parameters is not None and not isinstance(parameters, dict):
             raise InputError(f"The parameters of tool {name!r} must be a JSON Schema, as a dict.")
@@ -84,16 +82,12 @@ class Tool:
         except TimeoutError as error:
             if self.timeout is None or error.args:
                 raise
-            raise ToolError(
-                f"{self.name} timed out after {self.timeout:g} s, and may still finish."
-            ) from None
+            raise ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.") from None
 
     def _named(self, values: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
         named = dict(zip(self.parameters["properties"], values, strict=False))
         if len(named) < len(values) or named.keys() & arguments.keys():
-            raise InputError(
-                f"{self.name} takes each of these once: {', '.join(self.parameters['properties'])}."
-            )
+            raise InputError(f"{self.name} takes each of these once: {', '.join(self.parameters['properties'])}.")
         return named | arguments
 
     def _check_against_schema(self, arguments: dict[str, Any]) -> None:

@@ -1,0 +1,3 @@
+from nanochain.cli import main
+
+main()

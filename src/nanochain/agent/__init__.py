@@ -1,0 +1,1 @@
+"""The agent: one loop, its two protocols, and YAML actions."""

@@ -1,0 +1,35 @@
+"""Everything that the agent says to a model. Each is plain text, never a template."""
+
+from collections.abc import Mapping
+
+from nanochain.errors import InputError
+from nanochain.models.output import OUTPUT_PROMPT
+
+PROMPTS = {
+    "system": "You are a helpful assistant.",
+    "text_tools": "You can use these tools:",
+    "text_format": (
+        "To use a tool, reply in exactly this form, then stop and wait for the Observation:\n"
+        "Thought: what you need to find out or do\n"
+        "Action: the name of one tool\n"
+        "Action Input: the tool's input\n\n"
+        "When you can answer, reply in this form:\n"
+        "Thought: why you can answer now\n"
+        "Final Answer: your answer to the Question"
+    ),
+    "text_retry": (
+        'That reply had no action and no answer. Write "Action:" and "Action Input:" lines, or a "Final Answer:" line.'
+    ),
+    "empty": "Your reply was empty. Use a tool or give your answer.",
+    "repeated": "You have now made this call three times with the same result. Do something else, or answer.",
+    "denied": "The user did not approve this call, so it was not run. Do not try it again.",
+    "last_step": "No more tools can be used. Give your best final answer from what you have, and say what is missing.",
+    "output": OUTPUT_PROMPT,
+    "search_tools": "Find more tools. Use this when none of your tools fits; what it finds can be called at once.",
+}
+
+
+def with_overrides(overrides: Mapping[str, str] | None) -> dict[str, str]:
+    if unknown := set(overrides or ()) - PROMPTS.keys():
+        raise InputError(f"There is no prompt named {min(unknown)!r}. The prompts are: {', '.join(PROMPTS)}.")
+    return {**PROMPTS, **(overrides or {})}
