@@ -19,7 +19,7 @@ from nanochain.models.messages import Message, Reply, Request, Usage
 from nanochain.models.output import unfenced
 from nanochain.models.wire import new_call_id
 from nanochain.tools.calls import MAX_RESULT_CHARS, ToolCall, capped, check_call, run_call
-from nanochain.tools.tool import Tool, ToolLike
+from nanochain.tools.tool import Tool, ToolLike, tools_by_name
 
 Approve = Callable[[ToolCall], object]
 PROMPT = (

@@ -19,6 +19,7 @@ _LABEL_OR_FENCE = re.compile(
 )
 _LABEL_AFTER_SENTENCE = re.compile(r"(?<=[.!?。]) (?=(?:\*\*)?(?:Final Answer|Action):)")
 _INPUT_ON_SAME_LINE = re.compile(r"[ ,](?=(?:\*\*)?Action Input:)")
+_LEADING_FENCE = re.compile(r"(```++)[\w-]*[ \t]*\r?\n(.*?)\n[ \t]{0,8}\1", re.S)
 _BRACKET_OR_STRING = re.compile(r"""[\[\]{}]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?""", re.S)
 
 
@@ -69,6 +70,8 @@ def _action(text: str) -> tuple[str, str | None]:
     if label != "action input":
         return name, None
     given = rest[end:].strip()
+    if fenced := _LEADING_FENCE.match(given):
+        return name, fenced[2].strip()
     if (length := _bracketed_length(given)) and given[length:].lstrip(" \t\r")[:1] in ("", "\n"):
         return name, given[:length]
     lines = _until_label(given).strip().split("\n")

@@ -57,8 +57,9 @@ class Protocol:
             name, _, end = next(deciding, ("", 0, 0))
             answer = beginning[end:].lstrip()
             return len(beginning) - len(answer) if name == "final answer" and answer.strip("*_") else None
-        start = beginning.lower()
-        return None if any(start.startswith(each) or each.startswith(start) for each in _UNDECIDED) else 0
+        start = beginning.lstrip()
+        undecided = any(start.lower().startswith(each) or each.startswith(start.lower()) for each in _UNDECIDED)
+        return None if undecided else len(beginning) - len(start)
 
 
 def call_for(parts: Parts, tools: Tools) -> ToolCall:

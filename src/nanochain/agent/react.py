@@ -164,8 +164,8 @@ class ReActAgent:
     def _resume(self, data: dict[str, Any], approved: Approved, output: Any, memory: Memory) -> Steps[Run]:
         state = load_state(data)
         wanted = self._output(output) or self._outputs.get(json.dumps(state.output_schema, sort_keys=True))
-        if state.output_schema and not wanted:
-            raise InputError("This run was started with output=. Pass the same type to resume.")
+        if state.output_schema and not wanted:  # Another process had the type, so the result stays plain JSON.
+            wanted = Output(state.output_schema)
         state.record(approved)
         # Resuming one state again, after an error or a double click, picks up where the first try got to.
         resumed = self._resumed.setdefault(f"{state.id} {sorted(state.verdicts.items())}", _Resumed(state))

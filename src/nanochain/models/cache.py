@@ -5,7 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from nanochain.errors import StoreError
@@ -16,8 +16,11 @@ FORMAT_VERSION = 1
 
 
 def cache_key(request: Request, settings: Json) -> str:
-    """The endpoint is no part of the key, so a recording replays where that server does not exist."""
-    messages = [replace(message, provider_data={}).to_dict() for message in request.messages]
+    """Call ids differ from run to run, and a recording must replay without its server, so neither counts."""
+    messages = [
+        [each.role, each.content, [[call.name, call.arguments] for call in each.tool_calls]]
+        for each in request.messages
+    ]
     tools = [tool.definition() for tool in request.tools]
     content = [settings, messages, tools, request.output_schema, list(request.stop)]
     return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()

@@ -112,11 +112,16 @@ class ChatModel:
         if wanted:
             messages = _with_instruction(messages, wanted.instruction)
         usage = Usage()
+
+        def hand_over(text: str) -> Steps[None]:
+            yield from settle(on_text and on_text(text))
+            yield text
+
         for _ in range(1 + OUTPUT_RETRIES):
             work = self.exchange(
                 Request(messages, offered, wanted.schema if wanted else None, stops), stream or bool(on_text)
             )
-            reply = yield from relay(work, lambda text: settle(on_text(text))) if on_text else work
+            reply = yield from relay(work, hand_over) if on_text else work
             require_usable(reply, may_be_cut=not wanted and bool(self.settings.keys() & _LENGTH_SETTINGS))
             usage += reply.usage
             try:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic_core import from_json
+
 from nanochain.errors import ModelError
 from nanochain.models.messages import Message, Reply, Request, Usage
 from nanochain.models.wire import Json, ToolCodec
@@ -107,11 +109,11 @@ class Assembler:
     def _add_call(self, delta: Json) -> None:
         index, call_id = delta.get("index"), delta.get("id")
         call = self._by_index.get(index) if index is not None else self._calls[-1] if self._calls else None
-        if call is None or (call_id and call["id"] and call_id != call["id"]):
+        function = delta.get("function") or {}
+        if call is None or (call_id and call["id"] and call_id != call["id"]) or _follows(call, function):
             self._calls.append(call := {"id": "", "name": "", "arguments": [], "extras": {}})
         if index is not None:
             self._by_index[index] = call
-        function = delta.get("function") or {}
         call["id"] = call_id or call["id"]
         if function.get("name") != call["name"]:  # Some servers repeat the name; others send it in pieces.
             call["name"] += function.get("name") or ""
@@ -132,6 +134,17 @@ class Assembler:
             for call in self._calls
         ]
         return {"choices": [{"message": message, "finish_reason": self._finish_reason}], "usage": self._usage}
+
+
+def _follows(call: Json, function: Json) -> bool:
+    """Whether this is the next call, from a server that gives neither new ids nor new indexes."""
+    if not (function.get("name") and function.get("arguments") and str(call["arguments"][-1]).endswith("}")):
+        return False
+    try:
+        from_json(str(_joined(call["arguments"])))
+    except ValueError:
+        return False
+    return True
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -3,11 +3,12 @@
 import asyncio
 import os
 import sys
+from base64 import b64encode
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
 from nanochain.effects import Steps, Wait, forget_after_fork
 from nanochain.errors import InputError, ModelError
@@ -104,7 +105,15 @@ class Endpoint:
         if self._foreign:
             headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
             headers["Authorization"] = f"Bearer {key}"
-        return {"base_url": self._url.geturl(), "api_key": key, "default_headers": headers, **self._account}
+        login, _, address = self._url.netloc.rpartition("@")
+        if login:
+            headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
+        return {
+            "base_url": self._url._replace(netloc=address).geturl(),
+            "api_key": key,
+            "default_headers": headers,
+            **self._account,
+        }
 
     @cached_property
     def _client(self) -> "openai.OpenAI":

@@ -8,9 +8,11 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 
 from nanochain.errors import InputError
 from nanochain.tools.schemas import WithoutTitles, describe_errors, inline_definitions
+from nanochain.tools.tool import Tool
 
 OUTPUT_RETRIES = 2
 OUTPUT_PROMPT = "Give your final answer as one JSON object, with nothing around it, that fits this JSON Schema:"
+_WRAPPER = re.compile(r'\{\s*"value"\s*:')
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 
 
@@ -21,28 +23,32 @@ def unfenced(text: str) -> str:
 
 
 class Output:
-    """Any type that pydantic can validate. Servers want an object, so other types travel as {"value": ...}."""
+    """A JSON Schema, or any type that pydantic validates. Servers want an object, so others go as {"value": ...}."""
 
     def __init__(self, kind: Any, prompt: str = OUTPUT_PROMPT) -> None:
+        self._checker = Tool("the answer", "", dict, kind) if isinstance(kind, dict) else None
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(kind)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, Any] if self._checker else kind)
             self._wrapped = self._schema().get("type") != "object"
             if self._wrapped:
                 self._adapter = TypeAdapter(create_model("Result", value=kind))
-            self.schema = self._schema()
+            self.schema: dict[str, Any] = kind if self._checker else self._schema()
         except (PydanticUserError, TypeError, NameError) as error:
-            raise InputError(
-                f"output= takes a type with a JSON form, such as a pydantic model, not {kind!r}."
-            ) from error
+            raise InputError(f"output= takes a type with a JSON form, such as a dataclass, not {kind!r}.") from error
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
     def parse(self, text: str) -> Any:
         """The validated value. Raises InputError with what to tell the model."""
         start, end = text.find("{"), text.rfind("}")
+        found = text[start : end + 1] if 0 <= start < end else text
+        if self._wrapped and not _WRAPPER.search(text):
+            found = f'{{"value": {unfenced(text)}}}'
         try:
-            value = self._adapter.validate_json(text[start : end + 1] if 0 <= start < end else text)
+            value = self._adapter.validate_json(found)
         except ValidationError as error:
             raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
+        if self._checker:
+            self._checker.check(value)
         return value.value if self._wrapped else value
 
     def _schema(self) -> dict[str, Any]:

@@ -86,18 +86,16 @@ class Transport:
             yield
         except openai.APIStatusError as error:
             raise _refusal(error.status_code, error.body or error.message, endpoint, body) from None
-        except (openai.APITimeoutError, httpx2.TimeoutException, TimeoutError):
-            raise ModelError(
-                f"{endpoint} timed out or hung up (timeout={self.timeout:g}). Check the server, or raise timeout."
-            ) from None
-        except openai.APIConnectionError as error:
-            cause = endpoint.redact(str(error.__cause__ or error))
-            raise ModelError(
-                f"Cannot reach {endpoint} ({cause}). Check that the server is running and base_url is right."
-            ) from None
-        except (httpx2.HTTPError, OSError) as error:
-            cause = type(error).__name__
-            raise ModelError(f"The stream from {endpoint} was cut off ({cause}). Try again.") from None
+        except (openai.APIConnectionError, httpx2.HTTPError, OSError) as error:
+            cause = error.__cause__ if isinstance(error, openai.APIConnectionError) else error
+            if isinstance(cause, httpx2.ReadTimeout | httpx2.WriteTimeout):
+                message = f"{endpoint} timed out after {self.timeout:g} s. Check the server, or raise timeout."
+            elif cause is error:
+                message = f"The stream from {endpoint} was cut off ({type(error).__name__}). Try again."
+            else:
+                reason = endpoint.redact(str(cause)) or type(cause).__name__
+                message = f"Cannot reach {endpoint} ({reason}). Check that the server is running, and base_url."
+            raise ModelError(message) from None
 
 
 def _read_events(response: "httpx2.Response", assembler: Any, endpoint: Endpoint, body: Json) -> Steps[bool]:

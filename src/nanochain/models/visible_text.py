@@ -15,7 +15,7 @@ class VisibleText:
     def __init__(self, stop: Sequence[str]) -> None:
         self._stop = stop
         self._held = ""
-        self._state = "starting"  # then thinking, speaking or stopped
+        self._state = "starting"  # or thinking, after thinking, speaking, stopped
 
     @property
     def stopped(self) -> bool:
@@ -23,19 +23,19 @@ class VisibleText:
 
     def add(self, piece: str) -> str:
         self._held += piece
-        while self._state in ("starting", "thinking"):
+        while self._state not in ("speaking", "stopped"):
             if self._state == "thinking":
                 if not (closing := _CLOSING.search(self._held)):
                     self._held = self._held[-12:]
                     return ""
-                self._held, self._state = self._held[closing.end() :], "starting"
-            self._held = self._held.lstrip()
-            if self._held.startswith(_OPENINGS):
+                self._held, self._state = self._held[closing.end() :], "after thinking"
+            start = self._held.lstrip()
+            if start.startswith(_OPENINGS):
                 self._state = "thinking"
-            elif any(tag.startswith(self._held) for tag in _OPENINGS):
+            elif any(tag.startswith(start) for tag in _OPENINGS):
                 return ""
             else:
-                self._state = "speaking"
+                self._held, self._state = self._held if self._state == "starting" else start, "speaking"
         return self._speak(hold=max(map(len, self._stop), default=1) - 1)
 
     def end(self) -> str:
@@ -54,6 +54,6 @@ class VisibleText:
 def visible_text(text: str, stop: Sequence[str]) -> tuple[str, bool]:
     """The visible part of a whole reply, and whether a stop sequence ended it."""
     if (closing := _BARE_CLOSING.search(text)) and "<think>" not in text[: closing.start()]:
-        text = text[closing.end() :]
+        text = text[closing.end() :].lstrip()
     visible = VisibleText(stop)
     return visible.add(text) + visible.end(), visible.stopped

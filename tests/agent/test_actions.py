@@ -1,0 +1,98 @@
+import json
+
+import pytest
+
+import nanochain as nc
+from nanochain.errors import ToolsRefusedError
+from nanochain.testing import FakeModel, call
+
+REPORT = "Name: File Report\nDescription: Fetch and file.\nInstruction: Keep {braces}.\nTools: [Fetch, Count, File]\n"
+
+
+@pytest.fixture
+def log():
+    return []
+
+
+@pytest.fixture
+def load(tmp_path, log):
+    def fetch(topic: str):
+        log.append(topic)
+        return topic * (1 // bool(topic))
+
+    tools = [
+        ("Fetch", "", fetch),
+        ("Count", "", lambda text: len(text)),
+        nc.Tool("File", "", lambda note: log.append(note) or "filed", needs_approval=True),
+    ]
+
+    def load(text=REPORT, more=(), **options):
+        (tmp_path / "action.yaml").write_text(text)
+        return nc.load_yaml_actions(tmp_path, [*tools, *more], **options)
+
+    return load
+
+
+def test_tools_run_in_order_and_the_model_sees_every_earlier_result(load, log):
+    model = FakeModel(
+        [
+            call("Fetch", topic="tea" * 20_000),
+            '```json\n{"text": "$RESULT_1"}\n```',
+            "No.",
+            call("File", note="$RESULT_2"),
+        ]
+    )
+    [action] = load(model=model, approve=lambda asked: True)
+    assert action(objective="Report on tea.") == "filed"
+    assert log[1] == "60000"
+    prompt = model.requests[-1].messages[-1].content
+    assert all(text in prompt for text in ("Report on tea.", "Keep {braces}.", "teatea", "60000", "earlier try failed"))
+    assert len(prompt) < 25_000
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_approval_inside_an_action_stops_the_run_and_repeats_nothing(solve, load, log, approved):
+    inner = load()
+    actions = load("Name: Outer\nDescription: Wraps.\nTools: File Report", inner)
+    script = [call("Outer", objective="x"), '{"objective": "y"}', '{"topic": "tea"}', '{"text": "a"}', '{"note": "n"}']
+    run = solve(nc.ReActAgent(tools=actions, model=FakeModel(script)), "?")
+    assert (run.stop_reason, run.pending[0].name) == ("approval", "File")
+    done = nc.ReActAgent(tools=actions, model=FakeModel(["Done."])).resume(
+        json.loads(json.dumps(run.state)), approved=approved
+    )
+    assert log == ["tea"] + ["n"] * approved
+    assert done.steps[0].is_error is not approved
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (['{"topic": ""}'], "stopped at Fetch.*ZeroDivisionError"),
+        (["No."] * 3, "3 tries"),
+        (['{"topic": "tea"}', '{"text": "a"}', '{"note": "n"}'], "(?s)needs approval.*tea"),
+    ],
+)
+def test_the_first_failure_stops_it(load, script, message):
+    with pytest.raises(nc.ToolError, match=message):
+        load(model=FakeModel(script))[0]("x")
+
+
+def test_a_small_model_without_tools(load):
+    model = FakeModel(
+        [ToolsRefusedError(), json.dumps({"topic": "t" * 50_000}), nc.ContextOverflowError(), '{"text": "ab"}']
+    )
+    assert load("Name: A\nDescription: B\nTools: [Fetch, Count]", model=model)[0]("x") == "2"
+    assert not model.requests[1].tools
+    assert len(model.requests[3].messages[1].content) < 6000
+
+
+def test_a_built_in_needs_no_file(load):
+    [action] = load("Name: A\nDescription: B\nTools: [Calculator]", model=FakeModel(['{"expression": "6*7"}']))
+    assert action("x") == "42"
+
+
+@pytest.mark.limit
+@pytest.mark.parametrize("tools", ["[Missing]", "[]", str(["Count"] * 101)])
+def test_a_broken_file_is_reported_by_name_and_line(load, tools):
+    with pytest.warns(nc.NanochainWarning, match=r"action\.yaml, line 3"):
+        assert load(f"Name: A\nDescription: B\nTools: {tools}") == []

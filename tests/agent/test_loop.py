@@ -1,0 +1,269 @@
+import asyncio
+import json
+import threading
+
+import pytest
+from pydantic import BaseModel
+
+import nanochain as nc
+from nanochain.testing import FakeEmbedder, FakeModel
+from tests.support.openai_server import call, error
+
+
+class Total(BaseModel):
+    total: int
+
+
+def add(a: int, b: int):
+    """Add two numbers."""
+    return a + b
+
+
+async def broken():
+    raise RuntimeError("the disk is on fire")
+
+
+def told(server):
+    return [message["content"] for message in server.requests[-1]["messages"] if message["role"] == "tool"]
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_tool_call_and_an_answer(server, solve, api):
+    server.reply(call("add", a=2, b=3), "Five.")
+    run = solve(nc.ReActAgent(tools=[add], model=nc.ChatModel(api=api)), "2+3?")
+    assert (run.text, run.stop_reason, run.usage) == ("Five.", "answer", nc.Usage(20, 10))
+    assert [(step.call.arguments, step.observation) for step in run.steps] == [({"a": 2, "b": 3}, "5")]
+
+
+def test_every_mistake_goes_back_to_the_model(server, solve):
+    server.reply(
+        [call("ad"), call("add", a="x", b=1), call("add", '{"a": '), call("broken"), call("add", a=1, b=1)], "Hm."
+    )
+    run = solve(nc.ReActAgent(tools=[add, broken]), "Go.")
+    for text, expected in zip(
+        told(server), ["add, broken", "valid integer", "not valid JSON", "on fire", "2"], strict=True
+    ):
+        assert expected in text
+    assert [step.is_error for step in run.steps] == [True] * 4 + [False]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"name": "add", "arguments": {"a": 2, "b": 3}}',
+        '<tool_call>[{"name": "add", "parameters": "{\\"a\\": 2, \\"b\\": 3}"}]</tool_call>',
+        'Thought: sum\nAction: add\nAction Input: {"a": 2, "b": 3}',
+    ],
+)
+def test_a_call_written_as_text_is_run(server, solve, text):
+    server.reply(text, "Final Answer: Five.")
+    assert solve(nc.ReActAgent(tools=[add]), "2+3?").text == "Five."
+    assert told(server) == ["5"]
+
+
+@pytest.mark.parametrize("text", ['{"name": "Oslo"}', "Action: call the bank.\nThen wait."])
+def test_an_answer_that_only_resembles_a_call_comes_back_whole(server, solve, text):
+    server.reply(text)
+    assert solve(nc.ReActAgent(tools=[add]), "?").text == text
+
+
+def test_an_empty_reply_is_asked_again(server, solve):
+    server.reply("<think>hmm</think>", "Yes.")
+    assert solve(nc.ReActAgent(tools=[add]), "?").text == "Yes."
+
+
+def test_auto_moves_to_text_when_tools_are_refused_and_remembers(server, solve):
+    server.reply(error(400, "tiny does not support tools"), 'Action: add\nAction Input: {"a": 2, "b": 3}')
+    server.default = "Thought: done\nFinal Answer: Five."
+    agent = nc.ReActAgent(tools=[add])
+    run = solve(agent, "2+3?")
+    assert (run.text, len(run.notices), solve(agent, "Again?").text) == ("Five.", 1, "Five.")
+    assert ["tools" in body for body in server.requests] == [True, False, False, False]
+    assert server.requests[2]["messages"][-1]["content"] == "Observation: 5"
+
+
+def test_native_does_not_move(server):
+    server.reply(error(500, "tools param requires --jinja flag"))
+    with pytest.raises(nc.ModelError, match='protocol="text"'):
+        nc.ReActAgent(tools=[add], protocol="native", model=nc.ChatModel(max_retries=0)).run("?")
+
+
+@pytest.mark.parametrize(("last", "ending"), [("About 3.", "About 3."), (call("add", a=9, b=9), "count.")])
+def test_the_step_limit_ends_with_one_request_without_tools(server, solve, last, ending):
+    server.reply(call("add", a=1, b=1), call("add", a=1, b=2), last)
+    run = solve(nc.ReActAgent(max_steps=2, tools=[add]), "?")
+    assert (run.stop_reason, len(run.steps)) == ("max_steps", 2)
+    assert run.text.startswith("Exceeded maximum step count.")
+    assert run.text.endswith(ending)
+    assert ["tools" in body for body in server.requests] == [True, True, False]
+
+
+def test_a_loop_is_named_to_the_model_and_then_ended(server, solve):
+    server.default = lambda body: call("add", a=1, b=1) if "tools" in body else "Two."
+    run = solve(nc.ReActAgent(max_steps=50, tools=[add]), "?")
+    assert (run.stop_reason, len(run.steps)) == ("loop", 3)
+    assert "three times" in told(server)[-1]
+
+
+def test_polling_with_changing_results_is_no_loop(solve):
+    ticks = iter(range(9))
+    model = FakeModel([FakeModel.call("tick")] * 5 + ["Done."])
+    assert solve(nc.ReActAgent(tools=[("tick", "", lambda: next(ticks))], model=model), "?").text == "Done."
+
+
+def test_the_token_budget(server, solve):
+    server.default = lambda body: call("add", a=len(server.requests), b=1)
+    run = solve(nc.ReActAgent(max_steps=99, tools=[add], token_budget=200), "?")
+    assert run.stop_reason == "token_budget"
+    assert 0 < run.usage.total_tokens <= 200
+
+
+@pytest.mark.parametrize("reply", [{"content": "Half"}, {"tool_calls": [call("add", '{"a": 1')]}])
+def test_a_cut_reply_says_so(server, solve, reply):
+    server.reply({**reply, "finish_reason": "length"})
+    run = solve(nc.ReActAgent(tools=[add]), "?")
+    assert (run.stop_reason, run.steps) == ("length", [])
+    assert run.text.startswith("Stopped")
+
+
+@pytest.mark.parametrize("size", [9000, 250])
+def test_it_carries_on_when_the_history_outgrows_the_context(server, solve, size):
+    pages = iter(range(12))
+
+    def reply(body):
+        if len(json.dumps(body["messages"])) > 3000:
+            return error(400, "This model's maximum context length is 1000 tokens.")
+        return "Done." if (page := next(pages, None)) is None else call("read", page=str(page))
+
+    server.default = reply
+    memory = nc.SummaryBufferMemory()
+    memory.add_exchange("Earlier " * 100, "Noted " * 100)
+    run = solve(nc.ReActAgent(max_steps=20, tools=[("read", "", lambda page: "x" * size)], memory=memory), "The task.")
+    assert (run.text, len(run.steps), len(run.steps[0].observation)) == ("Done.", 12, size)
+    assert run.notices
+    assert "The task." in json.dumps(server.requests[-1])
+
+
+def test_a_task_too_long_for_the_context_is_an_error(server):
+    server.default = error(400, "prompt is too long")
+    with pytest.raises(nc.ContextOverflowError):
+        nc.ReActAgent().run("?")
+
+
+def test_typed_output_is_retried_with_the_schema_enforced(server, solve):
+    server.reply(call("add", a=2, b=3), "Five.", '{"total": 5}')
+    assert solve(nc.ReActAgent(tools=[add]), "2+3?", output=Total).parsed == Total(total=5)
+    assert ["response_format" in body for body in server.requests] == [False, False, True]
+    server.default = "Five."
+    with pytest.raises(nc.ModelError, match="no valid result"):
+        solve(nc.ReActAgent(tools=[add]), "2+3?", output=Total)
+    assert len(server.requests) == 6
+
+
+def test_citations_come_from_an_index_tool(solve):
+    index = nc.vectorIndex(embedder=FakeEmbedder())
+    index.add_documents(["Returns take 30 days."], ids=["policy"])
+    model = FakeModel([FakeModel.call("search_documents", query="returns")] * 2 + ["30 days."])
+    run = solve(nc.ReActAgent(tools=[index.as_tool()], model=model), "Returns?")
+    assert [passage.source for passage in run.citations] == ["policy"]
+
+
+def test_memory_is_read_and_written_and_may_be_given_per_run(solve):
+    shared, own = nc.SummaryBufferMemory(), nc.SummaryBufferMemory()
+    shared.summary = "They like tea."
+    model = FakeModel(["One.", "Two.", "Three."])
+    agent = nc.ReActAgent(model=model, memory=shared, system_prompt="Be {brief}.")
+    solve(agent, "First?"), solve(agent, "Second?"), solve(agent, "Private?", memory=own)
+    system, *rest = [message.content for message in model.requests[1].messages]
+    assert system.startswith("Be {brief}.") and system.endswith("They like tea.")
+    assert rest == ["First?", "One.", "Second?"]
+    assert (len(model.requests[2].messages), len(shared.all_messages), len(own.all_messages)) == (2, 4, 2)
+
+
+def test_a_toolbox_offers_few_tools_and_finds_more(solve):
+    topics = ["weather forecast", "currency rates", "train times", "parcel tracking"]
+    toolbox = nc.Toolbox(
+        [(each.split()[0], each, lambda: "ok") for each in topics], embedder=FakeEmbedder(), k=1, always=[add]
+    )
+    model = FakeModel([FakeModel.call("search_tools", query="parcel tracking"), FakeModel.call("parcel"), "Done."])
+    run = solve(nc.ReActAgent(tools=toolbox, model=model), "The weather forecast?")
+    offered = [{tool.name for tool in request.tools} for request in model.requests]
+    assert offered[:2] == [{"add", "weather", "search_tools"}, {"add", "weather", "parcel", "search_tools"}]
+    assert run.steps[-1].observation == "ok"
+
+
+def test_independent_calls_overlap_in_async_runs_and_stay_on_the_thread_in_sync_ones():
+    together = threading.Barrier(3, timeout=10)
+    script = [[FakeModel.call("meet")] * 3, "Done."]
+    run = asyncio.run(nc.ReActAgent(tools=[("meet", "", lambda: together.wait())], model=FakeModel(script)).asolve("?"))
+    assert sorted(step.observation for step in run.steps) == ["0", "1", "2"]
+    run = nc.ReActAgent(tools=[("meet", "", lambda: threading.get_ident())], model=FakeModel(script)).solve("?")
+    assert {step.observation for step in run.steps} == {str(threading.get_ident())}
+
+
+def test_one_agent_serves_many_runs_at_once(server):
+    server.default = lambda body: (
+        last["content"] if (last := body["messages"][-1])["role"] == "tool" else call("add", a=last["content"], b=1)
+    )
+    agent = nc.ReActAgent(tools=[add])
+
+    async def many():
+        return await asyncio.gather(*(agent.arun(str(n)) for n in range(40)))
+
+    assert asyncio.run(many()) == [str(n + 1) for n in range(40)]
+
+
+def test_cancelling_stops_the_tool_and_makes_no_more_requests():
+    log, memory = [], nc.SummaryBufferMemory()
+    model = FakeModel([FakeModel.call("wait"), "Never."])
+
+    async def scenario():
+        started = asyncio.Event()
+
+        async def wait():
+            started.set()
+            try:
+                await asyncio.sleep(60)
+            finally:
+                log.append("stopped")
+
+        task = asyncio.create_task(nc.ReActAgent(tools=[wait], model=model, memory=memory).arun("?"))
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(scenario())
+    assert (log, len(model.requests), memory.all_messages) == (["stopped"], 1, [])
+
+
+def test_ctrl_c_passes_through_and_the_agent_stays_usable():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    agent = nc.ReActAgent(tools=[interrupted], model=FakeModel([FakeModel.call("interrupted"), "Fine."]))
+    with pytest.raises(KeyboardInterrupt):
+        agent.run("?")
+    assert agent.run("?") == "Fine."
+
+
+def test_events_are_json_and_closing_the_stream_stops_the_run():
+    script = [FakeModel.call("add", a=2, b=3), "It is five."]
+    events = [
+        json.loads(json.dumps(each.to_dict()))
+        for each in nc.ReActAgent(tools=[add], model=FakeModel(script)).stream("?")
+    ]
+    assert [each["type"] for each in events] == ["tool_call", "tool_result", "text", "text", "text", "done"]
+    assert events[-1]["run"]["text"] == "It is five."
+    model = FakeModel(script)
+    with nc.ReActAgent(tools=[add], model=model).stream("?") as stream:
+        next(stream)
+    assert len(model.requests) == 1
+
+
+@pytest.mark.limit
+def test_a_flood_of_calls_is_refused():
+    run = nc.ReActAgent(
+        tools=[add], model=FakeModel([[FakeModel.call("add", a=n, b=0) for n in range(1000)], "."])
+    ).solve("?")
+    assert sum(not step.is_error for step in run.steps) == 128

@@ -1,0 +1,52 @@
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import nanochain as nc
+from tests.support.modes import MODES, solve
+from tests.support.openai_server import call
+
+FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
+
+
+def add(a: int, b: int):
+    return a + b
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("first", [call("add", a=2, b=3), 'Action: add\nAction Input: {"a": 2, "b": 3}'])
+def test_a_whole_run_replays_with_no_server_or_key(server, tmp_path, monkeypatch, mode, first):
+    path = tmp_path / "new" / "replies"
+    server.reply(first, "Five.")
+    nc.ReActAgent(tools=[add], model=nc.ChatModel(cache=path, api_key="sk-SECRET")).run("2+3?")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    calls = []
+    agent = nc.ReActAgent(tools=[add], model=nc.ChatModel(cache=path, replay=True, on_call=calls.append))
+    assert solve(mode, agent, "2+3?").text == "Five."
+    assert [each.cached for each in calls] == [True, True]
+    with pytest.raises(nc.ModelError, match="no reply to this request"):
+        solve(mode, agent, "2+4?")
+    assert b"SECRET" not in path.read_bytes()
+
+
+def test_settings_are_part_of_the_key_and_failures_are_not_recorded(server, tmp_path):
+    server.reply("", "a", "b")
+    with pytest.raises(nc.ModelError):
+        nc.ChatModel(cache=tmp_path, seed=1).complete("Hi.")
+    assert [nc.ChatModel(cache=tmp_path, seed=seed).complete("Hi.").text for seed in (1, 2, 1)] == ["a", "b", "a"]
+
+
+def test_format_1_opens_and_a_newer_or_foreign_file_is_refused(tmp_path):
+    path = shutil.copy(FORMATS / "reply-cache-1.sqlite", tmp_path)
+    model = nc.ChatModel("recorded", cache=path, replay=True)
+    assert model.complete("Capital of France?").text == "Paris."
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(nc.StoreError, match="newer"):
+        model.complete("Hi.")
+    Path(path).write_text("These are someone's notes. " * 10)
+    with pytest.raises(nc.StoreError, match="another path"):
+        model.complete("Hi.")

@@ -1,0 +1,45 @@
+"""Running one scenario through each of the four interfaces."""
+
+import asyncio
+
+MODES = ["sync", "stream", "async", "astream"]
+
+
+def _drain(stream):
+    with stream:
+        return list(stream), stream.result
+
+
+async def _adrain(stream):
+    async with stream:
+        return [item async for item in stream], stream.result
+
+
+def complete(mode, model, prompt, **options):
+    if mode == "sync":
+        return model.complete(prompt, **options)
+    if mode == "async":
+        return asyncio.run(model.acomplete(prompt, **options))
+    pieces, reply = (
+        _drain(model.stream(prompt, **options))
+        if mode == "stream"
+        else asyncio.run(_adrain(model.astream(prompt, **options)))
+    )
+    assert "".join(pieces).endswith(reply.text)
+    return reply
+
+
+def solve(mode, agent, task, **options):
+    if mode == "sync":
+        return agent.solve(task, **options)
+    if mode == "async":
+        return asyncio.run(agent.asolve(task, **options))
+    events, run = (
+        _drain(agent.stream(task, **options))
+        if mode == "stream"
+        else asyncio.run(_adrain(agent.astream(task, **options)))
+    )
+    assert events[-1].run is run
+    if run.stop_reason == "answer":
+        assert "".join(event.text for event in events if event.type == "text").strip().endswith(run.text)
+    return run
