@@ -1,0 +1,25 @@
+"""A stand-in for your own API, which support_bot.py calls. Run: uvicorn orders_service:app --port 8001"""
+
+from fastapi import FastAPI, HTTPException
+
+app = FastAPI(title="Orders")
+ORDERS = {
+    ("customer-1", 7): {"item": "Helmet", "price": 45, "refunded": False},
+    ("customer-2", 8): {"item": "Tent", "price": 120, "refunded": False},
+}
+
+
+@app.get("/customers/{customer}/orders/{number}", operation_id="get_order")
+def get_order(customer: str, number: int) -> dict:
+    """Look up an order by its number."""
+    if (customer, number) not in ORDERS:
+        raise HTTPException(404, "There is no such order.")
+    return ORDERS[customer, number]
+
+
+@app.post("/customers/{customer}/orders/{number}/refund", operation_id="refund_order")
+def refund_order(customer: str, number: int) -> dict:
+    """Refund an order."""
+    order = get_order(customer, number)
+    order["refunded"] = True
+    return order

@@ -1,0 +1,41 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nanochain as nc
+
+HEAVY = {"openai", "numpy", "chromadb", "onnxruntime", "pydantic", "httpx2", "pypdfium2", "tiktoken", "rich"}
+
+
+def modules_after(code):
+    script = f"import sys\n{code}\nprint(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_loads_nothing_heavy_and_nothing_that_could_reach_a_network():
+    assert not modules_after("import nanochain") & {*HEAVY, "socket"}
+    assert not modules_after("import nanochain.cli") & HEAVY
+    assert not modules_after("import nanochain; nanochain.ReActAgent()") & HEAVY - {"pydantic"}
+
+
+def test_editors_see_exactly_the_names_that_exist():
+    tree = ast.parse(Path(nc.__file__).read_text(encoding="utf-8"))
+    declared = {node.asname for node in ast.walk(tree) if isinstance(node, ast.alias) and node.asname}
+    assert declared == set(dir(nc))
+    assert all(getattr(nc, name).__name__ == name for name in declared)
+    assert nc.testing.FakeModel
+    with pytest.raises(AttributeError):
+        nc.missing  # noqa: B018
+
+
+def test_the_reference_lists_every_name():
+    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert [name for name in [*nc.__all__, *nc.quests.__all__] if f"`{name}" not in reference] == []
+
+
+def test_a_missing_extra_is_named():
+    with pytest.raises(nc.NanochainError, match=r'pip install "\.\[office\]"'), nc.errors.needs_extra("office", "This"):
+        __import__("no_such_module")
