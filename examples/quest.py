@@ -65,44 +65,47 @@ def going_to(path_id):
     return lambda ctx, params: ChangePathAction(path_id, next_action="path")
 
 
+def playing(role, rules):
+    """Small models call tools far more often when the prompt names each one and says when."""
+    return (
+        f"You are the {role} in a text game, and you act by calling functions. {rules} "
+        "Otherwise answer in one sentence."
+    )
+
+
 def chandler_prompt(ctx):
-    stock = "The customer has bought oil, so send them to the ferry." if has_oil(ctx) else "Offer them oil."
-    return f"You are a brisk chandler in a harbour shop. Reply in one or two sentences. {stock}"
+    selling = "" if has_oil(ctx) else "When the player asks for oil, call sell_oil. "
+    return playing("chandler", f"{selling}When the player leaves, call go_to_ferry.")
 
 
 def keeper_prompt(ctx):
-    news = "The visitor carries oil." if has_oil(ctx) else "The visitor has no oil and must go back for some."
-    return f"You are a worried lighthouse keeper whose lamp is dry. Reply in one or two sentences. {news}"
+    if has_oil(ctx):
+        return playing("lighthouse keeper", "When the player offers oil, call light_lamp.")
+    return playing("lighthouse keeper", "The player has no oil. When they leave to fetch some, call row_back.")
 
 
 def paths(model=None):
     chandler = LlmActionResolver(
         chandler_prompt,
         [
-            LlmTool("sell_oil", "The customer asks for oil.", [], lambda ctx: not has_oil(ctx), sell_oil),
-            LlmTool("go_to_ferry", "The customer leaves for the ferry.", [], always, going_to("ferry")),
+            LlmTool("sell_oil", "Sell the customer a can of oil.", [], lambda ctx: not has_oil(ctx), sell_oil),
+            LlmTool("go_to_ferry", "Send the customer to the ferry.", [], always, going_to("ferry")),
         ],
         model=model,
         name="Chandler",
-        preload_messages=[{"role": "assistant", "content": CHANDLER_GREETS}],
     )
     keeper = LlmActionResolver(
         keeper_prompt,
         [
-            LlmTool(
-                "light_lamp", "The visitor hands over the oil or lights the lamp.", [], has_oil, light_lamp
-            ),
-            LlmTool("row_back", "The visitor goes back to the shop.", [], always, going_to("rowing_back")),
+            LlmTool("light_lamp", "Light the lamp with the visitor's oil.", [], has_oil, light_lamp),
+            LlmTool("row_back", "Send the visitor back to the shop.", [], always, going_to("rowing_back")),
         ],
         model=model,
         name="Keeper",
-        preload_messages=[{"role": "assistant", "content": KEEPER_GREETS}],
     )
     harbour = SequentialActionResolver(
         ArbitraryAgentAction(fill_purse),
-        MessageAgentAction(
-            "Dusk, and the lighthouse is dark. With three coins, you enter the chandler's shop."
-        ),
+        MessageAgentAction("Dusk, and the lighthouse is dark. With three coins, you enter the chandler's shop."),
         MessageAgentAction(CHANDLER_GREETS, name="Chandler"),
         ChangePathAction("shop"),
     )

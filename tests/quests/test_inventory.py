@@ -30,6 +30,8 @@ def test_items_are_granted_listed_and_traded_whole_or_not_at_all():
 def test_bad_items_are_refused(items):
     with pytest.raises(ValueError, match="not an item"):
         inventory.trade(new_player(), take=items)
+    with pytest.raises(ValueError, match="not an item"):
+        inventory.items(new_player(plugin_state={"inventory": items}))
 
 
 def test_a_stakes_mistakes_are_reported_when_it_is_built():

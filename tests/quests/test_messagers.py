@@ -60,6 +60,19 @@ def test_the_example_runs_as_a_program(server, tmp_path):
     assert game.stdout.rstrip().endswith("The end.")
 
 
+def test_a_program_can_end_while_the_terminal_waits_for_input():
+    program = """
+import asyncio, contextlib
+from nanochain import quests as q
+store = q.SqliteDatastore(":memory:")
+quest = q.Quest("Wait", [q.Path("a", True, q.SequentialActionResolver())], q.TerminalMessager(store), store)
+with contextlib.suppress(TimeoutError):
+    asyncio.run(asyncio.wait_for(quest.run(), 0.3))
+"""
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE) as game:
+        assert game.wait(60) == 0
+
+
 def test_the_terminal_survives_a_failure_skips_blank_lines_and_resumes(monkeypatch, capsys, caplog):
     store = LiveStore()
     with FakeModel([ModelError("secret"), "Hello.", "Still here."]) as model:

@@ -36,7 +36,7 @@ class LocalInventory(Inventory):
     """Keeps items in `player.plugin_state["inventory"]`, so they are saved or undone with the turn."""
 
     def items(self, player: Player) -> dict[str, int]:
-        return dict(player.plugin_state.get("inventory", {}))
+        return dict(_counted(player.plugin_state.get("inventory", {})))
 
     def has(self, player: Player, item: str, quantity: int = 1) -> bool:
         return self.items(player).get(item, 0) >= quantity

@@ -1,16 +1,15 @@
 """A character played by a model, whose tools move the quest on."""
 
-import json
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nanochain.agent.protocols import calls_written_as_json
 from nanochain.errors import ContextOverflowError, InputError
 from nanochain.models.chat import ChatModel, as_model
 from nanochain.models.messages import Message as ChatMessage
-from nanochain.models.wire import new_call_id
 from nanochain.quests.actions import MessageAgentAction
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
@@ -132,9 +131,8 @@ class LlmActionResolver(ActionResolver):
         if problem := check_call(call, offered):
             return LlmToolResult((), failed(problem).text)
         _, params = offered[call.name].check(call.arguments)
-        result: Any = await settled(self._specs[call.name].action(context, deepcopy(params)))
-        if not isinstance(result, LlmToolResult):
-            result = LlmToolResult([result])
+        returned: Any = await settled(self._specs[call.name].action(context, deepcopy(params)))
+        result = returned if isinstance(returned, LlmToolResult) else LlmToolResult([returned])
         return replace(result, agent_actions=checked_actions(result.agent_actions, f"Tool {call.name!r}"))
 
 
@@ -183,11 +181,5 @@ def _latest(history: list[ChatMessage], count: int) -> list[ChatMessage]:
 
 def _with_written_call(reply: ChatMessage, tools: Mapping[str, Tool]) -> ChatMessage:
     """Some models write a call as their whole text. It is run, and not shown to the player."""
-    try:
-        written = json.loads(reply.content)
-    except (ValueError, RecursionError):
-        return reply
-    match written:
-        case {"name": str(name), "arguments": dict(arguments)} if name in tools and not reply.tool_calls:
-            return ChatMessage("assistant", "", (ToolCall(new_call_id(), name, arguments),))
-    return reply
+    calls = [] if reply.tool_calls else calls_written_as_json(reply.content.strip(), tools)
+    return ChatMessage("assistant", "", tuple(calls)) if calls else reply

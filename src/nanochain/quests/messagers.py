@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -116,7 +117,7 @@ async def _read_line(prompt: str) -> str | None:
     line: Future[str | None] = Future()
     line.set_running_or_notify_cancel()
 
-    def read() -> None:
+    def read(stdin: object) -> None:
         try:
             line.set_result(input(prompt))
         except EOFError:
@@ -124,5 +125,6 @@ async def _read_line(prompt: str) -> str | None:
         except BaseException as error:
             line.set_exception(error)
 
-    threading.Thread(target=read, daemon=True).start()
+    # The thread holds on to stdin, or an exit during the read would try to close it, and abort.
+    threading.Thread(target=read, args=[sys.stdin], daemon=True).start()
     return await asyncio.wrap_future(line)

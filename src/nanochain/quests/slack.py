@@ -137,11 +137,14 @@ class SlackMessager(Messager):
             await ack(f"Name the player: {self.reset_user_command} @someone")
         else:
             user = target[1]
+            if self._waiting[user]:  # An opening turn may be running, with nothing saved yet to remove.
+                self._spawn(survived(self._remove_after_turns(user)))
             removed = await survived(self.datastore.remove_player(user))
             await ack(f"<@{user}> has been reset." if removed else "The reset failed. See the quest's log.")
-            if self._waiting[user]:  # An opening turn may be running, with nothing saved yet to remove.
-                async with self._locks.hold(user):
-                    await survived(self.datastore.remove_player(user))
+
+    async def _remove_after_turns(self, user: str) -> None:
+        async with self._locks.hold(user):
+            await self.datastore.remove_player(user)
 
     async def _attempt(self, event: Event, turn: Awaitable[None]) -> bool:
         """Await a turn, and show its progress in reactions, which never hold it up."""
