@@ -98,12 +98,11 @@ class ToolLoader:
         operation.description = self._translated(override) or operation.description
         for node in override.get("parameters") or ():
             name, hidden = str(node["name"]), not is_true(node.get("runtime", True))
-            parameter = next(
-                (p for p in operation.parameters if (p.location, p.name) == (node.get("in", p.location), name)),
-                None,
-            )
+            named = (each for each in operation.parameters if each.name == name)
+            parameter = next((each for each in named if node.get("in") in (None, each.location)), None)
             if parameter is None:
-                operation.parameters.append(parameter := Parameter(name, node.get("in", "query")))
+                location = node.get("in", "body" if operation.body else "query").replace("formData", "body")
+                operation.parameters.append(parameter := Parameter(name, location))
             parameter.description = self._translated(node) or parameter.description
             parameter.fallback = node.get("default")
             parameter.hidden = hidden

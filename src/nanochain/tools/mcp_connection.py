@@ -154,18 +154,22 @@ def _target(source: Command) -> str | list[str]:
 
 
 def _secrets(target: str | list[str], env: dict[str, str], headers: dict[str, str]) -> Secrets:
-    words = [target] if isinstance(target, str) else [part for word in target for part in word.split("=", 1)]
-    # Variables also hold folders and plain words, such as "production", which results may rightly contain.
-    named = {
-        name: value
-        for name, value in env.items()
-        if names_a_credential(name) or not (Path(value).is_absolute() or (value.isalpha() and len(value) <= 12))
-    }
-    named |= {
-        flag: value for flag, value in pairwise(words) if flag[:1] == "-" and names_a_credential(flag.lstrip("-"))
-    }
-    in_urls = [secret for text in (*words, *env.values()) if "://" in text for secret in secrets_in_url(text)]
-    return Secrets(secrets_among(named) + secrets_among(headers) + in_urls)
+    words = [target] if isinstance(target, str) else target
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
+    flags = {flag: value for flag, value in pairwise(words) if flag.startswith("-") and _is_for_a_key(flag)}
+    variables = {name: value for name, value in env.items() if _is_for_a_key(name) or not _is_setting(value)}
+    urls = [text for text in (*words, *env.values()) if "://" in text]
+    in_urls = [secret for url in urls for secret in secrets_in_url(url)]
+    return Secrets(secrets_among(flags | variables) + secrets_among(headers) + in_urls)
+
+
+def _is_for_a_key(name: str) -> bool:
+    return names_a_credential(name) or name.lower().endswith(("key", "pass"))
+
+
+def _is_setting(value: str) -> bool:
+    """A folder or a plain word, such as "production", which results may rightly contain."""
+    return Path(value).is_absolute() or (value.isalpha() and len(value) <= 12)
 
 
 def _cause(error: BaseException) -> str:

@@ -39,7 +39,10 @@ class Secrets:
         """Mask each secret. If the text was `cut` short, also drop its end, which may hold half of one."""
         if not self._values:
             return text
-        text = self._pattern.sub(MASK, text)
+        lower = text.lower()
+        for form, clue in self._clues:
+            if clue in lower:  # Far quicker than compiling and running a pattern that finds nothing.
+                text = re.sub(_spellings(form), MASK, text, flags=re.IGNORECASE)
         return text[: -12 * max(map(len, self._values))] if cut else text
 
     @contextmanager
@@ -53,9 +56,13 @@ class Secrets:
             _in_use.reset(token)
 
     @cached_property
-    def _pattern(self) -> re.Pattern[str]:
-        forms = {form for value in self._values for form in _forms(value)}
-        return re.compile("|".join(map(_spellings, sorted(forms, key=len, reverse=True))), re.IGNORECASE)
+    def _clues(self) -> list[tuple[str, str]]:
+        """Each form, longest first, with a piece of it that further escaping leaves alone."""
+        parts = {part for value in self._values for part in _parts(value) if len(part) >= _SHORTEST}
+        clues = {form: form for part in parts for form in _fully_escaped(part)}
+        for form in (form for part in parts for form in _forms(part)):
+            clues[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
+        return sorted(clues.items(), key=lambda pair: -len(pair[0]))
 
 
 def names_a_credential(name: str) -> bool:
@@ -85,16 +92,26 @@ def secrets_in_url(url: str) -> list[str]:
     return login + secrets_among(dict(parse_qsl(parts.query)))
 
 
-def _forms(secret: str) -> Iterator[str]:
-    """The secret, its parts that are secret on their own, and what base64 and hex make of it."""
+def _parts(secret: str) -> Iterator[str]:
+    """The secret and, if it is an Authorization header, the token or password inside."""
     yield secret
     if header := re.fullmatch(r"(bearer|basic|token|bot|api-?key) +(\S+)", secret, re.IGNORECASE):
-        yield from _forms(header[2])
+        yield header[2]
         if header[1].lower() == "basic":
             with suppress(ValueError):
-                login = base64.b64decode(header[2]).decode()
-                yield login
-                yield from _forms(login.partition(":")[2] or login.rstrip(":") or header[2])
+                user, _, password = base64.b64decode(header[2]).decode().partition(":")
+                yield password or user
+
+
+def _fully_escaped(secret: str) -> Iterator[str]:
+    yield "".join(f"%{byte:02x}" for byte in secret.encode(errors="replace"))
+    for escape in ("\\u{:04x}", "&#{};", "&#x{:x};"):
+        yield "".join(escape.format(ord(character)) for character in secret)
+
+
+def _forms(secret: str) -> Iterator[str]:
+    """The secret, and what hex and base64 make of it."""
+    yield secret
     if len(secret) >= _SHORT:
         data = secret.encode(errors="replace")
         yield data.hex()
@@ -106,23 +123,28 @@ def _forms(secret: str) -> Iterator[str]:
 
 
 def _spellings(form: str) -> str:
-    if len(form) < _SHORT:
-        before = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
-        return f"{before}{''.join(map(_character, form))}(?![a-z0-9])"
-    return "".join(map(_character, form))
+    pattern = re.sub("[^A-Za-z0-9]", lambda found: _character(found[0]), form)
+    if len(form) >= _SHORT and not form.isdigit():
+        return pattern
+    start = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
+    return f"{start}{pattern}(?![a-z0-9])"
 
 
 @cache
 def _character(character: str) -> str:
+    """A pattern for every way to write one character that is not a plain letter or digit."""
     code, data = ord(character), character.encode(errors="replace")
     units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
-    ways = ["".join(f"%(?:25){{0,3}}{byte:02x}" for byte in data), f"&#(?:0*{code}|x0*{code:x});"]
-    ways.append("".join(rf"\\{{1,4}}u{unit}" for unit in units))
-    if not (character.isascii() and character.isalnum()):
-        ways += [rf"\\{{1,7}}{re.escape(character)}", "".join(rf"\\x{byte:02x}" for byte in data)]
-        ways += [f"&{codepoint2name.get(code, 'apos')};", re.escape(data.decode("latin-1"))]
-        ways += {" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, [])
-    return f"(?:{'|'.join(dict.fromkeys([*ways, re.escape(character)]))})"
+    ways = [
+        "".join(f"%(?:25){{0,3}}{byte:02x}" for byte in data),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
+        "".join(rf"\\x{byte:02x}" for byte in data),
+        f"&(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos')});",
+        rf"\\{{0,7}}{re.escape(character)}",
+        *([re.escape(data.decode("latin-1"))] if code > 127 else []),
+        *{" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, []),
+    ]
+    return f"(?:{'|'.join(ways)})"
 
 
 _in_use: ContextVar[Secrets] = ContextVar("secrets")

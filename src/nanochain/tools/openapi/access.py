@@ -83,6 +83,8 @@ class Access:
         return self._by_lower_name.get(name.lower()) if location == "header" else self.presets.get(name)
 
     def _is_always_sent(self, location: str, name: str) -> bool:
+        if location == "cookie" and f";{name}=" in f";{self.headers.get('cookie', '')}".replace(" ", ""):
+            return True
         return name in self._on_client.get(location, ()) or (location == "header" and name in self.headers)
 
     def _authorize(self, operation: Operation, supplied: Supplied) -> None:

@@ -64,7 +64,7 @@ def _trimmed(arguments: Arguments, room: int) -> Arguments:
     schema["additionalProperties"] = True
     required = set(schema.get("required", ()))
     excess = len(json.dumps(schema)) - room
-    for name in sorted(list(schema["properties"])[::-1], key=required.__contains__):
+    for name in sorted(schema["properties"], key=lambda name: name not in required)[::-1]:
         if excess > 0:
             excess -= len(json.dumps({name: schema["properties"].pop(name)}))
     if excess > 0:
@@ -76,7 +76,7 @@ def _arguments(
     operation: Operation, shown: list[Parameter], presets: Container[str], converter: Converter
 ) -> Arguments:
     arguments = Arguments()
-    for parameter in shown:
+    for parameter in (each for each in shown if each.location != "body"):
         schema = for_requests(converter.convert(parameter.schema, 1))
         if description := converter.text(parameter.description, 1):
             schema["description"] = description
@@ -86,6 +86,10 @@ def _arguments(
         arguments.parameters[arguments.add(parameter.name, parameter.location, schema, required)] = parameter
     if operation.body:
         _add_body(arguments, operation.body, presets, converter)
+    notes = {each.name: converter.text(each.description, 1) for each in shown if each.location == "body"}
+    for argument, name in arguments.fields.items():
+        if notes.get(name):
+            arguments.schema["properties"][argument]["description"] = notes[name]
     return arguments
 
 

@@ -22,7 +22,7 @@ _SET_BY_HTTP = {"accept", "content-type", "content-length", "transfer-encoding",
 @dataclass(slots=True)
 class Parameter:
     name: str
-    location: str  # path, query, header or cookie
+    location: str  # path, query, header, cookie, or body for what is known of one of its fields
     schema: Any = field(default_factory=lambda: {"type": "string"})
     description: str = ""
     required: bool = False
@@ -69,7 +69,7 @@ def reported(spec: Spec, endpoint: str, problems: list[str], name: str = "") -> 
         yield
     except InputError as error:
         problems.append(f"{spec.name}: skipped {endpoint}: {str(error).rstrip('.')}.")
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         problems.append(f"{spec.name}: skipped {endpoint}: it is not valid OpenAPI ({error!r}).")
 
 
@@ -79,7 +79,6 @@ def warn(message: str) -> None:
 
 def read_operations(spec: Spec, problems: list[str]) -> list[Operation]:
     operations = []
-    names: set[str] = set()
     for path, item in spec.data["paths"].items():
         if path.startswith("x-") or item is None:
             continue
@@ -89,7 +88,10 @@ def read_operations(spec: Spec, problems: list[str]) -> list[Operation]:
                 name = shared[method].get("operationId", "") if isinstance(shared[method], dict) else ""
                 with reported(spec, f"{method.upper()} {path}", problems, name):
                     node = spec.follow(shared[method])
-                    operations.append(_operation(spec, method.upper(), path, shared, node, names))
+                    operations.append(_operation(spec, method.upper(), path, shared, node))
+    names: set[str] = set()
+    for each in sorted(operations, key=lambda each: each.name != each.id):  # An id that is fit keeps its name.
+        each.name = unique(each.name, names)
     return operations
 
 
@@ -111,7 +113,7 @@ def is_true(flag: object) -> bool:
     return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes", "on"))
 
 
-def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node, names: set[str]) -> Operation:
+def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node) -> Operation:
     listed = map(spec.follow, [*(shared.get("parameters") or ()), *(node.get("parameters") or ())])
     declared = list({(each["in"], each["name"]): each for each in listed}.values())
     identifier = str(node.get("operationId") or "")
@@ -121,7 +123,7 @@ def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node, nam
     return Operation(
         method=method,
         path=path,
-        name=unique(name, names),
+        name=name,
         id=identifier,
         tags=[str(tag) for tag in node.get("tags") or ()],
         description=_description(node, shared) or f"{method} {path}",
@@ -161,6 +163,8 @@ def _parameters(spec: Spec, path: str, declared: list[Node]) -> list[Parameter]:
             if parameter.name in in_path:
                 in_path[parameter.name] = parameter
         elif not (parameter.location == "header" and parameter.name.lower() in _SET_BY_HTTP):
+            # OpenAPI 3 leaves it to `security` alone to demand this header.
+            parameter.required &= spec.is_swagger or parameter.name.lower() != "authorization"
             others.append(parameter)
     return [*in_path.values(), *others]
 

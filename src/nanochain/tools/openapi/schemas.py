@@ -25,15 +25,17 @@ class Detail:
     top_text: int  # The longest description at level 1,
     inner_text: int  # and below it.
     choices: int  # The longest enum, and the longest default, in characters.
+    outline: int = 3  # How many more levels show their required properties only.
 
 
 LADDER = [
     Detail(16, 2000, 1000, MAX_BYTES),
     Detail(16, 600, 120, 4000),
     Detail(12, 400, 0, 4000),
-    *(Detail(levels, 300, 0, 2000) for levels in (8, 6, 5, 4, 3, 2)),
-    Detail(1, 200, 0, 1000),
-    Detail(1, 0, 0, 100),
+    *(Detail(levels, 200, 0, 2000) for levels in (8, 6, 5, 4, 3)),
+    Detail(2, 120, 0, 1000),
+    Detail(1, 120, 0, 1000),
+    Detail(1, 0, 0, 100, outline=0),
 ]
 
 
@@ -61,6 +63,8 @@ class Converter:
         self._spend(10 + 14 * len(schema) + len(schema.get("description", "")))
         if level < self._detail.levels:
             self._add_structure(node, schema, level + 1)
+        elif level < self._detail.levels + self._detail.outline:
+            self._add_structure(_outline(node), schema, level + 1)
         parts = [self._referred(node["$ref"], level)] if "$ref" in node else []
         parts += [self.convert(part, level) for part in node.get("allOf") or ()]
         if parts:
@@ -75,9 +79,11 @@ class Converter:
             raise TooLarge
 
     def _referred(self, reference: str, level: int) -> Node:
+        target = self._spec.target(reference)
+        if not isinstance(target, dict):
+            return {}
         if reference in self._enclosing or len(self._enclosing) > _MAX_REFERENCES:
             self._circles.add(reference)
-            target = self._spec.target(reference)
             note = f"Another {reference.rpartition('/')[2]}, of the same shape as the one around it."
             kind = _kind(target)
             self._spend(len(note))
@@ -89,9 +95,10 @@ class Converter:
         else:
             budget, circles, self._circles = self._budget, self._circles, set()
             self._enclosing.append(reference)
-            schema = self.convert(self._spec.target(reference), level)
+            schema = self.convert(target, level)
             self._enclosing.pop()
-            done = self._done[key] = schema, budget - self._budget, self._circles & set(self._enclosing)
+            size = len(json.dumps(schema)) if "allOf" in target else budget - self._budget  # Parts may overlap.
+            done = self._done[key] = schema, size, self._circles & set(self._enclosing)
             self._circles = circles
         self._circles |= done[2]
         return done[0]
@@ -158,7 +165,33 @@ class Converter:
             schema["prefixItems"] = [self.convert(each, level) for each in first]
         # `oneOf` becomes `anyOf`, since variants that were cut down may no longer exclude each other.
         if variants := node.get("oneOf") or node.get("anyOf"):
-            schema["anyOf"] = [self.convert(each, level) for each in variants]
+            shapes = [_tagged(self.convert(each, level), each, node) for each in variants]
+            if any(shapes):
+                schema["anyOf"] = shapes
+
+
+def _outline(node: Node) -> Node:
+    """What a valid value cannot do without: its required properties, and its variants if they are few."""
+    outline: Node = {"items": node.get("items")}
+    if len(variants := node.get("oneOf") or node.get("anyOf") or ()) <= 4:
+        outline["anyOf"] = variants
+    if isinstance(required := node.get("required"), list) and isinstance(node.get("properties"), dict):
+        outline["properties"] = {name: each for name, each in node["properties"].items() if name in required}
+        outline["required"] = list(outline["properties"])
+    return outline
+
+
+def _tagged(schema: Node, variant: Any, union: Node) -> Node:
+    """Show the value that picks this variant, which a spec may give only in its `discriminator`."""
+    if not (isinstance(discriminator := union.get("discriminator"), dict) and isinstance(variant, dict)):
+        return schema
+    name, reference = discriminator.get("propertyName"), variant.get("$ref")
+    tag = schema.get("properties", {}).get(name)
+    if tag is None or not reference or tag.keys() & {"enum", "const", "default"}:
+        return schema
+    title = reference.rpartition("/")[2]
+    values = [key for key, each in (discriminator.get("mapping") or {}).items() if each in (reference, title)]
+    return schema | {"properties": schema["properties"] | {name: tag | {"examples": values or [title]}}}
 
 
 def merged(parts: list[Node]) -> Node:

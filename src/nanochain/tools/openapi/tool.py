@@ -34,7 +34,10 @@ class OperationTool(Tool):
         self._supplied = access.supply(operation)
         description = shortened(operation.description, MAX_DESCRIPTION)
         room = MAX_BYTES - _ENVELOPE - len(json.dumps(description))
-        self._arguments = arguments_of(operation, self._supplied.shown, access.presets, converter, room)
+        fields = [each for each in operation.parameters if each.location == "body"]
+        self._fallbacks = {each.name: each.fallback for each in fields if each.fallback is not None}
+        hidden = {*access.presets, *(each.name for each in fields if each.hidden)}
+        self._arguments = arguments_of(operation, self._supplied.shown, hidden, converter, room)
         super().__init__(
             operation.name,
             description,
@@ -94,12 +97,12 @@ class OperationTool(Tool):
 
     def _body(self, arguments: dict[str, Any], required: bool) -> Any:
         layout = self._arguments
-        presets = {name: self._access.presets[name] for name in layout.preset_fields}
+        presets = {name: (self._fallbacks | self._access.presets).get(name) for name in layout.preset_fields}
         if layout.whole_body:
             body = arguments.get(layout.whole_body, presets or None)
             return body | presets if isinstance(body, dict) else body
         given = {name: value for name, value in arguments.items() if name not in layout.parameters}
-        body = {layout.fields.get(name, name): value for name, value in given.items()} | presets
+        body = self._fallbacks | {layout.fields.get(name, name): value for name, value in given.items()} | presets
         return body if body or required else None
 
 

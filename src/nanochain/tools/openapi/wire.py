@@ -65,11 +65,11 @@ def body_of(body: Body, value: Any, files: Container[str]) -> tuple[str, bytes]:
     if body.media_type.startswith(FORM):
         layouts = [(_field(name, each, body.encoding.get(name) or {}), each) for name, each in fields.items()]
         return body.media_type, "&".join(pair for layout in layouts for pair in _pairs(*layout)).encode()
-    parts = [
-        (name, part)
-        for name, each in fields.items()
-        for part in _parts(name, each, body.encoding.get(name) or {}, name in files)
-    ]
+    parts: list[Any] = []
+    for name, each in fields.items():
+        encoding = body.encoding.get(name) or {}
+        for keys, item in _leaves(each) if encoding.get("style") == "deepObject" else [("", each)]:
+            parts += [(name + keys, part) for part in _parts(name, item, encoding, name in files)]
     if not parts:
         return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
     request = httpx2.Request("POST", "/", files=parts)

@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+from nanochain import InputError, ToolError, load_openapi_tools
+from tests.tools.openapi.specs import STRING, body, load, obj, param, spec_of
+from tests.tools.serving import Recorder
+
+SCHEMES = {
+    "byQuery": {"type": "apiKey", "in": "query", "name": "appid"},
+    "byHeader": {"type": "apiKey", "in": "header", "name": "X-Key"},
+    "byCookie": {"type": "apiKey", "in": "cookie", "name": "sid"},
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "basic": {"type": "http", "scheme": "basic"},
+    "oauth": {"type": "oauth2", "flows": {}},
+    "Misplaced": {"type": "array"},
+}
+
+
+def secured(*requirements, **operation):
+    security = [{name: [] for name in each.split()} for each in requirements]
+    return spec_of(operation, security=security, components={"securitySchemes": SCHEMES})
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options", "client", "where", "sent"),
+    [
+        ("byQuery", {"parameters": {"appid": "k&1"}}, {}, "query", "appid=k%261"),
+        ("byQuery", {"parameters": {"byQuery": "k"}}, {}, "query", "appid=k"),
+        ("byQuery", {}, {"params": {"appid": "k"}}, "query", "appid=k"),
+        ("byHeader", {"parameters": {"x-key": "k\n"}}, {}, "x-key", "k"),
+        ("byHeader", {"headers": {"X-KEY": "k"}}, {}, "x-key", "k"),
+        ("byHeader", {}, {"headers": {"X-Key": "k"}}, "x-key", "k"),
+        ("byCookie", {"parameters": {"sid": "k="}, "headers": {"Cookie": "a=1"}}, {}, "cookie", "a=1; sid=k="),
+        ("byCookie", {"headers": {"Cookie": "a=1; sid=k"}}, {}, "cookie", "a=1; sid=k"),
+        ("bearer", {"parameters": {"bearer": "k"}}, {}, "authorization", "Bearer k"),
+        ("oauth", {"parameters": {"oauth": "Bearer k"}}, {}, "authorization", "Bearer k"),
+        ("oauth", {"parameters": {"Authorization": "Token k"}}, {}, "authorization", "Token k"),
+        ("basic", {"parameters": {"basic": ("u", "p")}}, {}, "authorization", "Basic dTpw"),
+        ("basic", {"parameters": {"basic": "u:p"}}, {}, "authorization", "Basic dTpw"),
+        ("basic", {}, {"auth": ("u", "p")}, "authorization", "Basic dTpw"),
+    ],
+)
+def test_credentials_reach_the_wire(scheme, options, client, where, sent):
+    tool, wire = load(secured(scheme), Recorder(**client), **options)
+    tool()
+    assert (wire.last.url.query.decode() if where == "query" else wire.last.headers[where]) == sent
+    assert tool.parameters["properties"] == {}
+
+
+def test_a_missing_credential_is_named_before_any_request():
+    tool, wire = load(secured("byQuery byHeader", "basic"), parameters={"appid": "k", "X-Key": None})
+    with pytest.raises(ToolError, match=r"'X-Key'.*byHeader.* or .*'basic': \(user, password\)"):
+        tool()
+    assert not wire.sent
+
+
+def test_only_the_credentials_of_one_requirement_are_sent():
+    presets = {"appid": "a", "X-Key": "b"}
+    for requirements, target in [(("", "bearer", "byQuery", "byHeader"), "/v1/items?appid=a"), ((), "/v1/items")]:
+        tool, wire = load(secured(*requirements), parameters=presets)
+        tool()
+        assert (wire.target, wire.last.headers.get("x-key")) == (target, None)
+    assert load(secured("bearer", ""))[0]() == load(secured("bearer", security=[]))[0]() == {"ok": True}
+
+
+def test_a_credential_declared_as_a_parameter_is_never_an_argument():
+    spec = secured(parameters=[param("appid", required=True), param("Authorization", "header", required=True)])
+    tool, _ = load(spec)
+    assert tool.parameters["properties"] == {}
+    with pytest.raises(ToolError, match=r"parameters=\{'appid': ...\}\.$"):
+        tool()
+
+
+def test_presets_are_hidden_and_beat_the_model():
+    parameters = [param("shop", "path"), param("lang"), param("X-Team", "header"), param("more", schema={})]
+    spec = spec_of({"parameters": parameters, **body(obj("owner", owner=STRING, note=STRING))}, "/{shop}", "post")
+    presets = {"shop": "s1", "lang": "en", "owner": "me", "unknown": "x"}
+    tool, wire = load(spec, parameters=presets, headers={"x-team": "t"})
+    assert list(tool.parameters["properties"]) == ["more", "note"]
+    tool(note="hi", lang="fr", owner="you", more={"lang": "de", "a": "b"})
+    assert (wire.target, wire.last.headers["x-team"]) == ("/v1/s1?a=b&lang=en", "t")
+    assert json.loads(wire.last.content) == {"note": "hi", "owner": "me"}
+
+
+def test_presets_reach_a_body_with_variants():
+    variants = {"oneOf": [obj("owner", "a", owner=STRING, a=STRING), obj("owner", "b", owner=STRING, b=STRING)]}
+    tool, wire = load(spec_of(body(variants), method="post"), parameters={"owner": "me"})
+    assert "owner" not in json.dumps(tool.parameters)
+    tool(body={"b": "x", "owner": "you"})
+    assert json.loads(wire.last.content) == {"b": "x", "owner": "me"}
+
+
+def test_a_client_of_another_library_is_refused():
+    with pytest.raises(InputError, match="httpx2 or httpx"):
+        load_openapi_tools(spec_of(), http_client=object())

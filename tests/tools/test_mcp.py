@@ -1,0 +1,144 @@
+import asyncio
+import gc
+import logging
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nanochain import InputError, ReActAgent, ToolError, load_mcp_tools
+from nanochain.testing import FakeModel
+from tests.tools.mcp_server import make_server
+from tests.tools.serving import serve_app
+
+SCRIPT = Path(__file__).with_name("mcp_server.py")
+on_posix = pytest.mark.skipif(os.name != "posix", reason="Signal 0 tells whether a process lives.")
+
+
+def is_running(process):
+    try:
+        os.kill(int(process), 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+def named(tools):
+    return {tool.name: tool for tool in tools}
+
+
+@pytest.fixture(scope="module")
+def url():
+    with serve_app(make_server().streamable_http_app()) as root:
+        yield f"{root}/mcp"
+
+
+@on_posix
+def test_a_command_serves_an_agent_inside_a_running_loop_and_then_ends():
+    async def notebook():
+        with load_mcp_tools(SCRIPT, env={"SHOP_KEY": "FAKEKEY", "MODE": "production"}) as tools:
+            model = FakeModel([FakeModel.call("add", a=2, b=3), "Five."])
+            assert ReActAgent(tools=tools, model=model).run("Add") == "Five."
+            assert model.requests[-1].messages[-1].content == "5"
+            with pytest.raises(ToolError, match=r"Bad key \[redacted\] in production"):
+                await named(tools)["order"].acall()
+            process = named(tools)["process"]()
+            assert is_running(process)
+        assert not is_running(process)
+        with pytest.raises(ToolError, match="closed"):
+            tools[0](a=1)
+        tools.close()
+
+    asyncio.run(notebook())
+
+
+@on_posix
+def test_a_program_that_never_closes_leaves_no_child():
+    code = f"import nanochain; t = nanochain.load_mcp_tools({str(SCRIPT)!r}, include='process'); print(t[0]())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert not is_running(done.stdout)
+    assert done.stderr == ""
+
+
+def test_a_server_that_dies_gives_errors_and_no_hang():
+    with load_mcp_tools(shlex.join([sys.executable, str(SCRIPT)])) as tools:
+        for call in (named(tools)["crash"], named(tools)["process"]):
+            with pytest.raises(ToolError, match="closed"):
+                call()
+
+
+def test_schemas_results_and_approval_over_http(url):
+    with load_mcp_tools(url, allow_writes=["order"]) as listed:
+        tools = named(listed)
+        assert [name for name, tool in tools.items() if tool.needs_approval] == ["crash"]
+        assert (tools["add"].description, tools["add"].parameters["required"]) == ("Add two numbers.", ["a"])
+        assert tools["photo"]() == "[5 bytes of image/png data, which is not text]\n[A link to shop://a]"
+        with pytest.raises(InputError, match="integer"):
+            tools["add"](a="two")
+
+
+def test_credentials_are_sent_but_never_shown(url, caplog):
+    caplog.set_level(logging.DEBUG)
+    with load_mcp_tools(f"{url}?key=FAKEKEY1", headers={"Authorization": "Bearer FAKEKEY2"}) as tools:
+        assert named(tools)["login"]() == {"seen": ["[redacted]", 1]}
+    assert "key=[redacted]" in caplog.text
+    assert "FAKEKEY" not in caplog.text + repr(tools)
+
+
+def test_a_slow_call_times_out_and_the_next_works(url):
+    with load_mcp_tools(url, include=["wait"], timeout=1) as (wait,):
+        with pytest.raises(ToolError, match="within 1 seconds"):
+            wait(seconds=30)
+        assert wait(seconds=0) == "done"
+
+
+def test_async_calls_overlap_and_survive_a_cancelled_or_closed_neighbour(url):
+    async def main():
+        async with load_mcp_tools(url, include="wait") as (wait,):
+            slow, abandoned = (asyncio.create_task(wait.acall(seconds=30)) for _ in range(2))
+            assert await wait.acall(seconds=0) == "done"
+            abandoned.cancel()
+            assert await wait.acall(seconds=0) == "done"
+        with pytest.raises(ToolError, match="closed"):
+            await slow
+
+    asyncio.run(main())
+
+
+def test_a_tool_outlives_its_list(url):
+    add = load_mcp_tools(url)[0]
+    gc.collect()
+    assert add(a=1) == "2"
+
+
+def test_the_older_sse_transport():
+    with serve_app(make_server().sse_app()) as root, load_mcp_tools(f"{root}/sse") as tools:
+        assert tools[0](a=1) == "2"
+
+
+def test_a_failed_start_quotes_the_server_without_its_secrets():
+    command = [sys.executable, "-c", "import sys; sys.exit(f'Refused {sys.argv[1:]}')", "--api-key=FAKEKEY"]
+    with pytest.raises(ToolError, match=r"Refused \['--api-key=\[redacted\]'\]"):
+        load_mcp_tools(command)
+
+
+@on_posix
+def test_a_program_that_does_not_speak_mcp_is_stopped(tmp_path):
+    code = "import os, sys; open('process', 'w').write(str(os.getpid())); sys.stdin.read()"
+    with pytest.raises(ToolError, match="did not answer within"):
+        load_mcp_tools([sys.executable, "-S", "-c", code], cwd=tmp_path, timeout=1)
+    assert not is_running((tmp_path / "process").read_text())
+
+
+def test_bad_targets(url, tmp_path):
+    for target in ([tmp_path / "missing"], f"{url}/nowhere"):
+        with pytest.raises(ToolError, match="could not be opened"):
+            load_mcp_tools(target)
+    for target in ("", "python 'unclosed", 7):
+        with pytest.raises(InputError, match="command"):
+            load_mcp_tools(target)
+    with pytest.raises(InputError, match="nearest are: add"):
+        load_mcp_tools(url, include="ad")
