@@ -23,7 +23,7 @@ PICTURE = b"q 200 0 0 200 50 500 cm BI /W 1 /H 1 /CS /G /BPC 8 ID \x80 EI Q"
 
 
 def make_pdf(*pages):
-    """Each page is a text, or bytes that are its content stream. Any character is mapped through ToUnicode."""
+    """Each page is a text in any script, or bytes that are its content stream."""
     writer = PdfWriter()
     unusual = sorted({char for page in pages if isinstance(page, str) for char in page if not char.isascii()})
     codes = {char: 0xC0 + number for number, char in enumerate(unusual)}

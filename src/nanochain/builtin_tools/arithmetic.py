@@ -64,7 +64,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(math, name) for name 
     "factorial": _factorial,
 }
 _CONSTANTS = {"pi": math.pi, "e": math.e}
-_GRAMMAR = f"Use numbers without separators, units or percent signs, + - * / // % **, brackets, pi, e and {', '.join(_FUNCTIONS)}."
+_GRAMMAR = (
+    "Write numbers without separators, units or percent signs. "
+    f"There are + - * / // % **, brackets, pi, e and {', '.join(_FUNCTIONS)}."
+)
 
 
 @tool(name="Calculator")

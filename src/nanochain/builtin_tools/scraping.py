@@ -75,7 +75,8 @@ def _parsed(address: str) -> "URL":
 
     try:
         url = URL(address.strip())
-        if url.scheme in ("http", "https") and url.host and not url.userinfo and 0 <= (url.port or 0) < 2**16:
+        has_host = url.host and "%" not in url.host
+        if url.scheme in ("http", "https") and has_host and not url.userinfo and 0 <= (url.port or 0) < 2**16:
             return url
     except (InvalidURL, ValueError):
         pass

@@ -18,8 +18,10 @@ WORD = (
     f"|(?:[{_UNSPACED}][{_MARKS}]{{0,4}}+){{1,4}}+)"
 )
 
-_CHEAP_BYTES = (string.ascii_lowercase + " ").encode()
-_ASCII_BYTES = bytes(range(128))
+# Each UTF-8 byte's kind: a lower-case letter, a digit, part of a non-ASCII character, or else itself.
+_BYTE_KINDS = bytes.maketrans(
+    (string.ascii_lowercase + string.digits).encode() + bytes(range(128, 256)), b"a" * 26 + b"0" * 10 + b"u" * 128
+)
 
 
 @cache
@@ -44,8 +46,8 @@ def count_words(text: str) -> int:
 
 def estimate_tokens(text: str) -> int:
     """A token count for budgets, which errs on the high side for prose, code, JSON and other scripts."""
-    data = text.encode(errors="replace")
-    costly = data.translate(None, _CHEAP_BYTES)
-    foreign = len(costly.translate(None, _ASCII_BYTES))
-    # In twelfths of a token: lower-case letters and spaces 3, other ASCII 10, each other byte 7.
-    return (3 * (len(data) - len(costly)) + 10 * (len(costly) - foreign) + 7 * foreign + 11) // 12
+    kinds = text.encode(errors="replace").translate(_BYTE_KINDS)
+    cheap, foreign = kinds.count(b"a") + kinds.count(b" "), kinds.count(b"u")
+    # Costs in twelfths of a token. A space joins the word after it, but not a number.
+    twelfths = 3 * cheap + 7 * foreign + 11 * (len(kinds) - cheap - foreign) + 10 * kinds.count(b" 0")
+    return (twelfths + 11) // 12

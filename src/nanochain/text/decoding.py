@@ -14,7 +14,7 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
         era = chardet.EncodingEra.MODERN_WEB
         guess = chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1, prefer_superset=True)
         encoding = guess["encoding"] or "utf-8"  # chardet names none for a text that holds a NUL.
-        doubtful = guess["confidence"] < chardet.MINIMUM_THRESHOLD
+        doubtful = bool(data) and guess["confidence"] < chardet.MINIMUM_THRESHOLD
     try:
         text = data.decode(encoding)
     except LookupError:

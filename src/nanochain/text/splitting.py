@@ -1,17 +1,18 @@
 """Text to chunks."""
 
 import re
-from collections.abc import Iterator
 from operator import index
 from typing import Literal, NamedTuple
 
 from nanochain.errors import InputError
-from nanochain.text.breaks import between_characters, last_break
+from nanochain.text.breaks import Breaks
 from nanochain.text.counting import has_unspaced_script, word_pattern
 from nanochain.text.units import Characters, Ruler, Tokens, Words
 
 _VISIBLE = re.compile(r"\S").search
+_LAST_VISIBLE = re.compile(r"(?s).*\S").match
 _WORD_START = re.compile(r"(?<=\s)\S").search
+_new = tuple.__new__  # twice as fast as calling a NamedTuple
 
 
 class Chunk(NamedTuple):
@@ -36,7 +37,7 @@ def split_text(
     `tokenizer` names the tiktoken encoding that counts for `unit="tokens"`.
     """
     _check(text, "size", size, overlap)
-    return list(_chunks(text, size, overlap, _ruler(text, unit, tokenizer)))
+    return _chunks(text, size, overlap, _ruler(text, unit, tokenizer))
 
 
 def text_splitter(text: str, n_words: int = 500, overlap: int | None = None) -> list[str]:
@@ -79,32 +80,41 @@ def _ruler(text: str, unit: str, tokenizer: str) -> Ruler:
     raise InputError(f"unit must be 'chars', 'words' or 'tokens', not {unit!r}.")
 
 
-def _chunks(text: str, size: int, overlap: int, ruler: Ruler) -> Iterator[Chunk]:
-    stop = len(text.rstrip())
+def _chunks(text: str, size: int, overlap: int, ruler: Ruler) -> list[Chunk]:
+    chunks = []
+    stop = last.end() if (last := _LAST_VISIBLE(text)) else 0
+    forward, last_break = ruler.forward, Breaks(text).last
+    recount = ruler.count if isinstance(ruler, Tokens) else None
     start = end = 0
     while visible := _VISIBLE(text, end):
         fresh = visible.start()  # the first character that no chunk holds yet
-        start = _overlap_start(text, start, end, overlap, ruler) or fresh if overlap and end else fresh
-        limit = ruler.forward(start, size)
+        start = _overlap_start(text, start, end, fresh, size, overlap, ruler) if overlap and end else fresh
+        limit = forward(start, size)
         while True:
-            if limit <= fresh:
+            if limit <= fresh:  # The overlap leaves no room for anything new.
                 if start == fresh:
                     raise InputError(f"{text[fresh]!r} alone takes over {size} tokens. Use a larger size.")
-                start, limit = fresh, ruler.forward(fresh, size)
+                start, limit = fresh, forward(fresh, size)
                 continue
-            cut = stop if limit >= stop else last_break(text, fresh, limit)
-            piece = text[start : cut or between_characters(text, fresh, limit)].rstrip()
+            piece = text[start : stop if limit >= stop else last_break(fresh, limit)].rstrip()
             end = start + len(piece)
-            if type(ruler) is not Tokens or ruler.count(start, end) <= size:
+            # Cut short, a text can take more tokens than it did as part of a longer one.
+            if not recount or recount(start, end) <= size:
                 break
-            limit = end - 1  # Cut short, a text can take more tokens than it did as part of a longer one.
-        yield Chunk(piece, start, end)
+            limit = end - 1
+        chunks.append(_new(Chunk, (piece, start, end)))
+    return chunks
 
 
-def _overlap_start(text: str, start: int, end: int, overlap: int, ruler: Ruler) -> int:
-    """Where the chunk after text[start:end] begins, or 0 if it repeats nothing."""
+def _overlap_start(text: str, start: int, end: int, fresh: int, size: int, overlap: int, ruler: Ruler) -> int:
+    """Where the chunk after text[start:end] begins: at the start of a word, unless a word was cut."""
     earliest = max(ruler.back(start, end, overlap), start + 1)
-    if has_unspaced_script(text[earliest : earliest + 1]):
-        return earliest if earliest < end else 0
-    found = _WORD_START(text, earliest, end) or (_VISIBLE(text, earliest, end) if text[end].strip() else None)
-    return found.start() if found else 0
+    # Give up overlap rather than cut a word that fits in a chunk.
+    if isinstance(ruler, Characters) and (word := word_pattern().match(text, fresh, fresh + size + 1)):
+        earliest = max(earliest, word.end() - size) if len(word[0]) <= size else earliest
+    if earliest >= end:
+        return fresh
+    if has_unspaced_script(text[earliest]):
+        return earliest
+    found = _WORD_START(text, earliest, end) or (_VISIBLE(text, earliest, end) if end == fresh else None)
+    return found.start() if found else fresh

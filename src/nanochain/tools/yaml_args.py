@@ -81,23 +81,29 @@ def _argument(entry: str) -> tuple[str, Schema, bool]:
     kind, _, value = kind.partition("=")
     schema = _type(kind.strip().lower(), 0)
     required = not kind.lower().startswith("optional[")
+    values = [value.strip()]
     for option in options:
         if default := re.fullmatch(r"(?is)default(?:s to\b| is\b)?\s*[=:]?\s*(.+)", option):
-            value = default[1]
+            values.append(default[1])
         elif option.lower() in ("optional", "required"):
             required = option.lower() == "required"
         else:
             description = f"{description} {option}".strip()
-    if (limits := _RANGE.fullmatch(value.strip())) and schema.get("type") in ("integer", "number"):
-        low, high = (float(limit) if "." in limit else int(limit) for limit in limits.groups())
-        if low > high:
-            raise InputError(f"The range of {name} is empty. Write the lower number first.")
-        schema |= {"minimum": low, "maximum": high}
-    elif value.strip():
-        required = False
-        if (default_value := _default(name, value.strip(), schema)) is not None:
-            schema["default"] = default_value
+    for value in filter(None, values):
+        if (limits := _RANGE.fullmatch(value)) and schema.get("type") in ("integer", "number"):
+            schema |= _range(name, *limits.groups())
+        else:
+            required = False
+            if (default_value := _default(name, value, schema)) is not None:
+                schema["default"] = default_value
     return name, schema | ({"description": description} if description else {}), required
+
+
+def _range(name: str, *limits: str) -> Schema:
+    low, high = (float(limit) if "." in limit else int(limit) for limit in limits)
+    if low > high:
+        raise InputError(f"The range of {name} is empty. Write the lower number first.")
+    return {"minimum": low, "maximum": high}
 
 
 def _parts(entry: str) -> tuple[str, str, str]:
@@ -107,7 +113,7 @@ def _parts(entry: str) -> tuple[str, str, str]:
         name, rest = found[1], found[2] or ":"
         if rest.startswith(":"):  # `count: int`, or `city: where to look`
             rest = rest[1:].strip()
-            is_type = re.fullmatch(r"(?s)(\w+)(?:\s*[=,[|].*| o[fr] .*)?", rest)
+            is_type = re.fullmatch(r"(?s)(\w+)(?:\s*[=,[|].*|(?<=list) of .*| or .*)?", rest)
             return (name, rest, "") if is_type and is_type[1].lower() in _TYPES else (name, "", rest)
         details, *after = _split(rest[1:], r"\)")
         if after:

@@ -1,0 +1,46 @@
+import pytest
+import tiktoken
+
+
+def small_encoding():
+    """A real byte-pair encoding with a few merges, so that no test downloads a table."""
+    merges = ["th", "he", "the", " t", " the", "in", "ing", "an", "and", " a", "go", " go", "on", " on", "\n\n", "  "]
+    # "abc" is one token, but "ab" is two: cutting a text can raise its count.
+    tokens = [bytes([byte]) for byte in range(256)] + [merge.encode() for merge in [*merges, "bc", "abc"]]
+    return tiktoken.Encoding(
+        "small",
+        pat_str=r" ?\p{L}+| ?\p{N}{1,3}| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+        mergeable_ranks={token: rank for rank, token in enumerate(tokens)},
+        special_tokens={"<|endoftext|>": len(tokens)},
+    )
+
+
+@pytest.fixture(scope="module")
+def encoding():
+    small = small_encoding()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(tiktoken.registry.ENCODINGS, "o200k_base", small)
+        yield small
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def text_of(write):
+    """The text that a file of this name and content loads as."""
+    from nanochain import load_documents
+
+    def text_of(name, content, **options):
+        [document] = load_documents(write(name, content), **options)
+        return document.text
+
+    return text_of

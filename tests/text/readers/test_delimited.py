@@ -1,0 +1,53 @@
+import pytest
+
+from nanochain import InputError
+from nanochain.text.readers import tables
+
+TABLE = "Item | Price\nItem: Bell, brass | Price: 4\nItem: Pump | Price: 19"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Item,Price\n"Bell, brass",4\nPump,19\n',
+        "Item;Price\r\nBell, brass;4\r\nPump;19",
+        "Item\tPrice\rBell, brass\t4\rPump\t19",
+        "Item|Price\nBell, brass|4\nPump|19",
+        "\ufeffsep=;\nItem;Price\nBell, brass;4\nPump;19",
+        '\n,,\nItem, Price,\n\n"Bell,\nbrass", 4,\n,,\nPump, 19,\n\n',
+        'Item,Price\n"Bell, brass",4\nPump,19\n'.encode("utf-16"),
+    ],
+)
+def test_a_table_however_it_is_saved(text_of, content):
+    assert text_of("a.csv", content) == TABLE
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ("Prices, May\n\nItem;Price\nBell, brass;4\nPump;19\n\nTax included", f"Prices, May\n{TABLE}\nTax included"),
+        ("Item;Price\nBell;4,50", "Item | Price\nItem: Bell | Price: 4,50"),
+        ("Bell,4\nPump,19", "Bell | 4\nPump | 19"),
+        (",2023,2024\nSales,5,6", "2023 | 2024\nSales | 2023: 5 | 2024: 6"),
+        ("a,b,c\n1,,3,4", "a | b | c\na: 1 | c: 3 | 4"),
+        (
+            "Item,Price\nBell,4\n\nTown,Shops\nHull,2",
+            "Item | Price\nItem: Bell | Price: 4\nTown | Shops\nTown: Hull | Shops: 2",
+        ),
+        ("Names\nAnn\nBo", "Names\nAnn\nBo"),
+        ("", ""),
+    ],
+)
+def test_rows_are_labelled_by_their_own_header(text_of, content, text):
+    assert text_of("a.csv", content) == text
+
+
+def test_a_long_cell(text_of):
+    assert text_of("a.csv", "a,b\n1," + "x" * 200_000).endswith("b: " + "x" * 200_000)
+
+
+@pytest.mark.limit
+def test_a_table_that_grows_too_large_is_refused(text_of, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_TABLE_CHARS", 10_000)
+    with pytest.raises(InputError, match=r"a\.csv is over the limit"):
+        text_of("a.csv", "first,second\n" + "1,2\n" * 1000)
