@@ -90,7 +90,7 @@ def ask(
         if chat and any(lead.passages for lead in leads):
             answer = _written(chat, question, leads, k, memory, on_text)
         else:
-            answer = _quoted(index, leads)
+            answer = _quoted(index, question, leads)
             if on_text:
                 on_text(answer.text)
     if memory is not None:
@@ -109,11 +109,11 @@ def _check(question: object, source: object, k: object, where: Where | None) -> 
     parse_where(where)
 
 
-def _quoted(index: vectorIndex, leads: Sequence[Lead]) -> Answer:
-    cited: dict[tuple[str, int], tuple[int, Passage]] = {}
+def _quoted(index: vectorIndex, question: str, leads: Sequence[Lead]) -> Answer:
+    cited: dict[tuple[str, str], tuple[int, Passage]] = {}
     lines = []
-    for quote in best_quotes(index, leads):
-        number, _ = cited.setdefault((quote.passage.id, quote.passage.start), (len(cited) + 1, quote.passage))
+    for quote in best_quotes(index, question, leads):
+        number, _ = cited.setdefault((quote.passage.id, quote.passage.context), (len(cited) + 1, quote.passage))
         lines.append(f'"{quote.text}" [{number}]')
     text = "\n\n".join([*lines, HOW_TO_CONNECT]) if lines else NOTHING_FOUND
     return Answer(text, [passage for _, passage in cited.values()])

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
+from nanochain.answer.sentences import likeness, sentences_of
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import terms_of
@@ -14,8 +15,11 @@ from nanochain.search.writing import title_of
 
 MAX_WORDS_LOOKED_UP = 24
 REPEATED_SOURCE_FACTOR = 0.9
+PASSAGES_CONSIDERED = 40  # in each search
 
 _WORD = re.compile(r"([^\W\d_][^\W_]+)(?:['’]s?(?!\w))?")
+_INSTRUCTION = re.compile(r"^(please )?(compare|contrast|tell me|show me)\b\s*", re.IGNORECASE)
+_LIST_OF_NAMES = re.compile(r"\0(?:[\s,]*(?:(?:and|or|vs|versus|with|to|than)\b\.?\s*)?\0)*")
 _REFERS_BACK = re.compile(
     r"^\W*(and|but|also|then|what about|how about)\b|\b(it|its|they|them|their|he|his|she|her|those|same)\b"
     r"|\b(that|this|there|one)\W*$",
@@ -46,6 +50,7 @@ def gather(index: vectorIndex, question: str, earlier: Sequence[str], k: int, wh
 
     `earlier` holds the questions asked before, oldest first.
     """
+    question = _INSTRUCTION.sub("", question) or question
     subjects = _subjects(index, question, where)
     queries = [question]
     if earlier:
@@ -62,25 +67,43 @@ def gather(index: vectorIndex, question: str, earlier: Sequence[str], k: int, wh
         query = _without(queries[0], [s for s in subjects if s.in_file_name or s != subject])
         query = query if terms_of(query) else queries[0]
         own: Where = {"source": {"$in": sorted(subject.sources)}}
-        leads.append(Lead(query, index.search(query, 4 * k, where={"$and": [own, where]} if where else own), subject))
-    return leads + [Lead(query, _spread(index.search(query, 8 * k, where=where))) for query in queries]
+        leads.append(Lead(query, _search(index, query, k, {"$and": [own, where]} if where else own), subject))
+    return leads + [Lead(query, _search(index, query, k, where)) for query in queries]
 
 
 def in_turn(leads: Sequence[Lead]) -> list[Passage]:
-    """The best passage of each lead, then the second best of each, and so on. A comparison keeps to its files."""
-    named = [lead for lead in leads if lead.subject and lead.passages]
-    lists = [lead.passages for lead in (named if len(named) > 1 else leads)]
+    """The best passage of each lead, then the second best of each, and so on.
+
+    A comparison keeps to its files, and a question about one file hears from that file first.
+    """
+    named = [lead.passages for lead in leads if lead.subject and lead.passages]
+    if len(named) > 1:
+        return _interleaved(named)
+    first = named[0][:3] if named else []
+    return first + _interleaved([lead.passages for lead in leads])
+
+
+def _interleaved(lists: Sequence[list[Passage]]) -> list[Passage]:
     return [passage for row in zip_longest(*lists) for passage in row if passage]
 
 
-def _spread(passages: list[Passage]) -> list[Passage]:
-    """Let another file's good passage come before yet another from the same file."""
+def _search(index: vectorIndex, query: str, k: int, where: Where | None) -> list[Passage]:
+    """Search, then read the results: one sentence or row in the question's own words is a strong sign.
+
+    Another file's good passage comes before yet another from the same file.
+    """
+
+    def merit(passage: Passage) -> float:
+        sentences = sentences_of(replace(passage, context=""))
+        return passage.score + max(likeness(query, sentence.gist) for sentence in sentences) / 2
+
+    found = index.search(query, max(PASSAGES_CONSIDERED, 4 * k), where=where)
     seen: Counter[str] = Counter()
     order = []
-    for position, passage in enumerate(passages):
-        order.append((-passage.score * REPEATED_SOURCE_FACTOR ** min(seen[passage.source], 3), position))
-        seen[passage.source] += 1
-    return [passages[position] for _, position in sorted(order)]
+    for loss, position in sorted((-merit(passage), position) for position, passage in enumerate(found)):
+        order.append((loss * REPEATED_SOURCE_FACTOR ** min(seen[found[position].source], 3), position))
+        seen[found[position].source] += 1
+    return [found[position] for _, position in sorted(order)]
 
 
 def _subjects(index: vectorIndex, question: str, where: Where | None) -> list[Subject]:
@@ -114,7 +137,8 @@ def _subject(word: str, mentions: Counter[str]) -> Subject | None:
 
 def _without(text: str, subjects: Sequence[Subject]) -> str:
     names = {word for subject in subjects for word in subject.words}
-    return " ".join(_WORD.sub(lambda match: "" if match[1] in names else match[0], text).split())
+    marked = _WORD.sub(lambda match: "\0" if match[1] in names else match[0], text)
+    return " ".join(_LIST_OF_NAMES.sub("", marked).split())
 
 
 def _is_follow_up(question: str) -> bool:

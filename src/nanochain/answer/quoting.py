@@ -1,11 +1,11 @@
 """An answer with no chat model: the sentences that fit the question best, word for word."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from nanochain.answer.evidence import Lead
+from nanochain.answer.sentences import Sentence, likeness, sentences_of
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import terms_of
 from nanochain.search.passage import Passage
@@ -15,16 +15,10 @@ PASSAGES_READ = 8  # of each search
 WEAKEST_QUOTE = 0.12  # Unrelated texts score about 0.05.
 SHARE_OF_BEST = 0.8
 
-_SENTENCE_END = re.compile(
-    r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\b(?:Inc|Ltd|Mrs)\.)\s+(?=[^\sa-z])"
-    r"|(?<=[。！？])"
-)
-_FIGURE = r"[$€£¥]?\s*\(?-?\d[\d,.]*\s*\)?\s*%?\)?"
-_ROW = re.compile(rf"[\s|](?>{_FIGURE})[\s|]*+(?>{_FIGURE})[\s|]*$")
-_YEARS = re.compile(r"\b(?:19|20)\d\d\b.*\b(?:19|20)\d\d\b")
-_UNIT = re.compile(r"\bin (?:thousands|millions|billions)\b", re.IGNORECASE)
 _WANTS_FIGURE = re.compile(r"\b(how (many|much|long|old|often)|when|what (year|time|date))\b", re.IGNORECASE)
-_HAS_FIGURE = re.compile(r"\d|\b(one|two|three|four|five|six|seven|eight|nine|ten|twelve)\b", re.IGNORECASE)
+_ACROSS_FILES = re.compile(r"\b(compare|contrast|each|across|both)\b", re.IGNORECASE)
+_FIGURE = re.compile(r"\d|(one|two|three|four|five|six|seven|eight|nine|ten|twelv)$")
+_YEAR = re.compile(r"(19|20)\d\d$")
 
 
 @dataclass(frozen=True)
@@ -34,70 +28,46 @@ class Quote:
     score: float
 
 
-def best_quotes(index: vectorIndex, leads: Sequence[Lead]) -> list[Quote]:
-    """The best quote for each subject of a comparison, or else the best few."""
+def best_quotes(index: vectorIndex, question: str, leads: Sequence[Lead]) -> list[Quote]:
+    """The best quote for each subject or file of a comparison, or else the best few."""
     named = [lead for lead in leads if lead.subject and lead.passages]
     if len(named) > 1:
         return [quote for lead in named for quote in _quotes(index, lead)[:1]]
-    quotes = next(filter(None, (_quotes(index, lead) for lead in leads)), [])
-    return [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
+    found = [_quotes(index, lead) for lead in leads]
+    best = [quotes[0].score if quotes else 0.0 for quotes in found]
+    quotes = found[0] if best[0] >= SHARE_OF_BEST * max(best) else found[best.index(max(best))]
+    quotes = [quote for quote in quotes if quote.score >= SHARE_OF_BEST * quotes[0].score]
+    best_of_file = {quote.passage.source: quote for quote in reversed(quotes)}
+    if _ACROSS_FILES.search(question) and len(best_of_file) > 1:
+        return [quote for quote in quotes if best_of_file[quote.passage.source] is quote]
+    return quotes[:QUOTES]
 
 
 def _quotes(index: vectorIndex, lead: Lead) -> list[Quote]:
-    homes: dict[str, Passage] = {}
-    for passage in sorted(lead.passages[:PASSAGES_READ], key=lambda passage: -passage.score):
-        for sentence in _sentences(passage):
+    homes: dict[Sentence, Passage] = {}
+    for passage in lead.passages[:PASSAGES_READ]:
+        for sentence in sentences_of(passage):
             homes.setdefault(sentence, passage)
-    with vectorIndex(embedder=index.embedder, keyword_weight=index.keyword_weight) as sentences:
-        texts = dict(zip(sentences.add_documents(list(homes)), homes, strict=True))
-        ranked = [(texts[id], score) for id, score in sentences.rank_documents(lead.query, len(texts))]
-    asked = set(terms_of(lead.query))
-    wants_figure = _WANTS_FIGURE.search(lead.query)
+    with vectorIndex(embedder=index.embedder, keyword_weight=index.keyword_weight) as gists:
+        ids = gists.add_documents([sentence.gist for sentence in homes])
+        scores = dict(gists.rank_documents(lead.query, len(ids)))
     quotes = []
-    for text, score in ranked:
-        if (score := (score + homes[text].score) / 2) < WEAKEST_QUOTE:
-            continue
-        # A heading or a question matches well and tells nothing.
-        news = set(terms_of(text)) - asked
-        has_figure = any(_HAS_FIGURE.match(term) for term in news)
-        if text.endswith(("?", "？", ":")) or (len(news) < 3 and not has_figure):
-            score /= 2
-        elif wants_figure and not has_figure:
-            score *= SHARE_OF_BEST
-        quotes.append(Quote(text, homes[text], score))
+    for id, (sentence, passage) in zip(ids, homes.items(), strict=True):
+        if (score := (scores.get(id, 0) + passage.score) / 2) >= WEAKEST_QUOTE:
+            score += likeness(lead.query, sentence.gist) / 4
+            quotes.append(Quote(sentence.text, passage, score * _usefulness(sentence, lead.query)))
     return sorted(quotes, key=lambda quote: -quote.score)
 
 
-def _sentences(passage: Passage) -> Iterator[str]:
-    """Each sentence, and each table row with its table's unit and years."""
-    above = passage.context[: max(passage.context.find(passage.text), 0)].splitlines()
-    for block in _blocks(passage.text, max(map(len, passage.context.splitlines()), default=0)):
-        if _is_row(block):
-            yield " … ".join([*_column_headings(above), block])
-        elif not block.startswith("#") or block == passage.text:
-            yield from filter(None, _SENTENCE_END.split(block))
-        above.append(block)
-
-
-def _blocks(text: str, widest: int) -> Iterator[str]:
-    """The lines, with those that were only wrapped joined up again."""
-    block: list[str] = []
-    for line, following in pairwise([*map(str.strip, text.splitlines()), ""]):
-        block += line.split()
-        full = len(line) > 0.7 * widest and not _is_row(line) and not _is_row(following)
-        wrapped = following[:1].islower() or (full and following[:1] not in "#-*•|")
-        if block and (not wrapped or "|" in line):
-            yield " ".join(block)
-            block = []
-
-
-def _is_row(line: str) -> bool:
-    return not line.endswith((".", ",")) and _ROW.search(line[-60:]) is not None
-
-
-def _column_headings(above: list[str]) -> list[str]:
-    """The nearest short lines above a row that give a unit and a year for each column."""
-    lines = [" ".join(line.split()) for line in reversed(above) if len(line) < 120]
-    lines = [line for line in lines if not line.endswith(".")]
-    found = (next(filter(pattern.search, lines), "") for pattern in (_UNIT, _YEARS))
-    return list(filter(None, dict.fromkeys(found)))
+def _usefulness(sentence: Sentence, question: str) -> float:
+    """A heading or a question matches well and tells nothing. A row tells less without its years."""
+    if sentence.is_row:
+        years = filter(_YEAR.match, terms_of(question))
+        in_other_years = any(year not in sentence.text for year in years)
+        return (1.0 if sentence.is_dated else SHARE_OF_BEST) * (SHARE_OF_BEST if in_other_years else 1.0)
+    news = set(terms_of(sentence.text)) - set(terms_of(question))
+    has_figure = any(_FIGURE.match(term) and not _YEAR.match(term) for term in news)
+    is_heading = sentence.text.startswith("#") or (len(news) < 6 and sentence.text[-1] not in '.!。"”')
+    if not news or sentence.text.endswith(("?", "？", ":")) or (is_heading and not has_figure):
+        return 0.5
+    return SHARE_OF_BEST if _WANTS_FIGURE.search(question) and not has_figure else 1.0

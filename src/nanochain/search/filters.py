@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 from nanochain.errors import InputError
@@ -108,6 +109,7 @@ def _test(name: str, operator: object, value: Any) -> Filter:
     return Tagged(tags, negated=operator in ("$ne", "$nin", "$not_contains"))
 
 
+@lru_cache(maxsize=1024, typed=True)
 def _key(kind: str, *parts: object) -> str:
     same_for_1_and_1_0 = [int(part) if isinstance(part, float) and part.is_integer() else part for part in parts]
     return kind + hashlib.blake2b(json.dumps(same_for_1_and_1_0).encode(), digest_size=12).hexdigest()

@@ -1,5 +1,6 @@
 """Text to search terms, and BM25 over them. Every store uses these, so all rank alike."""
 
+import re
 import threading
 import unicodedata
 from collections import Counter
@@ -31,6 +32,7 @@ _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1)
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
 _LETTERS_THEN_DIGITS = regex.compile(r"(\p{L}+)(\d\d+)")
+_LONG_NAME = re.compile(r"[A-Z][a-z]++(?: [A-Z][a-z]++){2,4}")
 _NUMBER = regex.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = regex.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
@@ -49,7 +51,10 @@ class Statistics:
 
 def terms_of(text: str) -> list[str]:
     """The text's terms, with repeats. A term holds only letters, marks and digits."""
-    return [term for word in text.split() for term in (_cached if len(word) < 40 else _word_terms)(word)]
+    terms = [term for word in text.split() for term in (_cached if len(word) < 40 else _word_terms)(word)]
+    # CEO finds "Chief Executive Officer".
+    initials = ("".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text))
+    return terms + [term for word in initials for term in _cached(word)]
 
 
 def query_terms(text: str) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A ledger's vectors and terms as arrays in memory, which is where they are searched."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter, Joined, Tagged
+from nanochain.search.filters import Compared, Filter, Joined, Tagged
 from nanochain.search.keywords import Statistics, saturation, term_weights
 from nanochain.search.stores.ledger import Keys, Ledger, State, as_vectors, term_hashes
+
+CACHED_TESTS = 64
 
 Mask = NDArray[np.bool_]
 
@@ -21,7 +24,7 @@ class Mirror:
     """
 
     def __init__(self, ledger: Ledger, state: State, with_vectors: bool) -> None:
-        self._ledger = ledger
+        self._ledger: Ledger = weakref.proxy(ledger)  # No cycle, so a dropped index frees its memory at once.
         self._seen = state._replace(last_piece=0)
         self._with_vectors = with_vectors
         self._size = 0
@@ -30,6 +33,7 @@ class Mirror:
         self.live: Mask = np.empty(0, dtype=bool)
         # Sorted runs of `term hash << 32 | row`, one item for each use of a term.
         self._postings: list[NDArray[np.uint64]] = []
+        self._tested: dict[Tagged | Compared, Mask] = {}
         self.keys, self.documents, self.numbers, self._lengths = self._table
 
     def can_follow(self, state: State, with_vectors: bool) -> bool:
@@ -41,6 +45,8 @@ class Mirror:
         )
 
     def catch_up(self, state: State) -> None:
+        if state != self._seen:
+            self._tested.clear()
         if state.removals != self._seen.removals:
             self.live = self._rows_of(self._ledger.documents())
         if state.last_piece > self._seen.last_piece:
@@ -57,7 +63,11 @@ class Mirror:
             for part in where.parts[1:]:
                 rows = join(rows, self.passing(part))
             return rows
-        rows = self._rows_of(self._ledger.documents(where))
+        if where not in self._tested:
+            if len(self._tested) == CACHED_TESTS:
+                del self._tested[next(iter(self._tested))]
+            self._tested[where] = self._rows_of(self._ledger.documents(where))
+        rows = self._tested[where]
         return self.live & ~rows if isinstance(where, Tagged) and where.negated else rows
 
     def similarities(self, vector: Vectors, rows: Keys) -> Vectors:
