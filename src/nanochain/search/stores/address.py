@@ -8,8 +8,9 @@ from nanochain.errors import InputError
 from nanochain.tools.redaction import Secrets, names_a_credential
 
 _HOST = r"(?:\[[^\]@/]*\]|[^:@/?#,\[\]]*)(?::\d+)?"
+_LOGIN = r"(?:[^@/?#%\[\]]|%[0-9A-Fa-f]{2})*"
 _URL = re.compile(
-    rf"(?P<scheme>[\w+]+)://(?:(?P<user>[^:@/?#]*)(?::(?P<password>[^@/?#]*))?@)?"
+    rf"(?P<scheme>[\w+]+)://(?:(?P<login>{_LOGIN})@)?"
     rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<path>/[^@?#]*)?(?:\?(?P<query>[^@#]*))?"
 )
 
@@ -20,14 +21,16 @@ class Address:
         if not isinstance(url, str) or not (parts := _URL.fullmatch(url.strip())):
             raise InputError(
                 "The store's URL is not of the form scheme://user:password@host:port/database?option=value. "
-                "Percent-encode any @, /, ? or # in the user name, password or options (urllib.parse.quote_plus)."
+                "Percent-encode any of @/?#%[] in the user name, password or options (urllib.parse.quote_plus)."
             )
         self.scheme = parts["scheme"].lower()
         self.url = self.scheme + parts[0][len(self.scheme) :]
         self.shown = f"{self.scheme}://{parts['hosts']}{parts['path'] or ''}"
         self.options = dict(parse_qsl(parts["query"] or ""))
         hidden = [value for name, value in self.options.items() if names_a_credential(name)]
-        self.secrets = Secrets([parts["password"] or "", unquote(parts["password"] or ""), *hidden])
+        self.login = parts["login"] or ""  # still percent-encoded
+        password = self.login.partition(":")[2]
+        self.secrets = Secrets([password, unquote(password), *hidden])
 
     def unless_set(self, **defaults: object) -> dict[str, Any]:
         """Those client options that the URL does not set itself."""

@@ -11,7 +11,7 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
 from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Piece, Record
-from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, SAMPLE, Hit, Search
+from nanochain.search.stores.server import CONNECT_SECONDS, OPERATORS, REPLY_SECONDS, SAMPLE, Hit, Search
 from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of
 
 with needs_extra("mongodb", "A MongoDB store"):
@@ -25,7 +25,6 @@ from nanochain.search.stores.atlas import Json, VectorSearchIndex
 
 SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
-_OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
 _OURS = {"copy": {"$gt": ""}}  # The main collection may also hold other programs' documents.
 
 
@@ -58,7 +57,7 @@ class MongoStore(StagedStore):
         index_name: str = "vector_index",
         num_candidates: int | None = None,
     ) -> None:
-        self._names = database, collection or name
+        self._database_name = database
         self._index_options = index_name, num_candidates
         self._has_indexes = False
         super().__init__(Address(url), collection or name, embedder)
@@ -71,7 +70,7 @@ class MongoStore(StagedStore):
             journal=True,
         )
         self.client = MongoClient(self._address.url, **options)
-        database, name = self._names
+        database, name = self._database_name, self._name
         self.database = self.client[database] if database else self.client.get_default_database("nanochain")
         self.collection, self.passages = self.database[name], self.database[f"{name}:passages"]
         self._state = self.database[f"{name}:state"]
@@ -249,7 +248,7 @@ def _test(where: Filter | None) -> Json:
         case Tagged(tags, negated):
             return {"tags": {"$nin" if negated else "$in": list(tags)}}
         case Compared(key, operator, value):
-            return {f"numbers.{key}": {_OPERATORS[operator]: value}}
+            return {f"numbers.{key}": {OPERATORS[operator]: value}}
         case Joined(operator, parts):
             return {f"${operator}": [_test(part) for part in parts]}
     return {}

@@ -23,6 +23,7 @@ SAMPLE = 2000  # The average length is that of this many passages.
 COMMON = 500  # A term in this many passages is counted again only once the index has changed by DRIFT.
 DRIFT = 0.02
 POSTINGS_PER_CANDIDATE = 30  # The rarest terms choose about this many passages to score for each one kept.
+OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}  # as MongoDB and Chroma spell them
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,12 +76,12 @@ class ServerStore(ABC):
 
     def __init__(self, address: Address, name: str, embedder: str) -> None:
         self.place = f"{address.shown} ({name})"
-        self._address = address
+        self._address, self._name, self._embedder = address, name, embedder
         self._closed = False
         self._dimensions = 0
         self._known: tuple[int, float, dict[int, int]] = (0, 0.0, {})  # passages, average length, common terms
         try:
-            self._open(embedder)
+            self._open()
         except BaseException:
             self.close()
             raise
@@ -99,17 +100,21 @@ class ServerStore(ABC):
             self._disconnect()
 
     @guarded
-    def _open(self, embedder: str) -> None:
+    def _open(self) -> None:
         self._connect()
-        stored = self._identity({})
-        if not stored:
-            stored = self._identity({"format": FORMAT_VERSION, "embedder": embedder})
-        check_identity(self.place, stored["format"], stored.get("embedder", ""), embedder)
+        self._claim()
 
-    def _claim_dimensions(self, vectors: Iterable[Vectors]) -> None:
-        for dimensions in {rows.shape[1] for rows in vectors}:
-            self._dimensions = self._dimensions or self._identity({"dimensions": dimensions})["dimensions"]
-            check_dimensions(self.place, self._dimensions, dimensions)
+    def _claim(self, vectors: Iterable[Vectors] = ()) -> None:
+        """Record the identity, or check it. Each write does so again, as the server may have been emptied."""
+        sizes = {rows.shape[1] for rows in vectors}
+        ours = {"format": FORMAT_VERSION, "embedder": self._embedder} | ({"dimensions": min(sizes)} if sizes else {})
+        stored = self._identity({})
+        if stored.get("format", 0) <= FORMAT_VERSION and ours.keys() - stored.keys():
+            stored = self._identity(ours)
+        check_identity(self.place, stored["format"], stored.get("embedder", ""), self._embedder)
+        self._dimensions = stored.get("dimensions", 0)
+        for size in sizes:
+            check_dimensions(self.place, self._dimensions, size)
 
     def _plan(self, query: Query, passages: int) -> Search:
         then, average, common = self._known

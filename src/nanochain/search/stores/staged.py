@@ -70,7 +70,7 @@ class StagedStore(ServerStore):
     def write(self, entries: Sequence[Entry]) -> None:
         if not entries:
             return
-        self._claim_dimensions(entry.vectors for entry in entries)
+        self._claim(entry.vectors for entry in entries)
         started = time.time()
         note = _note([entry.record.id for entry in entries], started + ABANDONED_SECONDS)
         heads = [
