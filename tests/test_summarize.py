@@ -16,14 +16,18 @@ def marks_in(text):
     return " ".join(re.findall(r"M\d+", text))
 
 
+def material_of(request):
+    return request.messages[-1].content.removeprefix("<text>").rpartition("</text>")[0]
+
+
 def replying(function):
-    return FakeModel(repeat(lambda request: function(request.messages[-1].content), 2000))
+    return FakeModel(repeat(lambda request: function(material_of(request)), 2000))
 
 
 def test_every_part_reaches_the_result_in_order_through_prompts_that_fit():
     model = replying(lambda text: marks_in(text) + " pad" * 30)
     assert marks_in(nc.get_recursive_summary(TEXT, model=model, piece_words=100)).split() == MARKS
-    assert max(len(request.messages[-1].content.split()) for request in model.requests) <= 200
+    assert max(len(material_of(request).split()) for request in model.requests) <= 200
 
 
 @pytest.mark.parametrize("function", [lambda text: text, lambda text: text + " more" * 300])

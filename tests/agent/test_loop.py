@@ -61,7 +61,10 @@ def test_a_call_written_as_text_is_run(server, solve, text):
     assert told(server) == ["5"]
 
 
-@pytest.mark.parametrize("text", ['{"name": "Oslo"}', "Action: call the bank.\nThen wait."])
+@pytest.mark.parametrize(
+    "text",
+    ['{"name": "Oslo"}', "*Final Answer: 1", "Observation: a\nFinal Answer: b", "Action: call the bank.\nThen wait."],
+)
 def test_an_answer_that_only_resembles_a_call_comes_back_whole(server, solve, text):
     server.reply(text)
     assert solve(nc.ReActAgent(tools=[add]), "?").text == text

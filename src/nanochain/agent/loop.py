@@ -168,7 +168,7 @@ class Loop:
         def show(piece: str) -> Steps[None]:
             if not shown:  # Labels, thoughts and calls written as text are not for the reader.
                 held.append(piece)
-                if len(held) > 2000 or (start := protocol.answer_start("".join(held))) is None:
+                if len(held) > 2000 or (start := protocol.answer_start("".join(held), bool(request.tools))) is None:
                     return
                 piece = "".join(held)[start:]
             shown.append(piece)

@@ -9,11 +9,11 @@ PROMPTS = {
     "system": "You are a helpful assistant.",
     "text_tools": "You can use these tools:",
     "text_format": (
-        "To use a tool, reply in exactly this form, then stop and wait for the Observation:\n"
+        "You know only what the tools tell you. To use one, reply with exactly these three lines, then stop:\n"
         "Thought: what you need to find out or do\n"
         "Action: the name of one tool\n"
         "Action Input: the tool's input\n\n"
-        "When you can answer, reply in this form:\n"
+        "The tool's result comes back as an Observation. Once you have all that you need, reply:\n"
         "Thought: why you can answer now\n"
         "Final Answer: your answer to the Question"
     ),

@@ -14,8 +14,10 @@ from nanochain.tools.calls import ToolCall
 from nanochain.tools.tool import Tool
 
 Tools = Mapping[str, Tool]
+_NAME_WITHIN = 200  # A call written as text names its tool this early.
 _CALL_TAGS = re.compile(r"</?tool_calls?>")
-_UNDECIDED = ("{", "[", "<", "`", "thought", "action", "final answer", "**thought", "**action", "**final answer")
+_OPENING_LABELS = tuple(f"{bold}{label}" for label in ("thought:", "action:", "final answer:") for bold in ("", "**"))
+_JSON_OPENINGS = ("{", "[", "<", "`")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Protocol:
             return reply
         if calls := calls_written_as_json(text, tools):
             return Message("assistant", "", calls)
-        if not self.is_text and not (tools and _begins_with_label(text)):
+        if not self.is_text and not (tools and text[:20].lower().startswith(_OPENING_LABELS)):
             return text or None
         parts = parse(text)
         if parts.action is not None and (self.is_text or parts.action in tools):
@@ -50,7 +52,7 @@ class Protocol:
             return parts.answer or None
         return None if self.is_text and tools else text or None
 
-    def answer_start(self, beginning: str) -> int | None:
+    def answer_start(self, beginning: str, has_tools: bool) -> int | None:
         """Where the text to stream starts, once the beginning of a reply shows it."""
         if self.is_text:
             deciding = (label for label in labels(beginning) if label[0] in ("action", "final answer"))
@@ -58,8 +60,9 @@ class Protocol:
             answer = beginning[end:].lstrip()
             return len(beginning) - len(answer) if name == "final answer" and answer.strip("*_") else None
         start = beginning.lstrip()
-        undecided = any(start.lower().startswith(each) or each.startswith(start.lower()) for each in _UNDECIDED)
-        return None if undecided else len(beginning) - len(start)
+        labelled = any(each.startswith(start[: len(each)].lower()) for each in _OPENING_LABELS)
+        a_call = start.startswith(_JSON_OPENINGS) and (len(start) < _NAME_WITHIN or "name" in start[:_NAME_WITHIN])
+        return None if not start or (has_tools and (labelled or a_call)) else len(beginning) - len(start)
 
 
 def call_for(parts: Parts, tools: Tools) -> ToolCall:
@@ -96,13 +99,9 @@ def _as_text(turns: list[Message]) -> list[Message]:
     return messages
 
 
-def _begins_with_label(text: str) -> bool:
-    return next(labels(text[:40]), ("", 1, 0))[1] == 0
-
-
 def calls_written_as_json(text: str, tools: Tools) -> list[ToolCall]:
     """Servers that do not know a model's call format pass its calls on as text."""
-    if not (tools and text.startswith(("{", "[", "<", "`"))):
+    if not (tools and text.startswith(_JSON_OPENINGS) and "name" in text[:_NAME_WITHIN]):
         return []
     names = {alias: name for name, alias in wire_names(tools).items()} | {name: name for name in tools}
     with suppress(ValueError, KeyError, TypeError):

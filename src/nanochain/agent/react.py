@@ -217,7 +217,10 @@ class ReActAgent:
 
 def _trace(event: Event) -> Steps[None]:
     if event.step:
-        lines = (line if len(line) < 1000 else f"{line[:1000]} [...]" for line in event.step.labelled())
+        lines = (
+            line if len(line) < 1000 else f"{line[:1000]} [...]"
+            for line in event.step.labelled()[not event.step.thought :]
+        )
         print(printable("\n".join(lines)), end="\n\n")
     elif event.type == "notice":
         print(f"({event.text})")

@@ -25,6 +25,7 @@ _FORMATS = {"chat": chat_completions, "responses": responses}
 # If a server refuses one of these, the request goes again with its substitute, or without it.
 _SUBSTITUTES = {
     "stop": None,
+    "include": None,
     "stream_options": None,
     "response_format": None,
     "max_tokens": "max_completion_tokens",

@@ -10,7 +10,7 @@ PATH = "/responses"
 
 def build(request: Request, settings: Json, codec: ToolCodec, provider: str, stream: bool) -> Json:
     items = [item for message in request.messages for item in _encode(message, codec, provider)]
-    body = {"store": False, **settings, "input": items}
+    body = {"store": False, "include": ["reasoning.encrypted_content"], **settings, "input": items}
     for name in body.keys() & {"max_tokens", "max_completion_tokens"}:
         body["max_output_tokens"] = body.pop(name)
     if effort := body.pop("reasoning_effort", None):
