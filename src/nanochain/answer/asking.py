@@ -94,8 +94,7 @@ def ask(
             if on_text:
                 on_text(answer.text)
     if memory is not None:
-        memory.add_message("user", question)
-        memory.add_message("assistant", without_marks(answer.text.removesuffix(HOW_TO_CONNECT)).strip())
+        memory.add_exchange(question, without_marks(answer.text.removesuffix(HOW_TO_CONNECT)).strip(), chat)
     return answer
 
 
@@ -130,7 +129,12 @@ def _written(
     """Ask the model, with half as much context each time that it does not fit."""
     subjects = [lead.subject for lead in leads if lead.subject]
     passages: list[Passage] = without_repeats(in_turn(leads))[: max(k, len(subjects))]
-    names = {s: " ".join(sorted(each.words)) for each in subjects if not each.in_file_name for s in each.sources}
+    names = {
+        s: " ".join(sorted(each.words))
+        for each in subjects
+        if each.is_main and not each.in_file_name
+        for s in each.sources
+    }
     history = _history(memory)
     shown = passages
     while True:

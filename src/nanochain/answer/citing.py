@@ -7,8 +7,8 @@ from nanochain.search.keywords import terms_of
 from nanochain.search.passage import Passage
 
 _NUMBERS = r"\d{1,3}(?: ?[,;–-] ?\d{1,3}){0,20}"
-_MARK = re.compile(rf"`+|( ?)[\[【]\^?({_NUMBERS})[\]】]")
-_UNFINISHED = re.compile(r"(?: ?[\[【]\^?[\d,;– -]{0,120}| |`+)\Z")
+_MARK = re.compile(rf"`+|\n|( ?)[\[【](?:\^|passages? |sources? )?({_NUMBERS})[\]】]", re.IGNORECASE)
+_UNFINISHED = re.compile(r"(?: ?[\[【]\^?[A-Za-z]{0,8}[\d,;– -]{0,130}| |`+)\Z")
 _DECLINES = re.compile(
     r"\b(?:not|n['’]t) (?:know|say|contain|mention|provide|include|state|answer|find)\b", re.IGNORECASE
 )
@@ -21,7 +21,7 @@ class Citations:
         self._shown = shown
         self._numbers: dict[int, int] = {}
         self._held = ""
-        self._in_code = False
+        self._ticks = 0  # How many backticks opened the code that the text is in.
 
     @property
     def cited(self) -> list[Passage]:
@@ -40,9 +40,11 @@ class Citations:
         return rest
 
     def _checked(self, mark: re.Match[str]) -> str:
-        if not mark[2]:
-            self._in_code = not self._in_code
-        if not mark[2] or self._in_code:  # items[0] is no citation
+        if mark[0] == "\n":
+            self._ticks = self._ticks if self._ticks >= 3 else 0  # Only a fence runs past its line.
+        elif not mark[2]:
+            self._ticks = 0 if self._ticks else len(mark[0])
+        if not mark[2] or self._ticks:  # items[0] is no citation
             return mark[0]
         named: list[int] = []
         for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", mark[2]):

@@ -168,7 +168,8 @@ class vectorIndex:
 
     def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
         """Among the passages that use a word most, how many come from each source."""
-        query = Query(self._query_vector(word), query_terms(word), parse_where(where), ranking.CANDIDATES // 2)
+        # Only keyword hits count, so one cached vector serves for every word.
+        query = Query(self._query_vector("any"), query_terms(word), parse_where(where), ranking.CANDIDATES // 2)
         ids = [candidate.id for candidate in self._store.candidates(query) if candidate.keywords]
         records = self._store.records(list(set(ids))) if ids else {}
         return Counter(records[id].source for id in ids if id in records)

@@ -30,18 +30,18 @@ class Passage:
         return f"{source}, page {self.page}" if self.page else source
 
     def excerpt(self, chars: int) -> str:
-        """At most `chars` characters of the context, with the passage in them."""
+        """At most `chars` characters of the context, with the passage and its page's first lines in them."""
         context = self.context or self.text
         if len(context) <= chars:
             return context
         if (spare := chars - len(self.text)) <= 0:
             return self.text[:chars]
         at = max(context.find(self.text), 0)
-        if self.page and at > spare > 2 * PAGE_TOP_CHARS:  # A page's first lines say what its tables are.
-            top = context[:PAGE_TOP_CHARS].rpartition("\n")[0] + "\n…\n"
-            return top + replace(self, page=None).excerpt(chars - len(top))
         # What comes before a passage explains it best: a heading, or a table's years and units.
         start = max(0, min(at - spare * 3 // 4, len(context) - chars))
+        if start and self.page and (top := context[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]):
+            top += "\n…\n"
+            return top + replace(self, page=None).excerpt(max(chars - len(top), 0))
         before, after = context[start:at], context[at + len(self.text) : start + chars]
         if start:
             before = before.partition("\n" if "\n" in before else " ")[2]

@@ -65,7 +65,6 @@ class _Sync:
         self.report = SyncReport()
         self._store = store
         self._metadata = metadata
-        self._is_folder = path.is_dir()
         self._root = path.resolve().as_posix().encode(errors="backslashreplace").decode()
         self.stored = {record.source: record for record in store.list_records(self._root)}
         self._by_hash = {record.file_hash: record for record in self.stored.values()}
@@ -114,7 +113,7 @@ class _Sync:
             return None
         document = read_document(path, source)
         (self.report.changed if old else self.report.added).append(source)
-        id = f"{self._root.rstrip('/')}/{source}" if self._is_folder else self._root
+        id = f"{self._root}//{source}"  # Two slashes keep a folder's documents apart from its subfolder's.
         revision = digest(id, source, document.text, document.page_starts, self._metadata)
         record = Record(id, revision, source, self._metadata, title_of(source), self._root, file_hash, stamp)
         return Draft(record, document, earlier=self._by_hash.get(file_hash, old), work=size // 1000)

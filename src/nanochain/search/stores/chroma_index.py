@@ -105,6 +105,8 @@ class ChromaIndex:
             seal = _Seal(**json.loads((self._folder / "seal.json").read_bytes()))
         except (OSError, ValueError, TypeError):
             return None
+        if seal.last_piece > state.last_piece and seal.last_piece > self._ledger.latest_state().last_piece:
+            return None  # The ledger was restored from a backup.
         mostly_live = seal.rows <= 2 * state.pieces
         intact = seal.checksums == dict(self._checksums_of(seal.build))
         return seal if seal.ledger == state.uid and mostly_live and intact else None

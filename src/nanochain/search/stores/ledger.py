@@ -102,6 +102,10 @@ class Ledger:
     def state(self) -> State:
         return State(*self._all("SELECT * FROM state")[0])
 
+    def latest_state(self) -> State:
+        """The state now, which may be newer than what an open transaction sees."""
+        return Ledger(self._path, self._embedder).state()
+
     def count(self) -> int:
         return self.state().documents
 
@@ -186,7 +190,8 @@ class Ledger:
                 self._connection.close()
 
     def __del__(self) -> None:
-        self.close()
+        if self._connection:
+            self._connection.close()
 
     def _insert(self, database: sqlite3.Connection, entry: Entry, terms: list[bytes]) -> None:
         record, state, dimensions = entry.record, self.state(), entry.vectors.shape[1]
@@ -228,6 +233,7 @@ class Ledger:
         )
         try:
             connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA journal_size_limit = 32000000")
             version = _version(connection) or self._create(connection)
             known = version <= FORMAT_VERSION
             embedder = connection.execute("SELECT embedder FROM state").fetchone()[0] if known else ""

@@ -1,0 +1,118 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import nanochain as nc
+from nanochain.search.stores import embedded
+from nanochain.search.stores.mirror import Mirror
+from tests.search.durable_worker import Embedder
+
+pytestmark = pytest.mark.filterwarnings("error::nanochain.errors.NanochainWarning")
+COUNT = 1100  # Enough for Chroma to write its graph to disk.
+
+
+def opened(folder, engine="chroma"):
+    return nc.vectorIndex(store=folder, embedder=Embedder(), engine=engine, keyword_weight=0)
+
+
+def seal(folder):
+    return json.loads((folder / "documents.chroma" / "seal.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("built")
+    with opened(folder) as index:
+        texts = [f"w{n}" for n in range(COUNT)]
+        index.add_documents(texts, ids=texts, metadata=[{"n": n} for n in range(COUNT)])
+    return folder
+
+
+@pytest.fixture
+def folder(built, tmp_path):
+    return shutil.copytree(built, tmp_path / "index")
+
+
+def test_chroma_serves_the_search_and_is_not_rebuilt_on_opening(folder, monkeypatch):
+    compared = []
+    similarities = Mirror.similarities
+    monkeypatch.setattr(Mirror, "similarities", lambda *a: compared.append(len(a[2])) or similarities(*a))
+    build = seal(folder)["build"]
+    for text in ("new", "newer"):
+        with opened(folder) as index:
+            assert index.search("w77")[0].id == "w77"
+            index.add_documents([text])
+            assert index.search(text)[0].text == text
+    assert max(compared) < COUNT / 2
+    assert seal(folder)["build"] == build
+    assert seal(folder)["checksums"]
+
+
+@pytest.mark.parametrize("where", [None, {"n": {"$gte": 500}}, {"n": {"$in": [3, 900]}}])
+def test_both_engines_agree(folder, where):
+    with opened(folder) as approximate, opened(folder, "exact") as exact:
+        assert approximate.search("w900 w5", where=where) == exact.search("w900 w5", where=where)
+
+
+@pytest.mark.parametrize("pattern", ["*/*/data_level0.bin", "*/*/*", "*/chroma.sqlite3", "seal.json"])
+@pytest.mark.parametrize("damage", ["deleted", "overwritten"])
+def test_lost_or_damaged_files_are_rebuilt(folder, pattern, damage):
+    build = seal(folder)["build"]
+    paths = list((folder / "documents.chroma").glob(pattern))
+    assert paths
+    for path in paths:
+        path.unlink() if damage == "deleted" else path.write_bytes(b"\xff" * path.stat().st_size)
+    with opened(folder) as index:
+        assert index.search("w77")[0].id == "w77"
+    assert (seal(folder)["rows"], seal(folder)["build"] != build) == (COUNT, True)
+
+
+def test_it_is_rebuilt_once_most_rows_are_deleted(folder):
+    with opened(folder) as index:
+        index.delete_documents([f"w{n}" for n in range(600)])
+        assert index.search("w700")[0].id == "w700"
+        assert "w77" not in index.query_documents("w77")["ids"]
+    assert seal(folder)["rows"] == COUNT - 600
+
+
+def test_it_is_rebuilt_when_the_ledger_is_restored_from_a_backup(folder, built):
+    with opened(folder) as index:
+        index.add_documents(["lost1", "lost2"])
+    shutil.copy(built / "documents.ledger.sqlite3", folder)
+    with opened(folder) as index:
+        index.add_documents(["later"])
+        assert index.search("later")[0].text == "later"
+    assert seal(folder)["rows"] == COUNT + 1
+
+
+def test_if_chroma_cannot_work_the_ledger_answers(folder):
+    shutil.rmtree(folder / "documents.chroma")
+    (folder / "documents.chroma").write_text("a file in the way")
+    with opened(folder) as index:
+        with pytest.warns(nc.NanochainWarning, match="Nothing is lost"):
+            assert index.search("w77")[0].id == "w77"
+        assert index.search("w78")[0].id == "w78"
+
+
+def test_a_growing_index_turns_to_chroma(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "EXACT_SCAN_BYTES", 100)
+    with opened(tmp_path, "auto") as index:
+        index.add_documents(["one"])
+        assert index.search("one")
+        assert not (tmp_path / "documents.chroma").exists()
+        index.add_documents(["two"])
+        assert index.search("two")[0].text == "two"
+    assert seal(tmp_path)["rows"] == 2
+
+
+def test_a_small_index_never_imports_chroma(folder):
+    script = (
+        "import sys, nanochain as nc; from tests.search.durable_worker import Embedder;"
+        "assert nc.vectorIndex.load(sys.argv[1], embedder=Embedder()).search('w1');"
+        "assert 'chromadb' not in sys.modules"
+    )
+    root = __file__.removesuffix("test_chroma_index.py") + "../.."
+    subprocess.run([sys.executable, "-c", script, folder], check=True, cwd=root)
