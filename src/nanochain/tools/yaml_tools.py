@@ -111,8 +111,9 @@ def _tool(definition: Definition, code: Callable[..., Any]) -> Tool:
         run = partial(_call, code, schema, _parameters(inner.function if inner else code, schema))
     for argument, declared in schema["properties"].items():
         known = inner.parameters["properties"].get(argument, {}) if inner else {}
-        for key in known.keys() & {"description", "enum", "minimum", "maximum"}:
-            declared.setdefault(key, known[key])
+        for key in ("description", "enum", "minimum", "maximum"):
+            if key in known:
+                declared.setdefault(key, known[key])
     return Tool(name, description, run, schema, needs_approval=needs_approval)
 
 

@@ -27,6 +27,8 @@ def test_a_table_however_it_is_saved(text_of, content):
     [
         ("Prices, May\n\nItem;Price\nBell, brass;4\nPump;19\n\nTax included", f"Prices, May\n{TABLE}\nTax included"),
         ("Item;Price\nBell;4,50", "Item | Price\nItem: Bell | Price: 4,50"),
+        ("Part,,Cost\na,b,c\nx,y,3", "Part | Cost\na | b | c\na: x | b: y | c: 3"),
+        (",b,c\nx,y,z", "b | c\nx | b: y | c: z"),
         ("Bell,4\nPump,19", "Bell | 4\nPump | 19"),
         (",2023,2024\nSales,5,6", "2023 | 2024\nSales | 2023: 5 | 2024: 6"),
         ("a,b,c\n1,,3,4", "a | b | c\na: 1 | c: 3 | 4"),

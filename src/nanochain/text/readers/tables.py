@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise, zip_longest
+from itertools import chain, islice, pairwise, takewhile, zip_longest
 
 from nanochain.errors import InputError
 
@@ -52,15 +52,14 @@ def _lines(rows: Iterator[Row]) -> Iterator[str]:
 
 
 def _header_number(opening: list[tuple[int, Row]]) -> int | None:
-    """The first row that spans most of the table, unless it holds data. Narrower rows above it are titles."""
+    """The row that names the columns, if any. Rows above it are titles, notes or groups of columns."""
     widest = max((_width(row) for _, row in opening), default=0)
-    for number, row in opening:
-        if _width(row) > widest / 2:
-            if _are_names(row):
-                return number
-            if _width(row) == widest:
-                break
-    return None
+    spanning = [(number, row) for number, row in opening if _width(row) > widest / 2]
+    above_data = list(takewhile(lambda entry: _width(entry[1]) < widest or not _has_data(entry[1]), spanning))
+    names = [(number, row) for number, row in above_data if _are_names(row)]
+    if names and not any(_has_data(row) for _, row in spanning):
+        return names[0][0]  # In a table of only words, a fuller row further down is no sign of a header.
+    return max(names, key=lambda entry: _width(entry[1]))[0] if names else None
 
 
 def _width(row: Row) -> int:
