@@ -1,22 +1,20 @@
 """`Toolbox`: many tools, of which a model is shown only the few that fit a request."""
 
 import difflib
-import json
 import math
-import re
 import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nanochain.effects import finish, in_thread, in_threads
+from nanochain.effects import in_thread
 from nanochain.errors import InputError, NanochainWarning
-from nanochain.models.chat import ChatModel, answer_steps, as_model
-from nanochain.progress import progress
+from nanochain.models.chat import ChatModel
 from nanochain.search.memscore import MemScore, checked_count, checked_memscore
+from nanochain.search.tool_examples import EXAMPLES_PROMPT, ExampleWriter
 from nanochain.tools.tool import Tool, ToolLike, as_tool
 
 if TYPE_CHECKING:
@@ -24,15 +22,6 @@ if TYPE_CHECKING:
     from nanochain.search.stores import Location
 
 KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
-EXAMPLES_PROMPT = (
-    "You are shown the definition of a tool. Write varied requests that a person might make of an assistant "
-    "and that this tool would serve. Use everyday words and concrete details, and do not name the tool. "
-    "Reply with the requests alone, one on each line."
-)
-MAX_EXAMPLES = 50
-EXAMPLE_CHARS = 400
-DEFINITION_CHARS = 6000  # shown to the model that writes examples
-EXAMPLES_BATCH = 64  # tools between saves
 
 Added = TypeVar("Added", bound=ToolLike)
 
@@ -72,20 +61,14 @@ class Toolbox:
         for each in tools:
             self.add(each)
         for wanted in [always] if isinstance(always, str) else always:
-            self.always.append(wanted if isinstance(wanted, str) else self.add(as_tool(wanted)).name)
+            self.always.append(wanted if isinstance(wanted, str) else self._register(as_tool(wanted)).name)
         if self._tools:  # An empty one is about to be filled by decorators.
             self._check_always()
         self._index = ToolIndex(store, name, embedder, keyword_weight)
 
     def add(self, tool: Added, *, replace: bool = False) -> Added:
         """Register a tool and give it back as it was, so that this can decorate a function."""
-        new = as_tool(tool)
-        id = self._id_of(new.name)
-        with self._lock:
-            if replace or (old := self._tools.get(id)) is None:
-                self._tools[id] = self._pending[id] = new
-            elif _identity(old) != _identity(new):
-                raise InputError(f"Two tools are named {new.name!r}. Rename one, or use add(tool, replace=True).")
+        self._register(as_tool(tool), replace)
         return tool
 
     def remove(self, name: str) -> bool:
@@ -180,27 +163,11 @@ class Toolbox:
 
         They are stored, so a tool is paid for again only when its description, `count` or `prompt` changes.
         """
-        if not 0 < checked_count("count", count) <= MAX_EXAMPLES or not checked_count("concurrency", concurrency):
-            raise InputError(f"count must be 1 to {MAX_EXAMPLES}, and concurrency at least 1.")
-        chat, instruction = as_model(model), f"{prompt} Write {count}."
+        writer = ExampleWriter(model, prompt, count, concurrency)
         self.prepare()  # A broken embedder should fail before the model is paid.
         stored = self._index.examples(tools := list(self))
-        due = [tool for tool in tools if stored.get(tool.name, {}).get("prompt") != instruction]
-        written: dict[Tool, dict[str, Any]] = {}
-
-        def write(tool: Tool) -> None:
-            shown = json.dumps(tool.definition(), ensure_ascii=False, default=str)[:DEFINITION_CHARS]
-            requests = _requests_in(finish(answer_steps(chat, instruction, shown)))
-            written[tool] = {"prompt": instruction, "requests": requests[:count]}
-            advance(1)
-
-        with progress("Writing examples", len(due), "tools") as advance:
-            for start in range(0, len(due), EXAMPLES_BATCH):
-                batch = due[start : start + EXAMPLES_BATCH]
-                try:
-                    in_threads(write, batch, concurrency)
-                finally:
-                    self._save_examples({tool: written[tool] for tool in batch if tool in written})
+        due = [tool for tool in tools if stored.get(tool.name, {}).get("prompt") != writer.instruction]
+        writer.write(due, self._save_examples)
         return len(due)
 
     def close(self) -> None:
@@ -229,6 +196,27 @@ class Toolbox:
 
     def __repr__(self) -> str:
         return f"<Toolbox of {len(self)} tools>"
+
+    def _register(self, given: Tool, replace: bool = False) -> Tool:
+        with self._lock:
+            new = given if replace else self._named_apart(given)
+            id = self._id_of(new.name)
+            if replace or (old := self._tools.get(id)) is None:
+                self._tools[id] = self._pending[id] = new
+            elif _identity(old) != _identity(new):
+                raise InputError(f"Two tools are named {new.name!r}. Rename one, or use add(tool, replace=True).")
+        if new is not given:
+            message = f"Two OpenAPI operations are named {given.name!r}, so the later one is {new.name!r} here."
+            warnings.warn(message, NanochainWarning, stacklevel=3)
+        return new
+
+    def _named_apart(self, tool: Tool) -> Tool:
+        """Users do not choose the names in OpenAPI specs, so an operation whose name is taken gets a number."""
+        named, number = tool, 1
+        while (operation := _operation(tool)) and named.name in self and _operation(self[named.name]) != operation:
+            named, number = copy(tool), number + 1
+            named.name = f"{tool.name}_{number}"
+        return named
 
     def _listed(self) -> Iterator[Tool]:
         """Like iterating, but the list is copied only if it is read."""
@@ -263,8 +251,5 @@ def _identity(tool: Tool) -> object:
     return tool.function, tool.definition(), tool.needs_approval, tool.timeout
 
 
-def _requests_in(reply: str) -> list[str]:
-    """The reply's distinct lines, without bullets, numbers, fences or a heading."""
-    lines = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s+", "", line).strip('"*, \t') for line in reply.splitlines())
-    kept = (line for line in lines if re.search(r"\w", line) and not line.endswith(":") and not line.startswith("```"))
-    return list(dict.fromkeys(line[:EXAMPLE_CHARS] for line in kept))
+def _operation(tool: Any) -> object:
+    return hasattr(tool, "method") and (tool.method, tool.path, tool.description)
