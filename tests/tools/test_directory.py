@@ -16,7 +16,7 @@ paths:
       description: {en: Tide times, ja: 潮汐を調べる}
       parameters:
         - {in: query, name: pass, runtime: false}
-        - {in: query, name: port, description: {en: The port, ja: 港}, runtime: true}
+        - {in: query, name: Port, description: {en: The port, ja: 港}, runtime: true}
         - {in: query, name: days, description: How far ahead, default: 1}
 """
 
@@ -129,6 +129,7 @@ def test_unknown_names(folder, name, message):
         ("openApi: ../other.yaml", "refused"),
         ("openApi: /other.yaml", "refused"),
         ("openApi: file:///other.yaml", "refused"),
+        ("openApi: openapi.yaml\npaths: {/tides: {get: {parameters: [{in: query}]}}}", "needs a `name`"),
         ("description: No spec", "must name its spec"),
         ("openApi: openapi.yaml\npaths: [a]", "must map paths"),
     ],

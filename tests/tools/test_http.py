@@ -88,6 +88,13 @@ def test_a_silent_or_dripping_server_times_out(send, drips):
     done.set()
 
 
+@pytest.mark.parametrize(("options", "seconds"), [({}, 30), ({"timeout": 2}, 2), ({"timeout": None}, 30)])
+def test_a_shorter_timeout_set_on_the_client_holds(options, seconds):
+    wire = Recorder(**options)
+    fetch(Request("GET", "http://shop.test/"), wire.client)
+    assert wire.last.extensions["timeout"]["read"] == seconds
+
+
 def test_a_failure_carries_no_url(send):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -97,8 +97,11 @@ class ToolLoader:
     def _apply(self, override: Node, operation: Operation) -> None:
         operation.description = self._translated(override) or operation.description
         for node in override.get("parameters") or ():
+            if not (isinstance(node, dict) and node.get("name")):
+                raise InputError("each of its parameters in integration.yaml needs a `name`")
             name, hidden = str(node["name"]), not is_true(node.get("runtime", True))
-            named = (each for each in operation.parameters if each.name == name)
+            named = [each for each in operation.parameters if each.name.lower() == name.lower()]
+            named.sort(key=lambda each: each.name != name)
             parameter = next((each for each in named if node.get("in") in (None, each.location)), None)
             if parameter is None:
                 location = node.get("in", "body" if operation.body else "query").replace("formData", "body")

@@ -19,6 +19,7 @@ from nanochain.tools.redaction import Secrets
 TIMEOUT = 30.0
 MAX_BYTES = 5_000_000
 MAX_REDIRECTS = 5
+_CLIENT_DEFAULT_TIMEOUT = 5.0  # What a client has if its owner chose none.
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,6 +69,8 @@ def exchange(request: Request, client: Any = None) -> Steps[Response]:
 
     `client` is an httpx2 or httpx client. A sync or an async one serves either driver.
     """
+    if client and (patience := client.timeout.read) not in (None, _CLIENT_DEFAULT_TIMEOUT):
+        request = replace(request, timeout=min(request.timeout, patience))
     deadline = time.monotonic() + request.timeout
     for _ in range(MAX_REDIRECTS + 1):
         response: Response = yield _hop(request, client)

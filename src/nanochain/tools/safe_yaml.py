@@ -29,6 +29,12 @@ _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]*)?([eE][-
 _STANDARD = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", *(_STANDARD + tag for tag in ("str", "timestamp", "binary"))}
 _TAGS = {None, *_TEXT_TAGS, *(_STANDARD + tag for tag in ("int", "float", "bool", "null", "map", "seq"))}
+_SLIPS = {
+    "^```": "Remove the Markdown fence around the text.",
+    r"^\s*//": "Remove the // comment, which neither JSON nor YAML allows.",
+    "\xa0": "Replace the no-break space with an ordinary one.",
+    r"^ *\t": "Check the quotes and commas there, and that YAML is indented with spaces and not tabs.",
+}
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _TOO_MANY = f"it holds more than {MAX_VALUES:,} values. Split it."
 
@@ -55,11 +61,17 @@ def parse_yaml(text: str, name: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        problem = f"{error.problem}{begun}. Check the indentation, quotes and commas there."
+        problem = f"{error.problem}{begun}. {_likely_fix(text, line)}"
     except yaml.reader.ReaderError as error:
         line = text.encode(errors="replace").count(b"\n", 0, error.position) + 1
         problem = f"{error.reason}. Remove the character, or save the file as UTF-8."
     raise InputError(f"{name}, line {line}: {problem}")
+
+
+def _likely_fix(text: str, line: int) -> str:
+    nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+    fixes = (fix for sign, fix in _SLIPS.items() if re.search(sign, nearby, re.MULTILINE))
+    return next(fixes, "Check the indentation, quotes and commas there.")
 
 
 def check_shape(data: Any, name: str) -> Any:
@@ -103,8 +115,9 @@ def _build(parser: Any, name: str) -> Any:
         if count > 2 * MAX_VALUES:
             raise refuse(_TOO_MANY)
         if kind is yaml.ScalarEvent:
+            is_text = event.tag in _TEXT_TAGS if event.tag else event.style
             is_key = top.is_mapping and not len(top.items) % 2
-            top.items.append(event.value if is_key else _scalar(event))
+            top.items.append(event.value if is_text or is_key else _plain(event.value))
             size += len(event.value) + 4
             if event.anchor:
                 anchors[event.anchor] = top.items[-1], len(event.value) + 4, 0
@@ -138,10 +151,7 @@ def _build(parser: Any, name: str) -> Any:
     return documents[0] if documents else None
 
 
-def _scalar(event: Any) -> Any:
-    text = event.value
-    if event.tag in _TEXT_TAGS or (event.style and not event.tag):
-        return text
+def _plain(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     if number := _NUMBER.fullmatch(text):

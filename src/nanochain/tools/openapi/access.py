@@ -77,7 +77,8 @@ class Access:
         return supplied
 
     def is_reserved(self, name: str) -> bool:
-        return name in self.presets or ("query", name) in self._credentials or self._is_always_sent("query", name)
+        slots = [("query", name), ("cookie", name)]
+        return name in self.presets or any(slot in self._credentials or self._is_always_sent(*slot) for slot in slots)
 
     def _preset(self, location: str, name: str) -> Any:
         return self._by_lower_name.get(name.lower()) if location == "header" else self.presets.get(name)

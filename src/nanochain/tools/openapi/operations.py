@@ -117,7 +117,7 @@ def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node) -> 
     listed = map(spec.follow, [*(shared.get("parameters") or ()), *(node.get("parameters") or ())])
     declared = list({(each["in"], each["name"]): each for each in listed}.values())
     identifier = str(node.get("operationId") or "")
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", identifier)
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", identifier.strip())
     if not name.strip("_-"):
         name = re.sub(r"[^A-Za-z0-9]+", "_", f"{method.lower()} {path}").strip("_")
     return Operation(
