@@ -36,6 +36,7 @@ EF_SEARCH = 400
 MOST_HOLDERS = 20_000  # Chroma counts only by listing, so a commoner term is taken to be this common.
 SHORTLIST = 3  # Passages scored by BM25 for each one kept.
 REQUEST_CHARS = 8_000_000  # The server refuses a request over 40 MB.
+MOST_JOINED = 32  # The server fails on a long flat list of tests.
 _NO_VECTOR = {"max_neighbors": 2, "ef_construction": 2}  # Every row needs a vector, searched or not.
 
 Json = dict[str, Any]
@@ -243,4 +244,6 @@ def _test(where: Filter) -> Json:
 
 
 def _joined(operator: str, parts: list[Json]) -> Json:
+    if len(parts) > MOST_JOINED:
+        parts = [_joined(operator, list(group)) for group in batches(parts, len(parts) // MOST_JOINED + 1)]
     return parts[0] if len(parts) == 1 else {operator: parts}

@@ -34,7 +34,8 @@ class MongoStore(StagedStore):
         store = MongoStore(url, "tools", embedder.name, database="app", index_name="tool_vectors", num_candidates=150)
         index = vectorIndex(store=store, embedder=embedder)
 
-    `database` defaults to the URL's, else "nanochain"; `collection` to `name`. `index_name` and `num_candidates`
+    `database` defaults to the URL's, else "nanochain"; `collection` to `name`, with ~ for each dot.
+    `index_name` and `num_candidates`
     are for `$vectorSearch`; the latter is raised to a search's limit if it is less. The attributes `client`,
     `database`, `collection` (one document for each of the index's, with its id as `_id`) and `passages` (their
     text and vectors) are pymongo's objects.
@@ -60,7 +61,7 @@ class MongoStore(StagedStore):
         self._database_name = database
         self._index_options = index_name, num_candidates
         self._has_indexes = False
-        super().__init__(Address(url), collection or name, embedder)
+        super().__init__(Address(url), collection or name.replace(".", "~"), embedder)
 
     def _connect(self) -> None:
         options = self._address.unless_set(

@@ -1,0 +1,1 @@
+from tests.support.stores import place  # noqa: F401
