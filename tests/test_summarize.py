@@ -17,7 +17,7 @@ def marks_in(text):
 
 
 def material_of(request):
-    return request.messages[-1].content.removeprefix("<text>").rpartition("</text>")[0]
+    return request.messages[-1].content.rpartition("---")[0]
 
 
 def replying(function):

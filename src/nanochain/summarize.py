@@ -78,7 +78,7 @@ class Summarizer:
     def one(self, text: str, prompt: str) -> str:
         try:
             # Small models carry on a text unless the request comes after it.
-            request = f"<text>\n{text}\n</text>\n\n{prompt} Use at most {self.max_words} words."
+            request = f"{text}\n\n---\n\n{prompt} Use at most {self.max_words} words."
             return finish(answer_steps(self.model, "", request))
         except ContextOverflowError:
             if len(text) < _SMALLEST_PIECE:
