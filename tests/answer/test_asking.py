@@ -91,6 +91,7 @@ def test_files_are_told_apart_by_the_names_in_them_too():
     assert "0.pdf, page 11 (about Acme):\nStatement of earnings\n(in millions)" in prompt(model)
     assert "2.pdf, page 11 (about Corvid)" in prompt(model)
     assert "1.pdf" not in prompt(model)
+    assert "Corvid [2]: (in billions) … 2024 2023 … Net income $ 333 $ 99" in prompt(model)
 
 
 def test_a_small_context_still_shows_each_company_year_and_unit(reports):
@@ -113,7 +114,7 @@ def test_shrinking_ends(reports):
     model = FakeModel([nc.ContextOverflowError("too long")] * 20)
     with pytest.raises(nc.ContextOverflowError):
         nc.ask("Compare Acme and Corvid", reports, model=model, memory=memory)
-    assert len(prompt(model)) < 800
+    assert len(prompt(model)) < 1200
 
 
 def test_a_streamed_answer_cites_only_what_was_shown(folder, server):

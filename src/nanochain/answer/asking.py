@@ -1,16 +1,18 @@
 """From a question to an `Answer`, with a chat model or without."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from html import escape
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from nanochain.answer.cache import index_folder
 from nanochain.answer.citing import Citations, likely_sources, without_marks
 from nanochain.answer.evidence import Lead, gather, in_turn
 from nanochain.answer.quoting import best_quotes
+from nanochain.answer.sentences import likeness, sentences_of
 from nanochain.errors import ContextOverflowError, InputError
 from nanochain.models.chat import ChatModel, as_model, model_is_configured
 from nanochain.models.messages import Message, Usage
@@ -26,6 +28,7 @@ MAX_QUESTION_CHARS = 20_000
 EARLIER_QUESTION_CHARS = 1000
 USEFUL_EXCERPT_CHARS = 1500
 SMALLEST_CONTEXT_CHARS = 300
+KEY_LINE_CHARS = 300
 
 INSTRUCTIONS = (
     "Answer the question briefly from the numbered passages. After each fact, put its passage's number in "
@@ -129,16 +132,10 @@ def _written(
     """Ask the model, with half as much context each time that it does not fit."""
     subjects = [lead.subject for lead in leads if lead.subject]
     passages: list[Passage] = without_repeats(in_turn(leads))[: max(k, len(subjects))]
-    names = {
-        s: " ".join(sorted(each.words))
-        for each in subjects
-        if each.is_main and not each.in_file_name
-        for s in each.sources
-    }
     history = _history(memory)
     shown = passages
     while True:
-        prompt = _prompt(question, shown, names, history)
+        prompt = _prompt(question, shown, leads, history)
         try:
             return _cited_reply(chat, prompt, question, shown, on_text)
         except ContextOverflowError:
@@ -158,13 +155,29 @@ def _history(memory: "SummaryBufferMemory | None") -> str:
     return "\n".join([memory.summary, *turns]).strip()
 
 
-def _prompt(question: str, shown: Sequence[Passage], names: dict[str, str], history: str) -> list[Message]:
+def _prompt(question: str, shown: Sequence[Passage], leads: Sequence[Lead], history: str) -> list[Message]:
     parts = [f"The conversation so far:\n{history}"] if history else []
+    subjects = [lead.subject for lead in leads if lead.subject]
+    unnamed = [subject for subject in subjects if subject.is_main and not subject.in_file_name]
     for number, passage in enumerate(shown, 1):
-        about = f" (about {names[passage.source]})" if passage.source in names else ""
+        about = "".join(f" (about {subject.name})" for subject in unnamed if passage.source in subject.sources)
         parts.append(f"Passage [{number}], from {passage.place}{about}:\n{passage.context}")
+    if len(subjects) > 1 and (lines := list(_key_lines(shown, leads))):
+        parts.append("\n".join(["The closest line for each:", *lines]))
     parts.append(f"Question: {question}")
     return [Message("system", INSTRUCTIONS), Message("user", "\n\n".join(parts))]
+
+
+def _key_lines(shown: Sequence[Passage], leads: Sequence[Lead]) -> Iterator[str]:
+    """Without these, a small model takes one table's columns for the things being compared."""
+    for lead in leads:
+        for number, passage in enumerate(shown, 1):
+            if lead.subject and passage.source in lead.subject.sources:
+                lines = ((likeness(lead.query, each.gist), each.text) for each in sentences_of(passage))
+                score, text = max(lines, key=itemgetter(0), default=(0, ""))
+                if score and len(text) <= KEY_LINE_CHARS:
+                    yield f"{lead.subject.name} [{number}]: {text}"
+                break
 
 
 def _cited_reply(

@@ -33,6 +33,10 @@ class Subject:
     in_file_name: bool
     is_main: bool = True  # The files are about it, and do not merely mention it.
 
+    @property
+    def name(self) -> str:
+        return " ".join(sorted(self.words))
+
 
 def interpret(question: str, earlier: Sequence[str], mentions: Mentions) -> tuple[list[str], list[Subject]]:
     """The queries that the question may stand for, likeliest first, and its subjects.

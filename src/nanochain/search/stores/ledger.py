@@ -229,7 +229,7 @@ class Ledger:
             self._connection.close()
             self._connection = None
         connection = sqlite3.connect(
-            self._address(), BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            self._address(), timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
         )
         try:
             connection.execute("PRAGMA synchronous = FULL")
