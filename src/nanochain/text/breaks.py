@@ -66,7 +66,7 @@ class Breaks:
             return gap
         return (
             self._after_sentence(middle, limit)
-            or max(gap, self._after_sentence(low + 1, limit))
+            or max(gap, self._after_sentence(low + 1, min(middle + 3, limit)))
             or max(0, self._text.rfind("\n", low + 1, limit + 1))
             or self._after_word(fresh, limit)
         )

@@ -86,8 +86,10 @@ def _chunks(text: str, size: int, overlap: int, ruler: Ruler) -> list[Chunk]:
     forward, last_break = ruler.forward, Breaks(text).last
     recount = ruler.count if isinstance(ruler, Tokens) else None
     start = end = 0
-    while visible := _VISIBLE(text, end):
-        fresh = visible.start()  # the first character that no chunk holds yet
+    while end < stop:
+        fresh = end  # the first character that no chunk holds yet
+        while text[fresh].isspace():
+            fresh += 1
         start = _overlap_start(text, start, end, fresh, size, overlap, ruler) if overlap and end else fresh
         limit = forward(start, size)
         while True:

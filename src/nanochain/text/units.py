@@ -1,5 +1,6 @@
 """The three ways to measure a chunk: characters, words and tokens."""
 
+import operator
 import re
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from nanochain.text.counting import WORD, word_pattern
 
 
 class Ruler(Protocol):
-    def forward(self, start: int, count: int) -> int:
+    def forward(self, start: int, count: int, /) -> int:
         """The offset `count` units after `start`. It may lie past the end of the text."""
 
     def back(self, start: int, end: int, count: int) -> int:
@@ -16,8 +17,7 @@ class Ruler(Protocol):
 
 
 class Characters:
-    def forward(self, start: int, count: int) -> int:
-        return start + count
+    forward = staticmethod(operator.add)
 
     def back(self, start: int, end: int, count: int) -> int:
         return end - count
