@@ -31,7 +31,7 @@ def document_of(tool: Tool, examples: Sequence[str]) -> Document:
         pages.append(_clipped(" ".join([heading, *details]), PASSAGE_CHARS))
     pages = [clean_text(page) + "\n" for page in (*pages, *examples)]
     # A source's words count as keywords of every passage, so `YouTube` is also found unsplit.
-    source = tool.name[:HEADING_CHARS].replace(".", "_")
+    source = regex.sub(r"[\W_]+", " ", tool.name[:HEADING_CHARS])
     return Document(source, "".join(pages), (0, *accumulate(map(len, pages[:-1]))))
 
 
