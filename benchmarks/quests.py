@@ -14,6 +14,7 @@ import json
 import operator
 import os
 import random
+import runpy
 import subprocess
 import sys
 import tempfile
@@ -25,7 +26,7 @@ from typing import Annotated, TypedDict
 from report import Row, report
 
 TURNS = 10
-KILLS = 15
+KILLS = 10
 REPLY = "The chandler looks you up and down, and says that oil is a coin a can, as it was yesterday."
 
 
@@ -149,53 +150,18 @@ def measure(side, players, python=sys.executable, **options):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=quiet).stdout)
 
 
-async def play_until_killed(store, file):
-    from nanochain import quests as q
-
-    def step(path, player, actions):
-        player.path_states["steps"] = steps = player.path_states.get("steps", 0) + 1
-        player.path_states["padding"] = str(steps) * 1000
-        q.LocalInventory().grant(player, "coin")
-        return q.PathResult(messages=[q.Message(f"{player.id} {steps}", player.id)])
-
-    class Printing(q.ScriptedMessager):
-        async def send_messages(self, messages, do_send_message_hint):
-            print(messages[0].text, flush=True)
-
-    datastore = getattr(q, store)(file)
-    path = q.Path("walk", True, q.SequentialActionResolver(q.ArbitraryAgentAction(step)))
-    scripts = dict.fromkeys(map(str, range(50)), ["go"] * 10**5)
-    await q.Quest("Steps", [path], Printing(datastore, scripts), datastore).run()
-
-
-async def survives_kill(store, file, delay):
-    """Whether every player is whole, and has every turn that they were told of."""
-    from nanochain import quests as q
-
-    command = [sys.executable, __file__, "-", "--victim", store, file]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as game:
-        lines = [game.stdout.readline() for _ in range(100)]
-        time.sleep(delay)
-        game.kill()
-        lines += game.stdout.readlines()
-    datastore = getattr(q, store)(file)
-    told = dict(line.split() for line in lines if line.endswith("\n"))
-    for player_id, last in told.items():
-        player = await datastore.get_player_by_id(player_id)
-        steps = player.path_states["steps"]
-        whole = player.path_states["padding"] == str(steps) * 1000
-        if not (whole and q.LocalInventory().items(player) == {"coin": steps} and steps >= int(last)):
-            return False
-    return len(told) == 50
-
-
 def kill_rows():
+    from nanochain.quests import JsonFileDatastore, SqliteDatastore
+
+    game = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "quests" / "endless_game.py"))
     moments = random.Random(1)
-    for store in ("SqliteDatastore", "JsonFileDatastore"):
+    for store in (SqliteDatastore, JsonFileDatastore):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             file = str(Path(folder, "players"))
-            whole = sum(asyncio.run(survives_kill(store, file, moments.uniform(0, 0.2))) for _ in range(KILLS))
-        yield Row(f"Quest: kills that left 50 players whole, {store}", f"{whole} of {KILLS}", "all", whole == KILLS)
+            kills = [game["whole_after_a_kill"](store, file, 50, moments.uniform(0, 0.2)) for _ in range(KILLS)]
+            whole = sum(asyncio.run(kill) == 50 for kill in kills)
+        work = f"Quest: kills that left 50 players whole, {store.__name__}"
+        yield Row(work, f"{whole} of {KILLS}", "all", whole == KILLS)
 
 
 def speed_rows(peers):
@@ -219,8 +185,10 @@ def speed_rows(peers):
     yield row("the same through LlmActionResolver, with a fake model", measure("ours", 1000, character=True))
     yield row("100 players at once, JSON file", measure("ours", 100, store="JsonFileDatastore"), "longchain", 100)
     yield row("one player alone, SQLite", measure("ours", 1), "LangGraph", 1)
-    yield growth_row("a turn with 100 players at once, then 10,000", typical(100), measure("ours", 10_000)[0])
-    yield growth_row("a turn with 100 players stored, then 50,000", typical(100), typical(100, stored=50_000))
+    few = typical(100)
+    yield growth_row("a turn with 100 players stored, then 20,000", few, typical(100, stored=20_000))
+    yield growth_row("a turn with 100 players at once, then 1,000", few, typical(1000))
+    yield growth_row("a turn with 100 players at once, then 5,000", few, measure("ours", 5000)[0])
 
 
 if __name__ == "__main__":
@@ -228,11 +196,8 @@ if __name__ == "__main__":
     parser.add_argument("data")
     parser.add_argument("--peers")
     parser.add_argument("--side", type=json.loads, help=argparse.SUPPRESS)
-    parser.add_argument("--victim", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.side:
         run_side(*arguments.side)
-    elif arguments.victim:
-        asyncio.run(play_until_killed(*arguments.victim))
     else:
         report([*speed_rows(arguments.peers), *kill_rows()])

@@ -1,11 +1,7 @@
 import asyncio
 import json
-import random
 import shutil
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +10,7 @@ import pytest
 
 from nanochain import InputError, StoreError
 from nanochain.quests import JsonFileDatastore, SqliteDatastore, json_datastore
+from tests.quests.endless_game import whole_after_a_kill
 from tests.quests.helpers import in_a_loop, new_player
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
@@ -163,40 +160,7 @@ async def test_format_1_still_opens(store_class, tmp_path):
     assert player.path_states["shop"]["messages"][2]["tool_calls"][0]["name"] == "sell_oil"
 
 
-PLAY_FOR_EVER = """
-import asyncio, sys
-from nanochain import quests as q
-
-def step(path, player, actions):
-    player.path_states["steps"] = steps = player.path_states.get("steps", 0) + 1
-    player.path_states["padding"] = str(steps) * 2000
-    q.LocalInventory().grant(player, "coin")
-    return q.PathResult(messages=[q.Message(f"{player.id} {steps}", player.id)])
-
-class Printing(q.ScriptedMessager):
-    async def send_messages(self, messages, hint):
-        print(messages[0].text, flush=True)
-
-store = getattr(q, sys.argv[1])(sys.argv[2])
-path = q.Path("a", True, q.SequentialActionResolver(q.ArbitraryAgentAction(step)))
-asyncio.run(q.Quest("Steps", [path], Printing(store, {name: ["go"] * 10**5 for name in "abcde"}), store).run())
-"""
-
-
 @in_a_loop
 async def test_a_killed_process_leaves_every_player_whole_and_nothing_told_is_lost(store_class, tmp_path):
-    moments = random.Random(7)
-    for _ in range(3):
-        command = [sys.executable, "-c", PLAY_FOR_EVER, store_class.__name__, tmp_path / "players"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as game:
-            lines = [game.stdout.readline() for _ in range(10)]
-            time.sleep(moments.uniform(0, 0.05))
-            game.kill()
-            lines += game.stdout.readlines()
-        store = store_class(tmp_path / "players")
-        for name, told in dict(line.split() for line in lines if line.endswith("\n")).items():
-            player = await store.get_player_by_id(name)
-            steps = player.path_states["steps"]
-            assert steps - int(told) in (0, 1)
-            assert player.path_states["padding"] == str(steps) * 2000
-            assert player.plugin_state == {"inventory": {"coin": steps}}
+    for delay in (0, 0.013, 0.047):
+        assert await whole_after_a_kill(store_class, tmp_path / "players", 5, delay) == 5

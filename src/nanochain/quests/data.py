@@ -1,9 +1,10 @@
 """The plain data that moves through a quest."""
 
 from collections.abc import Awaitable, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from inspect import isawaitable
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar, cast
 
 from nanochain.errors import InputError
 
@@ -70,6 +71,21 @@ def checked_next_action(next_action: NextAction) -> NextAction:
     if next_action not in ("player", "path"):
         raise InputError(f"next_action is {next_action!r}. Use 'player' to wait or 'path' to go on.")
     return next_action
+
+
+def copied(value: T) -> T:
+    """`deepcopy`, but several times faster on a player's JSON values."""
+    item: Any = value
+    if type(item) is dict:
+        item = {key: each if type(each) is str else copied(each) for key, each in item.items()}
+    elif type(item) is list:
+        item = [copied(each) for each in item]
+    elif type(item) is Player:
+        item = copy(item)
+        vars(item).update(copied(vars(item)))
+    else:
+        item = deepcopy(item)
+    return cast(T, item)
 
 
 async def settled(value: MaybeAsync[T]) -> T:

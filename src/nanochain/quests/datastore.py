@@ -51,6 +51,7 @@ class FileDatastore(Datastore):
 
     def __init__(self) -> None:
         self._jobs: deque[_Job] = deque()
+        self._drain_is_due = False
         self._removals: list[str] = []
         self._thread = ThreadPoolExecutor(1, "nanochain-datastore")
 
@@ -101,10 +102,13 @@ class FileDatastore(Datastore):
     async def _submit(self, work: Callable[[], str | None], *, writes: bool = False) -> str | None:
         job = _Job(work, writes, Future())
         self._jobs.append(job)
-        self._thread.submit(self._drain)
+        if not self._drain_is_due:
+            self._drain_is_due = True
+            self._thread.submit(self._drain)
         return await asyncio.wrap_future(job.done)
 
     def _drain(self) -> None:
+        self._drain_is_due = False
         waiting = [self._jobs.popleft() for _ in range(len(self._jobs))]
         if jobs := [job for job in waiting if job.done.set_running_or_notify_cancel()]:
             self._run(jobs)

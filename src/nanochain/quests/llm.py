@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from nanochain.errors import ContextOverflowError, InputError
 from nanochain.models.chat import ChatModel, as_model
 from nanochain.models.messages import Message as ChatMessage
 from nanochain.quests.actions import MessageAgentAction
-from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
+from nanochain.quests.data import MaybeAsync, Player, PlayerAction, copied, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
 from nanochain.tools.calls import MAX_RESULT_CHARS, ToolCall, capped, check_call, failed, render
 from nanochain.tools.tool import Tool, tools_by_name
@@ -131,7 +130,7 @@ class LlmActionResolver(ActionResolver):
         if problem := check_call(call, offered):
             return LlmToolResult((), failed(problem).text)
         _, params = offered[call.name].check(call.arguments)
-        returned: Any = await settled(self._specs[call.name].action(context, deepcopy(params)))
+        returned: Any = await settled(self._specs[call.name].action(context, copied(params)))
         result = returned if isinstance(returned, LlmToolResult) else LlmToolResult([returned])
         return replace(result, agent_actions=checked_actions(result.agent_actions, f"Tool {call.name!r}"))
 

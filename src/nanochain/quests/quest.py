@@ -3,11 +3,10 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from copy import deepcopy
 
 from nanochain.errors import InputError, NanochainError
 from nanochain.quests.concurrency import Locks, Recent
-from nanochain.quests.data import Message, PathResult, Player, PlayerAction, speech
+from nanochain.quests.data import Message, PathResult, Player, PlayerAction, copied, speech
 from nanochain.quests.datastore import Datastore
 from nanochain.quests.definition import checked_paths, no_such_path
 from nanochain.quests.messagers import Messager
@@ -62,7 +61,7 @@ class Quest:
     async def edit_player(self, player_id: str) -> AsyncIterator[Player]:
         """Change a saved player between their turns. Inside a turn, change the player you were given."""
         async with self._locks.hold(player_id):
-            player = deepcopy(await self.datastore.get_player_by_id(player_id))
+            player = copied(await self.datastore.get_player_by_id(player_id))
             if player is None:
                 raise InputError(f"No player has the id {player_id!r}. They must start the quest first.")
             yield player
@@ -85,31 +84,37 @@ class Quest:
         """Work out the turn and save it, or change nothing. The result holds what to tell the player."""
         if any(len(text) > MAX_SPEECH_CHARACTERS for text in speech(actions)):
             return _notice(player, TOO_LONG, error=InputError(TOO_LONG))
-        saved = await self.datastore.get_player_by_id(player.id)
-        saved_interaction = _interaction(saved)
-        if saved is not None:
-            self._once_saved.add(saved_interaction)
+        draft, was_saved_as = await self._load(player, opening)
         interaction = _interaction(player)
-        if not opening and interaction != saved_interaction and interaction in self._once_saved:
+        if not opening and interaction != was_saved_as and interaction in self._once_saved:
             return _notice(player, ENDED, ended=True)
 
-        draft = _draft(player, None if opening else saved)
-        if opening:
-            draft.current_path = self.first_path
         result = await self._walk(draft, actions)
         if result.error is not None:
-            return PathResult(messages=[*result.messages, *_notice(player, FAILED).messages], error=result.error)
+            result.messages.append(Message(FAILED, player.interaction_id))
+            return result
 
-        if saved is not None and _interaction(await self.datastore.get_player_by_id(player.id)) != saved_interaction:
+        if was_saved_as and _interaction(await self.datastore.get_player_by_id(player.id)) != was_saved_as:
             return _notice(player, ENDED, ended=True)  # They were reset while the turn ran.
-        committed = deepcopy(draft)  # The datastore may keep the object that it is given.
         if result.remove_this_player:
             await self.datastore.remove_player(player.id)
         else:
             await self.datastore.save_player(draft)
         self._once_saved.add(interaction)
-        vars(player).update(vars(committed))
+        vars(player).update(vars(copied(draft)))  # A copy, as the datastore may keep what it was given.
         return result
+
+    async def _load(self, given: Player, opening: bool) -> tuple[Player, tuple[str, str] | None]:
+        """A private copy to play the turn on, and the interaction that is saved for this player."""
+        saved = await self.datastore.get_player_by_id(given.id)
+        if saved is not None:
+            self._once_saved.add(_interaction(saved))
+        draft = copied(given if opening or saved is None else saved)
+        draft.interaction_id = given.interaction_id
+        draft.messager_state.update(copied(given.messager_state))
+        if opening:
+            draft.current_path = self.first_path
+        return draft, _interaction(saved)
 
     async def _walk(self, player: Player, actions: list[PlayerAction]) -> PathResult:
         """Tick paths until one waits for the player. Only the first is given the player's actions."""
@@ -142,16 +147,6 @@ class Quest:
 
 def _interaction(player: Player | None) -> tuple[str, str] | None:
     return None if player is None else (player.id, player.interaction_id)
-
-
-def _draft(given: Player, saved: Player | None) -> Player:
-    """A private copy to play the turn on: the saved progress, with the messager's own fields as given."""
-    if saved is None:
-        return deepcopy(given)
-    draft = deepcopy(saved)
-    draft.interaction_id = given.interaction_id
-    draft.messager_state.update(deepcopy(given.messager_state))
-    return draft
 
 
 def _notice(player: Player, text: str, *, error: Exception | None = None, ended: bool = False) -> PathResult:
