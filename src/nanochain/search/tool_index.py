@@ -85,7 +85,10 @@ class ToolIndex:
             ids = list(among)
             tests = [{"id": {"$in": ids[at : at + MAX_VALUES]}} for at in range(0, len(ids), MAX_VALUES)]
             ours = self._index.rank_documents(query, wanted, where={"$or": tests})
-        return self._with_word_credit(query, dict(ours[:wanted]))
+        scores = dict(ours[:wanted])
+        if ranked and len(among) <= wanted:  # A server's approximate search can miss some. So few all have a place.
+            scores |= {id: 0.0 for id in list(among) if id not in scores}
+        return self._with_word_credit(query, scores)
 
     def definitions(self, query: str, k: int) -> list[Json]:
         """The best stored definitions, whoever stored them."""
