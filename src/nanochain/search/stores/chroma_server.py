@@ -43,7 +43,7 @@ Json = dict[str, Any]
 
 
 class ChromaStore(StagedStore):
-    """A passage's `uri` holds its position and terms, as its metadata is slow to read back."""
+    """What is read back is in each row's `document`, which Chroma fetches many times faster than its metadata."""
 
     advice = "Check that a Chroma server is running there, and the URL's credentials, tenant and database."
 
@@ -91,10 +91,10 @@ class ChromaStore(StagedStore):
 
     def _heads(self, field: str, values: Sequence[str]) -> list[Head]:
         if field == "id":
-            found = self._documents.get(list({short_key(id) for id in values}), include=["uris"])
+            found = self._documents.get(list({short_key(id) for id in values}), include=["documents"])
         else:
-            found = self._documents.get(where={field: {"$in": list(values)}}, include=["uris"])
-        return [Head(*json.loads(head)) for head in found["uris"]]
+            found = self._documents.get(where={field: {"$in": list(values)}}, include=["documents"])
+        return [Head(*json.loads(head)) for head in found["documents"]]
 
     def _records(self, ids: Sequence[str]) -> list[str]:
         return self._records_at(list({short_key(id) for id in ids}))
@@ -111,9 +111,9 @@ class ChromaStore(StagedStore):
             {"revision": head.revision, "copy": head.copy, "root": short_key(r.root), "record": json.dumps(vars(r))}
             for head, r in heads
         ]
-        keys, uris = [short_key(head.id) for head, _ in heads], [json.dumps(head) for head, _ in heads]
-        for part in self._requests([len(row["record"]) + len(uri) for row, uri in zip(rows, uris, strict=True)]):
-            self._documents.upsert(keys[part], _dummies(keys[part]), rows[part], uris=uris[part])
+        keys, texts = [short_key(head.id) for head, _ in heads], [json.dumps(head) for head, _ in heads]
+        for part in self._requests([len(row["record"]) + len(text) for row, text in zip(rows, texts, strict=True)]):
+            self._documents.upsert(keys[part], _dummies(keys[part]), rows[part], documents=texts[part])
 
     def _drop_heads(self, ids: Sequence[str]) -> None:
         self._documents.delete([short_key(id) for id in ids])
@@ -126,8 +126,7 @@ class ChromaStore(StagedStore):
                 [row.key for row in batch],
                 np.array([row.vector for row in batch]),
                 [_metadata(row) for row in batch],
-                [row.piece.text for row in batch],
-                uris=[_uri(row) for row in batch],
+                [_document(row) for row in batch],
             )
 
     def _requests(self, sizes: list[int]) -> Iterator[slice]:
@@ -145,20 +144,19 @@ class ChromaStore(StagedStore):
         return list(self._passages.get(where={"document": {"$in": list(documents)}}, include=[])["ids"])
 
     def _pieces(self, keys: Sequence[str]) -> dict[str, Piece]:
-        found = self._passages.get(list(keys), include=["uris", "documents"])
-        rows = zip(found["ids"], map(json.loads, found["uris"]), found["documents"], strict=True)
-        return {key: Piece(number_of(key), start, page, text or "") for key, (start, page, _), text in rows}
+        found = self._passages.get(list(keys), include=["documents"])
+        return {key: _piece(key, document) for key, document in zip(found["ids"], found["documents"], strict=True)}
 
     def _vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
         found = self._passages.get(list(keys), include=["embeddings"])
         return dict(zip(found["ids"], found["embeddings"], strict=True))
 
     def _notes(self) -> list[Note]:
-        found = self._state.get(where={"note": True}, include=["uris"])
-        return [Note(*json.loads(note)) for note in found["uris"]]
+        found = self._state.get(where={"note": True}, include=["documents"])
+        return [Note(*json.loads(note)) for note in found["documents"]]
 
     def _put_note(self, note: Note) -> None:
-        self._state.upsert([note.write], _dummies([note.write]), [{"note": True}], uris=[json.dumps(note)])
+        self._state.upsert([note.write], _dummies([note.write]), [{"note": True}], documents=[json.dumps(note)])
 
     def _drop_note(self, write: str) -> None:
         self._state.delete([write])
@@ -168,7 +166,7 @@ class ChromaStore(StagedStore):
         return int(self._passages.count())
 
     def _average_length(self) -> float:
-        found = self._passages.get(limit=SAMPLE, include=["uris"])["uris"]
+        found = self._passages.get(limit=SAMPLE, include=["documents"])["documents"]
         return float(np.frombuffer(b"".join(map(_terms, found)), dtype="<i4")[1::2].sum()) / max(len(found), 1)
 
     def _count_holders(self, terms: list[int]) -> list[int]:
@@ -183,9 +181,11 @@ class ChromaStore(StagedStore):
     def _nearest(self, search: Search) -> list[Hit]:
         where = _test(search.where) if search.where else None
         limit = min(search.limit, search.passages)
-        found = self._passages.query(search.vector, n_results=limit, where=where, include=["distances", "uris"])
-        rows = [row for row in zip(found["ids"][0], found["distances"][0], found["uris"][0], strict=True) if row[2]]
-        scores = packed_scores(search, [_terms(uri) for *_, uri in rows])
+        found = self._passages.query(search.vector, n_results=limit, where=where, include=["distances", "documents"])
+        rows = [
+            row for row in zip(found["ids"][0], found["distances"][0], found["documents"][0], strict=True) if row[2]
+        ]
+        scores = packed_scores(search, [_terms(text) for *_, text in rows])
         return [Hit(copy_of(k), number_of(k), 1 - d, score) for (k, d, _), score in zip(rows, scores, strict=True)]
 
     def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
@@ -197,8 +197,8 @@ class ChromaStore(StagedStore):
                 held[key] += search.weights[term]
         scores: dict[str, float] = {}
         for batch in batches(nlargest(SHORTLIST * search.limit, held, key=held.__getitem__)):
-            found = self._passages.get(list(batch), include=["uris"])
-            scores.update(zip(found["ids"], packed_scores(search, list(map(_terms, found["uris"]))), strict=True))
+            found = self._passages.get(list(batch), include=["documents"])
+            scores.update(zip(found["ids"], packed_scores(search, list(map(_terms, found["documents"]))), strict=True))
         best = nlargest(search.limit, scores, key=scores.__getitem__)
         vectors = {key: vector for batch in batches(best) for key, vector in self._vectors(batch).items()}
         kept = [key for key in best if key in vectors]
@@ -226,12 +226,19 @@ def _metadata(row: Row) -> Json:
     return {"document": row.document, **row.numbers, **{name: items for name, items in lists.items() if items}}
 
 
-def _uri(row: Row) -> str:
-    return json.dumps([row.piece.start, row.piece.page, base64.b64encode(packed(row.terms)).decode()])
+def _document(row: Row) -> str:
+    """The passage's packed terms, start and page on one line, then its text."""
+    return f"{packed(row.terms).hex()} {row.piece.start} {row.piece.page or '-'}\n{row.piece.text}"
 
 
-def _terms(uri: str) -> bytes:
-    return base64.b64decode(json.loads(uri)[2])
+def _terms(document: str) -> bytes:
+    return bytes.fromhex(document.partition(" ")[0])
+
+
+def _piece(key: str, document: str) -> Piece:
+    header, _, text = document.partition("\n")
+    _, start, page = header.split(" ")
+    return Piece(number_of(key), int(start), None if page == "-" else int(page), text)
 
 
 def _test(where: Filter) -> Json:

@@ -216,10 +216,11 @@ class MongoStore(StagedStore):
         return [Hit(copy_of(row["_id"]), number_of(row["_id"]), row["similarity"], row["keywords"]) for row in found]
 
     def _similarity(self, vector: Vectors) -> Json:
+        both = ["$embedding", {"$literal": vector.tolist()}]  # A packed query would be unpacked for each passage.
         if self._has_similarity:
-            return {"$similarityDotProduct": ["$embedding", self._encoded(vector)]}
-        pairs = {"$zip": {"inputs": ["$embedding", {"$literal": vector.tolist()}]}}
-        return {"$sum": {"$map": {"input": pairs, "in": {"$multiply": [{"$first": "$$this"}, {"$last": "$$this"}]}}}}
+            return {"$similarityDotProduct": both}
+        product = {"$multiply": [{"$first": "$$this"}, {"$last": "$$this"}]}
+        return {"$sum": {"$map": {"input": {"$zip": {"inputs": both}}, "in": product}}}
 
 
 def connect(url: str, name: str, embedder: str) -> MongoStore:
