@@ -195,6 +195,14 @@ def test_a_toolbox_offers_few_tools_and_finds_more(solve):
     assert run.steps[-1].observation == "ok"
 
 
+def test_a_bulky_tool_makes_way_for_a_later_search_and_stays_callable():
+    tools = [("weather", "weather " * 1000, lambda: "wet"), ("parcel", "parcel", lambda: "late")]
+    model = FakeModel([FakeModel.call("search_tools", query="parcel"), FakeModel.call("weather"), "Done."])
+    agent = nc.ReActAgent(tools=nc.Toolbox(tools, embedder=FakeEmbedder(), k=1), model=model)
+    assert agent.solve("weather " * 20_000).steps[-1].observation == "wet"
+    assert {tool.name for tool in model.requests[1].tools} == {"parcel", "search_tools"}
+
+
 def test_independent_calls_overlap_in_async_runs_and_stay_on_the_thread_in_sync_ones():
     together = threading.Barrier(3, timeout=10)
     script = [[FakeModel.call("meet")] * 3, "Done."]
