@@ -154,6 +154,7 @@ class _Shelf:
             config.collection_name,
             embedder.name,
             database=config.db_name,
+            collection=config.collection_name,
             index_name=config.vector_index_name,
             num_candidates=config.vector_search_candidates,
         )

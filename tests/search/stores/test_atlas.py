@@ -117,6 +117,13 @@ def test_tags_are_filtered_in_the_index_and_numbers_by_a_scan(place, process):
     assert ["filter" in stage for stage in process.searches] == [True]
 
 
+def test_an_index_that_was_dropped_does_not_empty_the_results(place, process, monkeypatch):
+    index = place.open()
+    index.add_documents(["a cat"], ids=["cat"])
+    monkeypatch.setattr(process, "search", lambda *_: [{"$match": {"_id": None}}])
+    assert found(index, "zebra") == ["cat"]
+
+
 @pytest.mark.parametrize(
     ("trouble", "message"),
     [

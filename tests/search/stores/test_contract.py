@@ -6,6 +6,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
+from itertools import product
 
 import numpy as np
 import pytest
@@ -147,6 +148,14 @@ def test_filters(place):
     index.add_documents([f"cat {id}" for id in METADATA], ids=METADATA, metadata=METADATA.values())
     for query in ("cat", "zebra"):
         assert ["".join(sorted(found(index, query, where=where))) for where, _ in FILTERS] == [i for _, i in FILTERS]
+
+
+@everywhere
+def test_a_long_query(place):
+    index = place.open()
+    words = ["".join(letters) for letters in product("bcdfghjk", "aiou", "bcdfghjklmnp")]
+    index.add_documents([" ".join(words), "cat"], ids=["words", "cat"])
+    assert found(index, " ".join(words)) == ["words", "cat"]
 
 
 @everywhere

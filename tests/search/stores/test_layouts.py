@@ -23,7 +23,7 @@ def mongodb(url, name, rows=None):
     from pymongo import MongoClient
 
     with MongoClient(url) as client:
-        collections = {part: client.nanochain[name + part] for part in ("", ":passages", ":state")}
+        collections = {part: client.nanochain[f"nanochain:{name}{part}"] for part in ("", ":passages", ":state")}
         for part, documents in (rows or {}).items():
             collections[part].insert_many(json_util.loads(json.dumps(documents)))
         return {part: json.loads(json_util.dumps(each.find().sort("_id"))) for part, each in collections.items()}

@@ -99,18 +99,20 @@ def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, m
     index = place.open()
     options = "SELECT reloptions FROM pg_class WHERE relname = '#vectors'"
     add_pumps(index, 100)
-    assert index._store._rows(options) == [(["lists=10"],)]
+    assert index._store._tables.rows(options) == [(["lists=10"],)]
     add_pumps(index, 400, first=100)
-    assert index._store._rows(options) == [(["lists=22"],)]
+    assert index._store._tables.rows(options) == [(["lists=22"],)]
     assert found(index, "E0007", 1) == ["7"]
-    index._store._rows("SELECT pg_stat_force_next_flush()")
-    assert index._store._rows("SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '#vectors'") == [(1,)]
+    index._store._tables.rows("SELECT pg_stat_force_next_flush()")
+    assert index._store._tables.rows("SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '#vectors'") == [
+        (1,)
+    ]
 
     monkeypatch.setattr(postgres, "REBUILD_GROWTH", 1)
     monkeypatch.setattr(postgres, "MOST_LISTS", 0)
     with pytest.warns(NanochainWarning, match="Cannot build a vector index"):
         add_pumps(index, 1, first=500)
-    assert (len(index), index._store._rows(options)) == (501, [(["lists=22"],)])
+    assert (len(index), index._store._tables.rows(options)) == (501, [(["lists=22"],)])
 
 
 @on("postgres")
@@ -127,7 +129,7 @@ def test_postgres_rolls_back_a_failed_write(place, monkeypatch):
 def test_postgres_serves_a_user_who_may_only_read(place):
     owner = place.open()
     owner.add_documents(["cat"], ids=["k"])
-    owner._store._transact(lambda connection: connection.execute("CREATE USER reader IN ROLE pg_read_all_data"))
+    owner._store._tables.rows("CREATE USER reader IN ROLE pg_read_all_data")
     reader = place.open(store=place.location.replace("postgres@", "reader@"))
     assert found(reader, "cat") == ["k"]
     with pytest.raises(StoreError, match="permission denied"):
@@ -185,7 +187,17 @@ def test_mongodb_options_and_a_collection_shared_with_another_program(place):
     index.add_documents(["cat"], ids=["k"])
     assert (store.collection.full_name, store.database.client) == (f"shop.{place.name}", store.client)
     assert (len(index), [record.id for record in store.list_records()], store.delete(["theirs"])) == (1, ["k"], [])
-    assert found(place.open(store=f"{place.location}/shop"), "cat") == ["k"]
+
+
+@on("mongodb")
+def test_mongodb_leaves_alone_a_collection_with_the_name_of_the_index(place):
+    index = place.open(store=f"{place.location}/shop?readPreference=secondary", name="documents")
+    theirs = index._store.client.shop.documents
+    theirs.insert_one({"_id": "k", "title": "theirs"})
+    index.add_documents(["cat"], ids=["k"])
+    assert (index._store.collection.full_name, found(index, "cat")) == ("shop.nanochain:documents", ["k"])
+    assert list(theirs.find()) == [{"_id": "k", "title": "theirs"}]
+    assert index._store.passages.read_preference.name == "Primary"
 
 
 @on("mongodb")

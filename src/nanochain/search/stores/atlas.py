@@ -15,6 +15,7 @@ WAIT_SECONDS = 300
 POLL_SECONDS = 0.25
 MOST_CANDIDATES = 10_000  # Atlas refuses more.
 CANDIDATES_PER_RESULT = 20  # as MongoDB advises
+_NO_SEARCH_PROCESS = {59, 115, 31082, 40324, 6047401}  # How servers of various versions say so.
 
 Json = dict[str, Any]
 
@@ -27,11 +28,7 @@ class VectorSearchIndex:
         self._name = name
         self._num_candidates = num_candidates
         self._queryable = False
-        try:
-            self._status()
-            self._usable = True
-        except OperationFailure:  # The server has no search process.
-            self._usable = False
+        self._usable = True
 
     def stage(self, vector: object, dimensions: int, limit: int, filter: Json) -> Json | None:
         if limit > MOST_CANDIDATES or not self._is_ready(dimensions):
@@ -50,11 +47,18 @@ class VectorSearchIndex:
         return {"$vectorSearch": search | ({"filter": filter} if filter else {})}
 
     def _is_ready(self, dimensions: int) -> bool:
-        if self._usable and not self._queryable and (self._status() or self._create(dimensions)):
-            self._wait(self._has_settled)
+        if self._usable and not self._queryable:
+            try:
+                if not self._status():
+                    self._create(dimensions)
+                self._wait(self._has_settled)
+            except OperationFailure as error:
+                self._usable = False
+                if error.code not in _NO_SEARCH_PROCESS:
+                    self._give_up(f"is not available ({(error.details or {}).get('errmsg', error.code)})")
         return self._usable
 
-    def _create(self, dimensions: int) -> bool:
+    def _create(self, dimensions: int) -> None:
         fields = [
             {"type": "vector", "path": "embedding", "numDimensions": dimensions, "similarity": "cosine"},
             {"type": "filter", "path": "tags"},
@@ -62,10 +66,9 @@ class VectorSearchIndex:
         ]
         try:
             self._passages.create_search_index(SearchIndexModel({"fields": fields}, self._name, "vectorSearch"))
-        except OperationFailure as error:
+        except OperationFailure:
             if not self._status():  # Otherwise another client has just made it.
-                self._give_up(f"could not be made ({(error.details or {}).get('errmsg', error.code)})")
-        return self._usable
+                raise
 
     def _has_settled(self) -> bool:
         status = self._status()

@@ -17,7 +17,7 @@ from nanochain.errors import InputError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.stores.address import Address
-from nanochain.search.stores.base import Piece, Record
+from nanochain.search.stores.base import Piece, Query, Record
 from nanochain.search.stores.rescoring import packed, packed_scores
 from nanochain.search.stores.server import (
     CONNECT_SECONDS,
@@ -46,6 +46,7 @@ class ChromaStore(StagedStore):
     """What is read back is in each row's `document`, which Chroma fetches many times faster than its metadata."""
 
     advice = "Check that a Chroma server is running there, and the URL's credentials, tenant and database."
+    _client: Any
 
     def _connect(self) -> None:
         options = dict(self._address.options)
@@ -62,13 +63,17 @@ class ChromaStore(StagedStore):
             chroma_server_host=None,
             chroma_server_http_port=None,
         )
-        self._client: Any = chromadb.HttpClient(url, headers=headers, settings=settings, **options)  # type: ignore[arg-type]
-        self._client._server._session.timeout = (CONNECT_SECONDS, REPLY_SECONDS, REPLY_SECONDS, REPLY_SECONDS)
+        self._client = chromadb.HttpClient(url, headers=headers, settings=settings, **options)  # type: ignore[arg-type]
+        self._session.timeout = (CONNECT_SECONDS, REPLY_SECONDS, REPLY_SECONDS, REPLY_SECONDS)
         self._most_rows = self._client.get_max_batch_size()
         self._state = self._collection("state", _NO_VECTOR)
         self._documents = self._collection("documents", _NO_VECTOR)
         self._passages = self._collection("passages", {"space": "ip", "ef_search": EF_SEARCH})
         self._search = threading.local()
+
+    @property
+    def _session(self) -> Any:
+        return self._client._server._session
 
     def _collection(self, part: str, hnsw: Json) -> Any:
         name = f"{safe_name(self._name)}_{part}"
@@ -76,7 +81,7 @@ class ChromaStore(StagedStore):
 
     def _disconnect(self) -> None:
         if hasattr(self, "_client"):
-            self._client._server._session.close()
+            self._session.close()
             self._client.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
@@ -161,8 +166,11 @@ class ChromaStore(StagedStore):
     def _drop_note(self, write: str) -> None:
         self._state.delete([write])
 
+    def _plan(self, query: Query, passages: int) -> Search:
+        self._search.holders = {}  # What this search lists in order to count, `_matching` need not list again.
+        return super()._plan(query, passages)
+
     def _count_passages(self) -> int:
-        self._search.holders = {}
         return int(self._passages.count())
 
     def _average_length(self) -> float:
@@ -170,7 +178,7 @@ class ChromaStore(StagedStore):
         return float(np.frombuffer(b"".join(map(_terms, found)), dtype="<i4")[1::2].sum()) / max(len(found), 1)
 
     def _count_holders(self, terms: list[int]) -> list[int]:
-        self._search.holders = {term: self._holders(term, None) for term in terms}  # `_matching` wants them too.
+        self._search.holders = {term: self._holders(term, None) for term in terms}
         return [len(keys) for keys in self._search.holders.values()]
 
     def _holders(self, term: int, where: Filter | None) -> list[str]:

@@ -11,11 +11,11 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
 from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Piece, Record
-from nanochain.search.stores.server import CONNECT_SECONDS, OPERATORS, REPLY_SECONDS, SAMPLE, Hit, Search
+from nanochain.search.stores.server import CONNECT_SECONDS, OPERATORS, REPLY_SECONDS, SAMPLE, Hit, Search, batches
 from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of
 
 with needs_extra("mongodb", "A MongoDB store"):
-    from pymongo import IndexModel, MongoClient, ReplaceOne, ReturnDocument
+    from pymongo import IndexModel, MongoClient, ReadPreference, ReplaceOne, ReturnDocument
     from pymongo.collection import Collection
     from pymongo.database import Database
 
@@ -24,6 +24,7 @@ from bson.binary import VECTOR_SUBTYPE, Binary
 from nanochain.search.stores.atlas import Json, VectorSearchIndex
 
 SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
+TERMS_AT_ONCE = 16  # A pipeline may have only so many stages.
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
 _OURS = {"copy": {"$gt": ""}}  # The main collection may also hold other programs' documents.
 
@@ -34,11 +35,10 @@ class MongoStore(StagedStore):
         store = MongoStore(url, "tools", embedder.name, database="app", index_name="tool_vectors", num_candidates=150)
         index = vectorIndex(store=store, embedder=embedder)
 
-    `database` defaults to the URL's, else "nanochain"; `collection` to `name`, with ~ for each dot.
-    `index_name` and `num_candidates`
-    are for `$vectorSearch`; the latter is raised to a search's limit if it is less. The attributes `client`,
-    `database`, `collection` (one document for each of the index's, with its id as `_id`) and `passages` (their
-    text and vectors) are pymongo's objects.
+    `database` defaults to the URL's, else "nanochain", and `collection` to "nanochain:<name>". `index_name` and
+    `num_candidates` are for `$vectorSearch`; the latter is raised to a search's limit if it is less. The attributes
+    `client`, `database`, `collection` (one document for each of the index's, with its id as `_id`) and `passages`
+    (their text and vectors) are pymongo's objects.
     """
 
     advice = "Check that MongoDB is running there, and the URL's user, password and options."
@@ -61,7 +61,7 @@ class MongoStore(StagedStore):
         self._database_name = database
         self._index_options = index_name, num_candidates
         self._has_indexes = False
-        super().__init__(Address(url), collection or name.replace(".", "~"), embedder)
+        super().__init__(Address(url), collection or f"nanochain:{name.replace('.', '~')}", embedder)
 
     def _connect(self) -> None:
         options = self._address.unless_set(
@@ -72,7 +72,9 @@ class MongoStore(StagedStore):
         )
         self.client = MongoClient(self._address.url, **options)
         database, name = self._database_name, self._name
-        self.database = self.client[database] if database else self.client.get_default_database("nanochain")
+        # A lagging secondary could make a passage that is in use look abandoned.
+        database = database or self.client.get_default_database("nanochain").name
+        self.database = self.client.get_database(database, read_preference=ReadPreference.PRIMARY)
         self.collection, self.passages = self.database[name], self.database[f"{name}:passages"]
         self._state = self.database[f"{name}:state"]
         self._has_similarity = self.client.server_info()["versionArray"] >= SIMILARITY_SINCE
@@ -181,17 +183,20 @@ class MongoStore(StagedStore):
         return float(next(self.passages.aggregate(stages), {"length": 0})["length"])
 
     def _count_holders(self, terms: list[int]) -> list[int]:
-        first, *others = [[{"$match": {"terms": term}}, {"$count": f"{term}"}] for term in terms]
-        stages = [*first, *({"$unionWith": {"coll": self.passages.name, "pipeline": other}} for other in others)]
-        counts = {name: count for row in self.passages.aggregate(stages) for name, count in row.items()}  # type: ignore[arg-type]
+        counts: Json = {}
+        for batch in batches(terms, TERMS_AT_ONCE):
+            first, *others = [[{"$match": {"terms": term}}, {"$count": f"{term}"}] for term in batch]
+            unions = [{"$unionWith": {"coll": self.passages.name, "pipeline": other}} for other in others]
+            for row in self.passages.aggregate([*first, *unions]):  # type: ignore[list-item]
+                counts |= row
         return [counts.get(f"{term}", 0) for term in terms]
 
     def _nearest(self, search: Search) -> list[Hit]:
         test = _test(search.where)
         if not _compares(search.where):  # A search index filters only on fields that were declared in advance.
             stage = self._index.stage(self._encoded(search.vector), self._dimensions, search.limit, test)
-            if stage:
-                return self._scored(search, [stage])
+            if stage and (hits := self._scored(search, [stage])):  # A dropped index finds nothing, with no error.
+                return hits
         return self._scored(search, self._best(test, self._similarity(search.vector), search.limit))
 
     def _matching(self, search: Search, terms: list[int]) -> list[Hit]:

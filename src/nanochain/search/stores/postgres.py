@@ -2,12 +2,11 @@
 
 import json
 import math
-import os
 import struct
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -31,28 +30,17 @@ from nanochain.search.stores.server import (
 with needs_extra("postgres", "A PostgreSQL store"):
     import psycopg
 
+from nanochain.search.stores.postgres_tables import SCHEMA, Rows, Session, Tables, Values
+
 EXACT_PASSAGES = 20_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
 MOST_LISTS = 1000
+PROBES = 3  # Lists searched, as a multiple of the square root of their number.
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
 BULK_ROWS = 200
-IDLE_CONNECTIONS = 4
 
-T = TypeVar("T")
-Connection = psycopg.Connection[tuple[Any, ...]]
-
-# In every statement, # stands for the prefix of the index's tables.
-_SCHEMA = """
-CREATE TABLE #state (identity jsonb NOT NULL, passages bigint NOT NULL, indexed bigint NOT NULL);
-INSERT INTO #state VALUES ('{}', 0, 0);
-CREATE TABLE #documents (key text COLLATE "C" PRIMARY KEY, revision text COLLATE "C" UNIQUE, root text COLLATE "C",
-    pieces int, id text, record text, tags text[], numbers jsonb);
-CREATE INDEX #roots ON #documents (root);
-CREATE INDEX #tags ON #documents USING gin (tags);
-CREATE TABLE #passages (revision text COLLATE "C", number int, start bigint, page int, length int, terms int[],
-    counts int[], embedding vector, text text, PRIMARY KEY (revision, number)) WITH (toast_tuple_target = 8160);
-CREATE INDEX #terms ON #passages USING gin (terms)
-"""
+# The planner does not know how rare a term is, nor how much work it is to read a vector.
+_BY_INDEX = "SET LOCAL enable_seqscan = off;"
 _DELETE = """
 WITH gone AS (DELETE FROM #documents WHERE key = ANY(%s) RETURNING id, revision, pieces),
     counted AS (UPDATE #state SET passages = passages - (SELECT coalesce(sum(pieces), 0) FROM gone)),
@@ -64,10 +52,6 @@ SELECT span, number, start, page, text
 FROM unnest(%s::text[], %s::bigint[], %s::bigint[]) WITH ORDINALITY AS spans (wanted, first, last, span)
 JOIN #passages ON revision = wanted AND number BETWEEN first AND last ORDER BY span, number
 """
-_COLUMN_TYPES = {
-    "documents": ["text", "text", "text", "int4", "text", "text", "text[]", "jsonb"],
-    "passages": ["text", "int4", "int8", "int4", "int4", "int4[]", "int4[]", "bytea", "text"],
-}
 
 
 class PostgresStore(ServerStore):
@@ -75,156 +59,107 @@ class PostgresStore(ServerStore):
 
     @guarded
     def count(self) -> int:
-        return int(self._rows("SELECT count(*) FROM #documents")[0][0])
+        return int(self._tables.rows("SELECT count(*) FROM #documents")[0][0])
 
     @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        rows = self._rows("SELECT id, record FROM #documents WHERE key = ANY(%s)", [list(map(short_key, ids))])
+        rows = self._tables.rows("SELECT id, record FROM #documents WHERE key = ANY(%s)", [list(map(short_key, ids))])
         return {id: Record(**json.loads(record)) for id, record in rows}
 
     @guarded
     def list_records(self, root: str | None = None) -> list[Record]:
         test, values = ("", []) if root is None else ("WHERE root = %s", [short_key(root)])
-        return [Record(**json.loads(row[0])) for row in self._rows(f"SELECT record FROM #documents {test}", values)]
+        return [
+            Record(**json.loads(row[0])) for row in self._tables.rows(f"SELECT record FROM #documents {test}", values)
+        ]
 
     @guarded
     def write(self, entries: Sequence[Entry]) -> None:
         self._claim(entry.vectors for entry in entries)
-        tables = {"documents": list(map(_document, entries)), "passages": [r for e in entries for r in _passages(e)]}
+        documents, passages = list(map(_document, entries)), [row for entry in entries for row in _passages(entry)]
 
-        def replace(connection: Connection) -> None:
-            self._delete(connection, [entry.record.id for entry in entries])
-            for table, rows in tables.items():
-                with connection.cursor().copy(self._sql(f"COPY #{table} FROM STDIN (FORMAT binary)")) as copy:
-                    copy.set_types(_COLUMN_TYPES[table])
-                    for row in rows:
-                        copy.write_row(row)
-            connection.execute(self._sql("UPDATE #state SET passages = passages + %s"), [len(tables["passages"])])
+        def replace(session: Session) -> None:
+            _delete(session, [entry.record.id for entry in entries])
+            session.copy("documents", documents)
+            session.copy("passages", passages)
+            session.rows("UPDATE #state SET passages = passages + %s", [len(passages)])
 
-        self._transact(replace)
-        self._transact(lambda connection: self._maintain(connection, len(tables["passages"])))
+        self._tables.transact(replace)
+        self._tables.transact(lambda session: self._maintain(session, len(passages)))
 
     @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
-        return self._transact(lambda connection: self._delete(connection, ids))
+        return self._tables.transact(lambda session: _delete(session, ids))
 
     @guarded
     def read(self, spans: Sequence[Span]) -> list[list[Piece]]:
-        rows = self._rows(_READ, [list(column) for column in zip(*spans, strict=True)]) if spans else []
+        rows = self._tables.rows(_READ, [list(column) for column in zip(*spans, strict=True)]) if spans else []
         found = {span: [Piece(*row[1:]) for row in group] for span, group in groupby(rows, lambda row: row[0])}
         return [found.get(span + 1, []) for span in range(len(spans))]
 
     @guarded
     def vectors(self, revision: str) -> Vectors:
-        rows = self._rows(
+        rows = self._tables.rows(
             "SELECT vector_send(embedding) FROM #passages WHERE revision = %s ORDER BY number", [revision]
         )
         vectors = [np.frombuffer(vector, dtype=">f4", offset=4) for (vector,) in rows]
         return np.array(vectors, dtype=np.float32).reshape(len(rows), -1 if rows else 0)
 
     def _connect(self) -> None:
-        self._prefix = f"{safe_name(self._name)}_"
-        self._idle: dict[int, list[Connection]] = {}  # by process, since a forked one must not share them
-        self._transact(self._create)
+        self._tables = Tables(self._address, f"{safe_name(self._name)}_", CONNECT_SECONDS)
+        self._tables.transact(self._create)
 
     def _disconnect(self) -> None:
-        for connection in self._idle.pop(os.getpid(), []):
-            connection.close()
+        self._tables.close()
 
-    def _create(self, connection: Connection) -> None:
+    def _create(self, session: Session) -> None:
         exists = "SELECT FROM pg_class WHERE relname = '#state' AND pg_table_is_visible(oid)"
-        if connection.execute(self._sql(exists)).rowcount:
+        if session.rows(exists):
             return
-        connection.execute("SELECT pg_advisory_xact_lock(hashtext('nanochain'))")
-        if not connection.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount:
+        if not session.rows("SELECT FROM pg_available_extensions WHERE name = 'vector'"):
             raise StoreError(f"The server at {self.place} does not have the extension pgvector. Install it there.")
-        if not connection.execute(self._sql(exists)).rowcount:
-            connection.execute(self._sql(f"CREATE EXTENSION IF NOT EXISTS vector; {_SCHEMA}"))
+        session.rows("SELECT pg_advisory_xact_lock(hashtext('nanochain'))")
+        if not session.rows(exists):
+            session.rows(SCHEMA)
 
-    def _sql(self, statement: str) -> bytes:
-        return statement.replace(" #", f" {self._prefix}").replace("'#", f"'{self._prefix}").encode()
-
-    def _rows(self, statement: str, values: Sequence[object] | Mapping[str, object] = ()) -> list[tuple[Any, ...]]:
-        return self._run(lambda connection: connection.execute(self._sql(statement), values).fetchall())
-
-    def _transact(self, work: Callable[[Connection], T]) -> T:
-        def in_transaction(connection: Connection) -> T:
-            with connection.transaction():
-                return work(connection)
-
-        return self._run(in_transaction)
-
-    def _run(self, work: Callable[[Connection], T]) -> T:
-        """Do the work on an idle connection or, if the server has dropped those, on a new one."""
-        idle = self._idle.setdefault(os.getpid(), [])
-        while True:
-            try:
-                connection, was_idle = idle.pop(), True
-            except IndexError:
-                connection, was_idle = self._new_connection(), False
-            try:
-                return work(connection)
-            except psycopg.OperationalError:
-                if not (was_idle and connection.broken):
-                    raise
-            finally:
-                is_clean = connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
-                if is_clean and len(idle) < IDLE_CONNECTIONS and not self._closed:
-                    idle.append(connection)
-                else:
-                    connection.close()
-
-    def _new_connection(self) -> Connection:
-        options = self._address.unless_set(
-            connect_timeout=CONNECT_SECONDS, keepalives_idle=30, keepalives_interval=10, tcp_user_timeout=60_000
-        )
-        # Prepared statements would share one plan among terms of all frequencies, and break under some poolers.
-        return psycopg.connect(
-            self._address.url, autocommit=True, prepare_threshold=None, client_encoding="UTF8", **options
-        )
-
-    def _delete(self, connection: Connection, ids: Sequence[str]) -> list[str]:
-        connection.execute(self._sql("SELECT FROM #state FOR UPDATE"))  # Writers take turns. Readers never wait.
-        return [id for (id,) in connection.execute(self._sql(_DELETE), [list(map(short_key, ids))])]
-
-    def _maintain(self, connection: Connection, added: int) -> None:
+    def _maintain(self, session: Session, added: int) -> None:
         """Keep searches quick as the tables grow. Only their owner may."""
         owned = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = '#passages'::regclass"
-        state = connection.execute(self._sql(f"SELECT passages, indexed FROM #state WHERE ({owned}) FOR UPDATE"))
-        for passages, indexed in state.fetchall():
+        for passages, indexed in session.rows(f"SELECT passages, indexed FROM #state WHERE ({owned}) FOR UPDATE"):
             if added >= BULK_ROWS:
-                connection.execute(
-                    self._sql("SELECT gin_clean_pending_list('#terms'), gin_clean_pending_list('#tags')")
-                )
+                session.rows("SELECT gin_clean_pending_list('#terms'), gin_clean_pending_list('#tags')")
                 if passages.bit_length() > (passages - added).bit_length():
-                    connection.execute(self._sql("ANALYZE #documents, #passages (revision, number, terms)"))
+                    session.rows("ANALYZE #documents, #passages (revision, number, terms)")
             if passages > max(EXACT_PASSAGES, REBUILD_GROWTH * indexed) and self._dimensions <= MOST_INDEXED_DIMENSIONS:
-                connection.execute(self._sql("UPDATE #state SET indexed = passages"))
-                self._build_vector_index(connection, _lists(passages))
+                session.rows("UPDATE #state SET indexed = passages")
+                self._build_vector_index(session, _lists(passages))
 
-    def _build_vector_index(self, connection: Connection, lists: int) -> None:
+    def _build_vector_index(self, session: Session, lists: int) -> None:
         """IVFFlat, as HNSW makes every later write many times slower. Its lists are drawn anew as the index grows."""
         build = f"""SET LOCAL maintenance_work_mem = '1GB';
-            CREATE INDEX #new_vectors ON #passages USING ivfflat ((embedding::halfvec({self._dimensions})) halfvec_ip_ops)
-            WITH (lists = {lists}); SET LOCAL lock_timeout = '30s';
+            CREATE INDEX #new_vectors ON #passages
+                USING ivfflat ((embedding::halfvec({self._dimensions})) halfvec_ip_ops) WITH (lists = {lists});
+            SET LOCAL lock_timeout = '30s';
             DROP INDEX IF EXISTS #vectors; ALTER INDEX #new_vectors RENAME TO #vectors"""
         try:
-            with connection.transaction():
-                connection.execute(self._sql(build))
+            with session.connection.transaction():
+                session.rows(build)
         except psycopg.Error as error:
             message = f"Cannot build a vector index at {self.place}: {error}. Nothing is lost, but search is slower."
             warnings.warn(message, NanochainWarning, stacklevel=2)
 
     def _identity(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
         if defaults:
-            self._rows("UPDATE #state SET identity = %s::jsonb || identity RETURNING 1", [json.dumps(defaults)])
-        return dict(self._rows("SELECT identity FROM #state")[0][0])
+            self._tables.rows("UPDATE #state SET identity = %s::jsonb || identity RETURNING 1", [json.dumps(defaults)])
+        return dict(self._tables.rows("SELECT identity FROM #state")[0][0])
 
     def _count_passages(self) -> int:
-        return int(self._rows("SELECT passages FROM #state")[0][0])
+        return int(self._tables.rows("SELECT passages FROM #state")[0][0])
 
     def _average_length(self) -> float:
-        return float(self._rows(f"SELECT avg(length) FROM (SELECT length FROM #passages LIMIT {SAMPLE}) p")[0][0] or 0)
+        return float(
+            self._tables.rows(f"SELECT avg(length) FROM (SELECT length FROM #passages LIMIT {SAMPLE}) p")[0][0] or 0
+        )
 
     def _count_holders(self, terms: list[int]) -> list[int]:
         counts = "SELECT (SELECT count(*) FROM #passages WHERE terms @> ARRAY[term]) FROM unnest(%s::int[]) term"
@@ -234,37 +169,32 @@ class PostgresStore(ServerStore):
         test = _test(search.where)
         if search.passages > EXACT_PASSAGES and self._dimensions <= MOST_INDEXED_DIMENSIONS:
             passing = f"SELECT sum(pieces) > {EXACT_PASSAGES} FROM #documents WHERE {test}"
-            if not search.where or self._rows(passing)[0][0]:
+            if not search.where or self._tables.rows(passing)[0][0]:
                 half = f"halfvec({self._dimensions})"
-                hits = self._best(search, "true", f"embedding::{half} <#> %(vector)s::{half}")
+                setting = f"{_BY_INDEX} SET LOCAL ivfflat.probes = {round(PROBES * _lists(search.passages) ** 0.5)}"
+                hits = self._best(search, "true", f"embedding::{half} <#> %(vector)s::{half}", setting)
                 if len(hits) == search.limit:
                     return hits
-        return self._best(search, "true", "embedding <#> %(vector)s::vector")
+        return self._best(search, "true", "embedding <#> %(vector)s::vector", setting="")
 
     def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
         return self._best(search, f"terms && ARRAY{terms}::int[]", f"{_keywords(search)} DESC")
 
-    def _best(self, search: Search, test: str, order: str) -> list[Hit]:
+    def _best(self, search: Search, test: str, order: str, setting: str = _BY_INDEX) -> list[Hit]:
         if search.where:
             test += f" AND revision IN (SELECT revision FROM #documents WHERE {_test(search.where)})"
         query = f"""SELECT revision || (SELECT id FROM #documents d WHERE d.revision = p.revision), number,
                 -(embedding <#> %(vector)s::vector), {_keywords(search)}
             FROM #passages p JOIN (SELECT ctid FROM #passages WHERE {test} ORDER BY {order} LIMIT {search.limit}) best
             ON p.ctid = best.ctid"""
-        probes = round(3 * math.sqrt(_lists(search.passages)))
-        return list(map(Hit._make, self._planned(query, {"vector": str(search.vector.tolist())}, probes)))
+        return list(map(Hit._make, self._planned(query, {"vector": str(search.vector.tolist())}, setting)))
 
-    def _planned(self, query: str, values: Any, probes: int = 1) -> list[tuple[Any, ...]]:
-        """Run a search. The planner knows neither how large a row is nor how rare a term, so it needs steering."""
+    def _planned(self, query: str, values: Values, setting: str = _BY_INDEX) -> Rows:
+        def run(session: Session) -> Rows:
+            session.rows(f"SET LOCAL jit = off; {setting}")
+            return session.rows(query, values)
 
-        def run(connection: Connection) -> list[tuple[Any, ...]]:
-            scan = "on" if "::vector LIMIT" in query else "off"
-            connection.execute(
-                f"SET LOCAL jit = off; SET LOCAL enable_seqscan = {scan}; SET LOCAL ivfflat.probes = {probes}".encode()
-            )
-            return connection.execute(self._sql(query), values).fetchall()
-
-        return self._transact(run)
+        return self._tables.transact(run)
 
     def _candidates(self, search: Search) -> list[Candidate]:
         best = {(hit.copy, hit.number): hit for hits in self._hits(search, search.limit) for hit in hits}
@@ -273,6 +203,11 @@ class PostgresStore(ServerStore):
 
 def connect(url: str, name: str, embedder: str) -> PostgresStore:
     return PostgresStore(Address(url), name, embedder)
+
+
+def _delete(session: Session, ids: Sequence[str]) -> list[str]:
+    session.rows("SELECT FROM #state FOR UPDATE")  # Writers take turns.
+    return [id for (id,) in session.rows(_DELETE, [list(map(short_key, ids))])]
 
 
 def _lists(passages: int) -> int:

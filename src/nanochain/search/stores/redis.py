@@ -45,7 +45,7 @@ class RedisStore(StagedStore):
         if hasattr(self, "_redis"):
             self._redis.close()
 
-    def _run(self, script: str, *arguments: object) -> Any:
+    def _run(self, script: str, *arguments: Any) -> Any:
         return self._scripts[script]([self._prefix], arguments)
 
     def _identity(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
