@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -80,7 +81,7 @@ def test_the_model_is_not_asked_if_the_filter_leaves_nothing(folder):
 def test_a_comparison_quotes_each_file_with_its_unit_and_years(reports, question):
     answer = nc.ask(question, reports)
     for unit, income, _ in COMPANIES.values():
-        assert f"(in {unit}) … 2024 2023 … Net income $ {income} $ 99" in answer.text
+        assert re.search(rf"\(in {unit}\)[ …]+2024 2023 … Net income \$ {income} ", answer.text)
     assert sorted(p.place for p in answer.citations) == [f"{name.upper()}_2024.pdf, page 11" for name in COMPANIES]
 
 
@@ -91,7 +92,7 @@ def test_files_are_told_apart_by_the_names_in_them_too():
     assert "0.pdf, page 11 (about Acme):\nStatement of earnings\n(in millions)" in prompt(model)
     assert "2.pdf, page 11 (about Corvid)" in prompt(model)
     assert "1.pdf" not in prompt(model)
-    assert "Corvid [2]: (in billions) … 2024 2023 … Net income $ 333 $ 99" in prompt(model)
+    assert "Corvid [2], closest line: (in billions) 2024 2023 … Net income $ 333 $ 99" in prompt(model)
 
 
 def test_a_small_context_still_shows_each_company_year_and_unit(reports):

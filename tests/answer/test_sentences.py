@@ -25,4 +25,9 @@ def test_a_sentence_that_a_cut_went_through_is_made_whole():
 def test_a_row_comes_with_its_unit_and_years():
     context = "(in millions)\n2024 2023\nSales $ 9 $ 8\nNet loss $ (3) $ (4)"
     [row] = sentences_of(Passage("Net loss $ (3) $ (4)", "f", context=context))
-    assert (row.text, row.gist) == ("(in millions) … 2024 2023 … Net loss $ (3) $ (4)", "Net loss")
+    assert (row.text, row.gist) == ("(in millions) 2024 2023 … Net loss $ (3) $ (4)", "Net loss")
+
+
+def test_stacked_column_headings_are_joined():
+    [row] = sentences_of(Passage("Net loss 3 4", "f", context="June 30,\n2024\nJuly 1,\n2023\nNet loss 3 4"))
+    assert row.text == "June 30, 2024 July 1, 2023 … Net loss 3 4"

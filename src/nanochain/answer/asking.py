@@ -162,9 +162,9 @@ def _prompt(question: str, shown: Sequence[Passage], leads: Sequence[Lead], hist
     for number, passage in enumerate(shown, 1):
         about = "".join(f" (about {subject.name})" for subject in unnamed if passage.source in subject.sources)
         parts.append(f"Passage [{number}], from {passage.place}{about}:\n{passage.context}")
-    if len(subjects) > 1 and (lines := list(_key_lines(shown, leads))):
-        parts.append("\n".join(["The closest line for each:", *lines]))
     parts.append(f"Question: {question}")
+    if len(subjects) > 1 and (lines := list(_key_lines(shown, leads))):
+        parts.append("\n".join(["Answer for each from its own passages, with the year and unit:", *lines]))
     return [Message("system", INSTRUCTIONS), Message("user", "\n\n".join(parts))]
 
 
@@ -176,7 +176,7 @@ def _key_lines(shown: Sequence[Passage], leads: Sequence[Lead]) -> Iterator[str]
                 lines = ((likeness(lead.query, each.gist), each.text) for each in sentences_of(passage))
                 score, text = max(lines, key=itemgetter(0), default=(0, ""))
                 if score and len(text) <= KEY_LINE_CHARS:
-                    yield f"{lead.subject.name} [{number}]: {text}"
+                    yield f"{lead.subject.name} [{number}], closest line: {text}"
                 break
 
 

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nanochain.search.keywords import terms_of
 from nanochain.search.passage import Passage
 
 LONGEST_HEADING_CHARS = 120
+STACKED_HEADING_CHARS = 13
 
 _SENTENCE_END = re.compile(
     r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|No|vs)\.)(?<!\b(?:Inc|Ltd|Mrs)\.)\s+(?=\S)(?![a-z]{1,3} [A-Z])"
@@ -89,6 +90,9 @@ def _row_label(line: str) -> str:
 
 def _column_headings(above: list[str]) -> list[str]:
     """The nearest short lines above a row that give a unit and a year for each column."""
-    lines = [line for line in reversed(above) if len(line) < LONGEST_HEADING_CHARS and not line.endswith(".")]
-    found = (next(filter(pattern.search, lines), "") for pattern in (_UNIT, _YEARS))
+    short = [line for line in above if len(line) < LONGEST_HEADING_CHARS and not line.endswith(".")]
+    # Column headings that wrap come out of a PDF as a stack of very short lines.
+    runs = groupby(short, key=lambda line: 0 < len(line) <= STACKED_HEADING_CHARS and not _row_label(line))
+    lines = [line for stacked, run in runs for line in ([" ".join(run)] if stacked else run)]
+    found = (next(filter(pattern.search, reversed(lines)), "") for pattern in (_UNIT, _YEARS))
     return list(filter(None, dict.fromkeys(found)))
