@@ -1,5 +1,6 @@
 """An index in PostgreSQL with pgvector. Each write is one transaction."""
 
+import dataclasses
 import json
 import math
 import struct
@@ -14,7 +15,7 @@ from nanochain.errors import NanochainWarning, StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.stores.address import Address
-from nanochain.search.stores.base import Candidate, Entry, Piece, Record, Span
+from nanochain.search.stores.base import Candidate, Entry, Piece, Query, Record, Span
 from nanochain.search.stores.server import (
     CONNECT_SECONDS,
     SAMPLE,
@@ -35,7 +36,7 @@ from nanochain.search.stores.postgres_tables import SCHEMA, Rows, Session, Table
 EXACT_PASSAGES = 20_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
 MOST_LISTS = 1000
-PROBES = 3  # Lists searched, as a multiple of the square root of their number.
+PROBES = 6  # Lists searched, as a multiple of the square root of their number.
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
 BULK_ROWS = 200
 
@@ -165,16 +166,22 @@ class PostgresStore(ServerStore):
         counts = "SELECT (SELECT count(*) FROM #passages WHERE terms @> ARRAY[term]) FROM unnest(%s::int[]) term"
         return [count for (count,) in self._planned(counts, [terms])]
 
+    def _plan(self, query: Query, passages: int) -> Search:
+        search = super()._plan(query, passages)
+        if query.where and passages > EXACT_PASSAGES:
+            some = f"SELECT pieces FROM #documents WHERE {_test(query.where)} LIMIT {EXACT_PASSAGES + 1}"
+            [(passing,)] = self._tables.rows(f"SELECT coalesce(sum(pieces), 0) FROM ({some}) documents")
+            if passing <= EXACT_PASSAGES:
+                return dataclasses.replace(search, passages=passing)
+        return search
+
     def _nearest(self, search: Search) -> list[Hit]:
-        test = _test(search.where)
         if search.passages > EXACT_PASSAGES and self._dimensions <= MOST_INDEXED_DIMENSIONS:
-            passing = f"SELECT sum(pieces) > {EXACT_PASSAGES} FROM #documents WHERE {test}"
-            if not search.where or self._tables.rows(passing)[0][0]:
-                half = f"halfvec({self._dimensions})"
-                setting = f"{_BY_INDEX} SET LOCAL ivfflat.probes = {round(PROBES * _lists(search.passages) ** 0.5)}"
-                hits = self._best(search, "true", f"embedding::{half} <#> %(vector)s::{half}", setting)
-                if len(hits) == search.limit:
-                    return hits
+            half = f"halfvec({self._dimensions})"
+            setting = f"{_BY_INDEX} SET LOCAL ivfflat.probes = {round(PROBES * math.sqrt(_lists(search.passages)))}"
+            hits = self._best(search, "true", f"embedding::{half} <#> %(vector)s::{half}", setting)
+            if len(hits) == search.limit:
+                return hits
         return self._best(search, "true", "embedding <#> %(vector)s::vector", setting="")
 
     def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
@@ -182,7 +189,9 @@ class PostgresStore(ServerStore):
 
     def _best(self, search: Search, test: str, order: str, setting: str = _BY_INDEX) -> list[Hit]:
         if search.where:
-            test += f" AND revision IN (SELECT revision FROM #documents WHERE {_test(search.where)})"
+            passing = f"SELECT revision FROM #documents WHERE {_test(search.where)}"
+            few = search.passages <= EXACT_PASSAGES  # Then start from those, which the planner would not know to do.
+            test += f" AND revision = ANY(ARRAY({passing}))" if few else f" AND revision IN ({passing})"
         query = f"""SELECT revision || (SELECT id FROM #documents d WHERE d.revision = p.revision), number,
                 -(embedding <#> %(vector)s::vector), {_keywords(search)}
             FROM #passages p JOIN (SELECT ctid FROM #passages WHERE {test} ORDER BY {order} LIMIT {search.limit}) best
@@ -237,10 +246,8 @@ def _keywords(search: Search) -> str:
     return f"({' + '.join(['0::float8', *credits])})"
 
 
-def _test(where: Filter | None) -> str:
+def _test(where: Filter) -> str:
     """Tags and keys are a letter and hex digits, so they are safe between quotes."""
-    if where is None:
-        return "true"
     if isinstance(where, Tagged):
         return f"({'NOT' if where.negated else ''} tags && '{{{','.join(where.tags)}}}')"
     if isinstance(where, Compared):

@@ -45,7 +45,7 @@ class Search:
     vector: Vectors
     where: Filter | None
     limit: int
-    passages: int  # in the whole index
+    passages: int  # At most this many pass the filter.
     weights: dict[int, float]  # rarest first
     holders: dict[int, int]  # How many passages hold each term.
     floor: float
