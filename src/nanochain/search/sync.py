@@ -5,6 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -47,7 +48,8 @@ def sync_folder(store: Store, embedder: Embedder, path: str | os.PathLike[str], 
         run.fail(source, problem)
     files = run.with_new_stamps(found.supported)
     with progress("Indexing", sum(size for *_, size in files) // 1000, "kB") as advance:
-        write(store, embedder, run.drafts(files, advance), advance)
+        if files:
+            _write_reading_ahead(store, embedder, run.drafts(files, advance), advance)
     gone = [
         record
         for source, record in run.stored.items()
@@ -58,6 +60,25 @@ def sync_folder(store: Store, embedder: Embedder, path: str | os.PathLike[str], 
     run.report.removed = sorted(record.source for record in gone)
     run.report.unchanged.sort()
     return run.report
+
+
+def _write_reading_ahead(
+    store: Store, embedder: Embedder, drafts: Iterator[Draft], advance: Callable[[int], object]
+) -> None:
+    """Read the next file while this one is embedded, and the first while a local model loads."""
+
+    def read_next() -> Draft | None:
+        return next(drafts, None)
+
+    def ready(reader: ThreadPoolExecutor) -> Iterator[Draft]:
+        coming = reader.submit(read_next)
+        getattr(embedder, "count_tokens", len)("")
+        while draft := coming.result():
+            coming = reader.submit(read_next)
+            yield draft
+
+    with ThreadPoolExecutor(1) as reader:
+        write(store, embedder, ready(reader), advance)
 
 
 class _Sync:
