@@ -289,3 +289,17 @@ def test_oversized_input_is_refused():
         box().search("word " * 10**6)
     with pytest.raises(InputError, match="1 to 50"):
         box().write_examples(FakeModel(), count=51)
+
+
+def test_populated_names_suit_function_calling_and_can_be_called():
+    toolbox = nc.Toolbox([("New tool", "Shout text.", lambda text: text.upper())], embedder=FakeEmbedder())
+    [definition] = toolbox.populate_tools("shout")
+    assert definition["function"]["name"] == "New_tool"
+    assert toolbox.call("New_tool", text="a") == "A"
+
+
+def test_the_same_operation_of_two_services_is_kept_twice():
+    spec = {"openapi": "3.0.0", "paths": {"/items": {"get": {"operationId": "items"}}}}
+    tools = [nc.load_openapi_tools(spec, base_url=f"http://127.0.0.1/{name}")[0] for name in "ab"]
+    with pytest.warns(nc.NanochainWarning):
+        assert [tool.name for tool in nc.Toolbox(tools, embedder=FakeEmbedder())] == ["items", "items_2"]

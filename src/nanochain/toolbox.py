@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from nanochain.effects import in_thread
 from nanochain.errors import InputError, NanochainWarning
 from nanochain.models.chat import ChatModel
+from nanochain.models.wire import wire_names
 from nanochain.search.memscore import MemScore, checked_count, checked_memscore
 from nanochain.search.tool_examples import EXAMPLES_PROMPT, ExampleWriter
 from nanochain.tools.tool import Tool, ToolLike, as_tool
@@ -131,16 +132,17 @@ class Toolbox:
             definitions = self._index.definitions(query, num_tools)
         else:
             definitions = [deepcopy(tool.definition()) for tool in self.search(query, num_tools)]
-        return [{"type": "function", "function": definition} for definition in definitions]
+        aliases = self._aliases([definition["name"] for definition in definitions])
+        return [{"type": "function", "function": each | {"name": aliases[each["name"]]}} for each in definitions]
 
     def call(self, name: str, /, **arguments: Any) -> Any:
         """Validate the arguments, call the tool, and count the use."""
-        result = self[name](**arguments)
+        result = self[name := self._real_name(name)](**arguments)
         self.record_use(name)
         return result
 
     async def acall(self, name: str, /, **arguments: Any) -> Any:
-        result = await self[name].acall(**arguments)
+        result = await self[name := self._real_name(name)].acall(**arguments)
         self.record_use(name)
         return result
 
@@ -218,6 +220,15 @@ class Toolbox:
             named.name = f"{tool.name}_{number}"
         return named
 
+    def _aliases(self, names: list[str]) -> dict[str, str]:
+        """Names that function calling accepts. `call` takes them too."""
+        aliases = wire_names(names)
+        return aliases if list(aliases.values()) == names else wire_names([*names, *(tool.name for tool in self)])
+
+    def _real_name(self, alias: str) -> str:
+        known = {} if alias in self else wire_names(tool.name for tool in self)
+        return next((name for name in known if known[name] == alias), alias)
+
     def _listed(self) -> Iterator[Tool]:
         """Like iterating, but the list is copied only if it is read."""
         yield from self
@@ -252,4 +263,4 @@ def _identity(tool: Tool) -> object:
 
 
 def _operation(tool: Any) -> object:
-    return hasattr(tool, "method") and (tool.method, tool.path, tool.description)
+    return hasattr(tool, "method") and (tool.origin, tool.method, tool.path, tool.description)

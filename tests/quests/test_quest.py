@@ -337,3 +337,8 @@ def test_recent_forgets_the_least_recent(monkeypatch):
     for key in "abac":
         recent.add(key)
     assert [key for key in "abc" if key in recent] == ["a", "c"]
+
+
+def test_a_result_with_text_for_messages_is_refused():
+    with pytest.raises(ValueError, match="list"):
+        PathResult("player", None, "hello")

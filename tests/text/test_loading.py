@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import nanochain as nc
 from nanochain import InputError, NanochainWarning, load_documents, load_files_from_path
 from nanochain.text import loading
 from nanochain.text.loading import find_files
@@ -151,3 +152,9 @@ def test_a_guess_is_reported_and_can_be_overruled(text_of):
 
 def test_line_ends_and_nuls(text_of):
     assert text_of("a.md", "one\r\ntwo\rthree\x00 m²\n") == "one\ntwo\nthree m²\n"
+
+
+@pytest.mark.parametrize("path", ["", None])
+def test_no_path_is_not_the_working_folder(path):
+    with pytest.raises(nc.InputError, match="Give the path"):
+        nc.load_files_from_path(path)

@@ -216,3 +216,17 @@ def test_wrong_folders(project, tmp_path):
         assert load_yaml_tools(tmp_path) == []
     project.define()
     assert read_definitions(project.root, "actions", dict) == []
+
+
+def test_a_script_never_runs_another_projects_helper(project, tmp_path):
+    other, code = Project(tmp_path / "other"), "import shop_helper\ndef run(): return shop_helper.NAME"
+    project.write("shop_helper.py", "NAME = 'first'")
+    other.write("shop_helper.py", "NAME = 'second'")
+    assert project.tool(code)() == "first"
+    assert "Rename one" in other.refusal(code)
+
+
+def test_a_method_can_ask_for_approval(project):
+    code = "import nanochain as nc\nclass Shop:\n  @nc.tool(needs_approval=True)\n  def run(self, n: int): return n + 1"
+    tool = project.tool(code, Class="Shop", Args="n (int)")
+    assert (tool.needs_approval, tool(n=1)) == (True, 2)

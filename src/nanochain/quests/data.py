@@ -47,6 +47,8 @@ class PathResult:
 
     def __post_init__(self) -> None:
         checked_next_action(self.next_action)
+        if not isinstance(self.messages, list | tuple) or not all(isinstance(m, Message) for m in self.messages):
+            raise InputError("A PathResult's messages are a list, such as [Message(text, player.interaction_id)].")
 
 
 @dataclass

@@ -96,10 +96,10 @@ class Quest:
 
         if was_saved_as and _interaction(await self.datastore.get_player_by_id(player.id)) != was_saved_as:
             return _notice(player, ENDED, ended=True)  # They were reset while the turn ran.
-        if result.remove_this_player:
-            await self.datastore.remove_player(player.id)
-        else:
+        if not result.remove_this_player:
             await self.datastore.save_player(draft)
+        elif was_saved_as:
+            await self.datastore.remove_player(player.id)
         self._once_saved.add(interaction)
         vars(player).update(vars(copied(draft)))  # A copy, as the datastore may keep what it was given.
         return result

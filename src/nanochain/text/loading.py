@@ -23,7 +23,7 @@ def load_documents(path: str | os.PathLike[str], *, encoding: str | None = None)
 
     In a folder, a file that cannot be read is named in a NanochainWarning and the rest load.
     """
-    root = Path(path).expanduser()
+    root = _as_path(path)
     found = find_files(root)
     if found.unsupported and not root.is_dir():
         raise InputError(why_unsupported(root.name))
@@ -39,7 +39,7 @@ def load_files_from_path(
 
     Files that share a name are told apart by their paths from the folder.
     """
-    root = Path(path).expanduser()
+    root = _as_path(path)
     listed = [extensions] if isinstance(extensions, str) else extensions
     wanted = {"." + ending.lower().lstrip("*.") for ending in listed}
     found = walk(root, wanted)
@@ -58,7 +58,7 @@ def load_files_from_path(
 
 def find_files(root: str | os.PathLike[str]) -> FoundFiles:
     """The files under a folder, or the one file, sorted by whether nanochain can read their type."""
-    return walk(Path(root).expanduser(), READERS)
+    return walk(_as_path(root), READERS)
 
 
 def read_document(path: Path, source: str, encoding: str | None = None) -> Document:
@@ -96,6 +96,12 @@ def read_bytes(path: Path, source: str, limit: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or path == "":
+        raise InputError(f'Give the path of a file or a folder, not {path!r:.80}. The working folder is ".".')
+    return Path(path).expanduser()
 
 
 def _read_all(root: Path, found: FoundFiles, encoding: str | None) -> Iterator[Document]:

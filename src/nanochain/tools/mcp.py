@@ -95,7 +95,7 @@ def _tool(listed: Any, lease: _Lease, may_write: bool) -> Tool:
         listed.name,
         secrets.redact(listed.description or listed.title or listed.name),
         call,
-        _redacted(listed.input_schema, secrets),
+        secrets.redact_data(listed.input_schema),
         needs_approval=not (read_only or may_write),
         async_function=acall,
     )
@@ -105,7 +105,7 @@ def _value(result: Any, secrets: Secrets) -> Any:
     text = secrets.redact("\n".join(map(_block_text, result.content)))
     if result.is_error:
         raise ToolError(text or "The tool failed, and the server gave no reason.")
-    return text if text or result.structured_content is None else _redacted(result.structured_content, secrets)
+    return text if text or result.structured_content is None else secrets.redact_data(result.structured_content)
 
 
 def _block_text(block: Any) -> str:
@@ -115,11 +115,3 @@ def _block_text(block: Any) -> str:
     if (data := getattr(part, "data", None) or getattr(part, "blob", None)) is None:
         return f"[A link to {getattr(part, 'uri', 'nothing')}]"
     return f"[{len(data.rstrip('=')) * 3 // 4:,} bytes of {part.mime_type or 'unknown'} data, which is not text]"
-
-
-def _redacted(data: Any, secrets: Secrets) -> Any:
-    if isinstance(data, dict):
-        return {secrets.redact(key): _redacted(value, secrets) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_redacted(item, secrets) for item in data]
-    return secrets.redact(data) if isinstance(data, str) else data

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, cached_property
 from html.entities import codepoint2name
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 MASK = "[redacted]"
@@ -18,6 +19,7 @@ _CREDENTIAL_NAME = re.compile(
     r"session|cookie|app.?id|^(key|auth|pin|sig|sid)$",
     re.IGNORECASE,
 )
+_SETTING = re.compile(rf".{{0,{_SHORT - 1}}}|[A-Za-z][a-z]{{,11}}")  # short, or a plain word such as "imperial"
 _PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|connection|user-agent|host|.*-version", re.IGNORECASE)
 _LOGGERS = ["httpx", "httpx2", "hpack.hpack", "mcp.client.streamable_http", "mcp.client.stdio", "client"] + [
     f"{library}.{part}"
@@ -45,6 +47,14 @@ class Secrets:
                 text = re.sub(_spellings(form), MASK, text, flags=re.IGNORECASE)
         return text[: -12 * max(map(len, self._values))] if cut else text
 
+    def redact_data(self, data: Any) -> Any:
+        """Mask each secret in JSON data, which keeps its shape."""
+        if isinstance(data, dict):
+            return {self.redact(key): self.redact_data(value) for key, value in data.items()}
+        if isinstance(data, list):
+            return [self.redact_data(item) for item in data]
+        return data if (masked := self.redact(str(data))) == str(data) else masked
+
     @contextmanager
     def kept_from_logs(self) -> Iterator[None]:
         """Mask the secrets in whatever the HTTP libraries log from this thread or task."""
@@ -70,7 +80,7 @@ def names_a_credential(name: str) -> bool:
 
 
 def secrets_among(values: Mapping[str, object]) -> list[str]:
-    """The values to keep secret: all but everyday headers and short settings, such as `limit=5`."""
+    """The values to keep secret: all but everyday headers and settings, such as `units=imperial`."""
     found = []
     for name, value in values.items():
         if isinstance(value, Mapping):
@@ -79,7 +89,7 @@ def secrets_among(values: Mapping[str, object]) -> list[str]:
             found += [secret for item in value for secret in secrets_among({name: item})]
         elif value is None or isinstance(value, bool) or _PUBLIC_HEADER.fullmatch(name):
             continue
-        elif len(str(value)) >= _SHORT or (isinstance(value, str) and names_a_credential(name)):
+        elif (isinstance(value, str) and names_a_credential(name)) or not _SETTING.fullmatch(str(value)):
             found.append(str(value))
             if name.lower() == "cookie":
                 found += secrets_among(dict(re.findall(r"([^=; ]+)=([^;]*)", str(value))))

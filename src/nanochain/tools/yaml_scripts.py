@@ -1,5 +1,6 @@
 """Finding the Python code that a YAML tool names, and refusing any that the caller has not trusted."""
 
+import ast
 import hashlib
 import sys
 import sysconfig
@@ -75,11 +76,23 @@ def _import_file(parts: Sequence[str], base: Path, file: Path) -> ModuleType:
         invalidate_caches()
         name = ".".join(parts if _origin(parts) == file.resolve() else [_private_package(base), *parts])
         source = file.read_bytes()
+        _refuse_namesakes(source, base)
         if _imported_sources.get(name, source) != source:
             sys.modules.pop(name, None)
             Path(cache_from_source(str(file))).unlink(missing_ok=True)  # It can miss an edit within a second.
         _imported_sources[name] = source
         return import_module(name)
+
+
+def _refuse_namesakes(source: bytes, base: Path) -> None:
+    """Python has one module of each name, so a script could otherwise run another project's helper."""
+    for node in ast.walk(ast.parse(source)):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [node.module] if isinstance(node, ast.ImportFrom) and node.module and not node.level else []
+        for name in (each.partition(".")[0] for each in names):
+            own = [file.resolve() for file in (base / name / "__init__.py", base / f"{name}.py") if file.is_file()]
+            if own and (taken := _origin([name])) and taken not in own:
+                raise ImportError(f"`import {name}` would give {taken}, not the project's own. Rename one.")
 
 
 def _origin(parts: Sequence[str]) -> Path | None:

@@ -84,6 +84,9 @@ def _code(definition: Definition, script: str, scripts: Scripts) -> Callable[...
             place = script if owner is module else f"{script}.{class_name}"
             raise InputError(f"{place} has no public function named {command!r}. Check Command and Class.")
         scripts.check(code.function if isinstance(code, Tool) else code, script, command)
+    if isinstance(code, Tool) and owner is not module and "self" in code.parameters["properties"]:
+        method = _on_new_instance(owner, code.function)
+        return Tool(code.name, code.description, method, needs_approval=code.needs_approval, timeout=code.timeout)
     is_method = owner is not module and inspect.isfunction(inspect.getattr_static(owner, command, None))
     return _on_new_instance(owner, code) if is_method else code
 

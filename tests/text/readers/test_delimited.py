@@ -1,5 +1,6 @@
 import pytest
 
+import nanochain as nc
 from nanochain import InputError
 from nanochain.text.readers import tables
 
@@ -53,3 +54,16 @@ def test_a_table_that_grows_too_large_is_refused(text_of, monkeypatch):
     monkeypatch.setattr(tables, "MAX_TABLE_CHARS", 10_000)
     with pytest.raises(InputError, match=r"a\.csv is over the limit"):
         text_of("a.csv", "first,second\n" + "1,2\n" * 1000)
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (",Basic,Pro\nSupport,Email,Phone\nUsers,5,50\n", "Users | Basic: 5 | Pro: 50"),
+        ('who\tsaid\nA\t"Hello\nB\tBye\nC\tOk', "who: B | said: Bye"),
+    ],
+    ids=["an empty corner", "a quote that never closes"],
+)
+def test_rows_keep_their_own_values_and_labels(tmp_path, content, line):
+    (tmp_path / "table.csv").write_text(content)
+    assert line in next(nc.load_documents(tmp_path)).text.splitlines()

@@ -1,7 +1,9 @@
 import json
 
+import httpx2
 import pytest
 
+import nanochain as nc
 from nanochain import InputError, ToolError, load_openapi_tools
 from tests.tools.openapi.specs import STRING, body, load, obj, param, spec_of
 from tests.tools.serving import Recorder
@@ -94,3 +96,13 @@ def test_presets_reach_a_body_with_variants():
 def test_a_client_of_another_library_is_refused():
     with pytest.raises(InputError, match="httpx2 or httpx"):
         load_openapi_tools(spec_of(), http_client=object())
+
+
+def test_masking_spares_plain_settings_and_keeps_json_whole():
+    reply = {"name": "Imperial College", "account": 12345678, "balance": 5}
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply)))
+    parameters = [{"name": name, "in": "query"} for name in ("units", "account")]
+    spec = {"openapi": "3.0.0", "paths": {"/a": {"get": {"parameters": parameters}}}}
+    presets = {"units": "imperial", "account": 12345678}
+    [tool] = nc.load_openapi_tools(spec, base_url="http://127.0.0.1", parameters=presets, http_client=client)
+    assert tool() == reply | {"account": "[redacted]"}

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from io import StringIO
 from itertools import islice
 
@@ -18,7 +18,16 @@ def read(data: bytes, name: str, encoding: str | None) -> str:
         separator, text = declared[1], text[declared.end() :]
     else:
         separator = max("\t;,|", key=lambda candidate: _regularity(text[:100_000], candidate))
-    return labelled_rows(csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True), name)
+    quoting = csv.QUOTE_NONE if _has_unclosed_quote(text, separator) else csv.QUOTE_MINIMAL
+    return labelled_rows(csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True, quoting=quoting), name)
+
+
+def _has_unclosed_quote(text: str, separator: str) -> bool:
+    """Such a file was written without quoting. Read as if with it, one cell would swallow every later row."""
+    if '"' not in text:
+        return False
+    [last_row] = deque(csv.reader(StringIO(f"{text}\nend"), delimiter=separator, skipinitialspace=True), maxlen=1)
+    return last_row != ["end"]
 
 
 def _regularity(sample: str, separator: str) -> int:

@@ -55,6 +55,9 @@ def _header_number(opening: list[tuple[int, Row]]) -> int | None:
     """The row that names the columns, if any. Rows above it are titles, notes or groups of columns."""
     widest = max((_width(row) for _, row in opening), default=0)
     spanning = [(number, row) for number, row in opening if _width(row) > widest / 2]
+    for number, row in spanning[:1]:
+        if not row[0] and _width(row) == widest - 1 == len(list(takewhile(bool, row[1:]))) and _are_names(row):
+            return number  # The corner above a column of row names is often left empty.
     above_data = list(takewhile(lambda entry: _width(entry[1]) < widest or not _has_data(entry[1]), spanning))
     names = [(number, row) for number, row in above_data if _are_names(row)]
     if names and not any(_has_data(row) for _, row in spanning):

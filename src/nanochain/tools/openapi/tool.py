@@ -32,6 +32,7 @@ class OperationTool(Tool):
         self.method, self.path = operation.method, operation.path
         self._operation, self._access, self._limits = operation, access, limits
         self._supplied = access.supply(operation)
+        self.origin = hash(self._supplied.server)  # Tells services apart. The URL itself may hold a key.
         description = shortened(operation.description, MAX_DESCRIPTION)
         room = MAX_BYTES - _ENVELOPE - len(json.dumps(description))
         fields = [each for each in operation.parameters if each.location == "body"]

@@ -91,6 +91,8 @@ def result_of(response: Response) -> Any:
     if is_json(response.media_type) or text.startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)
+        with suppress(ValueError, RecursionError):  # Masking a number spoils the JSON around it.
+            return response.secrets.redact_data(json.loads(response.body))
     return text
 
 
