@@ -1,3 +1,4 @@
+import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 from itertools import repeat
@@ -127,3 +128,9 @@ def test_bad_arguments():
         nc.SummaryBufferMemory(0)
     with pytest.raises(ValueError, match="string"):
         nc.SummaryBufferMemory().add_message("user", None)
+
+
+def test_a_deep_copy_is_a_separate_conversation():
+    memory = nc.SummaryBufferMemory()
+    copy.deepcopy(memory).add_message("user", "Hi.")
+    assert memory.all_messages == []

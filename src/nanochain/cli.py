@@ -3,7 +3,7 @@
 import json
 import sys
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -88,6 +88,9 @@ def chat(
 
 
 def _converse(agent: "nc.ReActAgent", saved: Path | None) -> None:
+    if sys.stdin.isatty():
+        with suppress(ImportError):  # Windows has none, and edits lines by itself.
+            import readline  # noqa: F401 (importing it gives input() arrow keys and long lines)
     memory = nc.SummaryBufferMemory.load(saved) if saved and saved.exists() else nc.SummaryBufferMemory()
     while (line := _read("> ")) not in (None, "/exit", "/quit"):
         if not line:

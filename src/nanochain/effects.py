@@ -9,8 +9,10 @@ import contextvars
 import inspect
 import os
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Self, TypeVar
@@ -177,8 +179,12 @@ def settle(result: Any, timeout: float | None = None) -> Steps[Any]:
     """What a quick callback returned, awaited if it was async."""
     if not inspect.isawaitable(result):
         return result
-    bounded = asyncio.wait_for(result, timeout)
-    return (yield Wait(lambda: run_coroutine(bounded), lambda: bounded))
+
+    async def bounded() -> Any:
+        async with asyncio.timeout(timeout):
+            return await result
+
+    return (yield Wait(lambda: run_coroutine(bounded()), bounded))
 
 
 def overlap(jobs: Sequence[Steps[T]], limit: int = 32) -> Steps[list[T]]:
@@ -213,30 +219,33 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int)
     """Map in order, `limit` at a time. After a failure, running calls finish and no more start."""
     if len(items) == 1:
         return [function(items[0])]
-    failures: list[Exception] = []
+    waiting, results = deque(enumerate(items)), dict[int, T]()
 
-    def guarded(item: Item) -> T:
-        if failures:
-            raise failures[0]
+    def work() -> None:
         try:
-            return function(item)
-        except Exception as error:
-            failures.append(error)
-            raise
+            while True:
+                try:
+                    position, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        finally:
+            waiting.clear()
 
-    pool = ThreadPoolExecutor(limit)
+    # Unlike a pool's threads, these do not hold up the program's exit after Ctrl-C.
+    workers = [_in_daemon_thread(work) for _ in range(min(limit, len(items)))]
     try:
-        results = list(pool.map(guarded, items))
-    except BaseException as error:
-        pool.shutdown(wait=isinstance(error, Exception), cancel_futures=True)  # Ctrl-C does not wait.
-        raise
-    pool.shutdown()
-    return results
+        wait(workers)
+    finally:
+        waiting.clear()
+    for worker in workers:
+        worker.result()
+    return [results[position] for position in range(len(items))]
 
 
 def in_thread(function: Callable[[], T]) -> Awaitable[T]:
     """`asyncio.to_thread` on a pool wide enough for many runs whose tools block."""
-    return asyncio.get_running_loop().run_in_executor(_workers(), contextvars.copy_context().run, function)
+    return asyncio.get_running_loop().run_in_executor(_workers(), contextvars.copy_context().run, _result_of, function)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -254,13 +263,20 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
         future.cancel()
 
 
+def _result_of(function: Callable[[], T]) -> T:
+    try:
+        return function()
+    except StopIteration as error:  # An asyncio future cannot hold this, and would never finish.
+        raise RuntimeError("StopIteration") from error
+
+
 def _in_daemon_thread(function: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            future.set_result(function())
+            future.set_result(_result_of(function))
         except BaseException as error:
             future.set_exception(error)
 
@@ -276,7 +292,13 @@ def _workers() -> ThreadPoolExecutor:
 @cache
 def _background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="nanochain-loop", daemon=True)
+
+    def serve() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # One raised by a coroutine goes to its caller.
+                loop.run_forever()
+
+    thread = threading.Thread(target=serve, name="nanochain-loop", daemon=True)
     thread.start()
     return loop, thread
 

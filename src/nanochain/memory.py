@@ -71,6 +71,13 @@ class SummaryBufferMemory:
         self._recall: Recall | None = None
         self._lock = threading.RLock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own lock and search index."""
+        return {name: value for name, value in vars(self).items() if name not in ("_lock", "_recall")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.RLock(), _recall=None)
+
     @staticmethod
     def count_words(text: str) -> int:
         return count_words(text)

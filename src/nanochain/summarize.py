@@ -1,5 +1,6 @@
 """Summaries of texts of any length: pieces side by side, then merged in order."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -96,6 +97,8 @@ def _text_of(source: object) -> str:
         return "\n\n".join(f"# {each.source}\n\n{each.text}" if documents[1:] else each.text for each in documents)
     if not isinstance(source, str | Document):
         raise InputError(f"The text to summarise must be a str, Path or Document, not a {type(source).__name__}.")
+    if isinstance(source, str) and len(source) < 1000 and "." in source and os.path.isfile(source):  # noqa: PTH113
+        raise InputError(f"A string is the text itself. To summarise that file, pass Path({source!r}).")
     return source if isinstance(source, str) else source.text
 
 

@@ -119,3 +119,28 @@ def test_format_1_resumes_and_other_states_are_refused(agent_for, log):
     for wrong, message in [(None, "state"), ({**state, "version": 2}, "newer"), ({**state, "turns": 5}, "damaged")]:
         with pytest.raises(nc.InputError, match=message):
             agent_for().resume(wrong, approved=True)
+
+
+def test_a_changed_verdict_runs_only_what_has_not_run(agent_for, log):
+    agent = agent_for([call("look", order="1"), call("refund", order="1"), call("refund", order="2")], *"...")
+    run = agent.solve("?")
+    for approved in ([run.pending[0].id], True, False):
+        last = agent.resume(run.state, approved=approved)
+    assert log == ["look 1", "refund 1", "refund 2"]
+    assert not any(step.is_error for step in last.steps)
+
+
+def test_changing_the_verdict_back_and_forth_still_runs_a_call_once(agent_for, log):
+    agent = agent_for(call("refund", order="1"), *"...")
+    state = agent.solve("?").state
+    for approved in (True, False, True):
+        agent.resume(state, approved=approved)
+    assert log == ["refund 1"]
+
+
+def test_a_state_resumed_long_ago_is_refused(agent_for, log, monkeypatch):
+    monkeypatch.setattr("nanochain.agent.resumes.KEPT_ATTEMPTS", 0)
+    agent = agent_for(call("refund", order="1"), ".")
+    agent.resume(state := agent.solve("?").state, approved=True)
+    with pytest.raises(nc.InputError, match="already was"):
+        agent.resume(state, approved=True)

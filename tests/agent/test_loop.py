@@ -278,3 +278,14 @@ def test_a_flood_of_calls_is_refused():
         tools=[add], model=FakeModel([[FakeModel.call("add", a=n, b=0) for n in range(1000)], "."])
     ).solve("?")
     assert sum(not step.is_error for step in run.steps) == 128
+
+
+@pytest.mark.parametrize("timeout", [None, 30])
+def test_errors_that_event_loops_treat_specially_reach_the_model(solve, timeout):
+    async def leave():
+        raise SystemExit(2)
+
+    tools = [nc.tool(leave, timeout=timeout), nc.Tool("first", "", lambda: next(iter(())), timeout=timeout)]
+    model = FakeModel([[FakeModel.call("leave"), FakeModel.call("first")], "Done. END of it."], stop=" END")
+    run = solve(nc.ReActAgent(tools=tools, model=model), "?")
+    assert ([step.is_error for step in run.steps], run.text) == ([True, True], "Done.")

@@ -7,7 +7,7 @@ from nanochain.agent.labels import parse
 from nanochain.testing import FakeModel
 
 
-def stock(item):
+def stock(item: str):
     """Count an item."""
     return f"<{item}>"
 
@@ -34,6 +34,8 @@ def agent_for(*replies, **options):
         ("Action: stock\nAction Input: one\ntwo\nThought: more", "<one\ntwo>"),
         ('Action: stock\nAction Input: {"item": "nails"}\nI will wait.', "<nails>"),
         ('Action: stock\nAction Input: {"q": {"t": "a}b"}}', '<{"q": {"t": "a}b"}}>'),
+        ('Action: stock\nAction Input: {"item": 1042}', "<1042>"),
+        ('Action: stock\nAction Input: {"thing": "nails"}', "Error: Wrong arguments for stock: item"),
         ("Action: stock\nAction Input: 007", "<007>"),
         ("Action: stock\nAction Input: __import__('os').getcwd()", "<__import__('os').getcwd()>"),
         ('Action: find\nAction Input:\n```json\n{"q":\n {"t": "a}b"}}\n```', '[{"t":"a}b"},null,"-"]'),

@@ -7,7 +7,7 @@ import pytest
 
 import nanochain as nc
 from tests.support.modes import MODES, solve
-from tests.support.openai_server import call
+from tests.support.openai_server import call, error
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 
@@ -50,3 +50,19 @@ def test_format_1_opens_and_a_newer_or_foreign_file_is_refused(tmp_path):
     Path(path).write_text("These are someone's notes. " * 10)
     with pytest.raises(nc.StoreError, match="another path"):
         model.complete("Hi.")
+
+
+def test_a_run_that_fell_back_to_text_replays(server, tmp_path):
+    server.reply(error(400, "tiny does not support tools"), "Final Answer: Five.")
+    for replay in (False, True):
+        assert nc.ReActAgent(tools=[add], model=nc.ChatModel(cache=tmp_path, replay=replay)).run("?") == "Five."
+
+
+@pytest.mark.parametrize("through_agent", [False, True])
+def test_a_rerun_after_invalid_output_asks_again(server, tmp_path, through_agent):
+    server.reply("No.", "No.", "No.", "5")
+    model = nc.ChatModel(cache=tmp_path)
+    ask = nc.ReActAgent(model=model).solve if through_agent else model.complete
+    with pytest.raises(nc.ModelError):
+        ask("?", output=int)
+    assert ask("?", output=int).parsed == 5

@@ -246,3 +246,23 @@ def test_on_call_sees_what_was_sent_and_received(server, mode):
 def test_bad_arguments(server, attempt):
     with pytest.raises(nc.InputError):
         attempt()
+
+
+@pytest.mark.parametrize("kind", [list[dict[str, int]], {"type": "array", "items": {"type": "object"}}])
+@pytest.mark.parametrize("text", ['[{"value": 1}]', '{"value": [{"value": 1}]}'])
+def test_a_list_is_read_with_or_without_its_wrapper(server, kind, text):
+    server.reply(text)
+    assert nc.ChatModel().complete("?", output=kind).parsed == [{"value": 1}]
+
+
+def test_messages_in_openai_format_are_taken_and_a_misnamed_key_is_not(server):
+    server.reply("Five.")
+    asked = call("stock", item="a")
+    history = [
+        {"role": "assistant", "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": asked["id"], "content": "5"},
+    ]
+    nc.ChatModel().complete([{"role": "user", "content": [{"type": "text", "text": "Go."}]}, *history])
+    assert server.requests[0]["messages"][:2] == [{"role": "user", "content": "Go."}, {**history[0], "content": None}]
+    with pytest.raises(nc.InputError):
+        nc.ChatModel().complete([{"role": "user", "text": "Go."}])

@@ -70,6 +70,7 @@ def test_streamed_text_equals_the_whole_however_it_is_cut(text, thinks, stop, si
     [
         ("hmm</think>Yes", "Yes"),
         ("<think>never closed", ""),
+        ("```\nsplit(r'.*</think>')\n```", "```\nsplit(r'.*</think>')\n```"),
         ("Close it with </think> there.", "Close it with </think> there."),
         ("Write <think>x</think> to think.", "Write <think>x</think> to think."),
         ("    indented()", "    indented()"),

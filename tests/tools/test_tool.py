@@ -55,9 +55,10 @@ def test_schema_comes_from_annotations_and_docstring():
     "style", [":param city: Where.", "Args:\n    city: Where.", "Parameters\n----------\ncity : str\n    Where."]
 )
 def test_docstring_styles(style):
-    def weather(city): ...
+    def weather(city: str): ...
 
     weather.__doc__ = f"Forecast.\n\n{style}"
+    assert nc.tool(weather).description == "Forecast."
     assert nc.tool(weather).parameters["properties"] == {"city": {"type": "string", "description": "Where."}}
 
 
@@ -177,3 +178,50 @@ def test_a_huge_result_is_capped_with_a_note():
     result = finish(run_call(ToolCall("1", "t"), nc.tool(lambda: "x" * 3_000_000)))
     assert len(result.text) < 20_100
     assert "2,980,000 more characters" in result.text
+
+
+def test_wrapping_a_tool_keeps_its_schema_and_its_need_for_approval():
+    @nc.tool(needs_approval=True)
+    def wire(amount: int, account: str = "a"):
+        return amount, account
+
+    logged = functools.wraps(wire)(lambda **arguments: wire(**arguments))
+    listed = nc.ReActAgent(tools=[wire]).available_tools[0]
+    for wrapped in (("pay", "", wire), nc.tool(wire, timeout=5), logged, listed, functools.partial(wire, account="b")):
+        tool = as_tool(wrapped)
+        assert (tool.needs_approval, tool(amount=1)[0], tool.parameters["required"]) == (True, 1, ["amount"])
+    assert (tool.name, list(tool.parameters["properties"])) == ("wire", ["amount"])
+    with pytest.raises(ValueError, match="by keyword"):
+        nc.tool(functools.partial(wire, 5))
+
+
+def test_a_function_cannot_edit_the_arguments_in_the_history():
+    arguments = {"headers": {"a": [1]}}
+    nc.Tool("t", "", lambda headers: headers["a"].append("SECRET"), {})(**arguments)
+    assert arguments == {"headers": {"a": [1]}}
+
+
+def test_methods_objects_generators_and_bare_parameters():
+    class Shop:
+        @nc.tool(needs_approval=True)
+        def pack(self, sizes: list["Size"]):
+            """Pack.
+
+            Args:
+                sizes: Of the boxes.
+
+            Never on Sundays.
+            """
+            yield from sizes
+
+        async def __call__(self, n):
+            """Double."""
+            yield n * 2
+
+    pack, double = Shop().pack, nc.tool(Shop())
+    assert (pack(["small"]), pack.needs_approval, pack.description) == (
+        [Size.SMALL],
+        True,
+        "Pack.\n\nNever on Sundays.",
+    )
+    assert (double(21), double.description) == ([42], "Double.")

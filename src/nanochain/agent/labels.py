@@ -123,7 +123,8 @@ def arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
         return value if isinstance(value, dict) else None if properties else {}
     wants_text = properties.get(sole, {}).get("type") == "string"
     if isinstance(value, dict):
-        names_it = sole in value and (isinstance(value[sole], str) or not wants_text)
-        if len(properties) > 1 or (names_it and len(value) == 1):
+        # One plain value is a try at naming the argument, rightly or wrongly. Anything else is the input itself.
+        plain = len(value) == 1 and not isinstance(next(iter(value.values())), dict | list)
+        if len(properties) > 1 or (plain and wants_text) or (list(value) == [sole] and not wants_text):
             return value
     return {sole: given if wants_text and not isinstance(value, str) else value}

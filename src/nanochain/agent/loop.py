@@ -54,6 +54,7 @@ class Loop:
         self.dispatcher = Dispatcher(settings.model, settings.approve, state, self.prompts, settings.max_result_chars)
         toolbox = settings.toolbox
         self.offer = None if toolbox is None else Offer(toolbox, state.offered, self.prompts["search_tools"])
+        self.last_request = Request([])
         self.streamed = ""  # how much of the latest reply the caller has seen
 
     def run(self) -> Steps[Run]:
@@ -111,6 +112,7 @@ class Loop:
         except InputError as problem:
             self.state.invalid_outputs += 1
             if self.state.invalid_outputs > OUTPUT_RETRIES:
+                yield from self.settings.model.forget(self.last_request)
                 raise ModelError(f"The model gave no valid result. {problem} Try a simpler type or model.") from None
             self.state.turns += [Message("assistant", text)] if text.strip() else []
             self.state.turns.append(Message("user", str(problem)))
@@ -143,6 +145,7 @@ class Loop:
             if settings.token_budget is not None and self._cost_after(request) > settings.token_budget:
                 return None
             try:
+                self.last_request = request
                 reply = yield from self._exchange(request, protocol)
             except ToolsRefusedError:
                 if settings.protocol != "auto" or protocol.is_text:

@@ -1,10 +1,8 @@
 """`ReActAgent`: the loop's public face, in sync, async and streaming forms."""
 
 import json
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -14,6 +12,7 @@ from nanochain.agent.labels import parse
 from nanochain.agent.loop import Loop, Settings
 from nanochain.agent.prompts import with_overrides
 from nanochain.agent.protocols import Protocol, call_for
+from nanochain.agent.resumes import Resumes
 from nanochain.agent.run import Event, Run
 from nanochain.agent.state import Approved, RunState, load_state
 from nanochain.effects import AsyncStream, Steps, Stream, Wait, afinish, finish, relay
@@ -29,14 +28,6 @@ from nanochain.tools.calls import MAX_RESULT_CHARS
 from nanochain.tools.tool import Tool, ToolLike, tools_by_name
 
 Memory = SummaryBufferMemory | None
-_REMEMBERED_RESUMES = 256
-
-
-@dataclass
-class _Resumed:
-    state: RunState
-    run: Run | None = None
-    busy: threading.Lock = field(default_factory=threading.Lock)
 
 
 class ReActAgent:
@@ -61,8 +52,10 @@ class ReActAgent:
             raise InputError(f'protocol must be "auto", "native" or "text", not {protocol!r}.')
         if max_steps < 1 or max_result_chars < 1 or (token_budget is not None and token_budget < 1):
             raise InputError("max_steps, max_result_chars and token_budget must each be at least 1.")
-        if callable(tools) or not (approve is None or callable(approve)):
-            raise InputError("tools= takes a list, such as [add], and approve= takes a function of the call.")
+        if callable(tools) or not isinstance(verbose, int | None):
+            raise InputError("Give the tools by keyword and as a list: ReActAgent(tools=[add]).")
+        if not (approve is None or callable(approve)):
+            raise InputError("approve= takes a function of the call, such as lambda call: True.")
         self.verbose = verbose
         self.max_steps = max_steps
         self.memory = memory
@@ -78,11 +71,12 @@ class ReActAgent:
         self._tools_refused = False
         self._last_task: str | None = None
         self._outputs: dict[str, Output] = {}
-        self._resumed: OrderedDict[str, _Resumed] = OrderedDict()
+        self._resumes = Resumes()
 
     @property
     def available_tools(self) -> list[tuple[str, str, Callable[..., Any]]]:
-        return [(tool.name, tool.description, tool.function) for tool in self._all_tools().values()]
+        tools = self._all_tools().values()
+        return [(tool.name, tool.description, tool if tool.needs_approval else tool.function) for tool in tools]
 
     def add_tool(self, tool: ToolLike) -> None:
         if self.toolbox is not None:
@@ -167,18 +161,10 @@ class ReActAgent:
         if state.output_schema and not wanted:  # Another process had the type, so the result stays plain JSON.
             wanted = Output(state.output_schema)
         state.record(approved)
-        # Resuming one state again, after an error or a double click, picks up where the first try got to.
-        resumed = self._resumed.setdefault(f"{state.id} {sorted(state.verdicts.items())}", _Resumed(state))
-        if len(self._resumed) > _REMEMBERED_RESUMES:
-            self._resumed.popitem(last=False)
-        if not resumed.busy.acquire(blocking=False):
-            raise InputError("This state is already being resumed. Wait for that call to end.")
-        try:
+        with self._resumes.claim(state) as attempt:
             memory = self.memory if memory is None and state.uses_agent_memory else memory
-            resumed.run = resumed.run or (yield from self._continue(resumed.state, wanted, memory, stream=False))
-            return resumed.run
-        finally:
-            resumed.busy.release()
+            attempt.run = attempt.run or (yield from self._continue(attempt.state, wanted, memory, stream=False))
+            return attempt.run
 
     def _continue(self, state: RunState, output: Output | None, memory: Memory, stream: bool) -> Steps[Run]:
         settings = Settings(

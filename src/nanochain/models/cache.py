@@ -50,6 +50,10 @@ class ReplyCache:
         with self._open() as database:
             database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [key, json.dumps(data)])
 
+    def drop(self, key: str) -> None:
+        with self._open() as database:
+            database.execute("DELETE FROM replies WHERE key = ?", [key])
+
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
         try:

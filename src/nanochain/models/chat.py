@@ -5,11 +5,12 @@ import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from nanochain.effects import AsyncStream, Steps, Stream, Wait, afinish, finish, relay, settle
-from nanochain.errors import InputError, ModelError
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.models import chat_completions, responses
 from nanochain.models.cache import ReplyCache, cache_key
 from nanochain.models.endpoint import MAX_RETRIES, TIMEOUT, ambient, find_endpoint
@@ -30,6 +31,8 @@ _SUBSTITUTES = {
     "response_format": None,
     "max_tokens": "max_completion_tokens",
 }
+# Callers change course after these, so a replay needs them too. A live run asks again.
+_REFUSALS = {error.__name__: error for error in (ContextOverflowError, ToolsRefusedError)}
 _LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 
 
@@ -68,7 +71,7 @@ class ChatModel:
         self._cache = ReplyCache(cache) if cache is not None else None
         self._replay = replay
         self._transport = Transport(timeout, max_retries, extra_headers)
-        self._stop = settings.pop("stop", None)
+        self._stop = _as_stops(settings.pop("stop", None))
         settings |= settings.pop("extra_body", None) or {}
         self.settings = {key: value for key, value in settings.items() if value is not None}
         self.on_call = on_call
@@ -107,8 +110,6 @@ class ChatModel:
     ) -> Steps[Reply]:
         """A usable reply, for either driver."""
         messages, offered = as_messages(prompt), list(tools_by_name(tools).values())
-        stop = stop or self._stop or ()
-        stops = [each for each in ([stop] if isinstance(stop, str) else stop) if each]
         wanted = None if output is None else Output(output, self.output_prompt)
         if wanted:
             messages = _with_instruction(messages, wanted.instruction)
@@ -119,9 +120,8 @@ class ChatModel:
             yield text
 
         for _ in range(1 + OUTPUT_RETRIES):
-            work = self.exchange(
-                Request(messages, offered, wanted.schema if wanted else None, stops), stream or bool(on_text)
-            )
+            request = Request(messages, offered, wanted.schema if wanted else None, _as_stops(stop))
+            work = self.exchange(request, stream or bool(on_text))
             reply = yield from relay(work, hand_over) if on_text else work
             require_usable(reply, may_be_cut=not wanted and bool(self.settings.keys() & _LENGTH_SETTINGS))
             usage += reply.usage
@@ -131,20 +131,23 @@ class ChatModel:
             except InputError as error:
                 problem = str(error)
                 messages = [*messages, reply.message, Message("user", problem)]
+        yield from self.forget(request)
         raise ModelError(
             f"No valid result after {1 + OUTPUT_RETRIES} tries. {problem} Try a simpler type or a stronger model."
         )
 
     def exchange(self, request: Request, stream: bool = False) -> Steps[Reply]:
         """One request and its reply, even an empty or cut one. With `stream`, yields the text on the way."""
-        cache, settings = self._cache, {"model": self.name, **self.settings}
-        key = cache_key(request, settings) if cache else ""
+        request = replace(request, stop=self._stop) if self._stop and not request.stop else request
+        cache, settings, key = self._cache, self._settings(), self._key(request)
         reply: Reply | None = (yield Wait(lambda: cache.get(key))) if cache else None
-        if reply:
+        if reply and reply.finish_reason not in _REFUSALS:
             yield from self._report(Call(describe(request, settings), None, reply, 0.0, cached=True))
             if stream and reply.text:
                 yield reply.text
             return reply
+        if reply and self._replay:
+            raise _REFUSALS[reply.finish_reason](reply.text)
         if cache and self._replay:
             raise ModelError(
                 f"The cache {cache.path} has no reply to this request, which ends "
@@ -157,12 +160,30 @@ class ChatModel:
                 shown.append(text)
                 yield text
 
-        fresh = yield from relay(self._send(request, settings, stream), show)
+        try:
+            fresh = yield from relay(self._send(request, settings, stream), show)
+        except (ContextOverflowError, ToolsRefusedError) as error:
+            if cache:
+                yield Wait(
+                    partial(cache.put, key, Reply(Message("assistant", str(error)), Usage(), type(error).__name__))
+                )
+            raise
         if stream and (rest := fresh.text[sum(map(len, shown)) :]):
             yield rest
         if cache and not fresh.cut_off and (fresh.text.strip() or fresh.tool_calls):
             yield Wait(lambda: cache.put(key, fresh))
         return fresh
+
+    def forget(self, request: Request) -> Steps[None]:
+        """Drop a useless reply from the cache, so that a rerun asks again."""
+        if self._cache and not self._replay:
+            yield Wait(partial(self._cache.drop, self._key(request)))
+
+    def _settings(self) -> Json:
+        return {"model": self.name, **self.settings}
+
+    def _key(self, request: Request) -> str:
+        return cache_key(replace(request, stop=request.stop or self._stop), self._settings()) if self._cache else ""
 
     def _send(self, request: Request, settings: Json, stream: bool) -> Steps[Reply]:
         endpoint = find_endpoint(self._base_url, self._api_key)
@@ -254,6 +275,10 @@ def tidied(reply: Reply, stop: Sequence[str]) -> Reply:
 def describe(request: Request, settings: Json) -> Json:
     """The body that would have been sent, for `on_call`, when no server is asked."""
     return chat_completions.build(request, settings, ToolCodec(request), "", False)
+
+
+def _as_stops(stop: str | Sequence[str] | None) -> list[str]:
+    return [each for each in ([stop] if isinstance(stop, str) else stop or ()) if each]
 
 
 def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:

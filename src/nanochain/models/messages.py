@@ -1,5 +1,6 @@
 """Requests and replies as plain data, the same for every provider."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -34,14 +35,22 @@ class Message:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read what `to_dict` gave, or a message of text in OpenAI's chat format."""
         try:
-            calls = tuple(ToolCall(**call) for call in data.get("tool_calls") or ())
-            content = data.get("content") or ""
+            calls = tuple(map(_call_from, data.get("tool_calls") or ()))
+            content = (data.get("content") if calls else data["content"]) or ""
+            content = "\n".join(part["text"] for part in content) if isinstance(content, list) else content
             return cls(data["role"], content, calls, data.get("tool_call_id"), data.get("provider_data", {}))
-        except (AttributeError, KeyError, TypeError):
+        except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
             raise InputError(
                 'A message is a Message, a {"role": ..., "content": ...} dict, or what Message.to_dict() gave.'
             ) from None
+
+
+def _call_from(data: Mapping[str, Any]) -> ToolCall:
+    if function := data.get("function"):
+        return ToolCall(data["id"], function["name"], json.loads(function["arguments"] or "{}"))
+    return ToolCall(**data)
 
 
 Prompt = str | Sequence[Message | Mapping[str, Any]]

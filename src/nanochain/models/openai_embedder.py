@@ -53,6 +53,7 @@ class OpenAIEmbedder:
         """One row a text. A blank text, which the API refuses, gets zeros."""
         if isinstance(texts, str):
             raise InputError("embed takes a list of texts. For one text, pass [text].")
+        texts = list(texts)
         wanted = dict.fromkeys(text for text in texts if text.strip())
         found = {text: vector for text in wanted if (vector := self._salvaged.pop(text, None)) is not None}
         try:

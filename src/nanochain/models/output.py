@@ -26,22 +26,28 @@ class Output:
     """A JSON Schema, or any type that pydantic validates. Servers want an object, so others go as {"value": ...}."""
 
     def __init__(self, kind: Any, prompt: str = OUTPUT_PROMPT) -> None:
-        self._checker = Tool("the answer", "", dict, kind) if isinstance(kind, dict) else None
+        self._checker: Tool | None = None
         try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, Any] if self._checker else kind)
-            self._wrapped = self._schema().get("type") != "object"
-            if self._wrapped:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, Any] if isinstance(kind, dict) else kind)
+            self.schema: dict[str, Any] = kind if isinstance(kind, dict) else self._schema()
+            self._wrapped = self.schema.get("type", "object" if "properties" in self.schema else "") != "object"
+            if isinstance(kind, dict):
+                wrapper = {"type": "object", "properties": {"value": inline_definitions(kind)}, "required": ["value"]}
+                self.schema = wrapper if self._wrapped else kind
+                self._checker = Tool("the answer", "", dict, self.schema)
+            elif self._wrapped:
                 self._adapter = TypeAdapter(create_model("Result", value=kind))
-            self.schema: dict[str, Any] = kind if self._checker else self._schema()
+                self.schema = self._schema()
         except (PydanticUserError, TypeError, NameError) as error:
-            raise InputError(f"output= takes a type with a JSON form, such as a dataclass, not {kind!r}.") from error
+            reason = str(error).splitlines()[0]
+            raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
     def parse(self, text: str) -> Any:
         """The validated value. Raises InputError with what to tell the model."""
         start, end = text.find("{"), text.rfind("}")
         found = text[start : end + 1] if 0 <= start < end else text
-        if self._wrapped and not _WRAPPER.search(text):
+        if self._wrapped and (unfenced(text).startswith("[") or not _WRAPPER.match(found)):
             found = f'{{"value": {unfenced(text)}}}'
         try:
             value = self._adapter.validate_json(found)
@@ -49,7 +55,7 @@ class Output:
             raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
         if self._checker:
             self._checker.check(value)
-        return value.value if self._wrapped else value
+        return dict(value)["value"] if self._wrapped else value
 
     def _schema(self) -> dict[str, Any]:
         return inline_definitions(self._adapter.json_schema(schema_generator=WithoutTitles))

@@ -47,7 +47,7 @@ class Transport:
         return f"Transport({self.timeout}, {self.max_retries})"  # Headers may hold a key.
 
     def __post_init__(self) -> None:
-        if not self.timeout > 0 or self.max_retries < 0:
+        if not self.timeout or self.timeout < 0 or self.max_retries < 0:
             raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more.")
 
     def fetch(self, endpoint: Endpoint, path: str, body: Json) -> Steps[Json]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 _OPENINGS = ("<think>", "<thinking>", "<reasoning>")
 _CLOSING = re.compile("</(?:think|thinking|reasoning)>")
-# Some chat templates write the opening tag themselves. A tag in quotes or mid-sentence is only a mention.
+# Some chat templates write the opening tag themselves. A tag in code, quotes or mid-sentence is only a mention.
 _BARE_CLOSING = re.compile(r"(?<![ `'\"])</think>|</think>(?=[ \t]*(?:\r?\n|$))")
 
 
@@ -53,7 +53,8 @@ class VisibleText:
 
 def visible_text(text: str, stop: Sequence[str]) -> tuple[str, bool]:
     """The visible part of a whole reply, and whether a stop sequence ended it."""
-    if (closing := _BARE_CLOSING.search(text)) and "<think>" not in text[: closing.start()]:
+    closing = _BARE_CLOSING.search(text)
+    if closing and "<think>" not in (before := text[: closing.start()]) and before.count("`") % 2 == 0:
         text = text[closing.end() :].lstrip()
     visible = VisibleText(stop)
     return visible.add(text) + visible.end(), visible.stopped

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-import sys
+import re
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Annotated, Any, get_type_hints
@@ -24,13 +24,20 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def description_of(function: Callable[..., Any]) -> str:
     """The docstring without its parameter section, which goes into the schema."""
-    return (_docstring(function).description or "").strip()
+    names = "|".join(re.escape(entry.arg_name) for entry in _docstring(function).params)
+    if not names:
+        return _doc(function)
+    opening = (_docstring(function).description or "").strip()
+    about_a_parameter = re.compile(rf"\A\s|^\s*(:|({names})( \(.*\))? ?:)", re.MULTILINE).search
+    later = [part for part in _doc(function).split("\n\n") if part not in opening and not about_a_parameter(part)]
+    return "\n\n".join([opening, *later]).strip()
 
 
 class Signature:
     """Turns a model's JSON arguments into the values that a function declares."""
 
-    def __init__(self, function: Callable[..., Any], tool_name: str) -> None:
+    def __init__(self, function: Callable[..., Any], tool_name: str, bare_type: Any) -> None:
+        self._bare_type = bare_type
         declared = _parameters(function)
         self._parameters = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in declared)
@@ -57,7 +64,7 @@ class Signature:
     def bind(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The validated positional and keyword arguments."""
         try:
-            valid = self._model.model_validate(arguments)
+            valid = self._model.model_validate(arguments, strict=False)  # JSON has no dates or tuples.
         except ValidationError as error:
             raise InputError(describe_errors(error)) from None
         positional, keywords = [], dict(valid.model_extra or {})
@@ -70,14 +77,12 @@ class Signature:
 
     def _type(self, parameter: Parameter, function: Callable[..., Any]) -> Any:
         annotation = parameter.annotation
-        if isinstance(annotation, str):  # `from __future__ import annotations`
-            return _resolve(annotation, function)
         if annotation is not parameter.empty:
-            return annotation
+            return annotation if isinstance(annotation, type) else _resolve(annotation, function)
         if type(parameter.default) in (bool, str):
             return type(parameter.default)
         required = [p for p in self._parameters if p.default is p.empty]
-        return str if required == [parameter] else Any
+        return self._bare_type if required == [parameter] else Any
 
     @staticmethod
     def _field(parameter: Parameter) -> Any:
@@ -102,9 +107,10 @@ def _parameters(function: Callable[..., Any]) -> list[Parameter]:
     return [p for p in parameters if p.name not in preset and not (preset and p.kind is p.VAR_KEYWORD)]
 
 
-def _resolve(annotation: str, function: Callable[..., Any]) -> Any:
+def _resolve(annotation: Any, function: Callable[..., Any]) -> Any:
+    """The annotation with any names in quotes looked up, as under `from __future__ import annotations`."""
     function = inspect.unwrap(_unwrapped(function))
-    names = getattr(function, "__globals__", None) or vars(sys.modules[function.__module__])
+    names = getattr(function, "__globals__", None) or getattr(inspect.getmodule(function), "__dict__", {})
     holder = SimpleNamespace(__annotations__={"value": annotation})
     return get_type_hints(holder, names, include_extras=True)["value"]
 
@@ -113,8 +119,16 @@ def _unwrapped(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.func if isinstance(function, functools.partial) else function
 
 
+def _doc(function: Callable[..., Any]) -> str:
+    function = _unwrapped(function)
+    if inspect.isclass(function):  # What it inherits describes its base class.
+        return inspect.cleandoc(function.__doc__ or "")
+    method = type(function).__call__
+    return (inspect.isfunction(method) and method.__doc__ and inspect.getdoc(method)) or inspect.getdoc(function) or ""
+
+
 def _docstring(function: Callable[..., Any]) -> docstring_parser.Docstring:
-    return _parse_docstring(inspect.getdoc(_unwrapped(function)) or "")
+    return _parse_docstring(_doc(function))
 
 
 _parse_docstring = functools.lru_cache(maxsize=256)(docstring_parser.parse)

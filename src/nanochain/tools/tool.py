@@ -1,8 +1,10 @@
 """`Tool`: a named function with a JSON Schema, whatever its source."""
 
+import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cached_property, partial
 from itertools import islice
+from types import MethodType
 from typing import Any, overload
 
 from nanochain.effects import Steps, Wait, afinish, call, finish
@@ -13,6 +15,8 @@ from nanochain.tools.schemas import Schema, strict_schema, without_unset
 
 class Tool:
     """A function that a model may call. Without `parameters`, the schema comes from its signature."""
+
+    _bare_type: Any = str  # of a lone parameter with no annotation
 
     def __init__(
         self,
@@ -32,20 +36,30 @@ class Tool:
             raise InputError(f"The parameters of tool {name!r} must be a JSON Schema, as a dict.")
         if timeout is not None and timeout <= 0:
             raise InputError(f"The timeout of tool {name!r} must be a positive number of seconds, or None.")
+        if inner := _tool_within(function):  # Wrapping a tool must not strip it of its checks.
+            needs_approval = needs_approval or inner.needs_approval
+            parameters = _without_presets(inner.parameters, function) if parameters is None else parameters
         self.name = name
         self.description = description
         self.function = function
         self.async_function = async_function
-        self.needs_approval = needs_approval
+        self.needs_approval: bool = needs_approval
         self.timeout = timeout
         self.strict = strict
-        self._signature = Signature(function, name) if parameters is None else None
+        self._signature = Signature(function, name, self._bare_type) if parameters is None else None
         schema = self._signature.schema if self._signature else parameters or {}
         self.parameters: Schema = {"type": "object", "properties": {}, **schema}
         self._offered = strict_schema(self.parameters, name) if strict else self.parameters
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """A decorated method binds to its instance, as a plain one does."""
+        if instance is None or not self._signature or next(iter(self.parameters["properties"]), "") != "self":
+            return self
+        options: dict[str, Any] = {name: getattr(self, name) for name in ("needs_approval", "timeout", "strict")}
+        return type(self)(self.name, self.description, MethodType(self.function, instance), **options)
 
     def __call__(self, /, *values: Any, **arguments: Any) -> Any:
         return finish(self.steps(self._named(values, arguments)))
@@ -72,11 +86,12 @@ class Tool:
 
     def steps(self, arguments: dict[str, Any]) -> Steps[Any]:
         """One validated call, for either driver."""
-        values, keywords = self.check(arguments)
+        # A function that edits its arguments must not edit the history that the model is sent.
+        values, keywords = self.check(_copied(arguments))
         work = call(partial(self.function, *values, **keywords), timeout=self.timeout)
         try:
             if self.async_function is None:
-                return (yield from work)
+                return (yield from _drained((yield from work)))
             twin = call(partial(self.async_function, *values, **keywords), timeout=self.timeout)
             return (yield Wait(lambda: finish(work), lambda: afinish(twin)))
         except TimeoutError as error:
@@ -105,6 +120,12 @@ class Tool:
 
         validator = validators.validator_for(self.parameters, default=Draft202012Validator)
         return validator(self.parameters, registry=Registry())  # An empty registry fetches no remote $ref.
+
+
+class _FunctionTool(Tool):
+    """A tuple's function takes one string. A function given alone promises no such thing."""
+
+    _bare_type = Any
 
 
 ToolLike = Tool | Callable[..., Any] | tuple[str, str, Callable[..., Any]]
@@ -138,8 +159,45 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function a Tool, with any of `name`, `description`, `needs_approval`, `timeout` and `strict`."""
     if function is None:
         return partial(tool, **options)
-    defaults: dict[str, Any] = {"name": name_of(function), "description": description_of(function)}
-    return Tool(function=function, **defaults | options)
+    inner = _tool_within(function)
+    name, description = (inner.name, inner.description) if inner else (name_of(function), description_of(function))
+    defaults: dict[str, Any] = {"name": name, "description": description}
+    return _FunctionTool(function=function, **defaults | options)
+
+
+def _tool_within(function: Any) -> Tool | None:
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    return function if isinstance(function, Tool) else None
+
+
+def _without_presets(schema: Schema, function: Any) -> Schema:
+    if not isinstance(function := inspect.unwrap(function), partial):
+        return schema
+    if function.args:
+        raise InputError("Preset a tool's arguments by keyword, as in partial(tool, account=7).")
+    return schema | {
+        "properties": {name: part for name, part in schema["properties"].items() if name not in function.keywords},
+        "required": [name for name in schema.get("required", ()) if name not in function.keywords],
+        "additionalProperties": False,
+    }
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if type(value) is list else value
+
+
+def _drained(result: Any) -> Steps[Any]:
+    """A generator has done nothing until it is read."""
+
+    async def read() -> list[Any]:
+        return [item async for item in result]
+
+    if inspect.isgenerator(result):
+        return (yield from call(partial(list, result)))
+    return (yield from call(read)) if inspect.isasyncgen(result) else result
 
 
 def _shortened(message: str) -> str:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, deque
 from io import StringIO
 from itertools import islice
+from typing import Any
 
 from nanochain.text.cleaning import clean_text
 from nanochain.text.readers import plain
@@ -18,7 +19,7 @@ def read(data: bytes, name: str, encoding: str | None) -> str:
         separator, text = declared[1], text[declared.end() :]
     else:
         separator = max("\t;,|", key=lambda candidate: _regularity(text[:100_000], candidate))
-    quoting = csv.QUOTE_NONE if _has_unclosed_quote(text, separator) else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if _has_unclosed_quote(text, separator) else csv.QUOTE_MINIMAL
     return labelled_rows(csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True, quoting=quoting), name)
 
 
