@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from numbers import Integral
 from typing import Any
 
 
@@ -53,3 +54,9 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
             f"{purpose} needs {error.name}, which the '{extra}' extra installs. "
             f'In your nanochain checkout, run: pip install ".[{extra}]"'
         ) from error
+
+
+def checked_count(name: str, count: object) -> int:
+    if not isinstance(count, Integral) or int(count) < 0:
+        raise InputError(f"{name} must be a whole number, 0 or more, not {count!r}.")
+    return int(count)

@@ -232,3 +232,17 @@ def test_a_follow_up_swaps_one_name_for_another():
     )
     assert nc.ask("What does the Towpath cost?", index, memory=memory).text.startswith('"The Towpath costs')
     assert nc.ask("And the Ridgeway?", index, memory=memory).text.startswith('"The Ridgeway costs')
+
+
+@pytest.mark.parametrize("number", ["1001", "1002", "1003"])
+def test_with_no_model_the_row_that_the_question_names_is_quoted(tmp_path, number):
+    (tmp_path / "orders.csv").write_text("order,status\n1001,shipped\n1002,cancelled\n1003,pending\n1004,returned")
+    assert re.findall(r"100\d", nc.ask(f"What is the status of order {number}?", tmp_path).text) == [number]
+
+
+def test_subscripts_are_not_citations_and_the_prompt_can_be_replaced():
+    index, pieces = nc.vectorIndex(["Read row[12] and grid[1][9]."], embedder=FakeEmbedder()), []
+    model = FakeModel(["Read argv[0], row[12] and grid[1][9] today[7] [1]."])
+    answer = nc.ask("Read what?", index, model=model, prompt="Be brief.", on_text=pieces.append)
+    assert answer.text == "".join(pieces) == "Read argv[0], row[12] and grid[1][9] today [1]."
+    assert model.requests[0].messages[0].content == "Be brief."

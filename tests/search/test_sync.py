@@ -115,3 +115,13 @@ def test_a_file_is_found_by_its_name(index, folder):
         (folder / f"{name}.txt").write_text("Profit rose.")
     index.sync(folder)
     assert index.search("Zenith's profit")[0].source == "zenith_2020.txt"
+
+
+def test_a_plain_sync_keeps_the_folders_metadata(tmp_path):
+    index = nc.vectorIndex(embedder=FakeEmbedder())
+    (tmp_path / "a.txt").write_text("Leave.")
+    index.sync(tmp_path, metadata={"team": "hr"})
+    (tmp_path / "b.txt").write_text("More leave.")
+    assert index.sync(tmp_path).changed == []
+    assert len(index.search("leave", where={"team": "hr"})) == 2
+    assert index.sync(tmp_path, metadata={}).changed == ["a.txt", "b.txt"]

@@ -77,6 +77,7 @@ def ask(
     where: Where | None = None,
     memory: "SummaryBufferMemory | None" = None,
     on_text: OnText | None = None,
+    prompt: str = INSTRUCTIONS,
 ) -> Answer:
     """Answer from a folder, a file or an index, citing files and pages.
 
@@ -91,7 +92,7 @@ def ask(
     with nullcontext(source) if isinstance(source, vectorIndex) else index_folder(source) as index:
         leads = gather(index, question, earlier, k, where)
         if chat and any(lead.passages for lead in leads):
-            answer = _written(chat, question, leads, k, memory, on_text)
+            answer = _written(chat, prompt, question, leads, k, memory, on_text)
         else:
             answer = _quoted(index, question, leads)
             if on_text:
@@ -123,6 +124,7 @@ def _quoted(index: vectorIndex, question: str, leads: Sequence[Lead]) -> Answer:
 
 def _written(
     chat: ChatModel,
+    instructions: str,
     question: str,
     leads: Sequence[Lead],
     k: int,
@@ -135,7 +137,7 @@ def _written(
     history = _history(memory)
     shown = passages
     while True:
-        prompt = _prompt(question, shown, leads, history)
+        prompt = [Message("system", instructions), Message("user", _request(question, shown, leads, history))]
         try:
             return _cited_reply(chat, prompt, question, shown, on_text)
         except ContextOverflowError:
@@ -155,7 +157,7 @@ def _history(memory: "SummaryBufferMemory | None") -> str:
     return "\n".join([memory.summary, *turns]).strip()
 
 
-def _prompt(question: str, shown: Sequence[Passage], leads: Sequence[Lead], history: str) -> list[Message]:
+def _request(question: str, shown: Sequence[Passage], leads: Sequence[Lead], history: str) -> str:
     parts = [f"The conversation so far:\n{history}"] if history else []
     subjects = [lead.subject for lead in leads if lead.subject]
     unnamed = [subject for subject in subjects if subject.is_main and not subject.in_file_name]
@@ -165,7 +167,7 @@ def _prompt(question: str, shown: Sequence[Passage], leads: Sequence[Lead], hist
     parts.append(f"Question: {question}")
     if len(subjects) > 1 and (lines := list(_key_lines(shown, leads))):
         parts.append("\n".join(["Answer for each from its own passages, with the year and unit:", *lines]))
-    return [Message("system", INSTRUCTIONS), Message("user", "\n\n".join(parts))]
+    return "\n\n".join(parts)
 
 
 def _key_lines(shown: Sequence[Passage], leads: Sequence[Lead]) -> Iterator[str]:

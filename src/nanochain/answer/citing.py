@@ -9,6 +9,8 @@ from nanochain.search.passage import Passage
 _NUMBERS = r"\d{1,3}(?: ?[,;–-] ?\d{1,3}){0,20}"
 _MARK = re.compile(rf"`+|\n|( ?)[\[【](?:\^|passages? |sources? )?({_NUMBERS})[\]】]", re.IGNORECASE)
 _UNFINISHED = re.compile(r"(?: ?[\[【]\^?[A-Za-z]{0,8}[\d,;– -]{0,130}| |`+)\Z")
+_NAME = re.compile(r"[A-Za-z_]\w*(?:\[\d+\])*\Z")
+_NAME_CHARS = 40
 _DECLINES = re.compile(
     r"\b(?:not|n['’]t) (?:know|say|contain|mention|provide|include|state|answer|find)\b", re.IGNORECASE
 )
@@ -21,6 +23,7 @@ class Citations:
         self._shown = shown
         self._numbers: dict[int, int] = {}
         self._held = ""
+        self._before = ""  # the end of the text already passed on
         self._ticks = 0  # How many backticks opened the code that the text is in.
 
     @property
@@ -33,7 +36,9 @@ class Citations:
         unfinished = _UNFINISHED.search(text)
         cut = unfinished.start() if unfinished else len(text)
         self._held = text[cut:]
-        return _MARK.sub(self._checked, text[:cut])
+        checked = _MARK.sub(self._checked, text[:cut])
+        self._before = (self._before + text[:cut])[-_NAME_CHARS:]
+        return checked
 
     def finish(self) -> str:
         rest, self._held = self._held, ""
@@ -44,13 +49,20 @@ class Citations:
             self._ticks = self._ticks if self._ticks >= 3 else 0  # Only a fence runs past its line.
         elif not mark[2]:
             self._ticks = 0 if self._ticks else len(mark[0])
-        if not mark[2] or self._ticks:  # items[0] is no citation
+        if not mark[2] or self._ticks or self._is_subscript(mark):
             return mark[0]
         named: list[int] = []
         for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", mark[2]):
             named += range(max(int(first), 1), min(int(last or first), len(self._shown)) + 1)
         numbers = dict.fromkeys(self._numbers.setdefault(number, len(self._numbers) + 1) for number in named)
         return mark[1] + "".join(f"[{number}]" for number in numbers) if numbers else ""
+
+    def _is_subscript(self, mark: re.Match[str]) -> bool:
+        """Brackets on a name, as in argv[0] or in a grid[1][2] that a passage has too."""
+        before = self._before + mark.string[max(mark.start() - _NAME_CHARS, 0) : mark.start()]
+        if mark[1] or not (name := _NAME.search(before[-_NAME_CHARS:])):
+            return False
+        return mark[2] == "0" or any(name[0] + mark[0] in passage.context for passage in self._shown)
 
 
 def without_marks(text: str) -> str:

@@ -18,6 +18,7 @@ SHARE_OF_BEST = 0.8
 _WANTS_FIGURE = re.compile(r"\b(how (many|much|long|old|often)|when|what (year|time|date))\b", re.IGNORECASE)
 _ACROSS_FILES = re.compile(r"\b(compare|contrast|each|across|both)\b", re.IGNORECASE)
 _FIGURE = re.compile(r"\d|(one|two|three|four|five|six|seven|eight|nine|ten|twelv)$")
+_CODE = re.compile(r"\D*\d{3}")
 _YEAR = re.compile(r"(19|20)\d\d$")
 
 
@@ -55,7 +56,11 @@ def _quotes(index: vectorIndex, lead: Lead) -> list[Quote]:
     for id, (sentence, passage) in zip(ids, homes.items(), strict=True):
         if (score := (scores.get(id, 0) + passage.score) / 2) >= WEAKEST_QUOTE:
             score += likeness(lead.query, sentence.gist) / 4
-            quotes.append(Quote(sentence.text, passage, score * _usefulness(sentence, lead.query)))
+            score *= _usefulness(sentence, lead.query)
+            quotes.append(Quote(sentence.text, passage, score))
+    # Beside the row for order 1002, those for other orders are no answer, however alike they read.
+    codes = {term for term in terms_of(lead.query) if _CODE.match(term) and not _YEAR.match(term)}
+    quotes = [quote for quote in quotes if codes & set(terms_of(quote.text))] or quotes
     return sorted(quotes, key=lambda quote: -quote.score)
 
 
@@ -67,7 +72,8 @@ def _usefulness(sentence: Sentence, question: str) -> float:
         return (1.0 if sentence.is_dated else SHARE_OF_BEST) * (SHARE_OF_BEST if in_other_years else 1.0)
     news = set(terms_of(sentence.text)) - set(terms_of(question))
     has_figure = any(_FIGURE.match(term) and not _YEAR.match(term) for term in news)
-    is_heading = sentence.text.startswith("#") or (len(news) < 6 and sentence.text[-1] not in '.!。"”')
+    is_fragment = len(news) < 6 and sentence.text[-1] not in '.!。"”' and " | " not in sentence.text
+    is_heading = sentence.text.startswith("#") or is_fragment
     if not news or sentence.text.endswith(("?", "？", ":")) or (is_heading and not has_figure):
         return 0.5
     return SHARE_OF_BEST if _WANTS_FIGURE.search(question) and not has_figure else 1.0

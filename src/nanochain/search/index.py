@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from functools import lru_cache, partial
-from numbers import Integral, Real
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from nanochain.errors import InputError, NanochainWarning, StoreError
+from nanochain.errors import InputError, NanochainWarning, StoreError, checked_count
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.progress import progress
@@ -109,7 +109,8 @@ class vectorIndex:
     def sync(self, path: str | os.PathLike[str], *, metadata: Metadata | None = None) -> SyncReport:
         """Add, update and remove documents to match a folder or a file. Other documents are left alone."""
         with self._writing:
-            return sync_folder(self._store, self.embedder, path, writing.checked_metadata(metadata))
+            checked = None if metadata is None else writing.checked_metadata(metadata)
+            return sync_folder(self._store, self.embedder, path, checked)
 
     def persist(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Merge the index into a folder, by default its own or else `database`, and keep it there from now.
@@ -133,7 +134,7 @@ class vectorIndex:
 
     def search(self, query: str, k: int = 5, *, where: Where | None = None) -> list[Passage]:
         """The `k` best passages. `where` filters by metadata and `source`, in Chroma's syntax."""
-        limit = max(ranking.CANDIDATES, 2 * _checked_count("k", k))
+        limit = max(ranking.CANDIDATES, 2 * checked_count("k", k))
         test = parse_where(where)
         for _ in range(READ_ATTEMPTS):
             ranked = self._rank(query, limit, test)[: 2 * k]
@@ -151,7 +152,7 @@ class vectorIndex:
     ) -> dict[str, list[Any]]:
         """Whole documents, ranked by their best passage, as flat lists: ids, documents and distances."""
         for _ in range(READ_ATTEMPTS):
-            ranked = self._rank_documents(query_string, _checked_count("n_results", n_results), where)
+            ranked = self._rank_documents(query_string, checked_count("n_results", n_results), where)
             texts = self._store.read([Span(candidate.revision) for candidate, _ in ranked])
             if all(texts):
                 return {
@@ -163,7 +164,7 @@ class vectorIndex:
 
     def rank_documents(self, query: str, k: int, *, where: Where | None = None) -> list[tuple[str, float]]:
         """The ids of the `k` best documents, each with a score from 0 to 1. No text is read."""
-        ranked = self._rank_documents(query, _checked_count("k", k), where)
+        ranked = self._rank_documents(query, checked_count("k", k), where)
         return [(candidate.id, score) for candidate, score in ranked]
 
     def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
@@ -185,7 +186,7 @@ class vectorIndex:
         """A tool that searches this index. The model chooses the query, and cannot change the filter."""
         from nanochain.tools.tool import Tool
 
-        if _checked_count("k", k) > MAX_TOOL_PASSAGES:
+        if checked_count("k", k) > MAX_TOOL_PASSAGES:
             raise InputError(f"A tool's result has room for {MAX_TOOL_PASSAGES} passages, not {k}.")
         parse_where(where := deepcopy(where))
 
@@ -275,12 +276,6 @@ def _passage(record: Record, candidate: Candidate, score: float, pieces: list[Pi
 def _embed_query(embedder: Embedder, query: str) -> Vectors:
     vector: Vectors = unit_vectors(embedder, [query])[0]
     return vector
-
-
-def _checked_count(name: str, count: object) -> int:
-    if not isinstance(count, Integral) or int(count) < 0:
-        raise InputError(f"{name} must be a whole number, 0 or more, not {count!r}.")
-    return int(count)
 
 
 def _keeps_changing() -> StoreError:

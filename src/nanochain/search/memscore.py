@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral
 
 from nanochain.errors import InputError
 
@@ -36,9 +35,3 @@ def checked_memscore(memscore: object) -> MemScore | None:
     if memscore is None or isinstance(memscore, MemScore):
         return memscore
     raise InputError(f"memscore must be a MemScore, such as MemScore(recency=0.2), or None, not {memscore!r:.80}.")
-
-
-def checked_count(name: str, count: object) -> int:
-    if not isinstance(count, Integral) or int(count) < 0:
-        raise InputError(f"{name} must be a whole number, 0 or more, not {count!r}.")
-    return int(count)

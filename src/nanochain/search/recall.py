@@ -5,9 +5,10 @@ import threading
 import time
 from collections.abc import Sequence
 
+from nanochain.errors import checked_count
 from nanochain.models.embedder import Embedder
 from nanochain.search.index import vectorIndex
-from nanochain.search.memscore import MemScore, checked_count, checked_memscore
+from nanochain.search.memscore import MemScore, checked_memscore
 
 CANDIDATES = 100
 REACH = 2  # A topic lasts a few turns, which often do not name it again.

@@ -38,7 +38,9 @@ class SyncReport:
         return ", ".join(f"{len(files)} {name}" for name, files in vars(self).items() if name != "reasons")
 
 
-def sync_folder(store: Store, embedder: Embedder, path: str | os.PathLike[str], metadata: dict[str, Any]) -> SyncReport:
+def sync_folder(
+    store: Store, embedder: Embedder, path: str | os.PathLike[str], metadata: dict[str, Any] | None
+) -> SyncReport:
     given = Path(path).expanduser()
     found = find_files(given)
     run = _Sync(store, given, metadata)
@@ -82,12 +84,13 @@ def _write_reading_ahead(
 
 
 class _Sync:
-    def __init__(self, store: Store, path: Path, metadata: dict[str, Any]) -> None:
+    def __init__(self, store: Store, path: Path, metadata: dict[str, Any] | None) -> None:
         self.report = SyncReport()
         self._store = store
-        self._metadata = metadata
         self._root = path.resolve().as_posix().encode(errors="backslashreplace").decode()
         self.stored = {record.source: record for record in store.list_records(self._root)}
+        earlier = next((record.metadata for record in self.stored.values()), {})
+        self._metadata = earlier if metadata is None else metadata
         self._by_hash = {record.file_hash: record for record in self.stored.values()}
 
     def fail(self, source: str, problem: str) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nanochain.effects import finish, in_threads
-from nanochain.errors import InputError
+from nanochain.errors import InputError, checked_count
 from nanochain.models.chat import ChatModel, answer_steps, as_model
 from nanochain.progress import progress
-from nanochain.search.memscore import checked_count
 from nanochain.tools.tool import Tool
 
 EXAMPLES_PROMPT = (
