@@ -9,7 +9,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.answer import index_folder
-from nanochain.testing import FakeModel
+from nanochain.testing import FakeEmbedder, FakeModel
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "documents"
 COMPANIES = {"Acme": ("millions", 111, 40), "Borealis": ("thousands", 222, 75), "Corvid": ("billions", 333, 900)}
