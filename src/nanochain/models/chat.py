@@ -1,7 +1,6 @@
 """`ChatModel`: one chat model, called in any of four ways."""
 
 import os
-import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -16,21 +15,14 @@ from nanochain.models.cache import ReplyCache, cache_key
 from nanochain.models.endpoint import MAX_RETRIES, TIMEOUT, ambient, find_endpoint
 from nanochain.models.messages import Call, Message, Prompt, Reply, Request, Usage, as_messages
 from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output
-from nanochain.models.transport import RequestRefusedError, Transport
+from nanochain.models.parameters import refused_parameters, substituted
+from nanochain.models.transport import Transport
 from nanochain.models.visible_text import VisibleText, visible_text
 from nanochain.models.wire import Json, ToolCodec
 from nanochain.tools.tool import ToolLike, tools_by_name
 
 DEFAULT_MODEL = "gpt-6-luna"
 _FORMATS = {"chat": chat_completions, "responses": responses}
-# If a server refuses one of these, the request goes again with its substitute, or without it.
-_SUBSTITUTES = {
-    "stop": None,
-    "include": None,
-    "stream_options": None,
-    "response_format": None,
-    "max_tokens": "max_completion_tokens",
-}
 # Callers change course after these, so a replay needs them too. A live run asks again.
 _REFUSALS = {error.__name__: error for error in (ContextOverflowError, ToolsRefusedError)}
 _LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
@@ -193,7 +185,7 @@ class ChatModel:
         if not request.tools:
             body = {key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls")}
         while True:
-            body = _substituted(body, endpoint.refused)
+            body = substituted(body, endpoint.refused)
             started, response = time.perf_counter(), None
             try:
                 if stream:
@@ -204,7 +196,7 @@ class ChatModel:
             except (ModelError, AttributeError, LookupError, TypeError, ValueError) as cause:
                 error = cause if isinstance(cause, ModelError) else _malformed(str(endpoint), api, cause)
                 yield from self._report(Call(body, response, None, time.perf_counter() - started, error=error))
-                if not (refused := _refused_parameters(error, body)):
+                if not (refused := refused_parameters(error, body)):
                     raise error from None
                 endpoint.refused |= refused
             else:
@@ -285,17 +277,6 @@ def _with_instruction(messages: list[Message], instruction: str) -> list[Message
     if messages[0].role == "system":  # Many chat templates take only one system message.
         return [Message("system", f"{messages[0].content}\n\n{instruction}"), *messages[1:]]
     return [Message("system", instruction), *messages]
-
-
-def _substituted(body: Json, refused: set[tuple[str, str]]) -> Json:
-    names = ((_SUBSTITUTES[name] if (body["model"], name) in refused else name, name) for name in body)
-    return {new: body[name] for new, name in names if new}
-
-
-def _refused_parameters(error: ModelError, body: Json) -> set[tuple[str, str]]:
-    words = re.findall(r"\w+", error.reason) if isinstance(error, RequestRefusedError) else ()
-    named = [name for name in _SUBSTITUTES if name in body and name in words]
-    return {(body["model"], name) for name in named if _SUBSTITUTES[name] in (None, *words)}
 
 
 def _malformed(endpoint: str, api: str, cause: Exception) -> ModelError:
