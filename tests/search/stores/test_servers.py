@@ -212,6 +212,16 @@ def test_mongodb_before_similarity_operators_and_after_an_upgrade(place):
 
 
 @on("chroma")
+def test_passages_that_chromas_graph_misses_are_still_found(place, monkeypatch):
+    index = place.open()
+    index.add_documents(["a cat", "a dog", "a fish"])
+    expected = dict(index.rank_documents("a cat", 3))
+    query = index._store._passages.query
+    monkeypatch.setattr(index._store._passages, "query", lambda vector, **how: query(vector, **how | {"n_results": 1}))
+    assert dict(index.rank_documents("a cat", 3)) == pytest.approx(expected, abs=1e-5)
+
+
+@on("chroma")
 def test_chroma_options(place):
     import chromadb
 

@@ -190,11 +190,17 @@ class ChromaStore(StagedStore):
         where = _test(search.where) if search.where else None
         limit = min(search.limit, search.passages)
         found = self._passages.query(search.vector, n_results=limit, where=where, include=["distances", "documents"])
-        rows = [
-            row for row in zip(found["ids"][0], found["distances"][0], found["documents"][0], strict=True) if row[2]
-        ]
-        scores = packed_scores(search, [_terms(text) for *_, text in rows])
-        return [Hit(copy_of(k), number_of(k), 1 - d, score) for (k, d, _), score in zip(rows, scores, strict=True)]
+        similarity = {key: 1 - distance for key, distance in zip(found["ids"][0], found["distances"][0], strict=True)}
+        documents = {key: text for key, text in zip(found["ids"][0], found["documents"][0], strict=True) if text}
+        if len(similarity) < limit:  # Among many equal vectors, Chroma's graph can lose its way to the others.
+            keys = self._passages.get(where=where, limit=limit, include=[])["ids"]
+            for batch in batches([key for key in keys if key not in similarity]):
+                lost = self._passages.get(list(batch), include=["embeddings", "documents"])
+                similarity.update(zip(lost["ids"], (float(v @ search.vector) for v in lost["embeddings"]), strict=True))
+                documents.update(zip(lost["ids"], lost["documents"], strict=True))
+        scores = zip(documents, packed_scores(search, list(map(_terms, documents.values()))), strict=True)
+        hits = [Hit(copy_of(key), number_of(key), similarity[key], score) for key, score in scores]
+        return sorted(hits, key=lambda hit: -hit.similarity)
 
     def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
         """Chroma cannot rank by keyword. Shortlist by which terms a passage holds, then score the shortlist."""
