@@ -1,4 +1,4 @@
-"""One library's side of agents.py, in a process of its own: `python agent_contenders.py LIBRARY WORK URL`."""
+"""One library's side of agent_overhead.py, in a process of its own: `python agent_contenders.py LIBRARY WORK URL`."""
 
 import asyncio
 import os

@@ -26,7 +26,7 @@ PEERS = {  # script: its file in peers/
     "splitting": "splitting",
     "retrieval": "search",
     "query": None,
-    "agents": "agents",
+    "agent_overhead": "agents",
     "recall": None,
     "openapi": "openapi",
     "toolbox": None,
@@ -34,7 +34,17 @@ PEERS = {  # script: its file in peers/
     "quests": "quests",
     "scale": None,
 }
-CHARTED = {}  # a bar's label: its script, and how its row begins
+CHARTED = {  # a bar's label: its script, and how its row begins. Of several such rows, the worst is drawn.
+    "PDFs to a searchable index": ("indexing", "319"),
+    "Splitting prose": ("splitting", "1,000-character chunks of 10 MB of prose"),
+    "Splitting PDF text": ("splitting", "1,000-character chunks of 10 MB of PDF"),
+    "Agent: CPU per step": ("agent_overhead", "Agent: CPU"),
+    "Agent: first run in a new process": ("agent_overhead", "Agent: new"),
+    "Agent: 200 runs at once": ("agent_overhead", "Agent: 200"),
+    "Summary, at the same concurrency": ("agent_overhead", "The same, both"),
+    "Loading OpenAPI specs": ("openapi", "OpenAPI: 10"),
+    "Quest turns, 1,000 players": ("quests", "Quest: 1,000"),
+}
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False", "LANGSMITH_TRACING": "false"}
 
 
@@ -61,8 +71,8 @@ def chart(page: str) -> str:
     left, per_doubling, height = 300, 90, 28 * len(CHARTED) + 60
     parts = ['<rect width="100%" height="100%" fill="white"/>']
     for number, (label, (script, beginning)) in enumerate(CHARTED.items()):
-        row = next(line for line in section(page, script)[1].splitlines() if line.startswith(f"| {beginning}"))
-        ratio, y = float(row.split("|")[4].strip(" x")), 28 * number + 12
+        rows = [line for line in section(page, script)[1].splitlines() if line.startswith(f"| {beginning}")]
+        ratio, y = min(float(row.split("|")[4].strip(" x")) for row in rows), 28 * number + 12
         width = max(per_doubling * math.log2(ratio), 1)
         parts.append(f'<text x="{left - 10}" y="{y + 14}" text-anchor="end">{escape(label)}</text>')
         parts.append(f'<rect x="{left}" y="{y}" width="{width:.0f}" height="20" fill="#2b6cb0"/>')
@@ -72,7 +82,8 @@ def chart(page: str) -> str:
             f'<text x="{left + per_doubling * power}" y="{height - 30}" text-anchor="middle">{2**power}x</text>'
         )
     parts.append(f'<text x="{left}" y="{height - 10}">Times faster than the best peer</text>')
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" font-family="sans-serif" font-size="13">'
+    size = f'width="740" height="{height}" font-family="sans-serif" font-size="13"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size}>'
     return "\n".join([opening, *parts, "</svg>\n"])
 
 

@@ -167,6 +167,13 @@ def test_a_dead_server(mode):
     assert "SECRET" not in str(raised.value)
 
 
+def test_a_base_url_may_have_a_query_and_a_login_and_the_machine_is_not_described(server):
+    server.reply("Hi.")
+    nc.ChatModel(base_url=server.url.replace("//", "//a:b@") + "/?version=1").complete("Hi.")
+    assert server.paths == ["/v1/chat/completions?version=1"]
+    assert (server.headers[0]["authorization"], server.headers[0]["x-stainless-os"]) == ("Basic YTpi", None)
+
+
 def test_a_missing_key_is_named_before_any_request():
     assert find_endpoint(None, None).is_openai
     with pytest.raises(nc.ModelError, match="OPENAI_API_KEY"):

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 OPENAI_URL = "https://api.openai.com/v1"
 TIMEOUT = 300.0
 MAX_RETRIES = 2
+_DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
 def ambient(setting: str, variable: str) -> Any:
@@ -54,7 +55,9 @@ class Endpoint:
         self.host = _origin(url)[1]
         self.is_openai = self.host == "api.openai.com" or self.host.endswith(".api.openai.com")
         self.refused: set[tuple[str, str]] = set()  # (model, parameter)
-        self._url: SplitResult = urlsplit(url)
+        parts = urlsplit(url)
+        self._login, _, address = parts.netloc.rpartition("@")
+        self._url: SplitResult = parts._replace(netloc=address, path=parts.path.rstrip("/"))
         self._key = key.strip() if key else None
         if self._key and not (self._key.isascii() and self._key.isprintable()):
             raise InputError("The API key holds a line break or another stray character. Copy it again.")
@@ -63,10 +66,10 @@ class Endpoint:
         self._async_clients: dict[asyncio.AbstractEventLoop, tuple[openai.AsyncOpenAI, object]] = {}
 
     def __str__(self) -> str:
-        return f"{self._url.scheme}://{self._url.netloc.rpartition('@')[2]}{self._url.path}"
+        return f"{self._url.scheme}://{self._url.netloc}{self._url.path}"
 
     def redact(self, text: str) -> str:
-        for secret in (self._key, self._url.password):
+        for secret in (self._key, self._login.partition(":")[2]):
             if secret and len(secret) > 3:  # Local servers take placeholders such as "x".
                 text = text.replace(secret, "***")
         return text
@@ -82,14 +85,15 @@ class Endpoint:
             )
         import httpx2
 
+        url = self._url._replace(path=self._url.path + path).geturl()  # The client is slow to join the two.
         arguments: dict[str, Any] = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": stream}
 
         def blocking() -> Any:
-            return self._client.post(path, **arguments)
+            return self._client.post(url, **arguments)
 
         async def awaitable() -> Any:
             client = await self._async_client()
-            return await client.post(path, **arguments)
+            return await client.post(url, **arguments)
 
         response: httpx2.Response = yield Wait(blocking, awaitable)
         return response
@@ -105,11 +109,12 @@ class Endpoint:
         if self._foreign:
             headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
             headers["Authorization"] = f"Bearer {key}"
-        login, _, address = self._url.netloc.rpartition("@")
-        if login:
-            headers["Authorization"] = f"Basic {b64encode(unquote(login).encode()).decode()}"
+        if self._login:
+            headers["Authorization"] = f"Basic {b64encode(unquote(self._login).encode()).decode()}"
+        # By default the client also describes this machine in every request.
+        headers |= {f"X-Stainless-{name}": openai.omit for name in _DESCRIBING_HEADERS}
         return {
-            "base_url": self._url._replace(netloc=address).geturl(),
+            "base_url": self._url.geturl(),
             "api_key": key,
             "default_headers": headers,
             **self._account,

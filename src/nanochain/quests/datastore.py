@@ -3,10 +3,10 @@
 import asyncio
 import json
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from dataclasses import fields
 from typing import Any, NamedTuple
 
@@ -35,10 +35,13 @@ class Datastore(ABC):
         """Delete the player, if there is one."""
 
 
+_Outcome = str | Exception | None
+
+
 class _Job(NamedTuple):
     work: Callable[[], str | None]
     writes: bool
-    done: Future[str | None]
+    done: asyncio.Future[str | None]
 
 
 class FileDatastore(Datastore):
@@ -100,32 +103,43 @@ class FileDatastore(Datastore):
         return None if player is None or player.id in self._removals else player
 
     async def _submit(self, work: Callable[[], str | None], *, writes: bool = False) -> str | None:
-        job = _Job(work, writes, Future())
+        job = _Job(work, writes, asyncio.get_running_loop().create_future())
         self._jobs.append(job)
         if not self._drain_is_due:
             self._drain_is_due = True
             self._thread.submit(self._drain)
-        return await asyncio.wrap_future(job.done)
+        return await job.done
 
     def _drain(self) -> None:
         self._drain_is_due = False
         waiting = [self._jobs.popleft() for _ in range(len(self._jobs))]
-        if jobs := [job for job in waiting if job.done.set_running_or_notify_cancel()]:
-            self._run(jobs)
+        jobs = [job for job in waiting if not job.done.cancelled()]
+        by_loop = defaultdict(list)  # Waking a loop once for all its jobs costs far less than once for each.
+        for job, outcome in zip(jobs, self._outcomes(jobs) if jobs else [], strict=True):
+            by_loop[job.done.get_loop()].append((job.done, outcome))
+        for loop, finished in by_loop.items():
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(_deliver, finished)
 
-    def _run(self, jobs: list[_Job]) -> None:
+    def _outcomes(self, jobs: list[_Job]) -> list[_Outcome]:
         try:
             with self._transaction(any(job.writes for job in jobs)):
-                results = [job.work() for job in jobs]
+                results: list[_Outcome] = [job.work() for job in jobs]
         except Exception as error:
-            for job in jobs:
-                if len(jobs) == 1 or isinstance(error, StoreError):
-                    job.done.set_exception(error)
-                else:  # One caller's bad argument must not fail the others.
-                    self._run([job])
+            if len(jobs) == 1 or isinstance(error, StoreError):
+                return [error] * len(jobs)
+            return [self._outcomes([job])[0] for job in jobs]  # One caller's bad argument must not fail the others.
+        return results
+
+
+def _deliver(finished: list[tuple[asyncio.Future[str | None], _Outcome]]) -> None:
+    for done, outcome in finished:
+        if done.cancelled():
+            continue
+        if isinstance(outcome, Exception):
+            done.set_exception(outcome)
         else:
-            for job, result in zip(jobs, results, strict=True):
-                job.done.set_result(result)
+            done.set_result(outcome)
 
 
 def checked_record(record: Any) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def main() -> None:
         return {library: statistics.median(each) for library, each in figures.items()}
 
     with running_endpoint() as url:
-        step = measure(AGENTS, "step", f"{url}/0/v1", rounds=3)
+        step = measure(AGENTS, "step", f"{url}/0/v1", rounds=7)
         first = measure(AGENTS, "first_run", f"{url}/0/v1", rounds=5)
         many = measure(AGENTS, "concurrent", f"{url}/100/v1")
         summary = measure(["nanochain", "LlamaIndex", "LlamaIndex at 8"], "summary", f"{url}/500/v1")
