@@ -61,8 +61,10 @@ def compare(label, folder, peers):
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "text.txt")
         path.write_text((text * (LENGTH // len(text) + 1))[:LENGTH], encoding="utf-8")
-        ours, count = in_new_process(sys.executable, "nanochain", path)
-        theirs = {name: in_new_process(peers, name, path) for name in PEERS} if peers else {}
+        pythons = {"nanochain": sys.executable} | dict.fromkeys(PEERS if peers else (), peers)
+        rounds = [{name: in_new_process(python, name, path) for name, python in pythons.items()} for _ in range(3)]
+    theirs = {name: min(each[name] for each in rounds) for name in pythons}
+    ours, count = theirs.pop("nanochain")
     row = Row(f"1,000-character chunks of 10 MB of {label}", f"{ours * 1000:.0f} ms, {count:,} chunks", "5x")
     if theirs:
         row.peer = "; ".join(f"{name}: {took * 1000:.0f} ms, {made:,}" for name, (took, made) in theirs.items())

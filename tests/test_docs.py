@@ -31,6 +31,8 @@ def test_examples_run(page, server, tmp_path, monkeypatch, capsys):
 
 
 def test_links_lead_somewhere():
-    links = [(page, target) for page in PAGES for target in re.findall(r"\]\((?!\w+:)([^)#]+)", text_of(page))]
+    links = [
+        (page, target) for page in PAGES for target in re.findall(r"\]\((?!\w+:)([^)#]+)", BLOCK.sub("", text_of(page)))
+    ]
     assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
     assert {page.name for page in PAGES[1:]} <= {Path(target).name for page, target in links if page == PAGES[0]}
