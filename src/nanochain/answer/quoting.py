@@ -76,4 +76,6 @@ def _usefulness(sentence: Sentence, question: str) -> float:
     is_heading = sentence.text.startswith("#") or is_fragment
     if not news or sentence.text.endswith(("?", "？", ":")) or (is_heading and not has_figure):
         return 0.5
-    return SHARE_OF_BEST if _WANTS_FIGURE.search(question) and not has_figure else 1.0
+    if has_figure or not (wants := _WANTS_FIGURE.search(question)):
+        return 1.0
+    return 0.6 if wants[2] in ("many", "much") else SHARE_OF_BEST  # "When" can be answered in words.

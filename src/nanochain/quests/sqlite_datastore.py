@@ -31,7 +31,7 @@ class SqliteDatastore(FileDatastore):
                 self.path.parent.mkdir(parents=True, exist_ok=True)
                 self.path.touch(mode=0o600)
                 path = self.path
-            self._db = sqlite3.connect(path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
             self._close = weakref.finalize(self, self._db.close)
             with self._transaction(writes=True):
                 self._check_or_create_tables()
