@@ -19,7 +19,7 @@ class Row:
 def table(rows: list[Row]) -> str:
     lines = ["| Work | nanochain | Beside | Ratio | Target | Met |", "|---|---|---|---|---|---|"]
     for row in rows:
-        ratio = f"{row.speedup:.1f}x" if row.speedup else ""
+        ratio = f"{row.speedup:.{1 if row.speedup >= 0.1 else 2}f}x" if row.speedup else ""
         met = "" if row.met is None else "yes" if row.met else "no"
         lines.append(f"| {row.work} | {row.ours} | {row.peer} | {ratio} | {row.target} | {met} |")
     return "\n".join(lines)
