@@ -3,7 +3,8 @@ import threading
 
 import pytest
 
-from nanochain.effects import AsyncStream, Stream, Wait, afinish, call, finish, in_threads, overlap
+from nanochain.effects import AsyncStream, Stream, Wait, afinish, call, finish, overlap
+from nanochain.threads import in_threads
 
 
 def counting(log):

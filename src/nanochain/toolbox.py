@@ -10,12 +10,12 @@ from copy import copy, deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nanochain.effects import in_thread
 from nanochain.errors import InputError, NanochainWarning, checked_count
 from nanochain.models.chat import ChatModel
 from nanochain.models.wire import wire_names
 from nanochain.search.memscore import MemScore, checked_memscore
 from nanochain.search.tool_examples import EXAMPLES_PROMPT, ExampleWriter
+from nanochain.threads import in_thread
 from nanochain.tools.tool import Tool, ToolLike, as_tool
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from nanochain.effects import Steps, Wait, forget_after_fork
+from nanochain.effects import Steps, Wait
 from nanochain.errors import InputError, ModelError
+from nanochain.threads import forget_after_fork
 
 if TYPE_CHECKING:
     import httpx2

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nanochain.effects import finish, in_threads
+from nanochain.effects import finish
 from nanochain.errors import InputError, ModelError
 from nanochain.models.endpoint import MAX_RETRIES, TIMEOUT, find_endpoint
 from nanochain.models.transport import Transport
 from nanochain.text.counting import estimate_tokens
+from nanochain.threads import in_threads
 
 MAX_ITEMS = 2048
 MAX_REQUEST_TOKENS = 300_000

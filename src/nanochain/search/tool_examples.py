@@ -5,10 +5,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nanochain.effects import finish, in_threads
+from nanochain.effects import finish
 from nanochain.errors import InputError, checked_count
 from nanochain.models.chat import ChatModel, answer_steps, as_model
 from nanochain.progress import progress
+from nanochain.threads import in_threads
 from nanochain.tools.tool import Tool
 
 EXAMPLES_PROMPT = (

@@ -12,8 +12,9 @@ from typing import Any
 
 import httpx2
 
-from nanochain.effects import Steps, Wait, afinish, finish, forget_after_fork, run_coroutine
+from nanochain.effects import Steps, Wait, afinish, finish
 from nanochain.errors import ToolError
+from nanochain.threads import forget_after_fork, run_coroutine
 from nanochain.tools.redaction import Secrets
 
 TIMEOUT = 30.0
