@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from nanochain.effects import finish
 from nanochain.errors import ContextOverflowError, InputError, NanochainWarning
-from nanochain.models.chat import ChatModel, answer_steps, as_model
+from nanochain.models.chat import ChatModel, as_model, get_API_Response
 from nanochain.progress import progress
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document
@@ -81,7 +80,7 @@ class Summarizer:
         try:
             # Small models carry on a text unless the request comes after it.
             request = f"{text}\n\n---\n\n{prompt} Use at most {self.max_words} words."
-            return finish(answer_steps(self.model, "", request))
+            return get_API_Response(request, "", model=self.model)
         except ContextOverflowError:
             if len(text) < _SMALLEST_PIECE:
                 raise

@@ -11,9 +11,14 @@ import httpx2
 import pytest
 
 from nanochain import ToolError
-from nanochain.tools.http import Request, afetch, fetch
+from nanochain.effects import afinish
+from nanochain.tools.http import Request, exchange, fetch
 from nanochain.tools.redaction import Secrets
 from tests.tools.serving import Recorder, serve
+
+
+def afetch(request, client=None):
+    return afinish(exchange(request, client))
 
 
 @pytest.fixture(params=["sync", "async"])

@@ -162,7 +162,7 @@ class ChatModel:
             raise
         if stream and (rest := fresh.text[sum(map(len, shown)) :]):
             yield rest
-        if cache and not fresh.cut_off and (fresh.text.strip() or fresh.tool_calls):
+        if cache and not (fresh.cut_off or fresh.is_empty):
             yield Wait(lambda: cache.put(key, fresh))
         return fresh
 
@@ -216,14 +216,8 @@ def get_API_Response(
     model: ChatModel | str | None = None,
 ) -> str:
     """The model's whole answer to one prompt, stripped."""
-    return finish(answer_steps(as_model(model), system_prompt, prompt, stop))
-
-
-def answer_steps(
-    model: ChatModel, system_prompt: str, prompt: str, stop: str | Sequence[str] | None = None
-) -> Steps[str]:
     system = [Message("system", system_prompt)] if system_prompt else []
-    reply = yield from model.steps([*system, Message("user", prompt)], stop=stop)
+    reply = finish(as_model(model).steps([*system, Message("user", prompt)], stop=stop))
     require_usable(reply, may_be_cut=False)
     return reply.text.strip()
 
@@ -242,15 +236,14 @@ def model_is_configured() -> bool:
 
 
 def require_usable(reply: Reply, *, may_be_cut: bool) -> None:
-    empty = not (reply.text.strip() or reply.tool_calls)
     if reply.finish_reason == "content_filter":
         raise ModelError("The provider's content filter cut off the reply. Reword the request.")
-    if reply.cut_off and (empty or not may_be_cut):
+    if reply.cut_off and (reply.is_empty or not may_be_cut):
         raise ModelError(
             "The reply was cut off at the model's length limit, which counts its reasoning too. "
             "Raise max_tokens, or send less text."
         )
-    if empty:
+    if reply.is_empty:
         raise ModelError("The model gave an empty reply. Try again, reword the prompt, or use another model.")
 
 

@@ -103,6 +103,10 @@ class Reply:
         return list(self.message.tool_calls)
 
     @property
+    def is_empty(self) -> bool:
+        return not (self.text.strip() or self.message.tool_calls)
+
+    @property
     def cut_off(self) -> bool:
         return self.finish_reason in ("length", "content_filter")
 

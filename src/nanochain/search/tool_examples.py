@@ -5,9 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from nanochain.effects import finish
 from nanochain.errors import InputError, checked_count
-from nanochain.models.chat import ChatModel, answer_steps, as_model
+from nanochain.models.chat import ChatModel, as_model, get_API_Response
 from nanochain.progress import progress
 from nanochain.threads import in_threads
 from nanochain.tools.tool import Tool
@@ -38,7 +37,7 @@ class ExampleWriter:
 
         def ask(tool: Tool) -> None:
             shown = json.dumps(tool.definition(), ensure_ascii=False, default=str)[:DEFINITION_CHARS]
-            requests = _requests_in(finish(answer_steps(self._model, self.instruction, shown)))
+            requests = _requests_in(get_API_Response(shown, self.instruction, model=self._model))
             written[tool] = {"prompt": self.instruction, "requests": requests[: self._count]}
             advance(1)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx2
 
-from nanochain.effects import Steps, Wait, afinish, finish
+from nanochain.effects import Steps, Wait, finish
 from nanochain.errors import ToolError
 from nanochain.threads import forget_after_fork, run_coroutine
 from nanochain.tools.redaction import Secrets
@@ -59,10 +59,6 @@ class Response:
 
 def fetch(request: Request, client: Any = None) -> Response:
     return finish(exchange(request, client))
-
-
-async def afetch(request: Request, client: Any = None) -> Response:
-    return await afinish(exchange(request, client))
 
 
 def exchange(request: Request, client: Any = None) -> Steps[Response]:
