@@ -17,7 +17,7 @@ def modules_after(code):
 
 def test_importing_loads_nothing_heavy_and_nothing_that_could_reach_a_network():
     assert not modules_after("import nanochain") & {*HEAVY, "socket"}
-    assert not modules_after("import nanochain.cli") & HEAVY
+    assert not modules_after("import nanochain.cli.commands") & HEAVY
     assert not modules_after("import nanochain; nanochain.ReActAgent()") & HEAVY - {"pydantic"}
 
 

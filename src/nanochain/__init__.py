@@ -4,10 +4,11 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
 if TYPE_CHECKING:
-    from nanochain.agent.actions import load_yaml_actions as load_yaml_actions
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
     from nanochain.agent.run import Run as Run
+    from nanochain.agentforge.actions import load_yaml_actions as load_yaml_actions
+    from nanochain.agentforge.tools import load_yaml_tools as load_yaml_tools
     from nanochain.answer import Answer as Answer
     from nanochain.answer import ask as ask
     from nanochain.errors import ContextOverflowError as ContextOverflowError
@@ -22,13 +23,14 @@ if TYPE_CHECKING:
     from nanochain.memorizz import MongoDBToolsConfig as MongoDBToolsConfig
     from nanochain.memorizz import get_embedding as get_embedding
     from nanochain.memorizz import get_mongodb_toolbox as get_mongodb_toolbox
-    from nanochain.memory import SummaryBufferMemory as SummaryBufferMemory
+    from nanochain.memory.summary_buffer import SummaryBufferMemory as SummaryBufferMemory
+    from nanochain.messages import Message as Message
+    from nanochain.messages import Reply as Reply
+    from nanochain.messages import ToolCall as ToolCall
+    from nanochain.messages import Usage as Usage
     from nanochain.models.chat import ChatModel as ChatModel
     from nanochain.models.chat import get_API_Response as get_API_Response
     from nanochain.models.local_embedder import LocalEmbedder as LocalEmbedder
-    from nanochain.models.messages import Message as Message
-    from nanochain.models.messages import Reply as Reply
-    from nanochain.models.messages import Usage as Usage
     from nanochain.models.openai_embedder import OpenAIEmbedder as OpenAIEmbedder
     from nanochain.search.index import vectorIndex as vectorIndex
     from nanochain.search.memscore import MemScore as MemScore
@@ -41,27 +43,25 @@ if TYPE_CHECKING:
     from nanochain.text.splitting import Chunk as Chunk
     from nanochain.text.splitting import split_text as split_text
     from nanochain.text.splitting import text_splitter as text_splitter
-    from nanochain.toolbox import Toolbox as Toolbox
-    from nanochain.tools.calls import ToolCall as ToolCall
+    from nanochain.toolbox.toolbox import Toolbox as Toolbox
     from nanochain.tools.directory import ToolLoader as ToolLoader
     from nanochain.tools.mcp import load_mcp_tools as load_mcp_tools
     from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
     from nanochain.tools.tool import Tool as Tool
     from nanochain.tools.tool import tool as tool
-    from nanochain.tools.yaml_tools import load_yaml_tools as load_yaml_tools
 
 _NAMES_BY_MODULE = {
-    "agent.actions": "load_yaml_actions",
+    "agentforge.actions": "load_yaml_actions",
     "agent.react": "ReActAgent",
     "agent.run": "Event Run",
     "answer": "Answer ask",
     "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning StoreError "
     "ToolError ToolNotFoundException",
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
-    "memory": "SummaryBufferMemory",
+    "memory.summary_buffer": "SummaryBufferMemory",
     "models.chat": "ChatModel get_API_Response",
     "models.local_embedder": "LocalEmbedder",
-    "models.messages": "Message Reply Usage",
+    "messages": "Message Reply ToolCall Usage",
     "models.openai_embedder": "OpenAIEmbedder",
     "search.index": "vectorIndex",
     "search.memscore": "MemScore",
@@ -71,13 +71,12 @@ _NAMES_BY_MODULE = {
     "text.document": "Document",
     "text.loading": "load_documents load_files_from_path",
     "text.splitting": "Chunk split_text text_splitter",
-    "toolbox": "Toolbox",
-    "tools.calls": "ToolCall",
+    "toolbox.toolbox": "Toolbox",
     "tools.directory": "ToolLoader",
     "tools.mcp": "load_mcp_tools",
     "tools.openapi": "load_openapi_tools",
     "tools.tool": "Tool tool",
-    "tools.yaml_tools": "load_yaml_tools",
+    "agentforge.tools": "load_yaml_tools",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

@@ -1,3 +1,3 @@
-from nanochain.cli import main
+from nanochain.cli.commands import main
 
 main()

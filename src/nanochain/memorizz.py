@@ -11,13 +11,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from nanochain._core.signatures import name_of
 from nanochain.errors import InputError, NanochainError, NanochainWarning
 from nanochain.models.embedder import Embedder
 from nanochain.models.openai_embedder import OpenAIEmbedder
 from nanochain.search.stores.server import guarded
-from nanochain.search.tool_index import id_of
-from nanochain.toolbox import Toolbox
-from nanochain.tools.functions import name_of
+from nanochain.toolbox.index import id_of
+from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from nanochain._core.progress import progress
+from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, NanochainWarning
 from nanochain.models.chat import ChatModel, as_model, get_API_Response
-from nanochain.progress import progress
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document
 from nanochain.text.splitting import split_text
-from nanochain.threads import in_threads
 
 PROMPT = (
     "Summarise the text above, in its own language. Keep its main points, names and figures, in order. "

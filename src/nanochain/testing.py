@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from nanochain.effects import Steps
+from nanochain._core.effects import Steps
+from nanochain.messages import Call, Message, Reply, Request, ToolCall, Usage
 from nanochain.models.chat import ChatModel, describe, tidied
-from nanochain.models.messages import Call, Message, Reply, Request, Usage
-from nanochain.models.wire import Json
+from nanochain.models.providers.wire import Json
 from nanochain.text.counting import count_words
-from nanochain.tools.calls import ToolCall
 
 if TYPE_CHECKING:
     import numpy as np

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import nanochain as nc
-from nanochain.models.endpoint import find_endpoint
+from nanochain.models.providers.endpoint import find_endpoint
 from tests.support.modes import MODES, complete
 from tests.support.openai_server import OpenAIServer, Raw, call, delta, error, events
 

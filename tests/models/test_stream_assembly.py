@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanochain.models.chat_completions import Assembler
+from nanochain.models.providers.chat_completions import Assembler
 from nanochain.models.visible_text import VisibleText, visible_text
 from tests.support.openai_server import delta
 

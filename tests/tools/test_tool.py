@@ -10,8 +10,9 @@ import pytest
 from pydantic import BaseModel, Field
 
 import nanochain as nc
-from nanochain.effects import finish
-from nanochain.tools.calls import ToolCall, check_call, render, run_call
+from nanochain._core.effects import run_sync
+from nanochain.messages import ToolCall
+from nanochain.tools.calls import check_call, render, run_call
 from nanochain.tools.tool import as_tool
 
 
@@ -175,7 +176,7 @@ def test_results_become_text():
 
 @pytest.mark.limit
 def test_a_huge_result_is_capped_with_a_note():
-    result = finish(run_call(ToolCall("1", "t"), nc.tool(lambda: "x" * 3_000_000)))
+    result = run_sync(run_call(ToolCall("1", "t"), nc.tool(lambda: "x" * 3_000_000)))
     assert len(result.text) < 20_100
     assert "2,980,000 more characters" in result.text
 

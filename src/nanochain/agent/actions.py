@@ -2,24 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from os import PathLike
 from typing import Any
 
+from nanochain._core.effects import Steps, call, run_sync
 from nanochain.agent.labels import literal
 from nanochain.agent.protocols import calls_written_as_json
 from nanochain.agent.state import ActionProgress
-from nanochain.effects import Steps, call, finish
 from nanochain.errors import ContextOverflowError, ToolError, ToolsRefusedError
+from nanochain.messages import Message, Reply, Request, ToolCall, Usage
 from nanochain.models.chat import ChatModel, as_model
-from nanochain.models.messages import Message, Reply, Request, Usage
 from nanochain.models.output import unfenced
-from nanochain.models.wire import new_call_id
-from nanochain.tools.calls import MAX_RESULT_CHARS, ToolCall, capped, check_call, run_call
-from nanochain.tools.tool import Tool, ToolLike, tools_by_name
+from nanochain.models.providers.wire import new_call_id
+from nanochain.tools.calls import MAX_RESULT_CHARS, capped, check_call, run_call
+from nanochain.tools.tool import Tool
 
 Approve = Callable[[ToolCall], object]
 PROMPT = (
@@ -57,7 +56,9 @@ class Action(Tool):
     def __init__(
         self, name: str, description: str, tools: Sequence[Tool], *, instruction: str, owner: Supervisor, prompt: str
     ) -> None:
-        super().__init__(name, description, lambda objective: finish(self.steps({"objective": objective})), _OBJECTIVE)
+        super().__init__(
+            name, description, lambda objective: run_sync(self.steps({"objective": objective})), _OBJECTIVE
+        )
         self.tools = tools
         self.instruction = instruction
         self._owner = owner
@@ -148,33 +149,3 @@ def _with_results(chosen: ToolCall, results: list[str]) -> ToolCall:
         return results[int(label[1]) - 1] if label and 0 < int(label[1]) <= len(results) else value
 
     return replace(chosen, arguments={name: filled(value) for name, value in chosen.arguments.items()})
-
-
-def load_yaml_actions(
-    folder: str | PathLike[str],
-    tools: Iterable[ToolLike],
-    *,
-    model: ChatModel | str | None = None,
-    approve: Approve | None = None,
-    prompt: str = PROMPT,
-) -> list[Tool]:
-    """One Tool for each action file. With no `model`, an action that an agent calls uses the agent's."""
-    from nanochain.builtin_tools import builtin_tool
-    from nanochain.tools.yaml_files import Definition, project_root, read_definitions
-
-    known, owner = tools_by_name(tools), Supervisor(None if model is None else as_model(model), approve)
-
-    def build(definition: Definition) -> Tool:
-        names = definition.get("Tools")
-        names = [names] if isinstance(names, str) else names
-        if not isinstance(names, list) or not 0 < len(names) <= MAX_TOOLS:
-            raise definition.problem("Tools", f"Tools must list the names of 1 to {MAX_TOOLS} tools.")
-        chain = []
-        for name in map(str, names):
-            if (tool := known.get(name) or builtin_tool(name, project_root(folder))) is None:
-                raise definition.problem("Tools", f"there is no tool named {name!r}. Pass it in `tools`.")
-            chain.append(tool)
-        name, description = definition.text("Name"), definition.text("Description", required=True)
-        return Action(name, description, chain, instruction=definition.description(), owner=owner, prompt=prompt)
-
-    return read_definitions(folder, "actions", build)

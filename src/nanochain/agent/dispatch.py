@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+from nanochain._core.effects import Steps, call, overlap
 from nanochain.agent.actions import Action, Supervisor
 from nanochain.agent.run import Event, Step
 from nanochain.agent.state import ActionProgress, RunState
-from nanochain.effects import Steps, call, overlap
 from nanochain.errors import ToolError
-from nanochain.models.messages import Message, Usage
+from nanochain.messages import Message, ToolCall, Usage
 from nanochain.search.passage import Passage
-from nanochain.tools.calls import ToolCall, ToolResult, capped, check_call, failed, run_call
+from nanochain.tools.calls import ToolResult, capped, check_call, failed, run_call
 from nanochain.tools.tool import Tool
 
 MAX_REPEATS = 3

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from nanochain._core.effects import Steps, Wait, relay
 from nanochain.agent.actions import Approve
 from nanochain.agent.dispatch import MAX_REPEATS, Dispatcher, Paused
 from nanochain.agent.offer import Offer
@@ -11,15 +12,14 @@ from nanochain.agent.protocols import Protocol, Tools
 from nanochain.agent.run import Event, Run, StopReason
 from nanochain.agent.shorten import shorten
 from nanochain.agent.state import RunState
-from nanochain.effects import Steps, Wait, relay
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
+from nanochain.messages import Message, Reply, Request, Usage
 from nanochain.models.chat import ChatModel
-from nanochain.models.messages import Message, Reply, Request, Usage
 from nanochain.models.output import OUTPUT_RETRIES, Output
 from nanochain.text.counting import estimate_tokens
 
 if TYPE_CHECKING:
-    from nanochain.toolbox import Toolbox
+    from nanochain.toolbox.toolbox import Toolbox
 
 _WHY = {
     "max_steps": "Exceeded maximum step count.",

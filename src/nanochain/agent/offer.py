@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:
-    from nanochain.toolbox import Toolbox
+    from nanochain.toolbox.toolbox import Toolbox
 
 MAX_OFFERED = 20  # Models choose badly among more.
 _EARLIER_CHARS = 4000  # for the definitions that stay on offer after another search

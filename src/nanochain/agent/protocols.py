@@ -7,10 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from nanochain.agent.labels import Parts, arguments_for, labels, literal, parse, sole_parameter
-from nanochain.models.messages import Message, Request
+from nanochain.messages import Message, Request, ToolCall
 from nanochain.models.output import unfenced
-from nanochain.models.wire import new_call_id, wire_names
-from nanochain.tools.calls import ToolCall
+from nanochain.models.providers.wire import new_call_id, wire_names
 from nanochain.tools.tool import Tool
 
 Tools = Mapping[str, Tool]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
+from nanochain._core.effects import AsyncStream, Steps, Stream, Wait, relay, run_async, run_sync
 from nanochain.agent.actions import Approve
 from nanochain.agent.dispatch import Dispatcher, Paused
 from nanochain.agent.labels import parse
@@ -15,15 +16,14 @@ from nanochain.agent.protocols import Protocol, call_for
 from nanochain.agent.resumes import Resumes
 from nanochain.agent.run import Event, Run
 from nanochain.agent.state import Approved, RunState, load_state
-from nanochain.effects import AsyncStream, Steps, Stream, Wait, afinish, finish, relay
 from nanochain.errors import InputError
-from nanochain.memory import SummaryBufferMemory
+from nanochain.memory.summary_buffer import SummaryBufferMemory
+from nanochain.messages import Message
 from nanochain.models.chat import ChatModel, as_model, require_usable
-from nanochain.models.messages import Message
 from nanochain.models.output import Output
 from nanochain.models.visible_text import visible_text
 from nanochain.text.terminal import printable
-from nanochain.toolbox import Toolbox
+from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
 from nanochain.tools.tool import Tool, ToolLike, tools_by_name
 
@@ -98,10 +98,10 @@ class ReActAgent:
 
     def solve(self, task: str, *, output: Any = None, memory: Memory = None) -> Run:
         """The whole Run. `output` is a type for `Run.parsed`; `memory` stands in for the agent's own."""
-        return finish(self._start(task, output, memory, stream=False))
+        return run_sync(self._start(task, output, memory, stream=False))
 
     async def asolve(self, task: str, *, output: Any = None, memory: Memory = None) -> Run:
-        return await afinish(self._start(task, output, memory, stream=False))
+        return await run_async(self._start(task, output, memory, stream=False))
 
     def stream(self, task: str, *, output: Any = None, memory: Memory = None) -> Stream[Event, Run]:
         """The run's events as they happen. The last one holds the Run."""
@@ -112,12 +112,12 @@ class ReActAgent:
 
     def resume(self, state: dict[str, Any], *, approved: Approved, output: Any = None, memory: Memory = None) -> Run:
         """Continue a stopped run. `approved` is True, False, or the ids of the pending calls that may run."""
-        return finish(self._resume(state, approved, output, memory))
+        return run_sync(self._resume(state, approved, output, memory))
 
     async def aresume(
         self, state: dict[str, Any], *, approved: Approved, output: Any = None, memory: Memory = None
     ) -> Run:
-        return await afinish(self._resume(state, approved, output, memory))
+        return await run_async(self._resume(state, approved, output, memory))
 
     def get_action(self, task_string: str) -> str:
         """The model's next Thought and Action, as raw text, given the steps in `action_history`."""
@@ -125,7 +125,7 @@ class ReActAgent:
         history = self.action_history if self._last_task in (None, task_string) else []
         task = "\n".join([task_string, *(line for step in history for line in step)])
         request = Protocol(True, self.prompts).request(self.prompts["system"], [], task, [], tools)
-        reply = finish(self.model.exchange(replace(request, stop=["Observation:"])))
+        reply = run_sync(self.model.exchange(replace(request, stop=["Observation:"])))
         require_usable(reply, may_be_cut=False)
         return reply.text.strip()
 
@@ -136,7 +136,9 @@ class ReActAgent:
             return parts.thought, None, None, None
         state, turn = RunState(""), Message("assistant", "", [call_for(parts, tools)])
         try:
-            finish(Dispatcher(self.model, self.approve, state, self.prompts, self.max_result_chars).answer(turn, tools))
+            run_sync(
+                Dispatcher(self.model, self.approve, state, self.prompts, self.max_result_chars).answer(turn, tools)
+            )
             observation = state.steps[0].observation
         except Paused:
             observation = f"Error: {state.pending[0].name} needs approval. Give the agent an approve= function."

@@ -6,9 +6,8 @@ from typing import Any, Literal
 
 from pydantic_core import to_jsonable_python
 
-from nanochain.models.messages import Usage
+from nanochain.messages import ToolCall, Usage
 from nanochain.search.passage import Passage
-from nanochain.tools.calls import ToolCall
 
 StopReason = Literal["answer", "approval", "max_steps", "loop", "token_budget", "length", "error"]
 

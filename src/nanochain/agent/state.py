@@ -8,12 +8,11 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from nanochain._core.json_schema import describe_errors
 from nanochain.agent.run import Step
 from nanochain.errors import InputError
-from nanochain.models.messages import Message, Usage
+from nanochain.messages import Message, ToolCall, Usage
 from nanochain.search.passage import Passage
-from nanochain.tools.calls import ToolCall
-from nanochain.tools.schemas import describe_errors
 
 FORMAT_VERSION = 1
 Approved = bool | Collection[str] | Mapping[str, bool]

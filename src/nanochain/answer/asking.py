@@ -14,15 +14,15 @@ from nanochain.answer.evidence import Lead, gather, in_turn
 from nanochain.answer.quoting import best_quotes
 from nanochain.answer.sentences import likeness, sentences_of
 from nanochain.errors import ContextOverflowError, InputError
+from nanochain.messages import Message, Usage
 from nanochain.models.chat import ChatModel, as_model, model_is_configured
-from nanochain.models.messages import Message, Usage
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage, without_repeats
 from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:
-    from nanochain.memory import SummaryBufferMemory
+    from nanochain.memory.summary_buffer import SummaryBufferMemory
 
 MAX_QUESTION_CHARS = 20_000
 EARLIER_QUESTION_CHARS = 1000

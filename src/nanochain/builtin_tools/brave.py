@@ -41,8 +41,8 @@ def brave_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 10) -> 
 
 
 def _ask(query: dict[str, Any]) -> str:
-    from nanochain.tools.http import Request, fetch
-    from nanochain.tools.redaction import Secrets
+    from nanochain._core.http import Request, fetch
+    from nanochain._core.secrets import Secrets
 
     if not (key := os.environ.get("BRAVE_API_KEY", "").strip()):
         raise ToolError("Brave Search needs a key. Set BRAVE_API_KEY.")

@@ -13,7 +13,7 @@ from nanochain.tools.tool import Tool, tool
 if TYPE_CHECKING:
     from httpx2 import URL
 
-    from nanochain.tools.http import Response
+    from nanochain._core.http import Response
 
 _HEADERS = {"User-Agent": "nanochain", "Accept": "text/html, text/*;q=0.9, */*;q=0.5"}
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -56,7 +56,7 @@ def _follow(address: str, allowed: Collection[str]) -> "Response":
     """Fetch the page, checking the host of every redirect as the first was checked."""
     from httpx2 import URL
 
-    from nanochain.tools.http import MAX_REDIRECTS, TIMEOUT
+    from nanochain._core.http import MAX_REDIRECTS, TIMEOUT
 
     deadline = time.monotonic() + TIMEOUT
     url = _parsed(address)
@@ -102,7 +102,7 @@ def _fetch(url: "URL", addresses: list[str], deadline: float) -> "Response":
     """Connect to an address that was checked: a second look-up of the name could give a private one."""
     from httpx2 import Client, create_ssl_context
 
-    from nanochain.tools.http import Request, fetch
+    from nanochain._core.http import Request, fetch
 
     problem = ""
     # A new client each time, as a pooled connection was verified for another name. A proxy would pick its own address.

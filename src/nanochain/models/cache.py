@@ -9,8 +9,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from nanochain.errors import StoreError
-from nanochain.models.messages import Message, Reply, Request, Usage
-from nanochain.models.wire import Json
+from nanochain.messages import Message, Reply, Request, Usage
+from nanochain.models.providers.wire import Json
 
 FORMAT_VERSION = 1
 

@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from nanochain.effects import AsyncStream, Steps, Stream, Wait, afinish, finish, relay, settle
+from nanochain._core.effects import AsyncStream, Steps, Stream, Wait, relay, run_async, run_sync, settle
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
-from nanochain.models import chat_completions, responses
+from nanochain.messages import Call, Message, Prompt, Reply, Request, Usage, as_messages
 from nanochain.models.cache import ReplyCache, cache_key
-from nanochain.models.endpoint import MAX_RETRIES, TIMEOUT, ambient, find_endpoint
-from nanochain.models.messages import Call, Message, Prompt, Reply, Request, Usage, as_messages
 from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output
-from nanochain.models.parameters import refused_parameters, substituted
-from nanochain.models.transport import Transport
+from nanochain.models.providers import chat_completions, responses
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ambient, find_endpoint
+from nanochain.models.providers.parameters import refused_parameters, substituted
+from nanochain.models.providers.transport import Transport
+from nanochain.models.providers.wire import Json, ToolCodec
 from nanochain.models.visible_text import VisibleText, visible_text
-from nanochain.models.wire import Json, ToolCodec
 from nanochain.tools.tool import ToolLike, tools_by_name
 
 DEFAULT_MODEL = "gpt-6-luna"
@@ -78,10 +78,10 @@ class ChatModel:
 
     def complete(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Reply:
         """The model's reply. An empty one raises ModelError, as does one cut off by a limit you did not set."""
-        return finish(self.steps(prompt_or_messages, **options))
+        return run_sync(self.steps(prompt_or_messages, **options))
 
     async def acomplete(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Reply:
-        return await afinish(self.steps(prompt_or_messages, **options))
+        return await run_async(self.steps(prompt_or_messages, **options))
 
     def stream(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Stream[str, Reply]:
         """The reply's text, piece by piece. Afterwards the stream's `.result` is the Reply."""
@@ -217,7 +217,7 @@ def get_API_Response(
 ) -> str:
     """The model's whole answer to one prompt, stripped."""
     system = [Message("system", system_prompt)] if system_prompt else []
-    reply = finish(as_model(model).steps([*system, Message("user", prompt)], stop=stop))
+    reply = run_sync(as_model(model).steps([*system, Message("user", prompt)], stop=stop))
     require_usable(reply, may_be_cut=False)
     return reply.text.strip()
 

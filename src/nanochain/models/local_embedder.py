@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from nanochain._core.progress import someone_is_watching
 from nanochain.errors import InputError, ModelError
 from nanochain.models.embedder import Vectors, normalized
-from nanochain.progress import someone_is_watching
 from nanochain.text.cleaning import clean_text
 
 DEFAULT_NAME = "Xenova/all-MiniLM-L6-v2"

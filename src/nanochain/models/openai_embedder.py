@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from nanochain.effects import finish
+from nanochain._core.effects import run_sync
+from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
-from nanochain.models.endpoint import MAX_RETRIES, TIMEOUT, find_endpoint
-from nanochain.models.transport import Transport
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, find_endpoint
+from nanochain.models.providers.transport import Transport
 from nanochain.text.counting import estimate_tokens
-from nanochain.threads import in_threads
 
 MAX_ITEMS = 2048
 MAX_REQUEST_TOKENS = 300_000
@@ -89,7 +89,7 @@ class OpenAIEmbedder:
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
         endpoint = find_endpoint(self._base_url, self._api_key)
-        response = finish(self._transport.fetch(endpoint, "/embeddings", {**self._settings, "input": batch}))
+        response = run_sync(self._transport.fetch(endpoint, "/embeddings", {**self._settings, "input": batch}))
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
 
+from nanochain._core.json_schema import WithoutTitles, describe_errors, inline_definitions
 from nanochain.errors import InputError
-from nanochain.tools.schemas import WithoutTitles, describe_errors, inline_definitions
 from nanochain.tools.tool import Tool
 
 OUTPUT_RETRIES = 2

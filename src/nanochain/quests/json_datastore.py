@@ -7,8 +7,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from nanochain._core.files import write_atomically
 from nanochain.errors import InputError, StoreError
-from nanochain.files import write_atomically
 from nanochain.quests.datastore import LOCK_WAIT_SECONDS, FileDatastore, checked_record
 
 

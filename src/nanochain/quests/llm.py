@@ -7,12 +7,13 @@ from typing import Any
 
 from nanochain.agent.protocols import calls_written_as_json
 from nanochain.errors import ContextOverflowError, InputError
+from nanochain.messages import Message as ChatMessage
+from nanochain.messages import ToolCall
 from nanochain.models.chat import ChatModel, as_model
-from nanochain.models.messages import Message as ChatMessage
 from nanochain.quests.actions import MessageAgentAction
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, copied, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
-from nanochain.tools.calls import MAX_RESULT_CHARS, ToolCall, capped, check_call, failed, render
+from nanochain.tools.calls import MAX_RESULT_CHARS, capped, check_call, failed, render
 from nanochain.tools.tool import Tool, tools_by_name
 
 # Sent, and not stored, when the character speaks unasked: many servers need the last word to be a user's.

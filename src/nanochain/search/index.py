@@ -11,10 +11,10 @@ from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainWarning, StoreError, checked_count
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.progress import progress
 from nanochain.search import ranking, writing
 from nanochain.search.cutting import CONTEXT_PIECES, surroundings
 from nanochain.search.filters import Filter, Where, parse_where

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainWarning
 from nanochain.models.embedder import Embedder
-from nanochain.progress import progress
 from nanochain.search.stores.base import Record, Store
 from nanochain.search.writing import Draft, digest, title_of, write
 from nanochain.text.loading import MAX_FILE_BYTES, find_files, read_document

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 
+from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainError, NanochainWarning
-from nanochain.progress import progress
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import Document
 from nanochain.text.folders import FoundFiles, extension, walk

@@ -1,24 +1,17 @@
 """The one place where a model's call is checked, run, and turned into text for the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_core import to_json
 
-from nanochain.effects import Steps
+from nanochain._core.effects import Steps
 from nanochain.errors import NanochainError
+from nanochain.messages import ToolCall
 from nanochain.tools.tool import Tool
 
 MAX_RESULT_CHARS = 20_000
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    id: str
-    name: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-    problem: str | None = None  # why the model's arguments could not be read
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from nanochain.effects import afinish, finish
+from nanochain._core.effects import run_async, run_sync
+from nanochain._core.secrets import Secrets
 from nanochain.errors import InputError, ToolError, needs_extra
 from nanochain.tools.choosing import Names, allowed_to_write, included
 from nanochain.tools.mcp_connection import Command, Connection
-from nanochain.tools.redaction import Secrets
 from nanochain.tools.tool import Tool
 
 TIMEOUT = 60.0
@@ -85,10 +85,10 @@ def _tool(listed: Any, lease: _Lease, may_write: bool) -> Tool:
     secrets = lease.connection.secrets
 
     def call(**arguments: Any) -> Any:
-        return _value(finish(lease.connection.call(listed.name, arguments)), secrets)
+        return _value(run_sync(lease.connection.call(listed.name, arguments)), secrets)
 
     async def acall(**arguments: Any) -> Any:
-        return _value(await afinish(lease.connection.call(listed.name, arguments)), secrets)
+        return _value(await run_async(lease.connection.call(listed.name, arguments)), secrets)
 
     read_only = bool(listed.annotations and listed.annotations.read_only_hint)
     return Tool(

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
-from nanochain.effects import Steps, Wait
+from nanochain._core.effects import Steps, Wait
+from nanochain._core.secrets import Secrets, names_a_credential, secrets_among, secrets_in_url
 from nanochain.errors import InputError, ToolError
-from nanochain.tools.redaction import Secrets, names_a_credential, secrets_among, secrets_in_url
 
 MAX_PAGES = 1000
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

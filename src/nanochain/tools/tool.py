@@ -7,10 +7,10 @@ from itertools import islice
 from types import MethodType
 from typing import Any, overload
 
-from nanochain.effects import Steps, Wait, afinish, call, finish
+from nanochain._core.effects import Steps, Wait, call, run_async, run_sync
+from nanochain._core.json_schema import Schema, strict_schema, without_unset
+from nanochain._core.signatures import Signature, description_of, name_of
 from nanochain.errors import InputError, ToolError
-from nanochain.tools.functions import Signature, description_of, name_of
-from nanochain.tools.schemas import Schema, strict_schema, without_unset
 
 
 class Tool:
@@ -62,10 +62,10 @@ class Tool:
         return type(self)(self.name, self.description, MethodType(self.function, instance), **options)
 
     def __call__(self, /, *values: Any, **arguments: Any) -> Any:
-        return finish(self.steps(self._named(values, arguments)))
+        return run_sync(self.steps(self._named(values, arguments)))
 
     async def acall(self, /, *values: Any, **arguments: Any) -> Any:
-        return await afinish(self.steps(self._named(values, arguments)))
+        return await run_async(self.steps(self._named(values, arguments)))
 
     def definition(self) -> dict[str, Any]:
         """The name, description and schema that a model is offered."""
@@ -93,7 +93,7 @@ class Tool:
             if self.async_function is None:
                 return (yield from _drained((yield from work)))
             twin = call(partial(self.async_function, *values, **keywords), timeout=self.timeout)
-            return (yield Wait(lambda: finish(work), lambda: afinish(twin)))
+            return (yield Wait(lambda: run_sync(work), lambda: run_async(twin)))
         except TimeoutError as error:
             if self.timeout is None or error.args:
                 raise

@@ -4,8 +4,8 @@ import re
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
+from nanochain._core.secrets import Secrets, names_a_credential
 from nanochain.errors import InputError
-from nanochain.tools.redaction import Secrets, names_a_credential
 
 _HOST = r"(?:\[[^\]@/]*\]|[^:@/?#,\[\]]*)(?::\d+)?"
 _LOGIN = r"(?:[^@/?#%\[\]]|%[0-9A-Fa-f]{2})*"

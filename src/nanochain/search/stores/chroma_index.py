@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
+from nanochain._core.files import write_atomically
+from nanochain._core.progress import progress
 from nanochain.errors import NanochainWarning
-from nanochain.files import write_atomically
 from nanochain.models.embedder import Vectors
-from nanochain.progress import progress
 from nanochain.search.stores.ledger import Keys, Ledger, State, as_vectors
 
 EF_SEARCH = 400

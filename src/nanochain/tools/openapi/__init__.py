@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
+from nanochain._core.http import MAX_BYTES, TIMEOUT
 from nanochain.errors import InputError
 from nanochain.tools.choosing import Names, allowed_to_write, included
-from nanochain.tools.http import MAX_BYTES, TIMEOUT
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.document import Source, Spec, is_url
 from nanochain.tools.openapi.operations import Operation, read_operations, reported, warn

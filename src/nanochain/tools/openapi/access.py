@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from nanochain._core.secrets import Secrets, secrets_among, secrets_in_url
 from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node, Spec, is_url
 from nanochain.tools.openapi.operations import PLACEHOLDER, Operation, Parameter
-from nanochain.tools.redaction import Secrets, secrets_among, secrets_in_url
 
 
 @dataclass(repr=False)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from nanochain._core.http import Request, fetch
+from nanochain._core.safe_yaml import MAX_CHARACTERS, check_shape, parse_yaml
+from nanochain._core.secrets import Secrets, secrets_among, secrets_in_url
 from nanochain.errors import InputError, ToolError
 from nanochain.text.decoding import decode
-from nanochain.tools.http import Request, fetch
-from nanochain.tools.redaction import Secrets, secrets_among, secrets_in_url
-from nanochain.tools.safe_yaml import MAX_CHARACTERS, check_shape, parse_yaml
 
 Source = str | os.PathLike[str]
 Node = dict[str, Any]

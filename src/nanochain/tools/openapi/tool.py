@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from nanochain.effects import Steps, afinish, finish
+from nanochain._core.effects import Steps, run_async, run_sync
+from nanochain._core.http import Request, exchange
 from nanochain.errors import InputError, ToolError
-from nanochain.tools.http import Request, exchange
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.arguments import arguments_of
 from nanochain.tools.openapi.operations import Operation, Parameter
@@ -68,10 +68,10 @@ class OperationTool(Tool):
         return [], tidy
 
     def _call(self, /, **arguments: Any) -> Any:
-        return finish(self._exchange(arguments))
+        return run_sync(self._exchange(arguments))
 
     async def _acall(self, /, **arguments: Any) -> Any:
-        return await afinish(self._exchange(arguments))
+        return await run_async(self._exchange(arguments))
 
     def _exchange(self, arguments: dict[str, Any]) -> Steps[Any]:
         if self._supplied.missing:

@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote
 
 import httpx2
 
+from nanochain._core.http import Response
 from nanochain.errors import InputError, ToolError
 from nanochain.text.decoding import decode
-from nanochain.tools.http import Response
 from nanochain.tools.openapi.document import Node
 from nanochain.tools.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Body, Parameter, is_json
 from nanochain.tools.openapi.schemas import shortened

@@ -1,0 +1,1 @@
+"""Tools and actions from AgentForge's YAML files."""

@@ -1,0 +1,103 @@
+"""Reading a folder of YAML definitions, one tool or action to a file."""
+
+import json
+import os
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from nanochain._core.safe_yaml import parse_yaml
+from nanochain.errors import InputError, NanochainError, NanochainWarning
+from nanochain.text.decoding import decode
+from nanochain.text.folders import walk
+from nanochain.text.loading import read_bytes
+
+T = TypeVar("T")
+MAX_DEFINITION_BYTES = 1_000_000
+_HOME = ".agentforge"
+
+
+class Definition(dict[str, Any]):
+    """One file's keys, each spelt like `Name` whatever its case in the file."""
+
+    def __init__(self, path: Path, source: str) -> None:
+        self.path = path
+        self.source = source
+        self._yaml = decode(read_bytes(path, source, MAX_DEFINITION_BYTES), source)
+        content = parse_yaml(self._yaml, source)
+        if not isinstance(content, dict | None):
+            raise self.problem("Name", "it must hold keys such as `Name:` and `Description:`.")
+        super().__init__({key.capitalize(): value for key, value in (content or {}).items()})
+
+    def text(self, key: str, *, required: bool = False) -> str:
+        value = self.get(key)
+        if isinstance(value, list | dict):
+            raise self.problem(key, f"{key} must be text. Put it in quotes.")
+        text = "" if value is None else str(value).strip()
+        if required and not text:
+            raise self.problem(key, f"{key} is missing. Add a line that starts `{key}:`.")
+        return text
+
+    def description(self) -> str:
+        """All that the file has to say to a model."""
+        parts = [self.text("Description", required=True)]
+        for key in ("Instruction", "Example"):
+            if value := self.get(key):
+                shown = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                parts.append(f"{key}: {shown}")
+        return "\n\n".join(parts)
+
+    def problem(self, key: str, message: str) -> InputError:
+        """An error that names the file, and the line of this key."""
+        start = re.compile(rf"""["']?{re.escape(key)}["']?\s*:""", re.IGNORECASE).match
+        line = next((number for number, text in enumerate(self._yaml.splitlines(), 1) if start(text)), 1)
+        return InputError(f"{self.source}, line {line}: {message}")
+
+
+def read_definitions(
+    folder: str | os.PathLike[str], kind: Literal["tools", "actions"], build: Callable[[Definition], T]
+) -> list[T]:
+    """Build each definition in a project's `.agentforge/<kind>`, or else under the folder, in order of path.
+
+    A file that is broken or repeats a Name is reported in a NanochainWarning, and the rest are kept.
+    """
+    folder = Path(folder).expanduser()
+    home = folder if folder.name == _HOME else folder / _HOME
+    if home.is_dir() and not (folder := home / kind).is_dir():
+        return []
+    found = walk(folder, {".yaml", ".yml"})
+    built: list[T] = []
+    sources: dict[str, str] = {}
+    problems = list(found.unreadable.values())
+    for source, path in found.supported.items():
+        try:
+            definition = Definition(path, source)
+            if not definition or _is_of_other_kind(definition, kind):
+                continue
+            if (name := definition.text("Name", required=True)) in sources:
+                raise definition.problem("Name", f"{sources[name]} already has the name {name!r}. Rename one.")
+            built.append(build(definition))
+            sources[name] = source
+        except NanochainError as error:
+            problems.append(str(error) if source in str(error) else f"{source}: {error}")
+    if not found.supported:
+        warnings.warn(f"Found no .yaml or .yml file in {folder}.", NanochainWarning, stacklevel=3)
+    for problem in problems:
+        warnings.warn(f"Not loaded: {problem}", NanochainWarning, stacklevel=3)
+    return built
+
+
+def project_root(folder: str | os.PathLike[str]) -> Path:
+    """The folder that holds `.agentforge`, or else the folder of the definitions."""
+    path = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100 (`.agentforge` may be a link)
+    for each in (path, *path.parents):
+        if each.name == _HOME:
+            return each.parent.resolve()
+    return (path.parent if path.is_file() else path).resolve()
+
+
+def _is_of_other_kind(definition: Definition, kind: str) -> bool:
+    own, other = ("Script", "Tools") if kind == "tools" else ("Tools", "Script")
+    return other in definition and own not in definition

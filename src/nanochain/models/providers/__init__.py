@@ -1,0 +1,1 @@
+"""One module for each model API. Only these know a wire format."""

@@ -1,0 +1,1 @@
+"""Choosing the right few tools among thousands."""
