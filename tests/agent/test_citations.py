@@ -1,0 +1,67 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nanochain import Passage
+from nanochain.agent.citations import CitationChecker, without_marks
+
+TEXTS = {"a": "Rent 90, port 80", "b": "Levels: [1,2,3]. Read row[2] and clause [7].", "c": "Otters swim"}
+SHOWN = [Passage(text, name, context=text) for name, text in TEXTS.items()]
+
+
+def checked(pieces):
+    checker = CitationChecker(SHOWN, "Is [3, 1] sorted?")
+    text = "".join(map(checker.feed, pieces)) + checker.finish()
+    return text, "".join(passage.source for passage in checker.cited)
+
+
+@pytest.mark.parametrize(
+    ("written", "shown", "cited"),
+    [
+        ("A [3]. B [1][3].", "A [1]. B [2][1].", "ca"),
+        ("A [9]. B [2][8]. C [99]. D [6] [2]", "A. B [1]. C. D [1]", "b"),
+        ("A [2; 1]", "A [1][2]", "ba"),
+        ("A[2-3]", "A[1][2]", "bc"),
+        ("答え【2】", "答え[1]", "b"),
+        ("A [Passage 2] B [source 9]", "A [1] B", "b"),
+        ("```\nrows[2]\n``` [3]", "```\nrows[2]\n``` [1]", "c"),
+        ("A stray ` tick [x.\nB [2]", "A stray ` tick [x.\nB [1]", "b"),
+    ],
+)
+def test_marks_are_renumbered_and_invented_ones_dropped(written, shown, cited):
+    assert checked([written]) == checked(written) == (shown, cited)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The default ports are [80, 443]",
+        "The port is [80]",
+        "It lies in [0, 1]",
+        "Sizes [2, 4, 8] fit",
+        "From [1-100] on",
+        "The levels are [1, 2, 3].",
+        "No, [3, 1] is not",
+        "The steps are [2, 3]",
+        "The matrix [[1, 2], [2, 3]] is square",
+        "The series [1, 1, 2] grows",
+        "Set x = [2] there",
+        "Read row[2], argv[0] and grid[9]",
+        "See clause [7].",
+        "See [2](https://example.com)",
+        "In [2019], `rows[2]` [sic]",
+    ],
+)
+def test_other_bracketed_numbers_are_left_alone(text):
+    assert checked([f"{text} [3]."]) == checked(f"{text} [3].") == (f"{text} [1].", "c")
+    assert without_marks(f"{text} [1].", SHOWN[1:2]) == f"{text}."
+
+
+def test_only_the_strings_of_json_are_checked():
+    checker = CitationChecker(SHOWN)
+    assert checker.check_json('{"sizes": [3, 2], "why": "Otters [3]"}') == '{"sizes": [3, 2], "why": "Otters [1]"}'
+
+
+@given(st.lists(st.sampled_from([*"[]`1 3,9a\n(=", "[2]", " [3, 2]", " [9]"]), max_size=30).map("".join))
+def test_how_the_text_is_cut_makes_no_difference(text):
+    assert checked(text) == checked([text])
