@@ -1,109 +1,127 @@
-"""Logic written once, as a generator without I/O, and the sync and async drivers that run it.
+"""Write logic once, as a generator without I/O, and run it from sync or async code.
 
-Such a generator (`Steps`) yields a `Wait` for anything slow and is sent the result, or thrown the error.
-Whatever else it yields is output for a stream. Steps compose with `yield from`, and may wait in `finally`.
+The generator calls `result = yield from wait(function)` for anything slow. A driver (`run_sync`, `run_async`,
+`Stream` or `AsyncStream`) does the operation and sends back its result, or throws in its error. Anything else
+that the generator yields is an item of a stream. Generators compose with `yield from`, and may wait in `finally`.
 """
 
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 
 T = TypeVar("T")
 Item = TypeVar("Item")
-Steps = Generator[Any, Any, T]
+NewItem = TypeVar("NewItem")
 
 
 @dataclass(slots=True)
 class Wait:
-    """One slow operation. Without an `awaitable` form, async runs do the `blocking` one in a thread."""
+    """One slow operation. Without an `awaitable` form, an async driver runs the `blocking` one in a thread."""
 
-    blocking: Callable[[], Any]
-    awaitable: Callable[[], Awaitable[Any]] | None = None
+    blocking: Callable[[], object]
+    awaitable: Callable[[], Awaitable[object]] | None = None
+
+
+Steps = Generator[Wait, object, T]
+"""A generator that only waits, and returns a T."""
+
+StreamSteps = Generator[Wait | Item, object, T]
+"""A generator that waits, yields the Items of a stream, and returns a T."""
 
 
 def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]] | None = None) -> Steps[T]:
     """Have the driver do one slow operation: `result = yield from wait(function)`."""
-    result: T = yield Wait(blocking, awaitable)
-    return result
+    result = yield Wait(blocking, awaitable)
+    return cast(T, result)
 
 
-class _Abandoned(BaseException):
-    """The reader left. Unlike GeneratorExit, this lets the steps wait while they clean up."""
+class _StreamClosed(BaseException):
+    """The consumer closed the stream. Unlike GeneratorExit, this lets a generator wait while it cleans up."""
 
 
-def _drive(steps: Steps[Any], results: list[Any]) -> Generator[Any, None, None]:
-    resume: Callable[[Any], Any] = steps.send
-    value: Any = None
+def _drive(steps: StreamSteps[Item, T], results: list[T]) -> Generator[Item, None, None]:
+    resume: Callable[[Any], Wait | Item] = steps.send
+    value: object = None
     while True:
         try:
             step = resume(value)
         except StopIteration as end:
             results.append(end.value)
             return
-        except _Abandoned:
+        except _StreamClosed:
             return
+        resume, value = steps.send, None
         try:
-            resume, value = steps.send, step.blocking() if isinstance(step, Wait) else (yield step)
+            if isinstance(step, Wait):
+                value = step.blocking()
+            else:
+                yield step
+        except GeneratorExit:
+            resume, value = steps.throw, _StreamClosed()
         except BaseException as error:
-            resume, value = steps.throw, _Abandoned() if isinstance(error, GeneratorExit) else error
+            resume, value = steps.throw, error
 
 
-async def _adrive(steps: Steps[Any], results: list[Any]) -> AsyncGenerator[Any, None]:
-    resume: Callable[[Any], Any] = steps.send
-    value: Any = None
+async def _adrive(steps: StreamSteps[Item, T], results: list[T]) -> AsyncGenerator[Item, None]:
+    resume: Callable[[Any], Wait | Item] = steps.send
+    value: object = None
     while True:
         try:
             step = resume(value)
         except StopIteration as end:
             results.append(end.value)
             return
-        except _Abandoned:
+        except _StreamClosed:
             return
+        resume, value = steps.send, None
         try:
             if not isinstance(step, Wait):
-                resume, value = steps.send, (yield step)
+                yield step
+            elif step.awaitable is None:
+                value = await in_thread(step.blocking)
             else:
-                resume, value = (
-                    steps.send,
-                    await (step.awaitable() if step.awaitable else in_thread(step.blocking)),
-                )
+                value = await step.awaitable()
+        except GeneratorExit:
+            resume, value = steps.throw, _StreamClosed()
         except BaseException as error:
-            resume, value = steps.throw, _Abandoned() if isinstance(error, GeneratorExit) else error
+            resume, value = steps.throw, error
 
 
-def run_sync(steps: Steps[T]) -> T:
-    """Run the steps on this thread and return their result."""
+def run_sync(steps: StreamSteps[object, T]) -> T:
+    """Run the steps on this thread and return their result. Stream items are discarded."""
     results: list[T] = []
     for _ in _drive(steps, results):
         pass
     return results[0]
 
 
-async def run_async(steps: Steps[T]) -> T:
-    """Run the steps in the event loop and return their result."""
+async def run_async(steps: StreamSteps[object, T]) -> T:
+    """Run the steps in the event loop and return their result. Stream items are discarded."""
     results: list[T] = []
     async for _ in _adrive(steps, results):
         pass
     return results[0]
 
 
-class _Outcome(Generic[T]):
+class _StreamResult(Generic[T]):
     _results: list[T]
 
     @property
     def result(self) -> T | None:
-        """What the work came to, once the stream has been read to its end."""
-        return self._results[0] if self._results else None
+        """The final result, or `None` until the stream ends."""
+        if not self._results:
+            return None
+        return self._results[0]
 
 
-class Stream(_Outcome[T], Generic[Item, T]):
-    """An iterator over the steps' output. Leaving a `with` block, or `close()`, stops the work."""
+class Stream(_StreamResult[T], Generic[Item, T]):
+    """An iterator over a stream's items. Leaving a `with` block, or calling `close()`, stops the work."""
 
-    def __init__(self, steps: Steps[T]) -> None:
+    def __init__(self, steps: StreamSteps[Item, T]) -> None:
         self._results = []
         self._items: Generator[Item, None, None] = _drive(steps, self._results)
 
@@ -114,6 +132,7 @@ class Stream(_Outcome[T], Generic[Item, T]):
         return next(self._items)
 
     def close(self) -> None:
+        """Stop the work and release its connection."""
         self._items.close()
 
     def __enter__(self) -> Self:
@@ -123,10 +142,10 @@ class Stream(_Outcome[T], Generic[Item, T]):
         self.close()
 
 
-class AsyncStream(_Outcome[T], Generic[Item, T]):
+class AsyncStream(_StreamResult[T], Generic[Item, T]):
     """The async form of `Stream`. A bare `break` does not close it at once: use `async with`."""
 
-    def __init__(self, steps: Steps[T]) -> None:
+    def __init__(self, steps: StreamSteps[Item, T]) -> None:
         self._results = []
         self._items: AsyncGenerator[Item, None] = _adrive(steps, self._results)
 
@@ -137,6 +156,7 @@ class AsyncStream(_Outcome[T], Generic[Item, T]):
         return anext(self._items)
 
     async def aclose(self) -> None:
+        """Stop the work and release its connection."""
         await self._items.aclose()
 
     async def __aenter__(self) -> Self:
@@ -146,62 +166,73 @@ class AsyncStream(_Outcome[T], Generic[Item, T]):
         await self.aclose()
 
 
-def relay(steps: Steps[T], handle: Callable[[Any], Steps[object]]) -> Steps[T]:
-    """Run the steps, passing their waits on to the driver and their output to `handle`."""
-    resume: Callable[[Any], Any] = steps.send
-    value: Any = None
+def relay(
+    steps: StreamSteps[Item, T], handle: Callable[[Item], StreamSteps[NewItem, object]]
+) -> StreamSteps[NewItem, T]:
+    """Run the steps, passing their waits on to the driver and each of their items to `handle`."""
+    resume: Callable[[Any], Wait | Item] = steps.send
+    value: object = None
     while True:
         try:
             step = resume(value)
         except StopIteration as end:
-            result: T = end.value
-            return result
+            return cast(T, end.value)
+        resume, value = steps.send, None
         try:
-            resume, value = steps.send, (yield step) if isinstance(step, Wait) else (yield from handle(step))
+            if isinstance(step, Wait):
+                value = yield step
+            else:
+                yield from handle(step)
         except BaseException as error:
             resume, value = steps.throw, error
 
 
-def call(function: Callable[[], Any], *, timeout: float | None = None) -> Steps[Any]:
+def silent(steps: StreamSteps[object, T]) -> Steps[T]:
+    """Run the steps and discard their stream items."""
+
+    def discard(item: object) -> Steps[None]:
+        yield from ()
+
+    return relay(steps, discard)
+
+
+def call(function: Callable[[], T | Awaitable[T]], *, timeout: float | None = None) -> Steps[T]:
     """Call a user's function, sync or async. Raises TimeoutError after `timeout` seconds."""
+    result: T | Awaitable[T]
     if inspect.iscoroutinefunction(function):
         result = function()
     elif timeout is None:
-        result = yield Wait(function)
+        result = yield from wait(function)
     else:  # A thread cannot be stopped, so an overdue call is left to end by itself.
         future = in_daemon_thread(function)
-        result = yield Wait(
+        result = yield from wait(
             lambda: future.result(timeout), lambda: asyncio.wait_for(asyncio.wrap_future(future), timeout)
         )
     return (yield from settle(result, timeout))
 
 
-def settle(result: Any, timeout: float | None = None) -> Steps[Any]:
-    """What a quick callback returned, awaited if it was async."""
+def settle(result: T | Awaitable[T], timeout: float | None = None) -> Steps[T]:
+    """Return a callback's result, awaiting it first if the callback was async."""
     if not inspect.isawaitable(result):
         return result
+    awaitable: Awaitable[T] = result
 
-    async def bounded() -> Any:
+    async def bounded() -> T:
         async with asyncio.timeout(timeout):
-            return await result
+            return await awaitable
 
-    return (yield Wait(lambda: run_coroutine(bounded()), bounded))
+    return (yield from wait(lambda: run_coroutine(bounded()), bounded))
 
 
 def overlap(jobs: Sequence[Steps[T]], limit: int = 32) -> Steps[list[T]]:
-    """Run jobs at the same time in an async run. A sync run takes them in turn, on the caller's thread."""
-
-    async def together() -> list[T]:
-        if len(jobs) == 1:
-            return [await run_async(jobs[0])]
-        return await _gather(jobs, limit)
-
-    results: list[T] = yield Wait(lambda: [run_sync(job) for job in jobs], together)
-    return results
+    """Run jobs concurrently under an async driver, and in turn under a sync one. Results keep the jobs' order."""
+    if len(jobs) == 1:
+        return [(yield from jobs[0])]
+    return (yield from wait(lambda: [run_sync(job) for job in jobs], lambda: _gather(jobs, limit)))
 
 
 async def _gather(jobs: Sequence[Steps[T]], limit: int) -> list[T]:
-    """The jobs' results in order, at most `limit` running at once. One failure cancels the rest."""
+    """Run at most `limit` jobs at once. One failure cancels the rest."""
     slots = asyncio.Semaphore(limit)
 
     async def run(job: Steps[T]) -> T:
