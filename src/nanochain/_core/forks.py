@@ -1,0 +1,108 @@
+"""Surviving `os.fork`, which copies memory but none of the other threads.
+
+A lock that another thread holds at that moment stays locked in the child for ever, the data
+that it guards may be half changed, and pools and sockets are left without their threads.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from weakref import WeakSet
+
+DEFAULT_FORK_WAIT_SECONDS = 2.0
+_FIRST_TRY_SECONDS = 0.02
+_LONGEST_TRY_SECONDS = 1.0
+
+
+def after_fork(reset: Callable[[], object]) -> None:
+    """Call `reset` in the child after every fork, typically to clear a cache of clients or threads.
+
+    Args:
+        reset: A function that takes no arguments. It is kept for good, so register it once, at import.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+class ForkSafeLock:
+    """A re-entrant lock, for use in a `with` statement, that is never left locked in a forked child.
+
+    A fork waits for the thread that holds the lock, so that the child gets the guarded data whole.
+    If the wait runs out, the fork goes ahead and the child gets an unlocked lock.
+
+    Args:
+        fork_wait: How many seconds a fork may wait. Pass 0 for a lock that is held during slow calls.
+
+    Attributes:
+        interrupted: True in a child that was forked while another thread held the lock, so that the
+            guarded data may be half changed. Whoever repairs the data sets it back to False.
+    """
+
+    def __init__(self, fork_wait: float = DEFAULT_FORK_WAIT_SECONDS) -> None:
+        self.interrupted = False
+        self._fork_wait = fork_wait
+        self._lock = threading.RLock()
+        with _registry_lock:
+            _registry.add(self)
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._lock.release()
+
+    def before_fork(self) -> None:
+        """Runs in the parent, with the lock held, just before a fork. For subclasses to override."""
+
+    def after_fork(self) -> None:
+        """Runs in the child, just after a fork. For subclasses to override."""
+
+
+_registry: WeakSet[ForkSafeLock] = WeakSet()
+_registry_lock = threading.RLock()
+_held_for_fork: set[ForkSafeLock] = set()
+
+
+def _acquire_all() -> None:
+    # Other threads nest these locks in any order. Backing off and trying again avoids a deadlock with them.
+    started = time.monotonic()
+    timeout = _FIRST_TRY_SECONDS
+    while not _try_to_acquire_all(time.monotonic() - started, timeout):
+        _release_all()
+        time.sleep(_FIRST_TRY_SECONDS)
+        timeout = min(timeout * 2, _LONGEST_TRY_SECONDS)
+    for lock in _held_for_fork:
+        lock.before_fork()
+
+
+def _try_to_acquire_all(waited: float, timeout: float) -> bool:
+    _registry_lock.acquire()
+    for lock in list(_registry):
+        if waited >= lock._fork_wait:
+            if lock._lock.acquire(blocking=False):
+                _held_for_fork.add(lock)
+        elif lock._lock.acquire(timeout=timeout):
+            _held_for_fork.add(lock)
+        else:
+            return False
+    return True
+
+
+def _release_all() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop()._lock.release()
+    _registry_lock.release()
+
+
+def _unlock_in_child() -> None:
+    for lock in list(_registry):
+        if lock not in _held_for_fork:
+            lock._lock = threading.RLock()
+            lock.interrupted = True
+        lock.after_fork()
+    _release_all()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_acquire_all, after_in_parent=_release_all, after_in_child=_unlock_in_child)

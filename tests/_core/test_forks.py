@@ -1,0 +1,45 @@
+import threading
+import time
+
+from nanochain._core.forks import ForkSafeLock
+from tests.support.forking import busy_threads, in_children
+
+
+def test_a_fork_waits_for_the_holder_so_the_child_gets_whole_data():
+    outer, inner = ForkSafeLock(fork_wait=30), ForkSafeLock(fork_wait=30)
+    pair = [0, 0]
+
+    def change():
+        with outer:
+            pair[0] += 1
+            time.sleep(0.03)
+            with inner:
+                pair[1] += 1
+        time.sleep(0.001)
+
+    def check(_):
+        with outer, inner:
+            assert pair[0] == pair[1]
+            assert not outer.interrupted
+
+    with busy_threads(change):
+        in_children(check, 3)
+
+
+def test_a_lock_held_for_too_long_is_free_in_the_child_and_says_so():
+    lock, held, done = ForkSafeLock(fork_wait=0.05), threading.Event(), threading.Event()
+
+    def hold():
+        with lock:
+            held.set()
+            done.wait()
+
+    def check(_):
+        with lock:
+            assert lock.interrupted
+
+    threading.Thread(target=hold, daemon=True).start()
+    held.wait()
+    in_children(check)
+    done.set()
+    assert not lock.interrupted
