@@ -13,8 +13,8 @@ from nanochain.text.loading import find_files
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs links, pipes and any bytes in a name")
 
 
-def sources(path):
-    return [document.source for document in load_documents(path)]
+def sources(path, **options):
+    return [document.source for document in load_documents(path, **options)]
 
 
 def test_the_sample_folder():
@@ -25,8 +25,8 @@ def test_the_sample_folder():
 
 
 def test_any_name_loads_in_order_and_clutter_does_not(write, tmp_path, recwarn):
-    wanted = [".notes.txt", "A.TXT", "b [1].Md", "folder.txt/c.txt", "z.tar.txt"]
-    for name in [*reversed(wanted), ".git/x.txt", "~$a.docx", "._a.pdf", ".~lock.a.docx#", ".DS_Store"]:
+    wanted = ["A.TXT", "b [1].Md", "folder.txt/c.txt", "z.tar.txt"]
+    for name in [*reversed(wanted), ".env.txt", ".git/x.txt", "~$a.docx", "._a.pdf", ".~lock.a.docx#", ".DS_Store"]:
         write(name, "text")
     assert sources(tmp_path) == wanted
     assert sources(tmp_path / ".git") == ["x.txt"]
@@ -45,8 +45,8 @@ def test_a_bad_file_is_named_and_the_rest_load(write, tmp_path, name):
 
 def test_many_unsupported_files_share_one_warning(write, tmp_path):
     for number in range(60):
-        write(f"{number:02}.png", "")
-    with pytest.warns(NanochainWarning, match=r"60 files.*00\.png.*and 10 more") as caught:
+        write(f"{number:02}.bin", "")
+    with pytest.warns(NanochainWarning, match=r"60 files.*00\.bin.*and 10 more") as caught:
         assert sources(tmp_path) == []
     assert len(caught) == 1
 
@@ -88,7 +88,7 @@ def test_links_pipes_and_odd_names(write, tmp_path):
     (root / "away").symlink_to("unmounted")
     os.mkfifo(root / "pipe.txt")
     with pytest.warns(NanochainWarning) as caught:
-        assert sources(root) == ["caf\\xe9.txt", "in/s.txt", "real/a.txt"]
+        assert sources(root, follow_links=True) == ["caf\\xe9.txt", "in/s.txt", "real/a.txt"]
     assert all(name in str(each.message) for name, each in zip(["away", "pipe.txt", "self.txt"], caught, strict=True))
 
 

@@ -7,78 +7,155 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanochain.errors import InputError
-
-# Lock files of Microsoft Office, LibreOffice and Emacs, and the metadata that macOS keeps beside a file.
-_NOT_DOCUMENTS = ("~$", ".~lock.", ".#", "._")
+from nanochain.text.options import ReadOptions
+from nanochain.text.registry import extension as extension
+from nanochain.text.registry import is_supported
+from nanochain.text.selection import GlobSet, is_clutter, is_hidden
 
 
 @dataclass(frozen=True)
 class FoundFiles:
-    """Each key is a source: a path from the root, with forward slashes. Files are in order of source."""
+    """The files under a folder. Each key is a source: a path from the folder, with forward slashes.
+
+    Attributes:
+        supported: The files to read, in order of source.
+        unsupported: Files of a type that has no reader.
+        refused: Files and folders that are left out on purpose, such as links that lead outside, with the reason.
+        unreadable: Subfolders that cannot be listed just now, with the reason.
+    """
 
     supported: dict[str, Path] = field(default_factory=dict)
     unsupported: dict[str, Path] = field(default_factory=dict)
-    unreadable: dict[str, str] = field(default_factory=dict)  # a subfolder that cannot be listed, and why
+    refused: dict[str, str] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
 
 
-def extension(name: str) -> str:
-    _, dot, ending = name.rpartition(".")
-    return dot + ending.lower().rstrip() if dot else ""
+def checked_path(path: object) -> Path:
+    """A user's path, with ~ expanded. An empty one is refused, since Path would take it for the working folder."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip():
+        raise InputError(f'Give the path of a file or a folder, not {path!r:.80}. The working folder is ".".')
+    return Path(path).expanduser()
 
 
-def walk(root: Path, extensions: Container[str]) -> FoundFiles:
-    """List a file, or a folder and all below it but hidden folders, sorting files by their extension."""
+def walk(root: Path, extensions: Container[str] | None = None, options: ReadOptions | None = None) -> FoundFiles:
+    """List a file, or a folder and all below it.
+
+    Args:
+        root: The file or folder. It is listed even if it is hidden or a link.
+        extensions: The extensions that count as supported. By default, those that have a reader.
+        options: Which files to leave out.
+    """
+    options = options or ReadOptions(ocr=False)
     found = FoundFiles()
     try:
         root.stat()
-        files = dict(_files_under(root, found.unreadable)) if root.is_dir() else {_storable(root.name): root}
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise InputError(f"Cannot read {str(root)[:300]}: {reason}. Check the path.") from error
+        if root.is_dir():
+            files = dict(_FolderWalk(root, options, found).files())
+        else:
+            files = {_storable(root.name): root}
+    except OSError as error:
+        raise InputError(f"Cannot read {str(root)[:300]}: {error.strerror}. Check the path.") from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"Cannot read {str(root)[:300]}: {error}. Check the path.") from error
     for source in sorted(files):
-        path = files[source]
-        if extension(path.name) in extensions:
-            found.supported[source] = path
-        elif path == root or not path.name.startswith("."):
-            found.unsupported[source] = path
+        if extensions is None:
+            supported = is_supported(source, options)
+        else:
+            supported = extension(source) in extensions
+        if supported:
+            found.supported[source] = files[source]
+        else:
+            found.unsupported[source] = files[source]
     return found
 
 
-def _files_under(root: Path, unreadable: dict[str, str]) -> Iterator[tuple[str, Path]]:
-    """Visit each real folder once. Links wait until last, so that a folder is known by its own name."""
-    waiting = deque([("", root)])
-    seen = set(root.resolve().parents)  # A link to a folder above the root is a loop too.
-    while waiting:
-        prefix, folder = waiting.popleft()
-        try:
-            if (real := folder.resolve()) in seen:
+class _FolderWalk:
+    def __init__(self, root: Path, options: ReadOptions, found: FoundFiles) -> None:
+        self._root = root
+        self._real_root = root.resolve()
+        self._options = options
+        self._found = found
+        self._included = GlobSet(options.include)
+        self._excluded = GlobSet(options.exclude)
+
+    def files(self) -> Iterator[tuple[str, Path]]:
+        """Visit each real folder once. Links wait until last, so that a folder is known by its own name."""
+        waiting = deque([("", self._root)])
+        seen = set(self._real_root.parents)  # A link to a folder above the root is a loop too.
+        while waiting:
+            prefix, folder = waiting.popleft()
+            real_folder = folder.resolve()
+            if real_folder in seen:
                 continue
-            seen.add(real)
+            seen.add(real_folder)
+            for entry in self._entries(prefix, folder):
+                source = prefix + _storable(entry.name)
+                path = folder / entry.name
+                is_folder = _is_folder(entry)
+                if not self._is_wanted(source, is_folder):
+                    continue
+                is_link = entry.is_symlink()
+                if is_link and not self._can_follow(source, path):
+                    continue
+                if not is_folder:
+                    yield source, path
+                elif is_link:
+                    waiting.append((source + "/", path))
+                else:
+                    waiting.appendleft((source + "/", path))
+
+    def _entries(self, prefix: str, folder: Path) -> list[os.DirEntry[str]]:
+        try:
             with os.scandir(folder) as listing:
-                entries = sorted(listing, key=lambda entry: entry.name)
+                return sorted(listing, key=lambda entry: entry.name)
         except OSError as error:
             if not prefix:
                 raise
-            unreadable[prefix[:-1]] = f"Cannot list the folder {prefix[:-1]}: {error.strerror}."
-            continue
-        for entry in entries:
-            source, path = prefix + _storable(entry.name), folder / entry.name
-            try:
-                is_folder = entry.is_dir()
-            except OSError:  # a link that leads to itself
-                is_folder = False
-            if is_folder:
-                if not entry.name.startswith("."):
-                    (waiting.append if entry.is_symlink() else waiting.appendleft)((source + "/", path))
-            elif entry.name.startswith(_NOT_DOCUMENTS):
-                continue
-            elif entry.is_symlink() and not extension(entry.name) and not os.path.exists(path):  # noqa: PTH110
-                # Perhaps a folder on a drive that is away, whose documents must not count as deleted.
-                unreadable[source] = f"Cannot follow the link {source}: its target is missing."
-            else:
-                yield source, path
+            source = prefix.removesuffix("/")
+            self._found.unreadable[source] = f"Cannot list the folder {source}: {error.strerror}."
+            return []
+
+    def _is_wanted(self, source: str, is_folder: bool) -> bool:
+        name = source.rpartition("/")[2]
+        if is_clutter(name):
+            return False
+        if is_folder:
+            return not is_hidden(name) and not self._excluded.match(source + "/")
+        if is_hidden(name) and not self._options.hidden:
+            return False
+        if self._options.include and not self._included.match(source):
+            return False
+        return not self._excluded.match(source)
+
+    def _can_follow(self, source: str, link: Path) -> bool:
+        target = Path(os.path.realpath(link))
+        if not self._options.follow_links:
+            if not target.is_relative_to(self._real_root):
+                self._found.refused[source] = (
+                    f"{source} is a link that leads out of the folder. Pass follow_links=True to read it."
+                )
+                return False
+            if any(is_hidden(part) for part in target.relative_to(self._real_root).parts) and not self._options.hidden:
+                self._found.refused[source] = f"{source} is a link to a hidden file. Pass follow_links=True to read it."
+                return False
+        if not extension(source) and not os.path.exists(link):  # noqa: PTH110 - Path.exists can raise.
+            # Perhaps a folder on a drive that is away, whose documents must not count as deleted.
+            self._found.unreadable[source] = f"Cannot follow the link {source}: its target is missing."
+            return False
+        return True
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads to itself
+        return False
 
 
 def _storable(name: str) -> str:
     """A file name that is not valid Unicode keeps its odd bytes as escapes."""
-    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+    if name.isascii():
+        return name
+    return os.fsencode(name).decode(errors="backslashreplace")

@@ -1,132 +1,169 @@
 """Files and folders to Documents."""
 
 import os
-import stat
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from importlib import import_module
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 
 from nanochain._core.progress import progress
-from nanochain.errors import InputError, NanochainError, NanochainWarning
-from nanochain.text.cleaning import clean_text
+from nanochain.errors import InputError, NanochainWarning
 from nanochain.text.document import Document
-from nanochain.text.folders import FoundFiles, extension, walk
-from nanochain.text.readers import READERS, NoTextError, why_unsupported
+from nanochain.text.folders import FoundFiles, checked_path, walk
+from nanochain.text.options import Globs, Ocr, ReadOptions
+from nanochain.text.readers import NoTextError
+from nanochain.text.reading import MAX_FILE_BYTES as MAX_FILE_BYTES
+from nanochain.text.reading import FileReader, FileResult
+from nanochain.text.reading import read_bytes as read_bytes
+from nanochain.text.registry import file_type, why_unsupported
 
-MAX_FILE_BYTES = 500_000_000
+_MOST_FILES_NAMED = 50
 
 
-def load_documents(path: str | os.PathLike[str], *, encoding: str | None = None) -> Iterator[Document]:
-    """Read a file, or every supported file under a folder, one at a time and in order of path.
+def load_documents(
+    path_or_url: str | os.PathLike[str],
+    *,
+    encoding: str | None = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    ocr: Ocr = None,
+    hidden: bool = False,
+    follow_links: bool = False,
+) -> Iterator[Document]:
+    """Read a file, a web page, or every supported file under a folder, in order of path.
 
     In a folder, a file that cannot be read is named in a NanochainWarning and the rest load.
+
+    Args:
+        path_or_url: A file, a folder, or an http or https URL.
+        encoding: The encoding of text files, such as "cp1252". By default it is detected.
+        include: A glob or a list of globs, such as "*.pdf" or "reports/". Only files that match are read.
+        exclude: A glob or a list of globs. Files that match are not read, even inside a zip file or a mail.
+        ocr: How scans and images are read. True reads them on this machine, with the `ocr` extra. A ChatModel that
+            sees images reads them instead. False skips them. By default, True if the extra is installed.
+        hidden: Whether to read hidden files, and hidden sheets, columns, slides and text.
+        follow_links: Whether to follow links that lead out of the folder.
+
+    Returns:
+        An iterator with a Document for each file, and for each file inside a zip file or a mail.
+
+    Raises:
+        InputError: If the path or an option is not valid, or if a file that was given alone cannot be read.
     """
-    root = _as_path(path)
-    found = find_files(root)
+    options = ReadOptions(encoding, include, exclude, ocr, hidden, follow_links)
+    root = checked_path(path_or_url)
+    found = find_files(root, options)
     if found.unsupported and not root.is_dir():
         raise InputError(why_unsupported(root.name))
     if found.unsupported:
-        _warn(_describe_unsupported(list(found.unsupported)))
-    return _read_all(root, found, encoding)
+        _warn(describe_unsupported(list(found.unsupported)))
+    return _read_all(root, found, options)
 
 
 def load_files_from_path(
     path: str | os.PathLike[str], *, extensions: Iterable[str] = (".pdf", ".txt"), encoding: str | None = None
 ) -> list[tuple[str, str]]:
-    """The (file name, text) of a file, or of each file under a folder that has one of the extensions.
+    """Read a file, or each file under a folder that has one of the extensions.
 
-    Files that share a name are told apart by their paths from the folder.
+    Args:
+        path: A file or a folder.
+        extensions: The types of file to read. A type that has no reader is read as plain text.
+        encoding: The encoding of text files. By default it is detected.
+
+    Returns:
+        The name and the text of each file. Files that share a name are given their paths from the folder.
+
+    Raises:
+        InputError: If the path is not valid, or if a file that was given alone cannot be read.
     """
-    root = _as_path(path)
-    listed = [extensions] if isinstance(extensions, str) else extensions
-    wanted = {"." + ending.lower().lstrip("*.") for ending in listed}
-    found = walk(root, wanted)
+    root = checked_path(path)
+    options = ReadOptions(encoding)
+    if isinstance(extensions, str):
+        extensions = [extensions]
+    wanted = {"." + ending.lower().lstrip("*.") for ending in extensions}
+    found = walk(root, wanted, options)
     if found.unsupported and not root.is_dir():
         raise InputError(
             f"{root.name} does not end in {' or '.join(sorted(wanted))}. "
             "Add its type to extensions=, or use load_documents."
         )
-    names = {source: source.rpartition("/")[2] for source in found.supported}
-    uses = Counter(names.values())
-    return [
-        (name if uses[name := names[document.source]] == 1 else document.source, document.text)
-        for document in _read_all(root, found, encoding)
-    ]
+    uses = Counter(source.rpartition("/")[2] for source in found.supported)
+    pairs = []
+    for document in _read_all(root, found, options):
+        name = document.source.rpartition("/")[2]
+        if uses[name] > 1 or document.source not in found.supported:
+            name = document.source
+        pairs.append((name, document.text))
+    return pairs
 
 
-def find_files(root: str | os.PathLike[str]) -> FoundFiles:
-    """The files under a folder, or the one file, sorted by whether nanochain can read their type."""
-    return walk(_as_path(root), READERS)
+def find_files(root: str | os.PathLike[str], options: ReadOptions | None = None) -> FoundFiles:
+    """The files under a folder, or the one file, sorted by whether they can be read."""
+    return walk(checked_path(root), options=options or ReadOptions())
+
+
+def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[FileResult, None, None]:
+    """Read files, and yield a result for each in the order given. A bad file neither raises nor warns.
+
+    Close the generator if you stop early.
+
+    Args:
+        files: The path of each file, by its source.
+        options: How to read them.
+    """
+    for source, path in files.items():
+        try:
+            data = read_bytes(path, source, MAX_FILE_BYTES)
+        except InputError as error:
+            yield FileResult(source, error=error)
+        else:
+            yield FileReader(options).read(data, source, file_type(source))
 
 
 def read_document(path: Path, source: str, encoding: str | None = None) -> Document:
     """Read one file, as plain text if its type has no reader. Any failure is an InputError that names it."""
-    return parse_document(read_bytes(path, source, MAX_FILE_BYTES), extension(path.name), source, encoding)
+    return parse_document(read_bytes(path, source, MAX_FILE_BYTES), file_type(path.name), source, encoding)
 
 
 def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:
-    """The Document in these bytes. `kind` is a file extension, such as ".pdf"."""
-    reader = import_module(f"nanochain.text.readers.{READERS.get(kind, 'plain')}")
-    try:
-        content: str | list[str] = reader.read(data, source, encoding)
-    except (InputError, Warning):  # A warning arrives here if the caller made warnings errors.
-        raise
-    except NanochainError as error:
-        raise InputError(str(error)) from error
-    except Exception as error:  # Parsers raise all kinds of error on a damaged file.
-        raise InputError(
-            f"Cannot read {source}: it is damaged, or not a {kind} file "
-            f"({type(error).__name__}: {str(error)[:200]}). Open it and save it again."
-        ) from error
-    if isinstance(content, str):
-        return Document(source, clean_text(content))
-    return Document.from_pages(source, [clean_text(page) for page in content])
+    """The Document in these bytes. `kind` is a file extension, such as ".pdf", and not that of a container."""
+    result = FileReader(ReadOptions(encoding)).read(data, source, kind)
+    if result.error:
+        raise result.error
+    for note in result.notes:
+        _warn(note)
+    return result.documents[0]
 
 
-def read_bytes(path: Path, source: str, limit: int) -> bytes:
-    """The content of a regular file of at most `limit` bytes. A pipe or a device might never end."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"Cannot read {source}: it is not a regular file.")
-        if status.st_size > limit:
-            raise InputError(f"{source} is over the limit of {limit // 10**6} MB. Split the file.")
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
-
-
-def _as_path(path: object) -> Path:
-    if not isinstance(path, str | os.PathLike) or path == "":
-        raise InputError(f'Give the path of a file or a folder, not {path!r:.80}. The working folder is ".".')
-    return Path(path).expanduser()
-
-
-def _read_all(root: Path, found: FoundFiles, encoding: str | None) -> Iterator[Document]:
-    for problem in found.unreadable.values():
-        _warn(problem)
-    with progress("Reading", len(found.supported), "files") as advance:
-        for source, path in found.supported.items():
-            try:
-                yield read_document(path, source, encoding)
-            except InputError as error:
-                if path != root:
-                    _warn(f"Skipped a file. {error}")
-                elif isinstance(error, NoTextError):
-                    _warn(str(error))
-                    yield Document(source, "")
-                else:
-                    raise
-            advance(1)
-
-
-def _describe_unsupported(sources: list[str]) -> str:
+def describe_unsupported(sources: list[str]) -> str:
+    """One message for all the files that have no reader."""
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
-    more = f" and {len(sources) - 50} more" if len(sources) > 50 else ""
-    return f"Skipped {len(sources)} files of types that cannot be read: {', '.join(sources[:50])}{more}."
+    names = ", ".join(sources[:_MOST_FILES_NAMED])
+    if len(sources) > _MOST_FILES_NAMED:
+        names += f" and {len(sources) - _MOST_FILES_NAMED} more"
+    return f"Skipped {len(sources)} files of types that cannot be read: {names}."
+
+
+def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
+    for problem in [*found.unreadable.values(), *found.refused.values()]:
+        _warn(problem)
+    results = read_files(found.supported, options)
+    with progress("Reading", len(found.supported), "files") as advance, closing(results):
+        for result in results:
+            for note in result.notes:
+                _warn(note)
+            if result.error is None:
+                yield from result.documents
+            elif found.supported[result.source] != root:
+                _warn(f"Skipped a file. {result.error}")
+            elif isinstance(result.error, NoTextError):
+                _warn(str(result.error))
+                yield Document(result.source, "")
+            else:
+                raise result.error
+            advance(1)
 
 
 def _warn(message: str) -> None:

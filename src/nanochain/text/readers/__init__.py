@@ -1,31 +1,44 @@
 """One module for each format, imported when a file of that format is met.
 
-Each has `read(data, name, encoding)`, which gives the text, or a list of texts if the format has pages.
+Each has `read(file: InputFile)`, which returns the text, or a list of texts if the format has pages.
+A container that has no text of its own returns None.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 from nanochain.errors import InputError
-from nanochain.text.folders import extension
+from nanochain.text.options import ReadOptions
 
-READERS = {
-    ".pdf": "pdf",
-    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst"], "plain"),
-    **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
-    **dict.fromkeys([".csv", ".tsv"], "delimited"),
-    ".docx": "word",
-    ".pptx": "slides",
-    **dict.fromkeys([".xlsx", ".xlsm"], "workbook"),
-}
-_SAVE_AS = {
-    **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),
-    **dict.fromkeys([".ppt", ".odp", ".key"], ".pptx"),
-    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], ".xlsx"),
-}
+Content = str | list[str] | None
 
 
-def why_unsupported(name: str) -> str:
-    instead = _SAVE_AS.get(extension(name), ".pdf or .txt")
-    return f"Cannot read {name}: its type is not supported. Save it as {instead}."
+@dataclass(frozen=True)
+class InputFile:
+    """What a built-in reader is given.
+
+    Attributes:
+        data: The file's bytes.
+        name: The file's source, for messages.
+        options: The caller's options. Readers use `encoding` and `hidden`.
+        report: Tells the user what was left out. It takes a whole sentence that names the file.
+        add_member: Reads a file that is inside this one, as a document of its own. It takes the member's path
+            inside the container, its unpacked size in bytes, and a function that returns its bytes. That function
+            is called at once, or never if the member is skipped. A bad member is reported and does not raise.
+    """
+
+    data: bytes
+    name: str
+    options: ReadOptions
+    report: Callable[[str], None]
+    add_member: Callable[[str, int, Callable[[], bytes]], None]
 
 
 class NoTextError(InputError):
     """The file is sound, but holds only pictures."""
+
+
+def why_unsupported(name: str) -> str:
+    from nanochain.text import registry
+
+    return registry.why_unsupported(name)
