@@ -1,0 +1,207 @@
+"""OpenTelemetry spans, named by the GenAI semantic conventions. Until `instrument()` is called they do nothing."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+
+from nanochain._core.effects import StreamSteps, Wait
+from nanochain.errors import NanochainError
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer, TracerProvider
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class _Settings:
+    tracer: "Tracer"
+    content: bool
+
+
+_settings: _Settings | None = None
+
+
+def instrument(content: bool = False, *, tracer_provider: "TracerProvider | None" = None) -> None:
+    """Emit OpenTelemetry spans for runs, model calls, tools, searches, embedding and syncs.
+
+    Nothing leaves the process unless you set up an exporter. A later call replaces the settings of an earlier one.
+
+    Args:
+        content: Also record text: prompts, replies, queries, tool arguments and results, and error messages.
+        tracer_provider: Where the spans go. By default, OpenTelemetry's global provider.
+    """
+    from opentelemetry import trace
+
+    global _settings
+    _settings = _Settings(trace.get_tracer("nanochain", tracer_provider=tracer_provider), content)
+
+
+def uninstrument() -> None:
+    """Stop emitting spans."""
+    global _settings
+    _settings = None
+
+
+class Span:
+    """One traced operation, for a `with` block. This base class, used while tracing is off, records nothing.
+
+    In a generator that a driver runs, use `traced` instead of `with`.
+
+    Attributes:
+        records_content: Whether `set_content` records anything, so that costly text need not be built.
+    """
+
+    records_content = False
+
+    def set(self, attributes: Mapping[str, Any]) -> None:
+        """Record names and numbers, skipping any that are None. Never pass the user's text."""
+
+    def set_content(self, name: str, value: object) -> None:
+        """Record text, or JSON data, if `instrument(content=True)` asked for it."""
+
+    def fail(self, error_type: str) -> None:
+        """Mark the operation as failed although it raised nothing."""
+
+    def activate(self) -> None:
+        """Make this the parent of the spans that the current thread or task starts."""
+
+    def deactivate(self) -> None:
+        """Undo `activate`."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        pass
+
+
+NO_SPAN = Span()
+
+
+class _RecordingSpan(Span):
+    def __init__(self, settings: _Settings, name: str, attributes: dict[str, Any], is_client: bool) -> None:
+        from opentelemetry import context, trace
+
+        self._context, self._trace = context, trace
+        kind = trace.SpanKind.INTERNAL
+        if is_client:
+            kind = trace.SpanKind.CLIENT
+        self._span = settings.tracer.start_span(name, kind=kind, attributes=_without_none(attributes))
+        self.records_content = settings.content and self._span.is_recording()
+
+    def set(self, attributes: Mapping[str, Any]) -> None:
+        self._span.set_attributes(_without_none(attributes))
+
+    def set_content(self, name: str, value: object) -> None:
+        if not self.records_content:
+            return
+        if not isinstance(value, str):
+            value = json.dumps(value, ensure_ascii=False, default=str)
+        # An exporter drops the whole batch if a lone surrogate cannot be encoded.
+        self._span.set_attribute(name, value.encode(errors="replace").decode())
+
+    def fail(self, error_type: str) -> None:
+        self._span.set_attribute("error.type", error_type)
+        self._span.set_status(self._trace.StatusCode.ERROR)
+
+    def activate(self) -> None:
+        self._token = self._context.attach(self._trace.set_span_in_context(self._span))
+
+    def deactivate(self) -> None:
+        self._context.detach(self._token)
+
+    def __enter__(self) -> Self:
+        self.activate()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.deactivate()
+        if isinstance(error, Exception):  # Cancelling a task or closing a stream is not a failure.
+            self.fail(type(error).__name__)
+        if isinstance(error, NanochainError) and self.records_content:  # Only our own messages have secrets masked.
+            self._span.set_status(self._trace.StatusCode.ERROR, str(error))
+        self._span.end()
+
+
+def _without_none(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def is_on() -> bool:
+    """Whether `instrument()` has been called."""
+    return _settings is not None
+
+
+def start_span(operation: str, subject: str | None, attributes: dict[str, Any], *, is_client: bool = False) -> Span:
+    """Start the span "{operation} {subject}" for one of the conventions' operations."""
+    if _settings is None:
+        return NO_SPAN
+    name = f"{operation} {subject or ''}".strip()
+    return _RecordingSpan(_settings, name, {"gen_ai.operation.name": operation, **attributes}, is_client)
+
+
+def tool_span(name: str, call_id: str, arguments: Mapping[str, Any]) -> Span:
+    """Start the span of a tool call. `arguments` are the model's, without presets or context."""
+    attributes = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call_id, "gen_ai.tool.type": "function"}
+    span = start_span("execute_tool", name, attributes)
+    span.set_content("gen_ai.tool.call.arguments", arguments)
+    return span
+
+
+def record_tool_result(span: Span, text: str, is_error: bool) -> None:
+    """Record what the model is shown, with its secrets already masked."""
+    span.set_content("gen_ai.tool.call.result", text)
+    if is_error:
+        span.fail("ToolError")
+
+
+def retrieval_span(index_name: str, query: str, k: int) -> Span:
+    """Start the span of a search. Its filter is never recorded, since that may come from a run's context."""
+    span = start_span("retrieval", None, {"gen_ai.data_source.id": index_name, "gen_ai.retrieval.top_k": k})
+    span.set_content("gen_ai.retrieval.query.text", query)
+    return span
+
+
+def embeddings_span(model: str, texts: int) -> Span:
+    """Start the span of one call to an embedder."""
+    return start_span("embeddings", model, {"gen_ai.request.model": model, "nanochain.texts": texts}, is_client=True)
+
+
+def sync_span(index_name: str) -> Span:
+    """Start the span of a folder sync, for which the conventions have no operation."""
+    if _settings is None:
+        return NO_SPAN
+    return _RecordingSpan(_settings, f"sync {index_name}", {"gen_ai.data_source.id": index_name}, is_client=False)
+
+
+def traced(
+    steps: StreamSteps[Item, T], start: Callable[[], Span], record_result: Callable[[Span, T], None]
+) -> StreamSteps[Item, T]:
+    """Run a generator's steps inside a span.
+
+    The span is the current one during the steps and their waits, but not while the consumer of a stream
+    has an item. The consumer's own spans are not its children, and it may resume the stream in another thread.
+    """
+    with start() as span:
+        resume: Callable[[Any], Wait | Item] = steps.send
+        value: object = None
+        while True:
+            try:
+                step = resume(value)
+            except StopIteration as end:
+                record_result(span, end.value)
+                return cast(T, end.value)
+            is_item = not isinstance(step, Wait)
+            if is_item:
+                span.deactivate()
+            try:
+                value = yield step
+                resume = steps.send
+            except BaseException as error:
+                resume, value = steps.throw, error
+            if is_item:
+                span.activate()
