@@ -6,9 +6,9 @@ import traceback
 import numpy as np
 import pytest
 
+from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
 from nanochain.search.stores import chroma_server, postgres, redis, server, staged
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.mongodb import MongoStore
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS

@@ -13,10 +13,10 @@ import chromadb
 import httpx2
 import numpy as np
 
+from nanochain._core.address import Address
 from nanochain.errors import InputError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Piece, Query, Record
 from nanochain.search.stores.rescoring import packed, packed_scores
 from nanochain.search.stores.server import (

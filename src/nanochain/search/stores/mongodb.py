@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nanochain._core.address import Address
 from nanochain.errors import needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Piece, Record
 from nanochain.search.stores.server import CONNECT_SECONDS, OPERATORS, REPLY_SECONDS, SAMPLE, Hit, Search, batches
 from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of

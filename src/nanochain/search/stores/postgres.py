@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from nanochain._core.address import Address
 from nanochain.errors import NanochainWarning, StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Candidate, Entry, Piece, Query, Record, Span
 from nanochain.search.stores.server import (
     CONNECT_SECONDS,

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import psycopg
 
-from nanochain.search.stores.address import Address
+from nanochain._core.address import Address
 
 IDLE_CONNECTIONS = 4
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from nanochain._core.address import Address
 from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.stores import redis_scripts
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import Piece, Record
 from nanochain.search.stores.rescoring import packed, packed_scores
 from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, Hit, Search, batches, short_key

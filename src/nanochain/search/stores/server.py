@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from nanochain._core.address import Address
 from nanochain.errors import NanochainError, StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import K1, B, Statistics, term_weights
-from nanochain.search.stores.address import Address
 from nanochain.search.stores.base import FORMAT_VERSION, Candidate, Query, check_dimensions, check_identity
 
 CONNECT_SECONDS = 3
