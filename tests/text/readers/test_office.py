@@ -33,7 +33,7 @@ def test_word_keeps_its_structure_and_order(text_of):
     document.add_comment(point.runs, "Check this")
     document.sections[0].header.paragraphs[0].text = "Draft"
     assert text_of("a.docx", saved(document)) == (
-        "# Guide\n\n## Prices\n\nBoth |\nBell | 4 brass\nBell | nested\n\n- A\tpoint\n\nCheck this\n\nDraft"
+        "# Guide\n\n## Prices\n\nBoth\nBell | 4 brass\nBell | nested\n\n- A\tpoint\n\nCheck this\n\nDraft"
     )
 
 

@@ -1,77 +1,283 @@
-"""Tables as text, one row to a line."""
+"""Tables as text, one row to a line, for every format.
 
-import re
+Under a header, each value follows its column's name, so that a row can be read alone. If the header is in
+doubt, the rows are plain cells between bars, and empty cells keep their places.
+"""
+
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise, takewhile, zip_longest
+from itertools import islice
+from statistics import median_high
 
 from nanochain.errors import InputError
+from nanochain.text.readers.table_grid import Row, stack_tables
+from nanochain.text.readers.table_headers import Header, find_header, is_figure
 
-MAX_TABLE_CHARS = 200_000_000
-_LONGEST_LABEL = 80
-# An amount or a date. A year, or a year and month, may well head a column.
-is_datum = re.compile(r"(?!(?:19|20)\d\d(?:-\d\d)?$)[-+($€£¥ ]*\d[\d.,:/' -]*[%)$€£¥]?").fullmatch
+MAX_TABLE_CHARS = 500_000_000
+_SAMPLE_ROWS = 40
+_LONGEST_SPREAD_CELL = 80
+# Labels can make a table of short values many times its size. Past this length, such a table repeats its
+# header line above each passage's worth of plain rows instead.
+_LABELLED_CHARS = 1_000_000
+_MAX_GROWTH = 2.2
+_PASSAGE_CHARS = 580
 
-Row = Sequence[str]
+
+def format_table(rows: Iterable[Sequence[str] | Row], header_rows: int | None = None) -> str:
+    """Write one table of a document as text.
+
+    Args:
+        rows: Each row, as the text of its cells or as a Row.
+        header_rows: How many rows at the top name the columns. 0 gives plain rows. None decides from the rows.
+    """
+    table = []
+    for row in rows:
+        if not isinstance(row, Row):
+            row = Row(list(row))
+        table.append(_tidy(row))
+    for row in table[: header_rows or 0]:
+        row.is_header = True
+    columns = sorted({column for row in table for column in row.filled})
+    table = [row.select(columns) for row in table]
+    if header_rows == 0:
+        return _join(_plain_line(row, range(len(columns))) for row in table if any(row.cells))
+    return _join(_lines(table))
+
+
+def format_sheet(rows: Iterable[Row]) -> str:
+    """Write a sheet as text. It may hold titles, notes and several tables. Rows are read one at a time."""
+    return _join(_lines(stack_tables(map(_tidy, rows))))
+
+
+def _tidy(row: Row) -> Row:
+    row.cells = [" ".join(cell.split()) for cell in row.cells]
+    return row
+
+
+def _join(lines: Iterator[str]) -> str:
+    # CPython grows a string in place, where str.join would hold the whole text twice.
+    text = ""
+    while True:
+        batch = list(islice(lines, 200))
+        if not batch:
+            return text
+        if text:
+            text += "\n"
+        text += "\n".join(batch)
+        if len(text) > MAX_TABLE_CHARS:
+            raise InputError(f"A table is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
+
+
+def _lines(rows: Iterable[Row | None]) -> Iterator[str]:
+    source = iter(rows)
+    ahead = deque(islice(source, _SAMPLE_ROWS))
+    writer = _TableWriter()
+    while ahead:
+        row = ahead.popleft()
+        ahead.extend(islice(source, 1))
+        if row is None:
+            writer = _TableWriter()
+            continue
+        line = writer.write(row, ahead)
+        if line:
+            yield line
+
+
+class _TableWriter:
+    """Follows rows from top to bottom, and knows which header each is under."""
+
+    def __init__(self) -> None:
+        self._header: Header | None = None
+        self._body: _Body | None = None  # None while the rows are plain
+        self._last_body: _Body | None = None
+        self._header_rows_left = 0
+        self._previous: Row | None = None  # the last row, unless a title has come since
+        self._after_gap = True
+        self._rows_since_gap = 0
+        self._columns = range(0)  # those that plain rows show
+
+    def write(self, row: Row, ahead: deque[Row | None]) -> str:
+        """The line for one row, or "" if it has none. `ahead` holds the next rows."""
+        filled = len(row.cells) - row.cells.count("")
+        if not filled:
+            self._after_gap = True
+            return ""
+        if self._header_rows_left:
+            self._header_rows_left -= 1
+            return ""
+        if filled == 1 and self._is_title(row, ahead):
+            self._previous = None
+            return row.cells[row.filled[0]]
+        if self._after_gap or row.is_header or (self._header and self._header.is_interrupted_by(row)):
+            header = self._start_block(row, ahead)
+            if header:
+                return _plain_line(Row(header.labels), self._columns)
+        self._previous = row
+        self._rows_since_gap += 1
+        if self._body:
+            return self._body.line(row)
+        return _plain_line(row, self._columns)
+
+    def _is_title(self, row: Row, ahead: deque[Row | None]) -> bool:
+        """Whether a row's only cell is a title or a note, rather than a value or the name of some columns."""
+        column = row.filled[0]
+        if not self._after_gap:
+            is_merged = column + 1 in row.joined
+            return column <= self._columns.start and (is_merged or self._body is None)
+        following = _sample(row, ahead)[1:2]
+        if not following or len(following[0].filled) < 2:
+            return self._header is None or column <= self._columns.start
+        return column <= following[0].filled[0]
+
+    def _start_block(self, row: Row, ahead: deque[Row | None]) -> Header | None:
+        """Decide how this row and those directly below it are written. Returns a new header if one starts here."""
+        follows_gap = self._after_gap
+        self._after_gap = False
+        is_double_spaced = self._rows_since_gap <= 1
+        self._rows_since_gap = 0
+        fits = self._header is not None and self._header.fits(row, after_title=self._previous is None)
+        if fits and is_double_spaced and self._previous:
+            self._body = self._last_body
+            return None
+
+        sample = _sample(row, ahead)
+        header = find_header(sample)
+        if header is None and fits:
+            self._body = self._last_body
+            return None
+        if header is None and not follows_gap:
+            return None
+
+        self._columns = _columns_of(sample)
+        if header is None or self._may_be_data(row, header):
+            self._body = None
+            if _is_preamble(row, sample):
+                self._after_gap = True
+                self._columns = range(self._columns.start, row.width)
+            return None
+        self._header = header
+        self._body = self._last_body = _Body(header.labels, self._columns, sample[header.height :])
+        self._header_rows_left = header.height - 1
+        self._previous = row
+        return header
+
+    def _may_be_data(self, row: Row, header: Header) -> bool:
+        """Whether a seeming header could as well be an odd row of the table above it."""
+        previous = self._previous
+        if header.is_marked or previous is None or previous.width != row.width:
+            return False
+        if self._header and self._header.labels == header.labels:
+            return False
+        return len(header.figure_shapes) < 2 and header.fits(previous)
+
+
+class _Body:
+    """Writes the rows under one header."""
+
+    def __init__(self, labels: list[str], columns: range, sample: list[Row]) -> None:
+        self._labels = labels
+        self._prefixes = [_prefix(label) for label in labels]
+        self._columns = columns
+        self._header_line = _plain_line(Row(labels), columns)
+        labelled = sum(len(self._labelled_line(row)) for row in sample)
+        separated = sum(len(",".join(row.cells)) + 1 for row in sample)
+        self._labels_are_costly = labelled > _MAX_GROWTH * separated
+        self._written = 0
+        self._room_in_passage = 0
+
+    def line(self, row: Row) -> str:
+        if row.cells == self._labels:
+            return self._header_line
+        if self._labels_are_costly and self._written > _LABELLED_CHARS:
+            return self._line_under_repeated_header(row)
+        line = self._labelled_line(row)
+        self._written += len(line)
+        return line
+
+    def _labelled_line(self, row: Row) -> str:
+        if row.joined:
+            return " | ".join(self._merged_values(row))
+        values = [prefix + cell for prefix, cell in zip(self._prefixes, row.cells, strict=False) if cell]
+        values.extend(filter(None, row.cells[len(self._prefixes) :]))
+        return " | ".join(values)
+
+    def _merged_values(self, row: Row) -> Iterator[str]:
+        for column in row.filled:
+            cell = row.cells[column]
+            end = column + 1
+            while end in row.joined:
+                end += 1
+            labels = [label for label in dict.fromkeys(self._labels[column:end]) if label]
+            if not labels or is_figure(cell) or len(cell) > _LONGEST_SPREAD_CELL:
+                # An amount across two columns is one amount, and must not be counted twice.
+                yield _prefix(" & ".join(labels)) + cell
+            else:
+                yield from (_prefix(label) + cell for label in labels)
+
+    def _line_under_repeated_header(self, row: Row) -> str:
+        line = _plain_line(row, self._columns, bar="|")
+        self._room_in_passage -= len(line) + 1
+        if self._room_in_passage >= 0:
+            return line
+        header_chars = len(self._header_line)
+        self._room_in_passage = max(_PASSAGE_CHARS - header_chars, 2 * header_chars) - len(line)
+        return f"\n{self._header_line}\n{line}"
+
+
+def _prefix(label: str) -> str:
+    if not label:
+        return ""
+    return label.removesuffix(":") + ": "
+
+
+def _plain_line(row: Row, columns: range, bar: str = " | ") -> str:
+    """The row's cells in these columns, and any that lie outside them."""
+    start = columns.start
+    if any(row.cells[:start]):
+        start = 0
+    cells = row.cells[start : max(row.width, columns.stop)]
+    cells += [""] * (columns.stop - start - len(cells))
+    line = bar.join([cell.replace("|", "\\|") for cell in cells])
+    return " ".join(line.split())
+
+
+def _sample(first: Row, ahead: deque[Row | None]) -> list[Row]:
+    """A row and the next ones that may be of its table: up to a gap between figures and a row without any."""
+    sample = [first]
+    after_gap = False
+    for row in ahead:
+        if row is None:
+            break
+        if not any(row.cells):
+            after_gap = True
+            continue
+        if after_gap and len(sample) > 1 and len(row.filled) > 1 and _starts_another_table(sample[-1], row):
+            break
+        sample.append(row)
+        after_gap = after_gap and len(row.filled) == 1
+    return sample
+
+
+def _columns_of(sample: list[Row]) -> range:
+    return range(min(row.filled[0] for row in sample), max(row.width for row in sample))
+
+
+def _starts_another_table(above: Row, row: Row) -> bool:
+    return len(above.filled) == 1 or (any(map(is_figure, above.cells)) and not any(map(is_figure, row.cells)))
+
+
+def _is_preamble(row: Row, sample: list[Row]) -> bool:
+    """Whether a row is a short line above a table, such as "Date | 1 May", so that the header may yet follow."""
+    usual = median_high(len(other.filled) for other in sample)
+    filled = [cell for cell in row.cells if cell]
+    if 2 * len(filled) <= usual:
+        return True
+    return len(filled) < usual and (filled[0].endswith(":") or any(map(is_figure, filled)))
 
 
 def table_row(cells: Iterable[str]) -> str:
-    """The cells between bars, or nothing if all are empty."""
-    tidy = [" ".join(cell.split()) for cell in cells]
-    return " | ".join(tidy).strip() if any(tidy) else ""
+    return _plain_line(_tidy(Row(list(cells))), range(0))
 
 
-def labelled_rows(rows: Iterable[Row], name: str) -> str:
-    """A sheet in which every value follows its column's name, so that any row can be read alone."""
-    lines, length = [], 0
-    for line in _lines([" ".join(cell.split()) for cell in row] for row in rows):
-        lines.append(line)
-        if (length := length + len(line)) > MAX_TABLE_CHARS:
-            raise InputError(f"A table in {name} is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
-    return "\n".join(lines)
-
-
-def _lines(rows: Iterator[Row]) -> Iterator[str]:
-    filled = ((number, row) for number, row in enumerate(rows) if any(row))
-    opening = list(islice(filled, 30))
-    header = _header_number(opening)
-    labels: Row = ()
-    last_number, last_record = -1, labels
-    for (number, row), (_, following) in pairwise(chain(opening, filled, [(-1, labels)])):
-        # After a gap, a row of names between rows of figures heads another table.
-        heads_another = number > last_number + 1 and _are_names(row) and _has_data(last_record) and _has_data(following)
-        if number == header or heads_another:
-            labels = [cell[:_LONGEST_LABEL] for cell in row]
-            yield " | ".join(filter(None, row))
-        elif _width(row) == 1 and row[0] and number > last_number + 1:
-            yield row[0]  # a title or a footnote
-            continue
-        else:
-            pairs = zip_longest(labels, row, fillvalue="")
-            yield " | ".join([f"{label}: {cell}" if label else cell for label, cell in pairs if cell])
-        last_number, last_record = number, row
-
-
-def _header_number(opening: list[tuple[int, Row]]) -> int | None:
-    """The row that names the columns, if any. Rows above it are titles, notes or groups of columns."""
-    widest = max((_width(row) for _, row in opening), default=0)
-    spanning = [(number, row) for number, row in opening if _width(row) > widest / 2]
-    for number, row in spanning[:1]:
-        if not row[0] and _width(row) == widest - 1 == len(list(takewhile(bool, row[1:]))) and _are_names(row):
-            return number  # The corner above a column of row names is often left empty.
-    above_data = list(takewhile(lambda entry: _width(entry[1]) < widest or not _has_data(entry[1]), spanning))
-    names = [(number, row) for number, row in above_data if _are_names(row)]
-    if names and not any(_has_data(row) for _, row in spanning):
-        return names[0][0]  # In a table of only words, a fuller row further down is no sign of a header.
-    return max(names, key=lambda entry: _width(entry[1]))[0] if names else None
-
-
-def _width(row: Row) -> int:
-    return sum(map(bool, row))
-
-
-def _has_data(row: Row) -> bool:
-    return any(map(is_datum, row))
-
-
-def _are_names(row: Row) -> bool:
-    return _width(row) > 1 and not _has_data(row)
+def labelled_rows(rows: Iterable[Sequence[str]], name: str) -> str:
+    return format_sheet(Row(list(row)) for row in rows)

@@ -1,0 +1,217 @@
+"""Deciding whether a table opens with a header.
+
+A row is a header if the file declares it, or if it stands out from the columns below it: names above figures,
+bold above regular type. Without such evidence there is no header, because a wrong label changes a meaning.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from nanochain.text.readers.table_grid import Row
+
+MAX_HEADER_ROWS = 4
+_LONGEST_LABEL = 120
+
+_DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
+_FIGURE = re.compile(r"[^\w]*(?:[A-Z]{1,3}\W{1,2}|[A-Z]{3})?\d[\d\W]*(?:[eE][-+]?\d+|[^\W\d]{1,4}\W?)?")
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/–]\d{1,4}){0,2}|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?/\d{4}|\d\d?:\d\d")
+# What people write in place of a missing figure. It is neither a figure nor a column's name.
+_PLACEHOLDER = re.compile(r"[-–—?.…*]+|n/a|n\.a\.|#\w+[/!?]\w*!?|nan|null|nil|none|unknown|tb[acd]|poa", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    """The header of a table.
+
+    Attributes:
+        labels: Each column's name, or "" if it has none.
+        height: How many rows the header takes.
+        figure_shapes: For each named column of amounts or dates, the patterns of its values.
+        is_marked: The file sets the header apart, by declaring it or in bold.
+    """
+
+    labels: list[str]
+    height: int
+    figure_shapes: dict[int, set[str]]
+    is_marked: bool
+
+    def fits(self, row: Row, *, after_title: bool = False) -> bool:
+        """Whether a row that is set apart from the table still belongs under this header."""
+        if row.is_header or row.width > len(self.labels):
+            return False
+        if not self.figure_shapes:
+            return not after_title and not row.is_bold and 2 * len(row.filled) > sum(map(bool, self.labels))
+        if row.width < len(self.labels) and row.width <= max(self.figure_shapes):
+            return False
+        matches = []
+        for column, shapes in self.figure_shapes.items():
+            matches += [_shape(value) in shapes for value in _values([row.cell(column)])]
+        return any(matches) or not matches
+
+    def is_interrupted_by(self, row: Row) -> bool:
+        """Whether a row has words wherever figures belong, and so may head another table."""
+        if len(self.figure_shapes) < 2 and not row.is_bold:
+            return False
+        for column in self.figure_shapes:
+            if not row.cell(column)[:1].isalpha():
+                return False
+        return not any(map(is_figure, row.cells))
+
+
+def is_figure(cell: str) -> bool:
+    """Whether a cell is a number, an amount with its unit, a date or a time."""
+    return len(cell) < 40 and _FIGURE.fullmatch(cell) is not None
+
+
+def find_header(rows: Sequence[Row]) -> Header | None:
+    """The header that these rows open with, or None if that is in doubt."""
+    declared = len(list(takewhile(lambda row: row.is_header, rows)))
+    if 0 < declared <= MAX_HEADER_ROWS and declared < len(rows):
+        labels = _stack_labels([row.spread() for row in rows[:declared]])
+        return Header(labels, declared, _figure_shapes(labels, rows[declared:]), is_marked=True)
+    for height in range(1, min(MAX_HEADER_ROWS, len(rows))):
+        levels = _header_levels(rows[:height])
+        if levels is None:
+            break
+        header = _judge(levels, rows[:height], rows[height:])
+        if header and not _has_subheadings(rows[height - 1], rows[height]):
+            return header
+    return None
+
+
+def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
+    """Each row's text for each column, or None if the rows do not form one header."""
+    levels = [row.spread() for row in rows]
+    for level, (upper, lower) in enumerate(pairwise(rows)):
+        if upper.joined:
+            continue
+        names = [cell for cell in lower.cells if cell]
+        stub = upper.filled[0]
+        if len(set(names)) == len(names) and lower.cell(stub) not in ("", upper.cell(stub)):
+            return None
+        # With no merged cells, as in CSV, a group's name stands above the first of its columns.
+        cells = [upper.cell(column) for column in range(max(upper.width, lower.width))]
+        for column in range(1, len(cells)):
+            if not cells[column] and lower.cell(column) and lower.cell(column - 1):
+                cells[column] = cells[column - 1]
+        levels[level] = cells
+    return levels
+
+
+def _has_subheadings(upper: Row, lower: Row) -> bool:
+    """Whether the lower row names the columns of the upper row's merged cells, beside a shared corner."""
+    if not upper.joined or any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
+        return False
+    stub = upper.filled[0]
+    return lower.is_bold or stub > lower.filled[0] or lower.cell(stub) in ("", upper.cell(stub))
+
+
+def _stack_labels(levels: list[list[str]]) -> list[str]:
+    labels = []
+    for column in range(max(map(len, levels))):
+        parts = [level[column] for level in levels if column < len(level) and level[column]]
+        labels.append(" / ".join(dict.fromkeys(parts)))
+    return labels
+
+
+def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) -> Header | None:
+    labels = _stack_labels(levels)
+    body = [row for row in below if row.cells != top[0].cells and (len(row.filled) > 1 or not row.cell(0))]
+    if not body or not all(_could_be_names(level, body) for level in levels):
+        return None
+    if 2 * sum(row.width > len(labels) for row in body) > len(body):
+        return None  # The names do not cover the columns, so they may be shifted.
+    figure_shapes = _figure_shapes(labels, body)
+    is_bold = all(row.is_bold for row in top) and not body[0].is_bold
+    if figure_shapes or is_bold or _stands_out_from_text(labels, body):
+        return Header(labels, len(top), figure_shapes, is_bold)
+    return None
+
+
+def _could_be_names(cells: list[str], body: list[Row]) -> bool:
+    """False if any cell looks like one more value of its column."""
+    periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
+    years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
+    if any(abs(first - second) > 10 for first, second in pairwise(years)):
+        return False
+    for column, cell in enumerate(cells):
+        if not cell:
+            continue
+        values = _values([row.cell(column) for row in body])
+        if len(cell) > _LONGEST_LABEL or _PLACEHOLDER.fullmatch(cell) or cell in values:
+            return False
+        if cell.endswith(":") and any(value.endswith(":") for value in values):
+            return False  # the captions of a form
+        if cell in periods:
+            if len(periods) < 2 or 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) > len(values):
+                return False
+        elif _shape(cell) != cell and (not _has_letters(cell) or _shape(cell) in map(_shape, values)):
+            return False
+    return True
+
+
+def _figure_shapes(labels: list[str], body: Sequence[Row]) -> dict[int, set[str]]:
+    """The patterns in each named column that holds figures from its first row on."""
+    is_pair = sum(map(bool, labels)) <= 2
+    shapes = {}
+    for column, label in enumerate(labels):
+        values = _values([row.cell(column) for row in body])
+        if not label or not values or not is_figure(values[0]):
+            continue
+        figures = [value for value in values if is_figure(value)]
+        if is_figure(label) and any(map(_has_letters, figures)):
+            continue
+        if is_pair:
+            # Two columns may be a form, whose answers are of many kinds: an age, a date, a town.
+            figures = [value for value in figures if _shape(value) == _shape(values[0])]
+        if len(figures) >= 0.75 * len(values):
+            shapes[column] = set(map(_shape, figures))
+    return shapes
+
+
+def _stands_out_from_text(labels: list[str], body: list[Row]) -> bool:
+    """Whether the labels are clearly unlike columns that hold no figures."""
+    names = [label for label in labels if label]
+    if len(set(names)) < len(names):
+        return False
+    if not labels[0] and len(names) == len(labels) - 1 >= 2 and all(row.cell(0) for row in body):
+        return True  # an empty corner above the rows' names
+    for has_case in (str.islower, str.isupper):
+        if all(map(has_case, names)) and not any(has_case(row.cell(row.filled[0])) for row in body):
+            return True
+    for column, label in enumerate(labels):
+        values = _values([row.cell(column) for row in body])
+        if label and len(values) >= 3 and _is_outlier(label, values):
+            return True
+    return False
+
+
+def _is_outlier(label: str, values: list[str]) -> bool:
+    shapes = set(map(_shape, values))
+    if len(shapes) == 1 and _shape(values[0]) != values[0]:
+        return True  # codes of one pattern
+    for sign in ("@", "://", "?"):
+        if sign not in label and all(sign in value for value in values):
+            return True
+    if len(values) >= 5 and min(map(len, values)) > max(20, 2 * len(label)):
+        return True
+    # A column of categories, in which hardly any value but the label occurs only once.
+    uses = Counter(values)
+    return len(values) >= 10 and sum(count == 1 for count in uses.values()) <= len(values) // 20
+
+
+def _values(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell and not _PLACEHOLDER.fullmatch(cell)]
+
+
+def _shape(cell: str) -> str:
+    """The cell with each number replaced by one sign, so that "12 kg" and "1.5 kg" are alike."""
+    return _DIGITS.sub("\0", cell)
+
+
+def _has_letters(cell: str) -> bool:
+    return any(map(str.isalpha, cell))

@@ -1,0 +1,97 @@
+import pytest
+
+from nanochain.text.readers.tables import format_table
+
+
+@pytest.fixture
+def lines_of(text_of):
+    """The lines that a CSV file loads as. In its content, a slash between spaces ends a row."""
+    return lambda content: text_of("a.csv", content.replace(" / ", "\n")).splitlines()
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("Item,Price / Bell,TBC,new / Pump,12", "Item: Pump | Price: 12"),
+        ("Item,Price / Bell,4 /  / Pump,TBC / Lock,12", "Item: Lock | Price: 12"),
+        ("Item,Price /  / Bell,4 /  / Pump,5 /  / Lock,12", "Item: Lock | Price: 12"),
+        ("Item,Price / Bell,4 / Pump,ask / Lock,12 / Oil,3", "Item: Pump | Price: ask"),
+        ("Item,Price / Bell,4 / Item,Price / Lock,12", "Item: Lock | Price: 12"),
+        ("Prices /  / Date,2024-05-01 /  / Item,Price / Bell,4", "Item: Bell | Price: 4"),
+        ("Prices / Shop:,Hull / Item,Kind,Price / Bell,brass,4 / Oil,thin,2", "Item: Bell | Kind: brass | Price: 4"),
+        (",2023,2024 / Sales,5,6", "Sales | 2023: 5 | 2024: 6"),
+        (",2023,2024 / Sales,5,6 /  / Costs / Rent,1,2", "Rent | 2023: 1 | 2024: 2"),
+        (",2023,2024 / Sales,5,6 / Tax,1,1 /  / ,2021,2022 / Rent,1,2", "Rent | 2021: 1 | 2022: 2"),
+        ("Item,Q1,Q2 / Bell,,6 / Pump,1,2", "Item: Bell | Q2: 6"),
+        ("Item,Price / Bell,R$ 4 / Pump,R$ 5", "Item: Bell | Price: R$ 4"),
+        ("Item,Price / Bell,4 /  / Shops / Town,Count / Hull,2", "Town: Hull | Count: 2"),
+        ("Item,Price / Bell,4 /  / Town,Boss,Shops / Hull,Ann,2", "Town: Hull | Boss: Ann | Shops: 2"),
+        (
+            "Item,Net,Tax / Bell,4,1 / Oil,4,1 / Pump,3,1 / Town,Shops,Staff / Hull,2,9",
+            "Town: Hull | Shops: 2 | Staff: 9",
+        ),
+        ("name,town / Ann,Hull", "name: Ann | town: Hull"),
+        ("Name,Email / Ann,a@x.org / Bo,b@x.org / Cy,c@x.org", "Name: Cy | Email: c@x.org"),
+        ("Name,Team" + " / Ann,Sales / Bo,Repairs" * 6, "Name: Bo | Team: Repairs"),
+        (",,Item,Price / ,,Bell,4", "Item: Bell | Price: 4"),
+    ],
+)
+def test_values_follow_their_own_heading(lines_of, content, line):
+    assert line in lines_of(content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Name,Ann / Town,Hull / Age,34",
+        "Name,Ann / Age,34 / Joined,2020-01-05",
+        "Name:,Ann / Age:,34",
+        "Ann,Hull / Bo,York / Cy,Leeds",
+        "Bell,4 / Pump,19",
+        "Bell,TBC / Pump,19 / Lock,12",
+        "Bell,1999 / Pump,19",
+        "A-1,Bell,ask / A-2,Pump,19",
+        "Part,,Cost / a,b,c / x,y,3",
+        "Height,Weight / Ann,170,60 / Bo,180,80",
+    ],
+)
+def test_no_labels_are_invented(lines_of, content):
+    cells = [[cell.strip() for cell in line.removesuffix("|").split("|")] for line in lines_of(content)]
+    assert cells == [row.split(",") for row in content.split(" / ")]
+
+
+def test_a_row_after_a_gap_is_not_taken_for_a_header(lines_of):
+    lines = lines_of("Item,Price / Bell,4 /  / Pump,sold out / Lock,12")
+    assert lines == ["Item | Price", "Item: Bell | Price: 4", "Pump | sold out", "Lock | 12"]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        (
+            ",2023,,2024, / Town,In,Out,In,Out / Hull,1,2,3,4",
+            "Town: Hull | 2023 / In: 1 | 2023 / Out: 2 | 2024 / In: 3 | 2024 / Out: 4",
+        ),
+        ("Town,Sales, / ,Q1,Q2 / Hull,1,2", "Town: Hull | Sales / Q1: 1 | Sales / Q2: 2"),
+        ("Item,Weight,Price / ,kg,EUR / Bell,1,4", "Item: Bell | Weight / kg: 1 | Price / EUR: 4"),
+    ],
+)
+def test_a_header_of_two_rows(lines_of, content, line):
+    assert lines_of(content)[-1] == line
+
+
+def test_tables_side_by_side_stay_apart(lines_of):
+    assert lines_of("Item,Price,,Town,Shops / Bell,4,,Hull,2 / ,,,York,3") == [
+        *["Item | Price", "Item: Bell | Price: 4"],
+        *["Town | Shops", "Town: Hull | Shops: 2", "Town: York | Shops: 3"],
+    ]
+
+
+def test_an_empty_column_between_figures_does_not_split_a_table(lines_of):
+    assert lines_of("Item,Q1,,Q2,Q3 / Bell,1,,2,3")[-1] == "Item: Bell | Q1: 1 | Q2: 2 | Q3: 3"
+
+
+def test_plain_rows_keep_their_empty_cells():
+    rows = [["", "In", "Out"], ["Refund", "40", ""], ["Rent|al", "", "40"]]
+    assert format_table(rows, 0) == "| In | Out\nRefund | 40 |\nRent\\|al | | 40"
+    assert format_table(rows, 1) == "| In | Out\nRefund | In: 40\nRent|al | Out: 40"
