@@ -1,29 +1,17 @@
 """What the two wire formats share: legal tool names, and sound tool calls from unsound replies."""
 
-import hashlib
 import json
-import re
-import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from pydantic_core import from_json
 
-from nanochain.messages import Request, ToolCall
+from nanochain._core.tool_names import tool_aliases
+from nanochain.messages import Request, ToolCall, new_call_id
 
 Json = dict[str, Any]
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
-
-
-def wire_names(names: Iterable[str]) -> dict[str, str]:
-    """A distinct alias of up to 64 legal characters for each name. A legal name is its own alias."""
-    plain = {name: _ILLEGAL.sub("_", name)[:64] for name in names}
-    taken = {name for name, alias in plain.items() if name == alias}
-    for name in sorted(plain.keys() - taken):
-        if plain[name] in taken or not plain[name].strip("_"):
-            plain[name] = f"{plain[name][:55]}_{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
-        taken.add(plain[name])
-    return plain
+__all__ = ["Json", "ToolCodec", "new_call_id", "wire_names"]
+wire_names = tool_aliases
 
 
 class ToolCodec:
@@ -57,7 +45,3 @@ class ToolCodec:
         if not isinstance(parsed, dict | None):
             return ToolCall(call_id, name, {}, "The arguments must be a JSON object. Call it again.")
         return ToolCall(call_id, name, parsed or {})
-
-
-def new_call_id() -> str:
-    return secrets.token_hex(5)[:9]  # Mistral's servers take only nine letters or digits.
