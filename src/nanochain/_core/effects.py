@@ -198,7 +198,7 @@ def silent(steps: StreamSteps[object, T]) -> Steps[T]:
 
 def call(function: Callable[[], T | Awaitable[T]], *, timeout: float | None = None) -> Steps[T]:
     """Call a user's function, sync or async. Raises TimeoutError after `timeout` seconds."""
-    result: T | Awaitable[T]
+    result: Any
     if inspect.iscoroutinefunction(function):
         result = function()
     elif timeout is None:
@@ -208,7 +208,7 @@ def call(function: Callable[[], T | Awaitable[T]], *, timeout: float | None = No
         result = yield from wait(
             lambda: future.result(timeout), lambda: asyncio.wait_for(asyncio.wrap_future(future), timeout)
         )
-    return (yield from settle(result, timeout))
+    return cast(T, (yield from settle(result, timeout)))
 
 
 def settle(result: T | Awaitable[T], timeout: float | None = None) -> Steps[T]:
@@ -224,20 +224,43 @@ def settle(result: T | Awaitable[T], timeout: float | None = None) -> Steps[T]:
     return (yield from wait(lambda: run_coroutine(bounded()), bounded))
 
 
-def overlap(jobs: Sequence[Steps[T]], limit: int = 32) -> Steps[list[T]]:
+def overlap(jobs: Sequence[StreamSteps[Item, T]], limit: int = 32) -> StreamSteps[Item, list[T]]:
     """Run jobs concurrently under an async driver, and in turn under a sync one. Results keep the jobs' order."""
-    if len(jobs) == 1:
-        return [(yield from jobs[0])]
-    return (yield from wait(lambda: [run_sync(job) for job in jobs], lambda: _gather(jobs, limit)))
+    if len(jobs) > 1 and (yield from wait(lambda: False, lambda: asyncio.sleep(0, result=True))):
+        return (yield from _run_as_tasks(jobs, limit))
+    results = []
+    for job in jobs:
+        result = yield from job
+        results.append(result)
+    return results
 
 
-async def _gather(jobs: Sequence[Steps[T]], limit: int) -> list[T]:
+def _run_as_tasks(jobs: Sequence[StreamSteps[Item, T]], limit: int) -> StreamSteps[Item, list[T]]:
+    """Yield the jobs' items as they come. Only an async driver gets here, so no wait has a blocking form."""
+    items: asyncio.Queue[Item | asyncio.Task[list[T]]] = asyncio.Queue()
+    task = asyncio.create_task(_gather(jobs, limit, items.put_nowait))
+    task.add_done_callback(items.put_nowait)
+    try:
+        while True:
+            item = yield Wait(NotImplemented, items.get)
+            if item is task:
+                return task.result()
+            yield cast(Item, item)
+    finally:
+        task.cancel()
+        yield Wait(NotImplemented, lambda: asyncio.gather(task, return_exceptions=True))
+
+
+async def _gather(jobs: Sequence[StreamSteps[Item, T]], limit: int, emit: Callable[[Item], None]) -> list[T]:
     """Run at most `limit` jobs at once. One failure cancels the rest."""
     slots = asyncio.Semaphore(limit)
 
-    async def run(job: Steps[T]) -> T:
+    async def run(job: StreamSteps[Item, T]) -> T:
+        results: list[T] = []
         async with slots:
-            return await run_async(job)
+            async for item in _adrive(job, results):
+                emit(item)
+        return results[0]
 
     try:
         async with asyncio.TaskGroup() as group:

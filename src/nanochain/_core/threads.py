@@ -1,25 +1,30 @@
-"""Running work off the caller's thread: a bounded map, a wide pool, and a background event loop."""
+"""Running work off the caller's thread: a bounded map, a pool of daemon threads, and a background event loop."""
 
 import asyncio
 import contextvars
-import os
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import cache
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+
+from nanochain._core.forks import after_fork
 
 T = TypeVar("T")
 Item = TypeVar("Item")
+
+_IDLE_SECONDS = 30
 
 
 def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int) -> list[T]:
     """Map in order, `limit` at a time. After a failure, running calls finish and no more start."""
     if len(items) == 1:
         return [function(items[0])]
-    waiting, results = deque(enumerate(items)), dict[int, T]()
+    waiting = deque(enumerate(items))
+    results: dict[int, T] = {}
 
     def work() -> None:
         try:
@@ -32,7 +37,6 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int)
         finally:
             waiting.clear()
 
-    # Unlike a pool's threads, these do not hold up the program's exit after Ctrl-C.
     workers = [in_daemon_thread(work) for _ in range(min(limit, len(items)))]
     try:
         wait(workers)
@@ -44,8 +48,28 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int)
 
 
 def in_thread(function: Callable[[], T]) -> Awaitable[T]:
-    """`asyncio.to_thread` on a pool wide enough for many runs whose tools block."""
-    return asyncio.get_running_loop().run_in_executor(_workers(), contextvars.copy_context().run, _result_of, function)
+    """Like `asyncio.to_thread`, but a call that never returns delays neither other calls nor the program's exit."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def finish(set_outcome: Callable[[Any], None], outcome: object) -> None:
+        if not future.cancelled():
+            set_outcome(outcome)
+
+    def run() -> None:
+        if future.cancelled():
+            return
+        with suppress(RuntimeError):  # The loop has closed, so nothing waits for the result.
+            try:
+                result = context.run(_result_of, function)
+            except BaseException as error:
+                loop.call_soon_threadsafe(finish, future.set_exception, error)
+            else:
+                loop.call_soon_threadsafe(finish, future.set_result, result)
+
+    _pool().submit(run)
+    return future
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
@@ -71,6 +95,7 @@ def _result_of(function: Callable[[], T]) -> T:
 
 
 def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
+    """Start a call on a new thread, which does not delay the program's exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -84,9 +109,32 @@ def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
     return future
 
 
+class _DaemonPool:
+    """Reuses an idle thread, or else starts one. `ThreadPoolExecutor` has a size limit and joins at exit."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name="nanochain", daemon=True).start()
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+            else:
+                self._idle.release()
+
+
 @cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(256, thread_name_prefix="nanochain")
+def _pool() -> _DaemonPool:
+    return _DaemonPool()
 
 
 @cache
@@ -103,11 +151,7 @@ def _background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     return loop, thread
 
 
-def forget_after_fork(forget: Callable[[], None]) -> None:
-    """Threads and sockets do not survive a fork, so a child process makes its own."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=forget)
+forget_after_fork = after_fork
 
-
-forget_after_fork(_workers.cache_clear)
-forget_after_fork(_background_loop.cache_clear)
+after_fork(_pool.cache_clear)
+after_fork(_background_loop.cache_clear)
