@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 import nanochain as nc
 from nanochain._core.effects import run_sync
 from nanochain.messages import ToolCall
-from nanochain.tools.calls import check_call, render, run_call
+from nanochain.tools.calls import call_tool, check_call, render, run_call
 from nanochain.tools.tool import as_tool
 
 
@@ -198,7 +198,7 @@ def test_wrapping_a_tool_keeps_its_schema_and_its_need_for_approval():
 
 def test_a_function_cannot_edit_the_arguments_in_the_history():
     arguments = {"headers": {"a": [1]}}
-    nc.Tool("t", "", lambda headers: headers["a"].append("SECRET"), {})(**arguments)
+    call_tool(ToolCall("1", "t", arguments), nc.Tool("t", "", lambda headers: headers["a"].append("SECRET"), {}))
     assert arguments == {"headers": {"a": [1]}}
 
 

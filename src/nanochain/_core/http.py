@@ -13,8 +13,9 @@ from typing import Any
 import httpx2
 
 from nanochain._core.effects import Steps, Wait, run_sync
+from nanochain._core.forks import after_fork
 from nanochain._core.secrets import Secrets
-from nanochain._core.threads import forget_after_fork, run_coroutine
+from nanochain._core.threads import run_coroutine
 from nanochain.errors import ToolError
 
 TIMEOUT = 30.0
@@ -198,4 +199,4 @@ def _shared_client() -> httpx2.Client:
     return httpx2.Client(verify=_tls(), cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
 
-forget_after_fork(_shared_client.cache_clear)
+after_fork(_shared_client.cache_clear)

@@ -1,5 +1,10 @@
-"""JSON Schemas as models read them best, and validation errors in a few words."""
+"""JSON Schema: validating values, and rewriting schemas into the forms that providers accept."""
 
+import json
+import re
+from collections.abc import Iterator
+from functools import cache, cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,6 +14,12 @@ from nanochain.errors import InputError
 
 Schema = dict[str, Any]
 
+_MAX_PROBLEMS = 10
+_MAX_INLINED_DEPTH = 5
+_COMBINATORS = ("anyOf", "oneOf", "allOf")
+_HOLDS_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties")
+_HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+
 
 class WithoutTitles(GenerateJsonSchema):
     """Leaves out pydantic's field titles, which only repeat the names."""
@@ -17,32 +28,244 @@ class WithoutTitles(GenerateJsonSchema):
         return False
 
 
+def describe_errors(error: ValidationError) -> str:
+    """Summarise pydantic's errors in one line, without the values that caused them."""
+    problems = []
+    for problem in error.errors()[:_MAX_PROBLEMS]:
+        path = ".".join(map(str, problem["loc"])) or "value"
+        problems.append(f"{path}: {problem['msg']}")
+    return "; ".join(problems)
+
+
+class SchemaValidator:
+    """Validates JSON values against one schema. A remote `$ref` is never fetched."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def validate(self, value: Any) -> None:
+        """Raise InputError, naming the path of each problem, unless `value` fits the schema."""
+        problems = []
+        for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS):
+            message = error.message
+            if len(message) > 400:  # It quotes the value.
+                message = f"{message[:150]} ... {message[-250:]}"
+            if error.absolute_path:
+                message = f"{'.'.join(map(str, error.absolute_path))}: {message}"
+            problems.append(message)
+        if problems:
+            raise InputError("; ".join(problems))
+
+    @cached_property
+    def _validator(self) -> Any:
+        from jsonschema import Draft202012Validator, validators
+        from referencing import Registry
+
+        draft = validators.validator_for(self._schema, default=Draft202012Validator)
+        schema = {key: value for key, value in self._schema.items() if key != "$schema"}
+        return _with_ecma_patterns(draft)(schema, registry=Registry())
+
+
+@cache
+def _with_ecma_patterns(draft: Any) -> Any:
+    """A validator class like `draft` that reads patterns as ECMA-262, as the standard says, and not with `re`."""
+    from jsonschema import ValidationError, validators
+
+    def pattern(validator: Any, source: str, value: Any, schema: Schema) -> Iterator[Any]:
+        if isinstance(value, str) and not _matches(source, value):
+            yield ValidationError(f"{value!r} does not match {source!r}")
+
+    def pattern_properties(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Iterator[Any]:
+        if isinstance(value, dict):
+            for source, subschema in patterns.items():
+                matching = {name: subschema for name in value if _matches(source, name)}
+                yield from draft.VALIDATORS["properties"](validator, matching, value, schema)
+
+    def additional_properties(validator: Any, allowed: Any, value: Any, schema: Schema) -> Iterator[Any]:
+        if isinstance(value, dict):
+            known = set(schema.get("properties", ()))
+            for source in schema.get("patternProperties", ()):
+                known.update(name for name in value if _matches(source, name))
+            yield from draft.VALIDATORS["additionalProperties"](validator, allowed, value, {"properties": known})
+
+    keywords = {
+        "pattern": pattern,
+        "patternProperties": pattern_properties,
+        "additionalProperties": additional_properties,
+    }
+    return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """Whether the text matches. A pattern that cannot be read is left for the tool itself to apply."""
+    compiled = compile_pattern(pattern)
+    return compiled is None or compiled.search(text) is not None
+
+
+@lru_cache(maxsize=1024)
+def compile_pattern(pattern: str) -> Any:
+    """Compile an ECMA-262 pattern, or return None if it is not valid."""
+    import regex
+
+    # `regex` has \p{L} and (?<name>...). These are the forms that it spells differently.
+    pattern = re.sub(r"\\u\{([0-9A-Fa-f]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
+    pattern = re.sub(r"\\k<(\w+)>", r"\\g<\1>", pattern)
+    pattern = pattern.replace("[^]", r"[\s\S]")
+    try:
+        return regex.compile(pattern)
+    except (regex.error, OverflowError):
+        return None
+
+
+def decode_json_strings(value: Any, schema: Any, *, scalars: bool = False) -> Any:
+    """Decode each string that holds JSON where the schema allows no string, such as "[1, 2]" for an array.
+
+    Args:
+        value: The arguments that a model wrote. They are not changed.
+        schema: Their schema.
+        scalars: Also convert between strings and numbers or booleans, as pydantic does.
+    """
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, str):
+        if (scalars or value.lstrip().startswith(("[", "{"))) and not _allows_type(schema, "string"):
+            try:
+                value = json.loads(value)
+            except (ValueError, RecursionError):
+                return value
+    elif scalars and type(value) in (int, float) and schema.get("type") == "string":
+        return str(value)
+    if not isinstance(value, list | dict):
+        return value
+
+    options = schema.get("anyOf") or schema.get("oneOf") or ()
+    options = [option for option in options if option != {"type": "null"}]
+    if len(options) == 1:
+        return decode_json_strings(value, options[0], scalars=scalars)
+    if isinstance(value, list):
+        return [decode_json_strings(item, schema.get("items"), scalars=scalars) for item in value]
+    properties = schema.get("properties", {})
+    return {name: decode_json_strings(item, properties.get(name), scalars=scalars) for name, item in value.items()}
+
+
+def _allows_type(schema: Any, name: str) -> bool:
+    if not isinstance(schema, dict):
+        return True
+    if "type" in schema:
+        return name in schema["type"]
+    options = schema.get("anyOf") or schema.get("oneOf")
+    return not options or any(_allows_type(option, name) for option in options)
+
+
 def inline_definitions(schema: Schema) -> Schema:
     """Replace each `$ref` by its definition, since some servers follow none. Recursive ones stay."""
-    definitions, kept = schema.get("$defs", {}), set()
+    definitions = schema.get("$defs", {})
+    still_referenced = set()
 
-    def expand(node: Any, within: tuple[str, ...]) -> Any:
+    def expand(node: Any, enclosing: tuple[str, ...]) -> Any:
         if isinstance(node, list):
-            return [expand(item, within) for item in node]
+            return [expand(item, enclosing) for item in node]
         if not isinstance(node, dict):
             return node
-        expanded = {key: expand(value, within) for key, value in node.items() if key != "$defs"}
-        name = node["$ref"].removeprefix("#/$defs/") if isinstance(node.get("$ref"), str) else None
-        if name is None or name not in definitions:
+        expanded = {key: expand(value, enclosing) for key, value in node.items() if key != "$defs"}
+        if not isinstance(node.get("$ref"), str):
             return expanded
-        if name in within or len(within) > 4:
-            kept.add(name)
+        name = node["$ref"].removeprefix("#/$defs/")
+        if name not in definitions:
+            return expanded
+        if name in enclosing or len(enclosing) >= _MAX_INLINED_DEPTH:
+            still_referenced.add(name)
             return expanded
         del expanded["$ref"]
-        return {**expand(definitions[name], (*within, name)), **expanded}
+        return {**expand(definitions[name], (*enclosing, name)), **expanded}
 
     result: Schema = expand(schema, ())
-    return {**result, "$defs": definitions} if kept else result
+    if still_referenced:
+        result["$defs"] = definitions
+    return result
+
+
+def compatible_schema(schema: Schema) -> Schema:
+    """Rewrite a tool's parameters so that every provider accepts them.
+
+    OpenAI refuses an array without `items`, and a top level that is anything but a plain object. The result
+    allows at least what `schema` does, and calls are still validated against `schema` itself.
+    """
+    result: Schema = _with_items(_flattened(schema))
+    return result
+
+
+def _flattened(schema: Schema) -> Schema:
+    """One object that lists the properties of every top-level alternative."""
+    refused = (*_COMBINATORS, "enum", "const", "not")
+    if not any(keyword in schema for keyword in refused):
+        return schema
+    schema = inline_definitions(schema)
+    flat = {key: value for key, value in schema.items() if key not in refused}
+    required = list(schema.get("required", ()))
+    shapes: dict[str, list[Any]] = {}
+    for keyword in _COMBINATORS:
+        branches = [_flattened(branch) for branch in schema.get(keyword, ()) if isinstance(branch, dict)]
+        requirements = [branch.get("required", []) for branch in branches]
+        for branch in branches:
+            for name, shape in branch.get("properties", {}).items():
+                if shape not in shapes.setdefault(name, []):
+                    shapes[name].append(shape)
+            for name in branch.get("required", ()):
+                if keyword == "allOf" or all(name in each for each in requirements):
+                    required.append(name)
+        if keyword != "allOf" and requirements and all(requirements):
+            choices = " or ".join(f"({', '.join(each)})" for each in requirements)
+            flat["description"] = f"{flat.get('description', '')} Give {choices}.".strip()
+
+    properties = dict(schema.get("properties", {}))
+    for name, options in shapes.items():
+        if len(options) == 1:
+            properties.setdefault(name, options[0])
+        else:
+            properties.setdefault(name, {"anyOf": options})
+    flat.update(type="object", properties=properties)
+    if required:
+        flat["required"] = list(dict.fromkeys(required))
+    return flat
+
+
+def _with_items(schema: Any) -> Any:
+    """A copy in which every array has one schema as its `items`."""
+    if isinstance(schema, list):
+        return [_with_items(each) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLDS_SCHEMAS:
+            result[keyword] = _with_items(value)
+        elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
+            result[keyword] = {name: _with_items(each) for name, each in value.items()}
+    if "array" not in result.get("type", "") or isinstance(result.get("items"), dict):
+        return result
+
+    positions = result.get("prefixItems", [])
+    if isinstance(result.get("items"), list):  # A tuple, as drafts before 2020 wrote it
+        positions = result["items"]
+    distinct = [each for index, each in enumerate(positions) if each not in positions[:index]]
+    if len(distinct) == 1:
+        result["items"] = distinct[0]
+        result.pop("prefixItems", None)
+    elif distinct:
+        result.update(prefixItems=positions, items={"anyOf": distinct})
+    else:
+        result["items"] = {}
+    return result
 
 
 def strict_schema(schema: Schema, where: str) -> Schema:
-    """The schema in OpenAI's strict form: closed objects, every property required, optional ones nullable."""
-    strict = {key: value for key, value in schema.items() if key != "default"}
+    """Convert to OpenAI's strict form: closed objects, every property required, optional ones nullable.
+
+    Raises:
+        InputError: A part of the schema, which the message names starting from `where`, allows anything.
+    """
+    strict = {key: value for key, value in schema.items() if key not in ("default", "prefixItems")}
     if "oneOf" in strict:
         strict["anyOf"] = strict.pop("oneOf")
         strict.pop("discriminator", None)
@@ -52,16 +275,23 @@ def strict_schema(schema: Schema, where: str) -> Schema:
         strict["items"] = strict_schema(strict["items"], where)
     if "$defs" in strict:
         strict["$defs"] = {name: strict_schema(part, name) for name, part in strict["$defs"].items()}
+
     is_object = "properties" in strict or "object" in strict.get("type", "")
-    is_open = is_object and ("properties" not in strict or strict.get("additionalProperties"))
-    if is_open or not (is_object or strict.keys() & {"type", "anyOf", "enum", "const", "$ref"}):
-        raise InputError(f"{where} cannot be strict, as it takes any keys or values. Type it, or drop strict.")
     if is_object:
-        required, properties = strict.get("required", ()), {}
-        for name, part in strict["properties"].items():
-            part = strict_schema(part, f"{where}.{name}")
-            properties[name] = part if name in required else {"anyOf": [part, {"type": "null"}]}
-        strict.update(properties=properties, required=list(properties), additionalProperties=False)
+        allows_anything = "properties" not in strict or bool(strict.get("additionalProperties"))
+    else:
+        allows_anything = not strict.keys() & {"type", "anyOf", "enum", "const", "$ref"}
+    if allows_anything:
+        raise InputError(f"{where} cannot be strict, as it takes any keys or values. Type it, or drop strict.")
+    if not is_object:
+        return strict
+
+    properties = {}
+    for name, part in strict["properties"].items():
+        properties[name] = strict_schema(part, f"{where}.{name}")
+        if name not in strict.get("required", ()):
+            properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
+    strict.update(properties=properties, required=list(properties), additionalProperties=False)
     return strict
 
 
@@ -73,14 +303,9 @@ def without_unset(value: Any, schema: Schema) -> Any:
         return [without_unset(item, schema.get("items", {})) for item in value]
     if not isinstance(value, dict) or "properties" not in schema:
         return value
-    return {
-        name: without_unset(item, schema["properties"].get(name, {}))
-        for name, item in value.items()
-        if item is not None or name in schema.get("required", ()) or name not in schema["properties"]
-    }
-
-
-def describe_errors(error: ValidationError) -> str:
-    return "; ".join(
-        f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}" for problem in error.errors()[:10]
-    )
+    optional = schema["properties"].keys() - set(schema.get("required", ()))
+    kept = {}
+    for name, item in value.items():
+        if item is not None or name not in optional:
+            kept[name] = without_unset(item, schema["properties"].get(name, {}))
+    return kept

@@ -1,51 +1,177 @@
-"""Keeping secrets out of results, errors and logs, however a server spells them."""
+"""Finding secrets, and keeping them out of results, errors and logs, however a server spells them.
+
+A value is a secret because of its name (`api_key`, `Authorization`), its place (a URL's password) or its
+issuer's prefix (`sk-`, `ghp_`). Its length says nothing, and `city="New York"` is never masked.
+"""
 
 import base64
+import dataclasses
+import inspect
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from html.entities import codepoint2name
+from itertools import islice
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote
 
 MASK = "[redacted]"
-_SHORT = 7  # A shorter secret is masked only as a whole word, lest it spoil the words that contain it.
-_SHORTEST = 4  # Anything shorter is a placeholder, and would match all over a reply.
+
+# These three read a name in snake_case.
 _CREDENTIAL_NAME = re.compile(
-    r"(api|access|app|consumer|subscription).?key|token|secret|passw|pwd|authoriz|credential|signature|"
-    r"session|cookie|app.?id|^(key|auth|pin|sig|sid)$",
-    re.IGNORECASE,
+    r"""(api|access|app|auth|consumer|licen[cs]e|private|secret|subscription)_?key | app_?id | sess(ion)?_?id
+    | (token|secret|passw(or)?d|passphrase|passcode|credential|authorization|authentication|signature|cookie)s?(_|$)
+    | (^|_)(keys?|auth(_header|_code)?|pass|pwd?|pin|otp|sig|sid|session|jwt|pat|bearer|webhook)$""",
+    re.VERBOSE,
 )
-_SETTING = re.compile(rf".{{0,{_SHORT - 1}}}|[A-Za-z][a-z]{{,11}}")  # short, or a plain word such as "imperial"
-_PUBLIC_HEADER = re.compile(r"accept(-.*)?|content-.*|connection|user-agent|host|.*-version", re.IGNORECASE)
-_LOGGERS = ["httpx", "httpx2", "hpack.hpack", "mcp.client.streamable_http", "mcp.client.stdio", "client"] + [
-    f"{library}.{part}"
-    for library in ("httpcore", "httpcore2")
-    for part in ("connection", "http11", "http2", "proxy", "socks")
-]
+_DESCRIPTIVE_NAME = re.compile(
+    r"""^(max|min|num|n)_
+    | (^|_)(sort|group|order|primary|foreign|partition|row|cache|object|issue|project|public)_keys?$
+    | (^|_)(page|next|continuation|start|end|stop|pad)_tokens?$
+    | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$""",
+    re.VERBOSE,
+)
+_AMBIGUOUS_NAME = re.compile(r"keys?|session")
+
+_ISSUED_TOKEN = re.compile(
+    r"(?<![\w-])(?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ)[\w.-]{12,}"
+)
+_RANDOM_LOOKING = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=.~-]+")  # letters mixed in among digits
+_AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key) +(\S+)", re.IGNORECASE)
+_BEARER_TOKEN = re.compile(r"\bBearer +((?=[\w.~+/-]*\d)[\w.~+/=-]+)")
+_URL_LOGIN = re.compile(r"(?P<scheme>\w{0,20})://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]*))?@")
+_ASSIGNMENT = re.compile(r"(?P<separator>[?&]?)(?<![\w.-])(?P<name>[\w.-]{1,60})=['\"]?(?P<value>[^\s&;#'\"<>),]+)")
+_QUOTED_PAIR = re.compile(r"""['"]([\w.-]{1,60})['"]: ?['"]([^'"\n]+)['"]""")
+
+_MAX_DEPTH = 4  # How far into nested presets secrets are looked for
+_MAX_ITEMS = 200  # What a container holds beyond this is data, not settings.
+_MIN_MASKED = 4  # A shorter value is a placeholder, and would match all over a reply.
+_MIN_MASKED_INSIDE_WORDS = 7
+
+
+def names_a_credential(name: str) -> bool:
+    """Whether a header, variable or parameter of this name holds a secret: `X-Api-Key`, but not `sort_key`."""
+    name = _snake_case(name)
+    return bool(_CREDENTIAL_NAME.search(name)) and not _DESCRIPTIVE_NAME.search(name)
+
+
+def secrets_among(values: Mapping[str, object]) -> list[str]:
+    """Find the secrets in named values, such as headers or presets, and in the settings nested inside them."""
+    found: list[str] = []
+    for name, value in values.items():
+        found += _secrets_in_value(name, value, names_a_credential(name), _MAX_DEPTH)
+    return list(dict.fromkeys(found))
+
+
+def secrets_in_url(text: str) -> list[str]:
+    """Find the passwords and keys in any URLs or connection strings, each as written and decoded."""
+    found = []
+    for login in _URL_LOGIN.finditer(text):
+        if login["password"]:
+            found.append(login["password"])
+        elif login["scheme"].lower().startswith("http"):  # A token in place of the user's name
+            found.append(login["user"])
+    for pair in _ASSIGNMENT.finditer(text):
+        if names_a_credential(pair["name"]) and (pair["separator"] or not _is_field_name(pair["name"], pair["value"])):
+            found.append(pair["value"])
+    return list(dict.fromkeys([*map(unquote, found), *found]))
+
+
+def _secrets_in_text(text: str) -> list[str]:
+    found = secrets_in_url(text) + _ISSUED_TOKEN.findall(text) + _BEARER_TOKEN.findall(text)
+    for name, value in _QUOTED_PAIR.findall(text):
+        if names_a_credential(name) and not _AMBIGUOUS_NAME.fullmatch(name):
+            found.append(value)
+    return found
+
+
+def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> Iterator[str]:
+    if isinstance(value, bytes) and is_secret:
+        value = value.decode(errors="replace")
+    if isinstance(value, str):
+        if (is_secret or _snake_case(name).endswith("webhook_url")) and not _is_field_name(name, value):
+            yield value
+        yield from _secrets_in_text(value)
+    elif type(value) is int:
+        if is_secret:
+            yield str(value)
+    elif depth <= 0:
+        return
+    elif isinstance(value, list | tuple):
+        items = value[:_MAX_ITEMS]
+        if is_secret and len(items) == 2 and not name.lower().endswith(("keys", "tokens", "secrets")):
+            items = [items[1] or items[0]]  # (user, password)
+        for item in items:
+            if is_secret or isinstance(item, str):
+                yield from _secrets_in_value(name, item, is_secret, depth - 1)
+    elif isinstance(value, Mapping):
+        holds_secrets = is_secret and not _AMBIGUOUS_NAME.fullmatch(name)  # such as `api_keys={...}`
+        for key, item in list(islice(value.items(), _MAX_ITEMS)):
+            if isinstance(key, str):
+                inherits = holds_secrets and not _DESCRIPTIVE_NAME.search(_snake_case(key))
+                yield from _secrets_in_value(key, item, inherits or names_a_credential(key), depth - 1)
+    else:
+        for key, item in _attributes(value):  # Objects refer to much that is not theirs, so they count as two levels.
+            yield from _secrets_in_value(key, item, names_a_credential(key), depth - 2)
+
+
+def _attributes(value: object) -> list[tuple[str, Any]]:
+    if inspect.isclass(value) or inspect.ismodule(value):
+        return []
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    return list(getattr(value, "__dict__", {}).items())
+
+
+def _is_field_name(name: str, value: str) -> bool:
+    """Whether this is the likes of `key="price"`."""
+    return bool(_AMBIGUOUS_NAME.fullmatch(name) and re.fullmatch("[a-z_]+", value))
+
+
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
+    return re.sub(r"[^a-z]+", "_", name.lower()).strip("_")
 
 
 class Secrets:
-    """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64."""
+    """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64.
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values = {value.strip() for value in values if len(value.strip()) >= _SHORTEST}
+    Args:
+        values: Masked everywhere.
+        suspected: Values that may be keys or may be ids. They are masked in errors and logs, but not in results.
+    """
+
+    def __init__(self, values: Iterable[str] = (), suspected: Iterable[str] = ()) -> None:
+        self._suspected = set(suspected)
+        self._values = {value.strip() for value in values if len(value.strip()) >= _MIN_MASKED}
+
+    @classmethod
+    def among(cls, values: Mapping[str, object]) -> "Secrets":
+        """The secrets in named values. One that looks random is suspected, whatever its name."""
+        suspected = [value for value in values.values() if isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value)]
+        return cls(secrets_among(values), suspected)
 
     def __or__(self, other: "Secrets") -> "Secrets":
-        return self if other._values <= self._values else Secrets(self._values | other._values)
+        if other._values <= self._values and other._suspected <= self._suspected:
+            return self
+        return Secrets(self._values | other._values, self._suspected | other._suspected)
 
     def redact(self, text: str, *, cut: bool = False) -> str:
         """Mask each secret. If the text was `cut` short, also drop its end, which may hold half of one."""
         if not self._values:
             return text
         lower = text.lower()
-        for form, clue in self._clues:
-            if clue in lower:  # Far quicker than compiling and running a pattern that finds nothing.
-                text = re.sub(_spellings(form), MASK, text, flags=re.IGNORECASE)
-        return text[: -12 * max(map(len, self._values))] if cut else text
+        for form, fragment in self._forms:
+            if fragment in lower:  # Far quicker than compiling and running a pattern that finds nothing.
+                text = re.sub(_pattern_for(form), MASK, text, flags=re.IGNORECASE)
+        if cut:
+            longest_spelling = 12 * max(map(len, self._values))
+            return text[:-longest_spelling]
+        return text
 
     def redact_data(self, data: Any) -> Any:
         """Mask each secret in JSON data, which keeps its shape."""
@@ -53,64 +179,76 @@ class Secrets:
             return {self.redact(key): self.redact_data(value) for key, value in data.items()}
         if isinstance(data, list):
             return [self.redact_data(item) for item in data]
-        return data if (masked := self.redact(str(data))) == str(data) else masked
+        masked = self.redact(str(data))
+        if masked == str(data):
+            return data
+        return masked
+
+    def redact_error(self, text: str) -> str:
+        """Mask each secret, and any other that the text gives away, such as the key in a failed request's URL.
+
+        This is for errors and logs. A result may rightly hold a signed link, or a document about passwords.
+        """
+        text = self.redact(text)
+        found = [secret for secret in _secrets_in_text(text) if MASK not in secret]
+        text = Secrets([*self._suspected, *found[:_MAX_ITEMS]]).redact(text)
+        return re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{MASK}@", text)  # even a password too short to look for
+
+    def redact_exception(self, error: BaseException) -> bool:
+        """Mask the messages of an exception and its causes in place. Return whether that left them all clean."""
+        seen: list[BaseException] = []
+        link: BaseException | None = error
+        while link is not None and link not in seen:
+            seen.append(link)
+            arguments = list(link.args)
+            for index, argument in enumerate(arguments):
+                if isinstance(argument, str):
+                    arguments[index] = self.redact_error(argument)
+            if self.redact_error(str(link)) != str(link):
+                link.args = tuple(arguments)
+                if self.redact_error(str(link)) != str(link):
+                    return False
+            link = link.__cause__ or link.__context__
+        return True
 
     @contextmanager
     def kept_from_logs(self) -> Iterator[None]:
         """Mask the secrets in whatever the HTTP libraries log from this thread or task."""
-        _filter_logs()
-        token = _in_use.set(self)
+        _install_log_filter()
+        outer = _logged_secrets.get(self)
+        token = _logged_secrets.set(outer | self)
         try:
             yield
         finally:
-            _in_use.reset(token)
+            _logged_secrets.reset(token)
 
     @cached_property
-    def _clues(self) -> list[tuple[str, str]]:
-        """Each form, longest first, with a piece of it that further escaping leaves alone."""
-        parts = {part for value in self._values for part in _parts(value) if len(part) >= _SHORTEST}
-        clues = {form: form for part in parts for form in _fully_escaped(part)}
-        for form in (form for part in parts for form in _forms(part)):
-            clues[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
-        return sorted(clues.items(), key=lambda pair: -len(pair[0]))
+    def _forms(self) -> list[tuple[str, str]]:
+        """Each encoding of each secret, longest first, with a fragment that further escaping leaves alone."""
+        fragments = {}
+        for value in self._values:
+            for secret in _with_inner_credentials(value):
+                if len(secret) < _MIN_MASKED:
+                    continue
+                for form in _fully_escaped(secret):
+                    fragments[form] = form
+                for form in _encodings(secret):
+                    fragments[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
+        return sorted(fragments.items(), key=lambda pair: -len(pair[0]))
 
 
-def names_a_credential(name: str) -> bool:
-    return bool(_CREDENTIAL_NAME.search(name))
-
-
-def secrets_among(values: Mapping[str, object]) -> list[str]:
-    """The values to keep secret: all but everyday headers and settings, such as `units=imperial`."""
-    found = []
-    for name, value in values.items():
-        if isinstance(value, Mapping):
-            found += secrets_among(value)
-        elif isinstance(value, (list, tuple)):
-            found += [secret for item in value for secret in secrets_among({name: item})]
-        elif value is None or isinstance(value, bool) or _PUBLIC_HEADER.fullmatch(name):
-            continue
-        elif (isinstance(value, str) and names_a_credential(name)) or not _SETTING.fullmatch(str(value)):
-            found.append(str(value))
-            if name.lower() == "cookie":
-                found += secrets_among(dict(re.findall(r"([^=; ]+)=([^;]*)", str(value))))
-    return found
-
-
-def secrets_in_url(url: str) -> list[str]:
-    parts = urlsplit(url)
-    login = [unquote(parts.password or parts.username or "")]
-    return login + secrets_among(dict(parse_qsl(parts.query)))
-
-
-def _parts(secret: str) -> Iterator[str]:
+def _with_inner_credentials(secret: str) -> Iterator[str]:
     """The secret and, if it is an Authorization header, the token or password inside."""
     yield secret
-    if header := re.fullmatch(r"(bearer|basic|token|bot|api-?key) +(\S+)", secret, re.IGNORECASE):
-        yield header[2]
-        if header[1].lower() == "basic":
-            with suppress(ValueError):
-                user, _, password = base64.b64decode(header[2]).decode().partition(":")
-                yield password or user
+    header = _AUTHORIZATION.fullmatch(secret)
+    if header is None:
+        return
+    scheme, credentials = header.groups()
+    yield credentials
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(credentials).decode().partition(":")
+            yield password or user
 
 
 def _fully_escaped(secret: str) -> Iterator[str]:
@@ -119,54 +257,69 @@ def _fully_escaped(secret: str) -> Iterator[str]:
         yield "".join(escape.format(ord(character)) for character in secret)
 
 
-def _forms(secret: str) -> Iterator[str]:
+def _encodings(secret: str) -> Iterator[str]:
     """The secret, and what hex and base64 make of it."""
     yield secret
-    if len(secret) >= _SHORT:
-        data = secret.encode(errors="replace")
-        yield data.hex()
-        for encode in (base64.b64encode, base64.urlsafe_b64encode):
-            yield encode(data).decode()
-            # Inside longer base64 it may start at any of three offsets; its neighbours colour both ends.
-            for offset, start in enumerate((0, 2, 3)):
-                yield encode(bytes(offset) + data).decode()[start : (offset + len(data)) * 4 // 3]
+    if len(secret) < _MIN_MASKED_INSIDE_WORDS:
+        return
+    data = secret.encode(errors="replace")
+    yield data.hex()
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        # Inside longer base64 it may start at any of three offsets, and both ends depend on its neighbours.
+        for offset, start in enumerate((0, 2, 3)):
+            end = (offset + len(data)) * 4 // 3
+            yield encode(bytes(offset) + data).decode()[start:end]
 
 
-def _spellings(form: str) -> str:
-    pattern = re.sub("[^A-Za-z0-9]", lambda found: _character(found[0]), form)
-    if len(form) >= _SHORT and not form.isdigit():
+def _pattern_for(form: str) -> str:
+    """A pattern for the form, however its punctuation is escaped. A short one or a number must be a whole word."""
+    pattern = re.sub("[^A-Za-z0-9]", lambda found: _character_pattern(found[0]), form)
+    if len(form) >= _MIN_MASKED_INSIDE_WORDS and not form.isdigit():
         return pattern
-    start = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
-    return f"{start}{pattern}(?![a-z0-9])"
+    word_start = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
+    return f"{word_start}{pattern}(?![a-z0-9])"
 
 
 @cache
-def _character(character: str) -> str:
+def _character_pattern(character: str) -> str:
     """A pattern for every way to write one character that is not a plain letter or digit."""
-    code, data = ord(character), character.encode(errors="replace")
-    units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
-    ways = [
-        "".join(f"%(?:25){{0,3}}{byte:02x}" for byte in data),
-        "".join(rf"\\{{1,4}}u{unit}" for unit in units),
-        "".join(rf"\\x{byte:02x}" for byte in data),
+    code = ord(character)
+    utf8 = character.encode(errors="replace")
+    utf16_units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
+    spellings = [
+        "".join(f"%(?:25){{0,3}}{byte:02x}" for byte in utf8),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in utf16_units),
+        "".join(rf"\\x{byte:02x}" for byte in utf8),
         f"&(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos')});",
         rf"\\{{0,7}}{re.escape(character)}",
-        *([re.escape(data.decode("latin-1"))] if code > 127 else []),
-        *{" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, []),
     ]
-    return f"(?:{'|'.join(ways)})"
+    if code > 127:
+        spellings.append(re.escape(utf8.decode("latin-1")))
+    spellings += {" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, [])
+    return f"(?:{'|'.join(spellings)})"
 
 
-_in_use: ContextVar[Secrets] = ContextVar("secrets")
+_logged_secrets: ContextVar[Secrets] = ContextVar("logged_secrets")
 
 
 @cache
-def _filter_logs() -> None:
-    def mask(record: logging.LogRecord) -> bool:
-        if (secrets := _in_use.get(None)) and secrets._values:
-            trace = f"\n{logging.Formatter().formatException(record.exc_info)}" if record.exc_info else ""
-            record.msg, record.args, record.exc_info = secrets.redact(record.getMessage() + trace), (), None
-        return True
+def _install_log_filter() -> None:
+    names = ["httpx", "httpx2", "hpack.hpack", "urllib3.connectionpool"]
+    names += ["mcp.client.streamable_http", "mcp.client.sse", "mcp.client.stdio", "client"]
+    for library in ("httpcore", "httpcore2"):
+        names += [f"{library}.{part}" for part in ("connection", "http11", "http2", "proxy", "socks")]
+    for name in names:
+        logging.getLogger(name).addFilter(_mask_record)
 
-    for name in _LOGGERS:
-        logging.getLogger(name).addFilter(mask)
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    secrets = _logged_secrets.get(None)
+    if secrets is not None:
+        message = record.getMessage()
+        if record.exc_info:
+            message += "\n" + logging.Formatter().formatException(record.exc_info)
+        record.msg = secrets.redact_error(message)
+        record.args = ()
+        record.exc_info = None
+    return True

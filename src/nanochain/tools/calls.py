@@ -1,12 +1,14 @@
-"""The one place where a model's call is checked, run, and turned into text for the model."""
+"""The one place where a model's call is validated, run, and turned into a result for the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
 
-from nanochain._core.effects import Steps
+from nanochain._core.secrets import Secrets, secrets_among
+from nanochain._core.tracing import record_tool_result, tool_span
 from nanochain.errors import NanochainError
 from nanochain.messages import ToolCall
 from nanochain.tools.tool import Tool
@@ -16,39 +18,105 @@ MAX_RESULT_CHARS = 20_000
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
-    text: str  # what the model is told
+    """The outcome of a model's call.
+
+    Attributes:
+        text: What the model is told, with secrets masked.
+        is_error: Whether the call failed.
+        value: What the function returned.
+        attachments: The images and PDFs in that value.
+        rejected: The arguments were not valid, so nothing ran.
+    """
+
+    text: str
     is_error: bool = False
     value: Any = None
+    attachments: tuple[Any, ...] = ()
+    rejected: bool = False
 
 
-def check_call(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
-    """What to tell the model if its call cannot run."""
+def precheck_call(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:
+    """Return what to tell the model if its call cannot run. None of the user's code runs.
+
+    `call_tool` validates the arguments. They are also checked here if a person would have to approve them first.
+    """
     if call.name not in tools:
         return f"There is no tool named {call.name!r}. The tools are: {', '.join(tools) or 'none'}."
     if call.problem:
         return call.problem
-    try:
-        tools[call.name].check(call.arguments)
-    except Exception as error:  # A user's validator may raise anything.
-        return describe_failure(error)
+    tool = tools[call.name]
+    if tool.needs_approval:
+        try:
+            tool.check_arguments(call.arguments)
+        except Exception as error:  # The schema itself may be broken.
+            return describe_failure(error)
     return None
 
 
-def run_call(call: ToolCall, tool: Tool, max_chars: int = MAX_RESULT_CHARS) -> Steps[ToolResult]:
-    """Run a checked call. A tool's exception becomes a result, so that the model can try another way."""
-    try:
-        value = yield from tool.steps(call.arguments)
-        return ToolResult(capped(render(value), max_chars), value=value)
-    except (Exception, SystemExit) as error:
-        return failed(describe_failure(error), max_chars)
+def call_tool(call: ToolCall, tool: Tool, *, context: Any = None, max_chars: int = MAX_RESULT_CHARS) -> ToolResult:
+    """Validate a call once, and run it. A failure becomes a result, so that the model can try another way.
+
+    Args:
+        call: The model's call.
+        tool: The tool that it names.
+        context: The value for the tool's `Context` parameter.
+        max_chars: Where the result's text is cut.
+    """
+    with tool_span(call.name, call.id, call.arguments) as span:
+        values = None
+        try:
+            # A function that edits its arguments must not edit the history that the model is sent.
+            values = tool.validate(deepcopy(call.arguments), context)
+            result = _success(tool.run(values), tool, context, max_chars)
+        except (Exception, SystemExit) as error:
+            result = replace(_failure(error, tool, context, max_chars), rejected=values is None)
+        record_tool_result(span, result.text, result.is_error)
+        return result
+
+
+async def acall_tool(
+    call: ToolCall, tool: Tool, *, context: Any = None, max_chars: int = MAX_RESULT_CHARS
+) -> ToolResult:
+    """The async form of `call_tool`."""
+    with tool_span(call.name, call.id, call.arguments) as span:
+        values = None
+        try:
+            values = tool.validate(deepcopy(call.arguments), context)
+            result = _success(await tool.arun(values), tool, context, max_chars)
+        except (Exception, SystemExit) as error:
+            result = replace(_failure(error, tool, context, max_chars), rejected=values is None)
+        record_tool_result(span, result.text, result.is_error)
+        return result
+
+
+def _success(value: Any, tool: Tool, context: Any, max_chars: int) -> ToolResult:
+    text = _secrets_of(tool, context).redact(render(value))
+    return ToolResult(capped(text, max_chars), value=value)
+
+
+def _failure(error: BaseException, tool: Tool, context: Any, max_chars: int) -> ToolResult:
+    secrets = _secrets_of(tool, context)
+    if context is not None:
+        secrets |= Secrets([str(context), repr(context).strip("'\"")])
+    return failed(secrets.redact_error(describe_failure(error)), max_chars)
+
+
+def _secrets_of(tool: Tool, context: Any) -> Secrets:
+    if context is None:
+        return tool.secrets
+    return tool.secrets | Secrets(secrets_among({"context": context}))
 
 
 def failed(reason: str, max_chars: int = MAX_RESULT_CHARS) -> ToolResult:
+    """The result that tells a model why its call failed."""
     return ToolResult(capped(f"Error: {reason}", max_chars), is_error=True)
 
 
 def describe_failure(error: BaseException) -> str:
-    return str(error) if isinstance(error, NanochainError) else f"{type(error).__name__}: {error}"
+    """An error in words for a model. Only one that is not nanochain's own needs its type's name."""
+    if isinstance(error, NanochainError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
 
 
 def render(value: Any) -> str:
@@ -68,6 +136,25 @@ def render(value: Any) -> str:
 
 
 def capped(text: str, max_chars: int) -> str:
+    """The text, cut at `max_chars` with a note of how much is missing."""
     if len(text) <= max_chars:
         return text
     return f"{text[:max_chars]}\n[Result cut: {len(text) - max_chars:,} more characters were left out.]"
+
+
+def check_call(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:  # TRANSITION
+    if problem := precheck_call(call, tools):
+        return problem
+    try:
+        tools[call.name].check(call.arguments)
+    except Exception as error:
+        return describe_failure(error)
+    return None
+
+
+def run_call(call: ToolCall, tool: Tool, max_chars: int = MAX_RESULT_CHARS) -> Any:  # TRANSITION
+    try:
+        value = yield from tool.steps(deepcopy(call.arguments))
+        return _success(value, tool, None, max_chars)
+    except (Exception, SystemExit) as error:
+        return _failure(error, tool, None, max_chars)

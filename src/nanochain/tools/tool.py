@@ -1,204 +1,425 @@
 """`Tool`: a named function with a JSON Schema, whatever its source."""
 
+import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from functools import cached_property, partial
-from itertools import islice
+from inspect import Parameter
 from types import MethodType
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
-from nanochain._core.effects import Steps, Wait, call, run_async, run_sync
-from nanochain._core.json_schema import Schema, strict_schema, without_unset
-from nanochain._core.signatures import Signature, description_of, name_of
+from nanochain._core.json_schema import Schema, SchemaValidator, decode_json_strings, without_unset
+from nanochain._core.secrets import Secrets, secrets_among
+from nanochain._core.signatures import Function, presets_of, variables_of
+from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
+from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
+from nanochain._core.tool_definition import ToolLike as ToolLike
 from nanochain.errors import InputError, ToolError
 
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
 
-class Tool:
-    """A function that a model may call. Without `parameters`, the schema comes from its signature."""
 
-    _bare_type: Any = str  # of a lone parameter with no annotation
+class Tool(ToolDefinition):
+    """A function that a model may call.
+
+    Args:
+        name: What the model calls it. Any name works.
+        description: When and how to use it.
+        function: What runs. It may be async, or a generator, whose items are collected into a list.
+        parameters: The JSON Schema of its arguments. By default it comes from the function's annotations
+            and docstring.
+        needs_approval: A model's call waits for approval. Your own calls do not.
+        read_only: It changes nothing. `serve_mcp` tells its clients so.
+        timeout: Seconds for one call. An async function is then cancelled; a sync one is left to end by itself.
+        strict: Offer the schema in OpenAI's strict form.
+        async_function: Runs in place of `function` in async calls.
+
+    Raises:
+        InputError: A parameter's type has no JSON form, or cannot be strict.
+    """
+
+    _bare_type: Any = str  # The function of a (name, description, function) tuple takes one string.
 
     def __init__(
         self,
         name: str,
         description: str,
-        function: Callable[..., Any],
+        function: Function,
         parameters: Schema | None = None,
         *,
         needs_approval: bool = False,
+        read_only: bool = False,
         timeout: float | None = None,
         strict: bool = False,
         async_function: Callable[..., Awaitable[Any]] | None = None,
     ) -> None:
-        if not (isinstance(name, str) and name.strip() and isinstance(description, str) and callable(function)):
-            raise InputError("A tool needs a name and a description, both strings, and then a callable.")
-        if parameters is not None and not isinstance(parameters, dict):
-            raise InputError(f"The parameters of tool {name!r} must be a JSON Schema, as a dict.")
+        super().__init__(name, description, function, parameters, strict=strict, bare_type=self._bare_type)
         if timeout is not None and timeout <= 0:
             raise InputError(f"The timeout of tool {name!r} must be a positive number of seconds, or None.")
-        if inner := _tool_within(function):  # Wrapping a tool must not strip it of its checks.
-            needs_approval = needs_approval or inner.needs_approval
-            parameters = _without_presets(inner.parameters, function) if parameters is None else parameters
-        self.name = name
-        self.description = description
         self.function = function
         self.async_function = async_function
-        self.needs_approval: bool = needs_approval
+        self.needs_approval = needs_approval
+        self.read_only = read_only
         self.timeout = timeout
-        self.strict = strict
-        self._signature = Signature(function, name, self._bare_type) if parameters is None else None
-        schema = self._signature.schema if self._signature else parameters or {}
-        self.parameters: Schema = {"type": "object", "properties": {}, **schema}
-        self._offered = strict_schema(self.parameters, name) if strict else self.parameters
+        wrapped = wrapped_tool(function)
+        if isinstance(wrapped, Tool):
+            self.needs_approval = needs_approval or wrapped.needs_approval
+            self.read_only = read_only or wrapped.read_only
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
 
-    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
-        """A decorated method binds to its instance, as a plain one does."""
-        if instance is None or not self._signature or next(iter(self.parameters["properties"]), "") != "self":
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """Bind a decorated method to its instance, as for a plain method."""
+        declared = self._function_parameters
+        if instance is None or not declared or declared[0].name != "self":
             return self
-        options: dict[str, Any] = {name: getattr(self, name) for name in ("needs_approval", "timeout", "strict")}
-        return type(self)(self.name, self.description, MethodType(self.function, instance), **options)
+        return type(self)(
+            self.name,
+            self.description,
+            MethodType(self.function, instance),
+            needs_approval=self.needs_approval,
+            read_only=self.read_only,
+            timeout=self.timeout,
+            strict=self.strict,
+        )
 
-    def __call__(self, /, *values: Any, **arguments: Any) -> Any:
-        return run_sync(self.steps(self._named(values, arguments)))
+    @property
+    def needs_context(self) -> bool:
+        """Whether it has a `Context` parameter with no default."""
+        return any(each.default is Parameter.empty for each in self._context_parameters)
+
+    def call(self, /, *values: Any, **arguments: Any) -> Any:
+        """Validate the arguments and run the function. `tool(...)` does the same.
+
+        Args:
+            *values: Arguments by position.
+            **arguments: Arguments by name. A `Context` parameter is given like any other.
+
+        Returns:
+            The function's result. An async function is awaited, even in a notebook.
+
+        Raises:
+            InputError: The arguments are not valid.
+            ToolError: The call timed out.
+        """
+        return self.run(self._validate_direct_call(values, arguments))
 
     async def acall(self, /, *values: Any, **arguments: Any) -> Any:
-        return await run_async(self.steps(self._named(values, arguments)))
+        """The async form of `call`. A sync function runs in a thread.
 
-    def definition(self) -> dict[str, Any]:
-        """The name, description and schema that a model is offered."""
-        definition = {"name": self.name, "description": self.description, "parameters": self._offered}
-        return {**definition, "strict": True} if self.strict else definition
+        Args:
+            *values: Arguments by position.
+            **arguments: Arguments by name.
+        """
+        return await self.arun(self._validate_direct_call(values, arguments))
 
-    def check(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Validate the arguments, and give them as the function takes them: by position and by keyword."""
-        if self.strict:
-            arguments = without_unset(arguments, self.parameters)
+    def __call__(self, /, *values: Any, **arguments: Any) -> Any:
+        return self.call(*values, **arguments)
+
+    def check_arguments(self, arguments: dict[str, Any]) -> None:
+        """Check arguments against the JSON Schema alone. None of your code runs, not even a validator.
+
+        Args:
+            arguments: As a model wrote them.
+
+        Raises:
+            InputError: They do not fit the schema.
+        """
+        arguments = self._normalize(arguments)
+        if self._signature is not None:
+            arguments = decode_json_strings(arguments, self.parameters, scalars=True)
         try:
-            if self._signature:
-                return self._signature.bind(arguments)
-            self._check_against_schema(arguments)
+            self._check_schema(arguments)
         except InputError as error:
-            raise InputError(f"Wrong arguments for {self.name}: {error}") from None
-        return [], arguments
+            raise self._wrong_arguments(error) from None
 
-    def steps(self, arguments: dict[str, Any]) -> Steps[Any]:
-        """One validated call, for either driver."""
-        # A function that edits its arguments must not edit the history that the model is sent.
-        values, keywords = self.check(_copied(arguments))
-        work = call(partial(self.function, *values, **keywords), timeout=self.timeout)
+    def validate(self, arguments: dict[str, Any], context: Any = None) -> dict[str, Any]:
+        """Validate a model's arguments, and convert them to the types that the function declares.
+
+        Args:
+            arguments: As a model wrote them.
+            context: The value for any `Context` parameter.
+
+        Returns:
+            The values for `run` or `arun`, by name.
+
+        Raises:
+            InputError: The arguments are not valid, or the tool needs a context and has none.
+        """
+        if context is None and self.needs_context:
+            raise InputError(f"{self.name} has a Context parameter, but no context was given. Pass context=.")
+        arguments = self._normalize(arguments)
         try:
-            if self.async_function is None:
-                return (yield from _drained((yield from work)))
-            twin = call(partial(self.async_function, *values, **keywords), timeout=self.timeout)
-            return (yield Wait(lambda: run_sync(work), lambda: run_async(twin)))
-        except TimeoutError as error:
-            if self.timeout is None or error.args:
+            for name in self._hidden_names:
+                if name in arguments:
+                    raise InputError(f"it takes no {name}.")
+            if self._signature is None:
+                self._check_schema(arguments)
+            else:
+                arguments = self._signature.validate(arguments)
+        except InputError as error:
+            raise self._wrong_arguments(error) from None
+        if context is not None:
+            for parameter in self._context_parameters:
+                arguments[parameter.name] = context
+        return arguments
+
+    def run(self, values: dict[str, Any]) -> Any:
+        """Run the function, with no further validation.
+
+        Args:
+            values: What `validate` returned.
+        """
+        function = self._bind(self.function, values)
+        try:
+            with self.secrets.kept_from_logs():
+                if self.timeout is None:
+                    result = _call_sync(function)
+                else:
+                    result = in_daemon_thread(partial(_call_sync, function)).result(self.timeout)
+                if _is_pending(result):
+                    result = run_coroutine(_finish(result, self.timeout))
+                return result
+        except Exception as error:
+            replacement = self._replacement_for(error)
+            if replacement is None:
                 raise
-            raise ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.") from None
+        raise replacement  # Raised out here, so that the original error is not attached.
 
-    def _named(self, values: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
-        named = dict(zip(self.parameters["properties"], values, strict=False))
-        if len(named) < len(values) or named.keys() & arguments.keys():
-            raise InputError(f"{self.name} takes each of these once: {', '.join(self.parameters['properties'])}.")
-        return named | arguments
+    async def arun(self, values: dict[str, Any]) -> Any:
+        """The async form of `run`.
 
-    def _check_against_schema(self, arguments: dict[str, Any]) -> None:
-        problems = [
-            f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {_shortened(error.message)}"
-            for error in islice(self._validator.iter_errors(arguments), 10)
-        ]
-        if problems:
-            raise InputError("; ".join(problems))
+        Args:
+            values: What `validate` returned.
+        """
+        function = self._bind(self.async_function or self.function, values)
+        try:
+            with self.secrets.kept_from_logs():
+                if self.timeout is None:
+                    return await _call_async(function)
+                async with asyncio.timeout(self.timeout):
+                    return await _call_async(function)
+        except Exception as error:
+            replacement = self._replacement_for(error)
+            if replacement is None:
+                raise
+        raise replacement
 
     @cached_property
-    def _validator(self) -> Any:
-        from jsonschema import Draft202012Validator, validators
-        from referencing import Registry
+    def secrets(self) -> Secrets:
+        """The credentials among the function's presets and defaults. They are masked in all that a model is sent."""
+        defaults = {each.name: each.default for each in self._function_parameters}
+        secrets = Secrets.among(defaults | presets_of(self.function))
+        wrapped = wrapped_tool(self.function)
+        if isinstance(wrapped, Tool):
+            return secrets | wrapped.secrets
+        return secrets
 
-        validator = validators.validator_for(self.parameters, default=Draft202012Validator)
-        return validator(self.parameters, registry=Registry())  # An empty registry fetches no remote $ref.
+    def _replacement_for(self, error: Exception) -> ToolError | None:
+        """Mask the secrets in the function's error. Return an error to raise instead, if it will not do."""
+        if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
+            return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
+        secrets = self.secrets | Secrets(secrets_among(variables_of(self.function)))
+        if secrets.redact_exception(error):
+            return None
+        return ToolError(secrets.redact_error(f"{type(error).__name__}: {error}"))
+
+    def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """A copy of the arguments with the slips that models often make put right."""
+        arguments = decode_json_strings(arguments, self.parameters)
+        if self.strict:
+            arguments = without_unset(arguments, self.parameters)
+        return dict(arguments)
+
+    def _check_schema(self, arguments: dict[str, Any]) -> None:
+        self._validator.validate(arguments)
+
+    def _wrong_arguments(self, error: InputError) -> InputError:
+        return InputError(f"Wrong arguments for {self.name}: {error}")
+
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        return SchemaValidator(self.parameters)
+
+    @cached_property
+    def _hidden_names(self) -> list[str]:
+        """The presets and contexts, which a model must not set even where the schema allows extra arguments."""
+        presets = [name for name in presets_of(self.function) if name not in self.parameters["properties"]]
+        return presets + [each.name for each in self._context_parameters]
+
+    def _validate_direct_call(self, values: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+        context_names = [each.name for each in self._context_parameters]
+        names = [*self.parameters["properties"], *context_names]
+        if self._function_parameters:
+            names = [each.name for each in self._function_parameters if each.name in names]
+        by_position = dict(zip(names, values, strict=False))
+        if len(by_position) < len(values) or by_position.keys() & arguments.keys():
+            raise InputError(f"{self.name} takes each of these once: {', '.join(names)}.")
+        arguments = by_position | arguments
+        contexts = {name: arguments.pop(name) for name in context_names if name in arguments}
+        if self.needs_context and not contexts:
+            raise InputError(f"{self.name} needs its context. Pass {context_names[0]}=.")
+        return self.validate(arguments, contexts or None) | contexts
+
+    def _bind(self, function: Function, values: Mapping[str, Any]) -> Callable[[], Any]:
+        keywords = dict(values)
+        positional = []
+        for parameter in self._function_parameters:
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
+                positional.append(keywords.pop(parameter.name, parameter.default))
+        return partial(function, *positional, **keywords)
+
+    def check(self, arguments: dict[str, Any]) -> Any:  # TRANSITION
+        return [], self.validate(arguments)  # TRANSITION
+
+    def steps(self, arguments: dict[str, Any]) -> Any:  # TRANSITION
+        from nanochain._core.effects import wait  # TRANSITION
+
+        values = self.validate(arguments)  # TRANSITION
+        return (yield from wait(partial(self.run, values), partial(self.arun, values)))  # TRANSITION
 
 
-class _FunctionTool(Tool):
-    """A tuple's function takes one string. A function given alone promises no such thing."""
+def _call_sync(function: Callable[[], Any]) -> Any:
+    result = function()
+    if inspect.isgenerator(result):  # It has done nothing until it is read.
+        return list(result)
+    return result
+
+
+async def _call_async(function: Callable[[], Any]) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function()
+    result = await in_thread(partial(_call_sync, function))
+    if _is_pending(result):
+        return await _finish(result)
+    return result
+
+
+def _is_pending(result: Any) -> bool:
+    return inspect.isawaitable(result) or inspect.isasyncgen(result)
+
+
+async def _finish(result: Any, timeout: float | None = None) -> Any:
+    async with asyncio.timeout(timeout):
+        if inspect.isasyncgen(result):
+            return [item async for item in result]
+        return await result
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """What `tool` returns: a Tool that keeps its function's parameters and result for a type checker."""
 
     _bare_type = Any
 
+    if TYPE_CHECKING:
 
-ToolLike = Tool | Callable[..., Any] | tuple[str, str, Callable[..., Any]]
+        def __call__(self, /, *values: P.args, **arguments: P.kwargs) -> R: ...
+        def call(self, /, *values: P.args, **arguments: P.kwargs) -> R: ...
+        async def acall(self, /, *values: P.args, **arguments: P.kwargs) -> R: ...
+
+        @overload  # type: ignore[override]
+        def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+        @overload
+        def __get__(
+            self: "FunctionTool[Concatenate[Any, Q], R]", instance: object, owner: type | None = None
+        ) -> "FunctionTool[Q, R]": ...
+        def __get__(self, instance: object, owner: type | None = None) -> Any: ...
+
+
+class _ToolDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> FunctionTool[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Generator[R, Any, Any] | AsyncIterator[R]], /
+    ) -> FunctionTool[P, list[R]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, Coroutine[Any, Any, R]], /, **options: Any) -> FunctionTool[P, R]: ...  # type: ignore[overload-overlap]
+@overload
+def tool(  # type: ignore[overload-overlap]
+    function: Callable[P, Generator[R, Any, Any] | AsyncIterator[R]], /, **options: Any
+) -> FunctionTool[P, list[R]]: ...
+@overload
+def tool(function: Callable[P, R], /, **options: Any) -> FunctionTool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Schema | None = None,
+    needs_approval: bool = False,
+    read_only: bool = False,
+    timeout: float | None = None,
+    strict: bool = False,
+    async_function: Callable[..., Awaitable[Any]] | None = None,
+) -> _ToolDecorator: ...
+def tool(
+    function: Function | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    parameters: Schema | None = None,
+    needs_approval: bool = False,
+    read_only: bool = False,
+    timeout: float | None = None,
+    strict: bool = False,
+    async_function: Callable[..., Awaitable[Any]] | None = None,
+) -> Any:
+    """Make a function a Tool, as `@tool`, `@tool(...)` or `tool(function, ...)`.
+
+    Args:
+        function: Its annotations and docstring give the schema and the description.
+        name: Replaces the function's name.
+        description: Replaces the function's docstring.
+        parameters: A JSON Schema that replaces the one from the annotations.
+        needs_approval: A model's call waits for approval. Your own calls do not.
+        read_only: It changes nothing. `serve_mcp` tells its clients so.
+        timeout: Seconds for one call.
+        strict: Offer the schema in OpenAI's strict form.
+        async_function: Runs in place of `function` in async calls.
+
+    Returns:
+        The Tool or, without `function`, a decorator that makes one.
+    """
+
+    def decorate(function: Function) -> Tool:
+        tool_name, tool_description = name_and_description(function)
+        if description is not None:
+            tool_description = description
+        return FunctionTool(
+            name or tool_name,
+            tool_description,
+            function,
+            parameters,
+            needs_approval=needs_approval,
+            read_only=read_only,
+            timeout=timeout,
+            strict=strict,
+            async_function=async_function,
+        )
+
+    if function is None:
+        return decorate
+    return decorate(function)
 
 
 def as_tool(source: ToolLike) -> Tool:
+    """The Tool for a Tool, a function or a (name, description, function) tuple."""
     if isinstance(source, Tool):
         return source
-    if isinstance(source, tuple | list) and len(source) == 3:
-        return Tool(*source)
     if callable(source):
         return tool(source)
-    raise InputError(
-        f"A tool is a Tool, a function or a (name, description, callable) tuple, not a {type(source).__name__}."
-    )
+    return Tool(*unpack_tuple(source))
 
 
 def tools_by_name(sources: Iterable[ToolLike]) -> dict[str, Tool]:
-    tools: dict[str, Tool] = {}
-    for each in map(as_tool, sources):
-        if tools.setdefault(each.name, each) is not each:
-            raise InputError(f"Two tools are named {each.name!r}. Rename one, or remove the first.")
-    return tools
-
-
-@overload
-def tool(function: Callable[..., Any], /, **options: Any) -> Tool: ...
-@overload
-def tool(**options: Any) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Make a function a Tool, with any of `name`, `description`, `needs_approval`, `timeout` and `strict`."""
-    if function is None:
-        return partial(tool, **options)
-    inner = _tool_within(function)
-    name, description = (inner.name, inner.description) if inner else (name_of(function), description_of(function))
-    defaults: dict[str, Any] = {"name": name, "description": description}
-    return _FunctionTool(function=function, **defaults | options)
-
-
-def _tool_within(function: Any) -> Tool | None:
-    while isinstance(function := inspect.unwrap(function), partial):
-        function = function.func
-    return function if isinstance(function, Tool) else None
-
-
-def _without_presets(schema: Schema, function: Any) -> Schema:
-    if not isinstance(function := inspect.unwrap(function), partial):
-        return schema
-    if function.args:
-        raise InputError("Preset a tool's arguments by keyword, as in partial(tool, account=7).")
-    return schema | {
-        "properties": {name: part for name, part in schema["properties"].items() if name not in function.keywords},
-        "required": [name for name in schema.get("required", ()) if name not in function.keywords],
-        "additionalProperties": False,
-    }
-
-
-def _copied(value: Any) -> Any:
-    if type(value) is dict:
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if type(value) is list else value
-
-
-def _drained(result: Any) -> Steps[Any]:
-    """A generator has done nothing until it is read."""
-
-    async def read() -> list[Any]:
-        return [item async for item in result]
-
-    if inspect.isgenerator(result):
-        return (yield from call(partial(list, result)))
-    return (yield from call(read)) if inspect.isasyncgen(result) else result
-
-
-def _shortened(message: str) -> str:
-    return message if len(message) <= 400 else f"{message[:150]} ... {message[-250:]}"
+    """The Tool for each source, by name. Two of one name are refused."""
+    return by_name(as_tool(source) for source in sources)

@@ -105,4 +105,4 @@ def test_masking_spares_plain_settings_and_keeps_json_whole():
     spec = {"openapi": "3.0.0", "paths": {"/a": {"get": {"parameters": parameters}}}}
     presets = {"units": "imperial", "account": 12345678}
     [tool] = nc.load_openapi_tools(spec, base_url="http://127.0.0.1", parameters=presets, http_client=client)
-    assert tool() == reply | {"account": "[redacted]"}
+    assert tool() == reply

@@ -48,8 +48,8 @@ class OperationTool(Tool):
             async_function=self._acall,
         )
 
-    def check(self, arguments: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """Validate, forgiving what makes no difference on the wire, such as 5 for "5"."""
+    def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Forgive what makes no difference on the wire, such as 5 for "5"."""
         spellings = {each.name: name for name, each in self._arguments.parameters.items()}
         spellings |= {field: name for name, field in self._arguments.fields.items()}
         known = {*spellings.values(), *self._arguments.parameters, self._arguments.whole_body}
@@ -62,10 +62,12 @@ class OperationTool(Tool):
                 continue  # The preset wins.
             if value is not None or (name not in self._arguments.parameters and _takes_null(schema)):
                 tidy[name] = value if isinstance(value, bool) else as_type(value, schema.get("type"))
-        super().check({name: _without_bytes(value) for name, value in tidy.items()})
         if not self._operation.body and (unknown := tidy.keys() - known):
             raise InputError(f"Wrong arguments for {self.name}: it takes no {', '.join(sorted(unknown))}.")
-        return [], tidy
+        return super()._normalize(tidy)
+
+    def _check_schema(self, arguments: dict[str, Any]) -> None:
+        super()._check_schema({name: _without_bytes(value) for name, value in arguments.items()})
 
     def _call(self, /, **arguments: Any) -> Any:
         return run_sync(self._exchange(arguments))
