@@ -31,6 +31,14 @@ def test_editors_see_exactly_the_names_that_exist():
         nc.missing  # noqa: B018
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["answer.index_folder", "tools.directory.TOOL_DIRECTORY_ENDPOINT", "search.stores.mongodb.MongoStore"],
+)
+def test_deep_names_work_after_a_plain_import(name):
+    assert f"nanochain.{name.rpartition('.')[0]}" in modules_after(f"import nanochain; nanochain.{name}")
+
+
 def test_the_reference_lists_every_name():
     reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [name for name in [*nc.__all__, *nc.quests.__all__] if f"`{name}" not in reference] == []

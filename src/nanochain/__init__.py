@@ -85,11 +85,12 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import each name on first use, so that `import nanochain` costs next to nothing."""
-        if name in ("quests", "testing", "builtin_tools"):
-            return import_module(f"nanochain.{name}")
         if name not in _MODULES:
-            raise AttributeError(f"module 'nanochain' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"nanochain.{_MODULES[name]}"), name)
+            from nanochain._core.lazy import submodule_loader
+
+            return submodule_loader(__name__)(name)
+        value = getattr(import_module(f"nanochain.{_MODULES[name]}"), name)
+        globals()[name] = value
         return value
 
     def __dir__() -> list[str]:

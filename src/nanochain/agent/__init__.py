@@ -1,1 +1,5 @@
 """The agent: one loop, its two protocols, and YAML actions."""
+
+from nanochain._core.lazy import submodule_loader
+
+__getattr__ = submodule_loader(__name__)
