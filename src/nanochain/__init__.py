@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from nanochain.text.document import Document as Document
     from nanochain.text.loading import load_documents as load_documents
     from nanochain.text.loading import load_files_from_path as load_files_from_path
+    from nanochain.text.registry import register_reader as register_reader
     from nanochain.text.splitting import Chunk as Chunk
     from nanochain.text.splitting import split_text as split_text
     from nanochain.text.splitting import text_splitter as text_splitter
@@ -70,6 +71,7 @@ _NAMES_BY_MODULE = {
     "summarize": "get_recursive_summary",
     "text.document": "Document",
     "text.loading": "load_documents load_files_from_path",
+    "text.registry": "register_reader",
     "text.splitting": "Chunk split_text text_splitter",
     "toolbox.toolbox": "Toolbox",
     "tools.directory": "ToolLoader",

@@ -137,6 +137,11 @@ def _call_reader(file: InputFile, kind: str) -> Content:
         raise
     except NanochainError as error:
         raise InputError(str(error)) from error
+    except ImportError as error:
+        raise InputError(
+            f"Cannot read {file.name}: its reader failed to load ({error}). The file is not at fault: "
+            "check the installation."
+        ) from error
     except Exception as error:  # Parsers raise all kinds of error on a damaged file.
         raise InputError(
             f"Cannot read {file.name}: it is damaged, or not a {kind} file "

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pypdfium2 import PdfTextPage, raw  # type: ignore[import-untyped, unused-ignore]
 
-from nanochain.text.readers.tables import is_datum
+from nanochain.text.readers.table_headers import is_figure
 
 _LINE = re.compile(r"\S[^\r\n]*")
 _WORD = re.compile(r"\S+")
@@ -67,7 +67,7 @@ def _by_baseline(lines: list[_Line]) -> list[list[_Line]]:
 def _table(rows: list[list[_Line]], locate: Locate) -> list[list[_Line]]:
     """The band of the page that is mostly rows in pieces, or nothing if it might be columns of prose."""
     broken = [number for number, row in enumerate(rows) if _are_cells(row)]
-    with_figures = sum(any(is_datum(line.text) for line in rows[number]) for number in broken)
+    with_figures = sum(any(is_figure(line.text) for line in rows[number]) for number in broken)
     # A few broken rows without figures are headings of several lines, which read better as they were drawn.
     if with_figures < _FEWEST_ROWS and len(broken) < _FEWEST_ROWS_OF_WORDS:
         return []
@@ -84,7 +84,7 @@ def _table(rows: list[list[_Line]], locate: Locate) -> list[list[_Line]]:
 
 def _are_cells(row: list[_Line]) -> bool:
     short = [line.text for line in row if len(line.text) <= _CELL_CHARS]
-    return len(row) > 1 and (len(short) >= 3 or any(map(is_datum, short)))
+    return len(row) > 1 and (len(short) >= 3 or any(map(is_figure, short)))
 
 
 def _is_prose(line: _Line) -> bool:
