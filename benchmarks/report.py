@@ -17,11 +17,10 @@ class Row:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Work | nanochain | Beside | Ratio | Target | Met |", "|---|---|---|---|---|---|"]
+    lines = ["| Work | nanochain | Beside | Ratio |", "|---|---|---|---|"]
     for row in rows:
         ratio = f"{row.speedup:.{1 if row.speedup >= 0.1 else 2}f}x" if row.speedup else ""
-        met = "" if row.met is None else "yes" if row.met else "no"
-        lines.append(f"| {row.work} | {row.ours} | {row.peer} | {ratio} | {row.target} | {met} |")
+        lines.append(f"| {row.work} | {row.ours} | {row.peer} | {ratio} |")
     return "\n".join(lines)
 
 
