@@ -11,7 +11,7 @@ from nanochain.text.counting import count_words
 PIECES = [
     *["the", "going", "abc", "x" * 30, "Dr.", "end.", "why?", '"', ")", "3.5", "1.", "<|endoftext|>"],
     *[" ", " ", " ", "  ", "\n", "\n\n", "\r\n", "\r\n\r\n", "\n \n", "\t", "\xa0", "\u3000", " " * 40],
-    *["# ", "\n# ", "\n\n## ", "#", " | ", "|", "- ", "\x00", "\ud83d"],
+    *["# ", "\n# ", "\n\n## ", "#", " | ", "|", "- ", "\x00", "\ud83d", "\n```\n", "\ndef f():\n"],
     *["日本語", "。", "」", "、", "ภาษาไทย", "ที่", "e\u0301", "👩\u200d👧", "।"],
 ]
 texts = st.lists(st.sampled_from(PIECES), max_size=60).map("".join)

@@ -36,18 +36,23 @@ def _unspaced_pattern() -> re.Pattern[str]:
 
 
 def has_unspaced_script(text: str) -> bool:
+    """Whether any of the text is in a script that puts no spaces between words, such as Chinese or Thai."""
     return not text.isascii() and _unspaced_pattern().search(text) is not None
 
 
 def count_words(text: str) -> int:
     """Whitespace-separated words, plus an equivalent for scripts that are written without spaces."""
-    return len(word_pattern().findall(text) if has_unspaced_script(text) else text.split())
+    if has_unspaced_script(text):
+        return len(word_pattern().findall(text))
+    return len(text.split())
 
 
 def estimate_tokens(text: str) -> int:
     """A token count for budgets, which errs on the high side for prose, code, JSON and other scripts."""
     kinds = text.encode(errors="replace").translate(_BYTE_KINDS)
-    cheap, foreign = kinds.count(b"a") + kinds.count(b" "), kinds.count(b"u")
-    # Costs in twelfths of a token. A space joins the word after it, but not a number.
-    twelfths = 3 * cheap + 7 * foreign + 11 * (len(kinds) - cheap - foreign) + 10 * kinds.count(b" 0")
-    return (twelfths + 11) // 12
+    letters_and_spaces = kinds.count(b"a") + kinds.count(b" ")
+    non_ascii = kinds.count(b"u")
+    others = len(kinds) - letters_and_spaces - non_ascii
+    spaces_before_digits = kinds.count(b" 0")  # A space joins the word after it, but not a number.
+    twelfths_of_a_token = 3 * letters_and_spaces + 7 * non_ascii + 11 * others + 10 * spaces_before_digits
+    return (twelfths_of_a_token + 11) // 12

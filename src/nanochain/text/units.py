@@ -8,7 +8,9 @@ from nanochain.errors import InputError, NanochainError
 from nanochain.text.counting import WORD, word_pattern
 
 
-class Ruler(Protocol):
+class Unit(Protocol):
+    """Measures distances in one text."""
+
     def forward(self, start: int, count: int, /) -> int:
         """The offset `count` units after `start`. It may lie past the end of the text."""
 
@@ -28,11 +30,14 @@ class Words:
         self._text = text
 
     def forward(self, start: int, count: int) -> int:
-        words = re.compile(rf"(?:\s*+{WORD}){{0,{min(count, len(self._text))}}}+").match(self._text, start)
-        return words.end() if words else start
+        count = min(count, len(self._text))
+        words = re.compile(rf"(?:\s*+{WORD}){{0,{count}}}+").match(self._text, start)
+        assert words is not None  # The pattern also matches no words at all.
+        return words.end()
 
     def back(self, start: int, end: int, count: int) -> int:
-        return list(word_pattern().finditer(self._text, start, end))[-count:][0].start()
+        words = list(word_pattern().finditer(self._text, start, end))
+        return words[max(0, len(words) - count)].start()
 
 
 class Tokens:
@@ -53,11 +58,13 @@ class Tokens:
 
     def forward(self, start: int, count: int) -> int:
         span = 6 * count
-        while len(tokens := self._encode(start, start + span)) <= count:
+        while True:
+            tokens = self._encode(start, start + span)
+            if len(tokens) > count:
+                return start + self._length(tokens[:count])
             if start + span >= len(self._text):
                 return len(self._text)
             span *= 2
-        return start + self._length(tokens[:count])
 
     def back(self, start: int, end: int, count: int) -> int:
         return end - self._length(self._encode(start, end)[-count:])

@@ -1,9 +1,16 @@
 """The formats that nanochain reads without a registered reader."""
 
+_SOURCE_CODE = """
+.py .pyi .js .jsx .mjs .cjs .ts .tsx .vue .svelte .java .kt .kts .scala .groovy .gradle .c .h .cc .cpp .cxx .hpp .m
+.mm .cs .fs .vb .go .rs .zig .swift .dart .rb .php .pl .pm .lua .r .jl .ex .exs .erl .hs .ml .clj .sql .sh .bash .zsh
+.ps1 .bat .css .scss .less .proto .graphql .tf .cmake .yaml .yml .toml .ini .cfg dockerfile makefile
+""".split()  # noqa: SIM905
+
 # The module that reads each extension. A key without a dot is a whole file name, in lower case.
 READERS = {
     ".pdf": "pdf",
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst"], "plain"),
+    **dict.fromkeys(_SOURCE_CODE, "plain"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
     **dict.fromkeys([".csv", ".tsv"], "delimited"),
     ".docx": "word",
@@ -23,3 +30,9 @@ SAVE_AS = {
     **dict.fromkeys([".ppt", ".odp", ".key"], ".pptx"),
     **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], ".xlsx"),
 }
+
+
+def is_source_code(name: str) -> bool:
+    """Whether a file of this name is source code or configuration, which is cut at definitions."""
+    _, dot, ending = name.lower().rpartition("/")[2].rpartition(".")
+    return dot + ending in _SOURCE_CODE
