@@ -10,7 +10,7 @@ import json
 import math
 import operator
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -89,7 +89,10 @@ def document_tags(record: "Record") -> list[str]:
     if record.root:
         path = record.id.removeprefix(f"{record.root}//")
     path = _composed(path)
-    tags = [_key("t", "source", _composed(name)) for name in (record.source, path, record.file) if name]
+    source = _composed(record.source)
+    tags = [_key("t", "source", source)]
+    # A filter may also name a document by its path in its folder, or by the zip file or mail that holds it.
+    tags += [_key("p", name) for name in (path, _composed(record.file)) if name and name != source]
 
     if "folders" not in record.metadata:
         names = path.split("/")[:-1]
@@ -117,6 +120,18 @@ def document_numbers(record: "Record") -> dict[str, float]:
     if record.modified is not None and "modified" not in record.metadata:
         numbers[_key("d", "modified")] = record.modified
     return numbers
+
+
+def from_sources(sources: Iterable[str]) -> Filter:
+    """A filter for the documents that are cited by exactly these names."""
+    tags = tuple(dict.fromkeys(_key("t", "source", _composed(source)) for source in sources))
+    return Tagged(tags or (_key("x"),))
+
+
+def from_folders(folders: Iterable[str]) -> Filter:
+    """A filter for the documents under any of these subfolders or containers."""
+    tags = tuple(dict.fromkeys(_key("c", "folders", _composed(folder)) for folder in folders))
+    return Tagged(tags or (_key("x"),))
 
 
 def matches(where: Filter | None, record: "Record") -> bool:
@@ -262,6 +277,8 @@ class _Parser:
         elif name == "folders":
             spellings += [_tidy_folder(value) for value in values if isinstance(value, str)]
         tags = tuple(dict.fromkeys(_key(letter, name, value) for value in spellings))
+        if name == "source" and letter == "t":
+            tags += tuple(dict.fromkeys(_key("p", value) for value in spellings))
         if not negated:
             return Tagged(tags)
 
@@ -360,7 +377,10 @@ def _type_of(value: object) -> str:
 
 @lru_cache(maxsize=1024, typed=True)
 def _key(letter: str, *parts: object) -> str:
-    """A tag, or a number's key. The letters: t value, c list item, k type, s nested folder, n number, d date."""
+    """A tag, or a number's key.
+
+    The letters: t value, c list item, k type, p another path of the source, s nested folder, n number, d date.
+    """
     plain = list(parts)
     for position, part in enumerate(parts):
         if isinstance(part, float) and part.is_integer():
