@@ -44,3 +44,9 @@ def text_of(write):
         return document.text
 
     return text_of
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Run readers in this process, as a bundled application does, so that a test can patch their modules."""
+    monkeypatch.setattr("sys.frozen", True, raising=False)

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nanochain.errors import InputError
+from nanochain.text.git_ignore import IgnoreRules
+from nanochain.text.key_files import is_key_file, why_key_file
 from nanochain.text.options import ReadOptions
 from nanochain.text.registry import extension as extension
 from nanochain.text.registry import is_supported
-from nanochain.text.selection import GlobSet, is_clutter, is_hidden
+from nanochain.text.selection import GlobSet, is_clutter, is_hidden, is_named, leads_to_named
 
 
 @dataclass(frozen=True)
@@ -21,13 +23,20 @@ class FoundFiles:
         supported: The files to read, in order of source.
         unsupported: Files of a type that has no reader.
         refused: Files and folders that are left out on purpose, such as links that lead outside, with the reason.
+        ignored: Files and folders that git ignores.
         unreadable: Subfolders that cannot be listed just now, with the reason.
     """
 
     supported: dict[str, Path] = field(default_factory=dict)
     unsupported: dict[str, Path] = field(default_factory=dict)
     refused: dict[str, str] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
+
+
+def is_url(path: object) -> bool:
+    """Whether a user's path is an http or https URL."""
+    return isinstance(path, str) and path[:8].lower().startswith(("http://", "https://"))
 
 
 def checked_path(path: object) -> Path:
@@ -82,10 +91,10 @@ class _FolderWalk:
 
     def files(self) -> Iterator[tuple[str, Path]]:
         """Visit each real folder once. Links wait until last, so that a folder is known by its own name."""
-        waiting = deque([("", self._root)])
+        waiting = deque([("", self._root, IgnoreRules.for_root(self._real_root))])
         seen = set(self._real_root.parents)  # A link to a folder above the root is a loop too.
         while waiting:
-            prefix, folder = waiting.popleft()
+            prefix, folder, rules = waiting.popleft()
             real_folder = folder.resolve()
             if real_folder in seen:
                 continue
@@ -94,17 +103,22 @@ class _FolderWalk:
                 source = prefix + _storable(entry.name)
                 path = folder / entry.name
                 is_folder = _is_folder(entry)
-                if not self._is_wanted(source, is_folder):
+                if not self._is_wanted(source, is_folder) or self._is_ignored(source, is_folder, rules):
                     continue
-                is_link = entry.is_symlink()
-                if is_link and not self._can_follow(source, path):
+                # A junction on Windows is a folder that leads elsewhere, but no symbolic link.
+                is_link = entry.is_symlink() or (is_folder and path.resolve().parent != real_folder)
+                if is_link and not self._can_follow(source, path, is_folder):
                     continue
-                if not is_folder:
-                    yield source, path
-                elif is_link:
-                    waiting.append((source + "/", path))
+                if is_folder:
+                    below = (source + "/", path, self._rules_inside(source, rules))
+                    if is_link:
+                        waiting.append(below)
+                    else:
+                        waiting.appendleft(below)
+                elif is_key_file(source) and not is_named(source, self._options):
+                    self._found.refused[source] = why_key_file(source)
                 else:
-                    waiting.appendleft((source + "/", path))
+                    yield source, path
 
     def _entries(self, prefix: str, folder: Path) -> list[os.DirEntry[str]]:
         try:
@@ -119,32 +133,54 @@ class _FolderWalk:
 
     def _is_wanted(self, source: str, is_folder: bool) -> bool:
         name = source.rpartition("/")[2]
-        if is_clutter(name):
+        if is_clutter(name) and not self._is_asked_for(source):
             return False
         if is_folder:
-            return not is_hidden(name) and not self._excluded.match(source + "/")
-        if is_hidden(name) and not self._options.hidden:
+            return (not is_hidden(name) or self._is_asked_for(source)) and not self._excluded.match(source + "/")
+        if is_hidden(name) and not self._options.hidden and not self._is_asked_for(source):
             return False
         if self._options.include and not self._included.match(source):
             return False
         return not self._excluded.match(source)
 
-    def _can_follow(self, source: str, link: Path) -> bool:
+    def _is_asked_for(self, source: str) -> bool:
+        return is_named(source, self._options) or leads_to_named(source, self._options)
+
+    def _is_ignored(self, source: str, is_folder: bool, rules: IgnoreRules) -> bool:
+        if not rules.files or not rules.ignores(self._real_root / source, is_folder) or self._is_asked_for(source):
+            return False
+        self._found.ignored.append(source)
+        return True
+
+    def _rules_inside(self, source: str, rules: IgnoreRules) -> IgnoreRules:
+        folder = self._real_root / source
+        if is_named(source, self._options) and rules.ignores(folder, is_folder=True):
+            rules = IgnoreRules()
+        return rules.within(folder)
+
+    def _can_follow(self, source: str, link: Path, is_folder: bool) -> bool:
         target = Path(os.path.realpath(link))
         if not self._options.follow_links:
-            if not target.is_relative_to(self._real_root):
-                self._found.refused[source] = (
-                    f"{source} is a link that leads out of the folder. Pass follow_links=True to read it."
-                )
-                return False
-            if any(is_hidden(part) for part in target.relative_to(self._real_root).parts) and not self._options.hidden:
-                self._found.refused[source] = f"{source} is a link to a hidden file. Pass follow_links=True to read it."
+            problem = self._why_not_follow(target, is_folder)
+            if problem:
+                self._found.refused[source] = f"{source} is a link {problem}. Pass follow_links=True to read it."
                 return False
         if not extension(source) and not os.path.exists(link):  # noqa: PTH110 - Path.exists can raise.
             # Perhaps a folder on a drive that is away, whose documents must not count as deleted.
             self._found.unreadable[source] = f"Cannot follow the link {source}: its target is missing."
             return False
         return True
+
+    def _why_not_follow(self, target: Path, is_folder: bool) -> str | None:
+        """A link must not bring in what would be left out under its own name."""
+        if not target.is_relative_to(self._real_root):
+            return "that leads out of the folder"
+        inside = target.relative_to(self._real_root)
+        if any(map(is_hidden, inside.parts)) and not self._options.hidden:
+            return "to a hidden file"
+        if self._excluded.match(inside.as_posix() + "/" * is_folder) or is_key_file(inside.name):
+            return "to a file that is left out"
+        return None
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -3,19 +3,22 @@
 import os
 import warnings
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainWarning
 from nanochain.text.document import Document
-from nanochain.text.folders import FoundFiles, checked_path, walk
+from nanochain.text.folders import FoundFiles, checked_path, is_url, walk
 from nanochain.text.options import Globs, Ocr, ReadOptions
+from nanochain.text.parsing import MAX_FILE_BYTES as MAX_FILE_BYTES
+from nanochain.text.parsing import read_bytes as read_bytes
 from nanochain.text.readers import NoTextError
-from nanochain.text.reading import MAX_FILE_BYTES as MAX_FILE_BYTES
-from nanochain.text.reading import FileReader, FileResult
-from nanochain.text.reading import read_bytes as read_bytes
+from nanochain.text.reading import FileResult as FileResult
+from nanochain.text.reading import read_data
+from nanochain.text.reading import read_files as read_files
 from nanochain.text.registry import file_type, why_unsupported
 
 _MOST_FILES_NAMED = 50
@@ -52,6 +55,10 @@ def load_documents(
         InputError: If the path or an option is not valid, or if a file that was given alone cannot be read.
     """
     options = ReadOptions(encoding, include, exclude, ocr, hidden, follow_links)
+    if is_url(path_or_url):
+        from nanochain.text.web import read_url
+
+        return iter(_documents_of(read_url(str(path_or_url), options), is_alone=True))
     root = checked_path(path_or_url)
     found = find_files(root, options)
     if found.unsupported and not root.is_dir():
@@ -103,67 +110,70 @@ def find_files(root: str | os.PathLike[str], options: ReadOptions | None = None)
     return walk(checked_path(root), options=options or ReadOptions())
 
 
-def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[FileResult, None, None]:
-    """Read files, and yield a result for each in the order given. A bad file neither raises nor warns.
-
-    Close the generator if you stop early.
-
-    Args:
-        files: The path of each file, by its source.
-        options: How to read them.
-    """
-    for source, path in files.items():
-        try:
-            data = read_bytes(path, source, MAX_FILE_BYTES)
-        except InputError as error:
-            yield FileResult(source, error=error)
-        else:
-            yield FileReader(options).read(data, source, file_type(source))
-
-
 def read_document(path: Path, source: str, encoding: str | None = None) -> Document:
     """Read one file, as plain text if its type has no reader. Any failure is an InputError that names it."""
     return parse_document(read_bytes(path, source, MAX_FILE_BYTES), file_type(path.name), source, encoding)
 
 
 def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:
-    """The Document in these bytes. `kind` is a file extension, such as ".pdf", and not that of a container."""
-    result = FileReader(ReadOptions(encoding)).read(data, source, kind)
+    """The text of these bytes, with that of any files inside. `kind` is a file extension, such as ".pdf"."""
+    result = read_data(data, source, kind, ReadOptions(encoding))
     if result.error:
         raise result.error
     for note in result.notes:
         _warn(note)
-    return result.documents[0]
+    if len(result.documents) == 1:
+        return result.documents[0]
+    return Document(source, "\n\n".join(f"# {each.source}\n\n{each.text}" for each in result.documents))
 
 
 def describe_unsupported(sources: list[str]) -> str:
     """One message for all the files that have no reader."""
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
+    return f"Skipped {len(sources)} files of types that cannot be read: {_listed(sources)}."
+
+
+def describe_ignored(sources: list[str]) -> str:
+    """One message for all the files and folders that git ignores."""
+    return f"Left out what git ignores: {_listed(sorted(sources))}. To read one, give its whole path in include=."
+
+
+def _listed(sources: list[str]) -> str:
     names = ", ".join(sources[:_MOST_FILES_NAMED])
     if len(sources) > _MOST_FILES_NAMED:
         names += f" and {len(sources) - _MOST_FILES_NAMED} more"
-    return f"Skipped {len(sources)} files of types that cannot be read: {names}."
+    return names
 
 
 def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
     for problem in [*found.unreadable.values(), *found.refused.values()]:
         _warn(problem)
+    if found.ignored:
+        _warn(describe_ignored(found.ignored))
+    is_alone = list(found.supported.values()) == [root]
+    if is_alone:
+        options = replace(options, include=list(found.supported))  # It is read even if it holds keys.
     results = read_files(found.supported, options)
     with progress("Reading", len(found.supported), "files") as advance, closing(results):
         for result in results:
-            for note in result.notes:
-                _warn(note)
-            if result.error is None:
-                yield from result.documents
-            elif found.supported[result.source] != root:
-                _warn(f"Skipped a file. {result.error}")
-            elif isinstance(result.error, NoTextError):
-                _warn(str(result.error))
-                yield Document(result.source, "")
-            else:
-                raise result.error
+            yield from _documents_of(result, is_alone)
             advance(1)
+
+
+def _documents_of(result: FileResult, is_alone: bool) -> list[Document]:
+    """Warn of what was left out. The error of a file that was given alone is raised, unless it is only a scan."""
+    for note in result.notes:
+        _warn(note)
+    if result.error is None:
+        return result.documents
+    if not is_alone:
+        _warn(f"Skipped a file. {result.error}")
+        return []
+    if isinstance(result.error, NoTextError):
+        _warn(str(result.error))
+        return [Document(result.source, "")]
+    raise result.error
 
 
 def _warn(message: str) -> None:

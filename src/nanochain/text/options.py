@@ -1,6 +1,7 @@
 """The options that load_documents, sync and ask share."""
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, Protocol, runtime_checkable
@@ -44,6 +45,14 @@ class ReadOptions:
         object.__setattr__(self, "include", _checked_globs("include", self.include))
         object.__setattr__(self, "exclude", _checked_globs("exclude", self.exclude))
         object.__setattr__(self, "ocr", _checked_ocr(self.ocr))
+
+    def without_model(self) -> "ReadOptions":
+        """The same options with True in place of a vision model, which cannot be sent to a worker process."""
+        if isinstance(self.ocr, bool):
+            return self
+        options = copy(self)
+        object.__setattr__(options, "ocr", True)
+        return options
 
 
 def _checked_globs(option: str, globs: Globs) -> tuple[str, ...]:

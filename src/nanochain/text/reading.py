@@ -1,25 +1,52 @@
-"""One file's bytes to Documents, with the files that are nested in it."""
+"""Reading many files at once: handing their parts to worker processes, and putting the results together."""
 
-import stat
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import os
+import shutil
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
-from nanochain.errors import InputError, NanochainError
-from nanochain.text.cleaning import clean_text
+from nanochain.errors import InputError
 from nanochain.text.document import Document
-from nanochain.text.options import ReadOptions
-from nanochain.text.readers import Content, InputFile
-from nanochain.text.readers.builtin import READERS
-from nanochain.text.registry import custom_readers, file_type, is_supported, why_unsupported
-from nanochain.text.selection import GlobSet, is_clutter, is_hidden
+from nanochain.text.ocr import Scans, finish_ocr, prune_ocr_cache, start_ocr, why_no_text, why_pages_unread
+from nanochain.text.options import Ocr, ReadOptions
+from nanochain.text.parsing import (
+    MAX_FILE_BYTES,
+    ContainerLimitError,
+    Parsed,
+    ParseJob,
+    check_member_limits,
+    file_status,
+    parse,
+)
+from nanochain.text.readers import NoTextError
+from nanochain.text.readers.builtin import CONTAINER_READERS, IN_PROCESS_READERS
+from nanochain.text.readers.pdf_hyphens import join_broken_words
+from nanochain.text.registry import custom_readers, file_type
+from nanochain.text.selection import is_named
+from nanochain.text.worker import Limits, WorkerError
+from nanochain.text.worker_pool import TaskGroup, WorkerPool, core_count
 
-MAX_FILE_BYTES = 500_000_000
-MAX_NESTING = 5
-MAX_MEMBERS = 10_000
-MAX_MEMBER_BYTES = 1_000_000_000  # all the members of one file together, at every depth
+MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
+
+# A reader's limits grow with its file.
+TIME_LIMIT_SECONDS = 60
+SECONDS_PER_MEGABYTE = 3
+MEMORY_LIMIT_BYTES = 1_000_000_000
+MEMORY_PER_BYTE = 50
+
+_PAGES_PER_TASK = 48
+_MOST_TASKS_PER_CORE = 8  # for one PDF, since each task opens the file again
+_FILES_AHEAD_PER_CORE = 32
+_BYTES_AHEAD_PER_CORE = 50_000_000
+
+reader_pool = WorkerPool(core_count())
 
 
 @dataclass
@@ -39,146 +66,235 @@ class FileResult:
     error: InputError | None = None
 
 
-class _ContainerLimitError(InputError):
-    """Ends the reading of the outermost file, where other errors only skip one member."""
+def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[FileResult, None, None]:
+    """Read files, and yield a result for each in the order given. A bad file neither raises nor warns.
 
+    Worker processes read ahead while the caller handles a result. Close the generator if you stop early.
 
-class FileReader:
-    """Reads one file, and counts its members against the limits."""
-
-    def __init__(self, options: ReadOptions) -> None:
-        self._options = options
-        self._excluded = GlobSet(options.exclude)
-        self._result = FileResult("")
-        self._sources: set[str] = set()
-        self._member_count = 0
-        self._member_bytes = 0
-
-    def read(self, data: bytes, source: str, kind: str) -> FileResult:
-        """Read `data` with the reader for `kind`, such as ".pdf", or as plain text if there is none."""
-        self._result.source = source
-        try:
-            self._read(data, source, kind, depth=0)
-        except InputError as error:
-            return FileResult(source, error=error)
-        return self._result
-
-    def _read(self, data: bytes, source: str, kind: str, depth: int) -> None:
-        position = len(self._result.documents)  # A mail comes before its attachments.
-        add_member = partial(self._add_member, source, depth + 1)
-        file = InputFile(data, source, self._options, self._result.notes.append, add_member)
-        content = _call_reader(file, kind)
-        if isinstance(content, str):
-            self._result.documents.insert(position, Document(source, clean_text(content)))
-        elif content is not None:
-            pages = [clean_text(page) for page in content]
-            self._result.documents.insert(position, Document.from_pages(source, pages))
-
-    def _add_member(self, container: str, depth: int, path: str, size: int, load: Callable[[], bytes]) -> None:
-        self._member_count += 1
-        if self._member_count > MAX_MEMBERS:
-            raise _ContainerLimitError(
-                f"{self._result.source} holds over the limit of {MAX_MEMBERS:,} files. Unpack it, and read the folder."
-            )
-        parts = [part for part in clean_text(path).replace("\\", "/").split("/") if part not in ("", ".", "..")]
-        source = "/".join([container, *parts])
-        if not parts or any(is_clutter(part) for part in parts) or self._excluded.match(source):
-            return
-        if any(is_hidden(folder) for folder in parts[:-1]) or (is_hidden(parts[-1]) and not self._options.hidden):
-            return
-        try:
-            data = self._load_member(source, depth, size, load)
-            self._read(data, self._unused_source(source), file_type(source), depth)
-        except _ContainerLimitError:
-            raise
-        except InputError as error:
-            self._result.notes.append(f"Skipped a file. {error}")
-
-    def _load_member(self, source: str, depth: int, size: int, load: Callable[[], bytes]) -> bytes:
-        if not is_supported(source, self._options):
-            raise InputError(why_unsupported(source))
-        if depth > MAX_NESTING:
-            raise InputError(f"{source} is nested over the limit of {MAX_NESTING} containers deep. Unpack it.")
-        _check_size(source, size, MAX_FILE_BYTES)
-        self._member_bytes += size
-        if self._member_bytes > MAX_MEMBER_BYTES:
-            raise _ContainerLimitError(
-                f"{self._result.source} unpacks to over the limit of {MAX_MEMBER_BYTES // 10**6} MB. "
-                "Unpack it, and read the folder."
-            )
-        try:
-            return load()
-        except InputError:
-            raise
-        except Exception as error:  # Each kind of container has its own errors.
-            raise InputError(f"Cannot unpack {source}: {str(error)[:200]}") from error
-
-    def _unused_source(self, source: str) -> str:
-        """Two attachments of one name become "a.pdf" and "a (2).pdf"."""
-        suffix = Path(source).suffix
-        unused = source
-        copies = 1
-        while unused in self._sources:
-            copies += 1
-            unused = f"{source.removesuffix(suffix)} ({copies}){suffix}"
-        self._sources.add(unused)
-        return unused
-
-
-def _call_reader(file: InputFile, kind: str) -> Content:
-    """Run the reader for `kind`. Any failure is an InputError that names the file."""
-    if kind in custom_readers:
-        return read_custom(file.data, file.name, kind)
+    Args:
+        files: The path of each file, by its source.
+        options: How to read them.
+    """
+    prune_ocr_cache()
+    waiting = deque(enumerate(files.items()))
+    started: deque[_FileRead] = deque()
     try:
-        reader = import_module(f"nanochain.text.readers.{READERS.get(kind, 'plain')}")
-        arguments = [file.data, file.name, file.options.encoding] if reader.read.__code__.co_argcount == 3 else [file]
-        content: Content = reader.read(*arguments)
-    except (InputError, Warning):  # A warning arrives here if the caller made warnings errors.
-        raise
-    except NanochainError as error:
-        raise InputError(str(error)) from error
-    except ImportError as error:
-        raise InputError(
-            f"Cannot read {file.name}: its reader failed to load ({error}). The file is not at fault: "
-            "check the installation."
-        ) from error
-    except Exception as error:  # Parsers raise all kinds of error on a damaged file.
-        raise InputError(
-            f"Cannot read {file.name}: it is damaged, or not a {kind} file "
-            f"({type(error).__name__}: {str(error)[:200]}). Open it and save it again."
-        ) from error
-    return content
+        while waiting or started:
+            while waiting and _has_room(started):
+                position, (source, path) = waiting.popleft()
+                started.append(_FileRead(_new_job(path.absolute(), source, options), options.ocr, position))
+            result = started[0].result()
+            started.popleft().close()
+            yield result
+    finally:
+        for file in started:
+            file.close()
 
 
-def read_custom(data: bytes, name: str, kind: str) -> str | list[str]:
-    """Run a registered reader, and check what it returns."""
-    try:
-        content = custom_readers[kind](data, name)
-    except Exception as error:
-        raise InputError(
-            f"Cannot read {name}: the reader registered for {kind} raised {type(error).__name__}: {str(error)[:200]}"
-        ) from error
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list | tuple) and all(isinstance(page, str) for page in content):
-        return list(content)
-    raise InputError(
-        f"Cannot read {name}: the reader registered for {kind} must return a str or a list of str, not {content!r:.80}."
+def read_data(data: bytes, source: str, kind: str, options: ReadOptions) -> FileResult:
+    """Read bytes that the caller chose, such as a download, with the reader for `kind`, such as ".pdf"."""
+    prune_ocr_cache()
+    job = replace(_new_job(data, source, options), kind=kind, may_hold_keys=True)
+    with closing(_FileRead(job, options.ocr, position=0)) as file:
+        return file.result()
+
+
+def _new_job(content: Path | bytes, source: str, options: ReadOptions, depth: int = 0) -> ParseJob:
+    return ParseJob(
+        content,
+        source,
+        file_type(source),
+        options.without_model(),
+        custom_kinds=tuple(custom_readers),
+        may_hold_keys=is_named(source, options),
+        depth=depth,
+        pages=range(_PAGES_PER_TASK),
     )
 
 
-def read_bytes(path: Path, source: str, limit: int) -> bytes:
-    """The content of a regular file of at most `limit` bytes. A pipe or a device might never end."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise InputError(f"Cannot read {source}: it is not a regular file.")
-        _check_size(source, status.st_size, limit)
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+def _has_room(started: "deque[_FileRead]") -> bool:
+    if len(started) <= reader_pool.size:
+        return True
+    if len(started) >= _FILES_AHEAD_PER_CORE * reader_pool.size:
+        return False
+    return sum(file.size for file in started) < _BYTES_AHEAD_PER_CORE * reader_pool.size
 
 
-def _check_size(source: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise InputError(f"{source} is over the limit of {limit // 10**6} MB. Split the file.")
+@dataclass
+class _Part:
+    """A finished task, with the tasks that it started. Calling one of those waits for its result."""
+
+    parsed: Parsed
+    scans: Scans
+    later_pages: list[Callable[[], "_Part"]] = field(default_factory=list)
+    members: list[tuple[ParseJob, Callable[[], "_Part"]]] = field(default_factory=list)
+
+
+class _FileRead:
+    """The reading of one file and all that is inside it. It starts at once."""
+
+    def __init__(self, job: ParseJob, ocr: Ocr, position: int) -> None:
+        self.size = 0
+        self._job = job
+        self._position = position
+        self._ocr = ocr
+        self._begin()
+
+    def result(self) -> FileResult:
+        """Wait for every part."""
+        if self._process_id != os.getpid():  # The tasks stayed with the parent of a fork.
+            self._begin()
+        result = FileResult(self._job.source)
+        try:
+            if self._error:
+                raise self._error
+            self._collect(self._job, self._first_part(), result)
+            if self._job.reader == "pdf" and _status(self._job) != self._status:
+                raise InputError(f"{self._job.source} changed while it was being read. Read it again.")
+        except InputError as error:
+            return FileResult(self._job.source, error=error)
+        if reader_pool.start_failure and not _runs_in_process(self._job):
+            result.notes.append(
+                f"Files are read without limits on time and memory: no worker process ({reader_pool.start_failure})."
+            )
+        return result
+
+    def close(self) -> None:
+        """Stop whatever still runs, and delete the unpacked members."""
+        if self._process_id != os.getpid():
+            return
+        self._group.cancel()
+        with self._lock:
+            for folder in self._unpack_folders:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _begin(self) -> None:
+        self._process_id = os.getpid()
+        self._group = TaskGroup(self._position)
+        self._lock = threading.Lock()
+        self._unpack_folders: list[Path] = []
+        self._member_count = 0
+        self._member_bytes = 0
+        self._text_chars = 0
+        self._error: InputError | None = None
+        try:
+            self._status = _status(self._job)
+        except InputError as error:
+            self._error = error
+            return
+        self.size = self._status[0]
+        self._first_part = self._start(self._job)
+
+    def _start(self, job: ParseJob) -> Callable[[], _Part]:
+        """Queue a job, and return a function that waits for it."""
+        if _runs_in_process(job):
+            return lambda: self._follow_up(job, parse(job))
+        future: Future[_Part] = reader_pool.submit(self._group, partial(self._parse_in_worker, job))
+        return future.result
+
+    def _parse_in_worker(self, job: ParseJob) -> _Part:
+        self._check_limits()
+        if job.reader in CONTAINER_READERS:
+            job = replace(job, unpack_folder=self._new_unpack_folder())
+        size, _ = _status(job)
+        seconds = TIME_LIMIT_SECONDS + SECONDS_PER_MEGABYTE * size / 10**6
+        limits = Limits(seconds, MEMORY_LIMIT_BYTES + MEMORY_PER_BYTE * size)
+        try:
+            parsed = reader_pool.call(self._group, partial(parse, job), limits)
+        except WorkerError as error:
+            raise InputError(f"Cannot read {job.source}: {error}. Open it and save it again, or split it.") from None
+        return self._follow_up(job, parsed)
+
+    def _new_unpack_folder(self) -> Path:
+        with self._lock:
+            try:
+                folder = Path(tempfile.mkdtemp(prefix="nanochain-"))
+            except OSError as error:
+                raise InputError(f"Cannot unpack {self._job.source}: {error}. Set TMPDIR to a folder.") from error
+            if self._group.is_cancelled:
+                folder.rmdir()
+            self._unpack_folders.append(folder)
+        return folder
+
+    def _follow_up(self, job: ParseJob, parsed: Parsed) -> _Part:
+        """Start the tasks that a finished one has revealed: further pages, scans and members."""
+        with self._lock:
+            self._member_count += parsed.member_count
+            self._member_bytes += parsed.member_bytes
+            self._text_chars += _length(parsed)
+        self._check_limits()
+        part = _Part(parsed, start_ocr(job, parsed.scans, self._ocr, self._group))
+        if job.pages.start == 0:
+            for pages in _later_page_ranges(parsed.page_count):
+                part.later_pages.append(self._start(replace(job, pages=pages)))
+        for source, path in parsed.members.items():
+            member = _new_job(path, source, job.options, job.depth + 1)
+            part.members.append((member, self._start(member)))
+        return part
+
+    def _check_limits(self) -> None:
+        source = self._job.source
+        check_member_limits(source, self._member_count, self._member_bytes)
+        if self._text_chars > MAX_TEXT_CHARS:
+            raise ContainerLimitError(f"{source} has over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")
+
+    def _collect(self, job: ParseJob, first: _Part, result: FileResult) -> None:
+        """Add a file's document to the result, and then those of its members."""
+        content = first.parsed.content
+        result.notes += first.parsed.notes
+        if job.reader in ("pdf", "image"):
+            result.documents.append(self._collect_pages(job, first, result.notes))
+        elif isinstance(content, str):
+            result.documents.append(Document(job.source, content))
+        elif content is not None:
+            result.documents.append(Document.from_pages(job.source, content))
+        for member, wait_for_member in first.members:
+            try:
+                self._collect(member, wait_for_member(), result)
+            except ContainerLimitError:
+                raise
+            except InputError as error:
+                result.notes.append(f"Skipped a file. {error}")
+
+    def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> Document:
+        pages = list(first.parsed.content or [])
+        scans = dict(first.scans)
+        unread = list(first.parsed.scans)
+        for wait_for_pages in first.later_pages:
+            part = wait_for_pages()
+            pages += part.parsed.content or []
+            scans.update(part.scans)
+            unread += part.parsed.scans
+            notes += [note for note in part.parsed.notes if note not in notes]
+        pages = join_broken_words(pages)
+        finish_ocr(job.source, pages, scans)
+        if not any(pages):
+            raise NoTextError(why_no_text(job.source, self._ocr))
+        if unread and not scans:
+            notes.append(why_pages_unread(job.source, unread))
+        if job.reader == "image" and len(pages) == 1:
+            return Document(job.source, pages[0])
+        return Document.from_pages(job.source, pages)
+
+
+def _runs_in_process(job: ParseJob) -> bool:
+    """A registered reader may be a closure, which cannot be sent. It runs on the caller's own thread."""
+    return job.reader == "custom" or job.reader in IN_PROCESS_READERS
+
+
+def _status(job: ParseJob) -> tuple[int, int]:
+    if isinstance(job.content, bytes):
+        return len(job.content), 0
+    return file_status(job.content, job.source, MAX_FILE_BYTES)
+
+
+def _length(parsed: Parsed) -> int:
+    if isinstance(parsed.content, list):
+        return sum(map(len, parsed.content))
+    return len(parsed.content or "")
+
+
+def _later_page_ranges(page_count: int) -> list[range]:
+    """The pages after a PDF's first task, in ranges that several workers can share."""
+    step = max(_PAGES_PER_TASK, min(page_count // (_MOST_TASKS_PER_CORE * reader_pool.size), 10 * _PAGES_PER_TASK))
+    return [range(start, min(start + step, page_count)) for start in range(_PAGES_PER_TASK, page_count, step)]

@@ -23,7 +23,7 @@ def register_reader(extension: str, read: CustomReader) -> None:
     Args:
         extension: The end of the files' names, such as ".srt" or ".log.gz", in any letter case.
         read: Called as `read(data, name)` with a file's bytes and its source. It returns the text, or a list with
-            the text of each page. It runs in your own process, so it can be a lambda or a closure.
+            the text of each page. It runs on the calling thread, so it can be a lambda or a closure.
 
     Raises:
         InputError: If `extension` is not an extension, or `read` cannot be called.
@@ -62,11 +62,12 @@ def is_supported(name: str, options: ReadOptions, custom: Iterable[str] = custom
     return kind in READERS
 
 
-def why_unsupported(name: str) -> str:
-    """A message for a file that has no reader."""
-    if READERS.get(extension(name)) == "image":
+def why_unsupported(name: str, kind: str | None = None) -> str:
+    """A message for a file that has no reader. Its kind is by default its extension."""
+    kind = kind or extension(name)
+    if READERS.get(kind) == "image":
         return f"Cannot read {name} without OCR. Install the 'ocr' extra, and do not pass ocr=False."
-    instead = SAVE_AS.get(extension(name), ".pdf or .txt")
+    instead = SAVE_AS.get(kind, ".pdf or .txt")
     return f"Cannot read {name}: its type is not supported. Save it as {instead}, or use register_reader."
 
 

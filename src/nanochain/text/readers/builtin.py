@@ -9,6 +9,7 @@ _SOURCE_CODE = """
 # The module that reads each extension. A key without a dot is a whole file name, in lower case.
 READERS = {
     ".pdf": "pdf",
+    **dict.fromkeys([".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"], "image"),
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst"], "plain"),
     **dict.fromkeys(_SOURCE_CODE, "plain"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),

@@ -3,24 +3,20 @@
 import re
 import threading
 import unicodedata
-import warnings
-from contextlib import closing
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import pypdfium2  # type: ignore[import-untyped, unused-ignore]
 from pypdfium2 import raw
 
-from nanochain.errors import InputError, NanochainWarning
-from nanochain.text.readers import NoTextError
+from nanochain.errors import InputError
 from nanochain.text.readers.pdf_rows import with_rows_joined
 
 _PDFIUM = threading.Lock()  # PDFium is not thread-safe, even across files.
 _TYPED_IN = {raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_TEXT}
 
-_LINE_END_HYPHEN = "\ufffe"  # PDFium's mark where it joined two lines
-_HYPHEN_AND_TAIL = re.compile(r"\ufffe(\w*)")
-_LAST_WORD = re.compile(r"\w*\Z")
-_COMPOUND_TAIL = re.compile(r"-(?=(\w+))")
 _SOFT_HYPHEN = re.compile("\xad(?: *\n)?")
 _CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\uffff]")
 # Ligatures, Arabic letter shapes, and the radicals that some fonts give for the ideographs they look like.
@@ -33,33 +29,33 @@ class _Page(NamedTuple):
     has_typed_text: bool
 
 
-def read(data: bytes, name: str, encoding: str | None) -> list[str]:
-    pages = _read_pages(data, name)
-    texts = _join_broken_words([_tidy(page.text) for page in pages])
-    if annotated := [index for index, page in enumerate(pages) if page.has_typed_text]:
+def read_pages(
+    content: Path | bytes, name: str, indexes: range, hidden: bool, report: Callable[[str], None]
+) -> tuple[list[str], list[int], int]:
+    with open_pdf(content, name) as pdf:
+        count = len(pdf)
+        pages = {index: _read_page(pdf[index]) for index in indexes if index < count}
+    texts = {index: _tidy(page.text) for index, page in pages.items()}
+    if annotated := [index for index, page in pages.items() if page.has_typed_text]:
         from nanochain.text.readers.pdf_annotations import typed_text
 
-        for index, typed in typed_text(data, name, annotated).items():
+        data = content if isinstance(content, bytes) else content.read_bytes()
+        for index, typed in typed_text(data, name, annotated, report).items():
             texts[index] = f"{texts[index]}\n\n{typed}".strip()
-    if not any(texts):
-        raise NoTextError(f"{name} has no text layer, as with a scan. Run OCR on it first, such as ocrmypdf.")
-    if scans := [str(number) for number, page in enumerate(pages, 1) if page.is_scan]:
-        listed = ", ".join(scans[:20]) + (f" and {len(scans) - 20} more" if len(scans) > 20 else "")
-        message = f"{name} has only pictures on page {listed}. If they show text, run OCR on the file first."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
-    return texts
+    return list(texts.values()), [index for index, page in pages.items() if page.is_scan], count
 
 
-def _read_pages(data: bytes, name: str) -> list[_Page]:
+@contextmanager
+def open_pdf(content: Path | bytes, name: str) -> Iterator[pypdfium2.PdfDocument]:
     with _PDFIUM:
         try:
-            pdf = pypdfium2.PdfDocument(data)
+            pdf = pypdfium2.PdfDocument(content)
         except pypdfium2.PdfiumError as error:
             if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
                 raise InputError(f"Cannot read {name}: it needs a password. Save a copy without one.") from None
             raise
         with pdf:
-            return [_read_page(page) for page in pdf]
+            yield pdf
 
 
 def _read_page(page: pypdfium2.PdfPage) -> _Page:
@@ -83,24 +79,6 @@ def _tidy(text: str) -> str:
     return _SOFT_HYPHEN.sub("", text).strip()
 
 
-def _join_broken_words(texts: list[str]) -> list[str]:
-    """Drop the hyphen of "gar-den", but not of "non-GAAP", or of a pair that is hyphenated elsewhere."""
-    if not any(_LINE_END_HYPHEN in text for text in texts):
-        return texts
-    compounds = {_pair(match) for text in texts for match in _COMPOUND_TAIL.finditer(text)}
-
-    def join(match: re.Match[str]) -> str:
-        head, tail = _head(match), match[1]
-        one_word = tail[:1].islower() or (head.isupper() and tail[:1].isupper())
-        return tail if one_word and _pair(match) not in compounds else "-" + tail
-
-    return [_HYPHEN_AND_TAIL.sub(join, text) for text in texts]
-
-
-def _head(hyphen: re.Match[str]) -> str:
-    word = _LAST_WORD.search(hyphen.string, max(0, hyphen.start() - 30), hyphen.start())
-    return word[0] if word else ""
-
-
-def _pair(hyphen: re.Match[str]) -> tuple[str, str]:
-    return _head(hyphen).lower(), hyphen[1].lower()
+def render_page(content: Path | bytes, name: str, index: int, longest_side: int) -> Any:
+    with open_pdf(content, name) as pdf, closing(pdf[index]) as page:
+        return page.render(scale=longest_side / max(page.get_size())).to_pil().convert("RGB")

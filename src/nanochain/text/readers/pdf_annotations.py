@@ -1,19 +1,16 @@
 """What people type onto a PDF, and page text leaves out: form fields, text boxes and notes."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import Any
 
 from pypdf import PdfReader
 from pypdf.generic import DictionaryObject, NameObject, StreamObject, create_string_object
 
-from nanochain.errors import NanochainWarning
-
 _PASSWORD_FLAG = 1 << 13
 
 
-def typed_text(data: bytes, name: str, page_indexes: list[int]) -> dict[int, str]:
+def typed_text(data: bytes, name: str, page_indexes: list[int], report: Callable[[str], None]) -> dict[int, str]:
     """The lines to add to each of these pages."""
     try:
         pages = PdfReader(BytesIO(data)).pages
@@ -21,7 +18,7 @@ def typed_text(data: bytes, name: str, page_indexes: list[int]) -> dict[int, str
         return {index: "\n".join(dict.fromkeys(_lines(pages[index]))) for index in page_indexes}
     except Exception as error:  # The page text is still worth having.
         message = f"The form fields and notes of {name} are left out, as they are damaged: {error}"
-        warnings.warn(message, NanochainWarning, stacklevel=2)
+        report(message)
         return {}
 
 
