@@ -19,7 +19,7 @@ from nanochain.text.readers import NoTextError
 from nanochain.text.reading import FileResult as FileResult
 from nanochain.text.reading import read_data
 from nanochain.text.reading import read_files as read_files
-from nanochain.text.registry import file_type, why_unsupported
+from nanochain.text.registry import HOW_TO_READ_PICTURES, file_type, is_image, why_unsupported
 
 _MOST_FILES_NAMED = 50
 
@@ -131,7 +131,10 @@ def describe_unsupported(sources: list[str]) -> str:
     """One message for all the files that have no reader."""
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
-    return f"Skipped {len(sources)} files of types that cannot be read: {_listed(sources)}."
+    message = f"Skipped {len(sources)} files of types that cannot be read: {_listed(sources)}."
+    if any(map(is_image, sources)):
+        message += f" {HOW_TO_READ_PICTURES}"
+    return message
 
 
 def describe_ignored(sources: list[str]) -> str:

@@ -17,6 +17,7 @@ from nanochain.errors import InputError, NanochainError, StoreError
 from nanochain.text.cleaning import clean_text
 from nanochain.text.options import Ocr, VisionModel
 from nanochain.text.parsing import ParseJob, reader_errors
+from nanochain.text.registry import HOW_TO_READ_PICTURES
 from nanochain.text.worker import Limits, WorkerError
 from nanochain.text.worker_pool import TaskGroup, WorkerPool, core_count
 
@@ -29,7 +30,6 @@ _CACHE_VERSION = 1  # Raise this when the same picture would be read as differen
 _DAY_SECONDS = 24 * 60 * 60
 _CONCURRENT_REQUESTS = 4
 _MOST_PAGES_NAMED = 20
-_HOW_TO_READ_SCANS = "To read text in pictures by OCR, install the 'ocr' extra and do not pass ocr=False."
 _NO_TEXT = "[no text]"
 _PROMPT = (
     "Transcribe all the text in this image exactly, in reading order and in its own language. "
@@ -68,7 +68,7 @@ def why_no_text(source: str, ocr: Ocr) -> str:
     """A message for a file in which no page has text."""
     if ocr:
         return f"{source} has no text layer, and OCR found no text in it."
-    return f"{source} has no text layer, as with a scan. {_HOW_TO_READ_SCANS}"
+    return f"{source} has no text layer, as with a scan. {HOW_TO_READ_PICTURES}"
 
 
 def why_pages_unread(source: str, pages: list[int]) -> str:
@@ -76,7 +76,7 @@ def why_pages_unread(source: str, pages: list[int]) -> str:
     listed = ", ".join(str(index + 1) for index in pages[:_MOST_PAGES_NAMED])
     if len(pages) > _MOST_PAGES_NAMED:
         listed += f" and {len(pages) - _MOST_PAGES_NAMED} more"
-    return f"{source} has only pictures on page {listed}. {_HOW_TO_READ_SCANS}"
+    return f"{source} has only pictures on page {listed}. {HOW_TO_READ_PICTURES}"
 
 
 def prune_ocr_cache() -> None:

@@ -12,6 +12,8 @@ from nanochain.text.readers.builtin import CONTAINER_READERS, READERS, SAVE_AS
 # Raise this when a built-in reader gives different text, so that the next sync reads every file again.
 READER_VERSION = 2
 
+HOW_TO_READ_PICTURES = "To read text in pictures by OCR, install the 'ocr' extra and do not pass ocr=False."
+
 CustomReader = Callable[[bytes, str], str | Sequence[str]]
 
 custom_readers: dict[str, CustomReader] = {}
@@ -62,11 +64,16 @@ def is_supported(name: str, options: ReadOptions, custom: Iterable[str] = custom
     return kind in READERS
 
 
+def is_image(name: str) -> bool:
+    """Whether a file of this name is a picture, which only OCR can read."""
+    return READERS.get(extension(name)) == "image"
+
+
 def why_unsupported(name: str, kind: str | None = None) -> str:
     """A message for a file that has no reader. Its kind is by default its extension."""
     kind = kind or extension(name)
     if READERS.get(kind) == "image":
-        return f"Cannot read {name} without OCR. Install the 'ocr' extra, and do not pass ocr=False."
+        return f"Cannot read {name} as text. {HOW_TO_READ_PICTURES}"
     instead = SAVE_AS.get(kind, ".pdf or .txt")
     return f"Cannot read {name}: its type is not supported. Save it as {instead}, or use register_reader."
 

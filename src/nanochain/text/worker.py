@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from io import FileIO
 from typing import IO, Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ def serve() -> None:
     """The worker's main loop. It ends when the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C stops.
     gc.set_threshold(50_000)  # Parsers make many objects and few cycles.
-    with open(0, "rb", buffering=0) as requests, open(os.dup(1), "wb", buffering=0) as replies:
+    with FileIO(0) as requests, FileIO(os.dup(1), "w") as replies:
         os.dup2(2, 1)  # What a library prints must not get into the replies.
         _send(replies, "ready")
         with suppress(EOFError, BrokenPipeError):

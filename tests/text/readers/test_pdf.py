@@ -97,7 +97,7 @@ def test_a_scan_is_reported(write, tmp_path):
 
 def test_scanned_pages_are_reported(text_of):
     with pytest.warns(NanochainWarning, match=r"a\.pdf has only pictures on page 3\..*OCR"):
-        assert text_of("a.pdf", saved(make_pdf("Typed", "", PICTURE))).strip() == "Typed"
+        assert text_of("a.pdf", saved(make_pdf("Typed", "", PICTURE)), ocr=False).strip() == "Typed"
 
 
 def test_form_fields_and_notes_join_their_page(write):
