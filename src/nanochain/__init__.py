@@ -4,6 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
 if TYPE_CHECKING:
+    from nanochain._core.signatures import Context as Context
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
     from nanochain.agent.run import Run as Run
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from nanochain.toolbox.toolbox import Toolbox as Toolbox
     from nanochain.tools.directory import ToolLoader as ToolLoader
     from nanochain.tools.mcp import load_mcp_tools as load_mcp_tools
+    from nanochain.tools.mcp_server import serve_mcp as serve_mcp
     from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
     from nanochain.tools.tool import Tool as Tool
     from nanochain.tools.tool import tool as tool
@@ -76,6 +78,8 @@ _NAMES_BY_MODULE = {
     "toolbox.toolbox": "Toolbox",
     "tools.directory": "ToolLoader",
     "tools.mcp": "load_mcp_tools",
+    "tools.mcp_server": "serve_mcp",
+    "_core.signatures": "Context",
     "tools.openapi": "load_openapi_tools",
     "tools.tool": "Tool tool",
     "agentforge.tools": "load_yaml_tools",

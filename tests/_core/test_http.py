@@ -11,14 +11,9 @@ import httpx2
 import pytest
 
 from nanochain import ToolError
-from nanochain._core.effects import run_async
-from nanochain._core.http import Request, exchange, fetch
+from nanochain._core.http import Request, afetch, fetch
 from nanochain._core.secrets import Secrets
 from tests.tools.serving import Recorder, serve
-
-
-def afetch(request, client=None):
-    return run_async(exchange(request, client))
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -42,10 +37,9 @@ def test_a_redirect_to_another_server_is_not_followed(send):
     with (
         serve(reached.append) as other,
         serve(lambda it: it.reply(302, Location=other)) as url,
+        pytest.raises(ToolError, match="another host"),
     ):
-        with pytest.raises(ToolError, match="another host"):
-            send(Request("GET", url), httpx2.Client(follow_redirects=True, verify=False))
-        assert send(Request("GET", url, follow_redirects=False)).location == other
+        send(Request("GET", url), httpx2.Client(follow_redirects=True, verify=False))
     assert reached == []
 
 
@@ -55,6 +49,23 @@ def test_a_redirect_on_the_same_host_is_followed(status, method, content):
     wire = Recorder(lambda request: moved if request.url.path == "/old" else httpx2.Response(200))
     assert fetch(Request("POST", "http://shop.test/old", {"X-Key": "k"}, b"x"), wire.client).status == 200
     assert (wire.last.method, wire.last.content, wire.last.headers["x-key"]) == (method, content, "k")
+
+
+@pytest.mark.parametrize("method", ["DELETE", "POST", "PUT", "PATCH"])
+@pytest.mark.parametrize(("status", "location"), [(301, "/new"), (302, "/new"), (307, "//other.test/new")])
+def test_a_redirected_write_is_neither_repeated_nor_turned_into_a_read(send, method, status, location):
+    wire = Recorder(lambda _: httpx2.Response(status, headers={"location": location}))
+    with pytest.raises(ToolError, match=f"{method} with a {status} redirect to .*/new, which was not followed"):
+        send(Request(method, "http://shop.test/old", same_host_only=False), wire.client)
+    assert len(wire.sent) == 1
+
+
+def test_another_host_gets_no_custom_headers():
+    moved = httpx2.Response(302, headers={"location": "http://other.test/"})
+    wire = Recorder(lambda request: moved if request.url.host == "shop.test" else httpx2.Response(200))
+    request = Request("GET", "http://ada:pw@shop.test/", {"X-Key": "k", "User-Agent": "me"}, same_host_only=False)
+    assert fetch(request, wire.client).url == "http://other.test/"
+    assert [wire.last.headers.get(name) for name in ("x-key", "authorization", "user-agent")] == [None, None, "me"]
 
 
 @pytest.mark.limit

@@ -61,4 +61,4 @@ def test_settings_are_not_secrets():
     secret = {"pin": "1234", "login": ["ada", "long-word"], "Cookie": "sid=abcd", "account": 12345678}
     assert secrets_among(settings) == []
     assert secrets_among(secret) == ["1234", "sid=abcd", "abcd"]
-    assert secrets_in_url("http://ada:p%40ss@shop.test/?v=2&key=abcd") == ["p@ss", "abcd"]
+    assert secrets_in_url("http://ada:p%40ss@shop.test/?v=2&key=abcd") == ["p@ss", "p%40ss", "abcd"]

@@ -6,7 +6,7 @@ import pytest
 
 from nanochain import ToolError, load_yaml_tools
 from nanochain.builtin_tools import web_scrape, web_scraper
-from nanochain.builtin_tools.scraping import is_public
+from nanochain.builtin_tools.public_internet import is_public
 
 HTML = {"Content-Type": "text/html"}
 
@@ -56,6 +56,13 @@ def test_it_connects_to_the_address_that_it_checked(site, monkeypatch):
     assert asked.count("shop.test") == 2
 
 
+def test_the_user_agent_can_be_set(site):
+    site.pages["/"] = (200, HTML, "Hello")
+    web_scraper([site.host])(site.url)
+    web_scraper([site.host], user_agent="shop-bot (ada@shop.test)")(site.url)
+    assert [headers["User-Agent"] for _, headers in site.requests] == ["nanochain", "shop-bot (ada@shop.test)"]
+
+
 def test_an_unknown_host(site, monkeypatch):
     def fail(*arguments, **options):
         raise socket.gaierror
@@ -93,7 +100,7 @@ def test_kinds_of_page(site, kind, body, expected):
         ((404, {}, ""), "answered 404"),
         ((200, {"Content-Type": "image/png"}, b"\x89PNG"), "image/png"),
         ((302, {"Location": "/"}, ""), "redirected more than"),
-        ((200, {"Content-Encoding": "gzip"}, "not gzip"), "Cannot read"),
+        ((200, {"Content-Encoding": "gzip"}, "not gzip"), "failed: DecodingError"),
     ],
 )
 def test_failures(site, page, problem):

@@ -2,11 +2,13 @@
 
 import asyncio
 import os
+from typing import Annotated
 
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Context, Image
+from mcp.server.mcpserver import Audio, Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import CallToolResult, ResourceLink, ToolAnnotations
+from mcp.types import CallToolResult, ResourceLink, TextContent, ToolAnnotations
+from pydantic import Field
 
 
 def make_server():
@@ -24,7 +26,21 @@ def make_server():
 
     @reading
     def photo() -> list:
-        return [Image(data=b"12345", format="png"), ResourceLink(type="resource_link", name="a", uri="shop://a")]
+        link = ResourceLink(name="Price list", uri="shop://a", description="For 2026")
+        return [Image(data=b"12345", format="png"), link, Audio(data=b"123", format="wav")]
+
+    @reading
+    def stock(failing: bool = False) -> CallToolResult:
+        content = [TextContent(text="See the data.")]
+        return CallToolResult(content=content, structured_content={"left": 42}, is_error=failing)
+
+    @reading
+    def sizes(sizes: list[int]) -> list[int]:
+        return sizes
+
+    @reading
+    def greet(name: Annotated[str, Field(pattern=r"^\p{L}+$")]) -> Annotated[str, Field(pattern=r"^\p{L}+$")]:
+        return name
 
     @reading
     def login(context: Context) -> CallToolResult:

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from starlette.responses import Response
 
-from nanochain import InputError, ReActAgent, ToolError, load_mcp_tools
+from nanochain import InputError, ReActAgent, ToolCall, ToolError, load_mcp_tools
 from nanochain.testing import FakeModel
+from nanochain.tools.calls import call_tool
 from tests.tools.mcp_server import make_server
 from tests.tools.serving import serve_app
 
@@ -56,10 +58,22 @@ def test_a_command_serves_an_agent_inside_a_running_loop_and_then_ends():
 
 
 @on_posix
-def test_a_program_that_never_closes_leaves_no_child():
-    code = f"import nanochain; t = nanochain.load_mcp_tools({str(SCRIPT)!r}, include='process'); print(t[0]())"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert not is_running(done.stdout)
+def test_a_forked_child_gets_its_own_server_and_none_is_left_running():
+    code = f"""
+import os, sys, nanochain
+[process] = nanochain.load_mcp_tools({str(SCRIPT)!r}, include="process")
+print(process(), flush=True)
+if os.fork() == 0:
+    print(process())
+    sys.exit()
+os.wait()
+print(process())
+"""
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    before, in_child, after = done.stdout.split()
+    assert before == after != in_child
+    assert not is_running(before) and not is_running(in_child)
     assert done.stderr == ""
 
 
@@ -75,9 +89,60 @@ def test_schemas_results_and_approval_over_http(url):
         tools = named(listed)
         assert [name for name, tool in tools.items() if tool.needs_approval] == ["crash"]
         assert (tools["add"].description, tools["add"].parameters["required"]) == ("Add two numbers.", ["a"])
-        assert tools["photo"]() == "[5 bytes of image/png data, which is not text]\n[A link to shop://a]"
         with pytest.raises(InputError, match="integer"):
             tools["add"](a="two")
+
+
+def test_every_part_of_a_result_reaches_the_model(url):
+    with load_mcp_tools(url) as listed:
+        tools = named(listed)
+        photo = call_tool(ToolCall("1", "photo"), tools["photo"])
+        assert [(each.media_type, each.data) for each in photo.attachments] == [("image/png", b"12345")]
+        assert photo.text.splitlines() == [
+            "[Attachment 1: image/png]",
+            "[A link to Price list at shop://a] For 2026",
+            "[3 bytes of audio/wav data, which is not text]",
+        ]
+        assert tools["stock"]() == 'See the data.\n{"left": 42}'
+        with pytest.raises(ToolError, match='"left": 42'):
+            tools["stock"](failing=True)
+        assert tools["sizes"](sizes="[4, 6]") == "4\n6"  # Data that only repeats the text is not added.
+
+
+def test_patterns_are_read_as_ecma_262(url):
+    with load_mcp_tools(url, include="greet") as (greet,):
+        assert greet(name="Zoë") == "Zoë"
+        with pytest.raises(InputError, match="does not match"):
+            greet(name="R2")
+
+
+def test_a_lost_session_is_replaced_and_no_call_runs_twice():
+    server, sessions, lost, runs = make_server(), [], set(), []
+    server.tool(name="record")(lambda number: runs.append(number))
+    app = server.streamable_http_app()
+
+    async def with_sessions(scope, receive, send):
+        """Speaks only the versions of MCP that have sessions, and can forget them."""
+        headers = dict(scope.get("headers", ()))
+        session = headers.get(b"mcp-session-id")
+        sessions.append(session)
+        if headers.get(b"mcp-protocol-version", b"") >= b"2026":
+            await Response(status_code=400)(scope, receive, send)
+        elif session and session in lost:
+            await Response(status_code=404)(scope, receive, send)
+        else:
+            await app(scope, receive, send)
+
+    async def several(record):
+        await asyncio.gather(*(record.acall(number=number) for number in "bcd"))
+
+    with serve_app(with_sessions) as root, load_mcp_tools(f"{root}/mcp", include="record") as (record,):
+        lost.update(sessions)
+        record(number="a")
+        lost.update(sessions)
+        asyncio.run(several(record))
+    assert sorted(runs) == list("abcd")
+    assert len(set(filter(None, sessions))) == 3
 
 
 def test_credentials_are_sent_but_never_shown(url, caplog):
@@ -120,9 +185,12 @@ def test_the_older_sse_transport():
 
 
 def test_a_failed_start_quotes_the_server_without_its_secrets():
-    command = [sys.executable, "-c", "import sys; sys.exit(f'Refused {sys.argv[1:]}')", "--api-key=FAKEKEY"]
-    with pytest.raises(ToolError, match=r"Refused \['--api-key=\[redacted\]'\]"):
-        load_mcp_tools(command)
+    code = "import os, sys; sys.exit(' '.join([*sys.argv[1:], os.environ['SHOP'], os.environ['CITY']]))"
+    options = ["--api-key=FAKEA", "--token", "FAKEB", "-H", "X-Key: FAKEC", "db://ada:FAKED@host", "--mode", "testing"]
+    with pytest.raises(ToolError) as caught:
+        load_mcp_tools([sys.executable, "-S", "-c", code, *options], env={"SHOP": "FAKE-77", "CITY": "New York"})
+    assert "FAKE" not in str(caught.value)
+    assert str(caught.value).endswith("db://ada:[redacted]@host --mode testing [redacted] New York")
 
 
 @on_posix
@@ -137,7 +205,7 @@ def test_bad_targets(url, tmp_path):
     for target in ([tmp_path / "missing"], f"{url}/nowhere"):
         with pytest.raises(ToolError, match="could not be opened"):
             load_mcp_tools(target)
-    for target in ("", "python 'unclosed", 7):
+    for target in ("", "python 'unclosed"):
         with pytest.raises(InputError, match="command"):
             load_mcp_tools(target)
     with pytest.raises(InputError, match="nearest are: add"):

@@ -10,9 +10,8 @@ import pytest
 from pydantic import BaseModel, Field
 
 import nanochain as nc
-from nanochain._core.effects import run_sync
 from nanochain.messages import ToolCall
-from nanochain.tools.calls import call_tool, check_call, render, run_call
+from nanochain.tools.calls import call_tool, render
 from nanochain.tools.tool import as_tool
 
 
@@ -112,8 +111,6 @@ def test_bad_options_and_types_are_refused():
         nc.tool(locked)
     with pytest.raises(ValueError, match="timeout"):
         nc.tool(len, timeout=0)
-    with pytest.raises(ValueError, match="JSON Schema"):
-        nc.Tool("a", "b", len, ["x"])
     with pytest.raises(ValueError, match="once"):
         nc.tool(order)([], items=[])
 
@@ -122,8 +119,8 @@ def test_an_explicit_schema_validates_and_fetches_no_remote_reference(server):
     properties = {"n": {"type": "integer"}, "far": {"$ref": f"{server.url}/schema"}}
     tools = {"t": nc.Tool("t", "", dict, {"properties": properties})}
     assert tools["t"](n=1) == {"n": 1}
-    assert len(check_call(ToolCall("1", "t", {"n": "x" * 9000}), tools)) < 500
-    assert "Unresolvable" in check_call(ToolCall("1", "t", {"far": 1}), tools)
+    assert len(call_tool(ToolCall("1", "t", {"n": "x" * 9000}), tools["t"]).text) < 500
+    assert "Unresolvable" in call_tool(ToolCall("1", "t", {"far": 1}), tools["t"]).text
 
 
 def test_strict_schemas_are_converted_or_refused():
@@ -176,7 +173,7 @@ def test_results_become_text():
 
 @pytest.mark.limit
 def test_a_huge_result_is_capped_with_a_note():
-    result = run_sync(run_call(ToolCall("1", "t"), nc.tool(lambda: "x" * 3_000_000)))
+    result = call_tool(ToolCall("1", "t"), nc.tool(lambda: "x" * 3_000_000))
     assert len(result.text) < 20_100
     assert "2,980,000 more characters" in result.text
 

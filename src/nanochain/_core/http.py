@@ -1,4 +1,4 @@
-"""HTTP for tools: timed, capped in size, kept on one host, with secrets kept out of errors and logs."""
+"""HTTP with limits on time, size and redirects, and with secrets kept out of errors and logs."""
 
 import asyncio
 import ssl
@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx2
 
-from nanochain._core.effects import Steps, Wait, run_sync
+from nanochain._core.effects import Steps, run_async, run_sync, wait
 from nanochain._core.forks import after_fork
 from nanochain._core.secrets import Secrets
 from nanochain._core.threads import run_coroutine
@@ -21,166 +21,239 @@ from nanochain.errors import ToolError
 TIMEOUT = 30.0
 MAX_BYTES = 5_000_000
 MAX_REDIRECTS = 5
-_CLIENT_DEFAULT_TIMEOUT = 5.0  # What a client has if its owner chose none.
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_CLIENT_DEFAULT_TIMEOUT = 5.0  # What a client has if its owner chose none
+_HEADERS_FOR_ANY_HOST = ("accept", "accept-language", "user-agent")
 
 
 @dataclass(frozen=True, repr=False)
 class Request:
-    """What to send, and the limits of the exchange. The URL holds the query."""
+    """What to send, and the limits of the exchange.
+
+    Attributes:
+        method: In upper case.
+        url: With its query.
+        headers: Added to the client's own.
+        content: The body.
+        secrets: Masked in the response's text, in errors and in logs.
+        timeout: Seconds for the whole exchange, redirects included.
+        max_bytes: Where the response's body is cut, counted after decompression.
+        same_host_only: Refuse a redirect to another host. If False, it is followed without any custom headers.
+    """
 
     method: str
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)
     content: bytes | None = None
     secrets: Secrets = field(default_factory=Secrets)
-    timeout: float = TIMEOUT  # For the whole exchange, redirects included.
-    max_bytes: int = MAX_BYTES  # Counted after decompression.
-    follow_redirects: bool = True  # On the same host only. If False, a redirect is returned as it came.
-    extensions: Mapping[str, Any] = field(default_factory=dict)  # httpx's, such as sni_hostname.
+    timeout: float = TIMEOUT
+    max_bytes: int = MAX_BYTES
+    same_host_only: bool = True
 
 
 @dataclass(frozen=True, repr=False)
 class Response:
+    """What a server answered.
+
+    Attributes:
+        url: Where it came from, after any redirects.
+        status: The status code.
+        reason: The status in words.
+        media_type: In lower case and without parameters, or "" if the server names none.
+        charset: The encoding that the server declares.
+        location: The absolute URL that a redirect names.
+        body: The bytes as received, with nothing masked.
+        cut: Whether the body went on past `max_bytes`.
+        secrets: The request's, and any that the client added.
+    """
+
     url: str
     status: int
     reason: str
-    media_type: str  # In lower case, without parameters; "" if the server names none.
+    media_type: str
     charset: str | None
-    location: str | None  # The absolute URL that a redirect names.
+    location: str | None
     body: bytes
-    cut: bool  # The body went on past `max_bytes`.
+    cut: bool
     secrets: Secrets
 
     @property
     def text(self) -> str:
         """The body in its declared charset or else UTF-8, with secrets masked."""
-        text = httpx2.Response(200, content=self.body, default_encoding=self.charset or "utf-8").text
+        text = self.body.decode(self.charset or "utf-8", errors="replace")
         return self.secrets.redact(text.removeprefix("\ufeff"), cut=self.cut)
 
 
+def is_url(source: object) -> bool:
+    """Whether this is an HTTP or HTTPS URL, rather than a path."""
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
 def fetch(request: Request, client: Any = None) -> Response:
-    return run_sync(exchange(request, client))
+    """Send a request and follow its redirects. A response of any status is returned.
 
+    Args:
+        request: What to send.
+        client: An httpx2 or httpx client, sync or async.
 
-def exchange(request: Request, client: Any = None) -> Steps[Response]:
-    """Send the request. Any status is returned; a failure to get one is a ToolError.
-
-    `client` is an httpx2 or httpx client. A sync or an async one serves either driver.
+    Raises:
+        ToolError: There was no response, or a redirect was refused.
     """
-    if client and (patience := client.timeout.read) not in (None, _CLIENT_DEFAULT_TIMEOUT):
-        request = replace(request, timeout=min(request.timeout, patience))
+    return run_sync(_follow_redirects(request, client))
+
+
+async def afetch(request: Request, client: Any = None) -> Response:
+    """The async form of `fetch`."""
+    return await run_async(_follow_redirects(request, client))
+
+
+def _follow_redirects(request: Request, client: Any) -> Steps[Response]:
+    if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
+        request = replace(request, timeout=min(request.timeout, client.timeout.read))
     deadline = time.monotonic() + request.timeout
     for _ in range(MAX_REDIRECTS + 1):
-        response: Response = yield _hop(request, client)
-        if not (response.location and request.follow_redirects):
+        response = yield from _send_once(request, client)
+        if response.location is None:
             return response
-        if not same_host(httpx2.URL(request.url), target := httpx2.URL(response.location)):
-            problem = f"{_host(request)} redirects to another host, {target.netloc.decode()}. Not followed."
-            raise ToolError(request.secrets.redact(problem))
-        request = replace(request, url=response.location, timeout=max(deadline - time.monotonic(), 0.001))
-        if response.status < 307 and request.method != "HEAD":
-            headers = {k: v for k, v in request.headers.items() if k.lower() != "content-type"}
-            request = replace(request, method="GET", content=None, headers=headers)
+        request = _redirected(request, response.status, httpx2.URL(response.location))
+        request = replace(request, timeout=max(deadline - time.monotonic(), 0.001))
     raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
 
 
-def _hop(request: Request, client: Any) -> Wait:
-    send, asend = partial(_send, request, client), partial(_asend, request, client)
-    if hasattr(client, "aclose"):
-        return Wait(lambda: run_coroutine(asend()), asend)
-    return Wait(send, None if client else asend)
+def _redirected(request: Request, status: int, target: httpx2.URL) -> Request:
+    """The request that a redirect asks for."""
+    is_write = request.method not in SAFE_METHODS
+    leaves_host = not _same_host(httpx2.URL(request.url), target)
+    # After a 301 or 302, a GET would hide that nothing was written, and a second write could hit the wrong resource.
+    if is_write and (leaves_host or status in (301, 302)):
+        place = f"{target.scheme}://{target.netloc.decode()}{target.path}"
+        problem = (
+            f"{_host(request)} answered the {request.method} with a {status} redirect to {place}, which was not "
+            "followed. Check whether the change was made before trying again, and whether the base URL has moved."
+        )
+        raise ToolError(request.secrets.redact(problem))
+
+    headers = request.headers
+    if leaves_host:
+        if request.same_host_only:
+            problem = f"{_host(request)} redirects to another host, {target.netloc.decode()}. Not followed."
+            raise ToolError(request.secrets.redact(problem))
+        headers = {name: value for name, value in headers.items() if name.lower() in _HEADERS_FOR_ANY_HOST}
+    if status == 303 and request.method != "HEAD":  # The server has acted, and names where the outcome is.
+        headers = {name: value for name, value in headers.items() if name.lower() != "content-type"}
+        request = replace(request, method="GET", content=None)
+    return replace(request, url=str(target), headers=headers)
 
 
-def same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
+def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
     upgrade = new.scheme == "https" and new.port is None and old.port is None
     return new.host == old.host and (upgrade or (new.scheme, new.port) == (old.scheme, old.port))
 
 
+def _send_once(request: Request, client: Any) -> Steps[Response]:
+    send = partial(_send, request, client)
+    asend = partial(_asend, request, client)
+    if client is None:
+        return wait(send, asend)
+    if hasattr(client, "aclose"):
+        return wait(lambda: run_coroutine(asend()), asend)
+    return wait(send)
+
+
 def _send(request: Request, client: Any) -> Response:
     client = client or _shared_client()
-    body = _Body(request)
+    body = _LimitedBody(request)
     with request.secrets.kept_from_logs():
         try:
             reply = client.send(_build(request, client), stream=True, follow_redirects=False)
             try:
                 for chunk in reply.iter_bytes():
-                    if body.is_full_after(chunk):
+                    body.add(chunk)
+                    if body.is_cut:
                         break
             finally:
                 reply.close()
-            return body.response(reply)
+            return _response(request, reply, body)
         except Exception as error:
             problem = _explain(error, request)
     raise ToolError(problem)  # Raised out here, so that the client's error and its URL are not attached.
 
 
 async def _asend(request: Request, client: Any) -> Response:
-    body = _Body(request)
+    body = _LimitedBody(request)
     with request.secrets.kept_from_logs():
         try:
             async with asyncio.timeout(request.timeout), AsyncExitStack() as stack:
-                # An async client belongs to one event loop, so none is kept between calls.
-                client = client or await stack.enter_async_context(httpx2.AsyncClient(verify=_tls()))
+                if client is None:  # An async client belongs to one event loop, so none is kept between calls.
+                    client = await stack.enter_async_context(httpx2.AsyncClient(verify=tls_context()))
                 reply = await client.send(_build(request, client), stream=True, follow_redirects=False)
                 stack.push_async_callback(reply.aclose)
                 async for chunk in reply.aiter_bytes():
-                    if body.is_full_after(chunk):
+                    body.add(chunk)
+                    if body.is_cut:
                         break
-            return body.response(reply)
+            return _response(request, reply, body)
         except Exception as error:
             problem = _explain(error, request)
     raise ToolError(problem)
 
 
 def _build(request: Request, client: Any) -> Any:
+    headers = {name: value.encode() for name, value in request.headers.items()}
     built = client.build_request(
-        request.method,
-        request.url,
-        headers={name: value.encode() for name, value in request.headers.items()},
-        content=request.content,
-        timeout=request.timeout,
-        extensions=dict(request.extensions),
+        request.method, request.url, headers=headers, content=request.content, timeout=request.timeout
     )
     if client.params:  # They would replace the query, not add to it.
-        query = filter(None, (httpx2.URL(request.url).query, str(client.params).encode()))
-        built.url = built.url.copy_with(query=b"&".join(query))
+        queries = [httpx2.URL(request.url).query, str(client.params).encode()]
+        built.url = built.url.copy_with(query=b"&".join(filter(None, queries)))
     return built
 
 
-class _Body:
-    """Collects a reply's bytes, up to the request's limits of size and time."""
+class _LimitedBody:
+    """Collects a response's bytes, up to the request's limits of size and time."""
 
     def __init__(self, request: Request) -> None:
-        self.request = request
-        self.deadline = time.monotonic() + request.timeout
         self.data = bytearray()
+        self.is_cut = False
+        self._max_bytes = request.max_bytes
+        self._deadline = time.monotonic() + request.timeout
 
-    def is_full_after(self, chunk: bytes) -> bool:
-        if time.monotonic() > self.deadline:
+    def add(self, chunk: bytes) -> None:
+        if time.monotonic() > self._deadline:
             raise TimeoutError
         self.data += chunk
-        return len(self.data) > self.request.max_bytes
+        if len(self.data) > self._max_bytes:
+            del self.data[self._max_bytes :]
+            self.is_cut = True
 
-    def response(self, reply: Any) -> Response:
-        request = self.request
-        secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
-        return Response(
-            url=request.url,
-            status=reply.status_code,
-            reason=secrets.redact(reply.reason_phrase),
-            media_type=secrets.redact(reply.headers.get("content-type", "")).split(";")[0].strip().lower(),
-            charset=reply.encoding if reply.charset_encoding else None,
-            location=str(reply.url.join(reply.headers["location"])) if reply.has_redirect_location else None,
-            body=bytes(self.data[: request.max_bytes]),
-            cut=len(self.data) > request.max_bytes,
-            secrets=secrets,
-        )
+
+def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
+    secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
+    charset = location = None
+    if reply.charset_encoding:
+        charset = reply.encoding
+    if reply.has_redirect_location:
+        location = str(reply.url.join(reply.headers["location"]))
+    content_type = secrets.redact(reply.headers.get("content-type", ""))
+    return Response(
+        url=request.url,
+        status=reply.status_code,
+        reason=secrets.redact(reply.reason_phrase),
+        media_type=content_type.partition(";")[0].strip().lower(),
+        charset=charset,
+        location=location,
+        body=bytes(body.data),
+        cut=body.is_cut,
+        secrets=secrets,
+    )
 
 
 def _explain(error: Exception, request: Request) -> str:
+    if isinstance(error, ToolError):  # The client's transport refused the request.
+        return str(error)
     if "Timeout" in type(error).__name__:
         return f"{_host(request)} did not answer within {request.timeout:.3g} seconds."
-    return request.secrets.redact(f"The request to {_host(request)} failed: {type(error).__name__}: {error}")
+    return request.secrets.redact_error(f"The request to {_host(request)} failed: {type(error).__name__}: {error}")
 
 
 def _host(request: Request) -> str:
@@ -189,14 +262,15 @@ def _host(request: Request) -> str:
 
 
 @cache
-def _tls() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
+    """The default TLS settings, which are slow to load."""
     return httpx2.create_ssl_context()
 
 
 @cache
 def _shared_client() -> httpx2.Client:
     """One pool of connections. It keeps no cookies, since every tool shares it."""
-    return httpx2.Client(verify=_tls(), cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
+    return httpx2.Client(verify=tls_context(), cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
 
 
 after_fork(_shared_client.cache_clear)

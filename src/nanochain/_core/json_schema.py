@@ -135,7 +135,7 @@ def decode_json_strings(value: Any, schema: Any, *, scalars: bool = False) -> An
                 return value
     elif scalars and type(value) in (int, float) and schema.get("type") == "string":
         return str(value)
-    if not isinstance(value, list | dict):
+    if type(value) not in (list, dict):
         return value
 
     options = schema.get("anyOf") or schema.get("oneOf") or ()
@@ -159,7 +159,10 @@ def _allows_type(schema: Any, name: str) -> bool:
 
 def inline_definitions(schema: Schema) -> Schema:
     """Replace each `$ref` by its definition, since some servers follow none. Recursive ones stay."""
-    definitions = schema.get("$defs", {})
+    section = "$defs"
+    if section not in schema and "definitions" in schema:  # Its name in drafts before 2019
+        section = "definitions"
+    definitions = schema.get(section, {})
     still_referenced = set()
 
     def expand(node: Any, enclosing: tuple[str, ...]) -> Any:
@@ -167,11 +170,11 @@ def inline_definitions(schema: Schema) -> Schema:
             return [expand(item, enclosing) for item in node]
         if not isinstance(node, dict):
             return node
-        expanded = {key: expand(value, enclosing) for key, value in node.items() if key != "$defs"}
+        expanded = {key: expand(value, enclosing) for key, value in node.items()}
         if not isinstance(node.get("$ref"), str):
             return expanded
-        name = node["$ref"].removeprefix("#/$defs/")
-        if name not in definitions:
+        name = node["$ref"].removeprefix(f"#/{section}/")
+        if not isinstance(definitions.get(name), dict):
             return expanded
         if name in enclosing or len(enclosing) >= _MAX_INLINED_DEPTH:
             still_referenced.add(name)
@@ -179,9 +182,9 @@ def inline_definitions(schema: Schema) -> Schema:
         del expanded["$ref"]
         return {**expand(definitions[name], (*enclosing, name)), **expanded}
 
-    result: Schema = expand(schema, ())
+    result: Schema = expand({key: value for key, value in schema.items() if key != section}, ())
     if still_referenced:
-        result["$defs"] = definitions
+        result[section] = definitions
     return result
 
 
@@ -190,16 +193,21 @@ def compatible_schema(schema: Schema) -> Schema:
 
     OpenAI refuses an array without `items`, and a top level that is anything but a plain object. The result
     allows at least what `schema` does, and calls are still validated against `schema` itself.
+    A schema that needs no change is returned as it is.
     """
     result: Schema = _with_items(_flattened(schema))
+    if result == schema:
+        return schema
     return result
 
 
 def _flattened(schema: Schema) -> Schema:
     """One object that lists the properties of every top-level alternative."""
     refused = (*_COMBINATORS, "enum", "const", "not")
-    if not any(keyword in schema for keyword in refused):
+    if not any(keyword in schema for keyword in (*refused, "$ref")):
         return schema
+    if schema.get("properties") == {}:  # It would hide those of a `$ref` beside it.
+        schema = {key: value for key, value in schema.items() if key != "properties"}
     schema = inline_definitions(schema)
     flat = {key: value for key, value in schema.items() if key not in refused}
     required = list(schema.get("required", ()))

@@ -8,6 +8,7 @@ import base64
 import dataclasses
 import inspect
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -35,11 +36,13 @@ _DESCRIPTIVE_NAME = re.compile(
     re.VERBOSE,
 )
 _AMBIGUOUS_NAME = re.compile(r"keys?|session")
+_PUBLIC_SETTING = re.compile(r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id)")
 
 _ISSUED_TOKEN = re.compile(
     r"(?<![\w-])(?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ)[\w.-]{12,}"
 )
 _RANDOM_LOOKING = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=.~-]+")  # letters mixed in among digits
+_OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+/=.~:-]*")  # neither a word, a number nor a path
 _AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key) +(\S+)", re.IGNORECASE)
 _BEARER_TOKEN = re.compile(r"\bBearer +((?=[\w.~+/-]*\d)[\w.~+/=-]+)")
 _URL_LOGIN = re.compile(r"(?P<scheme>\w{0,20})://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]*))?@")
@@ -66,18 +69,35 @@ def secrets_among(values: Mapping[str, object]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def secrets_in_url(text: str) -> list[str]:
-    """Find the passwords and keys in any URLs or connection strings, each as written and decoded."""
+def secrets_in_environment() -> list[str]:
+    """Find the secrets in this process's environment variables. A path, as in `PWD`, is not one."""
+    return secrets_among(_without_paths(os.environ))
+
+
+def _without_paths(settings: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in settings.items() if not (value[:1] == "/" and os.path.exists(value))}  # noqa: PTH110
+
+
+def passwords_in_urls(text: str) -> list[str]:
+    """Find the password in each `scheme://user:password@host`, as written and decoded."""
     found = []
     for login in _URL_LOGIN.finditer(text):
         if login["password"]:
             found.append(login["password"])
         elif login["scheme"].lower().startswith("http"):  # A token in place of the user's name
             found.append(login["user"])
+    return [*map(unquote, found), *found]
+
+
+def secrets_in_url(text: str) -> list[str]:
+    """Find the passwords and keys in any URLs or connection strings, each as written and decoded."""
+    found = passwords_in_urls(text)
     for pair in _ASSIGNMENT.finditer(text):
-        if names_a_credential(pair["name"]) and (pair["separator"] or not _is_field_name(pair["name"], pair["value"])):
-            found.append(pair["value"])
-    return list(dict.fromkeys([*map(unquote, found), *found]))
+        if names_a_credential(pair["name"]) and (
+            pair["separator"] or not _is_plain_setting(pair["name"], pair["value"])
+        ):
+            found += [unquote(pair["value"]), pair["value"]]
+    return list(dict.fromkeys(found))
 
 
 def _secrets_in_text(text: str) -> list[str]:
@@ -92,7 +112,7 @@ def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> 
     if isinstance(value, bytes) and is_secret:
         value = value.decode(errors="replace")
     if isinstance(value, str):
-        if (is_secret or _snake_case(name).endswith("webhook_url")) and not _is_field_name(name, value):
+        if (is_secret or _snake_case(name).endswith("webhook_url")) and not _is_plain_setting(name, value):
             yield value
         yield from _secrets_in_text(value)
     elif type(value) is int:
@@ -100,6 +120,8 @@ def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> 
             yield str(value)
     elif depth <= 0:
         return
+    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
+        yield from _secrets_in_value(name, value._asdict(), is_secret, depth)
     elif isinstance(value, list | tuple):
         items = value[:_MAX_ITEMS]
         if is_secret and len(items) == 2 and not name.lower().endswith(("keys", "tokens", "secrets")):
@@ -114,11 +136,12 @@ def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> 
                 inherits = holds_secrets and not _DESCRIPTIVE_NAME.search(_snake_case(key))
                 yield from _secrets_in_value(key, item, inherits or names_a_credential(key), depth - 1)
     else:
-        for key, item in _attributes(value):  # Objects refer to much that is not theirs, so they count as two levels.
+        for key, item in attributes_of(value):  # An object refers to much that is not its own, so it is two levels.
             yield from _secrets_in_value(key, item, names_a_credential(key), depth - 2)
 
 
-def _attributes(value: object) -> list[tuple[str, Any]]:
+def attributes_of(value: object) -> list[tuple[str, Any]]:
+    """The names and values that an object holds. No property is run."""
     if inspect.isclass(value) or inspect.ismodule(value):
         return []
     if dataclasses.is_dataclass(value):
@@ -126,8 +149,10 @@ def _attributes(value: object) -> list[tuple[str, Any]]:
     return list(getattr(value, "__dict__", {}).items())
 
 
-def _is_field_name(name: str, value: str) -> bool:
-    """Whether this is the likes of `key="price"`."""
+def _is_plain_setting(name: str, value: str) -> bool:
+    """Whether this is the likes of `key="price"` or `auth="none"`."""
+    if value.lower() in ("true", "false", "none"):
+        return True
     return bool(_AMBIGUOUS_NAME.fullmatch(name) and re.fullmatch("[a-z_]+", value))
 
 
@@ -154,6 +179,21 @@ class Secrets:
         """The secrets in named values. One that looks random is suspected, whatever its name."""
         suspected = [value for value in values.values() if isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value)]
         return cls(secrets_among(values), suspected)
+
+    @classmethod
+    def in_settings(cls, settings: Mapping[str, str]) -> "Secrets":
+        """The secrets in headers or a server's environment, where a key may go by any name and data is rare."""
+        values = secrets_among(_without_paths(settings))
+        suspected = []
+        for name, value in settings.items():
+            name = _snake_case(name)
+            if _PUBLIC_SETTING.fullmatch(name) or _DESCRIPTIVE_NAME.search(name) or "://" in value:
+                continue
+            if _OPAQUE.fullmatch(value):
+                suspected.append(value)
+                if _RANDOM_LOOKING.fullmatch(value):
+                    values.append(value)
+        return cls(values, suspected)
 
     def __or__(self, other: "Secrets") -> "Secrets":
         if other._values <= self._values and other._suspected <= self._suspected:
@@ -200,11 +240,11 @@ class Secrets:
         link: BaseException | None = error
         while link is not None and link not in seen:
             seen.append(link)
-            arguments = list(link.args)
-            for index, argument in enumerate(arguments):
-                if isinstance(argument, str):
-                    arguments[index] = self.redact_error(argument)
             if self.redact_error(str(link)) != str(link):
+                arguments = list(link.args)
+                for index, argument in enumerate(arguments):
+                    if isinstance(argument, str):
+                        arguments[index] = self.redact_error(argument)
                 link.args = tuple(arguments)
                 if self.redact_error(str(link)) != str(link):
                     return False

@@ -5,8 +5,8 @@ import inspect
 import re
 from collections.abc import Callable
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -20,15 +20,18 @@ T = TypeVar("T")
 Function = Callable[..., Any]
 
 
-class _FromContext:
-    """Marks a parameter that the run supplies."""
+if TYPE_CHECKING:
+    Context: TypeAlias = Annotated[T, "context"]
+else:
 
+    class Context:
+        """Annotates a tool's parameter that receives the run's `context=`, as in `user: Context[User]`.
 
-Context: TypeAlias = Annotated[T, _FromContext]
-"""Annotates a tool's parameter that receives the run's `context=`, as in `user: Context[User]`.
+        The model never sees the parameter and cannot set it. To a type checker, `Context[User]` is `User`.
+        """
 
-The model never sees the parameter and cannot set it. To a type checker, `Context[User]` is `User`.
-"""
+        def __class_getitem__(cls, kind: Any) -> Any:
+            return Annotated[kind, cls]
 
 
 def name_of(function: Function) -> str:
@@ -103,10 +106,13 @@ def is_context(parameter: Parameter, function: Function) -> bool:
             annotation = _resolve(annotation, function)
         except (AttributeError, NameError, SyntaxError, TypeError):  # `T` may exist only for the type checker.
             return re.search(r"\bContext\[", annotation) is not None
-    options = [annotation]
-    if get_origin(annotation) is Union:
-        options = list(get_args(annotation))
-    return any(get_origin(option) is Annotated and _FromContext in get_args(option)[1:] for option in options)
+    return _is_context_type(annotation)
+
+
+def _is_context_type(annotation: Any) -> bool:
+    if annotation is Context:
+        return True
+    return get_origin(annotation) in (Annotated, Union, UnionType) and any(map(_is_context_type, get_args(annotation)))
 
 
 class Signature:

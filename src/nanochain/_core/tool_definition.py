@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any, TypeVar
 
@@ -43,8 +43,6 @@ class ToolDefinition:
     ) -> None:
         if not (isinstance(name, str) and name.strip() and isinstance(description, str) and callable(function)):
             raise InputError("A tool needs a name and a description, both strings, and then a callable.")
-        if parameters is not None and not isinstance(parameters, dict):
-            raise InputError(f"The parameters of tool {name!r} must be a JSON Schema, as a dict.")
         self.name = name
         self.description = description
         self.strict = strict
@@ -68,12 +66,15 @@ class ToolDefinition:
                 parameters = self._signature.schema
 
         self.parameters: Schema = {"type": "object", "properties": {}, **parameters}
-        self._offered_parameters = self.parameters
-        if strict:
+        if strict:  # Converted now, so that a schema which cannot be strict is refused at once.
             self._offered_parameters = strict_schema(compatible_schema(self.parameters), name)
 
+    @cached_property
+    def _offered_parameters(self) -> Schema:
+        return compatible_schema(self.parameters)
+
     def definition(self) -> dict[str, Any]:
-        """Return the `name`, `description` and `parameters` that a model is offered."""
+        """Return the `name`, `description` and `parameters` to offer a model, in a form that all providers take."""
         definition: dict[str, Any] = {
             "name": self.name,
             "description": self.description,

@@ -16,5 +16,5 @@ Root = str | os.PathLike[str] | None
 
 def builtin_tool(name: str, root: Root = None, *, allow_hosts: Iterable[str] = ()) -> Tool | None:
     """The built-in of this name, such as "Semantic Chunk". File tools stay in `root`, or the working folder."""
-    tools = [brave_search, calculator, semantic_chunk, sentence_chunk, web_scraper(allow_hosts)]
+    tools: list[Tool] = [brave_search, calculator, semantic_chunk, sentence_chunk, web_scraper(allow_hosts)]
     return next((copy(tool) for tool in (*tools, *file_tools(root or ".")) if tool.name == name), None)

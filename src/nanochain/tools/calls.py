@@ -1,16 +1,17 @@
 """The one place where a model's call is validated, run, and turned into a result for the model."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_core import to_json
 
-from nanochain._core.secrets import Secrets, secrets_among
+from nanochain._core.secrets import Secrets, attributes_of, secrets_among
 from nanochain._core.tracing import record_tool_result, tool_span
-from nanochain.errors import NanochainError
-from nanochain.messages import ToolCall
+from nanochain.errors import InputError, NanochainError
+from nanochain.messages import Attachment, ToolCall
 from nanochain.tools.tool import Tool
 
 MAX_RESULT_CHARS = 20_000
@@ -31,7 +32,7 @@ class ToolResult:
     text: str
     is_error: bool = False
     value: Any = None
-    attachments: tuple[Any, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
     rejected: bool = False
 
 
@@ -90,21 +91,54 @@ async def acall_tool(
 
 
 def _success(value: Any, tool: Tool, context: Any, max_chars: int) -> ToolResult:
-    text = _secrets_of(tool, context).redact(render(value))
-    return ToolResult(capped(text, max_chars), value=value)
+    attachments: list[Attachment] = []
+    text = render(_without_attachments(value, attachments))
+    text = secrets_of(tool, context).redact(text)
+    return ToolResult(capped(text, max_chars), value=value, attachments=tuple(attachments))
 
 
 def _failure(error: BaseException, tool: Tool, context: Any, max_chars: int) -> ToolResult:
-    secrets = _secrets_of(tool, context)
-    if context is not None:
-        secrets |= Secrets([str(context), repr(context).strip("'\"")])
+    secrets = secrets_of(tool, context)
+    if context is not None and tool.takes_context:
+        secrets |= Secrets(_texts_of(context))
     return failed(secrets.redact_error(describe_failure(error)), max_chars)
 
 
-def _secrets_of(tool: Tool, context: Any) -> Secrets:
-    if context is None:
+def secrets_of(tool: Tool, context: Any) -> Secrets:
+    """What to mask in a result of the tool: its own secrets, and those of the context that it is given."""
+    if context is None or not tool.takes_context:
         return tool.secrets
     return tool.secrets | Secrets(secrets_among({"context": context}))
+
+
+def _texts_of(context: Any) -> list[str]:
+    """The ways in which an error may quote a context: whole, or by one of its fields."""
+    fields = context
+    if not isinstance(context, Mapping):
+        fields = dict(attributes_of(context))
+    texts = [str(value) for value in fields.values() if type(value) in (str, int)]
+    return [str(context), repr(context).strip("'\""), *texts]
+
+
+def _without_attachments(value: Any, found: list[Attachment], depth: int = 3) -> Any:
+    """The value with a label in place of each image or PDF, which is added to `found`."""
+    if isinstance(value, bytes):
+        with suppress(InputError):  # It is neither.
+            value = Attachment(value)
+    if isinstance(value, Attachment):
+        found.append(value)
+        return f"[Attachment {len(found)}: {value.name or value.media_type}]"
+    if depth > 0 and type(value) in (list, tuple):
+        count = len(found)
+        items = [_without_attachments(item, found, depth - 1) for item in value]
+        if len(found) == count:
+            return value
+        if all(isinstance(item, str) for item in items):
+            return "\n".join(items)
+        return items
+    if depth > 0 and type(value) is dict:
+        return {key: _without_attachments(item, found, depth - 1) for key, item in value.items()}
+    return value
 
 
 def failed(reason: str, max_chars: int = MAX_RESULT_CHARS) -> ToolResult:

@@ -8,9 +8,18 @@ from fnmatch import fnmatchcase
 from nanochain.errors import InputError, NanochainWarning
 
 Names = str | Iterable[str]
+Labels = Mapping[str, list[str]]
+"""For each tool's name, all that a user may call it by, such as its path or a tag."""
 
 
-def included(include: Names | None, labels: Mapping[str, list[str]]) -> set[str]:
+def as_names(names: Names) -> list[str]:
+    """One name or several, as a list."""
+    if isinstance(names, str):
+        return [names]
+    return list(names)
+
+
+def included(include: Names | None, labels: Labels) -> set[str]:
     """The names of the tools that have a label which `include` lists. None means all."""
     if include is None:
         return set(labels)
@@ -20,28 +29,28 @@ def included(include: Names | None, labels: Mapping[str, list[str]]) -> set[str]
     return chosen
 
 
-def allowed_to_write(allow_writes: bool | Names, labels: Mapping[str, list[str]]) -> set[str]:
+def allowed_to_write(allow_writes: bool | Names, labels: Labels) -> set[str]:
     """The names of the tools that may write without approval."""
-    if isinstance(allow_writes, bool) or allow_writes is None:
-        return set(labels) if allow_writes else set()
-    chosen, problem = _matching(allow_writes, labels, "allow_writes")
+    if allow_writes is True:
+        return set(labels)
+    chosen, problem = _matching(allow_writes or (), labels, "allow_writes")
     if problem:
         warnings.warn(problem, NanochainWarning, stacklevel=3)
     return chosen
 
 
-def _matching(patterns: Names, labels: Mapping[str, list[str]], option: str) -> tuple[set[str], str]:
-    chosen, problems = set(), []
-    for pattern in [patterns] if isinstance(patterns, str) or not isinstance(patterns, Iterable) else patterns:
-        if not isinstance(pattern, str):
-            raise InputError(f"{option} takes names, not a {type(pattern).__name__}.")
-        found = {
-            name
-            for name, own in labels.items()
-            if pattern in own or ("*" in pattern and any(fnmatchcase(label, pattern) for label in own))
-        }
+def _matching(patterns: Names, labels: Labels, option: str) -> tuple[set[str], str]:
+    """The tools that the patterns match, and a message about any pattern that matches none."""
+    chosen = set()
+    problems = []
+    for pattern in as_names(patterns):
+        found = {name for name in labels if _matches(pattern, labels[name])}
         if not found:
-            nearest = ", ".join(get_close_matches(pattern, labels, 5, 0))
+            nearest = ", ".join(get_close_matches(pattern, labels, n=5, cutoff=0))
             problems.append(f"{option} names {pattern!r}, which matches no tool. The nearest are: {nearest}.")
         chosen |= found
     return chosen, " ".join(problems)
+
+
+def _matches(pattern: str, labels: list[str]) -> bool:
+    return pattern in labels or ("*" in pattern and any(fnmatchcase(label, pattern) for label in labels))

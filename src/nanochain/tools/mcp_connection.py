@@ -1,175 +1,209 @@
-"""A connection to an MCP server that any thread or event loop may use."""
+"""A connection to an MCP server that any thread, event loop or forked process may use."""
 
 import asyncio
 import os
-import shlex
-import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
-from contextlib import AsyncExitStack, suppress
-from itertools import pairwise
-from pathlib import Path
-from typing import IO, Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
 
-from nanochain._core.effects import Steps, Wait
-from nanochain._core.secrets import Secrets, names_a_credential, secrets_among, secrets_in_url
-from nanochain.errors import InputError, ToolError
+import anyio
+from mcp import Client, SessionNotFoundError, types
 
+from nanochain._core.forks import ForkSafeLock
+from nanochain.errors import ToolError
+from nanochain.tools.mcp_target import Target
+
+T = TypeVar("T")
 MAX_PAGES = 1000
-Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_MAX_QUOTED_CHARS = 1000
+
+# A forked child never frees its parent's event loops: that would unregister the parent's sockets and pipes.
+_inherited: list[object] = []
 
 
 class Connection:
-    """A thread whose one task opens and closes the SDK's client, as its cancel scopes demand."""
+    """Runs the SDK's client on a thread of its own. A forked child starts its own thread and session."""
 
-    def __init__(self, source: Command, env: dict[str, str], cwd: Any, headers: dict[str, str], timeout: float) -> None:
-        target = _target(source)
-        self._target, self._env, self._cwd, self._headers, self._timeout = target, env, cwd, headers, timeout
-        self.secrets = _secrets(target, env, headers)
-        where = urlsplit(target).netloc.rpartition("@")[2] if isinstance(target, str) else Path(target[0]).name
-        self._name = f"The MCP server {where!r}"
-        self._listed: Future[list[Any]] = Future()
-        self._stop: Future[None] = Future()
-        self._thread = threading.Thread(target=lambda: asyncio.run(self._own()), name="nanochain-mcp", daemon=True)
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._lock = ForkSafeLock()
+        self._worker: _Worker | None = None
+        self._closed = False
 
-    def open(self) -> list[Any]:
-        self._thread.start()
+    def list_tools(self) -> list[types.Tool]:
+        """Open the session, and return the tools that the server offers."""
+        timed_out = (
+            f"{self.target.name} did not answer within {self.target.timeout:g} seconds. "
+            "Check that it speaks MCP, or pass a longer timeout=."
+        )
+        return self._result_of(self._submit(_list_tools, "list its tools", timed_out))
+
+    def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Call a tool. Raises ToolError if no result comes back."""
+        return self._result_of(self._submit_call(name, arguments))
+
+    async def acall(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """The async form of `call`."""
+        future = self._submit_call(name, arguments)
+        waiter = asyncio.wrap_future(future)
         try:
-            return self._listed.result(self._timeout)
-        except TimeoutError:
-            raise ToolError(
-                f"{self._name} did not answer within {self._timeout:g} seconds. "
-                "Check that it speaks MCP, or pass a longer timeout=."
-            ) from None
+            await asyncio.wait([waiter])  # Awaiting it directly would let `close()` cancel the caller's task.
+        finally:
+            waiter.cancel()  # This also marks its error as seen.
+        return self._result_of(future)
 
     def close(self) -> None:
-        self._stop.set_result(None)
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
+        """End the session and, for a command, its process."""
+        with self._lock:
+            self._closed = True
+            worker = self._own_worker()
+        if worker is not None:
+            worker.stop()
 
-    def call(self, name: str, arguments: dict[str, Any]) -> Steps[Any]:
-        if self._stop.done() or not self._thread.is_alive():
-            raise ToolError(f"{self._name} is closed. Call its tools inside the `with` block, or load them again.")
-        future = asyncio.run_coroutine_threadsafe(self._call(name, arguments), self._loop)
+    def _submit_call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        timed_out = f"{name} did not finish within {self.target.timeout:g} seconds, and may still do so."
+        return self._submit(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out)
+
+    def _submit(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> Future[T]:
+        with self._lock:
+            if self._closed:
+                raise ToolError(
+                    f"{self.target.name} is closed. Call its tools inside the `with` block, or load them again."
+                )
+            self._worker = self._own_worker() or _Worker(self.target)
+            return asyncio.run_coroutine_threadsafe(self._worker.send(request, purpose, timed_out), self._worker.loop)
+
+    def _own_worker(self) -> "_Worker | None":
+        if self._worker is not None and self._worker.pid != os.getpid():
+            _inherited.append(self._worker)
+            self._worker = None
+        return self._worker
+
+    def _result_of(self, future: Future[T]) -> T:
         try:
-            result, problem = yield Wait(future.result, lambda: _outcome(future))
+            return future.result()
         except CancelledError:
-            result, problem = None, f"{self._name} was closed during the call."
+            raise ToolError(f"{self.target.name} was closed during the call.") from None
         finally:
             future.cancel()
-        if problem:
-            raise ToolError(problem)
-        return result
 
-    async def _call(self, name: str, arguments: dict[str, Any]) -> tuple[Any, str]:
-        """The result or else the problem. The SDK's own error may hold a secret, so it stays here."""
-        with self.secrets.kept_from_logs():
+
+class _Worker:
+    """An event loop on a daemon thread, with the current session and any that are still closing."""
+
+    def __init__(self, target: Target) -> None:
+        self.pid = os.getpid()
+        self.loop = asyncio.new_event_loop()
+        self._target = target
+        self._sessions: list[_Session] = []
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="nanochain-mcp", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self.loop.call_soon_threadsafe(self._stopping.set)
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    async def send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
+        target = self._target
+        with target.secrets.kept_from_logs():
             try:
-                async with asyncio.timeout(self._timeout):
-                    return await self._client.call_tool(name, arguments), ""
+                async with asyncio.timeout(target.timeout):
+                    return await self._send_in_session(request)
             except TimeoutError:
-                return None, f"{name} did not finish within {self._timeout:g} seconds, and may still do so."
+                problem = timed_out
+            except ToolError:
+                raise
             except Exception as error:
-                return None, self.secrets.redact(f"{self._name} could not run {name}: {_cause(error)}")
+                problem = f"{target.name} could not {purpose}: {_cause(error)}"
+        raise ToolError(target.secrets.redact_error(problem))  # Out here, as the SDK's error may hold a secret.
 
-    async def _own(self) -> None:
-        import anyio
+    async def _send_in_session(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        session = self._current_session()
+        try:
+            return await request(await session.client())
+        except SessionNotFoundError:  # The server restarted or expired it, and so ran nothing.
+            session.close(delay=self._target.timeout)  # Other calls may still be waiting for the same answer.
+            return await request(await self._current_session().client())
 
-        self._loop = asyncio.get_running_loop()
+    def _current_session(self) -> "_Session":
+        if not self._sessions or self._sessions[-1].is_over:
+            self._sessions = [session for session in self._sessions if not session.task.done()]
+            self._sessions.append(_Session(self._target))
+        return self._sessions[-1]
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._close_when_stopped())
+
+    async def _close_when_stopped(self) -> None:
+        await self._stopping.wait()
+        for session in self._sessions:
+            session.close()
+        await asyncio.gather(*(session.task for session in self._sessions))
+
+
+class _Session:
+    """One task that both opens and closes an SDK client, as its cancel scopes require."""
+
+    def __init__(self, target: Target) -> None:
+        self.is_over = False
+        self._target = target
+        self._client: Client | None = None
+        self._problem = f"{target.name} was closed during the call."
+        self._ready = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self.task = asyncio.create_task(self._hold_open())
+
+    async def client(self) -> Client:
+        await self._ready.wait()
+        if self._client is None:
+            raise ToolError(self._problem)
+        return self._client
+
+    def close(self, delay: float = 0) -> None:
+        self.is_over = True
+        self._scope.deadline = anyio.current_time() + delay
+
+    async def _hold_open(self) -> None:
         # The server's stderr goes to a file: a notebook's has no descriptor, and the text may hold secrets.
-        with self.secrets.kept_from_logs(), tempfile.TemporaryFile("w+", errors="replace") as stderr:
+        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
             try:
-                with anyio.CancelScope() as scope:
-                    self._stop.add_done_callback(lambda _: self._cancel(scope))
-                    async with AsyncExitStack() as stack:
-                        self._client = await self._connect(stack, stderr)
-                        self._listed.set_result(await self._list())
+                with self._scope:
+                    async with self._target.connect(stderr) as client:
+                        self._client = client
+                        self._ready.set()
                         await anyio.sleep_forever()
             except Exception as error:
-                if not self._listed.done():
-                    stderr.seek(0)
-                    said = self.secrets.redact(stderr.read()).strip()[-1000:]
-                    advice = f"It said:\n{said}" if said else "Check the command or URL, and its credentials."
-                    problem = self.secrets.redact(f"{self._name} could not be opened: {_cause(error)}.")
-                    self._listed.set_exception(ToolError(f"{problem} {advice}"))
+                stderr.seek(0)
+                self._problem = self._explain(error, stderr.read())
+            finally:
+                self.is_over = True
+                self._ready.set()
 
-    def _cancel(self, scope: Any) -> None:
-        with suppress(RuntimeError):  # The loop has ended already.
-            self._loop.call_soon_threadsafe(scope.cancel)
+    def _explain(self, error: Exception, stderr: str) -> str:
+        secrets = self._target.secrets
+        problem = secrets.redact_error(f"{self._target.name} could not be opened: {_cause(error)}.")
+        if not stderr.strip():
+            return f"{problem} Check the command or URL, and its credentials."
+        return f"{problem} It said:\n{secrets.redact_error(stderr).strip()[-_MAX_QUOTED_CHARS:]}"
 
-    async def _connect(self, stack: AsyncExitStack, stderr: IO[str]) -> Any:
-        import httpx2
-        from mcp import Client, StdioServerParameters, stdio_client
-        from mcp.client.sse import sse_client
-        from mcp.client.streamable_http import streamable_http_client
 
-        target = self._target
-        if isinstance(target, list):
-            server = StdioServerParameters(command=target[0], args=target[1:], env=self._env, cwd=self._cwd)
-            transport = stdio_client(server, stderr)  # type: ignore[arg-type]
-        elif urlsplit(target).path.rstrip("/").endswith("/sse"):
-            transport = sse_client(target, self._headers)
-        else:
-            http = httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(self._timeout, read=None))
-            await stack.enter_async_context(http)
-            transport = streamable_http_client(target, http_client=http, keep_open_on_network_error=True)
-        return await stack.enter_async_context(Client(transport))
-
-    async def _list(self) -> list[Any]:
-        tools, cursor = [], None
-        for _ in range(MAX_PAGES if self._client.server_capabilities.tools else 0):
-            page = await self._client.list_tools(cursor=cursor)
-            tools += page.tools
-            if not (cursor := page.next_cursor):
-                break
-        if cursor:
-            raise ToolError(f"its list of tools runs past the limit of {MAX_PAGES:,} pages")
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    if client.server_capabilities.tools is None:
         return tools
-
-
-async def _outcome(future: Future[Any]) -> Any:
-    """Await another thread's future. If that was cancelled, this task is not."""
-    await asyncio.wait([asyncio.wrap_future(future)])
-    return future.result()
-
-
-def _target(source: Command) -> str | list[str]:
-    """A URL, or a command's words."""
-    if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
-        return source
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source)):  # noqa: PTH113
-        source = [source]
-    try:
-        if isinstance(source, str):  # Backslashes are parts of paths on Windows, not escapes.
-            source = shlex.split(source.replace("\\", "\\\\") if os.name == "nt" else source)
-        words = [os.fspath(word) for word in source]
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Cannot read the MCP server's command ({error}). Give it as a list of words.") from None
-    if not words:
-        raise InputError("Give the MCP server's command or URL.")
-    return [sys.executable, *words] if words[0].endswith(".py") and os.path.isfile(words[0]) else words  # noqa: PTH113
-
-
-def _secrets(target: str | list[str], env: dict[str, str], headers: dict[str, str]) -> Secrets:
-    words = [target] if isinstance(target, str) else target
-    words = [part for word in words for part in (word.split("=", 1) if word.startswith("-") else [word])]
-    flags = {flag: value for flag, value in pairwise(words) if flag.startswith("-") and _is_for_a_key(flag)}
-    variables = {name: value for name, value in env.items() if _is_for_a_key(name) or not _is_setting(value)}
-    urls = [text for text in (*words, *env.values()) if "://" in text]
-    in_urls = [secret for url in urls for secret in secrets_in_url(url)]
-    return Secrets(secrets_among(flags | variables) + secrets_among(headers) + in_urls)
-
-
-def _is_for_a_key(name: str) -> bool:
-    return names_a_credential(name) or name.lower().endswith(("key", "pass"))
-
-
-def _is_setting(value: str) -> bool:
-    """A folder or a plain word, such as "production", which results may rightly contain."""
-    return Path(value).is_absolute() or (value.isalpha() and len(value) <= 12)
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        cursor = page.next_cursor
+        if not cursor:
+            return tools
+    raise ToolError(f"The MCP server's list of tools runs past the limit of {MAX_PAGES:,} pages.")
 
 
 def _cause(error: BaseException) -> str:

@@ -6,10 +6,29 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from functools import cached_property, partial
 from inspect import Parameter
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
-from nanochain._core.json_schema import Schema, SchemaValidator, decode_json_strings, without_unset
-from nanochain._core.secrets import Secrets, secrets_among
+from nanochain._core.json_schema import (
+    Schema,
+    SchemaValidator,
+    compatible_schema,
+    decode_json_strings,
+    inline_definitions,
+    without_unset,
+)
+from nanochain._core.secrets import Secrets, passwords_in_urls, secrets_among, secrets_in_environment
 from nanochain._core.signatures import Function, presets_of, variables_of
 from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
@@ -91,6 +110,11 @@ class Tool(ToolDefinition):
         """Whether it has a `Context` parameter with no default."""
         return any(each.default is Parameter.empty for each in self._context_parameters)
 
+    @property
+    def takes_context(self) -> bool:
+        """Whether it has a `Context` parameter."""
+        return bool(self._context_parameters)
+
     def call(self, /, *values: Any, **arguments: Any) -> Any:
         """Validate the arguments and run the function. `tool(...)` does the same.
 
@@ -130,7 +154,7 @@ class Tool(ToolDefinition):
         """
         arguments = self._normalize(arguments)
         if self._signature is not None:
-            arguments = decode_json_strings(arguments, self.parameters, scalars=True)
+            arguments = decode_json_strings(arguments, self._inlined_parameters, scalars=True)
         try:
             self._check_schema(arguments)
         except InputError as error:
@@ -213,6 +237,10 @@ class Tool(ToolDefinition):
         """The credentials among the function's presets and defaults. They are masked in all that a model is sent."""
         defaults = {each.name: each.default for each in self._function_parameters}
         secrets = Secrets.among(defaults | presets_of(self.function))
+        # Of its variables, only a URL's password is masked in results: a tool may be meant to hand out a token.
+        for value in variables_of(self.function).values():
+            if isinstance(value, str):
+                secrets |= Secrets(passwords_in_urls(value))
         wrapped = wrapped_tool(self.function)
         if isinstance(wrapped, Tool):
             return secrets | wrapped.secrets
@@ -222,14 +250,14 @@ class Tool(ToolDefinition):
         """Mask the secrets in the function's error. Return an error to raise instead, if it will not do."""
         if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
             return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
-        secrets = self.secrets | Secrets(secrets_among(variables_of(self.function)))
+        secrets = self.secrets | Secrets(secrets_among(variables_of(self.function)) + secrets_in_environment())
         if secrets.redact_exception(error):
             return None
         return ToolError(secrets.redact_error(f"{type(error).__name__}: {error}"))
 
     def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A copy of the arguments with the slips that models often make put right."""
-        arguments = decode_json_strings(arguments, self.parameters)
+        arguments = decode_json_strings(arguments, self._inlined_parameters)
         if self.strict:
             arguments = without_unset(arguments, self.parameters)
         return dict(arguments)
@@ -239,6 +267,10 @@ class Tool(ToolDefinition):
 
     def _wrong_arguments(self, error: InputError) -> InputError:
         return InputError(f"Wrong arguments for {self.name}: {error}")
+
+    @cached_property
+    def _inlined_parameters(self) -> Schema:
+        return compatible_schema(inline_definitions(self.parameters))
 
     @cached_property
     def _validator(self) -> SchemaValidator:
@@ -320,7 +352,7 @@ class FunctionTool(Tool, Generic[P, R]):
         def call(self, /, *values: P.args, **arguments: P.kwargs) -> R: ...
         async def acall(self, /, *values: P.args, **arguments: P.kwargs) -> R: ...
 
-        @overload  # type: ignore[override]
+        @overload
         def __get__(self, instance: None, owner: type | None = None) -> Self: ...
         @overload
         def __get__(
@@ -329,11 +361,22 @@ class FunctionTool(Tool, Generic[P, R]):
         def __get__(self, instance: object, owner: type | None = None) -> Any: ...
 
 
+class _Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    parameters: Schema | None
+    needs_approval: bool
+    read_only: bool
+    timeout: float | None
+    strict: bool
+    async_function: Callable[..., Awaitable[Any]] | None
+
+
 class _ToolDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> FunctionTool[P, R]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> FunctionTool[P, R]: ...
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Generator[R, Any, Any] | AsyncIterator[R]], /
     ) -> FunctionTool[P, list[R]]: ...
     @overload
@@ -341,25 +384,15 @@ class _ToolDecorator(Protocol):
 
 
 @overload
-def tool(function: Callable[P, Coroutine[Any, Any, R]], /, **options: Any) -> FunctionTool[P, R]: ...  # type: ignore[overload-overlap]
-@overload
-def tool(  # type: ignore[overload-overlap]
-    function: Callable[P, Generator[R, Any, Any] | AsyncIterator[R]], /, **options: Any
-) -> FunctionTool[P, list[R]]: ...
-@overload
-def tool(function: Callable[P, R], /, **options: Any) -> FunctionTool[P, R]: ...
+def tool(function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[_Options]) -> FunctionTool[P, R]: ...
 @overload
 def tool(
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    parameters: Schema | None = None,
-    needs_approval: bool = False,
-    read_only: bool = False,
-    timeout: float | None = None,
-    strict: bool = False,
-    async_function: Callable[..., Awaitable[Any]] | None = None,
-) -> _ToolDecorator: ...
+    function: Callable[P, Generator[R, Any, Any] | AsyncIterator[R]], /, **options: Unpack[_Options]
+) -> FunctionTool[P, list[R]]: ...
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[_Options]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[_Options]) -> _ToolDecorator: ...
 def tool(
     function: Function | None = None,
     /,

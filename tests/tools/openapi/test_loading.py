@@ -71,11 +71,9 @@ def test_headers_go_to_the_host_of_the_spec_only_if_it_is_the_api():
         ("nowhere.yaml", {}, "Cannot read nowhere.yaml"),
         ("http://shop.test/spec?key=FAKEKEY", {}, r"shop.test/spec: 404 Not Found"),
         ({"hello": 1}, {}, "not an OpenAPI"),
-        (7, {}, "not a int"),
         (spec_of(), {"base_url": "shop.test"}, "must start with http"),
         (spec_of(), {"timeout": 0}, "above 0"),
         (spec_of(), {"include": ["itmes"]}, "nearest are: items"),
-        (spec_of(), {"include": [1]}, "takes names"),
         (spec_of(servers=[{"url": "http://{tenant}.test"}]), {}, "no value for {tenant}"),
     ],
 )

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nanochain._core.http import Request, fetch
+from nanochain._core.http import is_url as is_url
 from nanochain._core.safe_yaml import MAX_CHARACTERS, check_shape, parse_yaml
 from nanochain._core.secrets import Secrets, secrets_among, secrets_in_url
 from nanochain.errors import InputError, ToolError
@@ -20,10 +21,6 @@ Node = dict[str, Any]
 
 class Missing(InputError):
     """There is no such file or URL."""
-
-
-def is_url(source: object) -> bool:
-    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
 def name_of(source: Source) -> str:

@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from nanochain._core.effects import Steps, run_async, run_sync
-from nanochain._core.http import Request, exchange
+from nanochain._core.http import Request, afetch, fetch
 from nanochain.errors import InputError, ToolError
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.arguments import arguments_of
@@ -70,20 +69,17 @@ class OperationTool(Tool):
         super()._check_schema({name: _without_bytes(value) for name, value in arguments.items()})
 
     def _call(self, /, **arguments: Any) -> Any:
-        return run_sync(self._exchange(arguments))
+        return result_of(fetch(self._request(arguments), self._access.client))
 
     async def _acall(self, /, **arguments: Any) -> Any:
-        return await run_async(self._exchange(arguments))
+        return result_of(await afetch(self._request(arguments), self._access.client))
 
-    def _exchange(self, arguments: dict[str, Any]) -> Steps[Any]:
+    def _request(self, arguments: dict[str, Any]) -> Request:
         if self._supplied.missing:
             raise ToolError(
                 f"{self.name} needs a credential that was not given, so nothing was sent. "
                 f"Load the tools with {' and '.join(self._supplied.missing)}."
             )
-        return result_of((yield from exchange(self._request(arguments), self._access.client)))
-
-    def _request(self, arguments: dict[str, Any]) -> Request:
         operation, access = self._operation, self._access
         given = [(each, arguments.get(name, each.fallback)) for name, each in self._arguments.parameters.items()]
         values = [(each, _unreserved(each, value, access)) for each, value in given if value is not None]

@@ -1,0 +1,281 @@
+"""A model's call: what is validated, what runs, and what the model is told."""
+
+import asyncio
+import json
+import logging
+import traceback
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, NamedTuple
+
+import httpx2
+import jsonschema
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic import AfterValidator, BaseModel, SecretStr
+
+import nanochain as nc
+from nanochain._core import tracing
+from nanochain.messages import Attachment
+from nanochain.testing import FakeModel
+from nanochain.tools.calls import acall_tool, call_tool
+from nanochain.tools.tool import as_tool
+from tests.tools.serving import Recorder
+
+KEY = "FAKE key/1"
+DATABASE = "postgresql://ada:FAKE%40pass@db.test/shop"
+
+
+@pytest.fixture(params=["sync", "async"])
+def run(request):
+    def run(source, context=None, /, **arguments):
+        tool = as_tool(source)
+        call = nc.ToolCall("1", tool.name, arguments)
+        if request.param == "sync":
+            return call_tool(call, tool, context=context)
+        return asyncio.run(acall_tool(call, tool, context=context))
+
+    return run
+
+
+@pytest.fixture
+def spans():
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracing.instrument(content=True, tracer_provider=provider)
+    yield exporter.get_finished_spans
+    tracing.uninstrument()
+
+
+def weather(city: str, api_key: str, units: str = "metric"):
+    client = Recorder(lambda _: httpx2.Response(401)).client
+    client.get("http://weather.test/", params={"q": city, "k": api_key}).raise_for_status()
+
+
+@dataclass
+class User:
+    name: str
+    token: str
+
+
+class Login(NamedTuple):
+    user: str
+    password: str
+
+
+class Settings(BaseModel):
+    password: SecretStr
+
+
+def test_a_preset_key_is_nowhere_after_an_http_error(spans, caplog):
+    caplog.set_level(logging.INFO)
+    tool = nc.tool(partial(weather, api_key=KEY))
+    model = FakeModel([FakeModel.call("weather", city="Oslo"), FakeModel.call("ask")])
+    run = nc.ReActAgent(tools=[tool, nc.tool(lambda: "", name="ask", needs_approval=True)], model=model).solve(
+        "Weather?"
+    )
+    with pytest.raises(httpx2.HTTPStatusError) as caught:
+        tool(city="Oslo")
+    places = {
+        "model": repr([request.messages for request in model.requests]),
+        "state": json.dumps(run.state),
+        "exception": "".join(traceback.format_exception_only(caught.value)),
+        "spans": repr([dict(span.attributes) for span in spans()]),
+        "log": caplog.text,
+    }
+    assert [place for place, text in places.items() if "FAKE" in text or "q=Oslo&k=[redacted]" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "presets",
+    [
+        {"token": "FAKEa"},
+        {"clientSecret": b"FAKEa"},
+        {"dsn": DATABASE},
+        {"dsn": "host=db password=FAKEa"},
+        {"url": "https://shop.test/?v=1&api_key=FAKEa"},
+        {"headers": {"Authorization": "Bearer FAKEa"}},
+        {"auth": ("ada", "FAKEa")},
+        {"login": Login("ada", "FAKEa")},
+        {"user": User("ada", "FAKEa")},
+        {"anything": "sk-FAKE0123456789abcdef"},
+    ],
+    ids=str,
+)
+def test_secret_presets_are_masked_in_results_and_errors(run, presets):
+    def echo(fail: bool, **given):
+        if fail:
+            raise RuntimeError(given)
+        return repr(given)
+
+    for fail in (False, True):
+        text = run(partial(echo, **presets), fail=fail).text
+        assert ("FAKE" in text, "[redacted]" in text) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "presets",
+    [
+        {"city": "New York"},
+        {"account": 12345678},
+        {"sku": "A1B2C3D4"},
+        {"key": "price", "sort_key": "Surname", "max_tokens": 4096},
+        {"url": "https://shop.test/catalogue?language=english"},
+        {"auth": "none", "token_file": "/tmp/token.txt"},
+    ],
+    ids=str,
+)
+def test_ordinary_presets_are_left_alone(run, presets):
+    assert run(partial(lambda **given: str(given), **presets)).text == str(presets)
+
+
+def test_other_ways_to_hold_a_secret(run, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "FAKEenv")
+
+    class Client:
+        def __init__(self):
+            self.api_key = "FAKEself"
+
+        def get(self):
+            raise OSError(f"/bot{self.api_key}/send and /botFAKEenv/send")
+
+    def by_default(password: str = "FAKEdefault"):
+        return password
+
+    def by_global():
+        return f"Connected to {DATABASE}"
+
+    def by_position(api_key, city):
+        return api_key, city
+
+    assert run(Client().get).text == "Error: OSError: /bot[redacted]/send and /bot[redacted]/send"
+    assert (run(by_default).text, "FAKE" in str(nc.tool(by_default).definition())) == ("[redacted]", False)
+    assert run(by_global).text == "Connected to postgresql://ada:[redacted]@db.test/shop"
+    assert run(partial(by_position, KEY), city="Oslo").text == '["[redacted]","Oslo"]'
+    assert "FAKE" not in run(partial(nc.tool(by_position), api_key=KEY), city="Oslo").text
+    unwrapped = partial(lambda settings: settings.password.get_secret_value(), Settings(password="FAKEa"))
+    assert run(unwrapped).text == "[redacted]"
+
+
+def test_an_error_that_cannot_be_masked_in_place_is_replaced():
+    class Stubborn(Exception):
+        def __str__(self):
+            return f"Bad key {KEY}"
+
+    def fail(api_key):
+        raise Stubborn
+
+    with pytest.raises(nc.ToolError, match=r"Stubborn: Bad key \[redacted\]") as caught:
+        nc.tool(partial(fail, api_key=KEY))()
+    assert caught.value.__context__ is None
+
+
+@pytest.mark.parametrize("needs_approval", [False, True])
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_validator_runs_once(needs_approval, wrapped):
+    spent = []
+
+    def redeem(code: Annotated[str, AfterValidator(lambda code: spent.append(code) or code)], shop: str = "a"):
+        return "Redeemed."
+
+    tool = nc.tool(redeem, needs_approval=needs_approval)
+    if wrapped:
+        tool = nc.tool(partial(tool, shop="b"))
+    agent = nc.ReActAgent(tools=[tool], model=FakeModel([FakeModel.call("redeem", code="x"), "Done."]))
+    run = agent.solve("Redeem x")
+    if needs_approval:
+        assert spent == []
+        run = agent.resume(run.state, approved=True)
+    tool(code="y")
+    assert (run.steps[0].observation, spent) == ("Redeemed.", ["x", "y"])
+
+
+def test_a_context_is_given_but_never_shown_or_settable(run, spans):
+    def orders(user: nc.Context[User], fail: bool = False, **more):
+        if fail:
+            raise KeyError(user.name, user)
+        return f"{user.name} has 2, by {user.token}"
+
+    ada = User("Adaline", "FAKEtoken")
+    assert "user" not in json.dumps(nc.tool(orders).definition())
+    assert run(orders, ada).text == "Adaline has 2, by [redacted]"
+    failure = run(orders, ada, fail=True).text
+    assert (failure[:29], "Adaline" in failure) == ("Error: KeyError: ('[redacted]", False)
+    forged, absent = run(orders, ada, user="Bob"), run(orders)
+    assert (forged.rejected, absent.rejected, "Pass context=" in absent.text) == (True, True, True)
+    assert "FAKE" not in repr([dict(span.attributes) for span in spans()])
+    assert nc.tool(orders)(ada) == orders(ada)
+
+
+def test_forms_of_the_context_annotation(run):
+    def optional(user: nc.Context[User] | None = None):
+        return str(user)
+
+    def quoted(user: "nc.Context[OnlyForTheTypeChecker]"):  # noqa: F821
+        return user
+
+    def bare(user: nc.Context):
+        return user
+
+    assert (run(optional).text, nc.tool(optional).needs_context) == ("None", False)
+    with_schema = nc.Tool("t", "", bare, {"properties": {}})
+    for source in (optional, quoted, bare, with_schema, partial(nc.tool(bare))):
+        assert (run(source, "ada").text, as_tool(source).parameters["properties"]) == ("ada", {})
+
+
+def test_a_span_for_each_call(run, spans):
+    run(nc.tool(lambda n: 1 // n, name="invert"), n=0)
+    [span] = spans()
+    assert (span.name, span.status.is_ok) == ("execute_tool invert", False)
+    assert json.loads(span.attributes["gen_ai.tool.call.arguments"]) == {"n": 0}
+
+
+def test_a_list_or_object_sent_as_a_json_string_is_read(run):
+    def pack(sizes: list[int], by: Login | None, note: str | list[str]):
+        return sizes, by, note
+
+    assert run(pack, sizes="[4, 6]", by='["a", "b"]', note="[1]").value == ([4, 6], Login("a", "b"), "[1]")
+    schema = {"properties": {"to": {"$ref": "#/definitions/To"}}, "definitions": {"To": {"type": "object"}}}
+    assert run(nc.Tool("t", "", dict, schema), to='{"a": 1}').value == {"to": {"a": 1}}
+    assert run(pack, sizes="[4, ", by=None, note="").rejected
+
+
+def test_every_offered_array_has_items(run):
+    def route(start: tuple[float, float], stops: list[tuple[str, int]], rest: tuple | None = None):
+        return start, stops
+
+    offered = nc.tool(route).definition()["parameters"]
+    assert offered["properties"]["start"]["items"] == {"type": "number"}
+    assert offered["properties"]["stops"]["items"]["items"] == {"anyOf": [{"type": "string"}, {"type": "integer"}]}
+    assert offered["properties"]["rest"]["anyOf"][0]["items"] == {}
+    arguments = {"start": [1, 2], "stops": [["a", 1]]}
+    jsonschema.validate(arguments, offered)
+    assert run(route, **arguments).value == ((1.0, 2.0), [("a", 1)])
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_top_level_alternatives_are_offered_flat_and_still_checked(run, keyword):
+    by_id = {"properties": {"id": {"type": "integer"}}, "required": ["id"]}
+    by_name = {"properties": {"name": {"type": "string"}}, "required": ["name"]}
+    tool = nc.Tool("find", "", dict, {keyword: [by_id, {"$ref": "#/$defs/ByName"}], "$defs": {"ByName": by_name}})
+    assert tool.definition()["parameters"] == {
+        "type": "object",
+        "properties": by_id["properties"] | by_name["properties"],
+        "description": "Give (id) or (name).",
+    }
+    assert (run(tool, name="a").value, run(tool).rejected) == ({"name": "a"}, True)
+
+
+def test_images_and_pdfs_in_a_result_are_attached(run):
+    image, pdf = Attachment(b"\x89PNG"), Attachment(b"%PDF-", name="a.pdf")
+    for value, text, attachments in [
+        (image, "[Attachment 1: image/png]", (image,)),
+        (b"\x89PNG", "[Attachment 1: image/png]", (image,)),
+        (["Both:", image, pdf], "Both:\n[Attachment 1: image/png]\n[Attachment 2: a.pdf]", (image, pdf)),
+        ({"pages": 2, "file": pdf}, '{"pages":2,"file":"[Attachment 1: a.pdf]"}', (pdf,)),
+        (["a", "b"], '["a","b"]', ()),
+    ]:
+        result = run(nc.tool(partial(lambda value: value, value)))
+        assert (result.text, result.attachments) == (text, attachments)
