@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 import nanochain as nc
-from nanochain.search.stores.ledger import term_hashes
+from nanochain.search.keywords import term_hash
 
 
 class Embedder:
@@ -17,7 +17,7 @@ class Embedder:
     max_tokens = 256
 
     def embed(self, texts):
-        words = [term_hashes(sorted(set(text.split()))) for text in texts]
+        words = [map(term_hash, sorted(set(text.split()))) for text in texts]
         return np.array([sum(np.random.default_rng(h).normal(size=16) for h in each) for each in words])
 
 

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 import nanochain as nc
-from nanochain.search.stores import embedded
-from nanochain.search.stores.mirror import Mirror
+from nanochain.search.stores import sqlite
+from nanochain.search.stores.memory_index import MemoryIndex
 from tests.search.durable_worker import Embedder
 
 pytestmark = pytest.mark.filterwarnings("error::nanochain.errors.NanochainWarning")
@@ -18,8 +18,8 @@ def opened(folder, engine="chroma"):
     return nc.vectorIndex(store=folder, embedder=Embedder(), engine=engine, keyword_weight=0)
 
 
-def seal(folder):
-    return json.loads((folder / "documents.chroma" / "seal.json").read_text())
+def manifest(folder):
+    return json.loads((folder / "documents.chroma" / "manifest.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -38,17 +38,17 @@ def folder(built, tmp_path):
 
 def test_chroma_serves_the_search_and_is_not_rebuilt_on_opening(folder, monkeypatch):
     compared = []
-    similarities = Mirror.similarities
-    monkeypatch.setattr(Mirror, "similarities", lambda *a: compared.append(len(a[2])) or similarities(*a))
-    build = seal(folder)["build"]
+    nearest = MemoryIndex.nearest
+    monkeypatch.setattr(MemoryIndex, "nearest", lambda *a: compared.append(a[2].sum()) or nearest(*a))
+    build = manifest(folder)["build"]
     for text in ("new", "newer"):
         with opened(folder) as index:
             assert index.search("w77")[0].id == "w77"
             index.add_documents([text])
             assert index.search(text)[0].text == text
     assert max(compared) < COUNT / 2
-    assert seal(folder)["build"] == build
-    assert seal(folder)["checksums"]
+    assert manifest(folder)["build"] == build
+    assert manifest(folder)["checksums"]
 
 
 @pytest.mark.parametrize("where", [None, {"n": {"$gte": 500}}, {"n": {"$in": [3, 900]}}])
@@ -57,17 +57,17 @@ def test_both_engines_agree(folder, where):
         assert approximate.search("w900 w5", where=where) == exact.search("w900 w5", where=where)
 
 
-@pytest.mark.parametrize("pattern", ["*/*/data_level0.bin", "*/*/*", "*/chroma.sqlite3", "seal.json"])
+@pytest.mark.parametrize("pattern", ["*/*/data_level0.bin", "*/*/*", "*/chroma.sqlite3", "manifest.json"])
 @pytest.mark.parametrize("damage", ["deleted", "overwritten"])
 def test_lost_or_damaged_files_are_rebuilt(folder, pattern, damage):
-    build = seal(folder)["build"]
+    build = manifest(folder)["build"]
     paths = list((folder / "documents.chroma").glob(pattern))
     assert paths
     for path in paths:
         path.unlink() if damage == "deleted" else path.write_bytes(b"\xff" * path.stat().st_size)
     with opened(folder) as index:
         assert index.search("w77")[0].id == "w77"
-    assert (seal(folder)["rows"], seal(folder)["build"] != build) == (COUNT, True)
+    assert (manifest(folder)["rows"], manifest(folder)["build"] != build) == (COUNT, True)
 
 
 def test_it_is_rebuilt_once_most_rows_are_deleted(folder):
@@ -75,20 +75,20 @@ def test_it_is_rebuilt_once_most_rows_are_deleted(folder):
         index.delete_documents([f"w{n}" for n in range(600)])
         assert index.search("w700")[0].id == "w700"
         assert "w77" not in index.query_documents("w77")["ids"]
-    assert seal(folder)["rows"] == COUNT - 600
+    assert manifest(folder)["rows"] == COUNT - 600
 
 
-def test_it_is_rebuilt_when_the_ledger_is_restored_from_a_backup(folder, built):
+def test_it_is_rebuilt_when_the_sqlite_file_is_restored_from_a_backup(folder, built):
     with opened(folder) as index:
         index.add_documents(["lost1", "lost2"])
     shutil.copy(built / "documents.ledger.sqlite3", folder)
     with opened(folder) as index:
         index.add_documents(["later"])
         assert index.search("later")[0].text == "later"
-    assert seal(folder)["rows"] == COUNT + 1
+    assert manifest(folder)["rows"] == COUNT + 1
 
 
-def test_if_chroma_cannot_work_the_ledger_answers(folder):
+def test_if_chroma_cannot_work_the_sqlite_file_answers(folder):
     shutil.rmtree(folder / "documents.chroma")
     (folder / "documents.chroma").write_text("a file in the way")
     with opened(folder) as index:
@@ -98,14 +98,14 @@ def test_if_chroma_cannot_work_the_ledger_answers(folder):
 
 
 def test_a_growing_index_turns_to_chroma(tmp_path, monkeypatch):
-    monkeypatch.setattr(embedded, "EXACT_SCAN_BYTES", 100)
+    monkeypatch.setattr(sqlite, "MOST_SCANNED_NUMBERS", 25)
     with opened(tmp_path, "auto") as index:
         index.add_documents(["one"])
         assert index.search("one")
         assert not (tmp_path / "documents.chroma").exists()
         index.add_documents(["two"])
         assert index.search("two")[0].text == "two"
-    assert seal(tmp_path)["rows"] == 2
+    assert manifest(tmp_path)["rows"] == 2
 
 
 def test_a_small_index_never_imports_chroma(folder):

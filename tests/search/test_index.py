@@ -234,7 +234,7 @@ def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
         [passage] = index.search("swimming otter", 1, where={"year": {"$gt": 2000}, "kind": "guide"})
     assert (passage.text, passage.place, passage.score > 0.5) == ("Otters swim.", "zoo.pdf, page 2", True)
     with closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(nc.StoreError, match="Upgrade nanochain"):
         nc.vectorIndex.load(tmp_path, **options)
 

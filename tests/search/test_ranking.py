@@ -1,8 +1,6 @@
 """Ranking, mostly with the real default embedder."""
 
 import nanochain as nc
-from nanochain.search.ranking import rank
-from nanochain.search.stores.base import Candidate
 
 
 def best(documents, query):
@@ -34,13 +32,3 @@ def test_keywords_take_over_in_a_script_that_the_embedder_does_not_know():
     assert best(documents, "返品はいつまでできますか？") == documents[1]
     documents = ["Возврат товара возможен в течение месяца.", "Как работает наш офис?"]
     assert best(documents, "Возможен ли возврат?") == documents[0]
-
-
-def test_a_passage_rises_towards_a_better_neighbour_but_never_passes_it():
-    candidates = [Candidate("a", "a", 0, 0.9, 0.9), Candidate("a", "a", 1, 0.3, 0.3), Candidate("b", "b", 1, 0.4, 0.4)]
-    assert [(c.id, c.number) for c, _ in rank(candidates, 0.5)] == [("a", 0), ("a", 1), ("b", 1)]
-
-
-def test_an_embedder_whose_cosines_are_all_high_keeps_its_say():
-    candidates = [Candidate("near", "n", 0, 0.92, 0), Candidate("far", "f", 0, 0.8, 0.2)]
-    assert [rank(candidates, weight)[0][0].id for weight in (0, 0.5, 1)] == ["near", "near", "far"]

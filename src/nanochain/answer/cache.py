@@ -8,7 +8,7 @@ from nanochain.errors import InputError, NanochainWarning
 from nanochain.models.local_embedder import DEFAULT_NAME
 from nanochain.search.index import vectorIndex
 from nanochain.search.stores.base import FORMAT_VERSION
-from nanochain.search.stores.ledger import DamagedIndexError
+from nanochain._core.sqlite import DamagedDatabaseError
 from nanochain.search.writing import digest
 
 MOST_FILES_NAMED = 10
@@ -27,7 +27,7 @@ def index_folder(path: str | os.PathLike[str]) -> vectorIndex:
         return _synced(root, None)
     try:
         return _synced(root, store)
-    except DamagedIndexError:  # It is only a cache.
+    except DamagedDatabaseError:  # It is only a cache.
         for file in store.glob("*.sqlite3*"):
             file.unlink(missing_ok=True)
         return _synced(root, store)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from nanochain.search.keywords import terms_of
-from nanochain.search.writing import title_of
+from nanochain.search.writing import name_of
 
 MAX_WORDS_LOOKED_UP = 24
 MAX_EARLIER_QUESTIONS = 5
@@ -106,7 +106,7 @@ def _subjects(question: str, mentions: Mentions) -> list[Subject]:
 
 def _subject(word: str, mentions: Counter[str]) -> Subject | None:
     terms = set(terms_of(word))
-    if named := frozenset(source for source in mentions if terms & set(terms_of(title_of(source)))):
+    if named := frozenset(source for source in mentions if terms & set(terms_of(name_of(source)))):
         return Subject(frozenset([word]), named, in_file_name=True)
     for source, count in mentions.most_common(1):
         if not word.islower() and count >= 0.75 * mentions.total():

@@ -16,7 +16,7 @@ import numpy as np
 
 from nanochain._core.progress import someone_is_watching
 from nanochain.errors import InputError, ModelError
-from nanochain.models.embedder import Vectors, normalized
+from nanochain.models.embedder import Embedder, Vectors, normalized
 from nanochain.text.cleaning import clean_text
 
 DEFAULT_NAME = "Xenova/all-MiniLM-L6-v2"
@@ -31,7 +31,7 @@ _models: dict[str, "_Model"] = {}
 _loading = threading.Lock()
 
 
-class LocalEmbedder:
+class LocalEmbedder(Embedder):
     """The default MiniLM, or any ONNX embedding model on the Hugging Face hub or in a folder.
 
     The model loads on first use, once per process. `pooling` is needed only for a model that wants its first

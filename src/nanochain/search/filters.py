@@ -409,15 +409,3 @@ def _is_scalar(value: object) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     return isinstance(value, str | int)
-
-
-def tags_of(fields: Mapping[str, Any]) -> list[str]:
-    tags = [_key("t", name, value) for name, value in fields.items() if _is_scalar(value)]
-    for name, items in fields.items():
-        if isinstance(items, list):
-            tags += [_key("c", name, item) for item in items if _is_scalar(item)]
-    return list(dict.fromkeys(tags))
-
-
-def numbers_of(fields: Mapping[str, Any]) -> dict[str, float]:
-    return {_key("n", name): float(value) for name, value in fields.items() if _is_number(value)}

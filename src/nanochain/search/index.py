@@ -1,48 +1,67 @@
 """`vectorIndex`: documents in, ranked passages out, on any store."""
 
 import os
-import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
-from copy import deepcopy
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
+from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
+from nanochain._core.threads import in_thread
+from nanochain._core.tracing import retrieval_span, sync_span
 from nanochain.errors import InputError, NanochainWarning, StoreError, checked_count
-from nanochain.models.embedder import Embedder, Vectors, unit_vectors
+from nanochain.models.embedder import MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.search import ranking, writing
-from nanochain.search.cutting import CONTEXT_PIECES, surroundings
-from nanochain.search.filters import Filter, Where, parse_where
-from nanochain.search.keywords import query_terms
-from nanochain.search.passage import Passage, Passages, without_repeats
-from nanochain.search.stores import Engine, Location, open_store
-from nanochain.search.stores.base import Candidate, Piece, Query, Record, Span, Store
-from nanochain.search.stores.embedded import EmbeddedStore, ledger_path
+from nanochain.search import results, writing
+from nanochain.search.cutting import PASSAGE_CHARS
+from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
+from nanochain.search.keywords import stem
+from nanochain.search.languages import language_of
+from nanochain.search.passage import Passage, Passages
+from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker
+from nanochain.search.results import Reranker
+from nanochain.search.stores import Engine, Location, local_folder, open_store
+from nanochain.search.stores.base import Query, Record
+from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
-from nanochain.search.writing import DocumentLike, Metadata
+from nanochain.search.synced_folders import list_folders, remove_folder
+from nanochain.search.writing import DocumentLike, Metadata, Writer
 from nanochain.text.cleaning import clean_text
+from nanochain.text.options import Globs, Ocr, ReadOptions
 
 if TYPE_CHECKING:
+    from nanochain.search.tools import ToolFilter
     from nanochain.tools.tool import Tool
 
 DEFAULT_FOLDER = "database"
-CACHED_QUERIES = 512
 MAX_QUERY_CHARS = 100_000
-MAX_TOOL_PASSAGES = 20
+RERANKED = 50
 READ_ATTEMPTS = 5
+_TRACED_COUNTS = ("added", "changed", "removed", "skipped", "failed")
+
+T = TypeVar("T")
 
 
 class vectorIndex:
-    """Search by meaning and by keyword.
+    """Search documents by meaning and by keyword.
 
-    `store` is None (in memory, private), a folder, or a database URL. `keyword_weight` runs from 0 (vectors
-    alone) to 1 (keywords alone). `engine` says how a folder's vectors are searched: "exact", "chroma", or
-    "auto", which turns to Chroma once an exact scan would be slow.
+    Args:
+        documents: Documents to add at once, as for `add_documents`. For files, use `sync`.
+        store: Where the index is kept: None for memory, a folder, a database URL, or your own `Store`.
+        name: Keeps several indexes in one store apart.
+        embedder: The embedding model. By default, `LocalEmbedder()`.
+        keyword_weight: From 0 (rank by meaning alone) to 1 (by keywords alone).
+        engine: How a folder's vectors are searched: "exact" scans them, "chroma" uses an approximate index, and
+            "auto" turns to Chroma once a scan would be slow.
+        reranker: A function `(query, texts) -> scores` that puts the best passages in their final order.
+        chunk_size: The most characters in a passage, for documents that are added from now on.
+
+    Raises:
+        InputError: An argument is not valid.
+        StoreError: The store cannot be opened, or was built with another embedder.
     """
 
     def __init__(
@@ -51,29 +70,48 @@ class vectorIndex:
         *,
         store: Location = None,
         name: str = "documents",
-        embedder: Embedder | None = None,
-        keyword_weight: float = ranking.KEYWORD_WEIGHT,
+        embedder: MinimalEmbedder | None = None,
+        keyword_weight: float = KEYWORD_WEIGHT,
         engine: Engine = "auto",
+        reranker: Reranker | None = None,
+        chunk_size: int = PASSAGE_CHARS,
     ) -> None:
         if not isinstance(keyword_weight, Real) or not 0 <= float(keyword_weight) <= 1:
             raise InputError(f"keyword_weight must be a number from 0 to 1, not {keyword_weight!r}.")
-        if embedder is not None and not all(hasattr(embedder, m) for m in ("embed", "name", "max_tokens")):
-            raise InputError("An embedder needs .name, .max_tokens and .embed(texts), as LocalEmbedder has.")
-        self.embedder: Embedder = LocalEmbedder() if embedder is None else embedder
+        if reranker is not None and not callable(reranker):
+            raise InputError(f"reranker must be a function (query, texts) -> scores, not {reranker!r:.80}.")
+        if not checked_count("chunk_size", chunk_size):
+            raise InputError("chunk_size must be at least 1.")
+        _refuse_path(documents)
+        if embedder is None:
+            embedder = LocalEmbedder()
+        self.embedder: MinimalEmbedder = embedder
         self.name: str = name
         self.keyword_weight: float = float(keyword_weight)
+        self.reranker: Reranker | None = reranker
+        self.chunk_size: int = int(chunk_size)
+        self._embedder = as_embedder(embedder)
         self._engine: Engine = engine
-        # Keeps writes from landing in a store that `persist` is leaving.
-        self._writing: threading.RLock = threading.RLock()
-        self._query_vector: Callable[[str], Vectors] = lru_cache(CACHED_QUERIES)(partial(_embed_query, self.embedder))
+        self._ranker = Ranker(self._embedder)
+        self._checked_filters: set[Tagged] = set()
+        self._write_lock = ForkSafeLock(fork_wait=0)  # Keeps writes out of a store that `persist` is leaving.
         drafts = writing.drafts_of(documents, None, None)
-        self._store: Store = open_store(store, name, self.embedder.name, engine)
+        self._store = open_store(store, name, embedder.name, engine)
         self._add(drafts)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] = DEFAULT_FOLDER, *, name: str = "documents", **options: Any) -> Self:
-        """Open an index that is already in a folder. The options are those of the constructor."""
-        if "://" not in str(path) and not ledger_path(Path(path).expanduser(), name).is_file():
+        """Open an index that already exists.
+
+        Args:
+            path: Its folder.
+            name: Its name.
+            **options: The other options of the constructor.
+
+        Raises:
+            InputError: The folder has no index of that name.
+        """
+        if "://" not in str(path) and not index_path(local_folder(path), name).is_file():
             raise InputError(
                 f"There is no index named {name!r} in {Path(path).absolute()}. Check the path, or make one "
                 "with persist(path) or vectorIndex(store=path)."
@@ -87,121 +125,295 @@ class vectorIndex:
         ids: Iterable[str] | None = None,
         metadata: Metadata | Iterable[Metadata | None] | None = None,
     ) -> list[str]:
-        """Add documents, replacing any with the same id, and give their ids. Nothing is embedded twice.
+        """Add documents, replacing any with the same id. Nothing is embedded twice.
 
-        Ids default to a hash of the text and metadata. `metadata` is one dict, or one for each document.
+        Args:
+            documents: Strings, `Document`s or `(name, text)` pairs.
+            ids: One for each document. By default, a hash of its text and metadata.
+            metadata: One dict for all the documents, or one for each.
+
+        Returns:
+            The documents' ids.
         """
         drafts = writing.drafts_of(documents, ids, metadata)
         self._add(drafts)
         return [draft.record.id for draft in drafts]
 
     def delete_documents(self, ids: Iterable[str]) -> int:
-        """Remove the documents and say how many went. Unknown ids are named in a warning."""
+        """Remove documents, and return how many there were.
+
+        Args:
+            ids: Their ids. Unknown ones are named in a warning.
+        """
         named = list(dict.fromkeys(writing.checked_ids(ids)))
-        with self._writing:
-            gone = set(self._store.delete(named)) if named else set()
-        if unknown := [id for id in named if id not in gone]:
-            listed = ", ".join(map(repr, unknown[:10])) + (", ..." if len(unknown) > 10 else "")
+        if not named:
+            return 0
+        with self._write_lock:
+            deleted = set(self._store.delete(named))
+        unknown = [repr(id) for id in named if id not in deleted]
+        if unknown:
+            listed = ", ".join(unknown[:10])
+            if len(unknown) > 10:
+                listed += ", ..."
             message = f"The index has no document for {len(unknown)} of these ids: {listed}."
             warnings.warn(message, NanochainWarning, stacklevel=2)
-        return len(gone)
+        return len(deleted)
 
-    def sync(self, path: str | os.PathLike[str], *, metadata: Metadata | None = None) -> SyncReport:
-        """Add, update and remove documents to match a folder or a file. Other documents are left alone."""
-        with self._writing:
-            checked = None if metadata is None else writing.checked_metadata(metadata)
-            return sync_folder(self._store, self.embedder, path, checked)
+    def sync(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        metadata: Metadata | Callable[[Path], Metadata | None] | None = None,
+        lazy: bool | Literal["auto"] = False,
+        encoding: str | None = None,
+        include: Globs = None,
+        exclude: Globs = None,
+        ocr: Ocr = None,
+        hidden: bool = False,
+        follow_links: bool = False,
+    ) -> SyncReport:
+        """Add, update and remove documents to match a folder or a file. Other documents are left alone.
+
+        Args:
+            path: The folder or file.
+            metadata: A dict for every file, or a function of a file's path from the folder. By default the
+                folder keeps the metadata that it had.
+            lazy: Store the text now, and let each search embed the passages that it needs. "auto" does so only
+                for a large folder. `embed_pending` embeds the rest.
+            encoding: The encoding of text files. By default it is detected.
+            include: Globs. Only files that match are read.
+            exclude: Globs. Files that match are not read.
+            ocr: How scans and images are read, as for `load_documents`.
+            hidden: Whether to read hidden files, and hidden sheets, columns, slides and text.
+            follow_links: Whether to follow links that lead out of the folder.
+        """
+        options = ReadOptions(encoding, include, exclude, ocr, hidden, follow_links)
+        with self._write_lock, sync_span(self.name) as span:
+            report = sync_folder(self._writer(), path, metadata, options, lazy)
+            span.set({f"nanochain.sync.{kind}": len(vars(report)[kind]) for kind in _TRACED_COUNTS})
+        return report
+
+    def embed_pending(self) -> int:
+        """Embed every passage that a lazy `sync` left without a vector, and return how many there were."""
+        with self._write_lock:
+            return self._writer().embed_pending()
+
+    def folders(self) -> list[Path]:
+        """The folders and files that have been synced into this index."""
+        return list_folders(self._store)
+
+    def remove_folder(self, path: str | os.PathLike[str]) -> int:
+        """Remove the documents of a synced folder, and return how many there were. Its files are not touched.
+
+        Args:
+            path: The path that was synced. It need not exist any more.
+        """
+        with self._write_lock:
+            return remove_folder(self._store, path)
 
     def persist(self, path: str | os.PathLike[str] | None = None) -> Path:
-        """Merge the index into a folder, by default its own or else `database`, and keep it there from now.
+        """Merge the index into a folder, and keep it there from now on. An index on a server is only copied.
 
-        An index on a server is copied to the folder, and stays on the server.
+        Args:
+            path: The folder. By default the index's own, or else `database`.
+
+        Returns:
+            The folder's absolute path.
         """
         if "://" in str(path):
             raise InputError("persist takes a folder. For a server, use vectorIndex(store=url).")
-        with self._writing:
+        with self._write_lock:
             origin = self._store
-            home = origin.folder if isinstance(origin, EmbeddedStore) else None
-            folder = Path(path or home or DEFAULT_FOLDER).expanduser().resolve()
-            if folder != home:
-                target = open_store(folder, self.name, self.embedder.name, self._engine)
-                writing.copy(origin, target)
-                if isinstance(origin, EmbeddedStore):
-                    self._store = target  # The old store closes once no search is using it.
-                else:
-                    target.close()
+            home = None
+            if isinstance(origin, SqliteStore):
+                home = origin.folder
+            folder = local_folder(path or home or DEFAULT_FOLDER)
+            if folder == home:
+                return folder
+            target = open_store(folder, self.name, self.embedder.name, self._engine)
+            writing.copy(origin, target)
+            if isinstance(origin, SqliteStore):
+                self._store = target  # The old store closes once no search is using it.
+            else:
+                target.close()
             return folder
 
-    def search(self, query: str, k: int = 5, *, where: Where | None = None) -> list[Passage]:
-        """The `k` best passages. `where` filters by metadata and `source`, in Chroma's syntax."""
-        limit = max(ranking.CANDIDATES, 2 * checked_count("k", k))
-        test = parse_where(where)
-        for _ in range(READ_ATTEMPTS):
-            ranked = self._rank(query, limit, test)[: 2 * k]
-            if (passages := self._passages(ranked, k)) is not None:
-                return passages
-        raise _keeps_changing()
+    def search(self, query: str, k: int = 5, *, where: Where | None = None) -> Passages:
+        """Return the best passages, best first.
 
-    async def asearch(self, query: str, k: int = 5, *, where: Where | None = None) -> list[Passage]:
-        import asyncio
+        Args:
+            query: A question, or words to look for.
+            k: How many passages to return.
+            where: A filter on metadata, `source`, `folders` and `modified`, in Chroma's syntax.
+        """
+        k, test = checked_count("k", k), self._filter(where)
+        reach = results.CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
 
-        return await asyncio.to_thread(self.search, query, k, where=where)
+        def attempt() -> Passages:
+            hits = self._rank(query, test, max(CANDIDATES, 2 * k))
+            hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
+            return results.read_passages(self._store, hits[: 2 * k], k, reach)
+
+        with retrieval_span(self.name, query, k):
+            return _retried(attempt)
+
+    async def asearch(self, query: str, k: int = 5, *, where: Where | None = None) -> Passages:
+        """The async form of `search`, with the same arguments."""
+        return await in_thread(lambda: self.search(query, k, where=where))
 
     def query_documents(
         self, query_string: str, n_results: int = 3, *, where: Where | None = None
     ) -> dict[str, list[Any]]:
-        """Whole documents, ranked by their best passage, as flat lists: ids, documents and distances."""
-        for _ in range(READ_ATTEMPTS):
-            ranked = self._rank_documents(query_string, checked_count("n_results", n_results), where)
-            texts = self._store.read([Span(candidate.revision) for candidate, _ in ranked])
-            if all(texts):
-                return {
-                    "ids": [candidate.id for candidate, _ in ranked],
-                    "documents": ["".join(piece.text for piece in pieces) for pieces in texts],
-                    "distances": [1 - score for _, score in ranked],
-                }
-        raise _keeps_changing()
+        """Return whole documents, ranked by their best passage.
+
+        Args:
+            query_string: A question, or words to look for.
+            n_results: How many documents to return.
+            where: A filter, as for `search`.
+
+        Returns:
+            Flat lists under "ids", "documents" and "distances". A distance is 1 minus the score.
+        """
+        k, test = checked_count("n_results", n_results), self._filter(where)
+
+        def attempt() -> dict[str, list[Any]]:
+            hits = self._rank_documents(query_string, k, test)
+            return {
+                "ids": [hit.id for hit in hits],
+                "documents": results.read_documents(self._store, hits),
+                "distances": [1 - hit.score for hit in hits],
+            }
+
+        with retrieval_span(self.name, query_string, k):
+            return _retried(attempt)
 
     def rank_documents(self, query: str, k: int, *, where: Where | None = None) -> list[tuple[str, float]]:
-        """The ids of the `k` best documents, each with a score from 0 to 1. No text is read."""
-        ranked = self._rank_documents(query, checked_count("k", k), where)
-        return [(candidate.id, score) for candidate, score in ranked]
+        """Return the id and score of the best documents, without their text.
+
+        Args:
+            query: A question, or words to look for.
+            k: How many documents to return.
+            where: A filter, as for `search`.
+        """
+        k, test = checked_count("k", k), self._filter(where)
+        with retrieval_span(self.name, query, k):
+            return [(hit.id, hit.score) for hit in _retried(lambda: self._rank_documents(query, k, test))]
+
+    def list_documents(self, query: str = "", k: int = 20, *, where: Where | None = None) -> list[Record]:
+        """Return documents' records, which have `id`, `source`, `title`, `pages`, `paged` and `metadata`.
+
+        Args:
+            query: If it is not blank, the likeliest documents come first.
+            k: The most documents to return.
+            where: A filter, as for `search`.
+        """
+        k, test = checked_count("k", k), self._filter(where)
+        if not _checked_query(query):
+            return self._store.list_records(where=test, limit=k)
+        ids = [id for id, _ in self.rank_documents(query, k, where=where)]
+        records = self._store.records(ids)
+        return [records[id] for id in ids if id in records]
+
+    def read_page(self, source: str, page: int = 1, *, where: Where | None = None) -> Passage:
+        """Return one whole page. A document without pages is divided into parts of about 3,000 characters.
+
+        Args:
+            source: The document's source, as in `Passage.source`.
+            page: The page or part, from 1.
+            where: A filter that the document must pass.
+
+        Raises:
+            InputError: There is no such document or page.
+        """
+        page, test = checked_count("page", page), from_sources([source])
+        allowed = self._filter(where)
+        if allowed is not None:
+            test = Joined("and", (test, allowed))
+
+        def attempt() -> Passage:
+            records = self._store.list_records(where=test, limit=1)
+            if not records:
+                raise InputError(f"The index has no document {source!r:.200}. list_documents() gives those it has.")
+            if not 1 <= page <= records[0].pages:
+                raise InputError(f"{source!r:.200} has pages 1 to {records[0].pages}, so there is no page {page}.")
+            return results.read_page(self._store, records[0], page)
+
+        return _retried(attempt)
 
     def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
-        """Among the passages that use a word most, how many come from each source."""
-        # Only keyword hits count, so one cached vector serves for every word.
-        query = Query(self._query_vector("any"), query_terms(word), parse_where(where), ranking.CANDIDATES // 2)
-        ids = [candidate.id for candidate in self._store.candidates(query) if candidate.keywords]
-        records = self._store.records(list(set(ids))) if ids else {}
+        """Among the passages that use a word most, count how many come from each source.
+
+        Args:
+            word: The word.
+            where: A filter, as for `search`.
+        """
+        keywords = self._ranker.parser.parse(_checked_query(word), self._store)
+        query = Query(None, keywords.terms | keywords.name_terms, self._filter(where), CANDIDATES // 2)
+        ids = [candidate.id for candidate in self._store.candidates(query)]
+        records = self._store.records(list(set(ids)))
         return Counter(records[id].source for id in ids if id in records)
+
+    def term_rarity(self, text: str, language: str | None = None) -> dict[str, float]:
+        """Return the inverse document frequency of each of a text's terms in this index.
+
+        Args:
+            text: A question or other short text.
+            language: The language in which the terms are spelt, as for `search.keywords.terms_of`.
+        """
+        keywords = self._ranker.parser.parse(_checked_query(text), self._store)
+        language = language or language_of(text)
+        terms = [stem(word.token, language) for word in keywords.words]
+        return {term: rarity for term, rarity in zip(terms, keywords.rarity.tolist(), strict=True) if term}
+
+    def embed_query(self, text: str) -> Vectors:
+        """Return the unit vector of a query.
+
+        Args:
+            text: The query.
+        """
+        return self._ranker.query_vector(_checked_query(text)).copy()
+
+    def embed_passages(self, texts: Sequence[str]) -> Vectors:
+        """Return a unit vector for each text, without storing anything.
+
+        Args:
+            texts: One or more texts.
+        """
+        return unit_vectors(self._embedder, texts)
 
     def as_tool(
         self,
         *,
-        where: Where | None = None,
+        where: "ToolFilter" = None,
         k: int = 5,
         name: str = "search_documents",
         description: str = "Search the user's documents. Gives the best passages and their sources.",
     ) -> "Tool":
-        """A tool that searches this index. The model chooses the query, and cannot change the filter."""
-        from nanochain.tools.tool import Tool
+        """Return a tool with which an agent searches this index.
 
-        if checked_count("k", k) > MAX_TOOL_PASSAGES:
-            raise InputError(f"A tool's result has room for {MAX_TOOL_PASSAGES} passages, not {k}.")
-        parse_where(where := deepcopy(where))
+        Args:
+            where: A filter that the model cannot change, or a function that makes one from the run's context.
+            k: How many passages each search gives.
+            name: The tool's name.
+            description: What the model is told about the tool.
+        """
+        from nanochain.search.tools import search_tool
 
-        def search(query: str) -> Passages:
-            return Passages(without_repeats(self.search(query, 3 * k, where=where))[:k])
+        return search_tool(self, where, k, name, description)
 
-        query = {"type": "string", "description": "A question, or the words to look for."}
-        return Tool(
-            name,
-            description,
-            search,
-            {"type": "object", "properties": {"query": query}, "required": ["query"]},
-        )
+    def as_tools(self, *, where: "ToolFilter" = None, k: int = 4) -> list["Tool"]:
+        """Return the tools that `ask` gives its model: search_documents, read_document and list_documents.
+
+        Args:
+            where: A filter that none of them can widen, or a function that makes one from the run's context.
+            k: How many pages each search shows in full.
+        """
+        from nanochain.search.tools import document_tools
+
+        return document_tools(self, where, k)
 
     def close(self) -> None:
+        """Release the store. The index cannot be used afterwards."""
         self._store.close()
 
     def __len__(self) -> int:
@@ -216,67 +428,67 @@ class vectorIndex:
     def __repr__(self) -> str:
         return f"vectorIndex(name={self.name!r}, embedder={self.embedder.name!r})"
 
+    def _writer(self) -> Writer:
+        return Writer(self._store, self._embedder, self.chunk_size)
+
+    def _filter(self, where: Where | None) -> Filter | None:
+        return parse_where(where, self._store, self._checked_filters)
+
     def _add(self, drafts: list[writing.Draft]) -> None:
-        by_id: dict[str, writing.Draft] = {}
-        for draft in drafts:
-            if by_id.setdefault(draft.record.id, draft).record != draft.record:
-                raise InputError(f"Two different documents have the id {draft.record.id!r}. Give each its own.")
-        with self._writing:
-            stored = self._store.records(list(by_id)) if by_id else {}
-            for id, draft in by_id.items():
-                draft.earlier = stored.get(id)
-            new = [d for d in by_id.values() if not d.earlier or d.earlier.revision != d.record.revision]
+        with self._write_lock:
+            new = writing.changed_drafts(self._store, drafts)
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
-                writing.write(self._store, self.embedder, new, advance)
+                self._writer().write(new, advance)
 
-    def _rank(self, query: str, limit: int, where: Filter | None) -> ranking.Ranked:
-        if not isinstance(query, str) or len(query) > MAX_QUERY_CHARS:
-            raise InputError(f"A query is a string of at most {MAX_QUERY_CHARS:,} characters, not {query!r:.80}.")
-        if not (query := clean_text(query).strip()):
+    def _rank(self, query: str, where: Filter | None, limit: int) -> list[Hit]:
+        query = _checked_query(query)
+        if not query:
             return []
-        terms = query_terms(query)
-        familiarity = getattr(self.embedder, "familiarity", lambda text: 1.0)(query)
-        weight = 1 - (1 - self.keyword_weight) * max(familiarity, 0.1)
-        return ranking.rank(self._store.candidates(Query(self._query_vector(query), terms, where, limit)), weight)
+        return self._ranker.rank(self._store, query, where, limit, self.keyword_weight)
 
-    def _rank_documents(self, query: str, k: int, where: Where | None) -> ranking.Ranked:
-        limit, test = max(ranking.CANDIDATES, k), parse_where(where)
-        while True:
-            ranked = self._rank(query, limit, test)
-            best = ranking.best_of_each_document(ranked)
-            if len(best) >= k or len(ranked) < limit:
-                return best[:k]
+    def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
+        if self.reranker is None:
+            return hits
+        return results.rerank(self._store, self.reranker, query, shortlist)
+
+    def _rank_documents(self, query: str, k: int, where: Filter | None) -> list[Hit]:
+        """The best passage of each of the best documents."""
+        limit = max(CANDIDATES, k)
+        hits = self._rank(query, where, limit)
+        while len(_best_of_each_document(hits)) < k and len(hits) >= limit:
             limit *= 4  # A few long documents took all the places.
-
-    def _passages(self, ranked: ranking.Ranked, k: int) -> Passages | None:
-        """The first `k` that are not blank, or None if a writer has replaced one since it was ranked."""
-        passages = Passages()
-        while ranked and (wanted := k - len(passages)):
-            batch, ranked = ranked[:wanted], ranked[wanted:]
-            records = self._store.records(list({candidate.id for candidate, _ in batch}))
-            spans = [Span(c.revision, c.number - CONTEXT_PIECES, c.number + CONTEXT_PIECES) for c, _ in batch]
-            for (candidate, score), pieces in zip(batch, self._store.read(spans), strict=True):
-                record = records.get(candidate.id)
-                if not pieces or not record or record.revision != candidate.revision:
-                    return None
-                if (passage := _passage(record, candidate, score, pieces)).text:
-                    passages.append(passage)
-        return passages
+            hits = self._rank(query, where, limit)
+        shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
+        return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
 
 
-def _passage(record: Record, candidate: Candidate, score: float, pieces: list[Piece]) -> Passage:
-    piece = pieces[candidate.number - pieces[0].number]
-    text = piece.text.strip()
-    start = piece.start + piece.text.find(text)
-    context = "".join(neighbour.text for neighbour in surroundings(pieces, piece)).strip()
-    metadata = deepcopy(record.metadata)
-    return Passage(text, record.source, piece.page, start, start + len(text), score, metadata, context, record.id)
+def _best_of_each_document(hits: list[Hit]) -> list[Hit]:
+    best: dict[str, Hit] = {}
+    for hit in hits:
+        best.setdefault(hit.id, hit)
+    return list(best.values())
 
 
-def _embed_query(embedder: Embedder, query: str) -> Vectors:
-    vector: Vectors = unit_vectors(embedder, [query])[0]
-    return vector
+def _retried(attempt: Callable[[], T]) -> T:
+    for _ in range(READ_ATTEMPTS):
+        try:
+            return attempt()
+        except results.ReplacedError:
+            continue
+    raise StoreError("The best documents were replaced during each of several searches. Search again.")
 
 
-def _keeps_changing() -> StoreError:
-    return StoreError("The best documents were replaced during each of several searches. Search again.")
+def _checked_query(query: object) -> str:
+    if not isinstance(query, str) or len(query) > MAX_QUERY_CHARS:
+        raise InputError(f"A query is a string of at most {MAX_QUERY_CHARS:,} characters, not {query!r:.80}.")
+    return clean_text(query).strip()
+
+
+def _refuse_path(documents: object) -> None:
+    """A lone string that names a folder or a file is a mistake: nobody means to index the path itself."""
+    if isinstance(documents, str) and documents and os.path.exists(os.path.expanduser(documents)):  # noqa: PTH110, PTH111
+        raise InputError(
+            f"{documents!r} is a folder or a file, but vectorIndex takes the text of documents. To index its files, "
+            f"use vectorIndex().sync({documents!r}). To open an index that is stored there, pass store=. "
+            "To index the word itself, put it in a list."
+        )

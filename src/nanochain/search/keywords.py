@@ -1,66 +1,146 @@
-"""Text to search terms, and BM25 over them. Every store uses these, so all rank alike."""
+"""Text to search terms, and BM25 over them."""
 
 import re
-import threading
 import unicodedata
+import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
 import numpy as np
 import regex
 import Stemmer
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
+
+from nanochain.search.languages import DEFAULT_LANGUAGE, STOP_WORDS, language_of
 
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
-MAX_QUERY_TERMS = 256
-CODE_WEIGHT = 3.0
+CACHED_WORDS = 1 << 17
 
-_STOP_WORDS = frozenset(
-    regex.findall(
-        r"\w+",
-        """a about am an and any are as at be been being but by can could did do does for from had has have he
-        her him his how i if in into is it its me much my of on or our s she should so such t than that the
-        their them then there these they this those to was we were what when where which who whom whose why
-        will with would you your""",
-    )
-)
+# The stemmer for each script but Latin, by the first word of its letters' Unicode names.
+_SCRIPT_STEMMERS = {
+    "ARABIC": "arabic",
+    "ARMENIAN": "armenian",
+    "CYRILLIC": "russian",
+    "DEVANAGARI": "hindi",
+    "GREEK": "greek",
+    "TAMIL": "tamil",
+}
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1)
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
 _LETTERS_THEN_DIGITS = regex.compile(r"(\p{L}+)(\d\d+)")
 _LONG_NAME = re.compile(r"[A-Z][a-z]++(?: [A-Z][a-z]++){2,4}")
-_NUMBER = regex.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
+_NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
-_CODE = regex.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
-_stemmer = Stemmer.Stemmer("english", 0)
-_stemming = threading.Lock()
+_CODE = re.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """What BM25 needs to know of the whole index, whatever the filter."""
+    """What BM25 needs to know of the whole index.
 
+    Attributes:
+        documents: The number of documents.
+        passages: The number of passages.
+        average_length: The mean of the passages' lengths, in terms.
+        frequencies: For each term that was asked about, how many passages hold it.
+    """
+
+    documents: int
     passages: int
-    average_length: float  # in terms
-    passages_with: Mapping[str, int]  # for each of the query's terms; a missing one counts as 0
+    average_length: float
+    frequencies: Sequence[int]
 
 
-def terms_of(text: str) -> list[str]:
-    """The text's terms, with repeats. A term holds only letters, marks and digits."""
-    terms = [term for word in text.split() for term in (_cached if len(word) < 40 else _word_terms)(word)]
-    # CEO finds "Chief Executive Officer".
-    initials = ("".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text))
-    return terms + [term for word in initials for term in _cached(word)]
+@dataclass(frozen=True, eq=False)
+class DocumentTerms:
+    """The search terms of one document.
+
+    Attributes:
+        pages: The page of each passage or, if the format has no pages, its part. Both count from 1.
+        lengths: How many terms each passage has, with repeats.
+        hashes: The terms as 32-bit numbers, passage after passage.
+    """
+
+    pages: NDArray[np.uint32]
+    lengths: NDArray[np.uint32]
+    hashes: NDArray[np.uint32]
+
+    def counts(self) -> list[dict[int, int]]:
+        """For each passage, how often it holds each of its terms."""
+        hashes = self.hashes.tolist()
+        edges = accumulate(self.lengths.tolist(), initial=0)
+        return [Counter(hashes[start:end]) for start, end in pairwise(edges)]
+
+    def to_bytes(self) -> bytes:
+        """The number of passages and then the three arrays, all as little-endian 32-bit integers."""
+        parts = [[len(self.pages)], self.pages, self.lengths, self.hashes]
+        return np.concatenate(parts, dtype="<u4", casting="unsafe").tobytes()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """The inverse of `to_bytes`."""
+        numbers = np.frombuffer(data, dtype="<u4")
+        count = int(numbers[0])
+        return cls(numbers[1 : 1 + count], numbers[1 + count : 1 + 2 * count], numbers[1 + 2 * count :])
 
 
-def query_terms(text: str) -> dict[str, float]:
-    """The query's distinct terms, each with its weight."""
-    terms = list(dict.fromkeys(terms_of(text)))[:MAX_QUERY_TERMS]
-    return {term: CODE_WEIGHT if is_code(term) else 1.0 for term in terms}
+def idf(frequencies: ArrayLike, total: float) -> NDArray[np.float64]:
+    """BM25's inverse document frequency, for terms that this many of `total` texts hold."""
+    held = np.minimum(np.asarray(frequencies, dtype=np.float64), total)
+    return np.asarray(np.log1p((total - held + 0.5) / (held + 0.5)))
+
+
+def bm25(counts: NDArray[Any], lengths: NDArray[Any], weights: ArrayLike, average_length: float) -> NDArray[np.float64]:
+    """Score texts. One of average length that holds each term once scores the sum of the weights.
+
+    Args:
+        counts: A row for each text and a column for each term.
+        lengths: Each text's length in terms.
+        weights: Each term's weight.
+        average_length: The mean length of such texts.
+    """
+    damping = K1 * (1 - B + B * lengths / max(average_length, 1))
+    return np.asarray(np.vecdot(counts * (K1 + 1) / (counts + damping[:, None]), np.asarray(weights)))
+
+
+def terms_of(text: str, language: str | None = None) -> list[str]:
+    """The text's terms, with repeats. A term holds only letters, marks and digits.
+
+    Args:
+        text: Any text.
+        language: Whose stemmer and stop words to use for Latin letters. By default it is detected.
+    """
+    language = language or language_of(text)
+    return [term for word in words_of(text) for term in word_terms(word, language)]
+
+
+def words_of(text: str) -> list[str]:
+    """The text split at whitespace, and the initials of long names, so that CEO finds Chief Executive Officer."""
+    initials = ["".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text)]
+    return text.split() + initials
+
+
+def hashed_terms(text: str, language: str) -> bytes:
+    """The same terms as `terms_of`, packed as `pack_terms` does. This is the quick form that indexing uses."""
+    return b"".join(map(_word_cache(language).__getitem__, words_of(text)))
+
+
+def pack_terms(terms: Iterable[str]) -> bytes:
+    """The terms' hashes as little-endian 32-bit integers."""
+    return b"".join([term_hash(term).to_bytes(4, "little") for term in terms])
+
+
+def term_hash(term: str) -> int:
+    """What a store holds for a term, so that no word meets a query language."""
+    return zlib.crc32(term.encode())
 
 
 def is_code(term: str) -> bool:
@@ -68,59 +148,83 @@ def is_code(term: str) -> bool:
     return _CODE.search(term) is not None
 
 
-def term_weights(query: Mapping[str, float], statistics: Statistics) -> dict[str, float]:
-    """Each term's share of the query, by rarity. A passage that holds each plain term once scores about 1."""
-    if not query:
-        return {}
-    counts = np.array([statistics.passages_with.get(term, 0) for term in query], dtype=np.float64)
-    total = max(statistics.passages, counts.max(initial=1))
-    counts = np.maximum(counts, 1)
-    weights = np.log1p((total - counts + 0.5) / (counts + 0.5))
-    return dict(zip(query, (weights / weights.sum() * list(query.values())).tolist(), strict=True))
+def word_terms(word: str, language: str) -> list[str]:
+    """The terms of one run of characters that holds no whitespace."""
+    terms = []
+    for token in tokens_of(word):
+        term = stem(token, language)
+        if term:
+            terms.append(term)
+    return terms
 
 
-def saturation(counts: NDArray[np.integer], lengths: NDArray[np.integer], average_length: float) -> NDArray[np.float64]:
-    """BM25's credit for holding a term `counts` times in a passage of `lengths` terms."""
-    return np.asarray(counts * (K1 + 1) / (counts + K1 * (1 - B + B * lengths / max(average_length, 1))))
-
-
-def keyword_scores(
-    query: Mapping[str, float], statistics: Statistics, passages: Sequence[Sequence[str]]
-) -> list[float]:
-    """The BM25 score of each passage, given as its terms."""
-    counters = [Counter(terms) for terms in passages]
-    lengths = np.array([len(terms) for terms in passages], dtype=np.int64)
-    scores = np.zeros(len(passages))
-    for term, weight in term_weights(query, statistics).items():
-        counts = np.array([counter[term] for counter in counters], dtype=np.int64)
-        scores += weight * saturation(counts, lengths, statistics.average_length)
-    return list(scores.tolist())
-
-
-def _word_terms(word: str) -> tuple[str, ...]:
+def tokens_of(word: str) -> list[str]:
+    """Split a run of characters into the tokens that are then stemmed. This is the same in every language."""
     if not word.isascii():
-        word = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", word)))
-    terms: list[str] = []
+        word = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", word))
+    elif word.isdigit() or (word.isalpha() and word[1:].islower()):
+        return [word]
+    tokens: list[str] = []
     for match in _RUNS.finditer(word):
         run = match[0]
         if match[1]:  # A script without spaces: pairs of characters, and ideographs alone too.
-            terms += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
-            terms += [letter for letter in run if len(run) > 1 and "\u3400" <= letter <= "\u9fff"]
+            tokens += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
+            if len(run) > 1:
+                tokens += [letter for letter in run if "\u3400" <= letter <= "\u9fff"]
         elif _NUMBER.fullmatch(run):
-            terms.append(run.replace(",", "").replace(".", "p"))
-        else:  # AB-12, FY2015, get_user and GitHub are found by their parts and as a whole.
-            parts = _PARTS.split(run)
-            if code := _LETTERS_THEN_DIGITS.fullmatch(run):
-                parts = list(code.groups())
-            words = [*parts, "".join(parts)] if len(parts) > 1 else parts
-            kept = [part for part in words if part.lower() not in _STOP_WORDS or _is_acronym(part)]
-            with _stemming:
-                terms += _stemmer.stemWords([part.casefold()[:MAX_TERM_LENGTH] for part in kept])
-    return tuple(term[:MAX_TERM_LENGTH] for term in terms)
+            tokens.append(run.replace(",", "").replace(".", "p"))
+        else:
+            tokens += _parts_and_whole(run)
+    return tokens
 
 
-def _is_acronym(word: str) -> bool:
-    return len(word) > 1 and word.isupper()
+def stem(token: str, language: str) -> str:
+    """The token's term, without case or accents. Empty for a stop word, unless it is written as an acronym."""
+    word = token.lower()[:MAX_TERM_LENGTH]
+    is_acronym = len(token) > 1 and token.isupper()
+    if word in STOP_WORDS[language] and not is_acronym:
+        return ""
+    if word.isascii():
+        return str(_stemmer(language).stemWord(word))
+    script = unicodedata.name(word[0], "").partition(" ")[0]
+    if language == DEFAULT_LANGUAGE:  # Its stemmer knows no accents. The others need them.
+        word = _without_accents(word)
+    return _without_accents(_stemmer(_SCRIPT_STEMMERS.get(script, language)).stemWord(word))
 
 
-_cached = lru_cache(maxsize=1 << 16)(_word_terms)
+def _parts_and_whole(run: str) -> list[str]:
+    """AB-12, FY2015, get_user and GitHub are found by their parts and as a whole."""
+    code = _LETTERS_THEN_DIGITS.fullmatch(run)
+    if code:
+        return [code[1], code[2], run]
+    parts = _PARTS.split(run)
+    if len(parts) == 1:
+        return parts
+    return [*parts, "".join(parts)]
+
+
+def _without_accents(word: str) -> str:
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word.casefold())))
+
+
+def _stemmer(language: str) -> Any:
+    """A stemmer is not safe to share between threads, and costs less to make than a lock does to take."""
+    return Stemmer.Stemmer(language, 0)
+
+
+class _WordCache(dict[str, bytes]):
+    """The packed terms of recent words. A plain dict lookup is several times quicker than `lru_cache`."""
+
+    def __init__(self, language: str) -> None:
+        self._language = language
+
+    def __missing__(self, word: str) -> bytes:
+        packed = pack_terms(word_terms(word, self._language))
+        if len(self) >= CACHED_WORDS:
+            self.clear()
+        if len(word) <= MAX_TERM_LENGTH:
+            self[word] = packed
+        return packed
+
+
+_word_cache = cache(_WordCache)

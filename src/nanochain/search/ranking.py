@@ -1,43 +1,63 @@
 """The one ranking: a store's candidates, ordered by vector and keyword scores together."""
 
-from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
-from nanochain.search.stores.base import Candidate
+import numpy as np
+
+from nanochain.models.embedder import Embedder, query_vector
+from nanochain.search.filters import Filter
+from nanochain.search.keywords import bm25
+from nanochain.search.query import QueryParser
+from nanochain.search.stores.base import PassageKey, Query, Store
+from nanochain.search.writing import Writer
 
 KEYWORD_WEIGHT = 0.5
 CANDIDATES = 100  # by vector, and as many by keyword
-
-Ranked = list[tuple[Candidate, float]]
-
-
-def rank(candidates: Sequence[Candidate], keyword_weight: float) -> Ranked:
-    """The candidates with their scores from 0 to 1, best first.
-
-    A score is a weighted mean of the cosine and the share of the query that keywords match. Neither is scaled
-    to the best candidate, so one chance word in common does not outrank a passage that means the same.
-    """
-    if not candidates:
-        return []
-    # Some embedders put every cosine near 1. Their small differences must count for as much as others' do.
-    floor = min(max(min(candidate.similarity for candidate in candidates), 0.5), 0.85)
-    vector_weight = (1 - keyword_weight) * 0.5 / (1 - floor)
-    share = keyword_weight / (keyword_weight + vector_weight)
-    scores = {(c.revision, c.number): (1 - share) * c.similarity + share * c.keywords for c in candidates}
-    top = max(1, *scores.values())
-
-    def lifted(candidate: Candidate) -> float:
-        """An answer often runs on past a cut, so a passage rises halfway to a better neighbour."""
-        revision, number = candidate.revision, candidate.number
-        own = scores[revision, number]
-        best = max(own, scores.get((revision, number - 1), own), scores.get((revision, number + 1), own))
-        return (own + best) / 2 / top
-
-    ordered = sorted((-lifted(candidate), candidate) for candidate in candidates)  # Ties fall by id.
-    return [(candidate, max(0.0, -score)) for score, candidate in ordered]
+CACHED_QUERIES = 512
 
 
-def best_of_each_document(ranked: Ranked) -> Ranked:
-    best: dict[str, tuple[Candidate, float]] = {}
-    for item in ranked:
-        best.setdefault(item[0].id, item)
-    return list(best.values())
+class Hit(NamedTuple):
+    """A ranked passage."""
+
+    id: str
+    revision: str
+    number: int
+    score: float
+
+
+class Ranker:
+    def __init__(self, embedder: Embedder) -> None:
+        self.embedder = embedder
+        self.parser = QueryParser()
+        self.query_vector = lru_cache(CACHED_QUERIES)(partial(query_vector, embedder))
+
+    def rank(self, store: Store, query: str, where: Filter | None, limit: int, keyword_weight: float) -> list[Hit]:
+        keywords = self.parser.parse(query, store)
+        vector = self.query_vector(query)
+        found = store.candidates(Query(vector, keywords.terms, where, limit))
+        if not found:
+            return []
+        counts = keywords.word_counts([c.counts for c in found])
+        if keywords.name_terms:
+            named = store.candidates(Query(None, keywords.name_terms, where, limit))
+            names = dict(zip([c.id for c in named], keywords.name_counts([c.counts for c in named]), strict=True))
+            for row, c in zip(counts, found, strict=True):
+                row += names.get(c.id, 0)
+        matches = bm25(counts, np.array([c.length for c in found]), keywords.weights, keywords.statistics.average_length)
+        missing = [PassageKey(c.revision, c.number) for c in found if c.similarity is None]
+        if missing:
+            store.add_vectors(Writer(store, self.embedder).embed_stored(missing))
+            return self.rank(store, query, where, limit, keyword_weight)
+        cosines = np.array([c.similarity for c in found])
+        weight = 1 - (1 - keyword_weight) * max(self.embedder.familiarity(query), 0.1)
+        floor = min(max(cosines.min(), 0.5), 0.85)
+        share = weight / (weight + (1 - weight) * 0.5 / (1 - floor))
+        mixed = ((1 - share) * cosines + share * matches).tolist()
+        scores = {(c.revision, c.number): s for c, s in zip(found, mixed, strict=True)}
+        top = max(1, *mixed)
+        hits = []
+        for c, own in zip(found, mixed, strict=True):
+            best = max(own, *(scores.get((c.revision, c.number + step), own) for step in (-1, 1)))
+            hits.append(Hit(c.id, c.revision, c.number, max((own + best) / 2 / top, 0.0)))
+        return sorted(hits, key=lambda hit: (-hit.score, hit))

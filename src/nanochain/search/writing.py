@@ -2,20 +2,23 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nanochain._core.progress import progress
 from nanochain.errors import InputError
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
-from nanochain.search.cutting import cut
-from nanochain.search.stores.base import Entry, Piece, Record, Span, Store
+from nanochain.search.cutting import PASSAGE_CHARS, cut
+from nanochain.search.entries import make_entry
+from nanochain.search.filters import Filter
+from nanochain.search.stores.base import Entry, PassageKey, PassageRange, Record, Store, StoredPassage
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import Document
 
-DEFAULT_BATCH_SIZE = 4096
+BATCH_PASSAGES = 4096  # How many are stored at once when nothing needs embedding.
 MAX_ID_LENGTH = 1000
 MAX_METADATA_CHARS = 1_000_000
 
@@ -25,12 +28,19 @@ DocumentLike = str | Document | tuple[str, str]
 
 @dataclass
 class Draft:
-    """A document on its way into the store."""
+    """A document on its way into the store.
+
+    Attributes:
+        record: Its record.
+        document: Its text.
+        earlier: A stored document whose vectors may be reused.
+        work: Its share of the progress bar.
+    """
 
     record: Record
     document: Document
-    earlier: Record | None = None  # A stored document whose vectors may be reused.
-    work: int = 0  # Its share of the progress bar.
+    earlier: Record | None = None
+    work: int = 0
 
 
 def digest(*parts: object) -> str:
@@ -58,17 +68,22 @@ def checked_metadata(metadata: Metadata | None) -> dict[str, Any]:
 
 
 def checked_ids(ids: str | Iterable[str]) -> list[str]:
-    listed = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    """One id or several, as a list."""
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        ids = [ids]
+    listed = list(ids)
     for id in listed:
         if not isinstance(id, str) or not 0 < len(id) <= MAX_ID_LENGTH or clean_text(id) != id:
             raise InputError(f"An id is a string of 1 to {MAX_ID_LENGTH:,} valid characters, not {id!r:.80}.")
     return listed
 
 
-def title_of(source: str) -> str:
+def name_of(source: str) -> str:
     """A file's path without its extension."""
     stem, dot, ending = source.rpartition(".")
-    return stem if dot and "/" not in ending else source
+    if dot and "/" not in ending:
+        return stem
+    return source
 
 
 def drafts_of(
@@ -81,8 +96,12 @@ def drafts_of(
         raise InputError(
             f"Documents are a list of strings, not a {type(documents).__name__}. For files, use sync(path)."
         )
-    listed = [documents] if isinstance(documents, str | Document) else list(documents)
-    names = [""] * len(listed) if ids is None else checked_ids(ids)
+    if isinstance(documents, str | Document):
+        documents = [documents]
+    listed = list(documents)
+    names = [""] * len(listed)
+    if ids is not None:
+        names = checked_ids(ids)
     if isinstance(metadata, Mapping | str) or not isinstance(metadata, Iterable):
         details = [checked_metadata(metadata)] * len(listed)
     else:
@@ -90,7 +109,7 @@ def drafts_of(
     for label, values in (("ids", names), ("metadata", details)):
         if len(values) != len(listed):
             raise InputError(f"There are {len(listed)} documents but {len(values)} {label}. Give one for each.")
-    return [_draft(_as_document(item), *rest) for item, *rest in zip(listed, names, details, strict=True)]
+    return list(map(_draft, map(_as_document, listed), names, details))
 
 
 def _as_document(item: object) -> Document:
@@ -106,74 +125,182 @@ def _as_document(item: object) -> Document:
     raise InputError(f"A document is a string, a Document or a (name, text) pair, not {item!r:.80}.")
 
 
-def _draft(document: Document, id: Any, metadata: Any) -> Draft:
+def _draft(document: Document, id: str, metadata: dict[str, Any]) -> Draft:
     content = digest(document.source, document.text, document.page_starts, metadata)
     id = id or content
-    named = metadata.get("source")
-    source = document.source or (named if isinstance(named, str) else "") or id
-    record = Record(id, digest(id, content), source, metadata, title_of(document.source))
+    source = document.source
+    if not source and isinstance(metadata.get("source"), str):
+        source = metadata["source"]
+    record = Record(id, digest(id, content), source or id, metadata, name_of(document.source))
     return Draft(record, document, work=len(document.text))
 
 
-def write(store: Store, embedder: Embedder, drafts: Iterable[Draft], advance: Callable[[int], object]) -> None:
-    """Store the drafts a batch at a time, so that finished batches outlive a later failure."""
-    size = getattr(embedder, "batch_size", DEFAULT_BATCH_SIZE)
-    batch: list[tuple[Draft, list[Piece]]] = []
-    waiting = 0
+def changed_drafts(store: Store, drafts: Sequence[Draft]) -> list[Draft]:
+    """The distinct drafts that differ from what is stored, each with `earlier` set."""
+    by_id: dict[str, Draft] = {}
     for draft in drafts:
-        batch.append((draft, cut(draft.document, embedder)))
-        if (waiting := waiting + len(batch[-1][1])) >= size:
-            store.write(_entries(store, embedder, batch, size, advance))
-            batch, waiting = [], 0
-    if batch:
-        store.write(_entries(store, embedder, batch, size, advance))
+        if by_id.setdefault(draft.record.id, draft).record != draft.record:
+            raise InputError(f"Two different documents have the id {draft.record.id!r}. Give each its own.")
+    if not by_id:
+        return []
+    for id, record in store.records(list(by_id)).items():
+        by_id[id].earlier = record
+        if record.revision == by_id[id].record.revision:
+            del by_id[id]
+    return list(by_id.values())
 
 
-def _entries(
-    store: Store,
-    embedder: Embedder,
-    batch: list[tuple[Draft, list[Piece]]],
-    size: int,
-    advance: Callable[[int], object],
-) -> list[Entry]:
-    known: dict[str, Vectors] = {}
-    for draft, _ in batch:
-        if draft.earlier:
-            known |= _stored_vectors(store, draft.earlier)
-    passages = dict.fromkeys(piece.text.strip() for _, pieces in batch for piece in pieces)
-    missing = [text for text in passages if text and text not in known]
-    if not missing and not known:
-        missing = ["blank"]  # Only blank documents: one word tells how long a vector is.
-    work = sum(draft.work for draft, _ in batch)
-    for start in range(0, len(missing), size):
-        texts = missing[start : start + size]
-        known.update(zip(texts, unit_vectors(embedder, texts), strict=True))
-        share = work * len(texts) // (len(missing) - start)
-        work -= share
-        advance(share)
-    advance(work)
-    # Databases refuse a vector of zeros, so a blank gets one that favours no direction.
-    dimensions = len(next(iter(known.values())))
-    known[""] = np.full(dimensions, dimensions**-0.5, dtype=np.float32)
-    return [
-        Entry(draft.record, pieces, np.stack([known[piece.text.strip()] for piece in pieces]))
-        for draft, pieces in batch
-    ]
+@dataclass(frozen=True)
+class Writer:
+    """Writes documents to one store.
 
+    Attributes:
+        store: Where they go.
+        embedder: What embeds their passages.
+        chunk_size: The most characters in a passage.
+    """
 
-def _stored_vectors(store: Store, record: Record) -> dict[str, Vectors]:
-    [pieces] = store.read([Span(record.revision)])
-    vectors = store.vectors(record.revision)
-    return {piece.text.strip(): vector for piece, vector in zip(pieces, vectors, strict=False)}
+    store: Store
+    embedder: Embedder
+    chunk_size: int = PASSAGE_CHARS
+
+    def write(self, drafts: Iterable[Draft], advance: Callable[[int], object], lazy: bool = False) -> None:
+        """Store drafts a batch at a time, so that finished batches outlive a later failure.
+
+        Args:
+            drafts: The documents. They are taken one by one, so this may be a generator that reads files.
+            advance: Called with the `work` that has been done.
+            lazy: Whether to leave new passages without vectors.
+        """
+        size = self.embedder.batch_size
+        if lazy:
+            size = BATCH_PASSAGES
+        batch: list[tuple[Draft, list[StoredPassage]]] = []
+        waiting = 0
+        for draft in drafts:
+            passages = cut(draft.document, self.embedder, self.chunk_size)
+            batch.append((draft, passages))
+            waiting += len(passages)
+            if waiting >= size:
+                self._write_batch(batch, advance, lazy)
+                batch, waiting = [], 0
+        if batch:
+            self._write_batch(batch, advance, lazy)
+
+    def rewrite(self, changes: Sequence[tuple[Record, Record]]) -> None:
+        """Give stored documents new records, without reading their files or embedding anything.
+
+        Args:
+            changes: Each stored record and its replacement. If their ids differ, the old document is deleted.
+        """
+        copy_documents(self.store, self.store, changes)
+        moved = {old.id for old, _ in changes} - {new.id for _, new in changes}
+        if moved:
+            self.store.delete(sorted(moved))
+
+    def embed_pending(self, where: Filter | None = None) -> int:
+        """Embed and store the vectors that passages of these documents lack, and return how many there were."""
+        keys = self.store.pending(where)
+        size = self.embedder.batch_size
+        with progress("Embedding", len(keys), "passages") as advance:
+            for start in range(0, len(keys), size):
+                batch = keys[start : start + size]
+                self.store.add_vectors(self.embed_stored(batch))
+                advance(len(batch))
+        return len(keys)
+
+    def embed_stored(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+        """Embed stored passages, leaving out any that are gone. The caller stores the vectors."""
+        found = self.store.read([PassageRange(revision, number, number) for revision, number in keys])
+        texts = {key: passages[0].text.strip() for key, passages in zip(keys, found, strict=True) if passages}
+        vectors: dict[str, Vectors] = {}
+        self._embed_missing(texts.values(), vectors, 0, lambda work: None)
+        return {key: vectors[text] for key, text in texts.items()}
+
+    def _write_batch(
+        self, batch: list[tuple[Draft, list[StoredPassage]]], advance: Callable[[int], object], lazy: bool
+    ) -> None:
+        known: dict[str, Vectors] = {}
+        for passages, vectors in _stored(self.store, [draft.earlier for draft, _ in batch if draft.earlier]):
+            for passage, vector in zip(passages, vectors, strict=True):
+                if vector is not None:
+                    known[passage.text.strip()] = vector
+        work = sum(draft.work for draft, _ in batch)
+        if lazy:
+            advance(work)
+        else:
+            texts = [passage.text.strip() for _, passages in batch for passage in passages]
+            self._embed_missing(texts, known, work, advance)
+        self.store.write(
+            [
+                make_entry(draft.record, passages, [known.get(passage.text.strip()) for passage in passages])
+                for draft, passages in batch
+            ]
+        )
+
+    def _embed_missing(
+        self, texts: Iterable[str], known: dict[str, Vectors], work: int, advance: Callable[[int], object]
+    ) -> None:
+        """Add the vector of each text to `known`, unless it is there."""
+        missing = dict.fromkeys(text for text in texts if text not in known)
+        wanted = [text for text in missing if text]
+        if missing and not wanted and not known:
+            wanted = ["blank"]  # Any word tells how long a vector is.
+        size = self.embedder.batch_size
+        for start in range(0, len(wanted), size):
+            part = wanted[start : start + size]
+            known.update(zip(part, unit_vectors(self.embedder, part), strict=True))
+            share = work * len(part) // (len(wanted) - start)
+            work -= share
+            advance(share)
+        advance(work)
+        if "" in missing:
+            # Databases refuse a vector of zeros, so a blank gets one that favours no direction.
+            dimensions = len(next(iter(known.values())))
+            known[""] = np.full(dimensions, dimensions**-0.5, dtype=np.float32)
 
 
 def copy(origin: Store, target: Store) -> None:
-    """Merge every document of one store into another, embedding nothing."""
+    """Merge every document and synced folder of one store into another, embedding nothing."""
     records = origin.list_records()
-    for start in range(0, len(records), 256):
-        batch = records[start : start + 256]
-        there = target.records([record.id for record in batch])
-        batch = [record for record in batch if there.get(record.id) != record]
-        texts = origin.read([Span(record.revision) for record in batch])
-        entries = [Entry(r, p, origin.vectors(r.revision)) for r, p in zip(batch, texts, strict=True)]
-        target.write([entry for entry in entries if len(entry.vectors)])
+    there = target.records([record.id for record in records])
+    copy_documents(origin, target, [(record, record) for record in records if there.get(record.id) != record])
+    for root, state in origin.folders().items():
+        target.save_folder(root, state)
+
+
+def copy_documents(origin: Store, target: Store, changes: Sequence[tuple[Record, Record]]) -> None:
+    """Write the passages and vectors of each first record to the target, under the second record."""
+    for batch in _batches(changes):
+        entries: list[Entry] = []
+        for (_, new), (passages, vectors) in zip(batch, _stored(origin, [old for old, _ in batch]), strict=True):
+            if passages:
+                entries.append(make_entry(new, passages, vectors))
+        if entries:
+            target.write(entries)
+
+
+def _batches(changes: Sequence[tuple[Record, Record]]) -> Iterator[list[tuple[Record, Record]]]:
+    batch: list[tuple[Record, Record]] = []
+    passages = 0
+    for old, new in changes:
+        batch.append((old, new))
+        passages += old.passages
+        if passages >= BATCH_PASSAGES:
+            yield batch
+            batch, passages = [], 0
+    if batch:
+        yield batch
+
+
+def _stored(store: Store, records: Sequence[Record]) -> list[tuple[list[StoredPassage], list[Vectors | None]]]:
+    """The passages and vectors of each document. Both lists are empty for one that is gone."""
+    if not records:
+        return []
+    keys = [PassageKey(record.revision, number) for record in records for number in range(record.passages)]
+    vectors = store.vectors(keys)
+    documents = store.read([PassageRange(record.revision) for record in records])
+    return [
+        (passages, [vectors.get(PassageKey(record.revision, passage.number)) for passage in passages])
+        for record, passages in zip(records, documents, strict=True)
+    ]

@@ -15,7 +15,7 @@ from nanochain.search.filters import MAX_VALUES
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import terms_of
 from nanochain.search.stores import Location, open_store
-from nanochain.search.stores.base import Record
+from nanochain.search.stores.base import PassageKey, Record
 from nanochain.search.writing import digest
 from nanochain.toolbox.search_text import document_of
 from nanochain.tools.tool import Tool
@@ -128,9 +128,9 @@ class ToolIndex:
     def _summary_vectors(self, ids: list[str]) -> dict[str, Vectors]:
         known = self._vectors
         if missing := [id for id in ids if id not in known]:
-            for id, record in self._store.records(missing).items():
-                if len(rows := self._store.vectors(record.revision)):
-                    known[id] = rows[0].copy()
+            keys = {PassageKey(record.revision, 0): id for id, record in self._store.records(missing).items()}
+            for key, vector in self._store.vectors(list(keys)).items():
+                known[keys[key]] = vector
         return {id: known[id] for id in ids if id in known}
 
 

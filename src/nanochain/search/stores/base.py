@@ -1,48 +1,62 @@
-"""The contract between the index and a database.
+"""The `Store` protocol: what an index asks of a database, and the data that passes between them.
 
-A store keeps documents, each a `Record` and its passages, and finds candidates by vector and by keyword.
-Cutting, embedding, term analysis, BM25 and ranking are above it. Its methods may be called from several
-threads, and it raises `StoreError` when the database fails.
+A store keeps documents and finds candidate passages. Splitting, embedding, term analysis, BM25 and ranking
+are all done above it, so every store ranks alike.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter, numbers_of, tags_of
-from nanochain.search.keywords import terms_of
+from nanochain.search.filters import Filter
+from nanochain.search.keywords import DocumentTerms, Statistics
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Record:
-    """A document without its text. Every field is plain JSON, so `Record(**vars(record))` round-trips."""
+    """A document without its text. Every field is plain JSON, so `Record(**vars(record))` round-trips.
+
+    Attributes:
+        id: Unique in the index.
+        revision: 32 hex digits, a hash of the id and the content. Passages are keyed by it.
+        source: What a citation shows.
+        metadata: The user's metadata.
+        name: The searchable name, such as a file's path without its extension. Empty if it has none.
+        root: For a synced file, its folder.
+        file_hash: For a synced file, a hash of its bytes.
+        file_stamp: For a synced file, what shows that it is unchanged without reading it.
+        file: For a synced document, the path from `root` of the file on disk, which may be a zip file or a mail.
+        modified: For a synced file, its modification time in Unix seconds.
+        reader: For a synced file, the version and options of the reader that gave its text.
+        title: The first line of the text. This and the fields below are filled in by `make_entry`.
+        passages: How many passages it has.
+        pages: How many pages it has or, if it is not `paged`, how many parts of about a page.
+        paged: Whether its format has pages.
+    """
 
     id: str
-    revision: str  # 32 hex digits: a hash of the id and everything stored with it. Passages are keyed by it.
+    revision: str
     source: str
     metadata: dict[str, Any]
-    title: str = ""  # Words that count as part of every passage, such as those of the file's name.
-    root: str = ""  # For a synced file, its folder.
+    name: str = ""
+    root: str = ""
     file_hash: str = ""
     file_stamp: str = ""
-
-    @property
-    def tags(self) -> list[str]:
-        """What a `Tagged` filter tests."""
-        return list(dict.fromkeys(tags_of({"source": self.source}) + tags_of(self.metadata)))
-
-    @property
-    def numbers(self) -> dict[str, float]:
-        """What a `Compared` filter tests."""
-        return numbers_of(self.metadata)
+    file: str = ""
+    modified: float | None = None
+    reader: str = ""
+    title: str = ""
+    passages: int = 0
+    pages: int = 0
+    paged: bool = False
 
 
-class Piece(NamedTuple):
-    """A stored passage. A document has at least one, and its pieces, joined in order, are its exact text."""
+class StoredPassage(NamedTuple):
+    """A document has at least one passage, and its passages, joined in order, are its exact text."""
 
     number: int  # from 0
     start: int
@@ -50,75 +64,123 @@ class Piece(NamedTuple):
     text: str
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A whole document, ready to store."""
+class PassageKey(NamedTuple):
+    """Names one stored passage."""
 
-    record: Record
-    pieces: Sequence[Piece]
-    vectors: Vectors  # A unit row for each piece.
-
-    def terms(self, piece: Piece) -> list[str]:
-        """The piece's search terms, with repeats."""
-        return terms_of(self.record.title) + terms_of(piece.text)
-
-
-@dataclass(frozen=True)
-class Query:
-    vector: Vectors  # of length 1
-    terms: Mapping[str, float]  # Each term's weight. May be empty.
-    where: Filter | None
-    limit: int
-
-
-class Candidate(NamedTuple):
-    """A passage that may match, with both of its scores, whichever search found it."""
-
-    id: str
     revision: str
     number: int
-    similarity: float  # the cosine
-    keywords: float  # as `keywords.keyword_scores` gives it: 0 if no term matches
 
 
-class Span(NamedTuple):
-    """The pieces of a revision with `first <= number <= last`. Either end may lie outside the document."""
+class PassageRange(NamedTuple):
+    """The passages of a revision with `first <= number <= last`. Either end may lie outside the document."""
 
     revision: str
     first: int = 0
     last: int = 2**31 - 1
 
 
+@dataclass(frozen=True)
+class Entry:
+    """A whole document, ready to store.
+
+    Attributes:
+        record: The document's record. Filters test its `document_tags` and `document_numbers`.
+        passages: Its passages, in order.
+        vectors: A unit vector for each passage, or None for one that is not embedded yet.
+        terms: The search terms of each passage, as unsigned 32-bit numbers.
+    """
+
+    record: Record
+    passages: Sequence[StoredPassage]
+    vectors: Sequence[Vectors | None]
+    terms: DocumentTerms
+
+
+@dataclass(frozen=True)
+class Query:
+    """A request for candidates.
+
+    Attributes:
+        vector: A unit vector, or None for a search by keyword alone.
+        terms: The weight of each term, which is higher for a rarer one. Empty for a search by vector alone.
+        where: Only passages of documents that pass this filter are candidates.
+        limit: How many passages to find by vector, and how many by keyword.
+    """
+
+    vector: Vectors | None
+    terms: Mapping[int, float]
+    where: Filter | None
+    limit: int
+
+
+class Candidate(NamedTuple):
+    """A passage that may match, with all that scoring needs, whether its vector or its terms found it."""
+
+    id: str
+    revision: str
+    number: int
+    similarity: float | None  # The cosine. None if the passage or the query has no vector.
+    length: int  # As in `DocumentTerms.lengths`.
+    counts: Sequence[int]  # How often the passage holds each of the query's terms, in their order.
+
+
+@runtime_checkable
 class Store(Protocol):
+    """A database for a `vectorIndex`. Pass an object with these methods as `store=`.
+
+    Methods may be called from several threads and after a fork. They raise `StoreError` when the database fails.
+    """
+
     def count(self) -> int:
-        """How many documents there are."""
+        """Return the number of documents."""
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        """The records of those ids that exist."""
+        """Return the records of those ids that exist."""
 
-    def list_records(self, root: str | None = None) -> list[Record]:
-        """The records with this root, or all of them."""
+    def list_records(
+        self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
+    ) -> list[Record]:
+        """Return up to `limit` records that have this root and pass the filter. None means no restriction."""
 
     def write(self, entries: Sequence[Entry]) -> None:
-        """Store the documents, whose ids are distinct, replacing any with the same id.
+        """Store documents with distinct ids, replacing any with the same id, even if the revision is the same.
 
         Each is stored whole or not at all, and is durable and searchable on return.
         """
 
     def delete(self, ids: Sequence[str]) -> list[str]:
-        """Remove the documents, and give the ids of those that existed."""
+        """Remove documents, and return the ids of those that existed."""
+
+    def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
+        """Return each range's passages in order. The list is empty if that revision is gone."""
+
+    def statistics(self, terms: Sequence[int]) -> Statistics:
+        """Count over the whole index, whatever the filter. On a large index, close estimates will do."""
 
     def candidates(self, query: Query) -> list[Candidate]:
-        """Among passages that pass the filter, the `limit` best by vector and the `limit` best by keyword.
+        """Return the `limit` passages nearest to the vector, and the `limit` that best match the terms.
 
-        Each comes once, in any order. A few more do no harm.
+        Any sensible measure of a match will do, such as the summed weights of the terms that a passage holds.
+        Each passage comes once, in any order, and a few more do no harm.
         """
 
-    def read(self, spans: Sequence[Span]) -> list[list[Piece]]:
-        """Each span's pieces in order: none if that revision has been replaced or deleted."""
+    def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
+        """Return `Entry.terms` for those revisions that exist. `DocumentTerms.to_bytes` gives a form to keep."""
 
-    def vectors(self, revision: str) -> Vectors:
-        """A row for each piece of the revision, in order: no rows if it is gone."""
+    def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+        """Return the vectors of those passages that exist and have one."""
+
+    def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
+        """Return up to `limit` passages that have no vector, from documents that pass the filter."""
+
+    def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
+        """Give vectors to pending passages. Ignore any passage that is gone or has a vector already."""
+
+    def folders(self) -> dict[str, dict[str, Any]]:
+        """Return what `save_folder` has kept, by root."""
+
+    def save_folder(self, root: str, state: dict[str, Any] | None) -> None:
+        """Keep a small JSON object for a synced folder, replacing any earlier one. None removes it."""
 
     def close(self) -> None:
         """Release connections. Closing twice is harmless."""

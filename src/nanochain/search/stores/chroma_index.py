@@ -1,7 +1,7 @@
-"""Embedded Chroma as an approximate vector index over a ledger, from which it can always be rebuilt.
+"""Embedded Chroma as an approximate vector index over the SQLite file, from which it can always be rebuilt.
 
 Chroma rewrites its files in place, and damaged ones can crash the process. So it is used only under a file
-lock, and only while a seal, written after each finished change, matches its files.
+lock, and only while a manifest, written after each finished change, matches its files.
 """
 
 import json
@@ -9,8 +9,8 @@ import os
 import shutil
 import warnings
 import zlib
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,19 +19,23 @@ import numpy as np
 from filelock import FileLock
 
 from nanochain._core.files import write_atomically
+from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
+from nanochain._core.sqlite import Database
 from nanochain.errors import NanochainWarning
 from nanochain.models.embedder import Vectors
-from nanochain.search.stores.ledger import Keys, Ledger, State, as_vectors
+from nanochain.search.stores.memory_index import vectors_after
+from nanochain.search.stores.sqlite_tables import Keys, State, read_state, schema_for
 
 EF_SEARCH = 400
+MANIFEST = "manifest.json"
 
 
 @dataclass
-class _Seal:
-    ledger: str
+class _Manifest:
+    uid: str  # of the SQLite file
     build: str  # A subfolder. Each rebuild takes a new one, since Chroma caches clients by path.
-    last_piece: int = 0
+    last_vector: int = 0
     rows: int = 0
     checksums: dict[str, int] = field(default_factory=dict)
 
@@ -40,87 +44,123 @@ class _Seal:
 class _Session:
     client: Any
     collection: Any
-    seal: _Seal
+    manifest: _Manifest
 
 
-# One client for each folder: a second one in the same process would share the first one's stale state.
-_sessions: dict[Path, _Session] = {}
+class _Engine(ForkSafeLock):
+    """Chroma in this process. Its threads do not survive a fork, after which any call to it would hang."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # One client for each folder: a second one would share the first one's stale state.
+        self.sessions: dict[Path, _Session] = {}
+        self.started = False
+        self.usable = True
+
+    def after_fork(self) -> None:
+        self.usable = not self.started
+
+
+_engine = _Engine()
 
 
 class ChromaIndex:
-    """Use it inside a read transaction of the ledger."""
+    """Use it inside a read transaction of the database.
 
-    def __init__(self, folder: Path, ledger: Ledger) -> None:
+    Args:
+        folder: Where Chroma's files are.
+        database: The SQLite file whose vectors it indexes.
+    """
+
+    def __init__(self, folder: Path, database: Database) -> None:
         self._folder = folder
-        self._ledger = ledger
-        self._lock = FileLock(f"{folder}.lock")
+        self._database = database
         self._checksums: dict[tuple[Path, int, int], int] = {}
-        self._given_up = False
+        self._failed = False
 
-    def nearest(self, state: State, vector: Vectors | None, count: int) -> Keys | None:
-        """Bring Chroma up to date, then give the keys of the pieces nearest to the vector, if there is one.
+    def update(self, state: State) -> None:
+        """Add the vectors that Chroma lacks."""
+        self._use(state, lambda collection: [])
 
-        Some may be deleted pieces. None means that Chroma does not work here, even after a rebuild.
-        """
-        for rebuild in () if self._given_up else (False, True):
+    def nearest(self, state: State, vector: Vectors, count: int) -> Keys:
+        """The keys of the nearest passages, some of which may be deleted. Empty if Chroma does not work here."""
+
+        def search(collection: Any) -> list[str]:
+            return list(collection.query(query_embeddings=vector[None], n_results=count, include=[])["ids"][0])
+
+        return np.array(self._use(state, search), dtype=np.int64)
+
+    def close(self) -> None:
+        if _engine.usable:
+            with suppress(OSError), _engine, FileLock(f"{self._folder}.lock"):
+                self._disconnect()
+
+    def _use(self, state: State, work: Callable[[Any], list[str]]) -> list[str]:
+        """Do the work on an up-to-date collection. If that fails, rebuild it and try once more."""
+        if self._failed or not _engine.usable:
+            return []
+        for rebuild in (False, True):
             try:
-                with self._lock:
-                    collection = self._ready(state, rebuild).collection
-                    if vector is None:
-                        return None
-                    found = collection.query(query_embeddings=vector[None], n_results=count, include=[])
-                    return np.array(found["ids"][0], dtype=np.int64)
+                with _engine, FileLock(f"{self._folder}.lock"):
+                    return work(self._session(state, rebuild).collection)
             except (KeyboardInterrupt, SystemExit):
                 raise
             except BaseException as error:  # A panic in Chroma's engine is not an Exception.
                 problem = error
-        if not self._given_up:
-            self._given_up = True
-            message = f"Chroma failed in {self._folder} ({problem}). Nothing is lost, but search is slower."
-            warnings.warn(message, NanochainWarning, stacklevel=2)
-        return None
+        self._failed = True
+        message = f"Chroma failed in {self._folder} ({problem}). Nothing is lost, but search is slower."
+        warnings.warn(message, NanochainWarning, stacklevel=2)
+        return []
 
-    def close(self) -> None:
-        with suppress(OSError), self._lock:
+    def _session(self, state: State, rebuild: bool) -> _Session:
+        manifest = None
+        if not rebuild:
+            manifest = self._valid_manifest(state)
+        session = _engine.sessions.get(self._folder)
+        if session is None or session.manifest != manifest:
             self._disconnect()
-
-    def _ready(self, state: State, rebuild: bool) -> _Session:
-        seal = None if rebuild else self._trusted_seal(state)
-        session = _sessions.get(self._folder)
-        if not session or session.seal != seal:
-            self._disconnect()
-            if not seal:
+            if manifest is None:
                 shutil.rmtree(self._folder, ignore_errors=True)
-            seal = seal or _Seal(state.uid, os.urandom(8).hex())
-            session = _sessions[self._folder] = self._connect(seal)
-        if session.seal.last_piece < state.last_piece:
-            (self._folder / "seal.json").unlink(missing_ok=True)
+                manifest = _Manifest(state.uid, os.urandom(8).hex())
+            session = _engine.sessions[self._folder] = self._connect(manifest)
+        if session.manifest.last_vector < state.last_vector:
+            (self._folder / MANIFEST).unlink(missing_ok=True)
             self._catch_up(session, state)
-            session.seal.checksums = dict(self._checksums_of(session.seal.build))
-            write_atomically(self._folder / "seal.json", json.dumps(asdict(session.seal)))
+            session.manifest.checksums = self._checksums_of(session.manifest.build)
+            write_atomically(self._folder / MANIFEST, json.dumps(asdict(session.manifest)))
         return session
 
-    def _trusted_seal(self, state: State) -> _Seal | None:
+    def _valid_manifest(self, state: State) -> _Manifest | None:
         try:
-            seal = _Seal(**json.loads((self._folder / "seal.json").read_bytes()))
+            manifest = _Manifest(**json.loads((self._folder / MANIFEST).read_bytes()))
         except (OSError, ValueError, TypeError):
             return None
-        if seal.last_piece > state.last_piece and seal.last_piece > self._ledger.latest_state().last_piece:
-            return None  # The ledger was restored from a backup.
-        mostly_live = seal.rows <= 2 * state.pieces
-        intact = seal.checksums == dict(self._checksums_of(seal.build))
-        return seal if seal.ledger == state.uid and mostly_live and intact else None
+        if manifest.last_vector > state.last_vector and manifest.last_vector > self._latest(state).last_vector:
+            return None  # The SQLite file was restored from a backup.
+        if manifest.uid != state.uid or manifest.rows > 2 * state.passages:
+            return None
+        if manifest.checksums != self._checksums_of(manifest.build):
+            return None
+        return manifest
 
-    def _checksums_of(self, build: str) -> Iterator[tuple[str, int]]:
+    def _latest(self, state: State) -> State:
+        """The state now, which may be newer than the one that the open transaction sees."""
+        database = Database(self._database.path, schema_for(state.embedder))
+        with closing(database), database.transaction() as connection:
+            return read_state(connection)
+
+    def _checksums_of(self, build: str) -> dict[str, int]:
         """Those of the graph's files. Damage to Chroma's own SQLite file raises an error instead."""
         known, self._checksums = self._checksums, {}
         for path in (self._folder / build).glob("*/*"):
             status = path.stat()
             stamp = (path, status.st_size, status.st_mtime_ns)
-            self._checksums[stamp] = known[stamp] if stamp in known else _checksum(path)
-            yield path.name, self._checksums[stamp]
+            if stamp not in known:
+                known[stamp] = _checksum(path)
+            self._checksums[stamp] = known[stamp]
+        return {path.name: checksum for (path, _, _), checksum in self._checksums.items()}
 
-    def _connect(self, seal: _Seal) -> _Session:
+    def _connect(self, manifest: _Manifest) -> _Session:
         import chromadb
 
         # Explicit, because Chroma fills whatever is unset from the environment and any .env file.
@@ -130,34 +170,37 @@ class ChromaIndex:
             chroma_api_impl="chromadb.api.rust.RustBindingsAPI",
             chroma_otel_granularity=None,
         )
-        client: Any = chromadb.PersistentClient(self._folder / seal.build, settings)
+        _engine.started = True
+        client: Any = chromadb.PersistentClient(self._folder / manifest.build, settings)
         try:
             collection = client.get_or_create_collection(
-                "pieces",
+                "passages",
                 configuration={"hnsw": {"space": "ip", "ef_search": EF_SEARCH}},
                 embedding_function=None,
             )
-            if collection.count() != seal.rows:
+            if collection.count() != manifest.rows:
                 raise ValueError("it has lost rows")
         except BaseException:
             client.close()
             raise
-        return _Session(client, collection, seal)
+        return _Session(client, collection, manifest)
 
     def _catch_up(self, session: _Session, state: State) -> None:
-        most, seal = session.client.get_max_batch_size(), session.seal
-        total = min(state.pieces, state.last_piece - seal.last_piece)
+        manifest = session.manifest
+        most = session.client.get_max_batch_size()
+        total = min(state.passages, state.last_vector - manifest.last_vector)
         with progress("Building the vector index", total, "passages") as advance:
-            for keys, vectors in self._ledger.pieces_after(seal.last_piece, "vector"):
-                for start in range(0, len(keys), most):
-                    ids = list(map(str, keys[start : start + most]))
-                    session.collection.add(ids=ids, embeddings=as_vectors(vectors[start : start + most]))
-                seal.rows += len(keys)
-                advance(len(keys))
-        seal.last_piece = state.last_piece
+            for passages, vectors in vectors_after(self._database, manifest.last_vector, state.dimensions):
+                for start in range(0, len(passages), most):
+                    ids = list(map(str, passages[start : start + most]))
+                    session.collection.add(ids=ids, embeddings=vectors[start : start + most])
+                manifest.rows += len(passages)
+                advance(len(passages))
+        manifest.last_vector = state.last_vector
 
     def _disconnect(self) -> None:
-        if session := _sessions.pop(self._folder, None):
+        session = _engine.sessions.pop(self._folder, None)
+        if session is not None:
             session.client.close()
 
 

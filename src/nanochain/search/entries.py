@@ -1,0 +1,82 @@
+"""A record and its passages to the `Entry` that a store keeps."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from nanochain.models.embedder import Vectors
+from nanochain.search.keywords import DocumentTerms, hashed_terms, pack_terms, terms_of
+from nanochain.search.languages import DEFAULT_LANGUAGE, language_of
+from nanochain.search.stores.base import Entry, Record, StoredPassage
+
+PART_CHARS = 3000
+TITLE_CHARS = 120
+
+
+def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]) -> Entry:
+    """Work out a document's terms, and fill in what its record says about its text."""
+    pages = _page_numbers(passages)
+    record = replace(
+        record,
+        title=_title(passages),
+        passages=len(passages),
+        pages=pages[-1],
+        paged=passages[0].page is not None,
+    )
+    packed: list[bytes] = []
+    languages = set()
+    language = DEFAULT_LANGUAGE
+    for _, group in groupby(passages, key=lambda passage: pages[passage.number]):
+        texts = [passage.text for passage in group]
+        language = language_of("".join(texts), default=language)
+        languages.add(language)
+        packed += [hashed_terms(text, language) for text in texts]
+
+    # The first passage also stands for the whole document, with terms that no word can equal.
+    markers = [name_marker(term) for term in dict.fromkeys(terms_of(record.name, DEFAULT_LANGUAGE))]
+    markers += [language_marker(language) for language in sorted(languages - {DEFAULT_LANGUAGE})]
+    packed[0] += pack_terms(markers)
+
+    lengths = np.array([len(terms) // 4 for terms in packed], dtype=np.uint32)
+    terms = DocumentTerms(np.array(pages, dtype=np.uint32), lengths, np.frombuffer(b"".join(packed), dtype="<u4"))
+    return Entry(record, passages, vectors, terms)
+
+
+def upgrade_entry(
+    fields: Mapping[str, Any], passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]
+) -> Entry:
+    """Make the entry for a document that was stored in format 1, where a record's `name` was called `title`."""
+    renamed = {**fields, "name": fields.get("title", "")}
+    stamp = fields.get("file_stamp", "").split()  # the size, and two times in nanoseconds
+    if stamp:
+        renamed["modified"] = int(stamp[1]) / 1e9
+    return make_entry(Record(**renamed), passages, vectors)
+
+
+def name_marker(term: str) -> str:
+    """The term that says that a document's name holds this term."""
+    return f"name:{term}"
+
+
+def language_marker(language: str) -> str:
+    """The term that says that some of a document is in this language."""
+    return f"language:{language}"
+
+
+def _page_numbers(passages: Sequence[StoredPassage]) -> list[int]:
+    """Each passage's page. A format without pages is divided into parts of about the same size."""
+    numbers = []
+    part, part_start = 1, 0
+    for passage in passages:
+        if passage.start > part_start and passage.start + len(passage.text) - part_start > PART_CHARS:
+            part, part_start = part + 1, passage.start
+        numbers.append(passage.page or part)
+    return numbers
+
+
+def _title(passages: Sequence[StoredPassage]) -> str:
+    first_line = passages[0].text.strip().partition("\n")[0]
+    return first_line.lstrip("# ").rstrip()[:TITLE_CHARS]
