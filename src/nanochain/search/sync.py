@@ -1,156 +1,400 @@
 """Keeping an index in step with a folder."""
 
-import hashlib
 import os
-import time
 import warnings
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainWarning
-from nanochain.models.embedder import Embedder
-from nanochain.search.stores.base import Record, Store
-from nanochain.search.writing import Draft, digest, title_of, write
-from nanochain.text.loading import MAX_FILE_BYTES, find_files, read_document
-from nanochain.text.readers import why_unsupported
+from nanochain.search import synced_folders
+from nanochain.search.filters import Joined, from_folders, from_sources
+from nanochain.search.stores.base import Record
+from nanochain.search.synced_files import DiskFile, stat_files
+from nanochain.search.synced_folders import FolderState, file_of, given_path, root_of
+from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
+from nanochain.text.folders import checked_path
+from nanochain.text.loading import find_files, read_files
+from nanochain.text.options import ReadOptions
+from nanochain.text.readers import NoTextError
+from nanochain.text.reading import FileResult
+from nanochain.text.registry import reader_version, why_unsupported
 
-# A file written this recently could change again without its time changing, so only its hash is trusted.
-COARSEST_CLOCK_SECONDS = 2
+SMALL_FOLDER_PASSAGES = 600  # The local model embeds these in a few seconds.
+
+FolderMetadata = Metadata | Callable[[Path], Metadata | None] | None
+Lazy = bool | Literal["auto"]
 
 
 @dataclass
 class SyncReport:
-    """What a sync did. Each list holds paths from the folder."""
+    """What a sync did. Each list holds paths from the folder.
+
+    Attributes:
+        added: New files.
+        changed: Files that were read again, or whose metadata changed.
+        removed: Files that are gone, or are now left out.
+        skipped: Files of a type that cannot be read, and what is left out for safety, such as links that lead outside.
+        failed: Files and subfolders that could not be read. An earlier version, if any, stays in the index.
+        unchanged: The other files.
+        reasons: Why each skipped or failed file was not read.
+        notes: What was left out of the files that were read, such as a hidden sheet.
+        moved_from: Where the folder was, if it has moved since the last sync.
+    """
 
     added: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)  # of a type that cannot be read
-    failed: list[str] = field(default_factory=list)  # An earlier version, if any, stays in the index.
+    skipped: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
     unchanged: list[str] = field(default_factory=list, repr=False)
-    reasons: dict[str, str] = field(default_factory=dict, repr=False)  # for each skipped or failed file
+    reasons: dict[str, str] = field(default_factory=dict, repr=False)
+    notes: list[str] = field(default_factory=list, repr=False)
+    moved_from: Path | None = field(default=None, repr=False)
 
     def __str__(self) -> str:
-        return ", ".join(f"{len(files)} {name}" for name, files in vars(self).items() if name != "reasons")
+        return (
+            f"{len(self.added)} added, {len(self.changed)} changed, {len(self.removed)} removed, "
+            f"{len(self.skipped)} skipped, {len(self.failed)} failed, {len(self.unchanged)} unchanged"
+        )
 
 
 def sync_folder(
-    store: Store, embedder: Embedder, path: str | os.PathLike[str], metadata: dict[str, Any] | None
+    writer: Writer, path: str | os.PathLike[str], metadata: FolderMetadata, options: ReadOptions, lazy: Lazy
 ) -> SyncReport:
-    given = Path(path).expanduser()
-    found = find_files(given)
-    run = _Sync(store, given, metadata)
-    run.report.skipped = list(found.unsupported)
-    run.report.reasons = {source: why_unsupported(source) for source in found.unsupported}
-    for source, problem in found.unreadable.items():
-        run.fail(source, problem)
-    files = run.with_new_stamps(found.supported)
-    with progress("Indexing", sum(size for *_, size in files) // 1000, "kB") as advance:
-        if files:
-            _write_reading_ahead(store, embedder, run.drafts(files, advance), advance)
-    gone = [
-        record
-        for source, record in run.stored.items()
-        if source not in found.supported and not _is_under(source, found.unreadable)
-    ]
-    if gone:
-        store.delete([record.id for record in gone])
-    run.report.removed = sorted(record.source for record in gone)
-    run.report.unchanged.sort()
-    return run.report
-
-
-def _write_reading_ahead(
-    store: Store, embedder: Embedder, drafts: Iterator[Draft], advance: Callable[[int], object]
-) -> None:
-    """Read the next file while this one is embedded, and the first while a local model loads."""
-
-    def read_next() -> Draft | None:
-        return next(drafts, None)
-
-    def ready(reader: ThreadPoolExecutor) -> Iterator[Draft]:
-        coming = reader.submit(read_next)
-        getattr(embedder, "count_tokens", len)("")
-        while draft := coming.result():
-            coming = reader.submit(read_next)
-            yield draft
-
-    with ThreadPoolExecutor(1) as reader:
-        write(store, embedder, ready(reader), advance)
+    """Do the work of `vectorIndex.sync`, which describes the arguments."""
+    if lazy not in (True, False, "auto"):
+        raise InputError(f"lazy must be True, False or 'auto', not {lazy!r:.80}.")
+    if metadata is not None and not callable(metadata):
+        metadata = checked_metadata(metadata)
+    sync = _Sync(writer, checked_path(path), metadata, options)
+    sync.run(lazy=bool(lazy))
+    if lazy is not True:
+        sync.embed_pending(only_if_few=lazy == "auto")
+    return sync.report
 
 
 class _Sync:
-    def __init__(self, store: Store, path: Path, metadata: dict[str, Any] | None) -> None:
+    def __init__(self, writer: Writer, path: Path, metadata: FolderMetadata, options: ReadOptions) -> None:
         self.report = SyncReport()
-        self._store = store
-        self._root = path.resolve().as_posix().encode(errors="backslashreplace").decode()
-        self.stored = {record.source: record for record in store.list_records(self._root)}
-        earlier = next((record.metadata for record in self.stored.values()), {})
-        self._metadata = earlier if metadata is None else metadata
-        self._by_hash = {record.file_hash: record for record in self.stored.values()}
+        self._writer = writer
+        self._store = writer.store
+        self._path = path
+        self._root = root_of(path)
+        self._given_metadata = metadata
+        self._options = options
+        self._found = find_files(path, options)
+        self._files, self._unreadable = stat_files(self._found.supported)
+        self._unreadable.update(self._found.unreadable)
+        self._state = FolderState()
+        self._stored: dict[str, list[Record]] = {}  # by file, since a zip file or a mail gives several documents
+        self._metadata: dict[str, dict[str, Any]] = {}  # by file
+        self._shares_index = False
 
-    def fail(self, source: str, problem: str) -> None:
-        self.report.failed.append(source)
-        self.report.reasons[source] = problem
-        kept = " Its earlier version stays in the index." if source in self.stored else ""
-        warnings.warn(f"Skipped a file. {problem}{kept}", NanochainWarning, stacklevel=2)
+    def run(self, lazy: bool) -> None:
+        self._open_folder()
+        saved_state = deepcopy(self._state)
+        self._report_unread()
+        # First, so that narrower access holds even for a file that then fails, or if the sync is interrupted.
+        relabelled = self._apply_metadata()
+        self._read(self._files_to_read(), lazy)
+        self._remove_missing()  # Last, so that a renamed file can reuse its vectors.
+        if self._state != saved_state:
+            self._state.save(self._store, self._root)
 
-    def with_new_stamps(self, files: dict[str, Path]) -> list[tuple[str, Path, str, int]]:
-        """The source, path, stamp and size of each file that may have changed."""
-        suspects = []
-        for source, path in files.items():
-            try:
-                status = path.stat()
-            except OSError as error:
-                self.fail(source, f"Cannot read {source}: {error.strerror}.")
-                continue
-            settled = time.time() - max(status.st_mtime, status.st_ctime) > COARSEST_CLOCK_SECONDS
-            stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}" if settled else ""
-            old = self.stored.get(source)
-            if old and stamp and (old.file_stamp, old.metadata) == (stamp, self._metadata):
-                self.report.unchanged.append(source)
+        report = self.report
+        report.changed = sorted(report.changed + [file for file in report.unchanged if file in relabelled])
+        report.unchanged = sorted(file for file in report.unchanged if file not in relabelled)
+        report.skipped.sort()
+        report.failed.sort()
+
+    def embed_pending(self, only_if_few: bool) -> None:
+        if not self._store.pending(limit=1):
+            return
+        where = from_sources(record.source for record in self._store.list_records(self._root))
+        if only_if_few and len(self._store.pending(where, SMALL_FOLDER_PASSAGES + 1)) > SMALL_FOLDER_PASSAGES:
+            return
+        self._writer.embed_pending(where)
+
+    def _open_folder(self) -> None:
+        """Load the folder's state and records, taking them from its old place if it has moved."""
+        saved = self._store.folders()
+        records = self._store.list_records(self._root)
+        self._state = FolderState.load(self._root, saved.get(self._root, {}), records)
+        self._keep_unmounted()
+        state = self._state
+        if given_path(self._path) not in state.paths:
+            synced_folders.inherit(self._store, saved, self._path, state, self._files, self._given_metadata)
+            state.paths.append(given_path(self._path))
+        self._shares_index = bool(saved.keys() - {self._root, *state.moved_from})
+
+        moving = [record for root in state.moved_from for record in self._store.list_records(root)]
+        self._stored = _by_file(moving) | _by_file(records)
+        self._choose_metadata()  # This may raise, and nothing has been written yet.
+        if vars(state) != saved.get(self._root):
+            state.save(self._store, self._root)
+        if state.moved_from:
+            self._move(moving, {record.id for record in records})
+
+    def _keep_unmounted(self) -> None:
+        """An unmounted drive leaves an empty folder behind, whose files must not count as deleted."""
+        mounts = synced_folders.mount_points({file.device: file.path for file in self._files.values()}.values())
+        for mount in self._state.unmounted():
+            if PurePosixPath(self._root).is_relative_to(mount):
+                if not self._files:
+                    raise InputError(
+                        f"Cannot sync {self._root}: the drive at {mount} is not mounted. Mount it or, to drop the "
+                        "folder from the index, use remove_folder."
+                    )
+            elif PurePosixPath(mount).is_relative_to(self._root) and synced_folders.is_empty_folder(mount):
+                subfolder = PurePosixPath(mount).relative_to(self._root).as_posix()
+                self._unreadable[subfolder] = (
+                    f"The drive at {subfolder} is not mounted. If it is gone for good, delete that empty folder."
+                )
+                mounts.append(mount)
+        if self._files:
+            self._state.mounts = sorted(mounts)
+        else:
+            self._state.mounts = sorted({*mounts, *synced_folders.mount_points([self._path])})
+
+    def _choose_metadata(self) -> None:
+        files = sorted(self._files.keys() | self._stored.keys())
+        given = self._given_metadata
+        if callable(given):
+            self._state.metadata = None
+            for file in files:
+                if not self._is_missing(file):
+                    self._metadata[file] = checked_metadata(given(Path(file)))
+            return
+        if given is not None:
+            self._state.metadata = dict(given)
+        if self._state.metadata is None:
+            self._metadata = {file: records[0].metadata for file, records in self._stored.items()}
+        else:
+            self._metadata = dict.fromkeys(files, self._state.metadata)
+
+    def _move(self, moving: list[Record], existing_ids: set[str]) -> None:
+        prefixes = self._free_prefixes({file_of(record) for record in moving})
+        changes = []
+        for record in moving:
+            file = file_of(record)
+            inner_path = record.id.removeprefix(f"{record.root}//")
+            new = replace(record, id=self._id(inner_path), root=self._root, source=prefixes[file] + inner_path)
+            if new.id not in existing_ids:
+                existing_ids.add(new.id)
+                changes.append((record, _revised(new, self._metadata.get(file, record.metadata))))
+        self._writer.rewrite(changes)
+        for root in self._state.moved_from:
+            synced_folders.forget(self._store, root)
+            self.report.moved_from = Path(root)
+        self._state.moved_from = []
+        self._state.save(self._store, self._root)
+        self._stored = _by_file(self._store.list_records(self._root))
+
+    def _report_unread(self) -> None:
+        for file, reason in self._found.refused.items():
+            self._skip(file, reason)
+        for file in self._found.unsupported:
+            if file in self._stored:  # It was read with a reader or an option that this call lacks.
+                self._fail(file, why_unsupported(file))
             else:
-                suspects.append((source, path, stamp, status.st_size))
-        return suspects
+                self._skip(file, why_unsupported(file))
+        for file, reason in self._unreadable.items():
+            self._fail(file, reason)
 
-    def drafts(self, files: list[tuple[str, Path, str, int]], advance: Callable[[int], object]) -> Iterator[Draft]:
-        for source, path, stamp, size in files:
-            try:
-                draft = self._draft(source, path, stamp, size)
-            except InputError as error:
-                self.fail(source, str(error))
-                draft = None
-            if draft:
-                yield draft
+    def _apply_metadata(self) -> set[str]:
+        """Give every stored document its file's metadata, and return the files for which that is new."""
+        changes = []
+        for file, records in self._stored.items():
+            for position, record in enumerate(records):
+                if file in self._metadata and not _same_json(record.metadata, self._metadata[file]):
+                    records[position] = _revised(record, self._metadata[file])
+                    changes.append((record, records[position]))
+        self._writer.rewrite(changes)
+        return {file_of(old) for old, _ in changes}
+
+    def _files_to_read(self) -> dict[str, DiskFile]:
+        """The new and changed files. One that was only touched gets a new stamp, so that it is not hashed again."""
+        to_read = {}
+        restamped = []
+        without_text, self._state.without_text = self._state.without_text, {}
+        for name, file in self._files.items():
+            reader = reader_version(name, self._options)
+            records = self._stored.get(name, [])
+            is_whole = _is_whole(records) and records[0].reader == reader
+            if name not in self._metadata:
+                self._fail(
+                    name, f"{name} is new, and each file of this folder has its own metadata. Pass metadata= again."
+                )
+            elif file.stamp and without_text.get(name, [])[:2] == [file.stamp, reader]:
+                self._found_no_text(name, without_text[name][2])
+            elif is_whole and file.stamp and all(record.file_stamp == file.stamp for record in records):
+                self.report.unchanged.append(name)
+            elif is_whole and records[0].file_hash == _group_hash(file.hash, len(records)):
+                self.report.unchanged.append(name)
+                restamped += [(old, replace(old, file_stamp=file.stamp, modified=file.modified)) for old in records]
             else:
-                advance(size // 1000)
+                to_read[name] = file
+        self._writer.rewrite([(old, new) for old, new in restamped if old != new])
+        return to_read
 
-    def _draft(self, source: str, path: Path, stamp: str, size: int) -> Draft | None:
-        file_hash = _hash(path, source) if size <= MAX_FILE_BYTES and path.is_file() else ""
-        old = self.stored.get(source)
-        if old and (old.file_hash, old.metadata) == (file_hash, self._metadata):
-            self.report.unchanged.append(source)
-            return None
-        document = read_document(path, source)
-        (self.report.changed if old else self.report.added).append(source)
-        id = f"{self._root}//{source}"  # Two slashes keep a folder's documents apart from its subfolder's.
-        revision = digest(id, source, document.text, document.page_starts, self._metadata)
-        record = Record(id, revision, source, self._metadata, title_of(source), self._root, file_hash, stamp)
-        return Draft(record, document, earlier=self._by_hash.get(file_hash, old), work=size // 1000)
+    def _read(self, files: dict[str, DiskFile], lazy: bool) -> None:
+        if not files:
+            return
+        # Hashed before they are read: if one changes in between, the next sync reads it again.
+        hashes = {name: file.hash for name, file in files.items()}
+        prefixes = self._free_prefixes(files)
+        by_content = {_content_key(record): record for records in self._stored.values() for record in records}
+        outdated: set[str] = set()
+
+        def drafts(results: Iterable[FileResult], advance: Callable[[int], object]) -> Iterator[Draft]:
+            for result in results:
+                name, file = result.source, files[result.source]
+                old = {record.id: record for record in self._stored.get(name, [])}
+                self._report_result(result)
+                if result.error is None:
+                    outdated.update(old.keys() - {self._id(document.source) for document in result.documents})
+                if not result.documents:
+                    advance(file.size // 1000)
+                for document in result.documents:
+                    id = self._id(document.source)
+                    record = Record(
+                        id=id,
+                        revision=digest(id, document.text, document.page_starts, self._metadata[name]),
+                        source=prefixes[name] + document.source,
+                        metadata=self._metadata[name],
+                        name=name_of(document.source),
+                        root=self._root,
+                        file_hash=_group_hash(hashes[name], len(result.documents)),
+                        file_stamp=file.stamp,
+                        file=name,
+                        modified=file.modified,
+                        reader=reader_version(name, self._options),
+                    )
+                    earlier = by_content.get(_content_key(record), old.get(id))
+                    yield Draft(record, document, earlier, work=file.size // 1000 // len(result.documents))
+
+        results = read_files({name: file.path for name, file in files.items()}, self._options)
+        with progress("Indexing", sum(file.size // 1000 for file in files.values()), "kB") as advance, closing(results):
+            self._writer.write(drafts(results, advance), advance, lazy=lazy)
+        if outdated:
+            self._store.delete(sorted(outdated))
+
+    def _report_result(self, result: FileResult) -> None:
+        name = result.source
+        for note in result.notes:
+            self.report.notes.append(note)
+            _warn(note)
+        if isinstance(result.error, NoTextError):
+            self._found_no_text(name, str(result.error))
+        elif result.error:
+            self._fail(name, str(result.error))
+        elif not result.documents:
+            self._stored.pop(name, None)
+            self._found_no_text(name, f"{name} holds no file that can be read.")
+        elif name in self._stored:
+            self.report.changed.append(name)
+        else:
+            self.report.added.append(name)
+
+    def _remove_missing(self) -> None:
+        self.report.removed = sorted(filter(self._is_missing, self._stored))
+        ids = [record.id for file in self.report.removed for record in self._stored[file]]
+        if ids:
+            self._store.delete(ids)
+
+    def _is_missing(self, file: str) -> bool:
+        if file in self._found.supported or file in self._found.unsupported:
+            return False
+        return self._unreadable.keys().isdisjoint(_with_parents(file))
+
+    def _free_prefixes(self, files: Iterable[str]) -> dict[str, str]:
+        """What to put before each file's path in citations: the folder's name, if another folder has that path."""
+        prefixes = dict.fromkeys(files, "")
+        if not self._shares_index:
+            return prefixes
+        folders = PurePosixPath(self._root).parts
+        if not self._path.is_dir():
+            folders = folders[:-1]
+        clashing = list(prefixes)
+        for depth in range(1, len(folders) + 1):
+            wanted = {prefixes[file] + file: file for file in clashing}
+            taken = set()
+            for record in self._store.list_records(where=Joined("or", (from_sources(wanted), from_folders(wanted)))):
+                if record.root not in ("", self._root, *self._state.moved_from):
+                    taken.update(_with_parents(record.source))
+            if depth > 1:
+                taken.update(self._files)
+            clashing = [file for source, file in wanted.items() if source in taken]
+            if not clashing:
+                break
+            prefixes.update(dict.fromkeys(clashing, f"{PurePosixPath(*folders[-depth:])}/"))
+        return prefixes
+
+    def _id(self, inner_path: str) -> str:
+        return f"{self._root}//{inner_path}"  # Two slashes keep a folder's documents apart from its subfolder's.
+
+    def _found_no_text(self, name: str, reason: str) -> None:
+        """Reading the same bytes again would give no more, so remember the result."""
+        self._state.without_text[name] = [self._files[name].stamp, reader_version(name, self._options), reason]
+        self._fail(name, reason)
+
+    def _skip(self, name: str, reason: str) -> None:
+        self.report.skipped.append(name)
+        self.report.reasons[name] = reason
+
+    def _fail(self, name: str, reason: str) -> None:
+        self.report.failed.append(name)
+        self.report.reasons[name] = reason
+        message = f"Skipped a file. {reason}"
+        if name in self._stored:
+            message += " Its earlier version stays in the index."
+        _warn(message)
 
 
-def _hash(path: Path, source: str) -> str:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Cannot read {source}: {error.strerror}.") from error
+def _by_file(records: Iterable[Record]) -> dict[str, list[Record]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[file_of(record)].append(record)
+    return dict(groups)
 
 
-def _is_under(source: str, unreadable: dict[str, str]) -> bool:
-    path = PurePosixPath(source)
-    return any(str(part) in unreadable for part in (path, *path.parents))
+def _group_hash(file_hash: str, documents: int) -> str:
+    """The `file_hash` of a file's documents. It counts them, to show whether an interrupted sync stored them all."""
+    if documents == 1:
+        return file_hash
+    return f"{file_hash}/{documents}"
+
+
+def _is_whole(records: list[Record]) -> bool:
+    if len({(record.file_hash, record.reader) for record in records}) != 1:
+        return False
+    return records[0].file_hash == _group_hash(records[0].file_hash.partition("/")[0], len(records))
+
+
+def _content_key(record: Record) -> tuple[str, str]:
+    """The same for a document whose file was renamed or copied."""
+    return record.file_hash, record.id.removeprefix(f"{record.root}//{file_of(record)}")
+
+
+def _revised(record: Record, metadata: dict[str, Any]) -> Record:
+    return replace(record, metadata=metadata, revision=digest(record.id, record.revision, metadata))
+
+
+def _same_json(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Python takes True for 1, and filters do not."""
+    return first == second and (not first or digest(first) == digest(second))
+
+
+def _with_parents(path: str) -> list[str]:
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, NanochainWarning, stacklevel=2)
