@@ -31,11 +31,13 @@ if TYPE_CHECKING:
     from nanochain.messages import Usage as Usage
     from nanochain.models.chat import ChatModel as ChatModel
     from nanochain.models.chat import get_API_Response as get_API_Response
+    from nanochain.models.embedder import Embedder as Embedder
     from nanochain.models.local_embedder import LocalEmbedder as LocalEmbedder
     from nanochain.models.openai_embedder import OpenAIEmbedder as OpenAIEmbedder
     from nanochain.search.index import vectorIndex as vectorIndex
     from nanochain.search.memscore import MemScore as MemScore
     from nanochain.search.passage import Passage as Passage
+    from nanochain.search.stores.base import Store as Store
     from nanochain.search.sync import SyncReport as SyncReport
     from nanochain.summarize import get_recursive_summary as get_recursive_summary
     from nanochain.text.document import Document as Document
@@ -63,12 +65,14 @@ _NAMES_BY_MODULE = {
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
     "memory.summary_buffer": "SummaryBufferMemory",
     "models.chat": "ChatModel get_API_Response",
+    "models.embedder": "Embedder",
     "models.local_embedder": "LocalEmbedder",
     "messages": "Message Reply ToolCall Usage",
     "models.openai_embedder": "OpenAIEmbedder",
     "search.index": "vectorIndex",
     "search.memscore": "MemScore",
     "search.passage": "Passage",
+    "search.stores.base": "Store",
     "search.sync": "SyncReport",
     "summarize": "get_recursive_summary",
     "text.document": "Document",

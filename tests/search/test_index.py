@@ -285,7 +285,7 @@ def test_the_tool_keeps_its_filter_and_fits_its_result():
     assert len(text) <= 16_000
     assert "secret" not in text
     for passage in found:
-        assert f"a.pdf, page {passage.page}\nHeading {passage.page - 1}\n" in text
+        assert f"a.pdf, page {passage.page}:\nHeading {passage.page - 1}\n" in text
         assert passage.text in text
     assert make().as_tool()(query="x").for_model() == "No passage was found."
 

@@ -13,7 +13,7 @@ from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
 from nanochain._core.tracing import retrieval_span, sync_span
 from nanochain.errors import InputError, NanochainWarning, StoreError, checked_count
-from nanochain.models.embedder import MinimalEmbedder, Vectors, as_embedder, unit_vectors
+from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search import results, writing
 from nanochain.search.cutting import PASSAGE_CHARS
@@ -24,7 +24,7 @@ from nanochain.search.passage import Passage, Passages
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker
 from nanochain.search.results import Reranker
 from nanochain.search.stores import Engine, Location, local_folder, open_store
-from nanochain.search.stores.base import Query, Record
+from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.search.synced_folders import list_folders, remove_folder
@@ -90,13 +90,14 @@ class vectorIndex:
         self.keyword_weight: float = float(keyword_weight)
         self.reranker: Reranker | None = reranker
         self.chunk_size: int = int(chunk_size)
-        self._embedder = as_embedder(embedder)
+        self._embedder: Embedder = as_embedder(embedder)
         self._engine: Engine = engine
-        self._ranker = Ranker(self._embedder)
+        self._ranker: Ranker = Ranker(self._embedder)
         self._checked_filters: set[Tagged] = set()
-        self._write_lock = ForkSafeLock(fork_wait=0)  # Keeps writes out of a store that `persist` is leaving.
+        # Keeps writes out of a store that `persist` is leaving.
+        self._write_lock: ForkSafeLock = ForkSafeLock(fork_wait=0)
         drafts = writing.drafts_of(documents, None, None)
-        self._store = open_store(store, name, embedder.name, engine)
+        self._store: Store = open_store(store, name, embedder.name, engine)
         self._add(drafts)
 
     @classmethod

@@ -81,8 +81,8 @@ class DocumentTerms:
 
     def to_bytes(self) -> bytes:
         """The number of passages and then the three arrays, all as little-endian 32-bit integers."""
-        parts = [[len(self.pages)], self.pages, self.lengths, self.hashes]
-        return np.concatenate(parts, dtype="<u4", casting="unsafe").tobytes()
+        parts = [np.array([len(self.pages)], dtype=np.uint32), self.pages, self.lengths, self.hashes]
+        return np.concatenate(parts, dtype="<u4").tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:

@@ -1,5 +1,7 @@
 """An inverted index in memory: which rows hold a term, and how often."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,7 +24,7 @@ class Postings:
         """Add a row for each length, with that many of the hashes."""
         rows = np.arange(self._rows, self._rows + len(lengths), dtype=np.uint64)
         self._rows += len(lengths)
-        uses = hashes.astype(np.uint64) << 32 | (rows << _COUNT_BITS).repeat(lengths)
+        uses: NDArray[Any] = hashes.astype(np.uint64) << 32 | (rows << _COUNT_BITS).repeat(lengths)
         run, counts = np.unique(uses, return_counts=True)
         run |= np.minimum(counts, MAX_COUNT).astype(np.uint64)
         # Merging runs of like size keeps them few, without sorting everything after each small write.

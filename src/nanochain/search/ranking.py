@@ -44,7 +44,9 @@ class Ranker:
             names = dict(zip([c.id for c in named], keywords.name_counts([c.counts for c in named]), strict=True))
             for row, c in zip(counts, found, strict=True):
                 row += names.get(c.id, 0)
-        matches = bm25(counts, np.array([c.length for c in found]), keywords.weights, keywords.statistics.average_length)
+        matches = bm25(
+            counts, np.array([c.length for c in found]), keywords.weights, keywords.statistics.average_length
+        )
         missing = [PassageKey(c.revision, c.number) for c in found if c.similarity is None]
         if missing:
             store.add_vectors(Writer(store, self.embedder).embed_stored(missing))
