@@ -5,6 +5,7 @@ from importlib import import_module
 TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
 if TYPE_CHECKING:
     from nanochain._core.signatures import Context as Context
+    from nanochain._core.tracing import instrument as instrument
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
     from nanochain.agent.run import Run as Run
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
     from nanochain.tools.tool import tool as tool
 
 _NAMES_BY_MODULE = {
+    "_core.tracing": "instrument",
     "agentforge.actions": "load_yaml_actions",
     "agent.react": "ReActAgent",
     "agent.run": "Event Run",

@@ -2,15 +2,18 @@
 
 import os
 import warnings
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from nanochain._core.effects import Steps, run_sync, silent
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, NanochainWarning
-from nanochain.models.chat import ChatModel, as_model, get_API_Response
+from nanochain.messages import Message, Reply, Request
+from nanochain.models.chat import ChatModel, as_model, require_usable
+from nanochain.models.overflow import fit_context
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document
 from nanochain.text.splitting import split_text
@@ -26,7 +29,7 @@ MERGE_PROMPT = (
 PIECE_WORDS = 1500  # With its summary, this fits a context of 4,096 tokens.
 MAX_ROUNDS = 12
 _CHARS_PER_WORD = 10  # Above any prose; it bounds a text without spaces.
-_SMALLEST_PIECE = 500
+_SMALLEST_PIECE_CHARS = 500
 
 
 def get_recursive_summary(
@@ -39,83 +42,130 @@ def get_recursive_summary(
     prompt: str = PROMPT,
     merge_prompt: str = MERGE_PROMPT,
 ) -> str:
-    """Summarise a string, a Document, or the file or folder at a Path. Every part of it reaches the model."""
+    """Summarize a text of any length. Every part of it reaches the model.
+
+    Args:
+        text: A string, a Document, or the Path of a file or folder.
+        model: The model, or its name.
+        max_words: The summary's length. The model is asked to shorten a longer one. If it will not, the
+            summary is returned whole, with a warning.
+        piece_words: How many words go into one request.
+        concurrency: How many requests run at once.
+        prompt: The instruction that follows each piece.
+        merge_prompt: The instruction that follows a group of summaries.
+
+    Returns:
+        The summary, which is empty for a blank text.
+    """
     if min(max_words, piece_words, concurrency) < 1:
         raise InputError("max_words, piece_words and concurrency must each be at least 1.")
-    summarizer = Summarizer(as_model(model), max_words, concurrency)
-    parts = summarizer.each(list(pieces(_text_of(text), piece_words)), prompt, "Summarising")
+    chat_model = as_model(model)
+
+    def summarize_all(texts: list[str], instruction: str, label: str) -> list[str]:
+        with progress(label, len(texts), "pieces") as advance:
+
+            def summarize(piece: str) -> str:
+                summary = _summarize_piece(chat_model, piece, instruction, max_words)
+                advance(1)
+                return summary
+
+            return in_threads(summarize, texts, concurrency)
+
+    parts = summarize_all(list(pieces(_text_of(text), piece_words)), prompt, "Summarising")
     for _ in range(MAX_ROUNDS):
         words = sum(map(count_words, parts))
         if len(parts) <= 1 and words <= max_words:
             break
-        merged = summarizer.each(list(_groups(parts, piece_words)), merge_prompt, "Merging")
+        merged = summarize_all(list(_groups(parts, piece_words)), merge_prompt, "Merging")
         shrank = len(merged) < len(parts) or sum(map(count_words, merged)) < 0.75 * words
         parts = merged
         if not shrank:
             break
+
     summary = "\n\n".join(parts)
-    if (words := count_words(summary)) > max_words:
+    words = count_words(summary)
+    if words > max_words:
         message = f"The model would not shorten the summary to {max_words} words. It has {words}, and is left whole."
         warnings.warn(message, NanochainWarning, stacklevel=2)
     return summary
 
 
-@dataclass(frozen=True)
-class Summarizer:
-    model: ChatModel
-    max_words: int
-    concurrency: int
+def request_summary(model: ChatModel, text: str, prompt: str, max_words: int) -> Steps[Reply]:
+    """Make one request for a summary. A reply that was cut off raises ModelError."""
+    # Small models carry on a text unless the instruction comes after it.
+    message = Message("user", f"{text}\n\n---\n\n{prompt} Use at most {max_words} words.")
+    reply = yield from silent(model.exchange(Request([message])))
+    require_usable(reply, may_be_cut=False)
+    return reply
 
-    def each(self, texts: list[str], prompt: str, label: str) -> list[str]:
-        with progress(label, len(texts), "pieces") as advance:
 
-            def summarize(text: str) -> str:
-                summary = self.one(text, prompt)
-                advance(1)
-                return summary
+def pieces(text: str, words: int) -> Iterator[str]:
+    """Cut a text into pieces of at most `words` words, and bound their length where it has no spaces."""
+    for chunk in split_text(text, words, unit="words"):
+        for piece in split_text(chunk.text, words * _CHARS_PER_WORD):
+            yield piece.text
 
-            return in_threads(summarize, texts, self.concurrency)
 
-    def one(self, text: str, prompt: str) -> str:
-        try:
-            # Small models carry on a text unless the request comes after it.
-            request = f"{text}\n\n---\n\n{prompt} Use at most {self.max_words} words."
-            return get_API_Response(request, "", model=self.model)
-        except ContextOverflowError:
-            if len(text) < _SMALLEST_PIECE:
-                raise
-            return "\n\n".join(self.one(half.text, prompt) for half in split_text(text, len(text) * 3 // 5))
+def _summarize_piece(model: ChatModel, piece: str, prompt: str, max_words: int) -> str:
+    """Summarize one piece. If it overflows the model's context, summarize its halves in turn."""
+    waiting = deque([piece])
+
+    def attempt() -> Steps[Reply]:
+        return request_summary(model, waiting[0], prompt, max_words)
+
+    def halve(error: ContextOverflowError) -> bool:
+        if len(waiting[0]) < _SMALLEST_PIECE_CHARS:
+            return False
+        text = waiting.popleft()
+        halves = split_text(text, len(text) * 3 // 5)
+        waiting.extendleft(half.text for half in reversed(halves))
+        return True
+
+    summaries = []
+    while waiting:
+        reply = run_sync(fit_context(attempt, halve))
+        summaries.append(reply.text.strip())
+        waiting.popleft()
+    return "\n\n".join(summaries)
 
 
 def _text_of(source: object) -> str:
     if isinstance(source, PathLike):
-        from nanochain.text.loading import load_documents
-
-        documents = list(load_documents(Path(source)))
-        if not documents:
-            raise InputError(f"{source} holds no file that can be read. Give a document, or a folder of them.")
-        return "\n\n".join(f"# {each.source}\n\n{each.text}" if documents[1:] else each.text for each in documents)
-    if not isinstance(source, str | Document):
+        return _text_at(Path(source))
+    if isinstance(source, Document):
+        return source.text
+    if not isinstance(source, str):
         raise InputError(f"The text to summarise must be a str, Path or Document, not a {type(source).__name__}.")
-    if isinstance(source, str) and len(source) < 1000 and "." in source and os.path.isfile(source):  # noqa: PTH113
+    # Unlike Path.is_file, this takes any text without raising.
+    if len(source) < 1000 and "." in source and os.path.isfile(source):  # noqa: PTH113
         raise InputError(f"A string is the text itself. To summarise that file, pass Path({source!r}).")
-    return source if isinstance(source, str) else source.text
+    return source
 
 
-def pieces(text: str, words: int) -> Iterator[str]:
-    for chunk in split_text(text, words, unit="words"):
-        yield from (piece.text for piece in split_text(chunk.text, words * _CHARS_PER_WORD))
+def _text_at(path: Path) -> str:
+    from nanochain.text.loading import load_documents
+
+    documents = list(load_documents(path))
+    if not documents:
+        raise InputError(f"{path} holds no file that can be read. Give a document, or a folder of them.")
+    if len(documents) == 1:
+        return documents[0].text
+    return "\n\n".join(f"# {document.source}\n\n{document.text}" for document in documents)
 
 
 def _groups(parts: list[str], words: int) -> Iterator[str]:
-    """Consecutive parts, joined up to `words`. A pair may take twice that, so that long parts still merge."""
+    """Join consecutive parts up to `words`. A pair may take twice that, so that long parts still merge."""
     group: list[str] = []
     total = 0
-    for part in (piece for each in parts for piece in pieces(each, 2 * words)):
-        size = count_words(part)
-        if group and total + size > (2 * words if len(group) == 1 else words):
-            yield "\n\n".join(group)
-            group, total = [], 0
-        group.append(part)
-        total += size
+    for part in parts:
+        for piece in pieces(part, 2 * words):
+            limit = words
+            if len(group) == 1:
+                limit = 2 * words
+            size = count_words(piece)
+            if group and total + size > limit:
+                yield "\n\n".join(group)
+                group, total = [], 0
+            group.append(piece)
+            total += size
     yield "\n\n".join(group)

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanochain import InputError, MemScore
-from nanochain.memory.recall import Recall
+from nanochain import InputError, MemScore, SummaryBufferMemory
 from nanochain.testing import FakeEmbedder
 
 
@@ -17,42 +16,62 @@ def filler(count):
     return said(*(f"chatter{number}x" for number in range(count)))
 
 
-def find(messages, query, k=1, recall=None):
-    return (recall or Recall(FakeEmbedder())).search(messages, query, k, times=[0] * len(messages))
+def memory_of(messages, times=None, **options):
+    saved = {"version": 1, "summary": "", "messages": messages, "times": times or [], "buffered": len(messages)}
+    return SummaryBufferMemory.from_dict(saved, word_limit=10**6, **{"embedder": FakeEmbedder(), **options})
+
+
+def find(messages, query, k=1, **options):
+    """The positions of the recalled messages."""
+    return [messages.index(found) for found in memory_of(messages, **options).recall(query, k)]
+
+
+def rewrite(memory, texts):
+    while [text for _, text in memory.all_messages] != texts[: len(memory.all_messages)]:
+        memory.delete_last_message()
+    for text in texts[len(memory.all_messages) :]:
+        memory.add_message("user", text)
 
 
 def test_the_default_embedder_finds_by_meaning():
     messages = said("The invoice is overdue.", "My puppy is called Rex.", "It rained all day.")
-    assert find(messages, "dog", recall=Recall()) == [1]
+    assert find(messages, "dog", embedder=None) == [1]
 
 
 def test_only_new_messages_are_embedded():
-    recall, messages = Recall(embedder := FakeEmbedder()), said("apple", "pear")
-    find(messages, "plum", recall=recall)
+    embedder = FakeEmbedder()
+    memory = memory_of(said("apple", "pear"), embedder=embedder)
+    memory.recall("plum")
     embedder.embedded.clear()
-    assert find(messages + said("plum"), "plum", recall=recall) == [2]
+    memory.add_message("user", "plum")
+    assert memory.recall("plum", 1) == said("plum")
     assert embedder.embedded == ["user: plum"]
 
 
 @given(st.lists(st.lists(st.sampled_from(["apple", "pear?", "plum", "", "apple pie"]), max_size=5), max_size=4))
-def test_after_any_edits_results_are_those_of_a_new_index(versions):
-    recall = Recall(FakeEmbedder())
+def test_after_any_edits_results_are_those_of_a_new_memory(versions):
+    memory = memory_of([])
     for texts in versions:
-        assert find(said(*texts), "apple pear", 9, recall) == find(said(*texts), "apple pear", 9)
+        rewrite(memory, texts)
+        assert memory.recall("apple pear", 9) == memory_of(said(*texts)).recall("apple pear", 9)
 
 
 def test_a_failed_embedding_loses_nothing(monkeypatch):
-    recall = Recall(embedder := FakeEmbedder())
-    find(said("apple", "pear"), "apple", recall=recall)
+    embedder = FakeEmbedder()
+    memory = memory_of(said("apple", "pear"), embedder=embedder)
+    memory.recall("apple")
+    rewrite(memory, ["apple", "plum", "fig"])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(embedder, "embed", lambda texts: 1 / 0)
-        find(said("apple", "plum", "fig"), "apple", recall=recall)
-    assert find(said("apple"), "pear", 5, recall) == [0]
-    assert find(said("apple", "plum", "fig"), "plum", recall=recall) == [1]
+        memory.recall("apple")
+    rewrite(memory, ["apple"])
+    assert memory.recall("pear") == said("apple")
+    rewrite(memory, ["apple", "plum", "fig"])
+    assert memory.recall("plum", 1) == said("plum")
 
 
-def test_repeats_stay_distinct_and_the_later_comes_first():
-    assert find(said("apple") + filler(6) + said("apple"), "apple", 2) == [7, 0]
+def test_repeats_stay_distinct():
+    assert memory_of(said("apple") + filler(6) + said("apple")).recall("apple", 2) == said("apple", "apple")
 
 
 def test_the_end_of_a_long_message_is_found_once():
@@ -86,8 +105,8 @@ def test_what_a_named_speaker_said_beats_what_was_said_of_them():
 def test_memscore_favours_the_recent_but_not_the_irrelevant():
     messages = said("I live in Rome") + filler(5) + said("I live in Oslo now") + filler(5)
     times = [0] + [time.time()] * 11
-    assert Recall(FakeEmbedder()).search(messages, "live", 2, times=times) == [0, 6]
-    assert Recall(FakeEmbedder(), MemScore(recency=0.5)).search(messages, "live", 2, times=times) == [6, 0]
+    assert find(messages, "live", 2, times=times) == [0, 6]
+    assert find(messages, "live", 2, times=times, memscore=MemScore(recency=0.5)) == [6, 0]
 
 
 def test_bad_arguments():
@@ -96,4 +115,4 @@ def test_bad_arguments():
     with pytest.raises(InputError, match="query"):
         find(said("a"), None)
     with pytest.raises(InputError, match="memscore must be"):
-        Recall(memscore=0.5)
+        find(said("a"), "a", memscore=0.5)

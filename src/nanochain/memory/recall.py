@@ -1,85 +1,109 @@
 """Finding earlier messages of a conversation."""
 
 import re
-import threading
 import time
 from collections.abc import Sequence
 
 from nanochain.errors import checked_count
+from nanochain.memory.conversation import Turn
 from nanochain.models.embedder import Embedder
 from nanochain.search.index import vectorIndex
 from nanochain.search.memscore import MemScore, checked_memscore
 
 CANDIDATES = 100
 REACH = 2  # A topic lasts a few turns, which often do not name it again.
-NEIGHBOUR_SHARE = 0.4
-ANSWER_SHARE = 0.8  # for the message that follows a question
-SPEAKER_FACTOR = 1.5  # for the messages of someone whom the query names
-_QUESTION = re.compile("[?？؟]")
-
-Said = tuple[str, str]
+NEIGHBOUR_SHARE = 0.4  # How much of a match's score the messages within reach get.
+ANSWER_SHARE = 0.8  # The same, for the message that follows a question.
+SPEAKER_FACTOR = 1.5  # For the messages of someone whom the query names.
+_QUESTION_MARK = re.compile("[?？؟]")
 
 
 class Recall:
-    """An in-memory index that follows a list of (role, message) pairs. A message's id is its position."""
+    """An in-memory index of a conversation, in which a message's id is its position. Not thread-safe."""
 
     def __init__(self, embedder: Embedder | None = None, memscore: MemScore | None = None) -> None:
-        self.memscore = checked_memscore(memscore)
+        self._memscore = checked_memscore(memscore)
         self._index = vectorIndex(embedder=embedder)
-        self._indexed: list[Said] = []
-        self._lock = threading.Lock()
+        self._indexed: tuple[Turn, ...] = ()
 
-    def search(self, messages: Sequence[Said], query: str, k: int, *, times: Sequence[float]) -> list[int]:
-        """The positions of the `k` best messages, best first. `times` has each message's Unix time."""
-        if not checked_count("k", k):
+    def search(self, turns: tuple[Turn, ...], query: str, k: int) -> list[Turn]:
+        """Return the `k` best of the conversation's messages, best first."""
+        if checked_count("k", k) == 0:
             return []
-        said = list(messages)
-        with self._lock:
-            self._follow(said)
-            ranked = self._index.rank_documents(query, max(CANDIDATES, 2 * k))
-        if not (matches := {int(id): score for id, score in ranked}):
+        self._update_index(turns)
+        matches = {int(id): score for id, score in self._index.rank_documents(query, max(CANDIDATES, 2 * k))}
+        if not matches:
             return []
-        scores = _in_context(matches, said, query)
-        if self.memscore:
+        scores = _scores_in_context(matches, turns, query)
+        if self._memscore:
             now = time.time()
-            scores = {at: self.memscore.score(score, now - times[at]) for at, score in scores.items()}
-        return sorted(scores, key=lambda at: (scores[at], at), reverse=True)[:k]
+            for position, score in scores.items():
+                scores[position] = self._memscore.score(score, now - turns[position].time)
+        best = sorted(scores, key=lambda position: (scores[position], position), reverse=True)
+        return [turns[position] for position in best[:k]]
 
-    def _follow(self, said: list[Said]) -> None:
-        if said[: len(self._indexed)] != self._indexed:
-            pairs = enumerate(zip(said, self._indexed, strict=False))
-            del self._indexed[next((at for at, (new, old) in pairs if new != old), len(said)) :]
-        start = len(self._indexed)
-        # Ids have no gaps, so the index's size tells what an edit or a failed call has left at the end.
-        if (stored := len(self._index)) > len(said):
-            self._index.delete_documents(map(str, range(len(said), stored)))
-        if new := said[start:]:
-            texts = [f"{role}: {message}" if message.strip() else "" for role, message in new]
-            self._index.add_documents(texts, ids=map(str, range(start, len(said))))
-            self._indexed += new
+    def _update_index(self, turns: tuple[Turn, ...]) -> None:
+        unchanged = _common_length(turns, self._indexed)
+        self._indexed = turns[:unchanged]
+        # Ids have no gaps, so the index's size tells what a deletion or a failed call has left at the end.
+        stored = len(self._index)
+        if stored > len(turns):
+            self._index.delete_documents(map(str, range(len(turns), stored)))
+        if unchanged < len(turns):
+            texts = [_search_text(turn) for turn in turns[unchanged:]]
+            self._index.add_documents(texts, ids=map(str, range(unchanged, len(turns))))
+        self._indexed = turns
 
 
-def _in_context(matches: dict[int, float], said: list[Said], query: str) -> dict[int, float]:
-    """Scores for the matches and the messages around them, blanks left out."""
-    floor = min(matches.values()) if len(matches) >= CANDIDATES else 0.0  # what the unranked ones score at most
-    own = {at: score - floor for at, score in matches.items()}
-    credit = dict.fromkeys(own, 0.0)
-    for at, score in own.items():
-        asks = _QUESTION.search(said[at][1])
-        for near in range(max(at - REACH, 0), min(at + REACH + 1, len(said))):
-            if near != at:
-                share = ANSWER_SHARE if asks and near == at + 1 else NEIGHBOUR_SHARE
-                credit[near] = max(credit.get(near, 0.0), share * score)
-    named = {role for role in {said[at][0] for at in credit} if _names(query, role)}
-    scores = {
-        at: (own.get(at, 0.0) + lent) * (SPEAKER_FACTOR if said[at][0] in named else 1)
-        for at, lent in credit.items()
-        if said[at][1].strip()
-    }
+def _common_length(first: tuple[Turn, ...], second: tuple[Turn, ...]) -> int:
+    length = min(len(first), len(second))
+    if first[:length] == second[:length]:
+        return length
+    return next(position for position in range(length) if first[position] != second[position])
+
+
+def _search_text(turn: Turn) -> str:
+    if not turn.text.strip():
+        return ""
+    return f"{turn.role}: {turn.text}"
+
+
+def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: str) -> dict[int, float]:
+    """Score the matches and the messages around them, by position. Blank messages are left out."""
+    floor = 0.0
+    if len(matches) >= CANDIDATES:
+        floor = min(matches.values())  # The messages that were not ranked score at most this.
+    own = {position: score - floor for position, score in matches.items()}
+    credit = _neighbour_credit(own, turns)
+
+    roles = {turns[position].role for position in credit}
+    named = {role for role in roles if re.search(rf"(?<!\w){re.escape(role)}(?!\w)", query, re.IGNORECASE)}
+    scores = {}
+    for position, borrowed in credit.items():
+        if turns[position].text.strip():
+            scores[position] = own.get(position, 0.0) + borrowed
+            if turns[position].role in named:
+                scores[position] *= SPEAKER_FACTOR
+
     # Borrowed credit never displaces the closest match, so a message is always found by its own words.
-    best, top = max(own.values()), max(scores.values(), default=0.0)
-    return scores | {at: top * 1.001 for at in scores if own.get(at) == best}
+    closest = max(own.values())
+    top = max(scores.values(), default=0.0)
+    for position in scores:
+        if own.get(position) == closest:
+            scores[position] = top * 1.001
+    return scores
 
 
-def _names(query: str, role: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(role)}(?!\w)", query, re.IGNORECASE) is not None
+def _neighbour_credit(own: dict[int, float], turns: Sequence[Turn]) -> dict[int, float]:
+    """Return the score that each message borrows from the best match near it."""
+    credit = dict.fromkeys(own, 0.0)
+    for position, score in own.items():
+        is_question = _QUESTION_MARK.search(turns[position].text) is not None
+        for near in range(max(position - REACH, 0), min(position + REACH + 1, len(turns))):
+            if near == position:
+                continue
+            share = NEIGHBOUR_SHARE
+            if is_question and near == position + 1:
+                share = ANSWER_SHARE
+            credit[near] = max(credit.get(near, 0.0), share * score)
+    return credit
