@@ -1,6 +1,6 @@
 """One conversation in several processes, through a store or through a file."""
 
-import copy
+import pickle
 import sqlite3
 import uuid
 from contextlib import closing
@@ -73,7 +73,8 @@ def test_a_long_conversation_keeps_small_records_and_clear_deletes_them_all(tmp_
     memory = nc.SummaryBufferMemory(200, model=brief(), store=tmp_path, id=7)
     for n in range(300):
         memory.add_exchange(f"q{n}", f"a{n}")
-    assert exchanges(copy.deepcopy(memory)) == [(f"q{n}", f"a{n}") for n in range(300)]
+    reopened = pickle.loads(pickle.dumps(nc.SummaryBufferMemory(store=tmp_path, id="7")))
+    assert exchanges(reopened) == [(f"q{n}", f"a{n}") for n in range(300)]
     with closing(sqlite3.connect(tmp_path / "records.sqlite3")) as database:
         assert database.execute("SELECT max(length(value)) FROM records").fetchone()[0] < 10_000
         memory.clear()

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -90,7 +91,7 @@ class Conversation:
         if data["version"] > FORMAT_VERSION:
             raise InputError(f"This memory is from a newer nanochain (format {data['version']}). Upgrade to open it.")
         try:
-            saved = _SAVED.validate_python(data)
+            saved = _validator().validate_python(data)
         except ValidationError as error:
             raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
 
@@ -109,7 +110,9 @@ class _Saved:
     keys: list[str] = field(default_factory=list)
 
 
-_SAVED = TypeAdapter(_Saved)
+@cache
+def _validator() -> TypeAdapter[_Saved]:
+    return TypeAdapter(_Saved)
 
 
 def merge(base: Conversation, ours: Conversation, theirs: Conversation) -> Conversation:
