@@ -27,12 +27,12 @@ def isolated(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def server(monkeypatch):
     """A loopback endpoint, which `model=None` also reaches."""
-    from nanochain.models.providers.endpoint import _endpoint
+    from nanochain.models.providers.clients import shared_connection
 
     with OpenAIServer() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)
         yield running
-    _endpoint.cache_clear()  # A later server may get the same port.
+    shared_connection.cache_clear()  # A later server may get the same port.
 
 
 def pytest_collection_modifyitems(items):

@@ -26,8 +26,10 @@ if TYPE_CHECKING:
     from nanochain.memorizz import get_embedding as get_embedding
     from nanochain.memorizz import get_mongodb_toolbox as get_mongodb_toolbox
     from nanochain.memory.summary_buffer import SummaryBufferMemory as SummaryBufferMemory
+    from nanochain.messages import Attachment as Attachment
     from nanochain.messages import Message as Message
     from nanochain.messages import Reply as Reply
+    from nanochain.messages import Request as Request
     from nanochain.messages import ToolCall as ToolCall
     from nanochain.messages import Usage as Usage
     from nanochain.models.chat import ChatModel as ChatModel
@@ -35,6 +37,7 @@ if TYPE_CHECKING:
     from nanochain.models.embedder import Embedder as Embedder
     from nanochain.models.local_embedder import LocalEmbedder as LocalEmbedder
     from nanochain.models.openai_embedder import OpenAIEmbedder as OpenAIEmbedder
+    from nanochain.models.providers.base import Provider as Provider
     from nanochain.search.index import vectorIndex as vectorIndex
     from nanochain.search.memscore import MemScore as MemScore
     from nanochain.search.passage import Passage as Passage
@@ -69,7 +72,8 @@ _NAMES_BY_MODULE = {
     "models.chat": "ChatModel get_API_Response",
     "models.embedder": "Embedder",
     "models.local_embedder": "LocalEmbedder",
-    "messages": "Message Reply ToolCall Usage",
+    "messages": "Attachment Message Reply Request ToolCall Usage",
+    "models.providers.base": "Provider",
     "models.openai_embedder": "OpenAIEmbedder",
     "search.index": "vectorIndex",
     "search.memscore": "MemScore",

@@ -18,6 +18,8 @@ class ModelError(NanochainError):
     """A chat or embedding model gave no usable reply."""
 
     run: Any = None  # If this ended an agent's run: the Run so far, whose `state` can be resumed.
+    status: int | None = None  # The HTTP status, if a server refused the request.
+    usage: Any = None  # The Usage of a chat model's failed tries.
 
 
 class ContextOverflowError(ModelError):

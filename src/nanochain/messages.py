@@ -213,6 +213,8 @@ class Message:
 
     def parts(self) -> list[str | Attachment]:
         """The pieces of text and the attachments, in reading order."""
+        if not self.attachments and self.content.strip():
+            return [self.content]
         parts: list[str | Attachment] = []
         start = 0
         for attachment in self.attachments:
@@ -307,13 +309,15 @@ def _attachment_at(url: str, **details: Any) -> Attachment:
     return Attachment(url, **details)
 
 
-Prompt = str | Sequence[Message | Mapping[str, Any]]
+Prompt = str | Message | Sequence[Message | Mapping[str, Any]]
 
 
 def as_messages(prompt: Prompt) -> list[Message]:
     """Turn what a caller gave as a prompt into Messages."""
     if isinstance(prompt, str):
         return [Message("user", prompt)]
+    if isinstance(prompt, Message):
+        return [prompt]
     if not isinstance(prompt, Sequence) or len(prompt) == 0:
         raise InputError("The prompt must be a string, or a list of one or more messages.")
     messages = []
@@ -478,8 +482,8 @@ class Reply(Generic[Parsed]):
 
     @property
     def cut_off(self) -> bool:
-        """Whether the model was stopped before it had finished."""
-        return self.finish_reason in ("length", "content_filter")
+        """Whether the reply reached its token limit before the model had finished."""
+        return self.finish_reason == "length"
 
     def __str__(self) -> str:
         return self.text

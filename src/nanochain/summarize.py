@@ -12,8 +12,9 @@ from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, NanochainWarning
 from nanochain.messages import Message, Reply, Request
-from nanochain.models.chat import ChatModel, as_model, require_usable
+from nanochain.models.chat import ChatModel, as_model
 from nanochain.models.overflow import fit_context
+from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document
 from nanochain.text.splitting import split_text

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from nanochain._core.effects import Steps
-from nanochain.messages import Call, Message, Reply, Request, ToolCall, Usage
-from nanochain.models.chat import ChatModel, describe, tidied
-from nanochain.models.providers.wire import Json
+from nanochain._core.effects import Steps, StreamSteps
+from nanochain.messages import Message, Prompt, Reply, Request, ToolCall, Usage
+from nanochain.models.batch import Batch
+from nanochain.models.chat import ChatModel
+from nanochain.models.providers.base import Attempt, BaseProvider
 from nanochain.text.counting import count_words
 
 if TYPE_CHECKING:
@@ -22,26 +23,34 @@ Scripted = str | ToolCall | Sequence[ToolCall] | Reply | BaseException
 
 
 class FakeModel(ChatModel):
-    """Gives its scripted replies in order, and records each request in `.requests`.
+    """Gives its scripted replies in order. One request too many fails, as does leaving a `with` block too early.
 
-    A reply is a text, a call, a list of calls, a Reply, an exception to raise, or a function from the request
-    to one of those. One request too many fails, and so does leaving a `with` block with replies unused.
+    Args:
+        replies: Each is a text, a call, a list of calls, a Reply, an exception to raise, or a function from the
+            request to one of those.
+        **options: Any options of `ChatModel`, such as `cache` or `fallback`.
+
+    Attributes:
+        requests: Each `Request` that it was sent.
     """
 
     def __init__(self, replies: Iterable[Scripted | Callable[[Request], Scripted]] = (), **options: Any) -> None:
-        super().__init__("fake", **options)
-        self.requests: list[Request] = []
-        self._replies = deque([replies] if isinstance(replies, str) else replies)
-        self._lock = threading.Lock()
+        if isinstance(replies, str):
+            replies = [replies]
+        self._script = _Script(replies)
+        self.requests = self._script.requests
+        super().__init__(options.pop("name", "fake"), provider=self._script, **options)
 
     @staticmethod
     def call(name: str, /, **arguments: Any) -> ToolCall:
-        """A scripted tool call."""
+        """A scripted call of the tool `name`, with these arguments."""
         return ToolCall("", name, arguments)
 
     def assert_finished(self) -> None:
-        if self._replies:
-            raise AssertionError(f"FakeModel has {len(self._replies)} unused replies: {list(self._replies)!r}")
+        """Fail if any replies are unused."""
+        unused = list(self._script.replies)
+        if unused:
+            raise AssertionError(f"FakeModel has {len(unused)} unused replies: {unused!r}")
 
     def __enter__(self) -> Self:
         return self
@@ -50,18 +59,37 @@ class FakeModel(ChatModel):
         if error_type is None:
             self.assert_finished()
 
-    def _send(self, request: Request, settings: Json, stream: bool) -> Steps[Reply]:
+    def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
+        if not all(map(callable, self._script.replies)):  # Fixed replies must meet the prompts in order.
+            concurrency = min(concurrency, 1)
+        return super()._map(prompts, concurrency, options)
+
+
+class _Script(BaseProvider):
+    """FakeModel's provider."""
+
+    name = "fake"
+
+    def __init__(self, replies: Iterable[Scripted | Callable[[Request], Scripted]]) -> None:
+        self.replies = deque(replies)
+        self.requests: list[Request] = []
+        self._lock = threading.Lock()
+
+    def identity(self) -> str:
+        return self.name
+
+    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         with self._lock:
             self.requests.append(replace(request, messages=list(request.messages)))
             number = len(self.requests)
-            if not self._replies:
+            if not self.replies:
                 raise AssertionError(f"FakeModel has no reply for request {number}: {request.messages[-1]!r}")
-            scripted = self._replies.popleft()
-        reply = _as_reply(scripted(request) if callable(scripted) else scripted, request, number)
+            scripted = self.replies.popleft()
+        if callable(scripted):
+            scripted = scripted(request)
+        reply = _as_reply(scripted, request, number)
         if stream:
             yield from re.findall(r"\s*\S+|\s+", reply.text)
-        reply = tidied(reply, request.stop)
-        yield from self._report(Call(describe(request, settings), None, reply, 0.0))
         return reply
 
 
@@ -73,13 +101,23 @@ def _as_reply(scripted: Scripted, request: Request, number: int) -> Reply:
     read = sum(count_words(message.content) for message in request.messages)
     if isinstance(scripted, str):
         return Reply(Message("assistant", scripted), Usage(read, count_words(scripted)))
-    calls = [scripted] if isinstance(scripted, ToolCall) else scripted
-    named = tuple(replace(call, id=call.id or f"call_{number}_{n}") for n, call in enumerate(calls))
-    return Reply(Message("assistant", "", named), Usage(read, len(calls)), "tool_calls")
+    if isinstance(scripted, ToolCall):
+        scripted = [scripted]
+    calls = tuple(replace(call, id=call.id or f"call_{number}_{index}") for index, call in enumerate(scripted))
+    return Reply(Message("assistant", "", calls), Usage(read, len(calls)), "tool_calls")
 
 
 class FakeEmbedder:
-    """Hashes words into a vector, so texts that share words are near. `.embedded` lists every text."""
+    """Hashes words into a vector, so texts that share words are near.
+
+    Args:
+        name: What an index records as its embedder.
+        dimensions: The length of a vector.
+        max_tokens: The longest text that it claims to read.
+
+    Attributes:
+        embedded: Every text that it was given.
+    """
 
     def __init__(self, name: str = "fake", *, dimensions: int = 256, max_tokens: int = 256) -> None:
         self.name = name
@@ -88,6 +126,7 @@ class FakeEmbedder:
         self.embedded: list[str] = []
 
     def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
+        """Return one unit vector for each text."""
         import numpy as np
 
         self.embedded += texts

@@ -6,7 +6,6 @@ import pytest
 from pydantic import BaseModel
 
 import nanochain as nc
-from nanochain.models.providers.endpoint import find_endpoint
 from tests.support.modes import MODES, complete
 from tests.support.openai_server import OpenAIServer, Raw, call, delta, error, events
 
@@ -88,7 +87,11 @@ def test_refused_parameters_are_dropped_once_and_remembered(server, mode):
         "a;b",
         "c;d",
     )
-    assert [complete(mode, nc.ChatModel(max_tokens=9), "Go.", stop=[";"]).text for _ in range(2)] == ["a", "c"]
+    model = nc.ChatModel(max_tokens=9)
+    with pytest.warns(nc.NanochainWarning, match="refuses"):
+        replies = [complete(mode, model, "Go.", stop=[";"]) for _ in range(2)]
+    assert [reply.text for reply in replies] == ["a", "c"]
+    assert "refuses stop" in " ".join(replies[1].notices)
     assert ["stop" in body for body in server.requests] == [True, False, False, False]
     assert server.requests[-1]["max_completion_tokens"] == 9
 
@@ -175,7 +178,6 @@ def test_a_base_url_may_have_a_query_and_a_login_and_the_machine_is_not_describe
 
 
 def test_a_missing_key_is_named_before_any_request():
-    assert find_endpoint(None, None).is_openai
     with pytest.raises(nc.ModelError, match="OPENAI_API_KEY"):
         nc.get_API_Response("Hi.")
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanochain.models.providers.chat_completions import Assembler
+from nanochain.models.providers import chat_completions
 from nanochain.models.visible_text import VisibleText, visible_text
 from tests.support.openai_server import delta
 
@@ -14,7 +14,7 @@ def piece(arguments="", name=None, **fields):
 
 
 def assembled(chunks):
-    assembler = Assembler()
+    assembler = chat_completions.assembler()
     for chunk in chunks:
         assembler.add(chunk)
     return assembler.response(True)["choices"][0]["message"]

@@ -15,6 +15,17 @@ async def _adrain(stream):
         return [item async for item in stream], stream.result
 
 
+def _text_since_the_last_call(events):
+    """A model may say something before it calls a tool. All that it says after the last call is the answer."""
+    text = ""
+    for event in events:
+        if event.type == "text":
+            text += event.text
+        elif event.type == "tool_call":
+            text = ""
+    return text
+
+
 def complete(mode, model, prompt, **options):
     if mode == "sync":
         return model.complete(prompt, **options)
@@ -25,7 +36,7 @@ def complete(mode, model, prompt, **options):
         if mode == "stream"
         else asyncio.run(_adrain(model.astream(prompt, **options)))
     )
-    assert "".join(pieces).endswith(reply.text)
+    assert "".join(pieces) == reply.text
     return reply
 
 
@@ -41,5 +52,5 @@ def solve(mode, agent, task, **options):
     )
     assert events[-1].run is run
     if run.stop_reason == "answer":
-        assert "".join(event.text for event in events if event.type == "text").strip().endswith(run.text)
+        assert _text_since_the_last_call(events).strip() == run.text
     return run

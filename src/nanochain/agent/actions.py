@@ -13,10 +13,9 @@ from nanochain.agent.labels import literal
 from nanochain.agent.protocols import calls_written_as_json
 from nanochain.agent.state import ActionProgress
 from nanochain.errors import ContextOverflowError, ToolError, ToolsRefusedError
-from nanochain.messages import Message, Reply, Request, ToolCall, Usage
+from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
 from nanochain.models.chat import ChatModel, as_model
 from nanochain.models.output import unfenced
-from nanochain.models.providers.wire import new_call_id
 from nanochain.tools.calls import MAX_RESULT_CHARS, capped, check_call, run_call
 from nanochain.tools.tool import Tool
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from nanochain._core.tool_names import tool_aliases
 from nanochain.agent.labels import Parts, arguments_for, labels, literal, parse, sole_parameter
-from nanochain.messages import Message, Request, ToolCall
+from nanochain.messages import Message, Request, ToolCall, new_call_id
 from nanochain.models.output import unfenced
-from nanochain.models.providers.wire import new_call_id, wire_names
 from nanochain.tools.tool import Tool
 
 Tools = Mapping[str, Tool]
@@ -102,7 +102,7 @@ def calls_written_as_json(text: str, tools: Tools) -> list[ToolCall]:
     """Servers that do not know a model's call format pass its calls on as text."""
     if not (tools and text.startswith(_JSON_OPENINGS) and "name" in text[:_NAME_WITHIN]):
         return []
-    names = {alias: name for name, alias in wire_names(tools).items()} | {name: name for name in tools}
+    names = {alias: name for name, alias in tool_aliases(tools).items()} | {name: name for name in tools}
     with suppress(ValueError, KeyError, TypeError):
         written = literal(unfenced(_CALL_TAGS.sub("", text)))
         calls = []

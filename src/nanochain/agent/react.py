@@ -19,8 +19,9 @@ from nanochain.agent.state import Approved, RunState, load_state
 from nanochain.errors import InputError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import Message
-from nanochain.models.chat import ChatModel, as_model, require_usable
+from nanochain.models.chat import ChatModel, as_model
 from nanochain.models.output import Output
+from nanochain.models.replies import require_usable
 from nanochain.models.visible_text import visible_text
 from nanochain.text.terminal import printable
 from nanochain.toolbox.toolbox import Toolbox

@@ -1,70 +1,104 @@
-"""Recorded replies in a SQLite file, found by a hash of the request. Neither prompts nor keys are stored."""
+"""Recorded replies in a SQLite file, found by hashes of the request and the server. No prompt or key is stored.
+
+A row's key is the request's hash, a space and the server's hash. Rows from release 1.0 have only the first.
+"""
 
 import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
+from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema
 from nanochain.errors import StoreError
 from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Json
 
-FORMAT_VERSION = 1
+_SCHEMA = Schema(
+    "reply cache",
+    ["CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)"],
+    wal=False,  # Recordings are copied and committed, so each is one file.
+    pragmas=["synchronous = NORMAL"],
+)
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
 
 
-def cache_key(request: Request, settings: Json) -> str:
-    """Call ids differ from run to run, and a recording must replay without its server, so neither counts."""
-    messages = [
-        [each.role, each.content, [[call.name, call.arguments] for call in each.tool_calls]]
-        for each in request.messages
-    ]
+def cache_key(request: Request, server: str) -> str:
+    """The key of a request to one server. Call ids differ from run to run, so they do not count."""
+    messages = []
+    for message in request.messages:
+        calls = [[call.name, call.arguments] for call in message.tool_calls]
+        entry: list[object] = [message.role, message.content, calls]
+        for attachment in message.attachments:
+            entry.append([attachment.url, attachment.name, attachment.detail, attachment.offset])
+        messages.append(entry)
+    settings = {"model": request.model, **request.settings}
     tools = [tool.definition() for tool in request.tools]
     content = [settings, messages, tools, request.output_schema, list(request.stop)]
-    return hashlib.sha256(json.dumps(content, sort_keys=True, default=str).encode()).hexdigest()
+    return f"{_hash(json.dumps(content, sort_keys=True, default=str))} {_hash(server)[:16]}"
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class ReplyCache:
-    def __init__(self, path: str | Path) -> None:
-        path = Path(path).expanduser().resolve()
-        self.path = path / "replies.sqlite" if path.is_dir() else path
+    """A file of replies, which threads and processes may share.
 
-    def get(self, key: str) -> Reply | None:
+    Args:
+        path: The file, or a folder to hold `replies.sqlite`.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if self.path.is_dir():
+            self.path /= "replies.sqlite"
+
+    def get(self, key: str, *, any_server: bool = False) -> Reply | None:
+        """The recorded reply, marked as cached and free, or None.
+
+        Args:
+            key: What `cache_key` gave.
+            any_server: Accept another server's reply, if it is the only one and this server recorded nothing.
+        """
         if not self.path.exists():
             return None
-        with self._open() as database:
-            row = database.execute("SELECT reply FROM replies WHERE key = ?", [key]).fetchone()
-        if row is None:
+        request_hash, server_hash = key.split()
+        with self._transaction() as database:
+            query = "SELECT key, reply FROM replies WHERE key BETWEEN ? AND ?"
+            rows = dict(database.execute(query, [request_hash, f"{request_hash}~"]))
+            found = rows.get(key) or rows.get(request_hash)
+            if found is None and any_server and len(rows) == 1:
+                query = "SELECT 1 FROM replies WHERE key LIKE ?"
+                if database.execute(query, [f"% {server_hash}"]).fetchone() is None:
+                    [found] = rows.values()
+        if found is None:
             return None
-        data = json.loads(row[0])
-        return Reply(Message.from_dict(data["message"]), Usage(**data["usage"]), data["finish_reason"])
+        data = json.loads(found)
+        usage = Usage(**{**data["usage"], "cost": 0.0})
+        message = Message.from_dict(data["message"])
+        return Reply(message, usage, data["finish_reason"], model=data.get("model", ""), cached=True)
 
     def put(self, key: str, reply: Reply) -> None:
+        """Record a reply."""
         data = {
             "message": reply.message.to_dict(),
-            "usage": asdict(reply.usage),
+            "usage": {name: getattr(reply.usage, name) for name in _TOKEN_COUNTS},
             "finish_reason": reply.finish_reason,
+            "model": reply.model,
         }
-        with self._open() as database:
+        with self._transaction(write=True) as database:
             database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [key, json.dumps(data)])
 
     def drop(self, key: str) -> None:
-        with self._open() as database:
-            database.execute("DELETE FROM replies WHERE key = ?", [key])
+        """Forget a reply."""
+        with self._transaction(write=True) as database:
+            database.execute("DELETE FROM replies WHERE key IN (?, ?)", [key, key.split()[0]])
 
     @contextmanager
-    def _open(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as database:
-                version = database.execute("PRAGMA user_version").fetchone()[0]
-                if version > FORMAT_VERSION:
-                    raise StoreError(f"{self.path} is from a newer nanochain (format {version}). Upgrade to use it.")
-                if version == 0:
-                    database.execute("CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT NOT NULL)")
-                    database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-                yield database
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"Cannot use {self.path} as a reply cache: {error}. Give cache= another path.") from error
+            with closing(Database(self.path, _SCHEMA)) as database, database.transaction(write) as connection:
+                yield connection
+        except (DamagedDatabaseError, ForeignDatabaseError) as error:
+            raise StoreError(f"{self.path} is not a reply cache, or is damaged. Give cache= another path.") from error

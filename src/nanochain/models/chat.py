@@ -1,279 +1,312 @@
-"""`ChatModel`: one chat model, called in any of four ways."""
+"""`ChatModel`: one chat model, called in any of several ways."""
 
 import os
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from nanochain._core.effects import AsyncStream, Steps, Stream, Wait, relay, run_async, run_sync, settle
-from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
-from nanochain.messages import Call, Message, Prompt, Reply, Request, Usage, as_messages
-from nanochain.models.cache import ReplyCache, cache_key
-from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output
-from nanochain.models.providers import chat_completions, responses
-from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ambient, find_endpoint
-from nanochain.models.providers.parameters import refused_parameters, substituted
-from nanochain.models.providers.transport import Transport
-from nanochain.models.providers.wire import Json, ToolCodec
-from nanochain.models.visible_text import VisibleText, visible_text
-from nanochain.tools.tool import ToolLike, tools_by_name
+from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, run_async, run_sync
+from nanochain.errors import InputError
+from nanochain.messages import AttachmentLike, Message, Prompt, Reply, Request
+from nanochain.models.batch import Batch, run_batch
+from nanochain.models.cache import ReplyCache
+from nanochain.models.completion import Completion, OnText, Stop, Tools
+from nanochain.models.exchange import Exchanger, OnCall
+from nanochain.models.output import OUTPUT_PROMPT, OutputType, T
+from nanochain.models.overrides import call_override, overrides
+from nanochain.models.providers.base import BaseProvider, CustomProvider, Provider
+from nanochain.models.providers.clients import OPENAI, sdk_for
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, Endpoint
+from nanochain.models.providers.server import Api, ServerProvider
+from nanochain.models.replies import require_usable
+from nanochain.models.settings import as_stops, checked_settings, merged_settings
+
+if TYPE_CHECKING:
+    import httpx2
 
 DEFAULT_MODEL = "gpt-6-luna"
-_FORMATS = {"chat": chat_completions, "responses": responses}
-# Callers change course after these, so a replay needs them too. A live run asks again.
-_REFUSALS = {error.__name__: error for error in (ContextOverflowError, ToolsRefusedError)}
-_LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+_RETRY_WAIT_WITH_FALLBACK = 5.0
 
-
-class Options(TypedDict, total=False):
-    tools: Iterable[ToolLike]
-    output: Any  # a type for Reply.parsed, such as a pydantic model
-    stop: str | Sequence[str] | None
-    on_text: Callable[[str], object] | None  # streams the reply, and is given each piece
+ModelLike: TypeAlias = Union["ChatModel", Provider, str, None]
 
 
 class ChatModel:
-    """A model on OpenAI or any compatible server. `settings`, such as temperature, are sent as given."""
+    """A model on OpenAI, Anthropic, any compatible server, or a provider of your own.
+
+    Args:
+        name: The model's name. By default `$NANOCHAIN_MODEL`, or else "gpt-6-luna".
+        provider: An object with `complete(request)`, which answers in place of a server.
+        base_url: The server. By default `openai.base_url`, `$OPENAI_BASE_URL`, or else OpenAI.
+        api_key: The key, or a function, sync or async, that is asked for it before each request. By default
+            `openai.api_key` or `$OPENAI_API_KEY`, which are never sent to another `base_url`.
+        api: "chat", "responses" or "anthropic". By default Responses for OpenAI and Chat Completions elsewhere.
+            With "anthropic", the defaults come from `$ANTHROPIC_BASE_URL` and `$ANTHROPIC_API_KEY`.
+        fallback: The model that answers when this one is down. A name means another model on the same server.
+        on_call: Called with a `Call` after each request.
+        cache: A file that records replies, so that a repeated request is not sent again.
+        replay: Give only replies from `cache`, and never ask the server.
+        timeout: How many seconds the server may stay silent.
+        max_retries: How often to try again after a 408, 409, 429, 5xx, timeout or lost connection.
+        extra_headers: Headers for every request. `default_headers` means the same.
+        extra_query: Query parameters for every request. `default_query` means the same.
+        http_client: An `httpx2.Client` or `AsyncClient`, for a proxy or your own certificates. You close it.
+        detect_truncation: Treat a reply as an overflow if the server counts far fewer tokens than it was sent.
+        output_prompt: The words that introduce the schema of `output=`.
+        **settings: Sent with every request, such as `temperature` or `max_tokens`.
+
+    Raises:
+        InputError: An option is not valid, or is unknown and cannot be sent.
+    """
 
     def __init__(
         self,
         name: str | None = None,
         *,
+        provider: Provider | None = None,
         base_url: str | None = None,
-        api_key: str | None = None,
-        api: Literal["chat", "responses"] | None = None,
-        on_call: Callable[[Call], object] | None = None,
+        api_key: ApiKey = None,
+        api: Api | None = None,
+        fallback: ModelLike = None,
+        on_call: OnCall | None = None,
         cache: str | Path | None = None,
         replay: bool = False,
         timeout: float = TIMEOUT,
         max_retries: int = MAX_RETRIES,
-        extra_headers: dict[str, str] | None = None,
+        extra_headers: Mapping[str, str] | None = None,
+        extra_query: Mapping[str, object] | None = None,
+        http_client: "httpx2.Client | httpx2.AsyncClient | None" = None,
+        detect_truncation: bool = True,
         output_prompt: str = OUTPUT_PROMPT,
         **settings: Any,
     ) -> None:
-        if api not in (None, *_FORMATS):
-            raise InputError(f'api must be "chat" or "responses", not {api!r}.')
+        self._name = name or settings.pop("model", None)
+        if not isinstance(self._name, str | None):
+            raise InputError(f"A model's name is a string, not a {type(name).__name__}. Pass a provider as provider=.")
         if replay and cache is None:
             raise InputError("replay=True needs cache=, the file that holds the recorded replies.")
-        self._name = name or settings.pop("model", None)
-        self._base_url, self._api_key, self._api = base_url and str(base_url), api_key, api
-        self._cache = ReplyCache(cache) if cache is not None else None
-        self._replay = replay
-        self._transport = Transport(timeout, max_retries, extra_headers)
-        self._stop = _as_stops(settings.pop("stop", None))
-        settings |= settings.pop("extra_body", None) or {}
-        self.settings = {key: value for key, value in settings.items() if value is not None}
+        if api == "anthropic" and self.name == DEFAULT_MODEL:
+            raise InputError('api="anthropic" needs the name of a model, such as "claude-sonnet-5-6".')
+        if provider is not None and (base_url or api_key or api or http_client):
+            raise InputError("provider= answers in place of a server, so drop base_url, api_key, api and http_client.")
+        server_options: dict[str, Any] = {
+            "base_url": base_url,
+            "api_key": api_key,
+            "timeout": timeout,
+            "max_retries": max_retries,
+            "extra_headers": {**(settings.pop("default_headers", None) or {}), **(extra_headers or {})},
+            "extra_query": {**(settings.pop("default_query", None) or {}), **(extra_query or {})},
+            "http_client": http_client,
+        }
+        if isinstance(fallback, str):
+            options = {"provider": provider, "api": api, "on_call": on_call, "detect_truncation": detect_truncation}
+            fallback = ChatModel(fallback, **{**settings, **server_options, **options})
+        self.fallback: ChatModel | None = None
+        if fallback is not None:
+            self.fallback = as_model(fallback)
         self.on_call = on_call
         self.output_prompt = output_prompt
+        self._stop = as_stops(settings.pop("stop", None))
+        self.settings = merged_settings({}, checked_settings(settings))
+
+        if provider is None:
+            endpoint = Endpoint(**server_options, sdk=sdk_for(api))
+            if fallback is not None:
+                endpoint.max_retry_wait = _RETRY_WAIT_WITH_FALLBACK
+            provider = ServerProvider(endpoint, api, detect_truncation)
+        self.provider = provider
+        if not isinstance(provider, BaseProvider):
+            provider = CustomProvider(provider)
+        reply_cache = None
+        if cache is not None:
+            reply_cache = ReplyCache(cache)
+        self._exchanger = Exchanger(provider, reply_cache, replay, names_server=bool(base_url))
 
     @property
     def name(self) -> str:
+        """The model's name."""
         return self._name or os.environ.get("NANOCHAIN_MODEL") or DEFAULT_MODEL
+
+    @property
+    def refuses_tools(self) -> bool:
+        """Whether the server has refused native tool calls from this object."""
+        return self.name in self._exchanger.tool_refusals
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
-    def complete(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Reply:
-        """The model's reply. An empty one raises ModelError, as does one cut off by a limit you did not set."""
-        return run_sync(self.steps(prompt_or_messages, **options))
-
-    async def acomplete(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Reply:
-        return await run_async(self.steps(prompt_or_messages, **options))
-
-    def stream(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> Stream[str, Reply]:
-        """The reply's text, piece by piece. Afterwards the stream's `.result` is the Reply."""
-        return Stream(self.steps(prompt_or_messages, stream=True, **options))
-
-    def astream(self, prompt_or_messages: Prompt, **options: Unpack[Options]) -> AsyncStream[str, Reply]:
-        return AsyncStream(self.steps(prompt_or_messages, stream=True, **options))
-
-    def steps(
+    def complete(
         self,
-        prompt: Prompt,
+        prompt_or_messages: Prompt,
         *,
-        tools: Iterable[ToolLike] = (),
-        output: Any = None,
-        stop: str | Sequence[str] | None = None,
-        on_text: Callable[[str], object] | None = None,
-        stream: bool = False,
-    ) -> Steps[Reply]:
-        """A usable reply, for either driver."""
-        messages, offered = as_messages(prompt), list(tools_by_name(tools).values())
-        wanted = None if output is None else Output(output, self.output_prompt)
-        if wanted:
-            messages = _with_instruction(messages, wanted.instruction)
-        usage = Usage()
+        attachments: Iterable[AttachmentLike] = (),
+        tools: Tools = (),
+        output: OutputType[T] = None,
+        stop: Stop = None,
+        on_text: OnText = None,
+        **settings: Any,
+    ) -> Reply[T]:
+        """Return the model's reply.
 
-        def hand_over(text: str) -> Steps[None]:
-            yield from settle(on_text and on_text(text))
-            yield text
+        Args:
+            prompt_or_messages: A string, or a list of `Message`s or of dicts in OpenAI's format.
+            attachments: Images and PDFs for the last user message: paths, bytes, URLs or `Attachment`s.
+            tools: Tools or functions to offer. Their calls go in `tool_calls`, and are not run.
+            output: The type of `parsed`: anything that pydantic validates, or a JSON Schema. An invalid reply goes
+                back to the model with the reason, twice at most.
+            stop: The reply ends before this text, or the first of these.
+            on_text: Called with each piece of the text as it arrives.
+            **settings: For this call only, on top of the model's. None unsets one.
 
-        for _ in range(1 + OUTPUT_RETRIES):
-            request = Request(messages, offered, wanted.schema if wanted else None, _as_stops(stop))
-            work = self.exchange(request, stream or bool(on_text))
-            reply = yield from relay(work, hand_over) if on_text else work
-            require_usable(reply, may_be_cut=not wanted and bool(self.settings.keys() & _LENGTH_SETTINGS))
-            usage += reply.usage
-            try:
-                parsed = wanted.parse(reply.text) if wanted and not reply.tool_calls else None
-                return replace(reply, usage=usage, parsed=parsed)
-            except InputError as error:
-                problem = str(error)
-                messages = [*messages, reply.message, Message("user", problem)]
-        yield from self.forget(request)
-        raise ModelError(
-            f"No valid result after {1 + OUTPUT_RETRIES} tries. {problem} Try a simpler type or a stronger model."
-        )
+        Raises:
+            ContextOverflowError: The prompt is too long for the model.
+            ModelError: The request failed, or the reply is empty, invalid, or cut off by a limit that you did not set.
+        """
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        return run_sync(completion.run(self._exchange))
 
-    def exchange(self, request: Request, stream: bool = False) -> Steps[Reply]:
+    async def acomplete(
+        self,
+        prompt_or_messages: Prompt,
+        *,
+        attachments: Iterable[AttachmentLike] = (),
+        tools: Tools = (),
+        output: OutputType[T] = None,
+        stop: Stop = None,
+        on_text: OnText = None,
+        **settings: Any,
+    ) -> Reply[T]:
+        """The async form of `complete`, with the same arguments."""
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        if overrides(self, ChatModel, "acomplete"):  # The override has run, and has called this.
+            return await run_async(completion.run(self._exchange))
+        return await run_async(completion.run(self.exchange))
+
+    def stream(
+        self,
+        prompt_or_messages: Prompt,
+        *,
+        attachments: Iterable[AttachmentLike] = (),
+        tools: Tools = (),
+        output: OutputType[T] = None,
+        stop: Stop = None,
+        on_text: OnText = None,
+        **settings: Any,
+    ) -> Stream[str, Reply[T]]:
+        """Iterate over the reply's text, piece by piece. Afterwards the stream's `result` is the `Reply`.
+
+        It takes the arguments of `complete`. With `output=`, the text comes once it has been found valid.
+        """
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        return Stream(completion.run(self.exchange, stream=True))
+
+    def astream(
+        self,
+        prompt_or_messages: Prompt,
+        *,
+        attachments: Iterable[AttachmentLike] = (),
+        tools: Tools = (),
+        output: OutputType[T] = None,
+        stop: Stop = None,
+        on_text: OnText = None,
+        **settings: Any,
+    ) -> AsyncStream[str, Reply[T]]:
+        """The async form of `stream`, with the same arguments."""
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        return AsyncStream(completion.run(self.exchange, stream=True))
+
+    def map(
+        self, prompts: Iterable[Prompt], *, output: OutputType[T] = None, concurrency: int = 16, **settings: Any
+    ) -> Batch[T]:
+        """Complete many prompts at once. With `cache=`, a rerun asks only for those that have no reply yet.
+
+        Args:
+            prompts: Each is a string or a list of messages.
+            output: The type of each reply's `parsed`.
+            concurrency: How many requests may be in flight.
+            **settings: Any other arguments of `complete`, for every prompt.
+
+        Returns:
+            A list of a `Reply` or a `ModelError` for each prompt, in order, with `usage` and `failed`.
+        """
+        return run_sync(self._map(prompts, concurrency, {"output": output, **settings}))
+
+    async def amap(
+        self, prompts: Iterable[Prompt], *, output: OutputType[T] = None, concurrency: int = 16, **settings: Any
+    ) -> Batch[T]:
+        """The async form of `map`, with the same arguments."""
+        return await run_async(self._map(prompts, concurrency, {"output": output, **settings}))
+
+    # The library's own features call the next three, which are generators for a sync or an async driver.
+
+    def steps(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
+        """What `complete` does, with the same options. With `stream`, yields the text on the way."""
+        return Completion.of(self, prompt, **options).run(self.exchange, stream)
+
+    def exchange(self, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
         """One request and its reply, even an empty or cut one. With `stream`, yields the text on the way."""
-        request = replace(request, stop=self._stop) if self._stop and not request.stop else request
-        cache, settings, key = self._cache, self._settings(), self._key(request)
-        reply: Reply | None = (yield Wait(lambda: cache.get(key))) if cache else None
-        if reply and reply.finish_reason not in _REFUSALS:
-            yield from self._report(Call(describe(request, settings), None, reply, 0.0, cached=True))
-            if stream and reply.text:
-                yield reply.text
-            return reply
-        if reply and self._replay:
-            raise _REFUSALS[reply.finish_reason](reply.text)
-        if cache and self._replay:
-            raise ModelError(
-                f"The cache {cache.path} has no reply to this request, which ends "
-                f"{request.messages[-1].content[-80:]!r}. Run once without replay=True to record it."
-            )
-        visible, shown = VisibleText(request.stop), []
-
-        def show(piece: str) -> Steps[None]:
-            if text := visible.add(piece):
-                shown.append(text)
-                yield text
-
-        try:
-            fresh = yield from relay(self._send(request, settings, stream), show)
-        except (ContextOverflowError, ToolsRefusedError) as error:
-            if cache:
-                yield Wait(
-                    partial(cache.put, key, Reply(Message("assistant", str(error)), Usage(), type(error).__name__))
-                )
-            raise
-        if stream and (rest := fresh.text[sum(map(len, shown)) :]):
-            yield rest
-        if cache and not (fresh.cut_off or fresh.is_empty):
-            yield Wait(lambda: cache.put(key, fresh))
-        return fresh
+        if overrides(self, ChatModel, "complete") or overrides(self, ChatModel, "acomplete"):
+            return call_override(self, ChatModel, request, stream, self._exchange)
+        return self._exchange(request, stream)
 
     def forget(self, request: Request) -> Steps[None]:
         """Drop a useless reply from the cache, so that a rerun asks again."""
-        if self._cache and not self._replay:
-            yield Wait(partial(self._cache.drop, self._key(request)))
+        yield from self._exchanger.forget(self._with_defaults(request))
+        if self.fallback:
+            yield from self.fallback.forget(request)
 
-    def _settings(self) -> Json:
-        return {"model": self.name, **self.settings}
+    def _exchange(self, request: Request, stream: bool) -> StreamSteps[str, Reply]:
+        fallback = None
+        if self.fallback:
+            fallback = partial(self.fallback.exchange, replace(request, stop=request.stop or self._stop), stream)
+        return self._exchanger.exchange(self._with_defaults(request), stream, self.on_call, fallback)
 
-    def _key(self, request: Request) -> str:
-        return cache_key(replace(request, stop=request.stop or self._stop), self._settings()) if self._cache else ""
+    def _with_defaults(self, request: Request) -> Request:
+        settings = merged_settings(self.settings, request.settings)
+        name = settings.pop("model", None) or self.name
+        return replace(request, model=name, settings=settings, stop=request.stop or self._stop)
 
-    def _send(self, request: Request, settings: Json, stream: bool) -> Steps[Reply]:
-        endpoint = find_endpoint(self._base_url, self._api_key)
-        api = self._api or ("responses" if endpoint.is_openai else "chat")
-        wire, codec, provider = _FORMATS[api], ToolCodec(request), f"{api} {endpoint.host}"
-        body = wire.build(request, settings, codec, provider, stream)
-        if not request.tools:
-            body = {key: value for key, value in body.items() if key not in ("tool_choice", "parallel_tool_calls")}
-        while True:
-            body = substituted(body, endpoint.refused)
-            started, response = time.perf_counter(), None
-            try:
-                if stream:
-                    response = yield from self._transport.stream(endpoint, wire.PATH, body, wire.Assembler())
-                else:
-                    response = yield from self._transport.fetch(endpoint, wire.PATH, body)
-                reply = tidied(wire.parse(response, codec, provider), request.stop)
-            except (ModelError, AttributeError, LookupError, TypeError, ValueError) as cause:
-                error = cause if isinstance(cause, ModelError) else _malformed(str(endpoint), api, cause)
-                yield from self._report(Call(body, response, None, time.perf_counter() - started, error=error))
-                if not (refused := refused_parameters(error, body)):
-                    raise error from None
-                endpoint.refused |= refused
-            else:
-                yield from self._report(Call(body, response, reply, time.perf_counter() - started))
-                return reply
-
-    def _report(self, call: Call) -> Steps[None]:
-        if self.on_call:
-            yield from settle(self.on_call(call))
+    def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
+        if isinstance(prompts, str):
+            raise InputError("map takes a list of prompts. For one prompt, use complete.")
+        completions = [Completion.of(self, prompt, **options) for prompt in prompts]
+        return run_batch([partial(completion.run, self.exchange) for completion in completions], concurrency)
 
 
 def get_API_Response(
-    prompt: str,
-    system_prompt: str = "You are a helpful assistant",
-    stop: str | Sequence[str] | None = None,
-    *,
-    model: ChatModel | str | None = None,
+    prompt: str, system_prompt: str = "You are a helpful assistant", stop: Stop = None, *, model: ModelLike = None
 ) -> str:
-    """The model's whole answer to one prompt, stripped."""
-    system = [Message("system", system_prompt)] if system_prompt else []
-    reply = run_sync(as_model(model).steps([*system, Message("user", prompt)], stop=stop))
+    """Return the model's whole answer to one prompt, stripped.
+
+    Args:
+        prompt: The user's message.
+        system_prompt: The system message, or "" for none.
+        stop: The answer ends before this text, or the first of these.
+        model: A name, a `ChatModel` or a provider.
+
+    Raises:
+        ModelError: The request failed, or the answer is empty or cut off.
+    """
+    messages = [Message("user", prompt)]
+    if system_prompt:
+        messages.insert(0, Message("system", system_prompt))
+    reply = run_sync(as_model(model).steps(messages, stop=stop))
     require_usable(reply, may_be_cut=False)
     return reply.text.strip()
 
 
-def as_model(model: ChatModel | str | None) -> ChatModel:
+def as_model(model: ModelLike) -> ChatModel:
+    """Turn what a caller gave as `model=` into a ChatModel."""
     if isinstance(model, ChatModel):
         return model
-    if not isinstance(model, str | None):
-        raise InputError(f"model= takes a model's name or a ChatModel, not a {type(model).__name__}.")
-    return ChatModel(model)
+    if isinstance(model, str | None):
+        return ChatModel(model)
+    if isinstance(model, Provider):
+        return ChatModel(type(model).__name__, provider=model)
+    raise InputError(f"model= takes a model's name, a ChatModel or a provider, not a {type(model).__name__}.")
 
 
 def model_is_configured() -> bool:
     """Whether a call with `model=None` has somewhere to go."""
-    return bool(ambient("api_key", "OPENAI_API_KEY") or ambient("base_url", "OPENAI_BASE_URL"))
-
-
-def require_usable(reply: Reply, *, may_be_cut: bool) -> None:
-    if reply.finish_reason == "content_filter":
-        raise ModelError("The provider's content filter cut off the reply. Reword the request.")
-    if reply.cut_off and (reply.is_empty or not may_be_cut):
-        raise ModelError(
-            "The reply was cut off at the model's length limit, which counts its reasoning too. "
-            "Raise max_tokens, or send less text."
-        )
-    if reply.is_empty:
-        raise ModelError("The model gave an empty reply. Try again, reword the prompt, or use another model.")
-
-
-def tidied(reply: Reply, stop: Sequence[str]) -> Reply:
-    """The reply without reasoning, and cut at the first stop sequence, which not every server applies."""
-    text, stopped = visible_text(reply.text, stop)
-    if text == reply.text:
-        return reply
-    kept = reply.message.provider_data if reply.tool_calls else {}
-    message = replace(reply.message, content=text, provider_data=kept)
-    return replace(reply, message=message, finish_reason="stop" if stopped else reply.finish_reason)
-
-
-def describe(request: Request, settings: Json) -> Json:
-    """The body that would have been sent, for `on_call`, when no server is asked."""
-    return chat_completions.build(request, settings, ToolCodec(request), "", False)
-
-
-def _as_stops(stop: str | Sequence[str] | None) -> list[str]:
-    return [each for each in ([stop] if isinstance(stop, str) else stop or ()) if each]
-
-
-def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:
-    if messages[0].role == "system":  # Many chat templates take only one system message.
-        return [Message("system", f"{messages[0].content}\n\n{instruction}"), *messages[1:]]
-    return [Message("system", instruction), *messages]
-
-
-def _malformed(endpoint: str, api: str, cause: Exception) -> ModelError:
-    return ModelError(
-        f"{endpoint} sent a reply that does not follow the {api} API ({type(cause).__name__}: {cause}). "
-        "Check base_url and api."
-    )
+    return bool(OPENAI.ambient("api_key", "API_KEY") or OPENAI.ambient("base_url", "BASE_URL"))

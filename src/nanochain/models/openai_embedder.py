@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 from nanochain._core.effects import run_sync
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
-from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, find_endpoint
-from nanochain.models.providers.transport import Transport
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, Endpoint
 from nanochain.text.counting import estimate_tokens
 
 MAX_ITEMS = 2048
@@ -42,9 +41,8 @@ class OpenAIEmbedder:
             {"dimensions": dimensions} if dimensions else {}
         )
         self._width = dimensions
-        self._base_url, self._api_key = base_url, api_key
         self._batch_size, self._concurrency = batch_size, concurrency
-        self._transport = Transport(timeout, max_retries)
+        self._endpoint = Endpoint(base_url=base_url, api_key=api_key, timeout=timeout, max_retries=max_retries)
         self._salvaged: dict[str, Vectors] = {}  # paid for in a call that then failed
 
     def __repr__(self) -> str:
@@ -88,8 +86,8 @@ class OpenAIEmbedder:
             yield batch
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
-        endpoint = find_endpoint(self._base_url, self._api_key)
-        response = run_sync(self._transport.fetch(endpoint, "/embeddings", {**self._settings, "input": batch}))
+        endpoint = self._endpoint
+        response = run_sync(endpoint.fetch("/embeddings", {**self._settings, "input": batch}))
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)

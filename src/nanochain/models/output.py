@@ -2,60 +2,165 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Iterator
+from functools import lru_cache
+from types import UnionType
+from typing import Any, TypeAlias
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic_core import from_json
+from typing_extensions import TypeVar
 
-from nanochain._core.json_schema import WithoutTitles, describe_errors, inline_definitions
+from nanochain._core.json_schema import SchemaValidator, WithoutTitles, describe_errors, inline_definitions
 from nanochain.errors import InputError
-from nanochain.tools.tool import Tool
+
+T = TypeVar("T", default=Any)
+OutputType: TypeAlias = type[T] | UnionType | dict[str, Any] | None
+"""What `output=` takes. A class or a generic such as `list[int]` also types `parsed`."""
 
 OUTPUT_RETRIES = 2
 OUTPUT_PROMPT = "Give your final answer as one JSON object, with nothing around it, that fits this JSON Schema:"
 _WRAPPER = re.compile(r'\{\s*"value"\s*:')
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
+_CODE_BLOCK = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)(?:```\s*$|\Z)", re.DOTALL | re.MULTILINE)
+_OPENING_BRACKET = re.compile(r"[\[{]")
+_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
 
 def unfenced(text: str) -> str:
     """The text inside a Markdown fence that wraps the whole of it."""
     fenced = _FENCED.fullmatch(text.strip())
-    return (fenced[1] if fenced else text).strip()
+    if fenced:
+        text = fenced[1]
+    return text.strip()
 
 
 class Output:
-    """A JSON Schema, or any type that pydantic validates. Servers want an object, so others go as {"value": ...}."""
+    """The type of a result. Servers want an object, so any other type is asked for as {"value": ...}.
+
+    Args:
+        kind: A JSON Schema, or any type that pydantic validates.
+        prompt: The words before the schema in the instruction.
+
+    Attributes:
+        schema: The JSON Schema of the reply.
+        instruction: What the model is told.
+    """
 
     def __init__(self, kind: Any, prompt: str = OUTPUT_PROMPT) -> None:
-        self._checker: Tool | None = None
-        try:
-            self._adapter: TypeAdapter[Any] = TypeAdapter(dict[str, Any] if isinstance(kind, dict) else kind)
-            self.schema: dict[str, Any] = kind if isinstance(kind, dict) else self._schema()
-            self._wrapped = self.schema.get("type", "object" if "properties" in self.schema else "") != "object"
-            if isinstance(kind, dict):
-                wrapper = {"type": "object", "properties": {"value": inline_definitions(kind)}, "required": ["value"]}
-                self.schema = wrapper if self._wrapped else kind
-                self._checker = Tool("the answer", "", dict, self.schema)
-            elif self._wrapped:
-                self._adapter = TypeAdapter(create_model("Result", value=kind))
-                self.schema = self._schema()
-        except (PydanticUserError, TypeError, NameError) as error:
-            reason = str(error).splitlines()[0]
-            raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
+        self.schema: dict[str, Any]
+        self._adapter: TypeAdapter[Any]
+        self._validator: SchemaValidator | None = None
+        if isinstance(kind, dict):
+            self._use_schema(kind)
+        else:
+            try:
+                self._use_type(kind)
+            except (PydanticUserError, TypeError, NameError) as error:
+                reason = str(error).splitlines()[0]
+                raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
+    @staticmethod
+    def of(kind: Any, prompt: str = OUTPUT_PROMPT) -> "Output":
+        """Like the constructor, but a type's schema and validator are built only once."""
+        try:
+            hash(kind)
+        except TypeError:
+            return Output(kind, prompt)
+        return _cached_output(kind, prompt, repr(kind))
+
     def parse(self, text: str) -> Any:
-        """The validated value. Raises InputError with what to tell the model."""
-        start, end = text.find("{"), text.rfind("}")
-        found = text[start : end + 1] if 0 <= start < end else text
-        if self._wrapped and (unfenced(text).startswith("[") or not _WRAPPER.match(found)):
-            found = f'{{"value": {unfenced(text)}}}'
+        """Return the validated value.
+
+        Raises:
+            InputError: The text holds no valid value. The message is fit to send to the model.
+        """
+        found = _find_json(text, may_be_list=self._is_wrapped)
+        if self._is_wrapped and not _WRAPPER.match(found):
+            found = f'{{"value": {found}}}'
         try:
             value = self._adapter.validate_json(found)
+            if self._validator:
+                self._validator.validate(value)
         except ValidationError as error:
             raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
-        if self._checker:
-            self._checker.check(value)
-        return dict(value)["value"] if self._wrapped else value
+        except InputError as error:
+            raise InputError(f"That answer is not valid: {error}.") from None
+        if self._is_wrapped:
+            return dict(value)["value"]
+        return value
 
-    def _schema(self) -> dict[str, Any]:
-        return inline_definitions(self._adapter.json_schema(schema_generator=WithoutTitles))
+    def _use_schema(self, schema: dict[str, Any]) -> None:
+        self._is_wrapped = not _is_object(schema)
+        if self._is_wrapped:
+            schema = {"type": "object", "properties": {"value": inline_definitions(schema)}, "required": ["value"]}
+        self.schema = schema
+        self._adapter = TypeAdapter(dict[str, Any])
+        self._validator = SchemaValidator(schema)
+
+    def _use_type(self, kind: Any) -> None:
+        self._adapter = TypeAdapter(kind)
+        self.schema = _schema_of(self._adapter)
+        self._is_wrapped = not _is_object(self.schema)
+        if self._is_wrapped:
+            self._adapter = TypeAdapter(create_model("Result", value=kind))
+            self.schema = _schema_of(self._adapter)
+
+
+@lru_cache(maxsize=256)
+def _cached_output(kind: Any, prompt: str, spelling: str) -> Output:
+    """`spelling` keeps apart types that are equal but ordered differently, such as `int | str` and `str | int`."""
+    return Output(kind, prompt)
+
+
+def _schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
+    return inline_definitions(adapter.json_schema(schema_generator=WithoutTitles))
+
+
+def _is_object(schema: dict[str, Any]) -> bool:
+    if "type" in schema:
+        return bool(schema["type"] == "object")
+    return "properties" in schema
+
+
+def _find_json(text: str, may_be_list: bool) -> str:
+    """The JSON in a reply that may have words or a fence around it. If in doubt, text that will not parse."""
+    if _is_json(text):
+        return text.strip()
+    blocks = _CODE_BLOCK.findall(text)
+    if len(blocks) == 1 and _is_json(blocks[0]):
+        return str(blocks[0]).strip()
+
+    spans = [(start, value) for start, value in _bracketed(text) if may_be_list or value.startswith("{")]
+    whole = [(start, value) for start, value in spans if _is_json(value)]
+    # Brackets inside a sentence, such as a citation, give way to those that start a line or follow a colon.
+    set_apart = [(start, value) for start, value in spans if text[:start].rstrip(" \t")[-1:] in ("", "\n", ":")]
+    for candidates in (set_apart, whole, spans):
+        values = {value for _, value in candidates}
+        if len(values) == 1:
+            return values.pop()
+    return unfenced(text)
+
+
+def _bracketed(text: str) -> Iterator[tuple[int, str]]:
+    """The start and text of each outermost pair of brackets. One that is never closed runs to the end."""
+    opening = _OPENING_BRACKET.search(text)
+    while opening:
+        depth = 0
+        end = len(text)
+        for token in _STRING_OR_BRACKET.finditer(text, opening.start()):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth == 0:
+                end = token.end()
+                break
+        yield opening.start(), text[opening.start() : end]
+        opening = _OPENING_BRACKET.search(text, end)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        from_json(text)
+    except (ValueError, TypeError):
+        return False
+    return True

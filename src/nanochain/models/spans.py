@@ -1,6 +1,6 @@
 """The spans of model calls and agent runs, whose attributes describe messages and usage."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nanochain._core.effects import StreamSteps
@@ -22,25 +22,23 @@ _SETTING_ATTRIBUTES = {
 }
 
 
-def traced_chat(
-    steps: StreamSteps[Item, Reply], request: Request, *, model: str, provider: str, settings: Mapping[str, Any]
-) -> StreamSteps[Item, Reply]:
+def traced_chat(steps: StreamSteps[Item, Reply], request: Request, provider: str) -> StreamSteps[Item, Reply]:
     """Put the steps of one model call in a `chat` span. While tracing is off, return them as they are."""
     if not is_on():
         return steps
 
     def start() -> Span:
-        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": model}
+        attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": request.model}
         for setting, attribute in _SETTING_ATTRIBUTES.items():
-            if setting in settings:
-                attributes[attribute] = settings[setting]
-        span = start_span("chat", model, attributes, is_client=True)
+            if setting in request.settings:
+                attributes[attribute] = request.settings[setting]
+        span = start_span("chat", request.model, attributes, is_client=True)
         if span.records_content:
             span.set_content("gen_ai.input.messages", [_describe(message) for message in request.messages])
         return span
 
     def record_reply(span: Span, reply: Reply) -> None:
-        span.set({"gen_ai.response.finish_reasons": [reply.finish_reason]})
+        span.set({"gen_ai.response.finish_reasons": [reply.finish_reason], "gen_ai.response.model": reply.model})
         _record_output(span, reply.message, reply.finish_reason, reply.usage)
 
     return traced(steps, start, record_reply)
@@ -86,6 +84,8 @@ def _describe(message: Message) -> dict[str, Any]:
         parts.append({"type": "tool_call_response", "id": message.tool_call_id, "response": message.content})
     elif message.content:
         parts.append({"type": "text", "content": message.content})
+    for attachment in message.attachments:  # The bytes would swamp a trace.
+        parts.append({"type": "file", "mime_type": attachment.media_type, "name": attachment.name})
     for call in message.tool_calls:
         parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
     return {"role": message.role, "parts": parts}

@@ -11,9 +11,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nanochain._core.threads import in_thread
+from nanochain._core.tool_names import tool_aliases
 from nanochain.errors import InputError, NanochainWarning, checked_count
 from nanochain.models.chat import ChatModel
-from nanochain.models.providers.wire import wire_names
 from nanochain.search.memscore import MemScore, checked_memscore
 from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter
 from nanochain.tools.tool import Tool, ToolLike, as_tool
@@ -222,11 +222,11 @@ class Toolbox:
 
     def _aliases(self, names: list[str]) -> dict[str, str]:
         """Names that function calling accepts. `call` takes them too."""
-        aliases = wire_names(names)
-        return aliases if list(aliases.values()) == names else wire_names([*names, *(tool.name for tool in self)])
+        aliases = tool_aliases(names)
+        return aliases if list(aliases.values()) == names else tool_aliases([*names, *(tool.name for tool in self)])
 
     def _real_name(self, alias: str) -> str:
-        known = {} if alias in self else wire_names(tool.name for tool in self)
+        known = {} if alias in self else tool_aliases(tool.name for tool in self)
         return next((name for name in known if known[name] == alias), alias)
 
     def _listed(self) -> Iterator[Tool]:

@@ -1,77 +1,129 @@
 """The Chat Completions wire format, which every compatible server speaks."""
 
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pydantic_core import from_json
 
+from nanochain._core.json_schema import compatible_schema
 from nanochain.errors import ModelError
-from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Json, ToolCodec
+from nanochain.messages import Attachment, Message, Reply, Request, Usage
+from nanochain.models.providers.wire import Codec, Json, count, encode_json, json_array
 
 PATH = "/chat/completions"
-_MESSAGE_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call"}
+# Any other field, such as a model's reasoning, is the provider's own and goes back to it with the calls.
+_MESSAGE_FIELDS = {"role", "content", "tool_calls", "refusal", "annotations", "audio", "function_call", "channel"}
 _CALL_FIELDS = {"id", "type", "function", "index"}
+_STREAMED_IN_PIECES = ("text", "summary", "data")
 
 
-def build(request: Request, settings: Json, codec: ToolCodec, provider: str, stream: bool) -> Json:
-    body = {**settings, "messages": [_encode(message, codec, provider) for message in request.messages]}
+def build(request: Request, codec: Codec, stream: bool) -> Json:
+    """The request's body."""
+    body = {"model": request.model, **request.settings}
+    body["messages"] = json_array(_encode_all(request.messages, codec))
     if request.tools:
-        body["tools"] = [{"type": "function", "function": each} for each in codec.definitions()]
+        functions = [{"type": "function", "function": definition} for definition in codec.definitions()]
+        body["tools"] = [*body.get("tools", ()), *functions]
     if request.output_schema:
-        schema = {"name": "result", "schema": request.output_schema}
+        schema = {"name": "result", "schema": compatible_schema(request.output_schema)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if stop := request.stop or request.stop_hint:
+    stop = request.stop or request.stop_hint
+    if stop:
         body["stop"] = list(stop[:4])  # OpenAI takes four. The client applies them all.
     if stream:
         body.update(stream=True, stream_options={"include_usage": True})
     return body
 
 
-def _encode(message: Message, codec: ToolCodec, provider: str) -> Json:
+def _encode_all(messages: Sequence[Message], codec: Codec) -> Iterator[bytes]:
+    """A tool's result can hold only text, so its attachments follow the turn's results in a user message."""
+    parts: list[Json] = []
+    for message in messages:
+        if parts and message.role != "tool":
+            yield encode_json({"role": "user", "content": parts})
+            parts = []
+        yield codec.encoded(message, _encode)
+        if message.attachments and message.role == "tool":
+            parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:"))
+            parts += map(_encode_part, message.attachments)
+    if parts:
+        yield encode_json({"role": "user", "content": parts})
+
+
+def _encode(message: Message, codec: Codec) -> list[Json]:
     if message.role == "tool":
-        return {"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}
+        return [{"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}]
+    if message.attachments:
+        return [{"role": message.role, "content": [_encode_part(part) for part in message.parts()]}]
     if not message.tool_calls:
-        return {"role": message.role, "content": message.content}
-    extras = message.provider_data.get(provider, {})
-    calls = [
-        {
-            **extras.get("calls", {}).get(call.id, {}),
-            "id": call.id,
-            "type": "function",
-            "function": codec.encode(call),
-        }
-        for call in message.tool_calls
-    ]
-    return {
-        **extras.get("message", {}),
-        "role": "assistant",
-        "content": message.content or None,
-        "tool_calls": calls,
-    }
+        return [{"role": message.role, "content": message.content}]
+    extras = message.provider_data.get(codec.origin, {})
+    calls = []
+    for call in message.tool_calls:
+        call_extras = _without(extras.get("calls", {}).get(call.id, {}), codec.refused)
+        calls.append({**call_extras, "id": call.id, "type": "function", "function": codec.encode_call(call)})
+    message_extras = _without(extras.get("message", {}), codec.refused)
+    return [{**message_extras, "role": "assistant", "content": message.content or None, "tool_calls": calls}]
 
 
-def parse(response: Json, codec: ToolCodec, provider: str) -> Reply:
+def _encode_part(part: str | Attachment) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    if not part.is_image:
+        return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": part.url}}
+    image = {"url": part.url}
+    if part.detail:
+        image["detail"] = part.detail
+    return {"type": "image_url", "image_url": image}
+
+
+def echoed_fields(messages: Sequence[Message], origin: str) -> set[str]:
+    """The names of the provider's own fields that these messages send back to it."""
+    names: set[str] = set()
+    for message in messages:
+        extras = message.provider_data.get(origin, {})
+        names.update(extras.get("message", ()), *extras.get("calls", {}).values())
+    return names
+
+
+def parse(response: Json, codec: Codec) -> Reply:
+    """The reply that a response's body holds."""
     if not response.get("choices"):
         raise ModelError("The server's reply has no choices. Check that base_url and the model's name are right.")
     choice = response["choices"][0]
     message = choice["message"]
-    calls, call_extras = [], {}
+    calls = []
+    call_extras = {}
     for raw in message.get("tool_calls") or ():
-        calls.append(codec.decode(raw.get("id"), raw["function"].get("name"), raw["function"].get("arguments")))
-        if extra := _unknown_fields(raw, _CALL_FIELDS):
-            call_extras[calls[-1].id] = extra
-    extras = _unknown_fields(message, _MESSAGE_FIELDS)
-    data = {provider: {"message": extras, "calls": call_extras}} if calls and (extras or call_extras) else {}
-    usage = response.get("usage") or {}
+        function = raw["function"]
+        call = codec.decode_call(raw.get("id"), function.get("name"), function.get("arguments"))
+        calls.append(call)
+        extras = _without(raw, _CALL_FIELDS)
+        if extras:
+            call_extras[call.id] = extras
+    provider_data = {}
+    message_extras = _without(message, _MESSAGE_FIELDS)
+    if calls and (message_extras or call_extras):
+        provider_data[codec.origin] = {"message": message_extras, "calls": call_extras}
     return Reply(
-        Message("assistant", _text(message), tuple(calls), provider_data=data),
-        Usage(int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0)),
+        Message("assistant", _text(message), tuple(calls), provider_data=provider_data),
+        _usage(response.get("usage")),
         str(choice.get("finish_reason") or "stop"),
     )
 
 
-def _unknown_fields(raw: Json, known: set[str]) -> Json:
-    return {key: value for key, value in raw.items() if key not in known and value is not None}
+def _usage(usage: Json | None) -> Usage:
+    return Usage(
+        input_tokens=count(usage, "prompt_tokens"),
+        output_tokens=count(usage, "completion_tokens"),
+        cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
+        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+    )
+
+
+def _without(fields: Json, names: Collection[str]) -> Json:
+    return {name: value for name, value in fields.items() if name not in names and value is not None}
 
 
 def _text(message: Json) -> str:
@@ -81,63 +133,71 @@ def _text(message: Json) -> str:
     return "".join(part["text"] for part in content if part["type"] == "text")
 
 
-class Assembler:
-    """Joins a stream's chunks into the body that the same request would get unstreamed."""
-
+class _Assembler:
     def __init__(self) -> None:
         self._pieces: dict[str, list[Any]] = {"content": []}
         self._calls: list[Json] = []
-        self._by_index: dict[int, Json] = {}
+        self._calls_by_index: dict[int, Json] = {}
+        self._model: str | None = None
         self._usage: Json | None = None
         self._finish_reason: str | None = None
 
     def add(self, chunk: Json) -> str:
-        """Take one chunk, and return the text that it adds."""
+        self._model = chunk.get("model") or self._model
         self._usage = chunk.get("usage") or self._usage
         choice = (chunk.get("choices") or [{}])[0]
         if choice.get("index"):
             return ""
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         delta = choice.get("delta") or {}
-        for key, value in _unknown_fields(delta, _MESSAGE_FIELDS).items():
-            self._pieces.setdefault(key, []).append(value)
+        for name, value in _without(delta, _MESSAGE_FIELDS).items():
+            self._pieces.setdefault(name, []).append(value)
         for call in delta.get("tool_calls") or ():
             self._add_call(call)
-        self._pieces["content"].append(text := _text(delta))
+        text = _text(delta)
+        self._pieces["content"].append(text)
         return text
 
     def _add_call(self, delta: Json) -> None:
-        index, call_id = delta.get("index"), delta.get("id")
-        call = self._by_index.get(index) if index is not None else self._calls[-1] if self._calls else None
+        index = delta.get("index")
         function = delta.get("function") or {}
-        if call is None or (call_id and call["id"] and call_id != call["id"]) or _follows(call, function):
-            self._calls.append(call := {"id": "", "name": "", "arguments": [], "extras": {}})
+        call = None
         if index is not None:
-            self._by_index[index] = call
-        call["id"] = call_id or call["id"]
+            call = self._calls_by_index.get(index)
+        elif self._calls:
+            call = self._calls[-1]
+        if call is None or _starts_another_call(call, delta.get("id"), function):
+            call = {"id": "", "name": "", "arguments": [], "extras": {}}
+            self._calls.append(call)
+        if index is not None:
+            self._calls_by_index[index] = call
+        call["id"] = delta.get("id") or call["id"]
         if function.get("name") != call["name"]:  # Some servers repeat the name; others send it in pieces.
             call["name"] += function.get("name") or ""
         call["arguments"].append(function.get("arguments") or "")
-        call["extras"].update(_unknown_fields(delta, _CALL_FIELDS))
+        call["extras"].update(_without(delta, _CALL_FIELDS))
 
     def response(self, saw_done: bool) -> Json | None:
-        """The whole body, or None if the stream ended early."""
         if not (self._finish_reason or saw_done):
             return None
-        message = {key: _joined(pieces) for key, pieces in self._pieces.items()}
-        message["tool_calls"] = [
-            {
-                **call["extras"],
-                "id": call["id"],
-                "function": {"name": call["name"], "arguments": _joined(call["arguments"])},
-            }
-            for call in self._calls
-        ]
-        return {"choices": [{"message": message, "finish_reason": self._finish_reason}], "usage": self._usage}
+        message = {name: _joined(pieces) for name, pieces in self._pieces.items()}
+        message["tool_calls"] = []
+        for call in self._calls:
+            function = {"name": call["name"], "arguments": _joined(call["arguments"])}
+            message["tool_calls"].append({**call["extras"], "id": call["id"], "function": function})
+        choice = {"message": message, "finish_reason": self._finish_reason}
+        return {"model": self._model, "choices": [choice], "usage": self._usage}
 
 
-def _follows(call: Json, function: Json) -> bool:
-    """Whether this is the next call, from a server that gives neither new ids nor new indexes."""
+def assembler() -> _Assembler:
+    """A new assembler, for one stream."""
+    return _Assembler()
+
+
+def _starts_another_call(call: Json, call_id: str | None, function: Json) -> bool:
+    if call_id and call["id"] and call_id != call["id"]:
+        return True
+    # Some servers give neither new ids nor new indexes. There, a name after whole arguments starts the next call.
     if not (function.get("name") and function.get("arguments") and str(call["arguments"][-1]).endswith("}")):
         return False
     try:
@@ -148,8 +208,31 @@ def _follows(call: Json, function: Json) -> bool:
 
 
 def _joined(pieces: list[Any]) -> Any:
+    """The value of a field that was streamed in pieces."""
     if all(isinstance(piece, str) for piece in pieces):
         return "".join(pieces)
     if all(isinstance(piece, list) for piece in pieces):
-        return [item for piece in pieces for item in piece]
+        return _merge_by_index([item for piece in pieces for item in piece])
     return next(piece for piece in reversed(pieces) if not isinstance(piece, str))
+
+
+def _merge_by_index(fragments: list[Any]) -> list[Any]:
+    """Join the fragments of each block, such as one of reasoning, whose signature covers its whole text."""
+    blocks = []
+    open_blocks: dict[str, Json] = {}
+    for fragment in fragments:
+        if not isinstance(fragment, dict) or fragment.get("index") is None:
+            blocks.append(fragment)
+            continue
+        key = f"{fragment.get('type')} {fragment['index']}"
+        block = open_blocks.get(key)
+        if block is None or (fragment.get("id") and block.get("id") and fragment["id"] != block["id"]):
+            open_blocks[key] = dict(fragment)
+            blocks.append(open_blocks[key])
+            continue
+        for name, value in fragment.items():
+            if name in _STREAMED_IN_PIECES and isinstance(value, str):
+                block[name] = (block.get(name) or "") + value
+            elif value:
+                block[name] = value
+    return blocks

@@ -1,153 +1,319 @@
-"""Where requests go and with which key, and the openai clients that carry them."""
+"""JSON to and from a model's server, whole or streamed, with retries and errors that name their fix."""
 
 import asyncio
-import os
+import random
 import sys
-from base64 import b64encode
-from collections.abc import AsyncGenerator
-from contextlib import suppress
-from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any
-from urllib.parse import SplitResult, unquote, urlsplit
+import time
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
+from email.utils import parsedate_to_datetime
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlencode
 
-from nanochain._core.effects import Steps, Wait
-from nanochain._core.threads import forget_after_fork
-from nanochain.errors import InputError, ModelError
+from pydantic_core import from_json
+
+from nanochain._core.effects import Steps, StreamSteps, call, wait
+from nanochain._core.secrets import Secrets
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
+from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_header, find_connection
+from nanochain.models.providers.refusals import explain, read_refusal
+from nanochain.models.providers.wire import Json, encode_body
 
 if TYPE_CHECKING:
     import httpx2
-    import openai
 
-OPENAI_URL = "https://api.openai.com/v1"
+T = TypeVar("T")
+ApiKey = str | Callable[[], str | Awaitable[str]] | None
+
 TIMEOUT = 300.0
 MAX_RETRIES = 2
-_DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
-
-
-def ambient(setting: str, variable: str) -> Any:
-    """A setting from the openai module, which is not imported just to look, or else from the environment."""
-    return getattr(sys.modules.get("openai"), setting, None) or os.environ.get(variable, "").strip() or None
-
-
-def find_endpoint(base_url: str | None, api_key: str | None) -> "Endpoint":
-    """Resolve the endpoint now. Ambient credentials go only to the host that they were set for."""
-    ambient_url = str(ambient("base_url", "OPENAI_BASE_URL") or OPENAI_URL)
-    if base_url and _origin(base_url) != _origin(ambient_url):
-        return _endpoint(base_url, api_key, None, None, foreign=True)
-    key = api_key or ambient("api_key", "OPENAI_API_KEY")
-    account = ambient("organization", "OPENAI_ORG_ID"), ambient("project", "OPENAI_PROJECT_ID")
-    return _endpoint(base_url or ambient_url, key, *account, foreign=False)
-
-
-def _origin(url: str) -> tuple[str, str, int]:
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-    raise InputError("The model's base URL must be an http(s) address, such as http://localhost:11434/v1.")
+MAX_RETRY_WAIT = 120.0
+MAX_STREAM_CHARACTERS = 100_000_000
+MAX_STREAM_EVENTS = 500_000
+_FIRST_RETRY_WAIT = 0.5
+_LONGEST_BACKOFF = 8.0
 
 
 class Endpoint:
-    """One server and key, with its open connections and what it has been found to refuse."""
+    """One model's way to its server. `ChatModel` documents the arguments.
+
+    The server and key are looked up at every request. After a 429, all requests through this object wait together.
+
+    Attributes:
+        max_retry_wait: A server that asks for a longer wait than this, in seconds, is not tried again.
+    """
 
     def __init__(
-        self, url: str, key: str | None, organization: str | None, project: str | None, *, foreign: bool
+        self,
+        *,
+        base_url: str | None = None,
+        api_key: ApiKey = None,
+        timeout: float = TIMEOUT,
+        max_retries: int = MAX_RETRIES,
+        extra_headers: Mapping[str, str] | None = None,
+        extra_query: Mapping[str, object] | None = None,
+        http_client: "httpx2.Client | httpx2.AsyncClient | None" = None,
+        sdk: Sdk = OPENAI,
     ) -> None:
-        self.host = _origin(url)[1]
-        self.is_openai = self.host == "api.openai.com" or self.host.endswith(".api.openai.com")
-        self.refused: set[tuple[str, str]] = set()  # (model, parameter)
-        parts = urlsplit(url)
-        self._login, _, address = parts.netloc.rpartition("@")
-        self._url: SplitResult = parts._replace(netloc=address, path=parts.path.rstrip("/"))
-        self._key = key.strip() if key else None
-        if self._key and not (self._key.isascii() and self._key.isprintable()):
-            raise InputError("The API key holds a line break or another stray character. Copy it again.")
-        self._account = {"organization": organization, "project": project}
-        self._foreign = foreign
-        self._async_clients: dict[asyncio.AbstractEventLoop, tuple[openai.AsyncOpenAI, object]] = {}
+        if not timeout or timeout < 0 or max_retries < 0:
+            raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more.")
+        if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
+            raise InputError(f"api_key= takes a string or a function that returns one, not a {type(api_key).__name__}.")
+        if http_client is not None and not hasattr(http_client, "build_request"):
+            raise InputError(f"http_client= takes an httpx2 Client or AsyncClient, not a {type(http_client).__name__}.")
+        self.base_url = base_url and str(base_url)
+        self.api_key = api_key
+        self.timeout = timeout
+        self.max_retries = max_retries
+        self.max_retry_wait = MAX_RETRY_WAIT
+        self.headers = {
+            name: checked_header(f"The header {name}", text) for name, text in (extra_headers or {}).items()
+        }
+        self.query = dict(extra_query or {})
+        self.http_client = http_client
+        self._sdk = sdk
+        self._paused_until = 0.0
 
     def __str__(self) -> str:
-        return f"{self._url.scheme}://{self._url.netloc}{self._url.path}"
+        return self.connection().url
 
-    def redact(self, text: str) -> str:
-        for secret in (self._key, self._login.partition(":")[2]):
-            if secret and len(secret) > 3:  # Local servers take placeholders such as "x".
-                text = text.replace(secret, "***")
-        return text
+    def connection(self) -> Connection:
+        """The connection that a request would use now."""
+        key = None
+        if isinstance(self.api_key, str):
+            key = self.api_key
+        return find_connection(self._sdk, self.base_url, key, self.http_client)
 
-    def post(
-        self, path: str, body: bytes, options: "openai.RequestOptions", stream: bool = False
-    ) -> Steps["httpx2.Response"]:
-        """Send a request. The client's `post` retries as its typed methods do, at a third of their CPU."""
-        if self.is_openai and not self._key:
-            raise ModelError(
-                "No API key is set. Set OPENAI_API_KEY (or openai.api_key), pass api_key=, "
-                "or set OPENAI_BASE_URL to a compatible server."
-            )
+    def fetch(self, path: str, body: Json) -> Steps[Json]:
+        """Post a request and return the response's body.
+
+        Raises:
+            ModelError: The request failed, after any retries. Its `status` is the HTTP status, if there was one.
+        """
+        post = Post(self, self.connection(), path, body)
+        return self.with_retries(post, post.fetch)
+
+    def with_retries(self, post: "Post", attempt: Callable[[], Steps[T]]) -> Steps[T]:
+        """Repeat an attempt after a passing failure, as long after as the server asks."""
+        retries = 0
+        while True:
+            while self._paused_until > time.monotonic():
+                yield from _sleep(self._paused_until - time.monotonic())
+            try:
+                return (yield from attempt())
+            except ModelError as error:
+                if not post.may_retry:
+                    raise
+                delay = post.retry_after
+                if delay is None:
+                    delay = min(_FIRST_RETRY_WAIT * 2 ** min(retries, 10), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
+                if delay > self.max_retry_wait:
+                    raise
+                if error.status == 429:
+                    self._paused_until = max(self._paused_until, time.monotonic() + delay)
+                if retries >= self.max_retries:
+                    raise
+            retries += 1
+            yield from _sleep(delay)
+
+
+class Post:
+    """One request to an endpoint, which may be tried several times.
+
+    Attributes:
+        content: The encoded body.
+        may_retry: Whether the last failure may pass.
+        retry_after: How many seconds the server then asked us to wait, if it said.
+    """
+
+    def __init__(self, endpoint: Endpoint, connection: Connection, path: str, body: Json) -> None:
+        self.content = encode_body(body)
+        self.may_retry = False
+        self.retry_after: float | None = None
+        self._endpoint = endpoint
+        self._connection = connection
+        self._body = body
+        self._token: str | None = None
+        self._query = "&".join(filter(None, [connection.query, urlencode(endpoint.query, doseq=True)]))
+        self._url = f"{connection.url}{path}?{self._query}".removesuffix("?")  # The client is slow to join these.
+
+    def fetch(self) -> Steps[Json]:
+        """Try once, and return the response's body."""
+        response = yield from self._send(stream=False)
+        return self.decode(response.content)
+
+    def open(self) -> Steps["httpx2.Response"]:
+        """Try once, and return the response with its body unread."""
+        return self._send(stream=True)
+
+    def events(self, response: "httpx2.Response") -> StreamSteps[Json, Json | bool]:
+        """Yield a stream's events, and return whether it ended with [DONE].
+
+        If the server did not stream, return its whole body instead.
+        """
         import httpx2
 
-        url = self._url._replace(path=self._url.path + path).geturl()  # The client is slow to join the two.
-        arguments: dict[str, Any] = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": stream}
+        connection = self._connection
+        try:
+            if "text/event-stream" not in response.headers.get("content-type", ""):
+                with self._explained():
+                    content = yield from connection.wait(response.read, response.aread)
+                return self.decode(content)
+            source = httpx2.EventSource(response, max_event_size=MAX_STREAM_CHARACTERS)
+            read = partial(next, iter(source), None)
+            read_async = partial(anext, aiter(source), None)
+            size = 0
+            for _ in range(MAX_STREAM_EVENTS):
+                with self._explained():
+                    event: Any = yield from connection.wait(read, read_async)
+                if event is None or event.data.strip() == "[DONE]":
+                    return event is not None
+                size += len(event.data)
+                if size > MAX_STREAM_CHARACTERS:
+                    break
+                if event.data.strip():
+                    yield self.decode(event.data)
+            raise self._too_large()
+        finally:
+            yield from connection.wait(response.close, response.aclose)
 
-        def blocking() -> Any:
-            return self._client.post(url, **arguments)
+    def decode(self, content: bytes | str) -> Json:
+        """Read a body or an event. One that holds an error raises it."""
+        try:
+            data = from_json(content)
+        except ValueError:
+            data = None
+        if not isinstance(data, dict):
+            start = self.redact(repr(content[:2000]))[:100]
+            raise ModelError(
+                f"{self._connection.url} sent something that is not a JSON object: {start}. "
+                "Check that base_url is an OpenAI-compatible API; most end in /v1."
+            )
+        self.raise_any_error(data)
+        return data
 
-        async def awaitable() -> Any:
-            client = await self._async_client()
-            return await client.post(url, **arguments)
+    def raise_any_error(self, data: Json) -> None:
+        """Raise the error that a body holds despite its status of 200."""
+        choices = data.get("choices")
+        if data.get("error"):
+            raise self._refused(200, data)
+        if choices and isinstance(choices, list) and isinstance(choices[0], dict) and choices[0].get("error"):
+            raise self._refused(200, choices[0])
 
-        response: httpx2.Response = yield Wait(blocking, awaitable)
+    def redact(self, text: str) -> str:
+        """Mask every credential that this request carries."""
+        return self._secrets().redact_error(text)
+
+    def _secrets(self) -> Secrets:
+        connection, endpoint = self._connection, self._endpoint
+        ambient_lines = (connection.sdk.ambient("custom_headers", "CUSTOM_HEADERS") or "").splitlines()
+        credentials = {
+            "api_key": connection.key,
+            "token": self._token,
+            "url": f"https://{connection.login}@host?{self._query}",
+            "ambient_headers": dict(line.partition(":")[::2] for line in ambient_lines),
+            "client_headers": dict(getattr(endpoint.http_client, "headers", {})),
+        }
+        return Secrets.among(credentials) | Secrets.in_settings(endpoint.headers) | Secrets.among(endpoint.query)
+
+    def _send(self, stream: bool) -> Steps["httpx2.Response"]:
+        import httpx2
+
+        connection, endpoint = self._connection, self._endpoint
+        self.may_retry = False
+        self.retry_after = None
+        headers = endpoint.headers
+        if callable(endpoint.api_key):
+            token = yield from call(endpoint.api_key)
+            self._token = checked_header("What the api_key function returns", token)
+            headers = {"Authorization": f"Bearer {self._token}", **headers}
+        elif connection.is_official and not connection.key:
+            error = ModelError(
+                f"No API key is set. Set {connection.sdk.key_variable}, pass api_key=, "
+                f"or set {connection.sdk.package.upper()}_BASE_URL to a compatible server."
+            )
+            error.status = 401
+            raise error
+        options = {"timeout": httpx2.Timeout(endpoint.timeout, connect=min(endpoint.timeout, 5)), "headers": headers}
+        logs: Any = nullcontext()
+        if self._query:  # The HTTP library logs each URL.
+            logs = self._secrets().kept_from_logs()
+        with logs, self._explained():
+            response: httpx2.Response = yield from connection.post(self._url, self.content, options, stream)
         return response
 
-    def _client_options(self) -> dict[str, Any]:
-        import openai
-
-        # The client reads these from the environment by itself, whatever the host.
-        lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
-        names = ["OpenAI-Organization", "OpenAI-Project", *(line.partition(":")[0].strip() for line in lines)]
-        headers: dict[str, Any] = dict.fromkeys(filter(None, names), openai.omit) if self._foreign else {}
-        key = self._key or "none"
-        if self._foreign:
-            headers = {name: value for name, value in headers.items() if name.lower() != "authorization"}
-            headers["Authorization"] = f"Bearer {key}"
-        if self._login:
-            headers["Authorization"] = f"Basic {b64encode(unquote(self._login).encode()).decode()}"
-        # By default the client also describes this machine in every request.
-        headers |= {f"X-Stainless-{name}": openai.omit for name in _DESCRIBING_HEADERS}
-        return {
-            "base_url": self._url.geturl(),
-            "api_key": key,
-            "default_headers": headers,
-            **self._account,
-        }
-
-    @cached_property
-    def _client(self) -> "openai.OpenAI":
-        import openai
-
-        return openai.OpenAI(**self._client_options())
-
-    async def _async_client(self) -> "openai.AsyncOpenAI":
-        """Connections belong to one event loop, so each loop has a client, closed as the loop shuts down."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._async_clients:
-            lifetime = self._async_client_lifetime(loop)
-            self._async_clients[loop] = await anext(lifetime), lifetime
-        return self._async_clients[loop][0]
-
-    async def _async_client_lifetime(
-        self, loop: asyncio.AbstractEventLoop
-    ) -> AsyncGenerator["openai.AsyncOpenAI", None]:
-        import openai
-
-        # The default transport scans its whole pool on each request, which is slow with hundreds in flight.
-        client = openai.AsyncOpenAI(**self._client_options(), http_client=openai.DefaultAioHttpClient())
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        """Turn the client's errors into ours. They can quote the key, so none is chained."""
         try:
-            yield client
-        finally:
-            self._async_clients.pop(loop, None)
-            await client.close()
+            yield
+        except Exception as error:
+            explanation = self._explain(error)
+            if explanation is None:
+                raise
+            raise explanation from None
+
+    def _explain(self, error: Exception) -> ModelError | None:
+        import httpx2
+
+        url = self._connection.url
+        library = self._connection.sdk.load()
+        if isinstance(error, library.APIStatusError):
+            explanation = self._refused(error.status_code, error.body or error.message)
+            self.may_retry = _may_pass(explanation)
+            self.retry_after = _retry_after(error.response.headers)
+            return explanation
+        cause: BaseException = error
+        if isinstance(error, library.APIConnectionError):
+            cause = error.__cause__ or error
+        elif not isinstance(error, sys.modules.get("httpx", httpx2).HTTPError | httpx2.HTTPError | OSError):
+            return None
+        self.may_retry = True
+        kind = type(cause).__name__
+        if kind in ("ReadTimeout", "WriteTimeout"):
+            return ModelError(
+                f"{url} timed out after {self._endpoint.timeout:g} s. Check the server, or raise timeout."
+            )
+        if isinstance(error, httpx2.SSEError):
+            return self._too_large()
+        if not isinstance(error, library.APIConnectionError):
+            return ModelError(f"The stream from {url} was cut off ({kind}). Try again.")
+        reason = self.redact(str(cause)) or kind
+        return ModelError(f"Cannot reach {url} ({reason}). Check that the server is running, and base_url.")
+
+    def _refused(self, status: int, body: object) -> ModelError:
+        refusal = read_refusal(status, body)
+        verb = f"answered {status}"
+        if status == 200:
+            verb = "reported"
+        said = f"{self._connection.url} {verb}: {self.redact(str(refusal))[:500]}"
+        return explain(refusal, said, self._body, self._connection.sdk.key_variable)
+
+    def _too_large(self) -> ModelError:
+        return ModelError(
+            f"The stream from {self._connection.url} passed the limit of {MAX_STREAM_CHARACTERS:,} characters "
+            f"or {MAX_STREAM_EVENTS:,} events. Set max_tokens."
+        )
 
 
-_endpoint = lru_cache(maxsize=256)(Endpoint)
-forget_after_fork(_endpoint.cache_clear)
+def _may_pass(error: ModelError) -> bool:
+    if isinstance(error, ContextOverflowError | ToolsRefusedError) or "[insufficient_quota]" in str(error):
+        return False
+    return error.status in (408, 409, 429) or (error.status or 0) >= 500
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """The wait that a server asks for, in milliseconds, in seconds or as a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _sleep(seconds: float) -> Steps[None]:
+    seconds = max(seconds, 0)
+    return wait(partial(time.sleep, seconds), partial(asyncio.sleep, seconds))

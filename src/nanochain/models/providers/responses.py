@@ -1,87 +1,134 @@
 """The Responses wire format, OpenAI's own. Nothing is stored there, so reasoning items are sent back."""
 
-from collections.abc import Iterator
-
-from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Json, ToolCodec
+from nanochain._core.json_schema import compatible_schema
+from nanochain.messages import Attachment, Message, Reply, Request, Usage
+from nanochain.models.providers.wire import Codec, Json, count, json_array
 
 PATH = "/responses"
+_BETWEEN_MESSAGES = "\n\n"
 
 
-def build(request: Request, settings: Json, codec: ToolCodec, provider: str, stream: bool) -> Json:
-    items = [item for message in request.messages for item in _encode(message, codec, provider)]
-    body = {"store": False, "include": ["reasoning.encrypted_content"], **settings, "input": items}
+def build(request: Request, codec: Codec, stream: bool) -> Json:
+    """The request's body."""
+    body: Json = {"store": False, "include": ["reasoning.encrypted_content"], "model": request.model}
+    body.update(request.settings)
+    body["input"] = json_array(codec.encoded(message, _encode) for message in request.messages)
     for name in body.keys() & {"max_tokens", "max_completion_tokens"}:
         body["max_output_tokens"] = body.pop(name)
-    if effort := body.pop("reasoning_effort", None):
-        body["reasoning"] = {**body.get("reasoning", {}), "effort": effort}
+    if "reasoning_effort" in body:
+        body["reasoning"] = {**body.get("reasoning", {}), "effort": body.pop("reasoning_effort")}
     if request.tools:  # Unlike Chat Completions, this API makes a tool strict unless told otherwise.
-        body["tools"] = [{"type": "function", "strict": False, **each} for each in codec.definitions()]
+        functions = [{"type": "function", "strict": False, **definition} for definition in codec.definitions()]
+        body["tools"] = [*body.get("tools", ()), *functions]
     if request.output_schema:
-        form = {"type": "json_schema", "name": "result", "schema": request.output_schema, "strict": False}
-        body["text"] = {**body.get("text", {}), "format": form}
+        schema = compatible_schema(request.output_schema)
+        text_format = {"type": "json_schema", "name": "result", "schema": schema, "strict": False}
+        body["text"] = {**body.get("text", {}), "format": text_format}
     if stream:
         body["stream"] = True
     return body
 
 
-def _encode(message: Message, codec: ToolCodec, provider: str) -> Iterator[Json]:
+def _encode(message: Message, codec: Codec) -> list[Json]:
+    content: str | list[Json] = message.content
+    if message.attachments:
+        content = [_encode_part(part) for part in message.parts()]
     if message.role == "tool":
-        yield {"type": "function_call_output", "call_id": message.tool_call_id, "output": message.content}
-        return
-    calls = ({"type": "function_call", "call_id": call.id, **codec.encode(call)} for call in message.tool_calls)
-    if provider in message.provider_data:
-        for item in message.provider_data[provider]:
-            yield item | next(calls, {}) if item["type"] == "function_call" else item
-    elif message.content or not message.tool_calls:
-        yield {"type": "message", "role": message.role, "content": message.content}
-    yield from calls
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+
+    calls = [{"type": "function_call", "call_id": call.id, **codec.encode_call(call)} for call in message.tool_calls]
+    items = []
+    if codec.origin in message.provider_data:
+        for item in message.provider_data[codec.origin]:
+            if item["type"] == "function_call" and calls:  # Its id and arguments may have been repaired.
+                item = item | calls.pop(0)
+            items.append(item)
+    elif content or not calls:
+        items.append({"type": "message", "role": message.role, "content": content})
+    return items + calls
 
 
-def parse(response: Json, codec: ToolCodec, provider: str) -> Reply:
+def _encode_part(part: str | Attachment) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.is_image:
+        return {"type": "input_image", "image_url": part.url, "detail": part.detail or "auto"}
+    if part.url.startswith("data:"):
+        return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": part.url}
+    return {"type": "input_file", "file_url": part.url}
+
+
+def parse(response: Json, codec: Codec) -> Reply:
+    """The reply that a response's body holds."""
     items = response["output"]
-    parts = [part for item in items if item["type"] == "message" for part in item["content"]]
-    text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
-    calls = tuple(
-        codec.decode(item.get("call_id"), item.get("name"), item.get("arguments"))
-        for item in items
-        if item["type"] == "function_call"
+    texts = []
+    calls = []
+    for item in items:
+        if item["type"] == "message" and not _is_commentary(item):
+            texts.append("".join(part.get("text") or part.get("refusal") or "" for part in item["content"]))
+        elif item["type"] == "function_call":
+            calls.append(codec.decode_call(item.get("call_id"), item.get("name"), item.get("arguments")))
+    text = _BETWEEN_MESSAGES.join(filter(None, texts))
+    message = Message("assistant", text, tuple(calls), provider_data={codec.origin: items})
+    return Reply(message, _usage(response.get("usage")), _finish_reason(response))
+
+
+def _is_commentary(item: Json) -> bool:
+    """Whether a message is a remark on the way, such as "I'll check the figures", and no part of the answer."""
+    return item.get("phase") == "commentary"
+
+
+def _finish_reason(response: Json) -> str:
+    status = response.get("status") or "completed"
+    if status == "incomplete":
+        return (response.get("incomplete_details") or {}).get("reason") or "length"
+    return status
+
+
+def _usage(usage: Json | None) -> Usage:
+    return Usage(
+        input_tokens=count(usage, "input_tokens"),
+        output_tokens=count(usage, "output_tokens"),
+        cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
+        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+        cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
     )
-    finish_reason = "tool_calls" if calls else "stop"
-    if response.get("status") == "incomplete":
-        filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
-        finish_reason = "content_filter" if filtered else "length"
-    usage = response.get("usage") or {}
-    return Reply(
-        Message("assistant", text, calls, provider_data={provider: items}),
-        Usage(int(usage.get("input_tokens") or 0), int(usage.get("output_tokens") or 0)),
-        finish_reason,
-    )
 
 
-class Assembler:
-    """Follows a stream's events. The last one holds the whole body."""
-
+class _Assembler:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json | None = None
+        self._in_commentary = False
+        self._has_text = False
+        self._separator = ""
 
     def add(self, event: Json) -> str:
-        """Take one event, and return the text that it adds."""
         match event.get("type"):
+            case "response.output_item.added":
+                self._in_commentary = _is_commentary(event["item"])
+                if self._has_text:
+                    self._separator = _BETWEEN_MESSAGES
             case "response.output_text.delta" | "response.refusal.delta":
-                return str(event["delta"])
+                if event["delta"] and not self._in_commentary:
+                    text: str = self._separator + event["delta"]
+                    self._has_text = True
+                    self._separator = ""
+                    return text
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._response = {
-                    **event["response"],
-                    "output": event["response"].get("output") or self._items,
-                }
+                response = {"status": event["type"].removeprefix("response."), **event["response"]}
+                response["output"] = response.get("output") or self._items
+                self._response = response
             case "error":
                 self._response = {"error": event}
         return ""
 
     def response(self, saw_done: bool) -> Json | None:
-        """The whole body, or None if the stream ended early."""
         return self._response
+
+
+def assembler() -> _Assembler:
+    """A new assembler, for one stream."""
+    return _Assembler()

@@ -1,47 +1,125 @@
-"""What the two wire formats share: legal tool names, and sound tool calls from unsound replies."""
+"""What the wire formats share: encoding each message once, legal tool names, and sound calls from unsound replies."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Protocol
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from nanochain._core.tool_names import tool_aliases
-from nanochain.messages import Request, ToolCall, new_call_id
+from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
 Json = dict[str, Any]
-__all__ = ["Json", "ToolCodec", "new_call_id", "wire_names"]
-wire_names = tool_aliases
 
 
-class ToolCodec:
-    """Translates one request's tools and calls to their wire names, and the reply's calls back."""
+class Assembler(Protocol):
+    """Joins a stream's events into the body that the same request would get unstreamed."""
 
-    def __init__(self, request: Request) -> None:
-        self._tools = request.tools
-        past = [call for message in request.messages for call in message.tool_calls]
-        self._ids = {call.id for call in past}
-        self.aliases = wire_names(tool.name for tool in request.tools)
-        self._names = {alias: name for name, alias in self.aliases.items()}
-        self.aliases = wire_names({call.name for call in past} - self.aliases.keys()) | self.aliases
+    def add(self, event: Json, /) -> str:
+        """Take one event, and return the text that it adds."""
 
-    def definitions(self) -> Iterator[Json]:
-        return ({**tool.definition(), "name": self.aliases[tool.name]} for tool in self._tools)
+    def response(self, saw_done: bool) -> Json | None:
+        """The whole body, or None if the stream ended early. `saw_done` tells if it ended with [DONE]."""
 
-    def encode(self, call: ToolCall) -> Json:
-        return {"name": self.aliases[call.name], "arguments": json.dumps(call.arguments, ensure_ascii=False)}
 
-    def decode(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
-        if not isinstance(call_id, str) or not call_id or call_id in self._ids:
+class WireFormat(Protocol):
+    """One API. Each is a module beside this one."""
+
+    PATH: str
+
+    def build(self, request: Request, codec: "Codec", stream: bool) -> Json:
+        """The request's body. A value that is bytes is JSON already."""
+
+    def parse(self, response: Json, codec: "Codec") -> Reply:
+        """The reply that a response's body holds."""
+
+    def assembler(self) -> Assembler:
+        """A new assembler, for one stream."""
+
+
+def encode_json(value: object) -> bytes:
+    """Compact UTF-8 JSON. Half of a surrogate pair, which no server takes, becomes "?"."""
+    try:
+        return to_json(value)
+    except ValueError:
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+
+
+def encode_body(body: Json) -> bytes:
+    """The body as JSON. A value that is bytes is JSON already, and goes in as it is."""
+    members = []
+    for name, value in body.items():
+        if not isinstance(value, bytes):
+            value = encode_json(value)
+        members.append(b"%b:%b" % (encode_json(name), value))
+    return b"{%b}" % b",".join(members)
+
+
+def json_array(items: Iterable[bytes]) -> bytes:
+    """Join encoded items, skipping empty ones."""
+    return b"[%b]" % b",".join(filter(None, items))
+
+
+def count(data: Any, *path: str) -> int:
+    """The number at a path in a usage object, or 0 if any part of the path is missing."""
+    for key in path:
+        data = (data or {}).get(key)
+    return int(data or 0)
+
+
+class Codec:
+    """Translates one request's messages and tools for a server, and the reply's calls back.
+
+    Args:
+        request: The request.
+        origin: The API and host. A message's `provider_data` is kept under this key, and goes nowhere else.
+        refused: The names of the parameters and message fields that the server does not take.
+    """
+
+    def __init__(self, request: Request, origin: str, refused: Collection[str] = ()) -> None:
+        self.origin = origin
+        self.refused = refused
+        self._request = request
+        aliases = tool_aliases(tool.name for tool in request.tools)
+        self._aliases = {name: alias for name, alias in aliases.items() if name != alias}
+        self._call_ids: set[str] | None = None
+        self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
+
+    def encoded(self, message: Message, encode: Callable[[Message, "Codec"], list[Json]]) -> bytes:
+        """The items that `encode` makes of a message, joined by commas. They are kept for the next request."""
+        encoded = message.encodings.get(self._dialect)
+        if encoded is None:
+            encoded = encode_json(encode(message, self))[1:-1]
+            message.encodings.clear()
+            message.encodings[self._dialect] = encoded
+        return encoded
+
+    def definitions(self) -> list[Json]:
+        """The tools' definitions, under their legal names."""
+        return [{**tool.definition(), "name": self._aliases.get(tool.name, tool.name)} for tool in self._request.tools]
+
+    def alias(self, name: str) -> str:
+        """The legal name of a tool, which may no longer be on offer."""
+        return self._aliases.get(name) or tool_aliases([name])[name] or "unnamed"
+
+    def encode_call(self, call: ToolCall) -> Json:
+        """A call's name and arguments, as both of OpenAI's APIs take them."""
+        return {"name": self.alias(call.name), "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+
+    def decode_call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
+        """A call with an id of its own, the tool's real name, and its arguments or else a `problem`."""
+        if self._call_ids is None:
+            self._call_ids = {call.id for message in self._request.messages for call in message.tool_calls}
+        if not isinstance(call_id, str) or not call_id or call_id in self._call_ids:
             call_id = new_call_id()
-        self._ids.add(call_id)
-        name = self._names.get(name, str(name or ""))
-        try:
-            parsed = (
-                from_json(arguments.strip() or "{}", allow_inf_nan=False) if isinstance(arguments, str) else arguments
-            )
-        except (ValueError, TypeError) as error:
-            return ToolCall(call_id, name, {}, f"The arguments are not valid JSON ({error}). Call it again.")
-        if not isinstance(parsed, dict | None):
+        self._call_ids.add(call_id)
+        real_names = {alias: real for real, alias in self._aliases.items()}
+        name = real_names.get(name, str(name or ""))
+        if isinstance(arguments, str):
+            try:
+                arguments = from_json(arguments.strip() or "{}", allow_inf_nan=False)
+            except (ValueError, TypeError) as error:
+                return ToolCall(call_id, name, {}, f"The arguments are not valid JSON ({error}). Call it again.")
+        if not isinstance(arguments, dict | None):
             return ToolCall(call_id, name, {}, "The arguments must be a JSON object. Call it again.")
-        return ToolCall(call_id, name, parsed or {})
+        return ToolCall(call_id, name, arguments or {})

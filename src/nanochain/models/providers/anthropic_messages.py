@@ -1,0 +1,237 @@
+"""Anthropic's Messages wire format. Thinking blocks are sent back as they came, since they are signed."""
+
+import re
+from itertools import groupby
+from typing import Any
+
+from pydantic_core import from_json
+
+from nanochain._core.json_schema import compatible_schema
+from nanochain.messages import Attachment, Message, Reply, Request, Usage
+from nanochain.models.providers.wire import Codec, Json, count, json_array
+
+PATH = "/v1/messages"
+DEFAULT_MAX_TOKENS = 16_000  # The API requires a limit.
+_SYSTEM_ROLES = ("system", "developer")
+_CACHE_MARK = {"type": "ephemeral"}
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+}
+
+
+def build(request: Request, codec: Codec, stream: bool) -> Json:
+    """The request's body."""
+    body = {"model": request.model, **request.settings}
+    _translate_settings(body)
+    turns = [message for message in request.messages if message.role not in _SYSTEM_ROLES]
+    body["messages"] = json_array(_encode_turns(turns, codec))
+    system = [message.content for message in request.messages if message.role in _SYSTEM_ROLES]
+    if any(text.strip() for text in system):
+        body["system"] = [{"type": "text", "text": "\n\n".join(system)}]
+    _add_tools(body, request, codec)
+    _add_cache_marks(body, is_conversation=bool(request.tools) or len(turns) > 1, codec=codec)
+    if request.output_schema:
+        _add_output_format(body, request.output_schema)
+    stop = [text for text in request.stop or request.stop_hint if text.strip()]  # Blank ones are refused.
+    if stop:
+        body["stop_sequences"] = stop
+    if stream:
+        body["stream"] = True
+    return body
+
+
+def _translate_settings(body: Json) -> None:
+    """Accept OpenAI's names for the settings that both APIs have, so that one call suits a model and its fallback."""
+    for name in body.keys() & {"max_completion_tokens", "max_output_tokens"}:
+        body["max_tokens"] = body.pop(name)
+    body.setdefault("max_tokens", DEFAULT_MAX_TOKENS + count(body, "thinking", "budget_tokens"))
+    if "reasoning_effort" in body:
+        body["output_config"] = {**body.get("output_config", {}), "effort": body.pop("reasoning_effort")}
+    choice = body.get("tool_choice")
+    if isinstance(choice, str):
+        body["tool_choice"] = {"type": _TOOL_CHOICES.get(choice, choice)}
+    elif choice and "function" in choice:
+        body["tool_choice"] = {"type": "tool", "name": choice["function"]["name"]}
+    if body.pop("parallel_tool_calls", True) is False:
+        body["tool_choice"] = {"type": "auto", **body.get("tool_choice", {}), "disable_parallel_tool_use": True}
+
+
+def _add_tools(body: Json, request: Request, codec: Codec) -> None:
+    tools = list(body.get("tools", ()))
+    for definition in codec.definitions():
+        definition["input_schema"] = definition.pop("parameters")
+        tools.append(definition)
+    if not tools:  # A history that holds calls needs their tools declared, even if none may be called now.
+        names = {call.name for message in request.messages for call in message.tool_calls}
+        tools = [{"name": alias, "input_schema": {"type": "object"}} for alias in sorted(set(map(codec.alias, names)))]
+        if tools:
+            body["tool_choice"] = {"type": "none"}
+    if tools:
+        body["tools"] = tools
+
+
+def _add_cache_marks(body: Json, is_conversation: bool, codec: Codec) -> None:
+    """Writing to the prompt cache costs extra, so by default mark only what is likely to be sent again."""
+    chosen = body.pop("cache_control", None)
+    if chosen is False or "cache_control" in codec.refused:
+        return
+    mark = _CACHE_MARK
+    if isinstance(chosen, dict):
+        mark = chosen
+    if chosen or is_conversation:
+        body["cache_control"] = mark
+    if isinstance(body.get("system"), list):
+        *earlier, last = body["system"]
+        body["system"] = [*earlier, {"cache_control": mark, **last}]
+
+
+def _add_output_format(body: Json, schema: Json) -> None:
+    """Have the server enforce the schema if it can. The prompt asks for it in any case."""
+    from anthropic import transform_schema
+
+    if _allows_any_keys(schema):  # The server takes only closed objects, and would leave such a one empty.
+        return
+    try:
+        output_format = {"type": "json_schema", "schema": transform_schema(compatible_schema(schema))}
+    except ValueError:  # A part of it has no type.
+        return
+    body["output_config"] = {**body.get("output_config", {}), "format": output_format}
+
+
+def _allows_any_keys(node: Any) -> bool:
+    if isinstance(node, list):
+        return any(map(_allows_any_keys, node))
+    if not isinstance(node, dict):
+        return False
+    if "object" in node.get("type", "") and (node.get("additionalProperties") or "properties" not in node):
+        return True
+    return any(map(_allows_any_keys, node.values()))
+
+
+def _encode_turns(messages: list[Message], codec: Codec) -> list[bytes]:
+    """Neighbouring messages from one side form one turn, as all the results of a turn's calls must."""
+    turns = []
+    for role, neighbours in groupby(messages, key=_side):
+        blocks = json_array(codec.encoded(message, _encode_blocks) for message in neighbours)
+        if blocks != b"[]":
+            turns.append(b'{"role":"%b","content":%b}' % (role, blocks))
+    return turns
+
+
+def _side(message: Message) -> bytes:
+    if message.role == "assistant":
+        return b"assistant"
+    return b"user"
+
+
+def _encode_blocks(message: Message, codec: Codec) -> list[Json]:
+    blocks = [_encode_part(part) for part in message.parts()]
+    if message.role == "tool":
+        return [{"type": "tool_result", "tool_use_id": _legal_id(message.tool_call_id), "content": blocks}]
+    calls = [
+        {"type": "tool_use", "id": _legal_id(call.id), "name": codec.alias(call.name), "input": call.arguments}
+        for call in message.tool_calls
+    ]
+    if codec.origin in message.provider_data:
+        blocks = []
+        for block in message.provider_data[codec.origin]:
+            if block["type"] == "tool_use":  # Its id and arguments may have been repaired.
+                blocks += calls[:1]
+                calls = calls[1:]
+            elif block["type"] != "text" or block["text"].strip():
+                blocks.append(block)
+    return blocks + calls
+
+
+def _legal_id(call_id: str | None) -> str:
+    """The history may come from another provider, whose ids hold other characters."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", call_id or "")
+
+
+def _encode_part(part: str | Attachment) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    source: Json = {"type": "url", "url": part.url}
+    if part.url.startswith("data:"):
+        source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+    if part.is_image:
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, "title": part.name or "document.pdf"}
+
+
+def parse(response: Json, codec: Codec) -> Reply:
+    """The reply that a response's body holds."""
+    blocks = response["content"]
+    text = "".join(block["text"] for block in blocks if block["type"] == "text")
+    calls = []
+    for block in blocks:
+        if block["type"] == "tool_use":
+            calls.append(codec.decode_call(block.get("id"), block.get("name"), block.get("input")))
+    message = Message("assistant", text, tuple(calls), provider_data={codec.origin: blocks})
+    return Reply(message, _usage(response.get("usage")), response.get("stop_reason") or "stop")
+
+
+def _usage(usage: Json | None) -> Usage:
+    read = count(usage, "cache_read_input_tokens")
+    written = count(usage, "cache_creation_input_tokens")
+    return Usage(
+        input_tokens=count(usage, "input_tokens") + read + written,
+        output_tokens=count(usage, "output_tokens"),
+        cached_tokens=read,
+        reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+        cache_write_tokens=written,
+    )
+
+
+class _Assembler:
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "message_start":
+                self._message = event["message"]
+                self._usage = self._message.get("usage") or {}
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+                return event["content_block"].get("text") or ""
+            case "content_block_delta":
+                delta = event["delta"]
+                field = _DELTA_FIELDS.get(delta["type"])
+                if field:
+                    self._pieces.setdefault((event["index"], field), []).append(delta[field])
+                return delta.get("text") or ""
+            case "message_delta":
+                self._message.update(event["delta"])
+                self._usage.update({name: value for name, value in (event.get("usage") or {}).items() if value})
+        return ""
+
+    def response(self, saw_done: bool) -> Json | None:
+        if not self._message.get("stop_reason"):
+            return None
+        for (index, field), pieces in self._pieces.items():
+            block = self._blocks[index]
+            if field == "partial_json":
+                block["input"] = _parsed_if_whole("".join(pieces))
+            else:
+                block[field] = (block.get(field) or "") + "".join(pieces)
+        return {**self._message, "content": list(self._blocks.values()), "usage": self._usage}
+
+
+def _parsed_if_whole(text: str) -> Any:
+    try:
+        return from_json(text or "{}")
+    except ValueError:
+        return text
+
+
+def assembler() -> _Assembler:
+    """A new assembler, for one stream."""
+    return _Assembler()

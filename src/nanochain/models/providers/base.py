@@ -1,0 +1,147 @@
+"""The `Provider` protocol, and the one form in which `ChatModel` calls any provider."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, runtime_checkable
+
+from nanochain._core.effects import Steps, StreamSteps, call, run_sync, settle, wait
+from nanochain.errors import InputError
+from nanochain.messages import Message, Reply, Request
+
+
+@runtime_checkable
+class Provider(Protocol):
+    """Anything that answers a request. Pass one as `ChatModel(name, provider=...)`, or as any `model=`.
+
+    Only `complete` is required. `ChatModel` adds caching, typed output, stop sequences, fallback and spans.
+    It also uses these methods if they exist:
+
+    - `async acomplete(request)`, in async code. Without it, `complete` runs in a thread.
+    - `stream(request)` and `astream(request)`, generators that yield each piece of text and then, if there are
+      tool calls or usage to report, the whole `Reply`. Without them, a stream gives the text in one piece.
+    """
+
+    def complete(self, request: Request) -> Reply:
+        """Return the model's reply. `Reply(Message("assistant", text))` is enough.
+
+        Raises:
+            ContextOverflowError: The request is too long. Callers then send less.
+            ModelError: Any other failure. A `fallback=` then takes over.
+        """
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One request to a server, recorded for `on_call`."""
+
+    body: bytes
+    response: dict[str, Any] | None = None
+    error: Exception | None = None
+    started: float = field(default_factory=time.perf_counter)
+
+
+class BaseProvider(ABC):
+    """A provider written as one generator, which serves sync, async and streamed calls."""
+
+    name = "custom"  # What spans call it
+
+    @abstractmethod
+    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+        """Return the reply, yielding its text on the way if `stream` is set. Log HTTP requests in `attempts`."""
+
+    @abstractmethod
+    def identity(self) -> str:
+        """What tells this provider's replies from another's in a shared cache."""
+
+    def complete(self, request: Request) -> Reply:
+        """Return the reply to one request."""
+        return run_sync(self.send(request, False, []))
+
+
+class CustomProvider(BaseProvider):
+    """Calls a user's provider through the best of the methods that it has."""
+
+    def __init__(self, provider: Provider) -> None:
+        if isinstance(provider, type) or not isinstance(provider, Provider):
+            raise InputError(f"A provider is an object with a complete(request) method, not {provider!r:.80}.")
+        self._provider: Any = provider
+        self.name = type(provider).__name__
+
+    def identity(self) -> str:
+        return type(self._provider).__qualname__
+
+    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+        provider = self._provider
+        is_async = yield from wait(lambda: False, _true)
+        if stream and is_async and hasattr(provider, "astream"):
+            reply = yield from _follow(_AsyncPieces(aiter(provider.astream(request))))
+        elif stream and hasattr(provider, "stream"):
+            reply = yield from _follow(_Pieces(iter(provider.stream(request))))
+        elif is_async and hasattr(provider, "acomplete"):
+            reply = yield from call(partial(provider.acomplete, request))
+        else:
+            reply = yield from call(partial(provider.complete, request))
+        if not (isinstance(reply, Reply) and isinstance(reply.message, Message)):
+            raise InputError(f'{self.name} must return Reply(Message("assistant", text)), not {reply!r:.80}.')
+        return reply
+
+
+async def _true() -> bool:
+    return True
+
+
+class _Pieces:
+    """Reads a provider's stream."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+
+    def read(self) -> Steps[Any]:
+        return wait(self._next)
+
+    def close(self) -> Steps[None]:
+        # A cancelled task leaves its thread inside the generator, which then cannot be closed.
+        if hasattr(self._items, "close") and not getattr(self._items, "gi_running", False):
+            yield from wait(self._items.close)
+
+    def _next(self) -> Any:
+        try:
+            return next(self._items)
+        except StopIteration as end:
+            return end.value  # A generator may return its Reply instead of yielding it.
+
+
+class _AsyncPieces:
+    """Reads a provider's async stream."""
+
+    def __init__(self, items: AsyncIterator[Any]) -> None:
+        self._items = items
+
+    def read(self) -> Steps[Any]:
+        return call(self._next)
+
+    def close(self) -> Steps[None]:
+        if hasattr(self._items, "aclose"):
+            yield from settle(self._items.aclose())
+
+    async def _next(self) -> Any:
+        return await anext(self._items, None)
+
+
+def _follow(source: _Pieces | _AsyncPieces) -> StreamSteps[str, Any]:
+    """Yield a stream's text. Return its Reply, or one made from the text if it gives none."""
+    pieces = []
+    try:
+        item = yield from source.read()
+        while isinstance(item, str):
+            pieces.append(item)
+            yield item
+            item = yield from source.read()
+    finally:
+        yield from source.close()
+    if item is None:
+        return Reply(Message("assistant", "".join(pieces)))
+    return item

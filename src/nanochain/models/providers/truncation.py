@@ -1,0 +1,47 @@
+"""Noticing that a server cut a long prompt and answered anyway, as Ollama does.
+
+The only sign is a count of input tokens far below the fewest that the prompt could have.
+"""
+
+import re
+
+from nanochain.errors import ContextOverflowError
+from nanochain.messages import Request, Usage
+
+# No context is smaller than this, so a lower count is a placeholder or leaves out cached tokens.
+MIN_CONTEXT_TOKENS = 500
+_CHARACTERS_PER_TOKEN = 4.2  # in ordinary prose
+_MARGIN = 0.8
+# Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces.
+_PIECE = re.compile(r"[\u3040-\u9fff]|[^\w\s]?[^\W\d]+|\d{1,3}|[^\w\s]+")
+
+
+def characters_in(request: Request) -> int:
+    """The length of the prompt's text."""
+    return sum(len(message.content) for message in request.messages)
+
+
+def is_long(request: Request) -> bool:
+    """Whether a cut in this prompt could be noticed."""
+    return characters_in(request) / _CHARACTERS_PER_TOKEN * _MARGIN > MIN_CONTEXT_TOKENS
+
+
+def require_whole_prompt(request: Request, usage: Usage, server: str) -> None:
+    """Raise ContextOverflowError if the server read much less than it was sent."""
+    read = usage.input_tokens
+    if usage.cached_tokens > read:  # Some gateways count the two apart.
+        read += usage.cached_tokens
+    if read < MIN_CONTEXT_TOKENS:
+        return
+    characters = characters_in(request)
+    if read >= _MARGIN * characters / _CHARACTERS_PER_TOKEN:
+        return
+    if read >= _MARGIN * sum(len(_PIECE.findall(message.content)) for message in request.messages):
+        return
+    error = ContextOverflowError(
+        f"{server} cut the prompt: it read only {read:,} tokens of {characters:,} characters. Send less text, or "
+        "raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH). If it only miscounts, pass "
+        "detect_truncation=False."
+    )
+    error.usage = usage
+    raise error
