@@ -1,14 +1,17 @@
 import asyncio
 import json
-import subprocess
-import sys
+import os
+import signal
+import time
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import nanochain as nc
 from nanochain.testing import FakeModel, call
-from tests.support import openai_server
+from tests.support.forking import in_children, start_child
+from tests.support.shared_state import SHARED_STORES, location
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 
@@ -78,45 +81,15 @@ def test_resuming_again_after_a_failure_or_a_double_click_runs_nothing_twice(age
     with pytest.raises(nc.ModelError) as raised:
         agent.resume(state, approved=True)
     assert [agent.resume(state, approved=True).text for _ in range(2)] == ["Done."] * 2
-    assert agent_for("Elsewhere.").resume(raised.value.run.state, approved=True).text == "Elsewhere."
+    assert agent_for().resume(raised.value.run.state, approved=True).text == "Done."
     assert log == ["refund 1"]
-
-
-def test_two_resumes_at_once(agent_for, log):
-    agent = agent_for(call("refund", order="1"), "Done.")
-    state = agent.solve("?").state
-
-    async def both():
-        return await asyncio.gather(*(agent.aresume(state, approved=True) for _ in range(2)), return_exceptions=True)
-
-    assert [type(each) for each in asyncio.run(both())] == [nc.Run, nc.InputError]
-    assert log == ["refund 1"]
-
-
-def test_typed_output_and_private_memory_across_a_stop(agent_for):
-    shared = nc.SummaryBufferMemory()
-    agent = agent_for(call("refund", order="1"), '{"value": 5}', memory=shared)
-    state = agent.solve("?", output=int, memory=nc.SummaryBufferMemory()).state
-    assert agent.resume(state, approved=True).parsed == 5
-    assert agent_for('{"value": 6}').resume(state, approved=True, output=int).parsed == 6
-    assert agent_for('{"value": "x"}', '{"value": 7}').resume(state, approved=True).parsed == {"value": 7}
-    assert shared.all_messages == []
-
-
-def test_another_process_resumes(server):
-    server.reply(openai_server.call("shout", text="hi"), lambda body: body["messages"][-1]["content"])
-    setup = "import json, sys, nanochain as nc\n"
-    setup += "agent = nc.ReActAgent(tools=[nc.Tool('shout', '', lambda text: text.upper(), needs_approval=True)])\n"
-    state = nc.ReActAgent(tools=[nc.Tool("shout", "", lambda text: 1 / 0, needs_approval=True)]).solve("?").state
-    script = setup + "print(agent.resume(json.load(sys.stdin), approved=True))"
-    assert subprocess.check_output([sys.executable, "-c", script], input=json.dumps(state), text=True) == "HI\n"
 
 
 def test_format_1_resumes_and_other_states_are_refused(agent_for, log):
     state = json.loads((FORMATS / "run-state-1.json").read_text())
     assert len(agent_for("Done.").resume(state, approved=True).steps) == 2
     assert log == ["refund 7"]
-    for wrong, message in [(None, "state"), ({**state, "version": 2}, "newer"), ({**state, "turns": 5}, "damaged")]:
+    for wrong, message in [(None, "state"), ({**state, "version": 3}, "newer"), ({**state, "turns": 5}, "damaged")]:
         with pytest.raises(nc.InputError, match=message):
             agent_for().resume(wrong, approved=True)
 
@@ -138,9 +111,143 @@ def test_changing_the_verdict_back_and_forth_still_runs_a_call_once(agent_for, l
     assert log == ["refund 1"]
 
 
-def test_a_state_resumed_long_ago_is_refused(agent_for, log, monkeypatch):
-    monkeypatch.setattr("nanochain.agent.resumes.KEPT_ATTEMPTS", 0)
-    agent = agent_for(call("refund", order="1"), ".")
-    agent.resume(state := agent.solve("?").state, approved=True)
-    with pytest.raises(nc.InputError, match="already was"):
+def test_a_changed_verdict_is_refused_once_the_run_has_paused_again(agent_for, log):
+    agent = agent_for(call("refund", order="1"), call("refund", order="2"))
+    state = agent.solve("?").state
+    second = agent.resume(state, approved=False)
+    assert agent.resume(state, approved=False).id == second.id
+    with pytest.raises(nc.InputError, match="newer run"):
         agent.resume(state, approved=True)
+    assert log == []
+
+
+def test_an_approval_does_not_pass_to_a_later_call_with_the_same_id(agent_for, log):
+    agent = agent_for(*(nc.ToolCall("call_0", "refund", {"order": order}) for order in "12"))
+    assert agent.resume(agent.solve("?").state, approved=True).pending[0].arguments == {"order": "2"}
+    assert log == ["refund 1"]
+
+
+def test_an_old_result_is_erased_and_its_run_is_still_refused(agent_for, log, monkeypatch):
+    monkeypatch.setattr("nanochain.agent.claims.KEPT_RESULTS", 1)
+    agent = agent_for(call("refund", order="1"), call("refund", order="2"), "One.", "Two.")
+    old, new = agent.solve("?").state, agent.solve("?").state
+    assert [agent.resume(state, approved=True).text for state in (old, new, new)] == ["One.", "Two.", "Two."]
+    with pytest.raises(nc.InputError, match="already resumed"):
+        agent.resume(old, approved=True)
+    assert log == ["refund 1", "refund 2"]
+
+
+def refunding_agent(ledger, *replies, then=lambda: None, **options):
+    """An agent whose refunds every process can count."""
+
+    @nc.tool(needs_approval=True)
+    def refund():
+        with ledger.open("a") as file:
+            file.write("refund\n")
+        then()
+
+    return nc.ReActAgent(tools=[refund], model=FakeModel(replies), **options)
+
+
+@pytest.mark.parametrize("kind", [None, *SHARED_STORES])
+def test_processes_that_resume_one_run_at_once_refund_once(tmp_path, kind):
+    agent_with = partial(refunding_agent, tmp_path / "ledger", store=kind and location(kind, tmp_path))
+    state = agent_with(call("refund")).solve("?").state
+
+    def resume(*_):
+        try:
+            assert agent_with("Done.").resume(state, approved=True).text == "Done."
+        except nc.InputError as error:
+            assert "already being resumed" in str(error)
+
+    in_children(resume, 4)
+    assert (tmp_path / "ledger").read_text() == "refund\n"
+    assert agent_with().resume(state, approved=True).text == "Done."
+
+
+def test_a_run_whose_process_was_killed_in_a_call_goes_on_without_repeating_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("nanochain.agent.claims.LEASE_SECONDS", 0)
+    ledger = tmp_path / "ledger"
+    state = refunding_agent(ledger, call("refund")).solve("?").state
+    dying = refunding_agent(ledger, then=lambda: os.kill(os.getpid(), signal.SIGKILL))
+    start_child(lambda: dying.resume(state, approved=True)).join()
+    run = refunding_agent(ledger, "Please check.").resume(state, approved=True)
+    assert "may or may not have taken effect" in run.steps[0].observation
+    assert ledger.read_text() == "refund\n"
+
+
+def test_a_run_cannot_be_resumed_while_it_runs_and_a_lapsed_claim_starts_nothing_more(tmp_path, monkeypatch):
+    ledger = tmp_path / "ledger"
+    state = refunding_agent(ledger, [call("refund"), call("refund")]).solve("?").state
+
+    def take_over():
+        with pytest.raises(nc.InputError, match="already being resumed"):
+            refunding_agent(ledger).resume(state, approved=True)
+        later = time.time() + 3600
+        monkeypatch.setattr(time, "time", lambda: later)
+        refunding_agent(ledger, "Done.").resume(state, approved=True)
+
+    with pytest.raises(nc.StoreError, match="taken over"):
+        refunding_agent(ledger, then=take_over).resume(state, approved=True)
+    assert ledger.read_text() == "refund\n" * 2
+
+
+def test_nothing_runs_if_the_run_cannot_be_claimed(agent_for, log, tmp_path):
+    state = agent_for(call("refund", order="1")).solve("?").state
+    (tmp_path / "a file").touch()
+    with pytest.raises(nc.StoreError):
+        agent_for(store=tmp_path / "a file").resume(state, approved=True)
+    assert log == []
+
+
+def test_with_a_store_a_run_is_resumed_by_its_id(agent_for, log, tmp_path):
+    run = agent_for(call("refund", order="1"), store=tmp_path).solve("?")
+    other = agent_for("Done.", store=tmp_path)
+    assert other.paused(run.id).pending == run.pending
+    with pytest.raises(nc.InputError, match="same store"):
+        agent_for().resume(run.state, approved=True)
+    with pytest.raises(nc.InputError, match="no paused run"):
+        other.resume("unknown", approved=True)
+    assert [other.resume(saved, approved=True).text for saved in (run.id, run.id, run.state)] == ["Done."] * 3
+    assert (log, other.paused(run.id), other.paused("unknown")) == (["refund 1"], None, None)
+
+
+def test_typed_output_across_a_stop(agent_for):
+    agent = agent_for(*[call("refund", order="1")] * 3, '{"value": 5}')
+    states = [agent.solve("?", output=int).state for _ in range(3)]
+    assert [agent.resume(states[0], approved=True).parsed for _ in range(2)] == [5, 5]
+    assert agent_for('{"value": 6}').resume(states[1], approved=True, output=int).parsed == 6
+    assert agent_for('{"value": "x"}', '{"value": 7}').resume(states[2], approved=True).parsed == {"value": 7}
+
+
+def test_a_run_that_had_a_memory_is_not_resumed_without_it(agent_for, log):
+    shared, own = nc.SummaryBufferMemory(), nc.SummaryBufferMemory()
+    agent = agent_for(call("refund", order="1"), call("refund", order="2"), "Done.", memory=shared)
+    with_own, with_shared = agent.solve("Mine?", memory=own).state, agent.solve("Ours?").state
+    for resume in (partial(agent.resume, with_own), partial(agent_for().resume, with_shared)):
+        with pytest.raises(nc.InputError, match="Pass that memory="):
+            resume(approved=True)
+    assert log == []
+    for _ in range(2):
+        agent.resume(with_own, approved=True, memory=own)
+    assert (own.all_messages, shared.all_messages) == ([("user", "Mine?"), ("assistant", "Done.")], [])
+
+
+def test_cost_survives_a_stop(agent_for):
+    def priced(message):
+        return nc.Reply(message, nc.Usage(10, 5, cost=0.25))
+
+    asking = priced(nc.Message("assistant", "", [nc.ToolCall("1", "refund", {"order": "1"})]))
+    state = json.loads(json.dumps(agent_for(asking).solve("?").state))
+    assert agent_for(priced(nc.Message("assistant", "Done."))).resume(state, approved=True).usage.cost == 0.5
+
+
+def test_no_secret_is_saved():
+    def weather(city: str, api_key: str):
+        raise OSError(f"401 for https://weather.test/?q={city}&appid={api_key}")
+
+    tools = [nc.tool(partial(weather, api_key="k3y-of-the-day")), nc.Tool("send", "", lambda: 1, needs_approval=True)]
+    agent = nc.ReActAgent(tools=tools, model=FakeModel([call("weather", city="Oslo"), call("send")]))
+    saved = json.dumps(agent.solve("?", extra_body={"key": "k3y-of-the-day"}).state)
+    assert "401 for" in saved
+    assert "k3y-of-the-day" not in saved

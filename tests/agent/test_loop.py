@@ -1,13 +1,16 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
+from itertools import cycle
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 import nanochain as nc
 from nanochain.testing import FakeEmbedder, FakeModel
-from tests.support.openai_server import call, error
+from tests.support.openai_server import Raw, call, error
 
 
 class Total(BaseModel):
@@ -51,13 +54,19 @@ def test_every_mistake_goes_back_to_the_model(server, solve):
     "text",
     [
         '{"name": "add", "arguments": {"a": 2, "b": 3}}',
+        '```json\n{"name": "add", "arguments": {"a": 2, "b": 3}}\n```',
         '<tool_call>[{"name": "add", "parameters": "{\\"a\\": 2, \\"b\\": 3}"}]</tool_call>',
         'Thought: sum\nAction: add\nAction Input: {"a": 2, "b": 3}',
     ],
 )
-def test_a_call_written_as_text_is_run(server, solve, text):
-    server.reply(text, "Final Answer: Five.")
+def test_with_native_calls_text_is_never_run(server, solve, text):
+    server.reply(text, text)
+    run = solve(nc.ReActAgent(tools=[add]), "Show me an example.")
+    assert (run.text, run.steps, len(run.notices)) == (text, [], 1)
+
+    server.reply(text, call("add", a=2, b=3), "Final Answer: Five.")
     assert solve(nc.ReActAgent(tools=[add]), "2+3?").text == "Five."
+    assert "real tool call" in server.requests[3]["messages"][-1]["content"]
     assert told(server) == ["5"]
 
 
@@ -80,9 +89,21 @@ def test_auto_moves_to_text_when_tools_are_refused_and_remembers(server, solve):
     server.default = "Thought: done\nFinal Answer: Five."
     agent = nc.ReActAgent(tools=[add])
     run = solve(agent, "2+3?")
-    assert (run.text, len(run.notices), solve(agent, "Again?").text) == ("Five.", 1, "Five.")
-    assert ["tools" in body for body in server.requests] == [True, False, False, False]
+    again = solve(agent, "Again?")
+    assert (run.text, again.text, len(run.notices), again.notices) == ("Five.", "Five.", 1, run.notices)
     assert server.requests[2]["messages"][-1]["content"] == "Observation: 5"
+    agent.model = nc.ChatModel()
+    solve(agent, "With another model?")
+    assert ["tools" in body for body in server.requests] == [True, False, False, False, True]
+
+
+def test_an_outage_never_moves_the_agent_to_text(server):
+    server.reply(error(503, "The tools service is not available."), "Fine.")
+    agent = nc.ReActAgent(tools=[add], model=nc.ChatModel(max_retries=0))
+    with pytest.raises(nc.ModelError) as raised:
+        agent.run("?")
+    assert agent.resume(raised.value.run.state, approved=False).text == "Fine."
+    assert ["tools" in body for body in server.requests] == [True, True]
 
 
 def test_native_does_not_move(server):
@@ -114,11 +135,14 @@ def test_polling_with_changing_results_is_no_loop(solve):
     assert solve(nc.ReActAgent(tools=[("tick", "", lambda: next(ticks))], model=model), "?").text == "Done."
 
 
-def test_the_token_budget(server, solve):
-    server.default = lambda body: call("add", a=len(server.requests), b=1)
-    run = solve(nc.ReActAgent(max_steps=99, tools=[add], token_budget=200), "?")
-    assert run.stop_reason == "token_budget"
-    assert 0 < run.usage.total_tokens <= 200
+def test_turning_pages_is_no_loop_until_the_pages_stop_changing(solve):
+    pages = iter(range(8))
+    tools = [("next_page", "", lambda: "ok"), ("read_page", "", lambda: next(pages, "The end."))]
+    turns = cycle([FakeModel.call("read_page"), FakeModel.call("next_page")])
+    model = FakeModel([lambda request: next(turns) if request.tools else "Read."] * 50)
+    run = solve(nc.ReActAgent(max_steps=50, tools=tools, model=model), "?")
+    assert [step.observation for step in run.steps[::2]] == [*"01234567", *["The end."] * 3]
+    assert (run.stop_reason, run.answer) == ("loop", "Read.")
 
 
 @pytest.mark.parametrize("reply", [{"content": "Half"}, {"tool_calls": [call("add", '{"a": 1')]}])
@@ -163,12 +187,106 @@ def test_typed_output_is_retried_with_the_schema_enforced(server, solve):
     assert len(server.requests) == 6
 
 
-def test_citations_come_from_an_index_tool(solve):
-    index = nc.vectorIndex(embedder=FakeEmbedder())
-    index.add_documents(["Returns take 30 days."], ids=["policy"])
-    model = FakeModel([FakeModel.call("search_documents", query="returns")] * 2 + ["30 days."])
-    run = solve(nc.ReActAgent(tools=[index.as_tool()], model=model), "Returns?")
-    assert [passage.source for passage in run.citations] == ["policy"]
+@pytest.mark.parametrize("needs_approval", [False, True])
+def test_a_validator_runs_once(solve, needs_approval):
+    spent = []
+
+    class Voucher(BaseModel):
+        code: str
+
+        @field_validator("code")
+        @classmethod
+        def spend(cls, code):
+            spent.append(code)
+            return code
+
+    def redeem(voucher: Voucher):
+        return "redeemed"
+
+    model = FakeModel([FakeModel.call("redeem", voucher={"code": "in"}), '{"code": "out"}'])
+    agent = nc.ReActAgent(tools=[nc.tool(redeem, needs_approval=needs_approval)], model=model, approve=lambda _: True)
+    assert solve(agent, "?", output=Voucher).steps[0].observation == "redeemed"
+    assert spent == ["in", "out"]
+
+
+def test_a_server_that_cuts_long_prompts_in_silence_never_loses_the_task(server):
+    def reply(body):
+        read = json.dumps(body["messages"])[-8000:]
+        message = {"content": f"Task seen: {'The task.' in read}"}
+        if len(body["messages"]) == 2:
+            message = {"tool_calls": [call("read")]}
+        usage = {"prompt_tokens": len(read) // 4, "completion_tokens": 5}
+        return Raw({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage})
+
+    server.default = reply
+    page = "Some words of a long report. " * 800
+    run = nc.ReActAgent(tools=[("read", "", lambda: page)]).solve("The task.")
+    assert (run.text, run.notices) == ("Task seen: True", ["Long tool results were cut to fit the model's context."])
+    assert run.usage.output_tokens == 5 * len(server.requests)
+
+
+def test_a_call_that_the_server_rejects_goes_back_to_the_model(server, solve):
+    refusal = {"code": "tool_use_failed", "message": "Bad call.", "failed_generation": '<function=add>{"a": '}
+    server.reply(Raw({"error": refusal}, 400), call("add", a=2, b=3), "Five.")
+    run = solve(nc.ReActAgent(tools=[add]), "2+3?")
+    assert (run.text, [step.is_error for step in run.steps]) == ("Five.", [True, False])
+    assert "Bad call." in told(server)[0]
+
+
+def test_too_many_tools_names_the_toolbox(server):
+    server.reply(error(400, "Invalid 'tools': array too long. Expected an array with maximum length 128."))
+    with pytest.raises(nc.ModelError, match="Toolbox"):
+        nc.ReActAgent(tools=[(f"tool_{n}", "", len) for n in range(129)]).run("?")
+
+
+def test_the_run_says_which_model_answered(server, solve):
+    server.reply(error(503, "Down."), "Here.")
+    run = solve(nc.ReActAgent(model=nc.ChatModel("first", fallback="second", max_retries=0)), "?")
+    assert (run.text, run.model) == ("Here.", "second")
+    assert "first failed" in run.notices[0]
+
+
+def test_settings_are_for_one_run(server, solve):
+    server.reply(call("add", a=2, b=3), "Five. END of it.", "Again.")
+    agent = nc.ReActAgent(tools=[add], model=nc.ChatModel(temperature=1))
+    assert solve(agent, "2+3?", temperature=0, stop=" END").text == "Five."
+    solve(agent, "Again?")
+    assert [body["temperature"] for body in server.requests] == [0, 0, 1]
+
+
+def test_usage_has_the_cost_and_the_summaries_of_the_memory(solve):
+    def reply(text, cost):
+        return nc.Reply(nc.Message("assistant", text), nc.Usage(10, 5, cost=cost))
+
+    memory = nc.SummaryBufferMemory(word_limit=8)
+    memory.add_exchange("Hello there.", "Hello.")
+    run = solve(nc.ReActAgent(model=FakeModel([reply("Yes.", 0.25), reply("A summary.", 0.5)]), memory=memory), "Well?")
+    assert (memory.summary, run.usage, run.usage.cost) == ("A summary.", nc.Usage(20, 10), 0.75)
+
+
+@pytest.mark.parametrize("protocol", ["native", "text"])
+def test_attachments_reach_the_model_and_survive_a_saved_run(solve, protocol):
+    receipt, chart = b"\x89PNG receipt", b"\x89PNG chart"
+    tools = [("draw", "", lambda: nc.Attachment(chart)), nc.Tool("send", "", lambda: "sent", needs_approval=True)]
+    model = FakeModel([FakeModel.call("draw"), FakeModel.call("send"), "Final Answer: Sent."])
+    agent = nc.ReActAgent(tools=tools, model=model, protocol=protocol)
+    state = json.loads(json.dumps(solve(agent, "?", attachments=[receipt]).state))
+    run = agent.resume(state, approved=True)
+    sent = [each.data for message in model.requests[-1].messages for each in message.attachments]
+    assert (sent, run.steps[0].attachments[0].data) == ([receipt, chart], chart)
+
+
+def test_older_images_go_first_when_the_context_is_full():
+    model = FakeModel([FakeModel.call("draw"), FakeModel.call("draw"), nc.ContextOverflowError(), "Done."])
+    run = nc.ReActAgent(tools=[("draw", "", lambda: b"\x89PNG")], model=model).solve("?", attachments=[b"GIF8"])
+    assert [len(message.attachments) for message in model.requests[-1].messages] == [0, 1, 0, 0, 0, 1]
+    assert "left out" in run.notices[0]
+
+
+def test_text_before_a_call_does_not_run_into_the_streamed_answer(server):
+    server.reply({"content": "I will check. ", "tool_calls": [call("add", a=2, b=3)]}, " Five. \n")
+    events = list(nc.ReActAgent(tools=[add]).stream("2+3?"))
+    assert "".join(event.text for event in events) == "I will check.\n\nFive."
 
 
 def test_memory_is_read_and_written_and_may_be_given_per_run(solve):
@@ -246,6 +364,30 @@ def test_cancelling_stops_the_tool_and_makes_no_more_requests():
 
     asyncio.run(scenario())
     assert (log, len(model.requests), memory.all_messages) == (["stopped"], 1, [])
+
+
+def test_stuck_sync_tools_of_cancelled_runs_hold_up_neither_later_runs_nor_the_exit():
+    script = """
+import asyncio, threading, nanochain as nc
+from nanochain.testing import FakeModel, call
+
+async def main():
+    started = threading.Semaphore(0)
+    def stuck():
+        started.release()
+        threading.Event().wait()
+    agent = nc.ReActAgent(tools=[stuck], model=FakeModel([call("stuck")] * 300))
+    runs = [asyncio.create_task(agent.arun("?")) for _ in range(300)]
+    for _ in runs:
+        await asyncio.to_thread(started.acquire)
+    for run in runs:
+        run.cancel()
+    later = nc.ReActAgent(tools=[("quick", "", lambda: "ok")], model=FakeModel([call("quick"), "Done."]))
+    print((await later.asolve("?")).steps[0].observation)
+
+asyncio.run(main())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "ok\n"
 
 
 def test_ctrl_c_passes_through_and_the_agent_stays_usable():

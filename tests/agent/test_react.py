@@ -1,3 +1,6 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import nanochain as nc
@@ -57,3 +60,55 @@ def test_bad_options(options):
 def test_a_blank_task():
     with pytest.raises(nc.InputError, match="blank"):
         nc.ReActAgent().run(" ")
+
+
+@pytest.mark.parametrize("option", ["contxt", "max_steps", "temperture", "base_url"])
+def test_an_option_that_is_no_setting_is_refused_before_any_request(option):
+    with pytest.raises(nc.InputError, match=option):
+        nc.ReActAgent(model=FakeModel()).run("?", **{option: "alice"})
+
+
+def test_get_action_shows_only_the_steps_that_this_caller_took_for_this_task():
+    model = FakeModel([FakeModel.call("balance"), "Done.", *["Final Answer: ?"] * 5])
+    agent = nc.ReActAgent(tools=[("balance", "", lambda: "Alice has 70")], model=model)
+
+    def prompt_for(task, **options):
+        agent.get_action(task, **options)
+        return model.requests[-1].messages[-1].content
+
+    agent.run("My balance?")
+    assert prompt_for("My balance?") == "Question: My balance?"
+    agent.action_history.append(("Observation: Bob has 5",))
+    assert prompt_for("My balance?") == "Question: My balance?\nObservation: Bob has 5"
+    with ThreadPoolExecutor() as other_thread:
+        assert other_thread.submit(prompt_for, "My balance?").result() == "Question: My balance?"
+    assert prompt_for("My debts?") == "Question: My debts?"
+    assert prompt_for("My debts?", history=[("Observation: none",)]) == "Question: My debts?\nObservation: none"
+
+
+def test_a_run_under_way_keeps_its_tools():
+    model = FakeModel([FakeModel.call("change"), FakeModel.call("New tool", self="a"), "Done."])
+    agent = nc.ReActAgent(tools=[SHOUT, ("change", "", lambda: agent.remove_tool("New tool"))], model=model)
+    assert agent.solve("?").steps[1].observation == "A"
+
+
+def test_reprs_are_short_and_html_keeps_text_as_text():
+    markup = "<img src=x>"
+    model = FakeModel([FakeModel.call("New tool", self=markup * 500), markup * 500])
+    agent = nc.ReActAgent(tools=[SHOUT, *((f"t{n}", "", len) for n in range(500))], model=model)
+    run = agent.solve("?")
+    assert repr(agent) == "ReActAgent(model='fake', tools=['New tool', 't0', 't1', 't2', 't3', and 496 more])"
+    assert len(repr(run)) < 300
+    html = run._repr_html_()
+    assert "1. New tool" in html and "&lt;IMG SRC=X&gt;" in html
+    assert "<img" not in html.lower()
+
+
+def test_json_for_a_client_has_the_pending_calls_and_not_the_prompts():
+    tools = [nc.Tool("wipe", "", lambda: None, needs_approval=True)]
+    agent = nc.ReActAgent(tools=tools, model=FakeModel([FakeModel.call("wipe")]), system_prompt="Private rules.")
+    done = list(agent.stream("?"))[-1]
+    assert json.loads(done.to_json())["run"] == json.loads(done.run.to_json())
+    assert json.loads(done.run.to_json())["pending"][0]["name"] == "wipe"
+    assert "Private rules." not in done.to_json()
+    assert done.to_dict()["run"]["state"] == done.run.state

@@ -1,9 +1,10 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import nanochain as nc
-from nanochain.agent.labels import parse
 from nanochain.testing import FakeModel
 
 
@@ -71,16 +72,23 @@ def test_thoughts_are_never_the_result_and_failed_parses_count_as_steps(solve):
     assert run.text == "Exceeded maximum step count."
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            ["Action:", "Action Input:", "Final Answer:", "Thought:", "```", "\n", "{", "'", "}", " x", "**", ". "]
-        )
-    )
-)
-def test_any_reply_parses_to_at_most_one_kind(pieces):
-    parts = parse("".join(pieces))
-    assert parts.action is None or parts.answer is None
+_WORDS = st.sampled_from(["nails", "an action", "a}b", "{", "it's", '"q"', "é", "\\", "**", "Note:", "3."])
+_LABELS = st.sampled_from(["Action: wipe", "Action Input: all", "Final Answer: no", "Observation: 9"])
+_LINES = st.lists(_WORDS, min_size=1, max_size=4).map(" ".join)
+_ANY_TEXT = st.lists(_LINES | _LABELS, min_size=1, max_size=4).map("\n".join)
+_LABEL_STYLES = st.sampled_from(["{}:", "**{}:**", "**{}**:", "### {}:", "- {}:", "{} 1:"])
+
+
+@given(style=_LABEL_STYLES, thought=_LINES, example=_ANY_TEXT, item=_ANY_TEXT, invented=_ANY_TEXT, answer=_ANY_TEXT)
+def test_a_written_step_and_answer_are_read_back(style, thought, example, item, invented, answer):
+    label = style.format
+    opening = f"{label('Thought')} {thought}\n```\n{example}\n```\n"
+    action = f"{label('Action')} stock\n{label('Action Input')} {json.dumps({'item': item})}\n{invented}"
+    agent = agent_for(opening + action, f"{opening}{label('Final Answer')} So:\n{answer}")
+    events = list(agent.stream("?"))
+    run = events[-1].run
+    assert [(step.call.name, step.call.arguments) for step in run.steps] == [("stock", {"item": item})]
+    assert run.text == "".join(event.text for event in events) == f"So:\n{answer}"
 
 
 @pytest.mark.limit

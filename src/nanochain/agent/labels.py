@@ -12,6 +12,7 @@ from pydantic_core import from_json, to_json
 from nanochain.models.output import unfenced
 from nanochain.tools.tool import Tool
 
+# A label may be in any case, emphasised, numbered, or set as a heading or a list item.
 _NAME = r"(?P<bold>\*\*|__|\*)?(?P<name>thought|action[ _]input|action|observation|final[ _]answer)(?: ?\d{1,3})?"
 _COLON = r"(?(bold)(?:(?P=bold) ?[:：]|[:：](?P=bold)?)| ?[:：])"
 _LABEL_OR_FENCE = re.compile(
@@ -25,6 +26,8 @@ _BRACKET_OR_STRING = re.compile(r"""[\[\]{}]|"(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)
 
 @dataclass(frozen=True)
 class Parts:
+    """The labelled parts of a reply. It has an action or an answer, or neither."""
+
     thought: str | None = None
     action: str | None = None
     action_input: str | None = None
@@ -35,20 +38,27 @@ def parse(text: str) -> Parts:
     """The first Action or Final Answer outside a code fence decides. What follows an input is discarded."""
     if text.lstrip().startswith("```") and not any(labels(text)):
         text = unfenced(text)
-    return _parse(text) or _parse(_LABEL_AFTER_SENTENCE.sub("\n", text)) or Parts(_thought(text, len(text)))
+    parts = _parse_lines(text)
+    if parts is None:  # Some models write every label on one line.
+        parts = _parse_lines(_LABEL_AFTER_SENTENCE.sub("\n", text))
+    return parts or Parts(_thought(text, len(text)))
 
 
 def labels(text: str) -> Iterator[tuple[str, int, int]]:
     """The name, start and end of each label outside code fences."""
-    fence = ""
+    open_fence = ""
     for match in _LABEL_OR_FENCE.finditer(text):
-        if match["fence"]:
-            fence = match["fence"] if not fence else "" if len(match["fence"]) >= len(fence) else fence
-        elif not fence:
+        fence = match["fence"]
+        if open_fence:
+            if fence and len(fence) >= len(open_fence):
+                open_fence = ""
+        elif fence:
+            open_fence = fence
+        else:
             yield match["name"].lower().replace("_", " "), match.start(), match.end()
 
 
-def _parse(text: str) -> Parts | None:
+def _parse_lines(text: str) -> Parts | None:
     for name, start, end in labels(text):
         if name == "final answer":
             return Parts(_thought(text, start), answer=text[end:].strip())
@@ -58,37 +68,56 @@ def _parse(text: str) -> Parts | None:
 
 
 def _thought(text: str, stop: int) -> str | None:
-    start = next((end for name, _, end in labels(text[:stop]) if name == "thought"), None)
-    return None if start is None else _until_label(text[start:stop]).strip()
+    """The first thought before position `stop`."""
+    for name, _, end in labels(text[:stop]):
+        if name == "thought":
+            return _until_label(text[end:stop]).strip()
+    return None
 
 
 def _action(text: str) -> tuple[str, str | None]:
+    """The tool's name and its input, from the text after an Action label."""
     first_line, _, rest = text.lstrip().partition("\n")
-    name, _, rest = (_INPUT_ON_SAME_LINE.sub("\n", first_line, count=1) + "\n" + rest).partition("\n")
+    first_line = _INPUT_ON_SAME_LINE.sub("\n", first_line, count=1)
+    name, _, rest = f"{first_line}\n{rest}".partition("\n")
     name = name.strip(" \t\r`*\"'[],")
     label, _, end = next(labels(rest), ("", 0, 0))
     if label != "action input":
         return name, None
-    given = rest[end:].strip()
-    if fenced := _LEADING_FENCE.match(given):
-        return name, fenced[2].strip()
-    if (length := _bracketed_length(given)) and given[length:].lstrip(" \t\r")[:1] in ("", "\n"):
-        return name, given[:length]
-    lines = _until_label(given).strip().split("\n")
+    return name, _action_input(rest[end:].strip())
+
+
+def _action_input(text: str) -> str:
+    """The input that the text begins with: a fenced block, an object that ends its line, or all up to a label."""
+    fenced = _LEADING_FENCE.match(text)
+    if fenced:
+        return fenced[2].strip()
+    length = _bracketed_length(text)
+    rest_of_line = text[length:].partition("\n")[0]
+    if length and not rest_of_line.strip():
+        return text[:length]
+    lines = _until_label(text).strip().split("\n")
     if len(lines) > 1 and len(lines[-1]) > 2 and "Observation:".startswith(lines[-1].strip()):
-        lines.pop()  # what is left of a stop sequence that the server applied late
-    return name, unfenced("\n".join(lines))
+        lines.pop()  # This is what is left of a stop sequence that the server applied late.
+    return unfenced("\n".join(lines))
 
 
 def _until_label(text: str) -> str:
-    return text[: next(labels(text), ("", len(text), 0))[1]]
+    for _, start, _ in labels(text):
+        return text[:start]
+    return text
 
 
 def _bracketed_length(text: str) -> int:
     """The length of the JSON or Python object that the text begins with, or 0."""
+    if not text.startswith("{"):
+        return 0
     depth = 0
-    for token in _BRACKET_OR_STRING.finditer(text) if text.startswith("{") else ():
-        depth += (token[0] in "[{") - (token[0] in "]}")
+    for token in _BRACKET_OR_STRING.finditer(text):
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
         if depth == 0:
             return token.end()
     return 0
@@ -106,13 +135,16 @@ def literal(text: str) -> Any:
 
 def sole_parameter(tool: Tool) -> str | None:
     """The parameter that a bare input is for, if there is only one that it could be."""
-    names = tool.parameters.get("required") or list(tool.parameters["properties"])
-    return names[0] if len(names) == 1 else None
+    names: list[str] = tool.parameters.get("required") or list(tool.parameters["properties"])
+    if len(names) == 1:
+        return names[0]
+    return None
 
 
 def arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
     """An Action Input as the tool's arguments, or None if it cannot be."""
-    properties, sole = tool.parameters["properties"], sole_parameter(tool)
+    properties = tool.parameters["properties"]
+    sole = sole_parameter(tool)
     if not given:
         return {}
     try:
@@ -120,11 +152,21 @@ def arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
     except ValueError:
         value = given
     if sole is None:
-        return value if isinstance(value, dict) else None if properties else {}
+        if isinstance(value, dict):
+            return value
+        if properties:
+            return None
+        return {}
+
     wants_text = properties.get(sole, {}).get("type") == "string"
     if isinstance(value, dict):
         # One plain value is a try at naming the argument, rightly or wrongly. Anything else is the input itself.
-        plain = len(value) == 1 and not isinstance(next(iter(value.values())), dict | list)
-        if len(properties) > 1 or (plain and wants_text) or (list(value) == [sole] and not wants_text):
+        if wants_text:
+            names_argument = len(value) == 1 and not isinstance(next(iter(value.values())), dict | list)
+        else:
+            names_argument = list(value) == [sole]
+        if names_argument or len(properties) > 1:
             return value
-    return {sole: given if wants_text and not isinstance(value, str) else value}
+    if wants_text and not isinstance(value, str):
+        return {sole: given}
+    return {sole: value}

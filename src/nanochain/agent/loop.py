@@ -1,220 +1,311 @@
 """The agent loop, written once: ask the model, answer its calls, and stop within the limits."""
 
-from dataclasses import dataclass, replace
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
 
-from nanochain._core.effects import Steps, Wait, relay
-from nanochain.agent.actions import Approve
-from nanochain.agent.dispatch import MAX_REPEATS, Dispatcher, Paused
+from nanochain._core.effects import StreamSteps, wait
+from nanochain.agent.budget import OverBudget, TokenEstimator
+from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, open_turn
+from nanochain.agent.ending import build_run, checked_answer, finished_run
 from nanochain.agent.offer import Offer
-from nanochain.agent.protocols import Protocol, Tools
+from nanochain.agent.prompts import PROMPTS
+from nanochain.agent.protocols import NativeProtocol, Protocol, Reading, TextProtocol, Tools
+from nanochain.agent.repeats import Repeats
 from nanochain.agent.run import Event, Run, StopReason
-from nanochain.agent.shorten import shorten
-from nanochain.agent.state import RunState
+from nanochain.agent.scope import Scope
+from nanochain.agent.shorten import RewriteTask, shorten
+from nanochain.agent.sources import checker_for
+from nanochain.agent.streaming import ReplyStream
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
-from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.chat import ChatModel
+from nanochain.messages import Message, Reply
 from nanochain.models.output import OUTPUT_RETRIES, Output
-from nanochain.text.counting import estimate_tokens
+from nanochain.models.overflow import fit_context
+from nanochain.tools.calls import MAX_RESULT_CHARS
 
 if TYPE_CHECKING:
     from nanochain.toolbox.toolbox import Toolbox
 
-_WHY = {
-    "max_steps": "Exceeded maximum step count.",
-    "loop": "Stopped: the model kept repeating the same tool call.",
-    "token_budget": "Stopped: the token budget does not cover another request.",
-    "length": "Stopped: the model's reply was cut off. Raise max_tokens, or ask for less.",
-}
-
 
 @dataclass
-class Settings:
-    """What all of an agent's runs share."""
+class LoopOptions:
+    """How a run uses its tools.
 
-    model: ChatModel
-    tools: Tools
-    toolbox: "Toolbox | None"
-    protocol: str
-    prompts: dict[str, str]
-    approve: Approve | None
-    max_steps: int
-    token_budget: int | None
-    max_result_chars: int
-    tools_refused: bool = False
+    Attributes:
+        tools: The tools, by name.
+        toolbox: Where to find tools instead, if there are too many to offer at once.
+        protocol: "native" or "text". If the server refuses native calls, "auto" goes on in the text protocol
+            and "native_or_none" goes on without tools.
+        prompts: What the loop says to the model, by name.
+        max_steps: The most replies before the run stops, with one last request for the best answer so far.
+        max_calls: The most tool calls. The model must then answer, and that counts as an ordinary answer.
+        max_result_chars: Where a tool's result is cut.
+        rewrite_task: Shortens the first message, if it holds passages and the request does not fit.
+    """
+
+    tools: Tools = field(default_factory=dict)
+    toolbox: "Toolbox | None" = None
+    protocol: Literal["auto", "native", "text", "native_or_none"] = "auto"
+    prompts: Mapping[str, str] = field(default_factory=lambda: PROMPTS)
+    max_steps: int = 10
+    max_calls: int | None = None
+    max_result_chars: int = MAX_RESULT_CHARS
+    rewrite_task: RewriteTask | None = None
 
 
 class Loop:
-    """One run."""
+    """One run, from its state to a `Run`. It reads and writes no memory, and emits no "done" event.
 
-    def __init__(self, settings: Settings, state: RunState, output: Output | None, stream: bool) -> None:
-        self.settings, self.state, self.output, self.stream = settings, state, output, stream
-        self.prompts = settings.prompts
-        self.dispatcher = Dispatcher(settings.model, settings.approve, state, self.prompts, settings.max_result_chars)
-        toolbox = settings.toolbox
-        self.offer = None if toolbox is None else Offer(toolbox, state.offered, self.prompts["search_tools"])
-        self.last_request = Request([])
-        self.streamed = ""  # how much of the latest reply the caller has seen
+    Args:
+        scope: The run's state and model.
+        options: Its tools and limits.
+        output: The type of the answer. Its instruction must already be in the state's system prompt.
+        stream: Whether to emit "text" events.
+    """
 
-    def run(self) -> Steps[Run]:
+    def __init__(self, scope: Scope, options: LoopOptions, output: Output | None = None, stream: bool = False) -> None:
+        self._scope = scope
+        self._state = scope.state
+        self._options = options
+        self._prompts = options.prompts
+        self._output = output
+        self._stream = stream
+        self._repeats = Repeats(scope.state.steps)
+        self._offer = None
+        if options.toolbox is not None:
+            self._offer = Offer(options.toolbox, scope.state.offered, options.prompts["search_tools"])
+        if output is not None:
+            self._state.output_schema = output.schema
+        self._tools_refused = False
+        self._protocol = self._new_protocol()
+        self._reply_stream: ReplyStream | None = None
+
+    def run(self) -> StreamSteps[Event, Run]:
+        """Run to the end. A ModelError is raised with the run so far as its `run`."""
+        is_nested = self._scope.parent is not None
         try:
-            if self.offer and not self.state.replies:
-                yield Wait(partial(self.offer.find, self.state.task))
-            while (run := (yield from self._step())) is None:
-                pass
+            if self._offer is not None and not self._state.replies:
+                yield from wait(partial(self._offer.find, self._state.task))
+            if self._scope.model.refuses_tools and self._tools():
+                self._give_up_native_tools()
+            while True:
+                run = yield from self._step()
+                if run is not None:
+                    return run
+        except OverBudget:
+            return build_run(self._state, "token_budget")
         except Paused:
-            names = ", ".join(each.name for each in self.state.pending)
-            return self._stopped("approval", f"Stopped for approval of: {names}.", state=self.state.save())
+            if is_nested:
+                raise
+            self._state.id = secrets.token_hex(16)
+            return build_run(self._state, "approval")
         except ModelError as error:
-            error.run = self._stopped("error", f"Stopped by an error: {error}", state=self.state.save())
+            if not is_nested:
+                # A resumed run keeps its id, so that its old and new states share one claim.
+                self._state.id = self._state.id or secrets.token_hex(16)
+                error.run = build_run(self._state, "error", error=error)
             raise
-        return run
 
-    def _step(self) -> Steps[Run | None]:
-        state = self.state
-        if state.open_turn:
+    def _step(self) -> StreamSteps[Event, Run | None]:
+        """Answer any open calls, and handle one reply. Returns the Run if that ends it."""
+        state = self._state
+        if state.open_turn is not None:
             yield from self._use_tools(state.open_turn)
-        if state.replies >= self.settings.max_steps and not state.invalid_outputs:
-            return (yield from self._last_words("max_steps"))
-        tools = {} if state.invalid_outputs else self._tools()
-        if (reply := (yield from self._ask(tools))) is None:
-            return self._stopped("token_budget", _WHY["token_budget"])
+        if not state.invalid_outputs:
+            if self._calls_left() == 0:
+                self._scope.add_notice(f"The model used all {self._options.max_calls} of its tool calls.")
+                return (yield from self._ask_for_last_answer("max_steps"))
+            if state.replies >= self._options.max_steps:
+                return (yield from self._ask_for_last_answer("max_steps"))
+
+        reply = yield from self._ask(with_tools=not state.invalid_outputs)
         state.replies += 1
-        said = self._protocol.read(reply.message, tools)
-        if reply.cut_off and not (isinstance(said, Message) and _whole_calls(reply)):
-            partial_answer = f" The answer so far: {said}" if isinstance(said, str) else ""
-            return self._stopped("length", _WHY["length"] + partial_answer)
-        if isinstance(said, str) or state.invalid_outputs:
-            return (yield from self._answer(said if isinstance(said, str) else reply.text))
-        if said is None:
-            state.turns += [Message("assistant", reply.text)] if reply.text.strip() else []
-            state.turns.append(Message("user", self.prompts["text_retry" if reply.text.strip() else "empty"]))
-        elif all(self.dispatcher.repeats(each) >= MAX_REPEATS for each in said.tool_calls):
-            return (yield from self._last_words("loop"))
+        if state.invalid_outputs:
+            reading = Reading(answer=self._protocol.read(reply.message, {}).answer or reply.text)
         else:
-            state.open_turn = said
-            yield from (Event("tool_call", call=each) for each in said.tool_calls)
+            reading = self._protocol.read(reply.message, self._tools())
+
+        if reply.cut_off and not (reading.turn is not None and _calls_are_whole(reply)):
+            return (yield from self._cut_off(reading.answer))
+        if reading.turn is not None:
+            if all(self._repeats.is_stuck_on(call) for call in reading.turn.tool_calls):
+                return (yield from self._ask_for_last_answer("loop"))
+            yield from self._end_paragraph()
+            yield from open_turn(self._scope, reading.turn)
+        elif reading.resembles_call and not self._last_said(self._prompts["text_call"]):
+            self._ask_again(reply.text, self._prompts["text_call"])
+        elif reading.answer or state.invalid_outputs:
+            if reading.resembles_call:
+                self._scope.add_notice('A tool call written as text was not run. If that recurs, use protocol="text".')
+            return (yield from self._answer(reading.answer))
+        elif reply.text.strip():
+            self._ask_again(reply.text, self._prompts["text_retry"])
+        else:
+            self._ask_again("", self._prompts["empty"])
         return None
 
-    def _use_tools(self, turn: Message) -> Steps[None]:
-        if self.offer:
-            self.offer.include(each.name for each in turn.tool_calls)
-        yield from self.dispatcher.answer(turn, self._tools())
-        if self.offer:
-            for step in self.state.steps[-len(turn.tool_calls) :]:
-                if not step.is_error and step.call.name in self.offer.toolbox:
-                    self.offer.toolbox.record_use(step.call.name)
+    def _use_tools(self, turn: Message) -> StreamSteps[Event, None]:
+        if self._offer is not None:
+            self._offer.include(call.name for call in turn.tool_calls)
+        dispatcher = Dispatcher(self._scope, self._tools(), self._prompts, self._options.max_result_chars)
+        steps = yield from dispatcher.answer(self._calls_left())
 
-    def _answer(self, text: str) -> Steps[Run | None]:
-        try:
-            parsed = self.output.parse(text) if self.output else None
-        except InputError as problem:
-            self.state.invalid_outputs += 1
-            if self.state.invalid_outputs > OUTPUT_RETRIES:
-                yield from self.settings.model.forget(self.last_request)
-                raise ModelError(f"The model gave no valid result. {problem} Try a simpler type or model.") from None
-            self.state.turns += [Message("assistant", text)] if text.strip() else []
-            self.state.turns.append(Message("user", str(problem)))
-            return None
-        if self.stream and (rest := text[len(self.streamed) :]):
-            yield Event("text", rest)
-        return self._stopped("answer", text, parsed=parsed)
+        self._state.turns.append(turn)
+        for step in steps:
+            text = step.observation
+            if self._repeats.add(step):
+                text += f"\n\n{self._prompts['repeated']}"
+            self._state.turns.append(Message("tool", text, tool_call_id=step.call.id, attachments=step.attachments))
+            if self._offer is not None and not step.is_error:
+                self._offer.record_use(step.call.name)
+        yield from dispatcher.close(steps)
 
-    def _last_words(self, reason: StopReason) -> Steps[Run]:
-        """One more request, without tools, so that the work so far is not wasted."""
-        self.stream = False
-        reply = yield from self._ask({}, [Message("user", self.prompts["last_step"])])
-        said = reply and self._protocol.read(reply.message, self._tools() if not self._protocol.is_text else {})
-        if not isinstance(said, str):
-            return self._stopped(reason, _WHY[reason])
-        try:
-            parsed = self.output.parse(said) if self.output else None
-        except InputError:
-            parsed = None
-        return self._stopped(reason, f"{_WHY[reason]} The best answer so far: {said}", parsed=parsed)
-
-    def _ask(self, tools: Tools, extra: list[Message] | None = None) -> Steps[Reply | None]:
-        """The model's next reply, or None if the budget does not allow one."""
-        state, settings = self.state, self.settings
-        while True:
-            protocol = self._protocol
-            request = protocol.request(state.system, state.earlier, state.task, state.turns + (extra or []), tools)
-            if self.output and not tools and not protocol.is_text:  # Beside tools, a schema would forbid calls.
-                request = replace(request, output_schema=self.output.schema)
-            if settings.token_budget is not None and self._cost_after(request) > settings.token_budget:
-                return None
+    def _answer(self, text: str) -> StreamSteps[Event, Run | None]:
+        """Finish with this answer, unless it is not valid typed output."""
+        state = self._state
+        state.answer = text
+        parsed = None
+        if self._output is not None:
             try:
-                self.last_request = request
-                reply = yield from self._exchange(request, protocol)
-            except ToolsRefusedError:
-                if settings.protocol != "auto" or protocol.is_text:
-                    raise
-                settings.tools_refused = True
-                notice: str | None = "The server refuses native tool calls, so the text protocol is used."
-            except ContextOverflowError:
-                if (notice := shorten(state)) is None:
-                    raise
-            else:
-                state.usage += reply.usage if reply.usage.total_tokens else _estimated(request, reply.text)
-                return reply
-            if notice and notice not in state.notices:
-                state.notices.append(notice)
-                yield Event("notice", notice)
+                parsed = self._output.parse(checked_answer(state)[0])
+            except InputError as problem:
+                state.answer = ""
+                state.invalid_outputs += 1
+                if state.invalid_outputs > OUTPUT_RETRIES:
+                    yield from self._scope.model.forget(self._scope.last_sent)
+                    message = f"The model gave no valid result. {problem} Try a simpler type or model."
+                    raise ModelError(message) from None
+                self._ask_again(text, str(problem))
+                return None
+        yield from self._scope.notice_events()
+        run = build_run(state, "answer", parsed=parsed)
+        yield from self._stream_the_rest(run.answer)
+        return run
 
-    def _exchange(self, request: Request, protocol: Protocol) -> Steps[Reply]:
-        if not self.stream:
-            return (yield from self.settings.model.exchange(request))
-        held: list[str] = []
-        shown: list[str] = []
+    def _cut_off(self, partial_answer: str) -> StreamSteps[Event, Run]:
+        self._state.answer = partial_answer
+        if self._scope.reply_was_limited:
+            run = build_run(self._state, "token_budget")
+        else:
+            run = build_run(self._state, "length")
+        if self._reply_stream is not None:
+            yield from self._stream_the_rest(run.answer)
+        return run
 
-        def show(piece: str) -> Steps[None]:
-            if not shown:  # Labels, thoughts and calls written as text are not for the reader.
-                held.append(piece)
-                if len(held) > 2000 or (start := protocol.answer_start("".join(held), bool(request.tools))) is None:
-                    return
-                piece = "".join(held)[start:]
-            shown.append(piece)
-            yield Event("text", piece)
+    def _ask_for_last_answer(self, stop_reason: StopReason) -> StreamSteps[Event, Run | None]:
+        """Make one more request, without tools, so that the work so far is not wasted."""
+        yield from self._end_paragraph()
+        is_expected = self._options.max_calls is not None
+        self._stream = self._stream and is_expected
+        try:
+            reply = yield from self._ask(with_tools=False, extra=[Message("user", self._prompts["last_step"])])
+        except OverBudget:
+            return build_run(self._state, stop_reason)
 
-        reply = yield from relay(self.settings.model.exchange(request, stream=True), show)
-        self.streamed = "".join(shown)
-        return reply
+        if isinstance(self._protocol, TextProtocol):
+            reading = self._protocol.read(reply.message, {})
+        else:
+            reading = self._protocol.read(reply.message, self._tools())
+        if reading.resembles_call or not reading.answer:
+            return build_run(self._state, stop_reason)
+        if is_expected and reply.cut_off:
+            return (yield from self._cut_off(reading.answer))
+        if is_expected:
+            return (yield from self._answer(reading.answer))
+        self._state.answer = reading.answer
+        return finished_run(self._state, stop_reason, self._output)
 
-    def _cost_after(self, request: Request) -> int:
-        """The least that the run will have cost once this request is read. Estimates run high, hence the half."""
-        average = self.state.usage.input_tokens // max(self.state.replies, 1)
-        return self.state.usage.total_tokens + max(average, _estimated(request, "").input_tokens // 2)
+    def _ask_again(self, reply_text: str, correction: str) -> None:
+        if reply_text.strip():  # Servers refuse an empty assistant turn.
+            self._state.turns.append(Message("assistant", reply_text))
+        self._state.turns.append(Message("user", correction))
 
-    @property
-    def _protocol(self) -> Protocol:
-        return Protocol(self.settings.protocol == "text" or self.settings.tools_refused, self.prompts)
+    def _last_said(self, text: str) -> bool:
+        return bool(self._state.turns) and self._state.turns[-1].content == text
+
+    def _ask(self, with_tools: bool, extra: Sequence[Message] = ()) -> StreamSteps[Event, Reply]:
+        """Get the model's next reply, sending less or changing protocol if the server demands it."""
+        send = partial(self._send, with_tools, extra)
+        try:
+            return (yield from fit_context(send, self._shorten))
+        except ToolsRefusedError:
+            if not self._give_up_native_tools():
+                raise
+        return (yield from fit_context(send, self._shorten))
+
+    def _send(self, with_tools: bool, extra: Sequence[Message]) -> StreamSteps[Event, Reply]:
+        yield from self._end_paragraph()
+        tools: Tools = {}
+        if with_tools:
+            tools = self._tools()
+        request = self._protocol.request(tools, extra)
+        if self._output is not None and not tools and isinstance(self._protocol, NativeProtocol):
+            request = replace(request, output_schema=self._output.schema)  # Beside tools, it would forbid calls.
+
+        if not self._stream or self._output is not None:  # Typed output is shown once it is known to be valid.
+            return (yield from self._scope.send(request))
+        self._reply_stream = ReplyStream(self._protocol, self._tools(), checker_for(self._state))
+        return (yield from self._scope.send(request, self._reply_stream.show))
+
+    def _shorten(self, error: ContextOverflowError) -> bool:
+        notice = shorten(self._state, self._options.rewrite_task)
+        if notice is None:
+            return False
+        self._scope.add_notice(notice)
+        self._protocol = self._new_protocol()
+        # If the server cut the prompt in silence, a smaller cut would go unnoticed, so get below what it read.
+        tokens_read = error.usage.input_tokens
+        estimate = TokenEstimator().request_tokens(self._protocol.request({}))
+        if tokens_read < estimate < 2 * tokens_read:
+            self._shorten(error)
+        return True
+
+    def _give_up_native_tools(self) -> bool:
+        """Go on without native tool calls, and return whether the options allow that."""
+        if self._tools_refused or self._options.protocol in ("native", "text"):
+            return False
+        self._tools_refused = True
+        self._protocol = self._new_protocol()
+        if self._options.protocol == "auto":
+            self._scope.add_notice("The server refuses native tool calls, so the text protocol is used.")
+        else:
+            self._scope.add_notice("The server refuses tool calls, so the model answered without tools.")
+        return True
+
+    def _new_protocol(self) -> Protocol:
+        if self._options.protocol == "text" or (self._options.protocol == "auto" and self._tools_refused):
+            return TextProtocol(self._state, self._prompts)
+        return NativeProtocol(self._state)
 
     def _tools(self) -> Tools:
-        return self.offer.tools() if self.offer else self.settings.tools
+        if self._tools_refused and self._options.protocol == "native_or_none":
+            return {}
+        if self._offer is not None:
+            return self._offer.tools()
+        return self._options.tools
 
-    def _stopped(self, reason: StopReason, text: str, **more: Any) -> Run:
-        state = self.state
-        steps = [*state.steps, *state.answered.values()]
-        return Run(
-            text,
-            reason,
-            steps=steps,
-            citations=state.citations,
-            usage=state.usage,
-            notices=state.notices,
-            pending=state.pending,
-            **more,
-        )
+    def _calls_left(self) -> int:
+        """How many calls the next reply may make."""
+        if self._options.max_calls is None or not self._tools():
+            return MAX_CALLS_PER_REPLY
+        return min(max(self._options.max_calls - len(self._state.steps), 0), MAX_CALLS_PER_REPLY)
+
+    def _end_paragraph(self) -> StreamSteps[Event, None]:
+        if self._reply_stream is not None:
+            yield from self._reply_stream.end_paragraph()
+            self._reply_stream = None
+
+    def _stream_the_rest(self, answer: str) -> StreamSteps[Event, None]:
+        if self._reply_stream is not None:
+            answer = answer[sum(map(len, self._reply_stream.sent)) :]
+        if self._stream and answer:
+            yield Event("text", answer)
 
 
-def _whole_calls(reply: Reply) -> bool:
+def _calls_are_whole(reply: Reply) -> bool:
     """Whether a cut-off reply still holds its calls whole. In text, it must have gone on past the input."""
     if reply.tool_calls:
-        return not any(each.problem for each in reply.tool_calls) and bool(reply.tool_calls[-1].arguments)
+        return not any(call.problem for call in reply.tool_calls) and bool(reply.tool_calls[-1].arguments)
     return "\nObservation:" in reply.text
-
-
-def _estimated(request: Request, answer: str) -> Usage:
-    sent = [each.content for each in request.messages] + [str(tool.definition()) for tool in request.tools]
-    return Usage(sum(map(estimate_tokens, sent)), estimate_tokens(answer))

@@ -20,6 +20,11 @@ PROMPTS = {
     "text_retry": (
         'That reply had no action and no answer. Write "Action:" and "Action Input:" lines, or a "Final Answer:" line.'
     ),
+    "text_call": (
+        "A tool call written as text is not run. If you meant to use the tool, make a real tool call now. "
+        "If that text is your answer, give it again."
+    ),
+    "cite": "In your answer, put a passage's number in square brackets after each fact from it, like [1].",
     "empty": "Your reply was empty. Use a tool or give your answer.",
     "repeated": "You have now made this call three times with the same result. Do something else, or answer.",
     "denied": "The user did not approve this call, so it was not run. Do not try it again.",
@@ -29,7 +34,9 @@ PROMPTS = {
 }
 
 
-def with_overrides(overrides: Mapping[str, str] | None) -> dict[str, str]:
-    if unknown := set(overrides or ()) - PROMPTS.keys():
-        raise InputError(f"There is no prompt named {min(unknown)!r}. The prompts are: {', '.join(PROMPTS)}.")
-    return {**PROMPTS, **(overrides or {})}
+def with_overrides(overrides: Mapping[str, str]) -> dict[str, str]:
+    """The prompts, with some replaced by name."""
+    for name in overrides:
+        if name not in PROMPTS:
+            raise InputError(f"There is no prompt named {name!r}. The prompts are: {', '.join(PROMPTS)}.")
+    return {**PROMPTS, **overrides}

@@ -1,115 +1,210 @@
-"""The two ways to put one history to a model and read its reply: native tool calls, and labelled text."""
+"""The two ways to put a run to a model and read its reply: native tool calls, and labelled text.
+
+A protocol keeps the messages that it builds, so that each is encoded only once in a long run. Make a new one
+after any change to the run's history other than adding turns.
+"""
 
 import json
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nanochain._core.tool_names import tool_aliases
 from nanochain.agent.labels import Parts, arguments_for, labels, literal, parse, sole_parameter
+from nanochain.agent.state import RunState
 from nanochain.messages import Message, Request, ToolCall, new_call_id
 from nanochain.models.output import unfenced
 from nanochain.tools.tool import Tool
 
 Tools = Mapping[str, Tool]
-_NAME_WITHIN = 200  # A call written as text names its tool this early.
+
+_NAME_WITHIN = 200  # A call written as JSON names its tool within this many characters.
 _CALL_TAGS = re.compile(r"</?tool_calls?>")
-_OPENING_LABELS = tuple(f"{bold}{label}" for label in ("thought:", "action:", "final answer:") for bold in ("", "**"))
+_OPENING_LABELS = ("thought:", "action:", "final answer:", "**thought:", "**action:", "**final answer:")
 _JSON_OPENINGS = ("{", "[", "<", "`")
 
 
-@dataclass(frozen=True)
-class Protocol:
-    is_text: bool
-    prompts: Mapping[str, str]
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """What a reply amounts to. With neither a turn nor an answer, it is unusable.
 
-    def request(self, system: str, earlier: list[Message], task: str, turns: list[Message], tools: Tools) -> Request:
-        if not self.is_text:
-            opening = [Message("system", system)] if system else []
-            return Request([*opening, *earlier, Message("user", task), *turns], list(tools.values()))
-        listing = "\n".join([self.prompts["text_tools"], *map(_listed, tools.values())]) if tools else ""
-        rules = "\n\n".join(filter(None, [system, listing, self.prompts["text_format"]]))
-        messages = [Message("system", rules), *earlier, Message("user", f"Question: {task}"), *_as_text(turns)]
-        # A server would also stop at this label inside an answer, so it is not sent where one may hold it.
-        mentioned = any("observation" in text.lower() for text in [system, task, *(turn.content for turn in turns)])
-        return Request(messages, stop_hint=() if mentioned else ["\nObservation:"])
+    Attributes:
+        turn: An assistant message with the calls to run.
+        answer: The answer's text.
+        resembles_call: The answer is a tool call written as text. It may be an example, so it is never run.
+    """
 
-    def read(self, reply: Message, tools: Tools) -> Message | str | None:
-        """A message with tool calls, or the answer, or None if the reply is neither."""
-        text = reply.content.strip()
+    turn: Message | None = None
+    answer: str = ""
+    resembles_call: bool = False
+
+
+class NativeProtocol:
+    """Offers the tools in the request, and runs only the calls that the server reports as calls."""
+
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self._opening = [*state.earlier, Message("user", state.task, attachments=state.attachments)]
+        if state.system:
+            self._opening.insert(0, Message("system", state.system))
+
+    def request(self, tools: Tools, extra: Sequence[Message] = ()) -> Request:
+        """The request for the next reply, with any `extra` messages at its end."""
+        return Request([*self._opening, *self._state.turns, *extra], list(tools.values()))
+
+    def read(self, reply: Message, tools: Tools) -> Reading:
+        """Tell calls from an answer."""
         if reply.tool_calls:
-            return reply
-        if calls := calls_written_as_json(text, tools):
-            return Message("assistant", "", calls)
-        if not self.is_text and not (tools and text[:20].lower().startswith(_OPENING_LABELS)):
-            return text or None
+            return Reading(turn=reply)
+        text = reply.content.strip()
+        if calls_written_as_json(text, tools):
+            return Reading(answer=text, resembles_call=True)
+        if not tools or not text[:20].lower().startswith(_OPENING_LABELS):
+            return Reading(answer=text)
         parts = parse(text)
-        if parts.action is not None and (self.is_text or parts.action in tools):
-            return Message("assistant", parts.thought or "", [call_for(parts, tools)])
-        if parts.answer is not None or parts.thought is not None:
-            return parts.answer or None
-        return None if self.is_text and tools else text or None
+        if parts.action is not None:
+            return Reading(answer=text, resembles_call=parts.action in tools)
+        return Reading(answer=parts.answer or "")
 
-    def answer_start(self, beginning: str, has_tools: bool) -> int | None:
-        """Where the text to stream starts, once the beginning of a reply shows it."""
-        if self.is_text:
-            deciding = (label for label in labels(beginning) if label[0] in ("action", "final answer"))
-            name, _, end = next(deciding, ("", 0, 0))
-            answer = beginning[end:].lstrip()
-            return len(beginning) - len(answer) if name == "final answer" and answer.strip("*_") else None
-        start = beginning.lstrip()
-        labelled = any(each.startswith(start[: len(each)].lower()) for each in _OPENING_LABELS)
-        a_call = start.startswith(_JSON_OPENINGS) and (len(start) < _NAME_WITHIN or "name" in start[:_NAME_WITHIN])
-        return None if not start or (has_tools and (labelled or a_call)) else len(beginning) - len(start)
+    def answer_start(self, beginning: str, tools: Tools) -> int | None:
+        """Where the text to stream starts, or None until the beginning of the reply shows that."""
+        text = beginning.lstrip()
+        if not text:
+            return None
+        if tools:
+            if any(label.startswith(text[: len(label)].lower()) for label in _OPENING_LABELS):
+                return None
+            if text.startswith(_JSON_OPENINGS) and (len(text) < _NAME_WITHIN or "name" in text[:_NAME_WITHIN]):
+                return None
+        return len(beginning) - len(text)
+
+
+class TextProtocol:
+    """Lists the tools in the system prompt, and reads Thought, Action and Final Answer lines."""
+
+    def __init__(self, state: RunState, prompts: Mapping[str, str]) -> None:
+        self._state = state
+        self._prompts = prompts
+        self._opening = [*state.earlier, Message("user", f"Question: {state.task}", attachments=state.attachments)]
+        self._system_messages: dict[tuple[str, ...], Message] = {}  # by the names of the tools on offer
+        self._turns: list[Message] = []
+        self._turns_converted = 0
+        self._mentions_observation = "observation" in f"{state.system} {state.task}".lower()
+
+    def request(self, tools: Tools, extra: Sequence[Message] = ()) -> Request:
+        """The request for the next reply, with any `extra` messages at its end."""
+        new_turns = self._state.turns[self._turns_converted :]
+        self._turns_converted += len(new_turns)
+        _append_as_text(self._turns, new_turns)
+        turns = list(self._turns)
+        _append_as_text(turns, extra)
+        messages = [self._system_message(tools), *self._opening, *turns]
+
+        # A server would also stop at this label inside an answer, so it is not sent where one may hold it.
+        self._mentions_observation |= any("observation" in turn.content.lower() for turn in new_turns)
+        if self._mentions_observation:
+            return Request(messages)
+        return Request(messages, stop_hint=["\nObservation:"])
+
+    def read(self, reply: Message, tools: Tools) -> Reading:
+        """Tell calls from an answer."""
+        if reply.tool_calls:
+            return Reading(turn=reply)
+        text = reply.content.strip()
+        calls = calls_written_as_json(text, tools)
+        if calls:
+            return Reading(turn=Message("assistant", "", calls))
+        parts = parse(text)
+        if parts.action is not None:
+            return Reading(turn=Message("assistant", parts.thought or "", [call_for(parts, tools)]))
+        if tools or parts.answer is not None or parts.thought is not None:
+            return Reading(answer=parts.answer or "")
+        return Reading(answer=text)
+
+    def answer_start(self, beginning: str, tools: Tools) -> int | None:
+        """Where the text to stream starts, or None until the beginning of the reply shows that."""
+        for name, _, end in labels(beginning):
+            if name == "action":
+                return None
+            if name == "final answer":
+                answer = beginning[end:].lstrip()
+                if not answer.strip("*_"):  # The end of the label's own emphasis may be still to come.
+                    return None
+                return len(beginning) - len(answer)
+        return None
+
+    def _system_message(self, tools: Tools) -> Message:
+        names = tuple(tools)
+        if names not in self._system_messages:
+            parts = [self._state.system]
+            if tools:
+                parts.append("\n".join([self._prompts["text_tools"], *map(_describe_tool, tools.values())]))
+            parts.append(self._prompts["text_format"])
+            self._system_messages[names] = Message("system", "\n\n".join(part for part in parts if part))
+        return self._system_messages[names]
+
+
+Protocol = NativeProtocol | TextProtocol
 
 
 def call_for(parts: Parts, tools: Tools) -> ToolCall:
+    """The call that a reply's Action and Action Input describe."""
     name = parts.action or ""
-    arguments = arguments_for(tools[name], parts.action_input) if name in tools else {}
-    problem = "The Action Input must be one JSON object that names each argument." if arguments is None else None
-    return ToolCall(new_call_id(), name, arguments or {}, problem)
-
-
-def _listed(tool: Tool) -> str:
-    properties = tool.parameters["properties"]
-    if len(properties) == 1 and properties.get(sole_parameter(tool)) == {"type": "string"}:
-        takes = "plain text"
-    else:
-        schema = {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
-        takes = f"a JSON object that fits {json.dumps(schema, ensure_ascii=False)}" if properties else "none"
-    return f"{tool.name} : {tool.description}\n  Input: {takes}"
-
-
-def _as_text(turns: list[Message]) -> list[Message]:
-    """Each call and its result as an assistant and a user message. Many chat templates need those to alternate."""
-    calls = {call.id: (turn.content, call) for turn in turns for call in turn.tool_calls}
-    messages: list[Message] = []
-    for turn in turns:
-        if turn.tool_call_id in calls:
-            thought, call = calls[turn.tool_call_id]
-            action = f"Action: {call.name}\nAction Input: {json.dumps(call.arguments, ensure_ascii=False)}"
-            messages.append(Message("assistant", f"Thought: {thought}\n{action}" if thought else action))
-            messages.append(Message("user", f"Observation: {turn.content}"))
-        elif turn.role == "user" and messages and messages[-1].role == "user":
-            messages[-1] = replace(turn, content=f"{messages[-1].content}\n\n{turn.content}")
-        elif not turn.tool_calls:
-            messages.append(turn)
-    return messages
+    if name not in tools:
+        return ToolCall(new_call_id(), name)
+    arguments = arguments_for(tools[name], parts.action_input)
+    if arguments is None:
+        return ToolCall(new_call_id(), name, {}, "The Action Input must be one JSON object that names each argument.")
+    return ToolCall(new_call_id(), name, arguments)
 
 
 def calls_written_as_json(text: str, tools: Tools) -> list[ToolCall]:
-    """Servers that do not know a model's call format pass its calls on as text."""
+    """The calls that the whole text spells as JSON, as servers pass on a call format that they do not know."""
     if not (tools and text.startswith(_JSON_OPENINGS) and "name" in text[:_NAME_WITHIN]):
         return []
     names = {alias: name for name, alias in tool_aliases(tools).items()} | {name: name for name in tools}
-    with suppress(ValueError, KeyError, TypeError):
+    calls = []
+    try:
         written = literal(unfenced(_CALL_TAGS.sub("", text)))
-        calls = []
-        for each in written if isinstance(written, list) else [written]:
+        if not isinstance(written, list):
+            written = [written]
+        for each in written:
             name = names[each["name"]]
-            arguments = each["arguments"] if "arguments" in each else each["parameters"]
-            arguments = literal(arguments or "{}") if isinstance(arguments, str) else arguments
+            arguments = each.get("arguments", each.get("parameters"))
+            if isinstance(arguments, str):
+                arguments = literal(arguments or "{}")
             calls.append(ToolCall(new_call_id(), name, {**arguments}))
-        return calls
-    return []
+    except (ValueError, KeyError, TypeError):
+        return []
+    return calls
+
+
+def _describe_tool(tool: Tool) -> str:
+    properties = tool.parameters["properties"]
+    if not properties:
+        takes = "none"
+    elif len(properties) == 1 and properties.get(sole_parameter(tool)) == {"type": "string"}:
+        takes = "plain text"
+    else:
+        schema = {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
+        takes = f"a JSON object that fits {json.dumps(schema, ensure_ascii=False)}"
+    return f"{tool.name} : {tool.description}\n  Input: {takes}"
+
+
+def _append_as_text(messages: list[Message], turns: Sequence[Message]) -> None:
+    """Write each call and its result as an assistant and a user message, which many chat templates must alternate."""
+    asking = Message("assistant")
+    for turn in turns:
+        if turn.tool_calls:
+            asking = turn
+        elif turn.role == "tool":
+            call = next(call for call in asking.tool_calls if call.id == turn.tool_call_id)
+            action = f"Action: {call.name}\nAction Input: {json.dumps(call.arguments, ensure_ascii=False)}"
+            if asking.content:
+                action = f"Thought: {asking.content}\n{action}"
+            messages.append(Message("assistant", action))
+            messages.append(Message("user", f"Observation: {turn.content}", attachments=turn.attachments))
+        elif turn.role == "user" and messages and messages[-1].role == "user":
+            messages[-1] = replace(messages[-1], content=f"{messages[-1].content}\n\n{turn.content}")
+        else:
+            messages.append(turn)

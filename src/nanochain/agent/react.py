@@ -1,38 +1,64 @@
 """`ReActAgent`: the loop's public face, in sync, async and streaming forms."""
 
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
-from nanochain._core.effects import AsyncStream, Steps, Stream, Wait, relay, run_async, run_sync
-from nanochain.agent.actions import Approve
+from nanochain._core.effects import AsyncStream, Stream, run_async, run_sync
+from nanochain._core.records import StoreLocation, open_records
+from nanochain.agent.claims import load_paused
 from nanochain.agent.dispatch import Dispatcher, Paused
+from nanochain.agent.ending import build_run
+from nanochain.agent.history import ActionHistory, LabelledStep
 from nanochain.agent.labels import parse
-from nanochain.agent.loop import Loop, Settings
+from nanochain.agent.loop import LoopOptions
+from nanochain.agent.nested import NestedTool
 from nanochain.agent.prompts import with_overrides
-from nanochain.agent.protocols import Protocol, call_for
-from nanochain.agent.resumes import Resumes
+from nanochain.agent.protocols import TextProtocol, call_for
 from nanochain.agent.run import Event, Run
+from nanochain.agent.runner import MemorySource, RunArguments, Runner
+from nanochain.agent.scope import Approve, Scope
 from nanochain.agent.state import Approved, RunState, load_state
+from nanochain.agent.team import AgentTool
 from nanochain.errors import InputError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
-from nanochain.messages import Message
-from nanochain.models.chat import ChatModel, as_model
-from nanochain.models.output import Output
+from nanochain.messages import AttachmentLike, Message
+from nanochain.models.chat import ModelLike, as_model
+from nanochain.models.output import Output, OutputType, T
 from nanochain.models.replies import require_usable
 from nanochain.models.visible_text import visible_text
-from nanochain.text.terminal import printable
 from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
-from nanochain.tools.tool import Tool, ToolLike, tools_by_name
+from nanochain.tools.tool import Tool, ToolLike, as_tool, tools_by_name
 
-Memory = SummaryBufferMemory | None
+_REPR_TOOLS = 5
 
 
 class ReActAgent:
-    """Answers a task by calling tools. One agent serves any number of runs at once."""
+    """Answers a task by calling tools. One agent serves any number of runs and users at once.
+
+    Args:
+        verbose: Print each step and the answer.
+        max_steps: The most replies in a run. One last request then asks for the best answer so far.
+        tools: Functions, Tools or (name, description, function) tuples. Or a Toolbox, of whose tools only those
+            that fit the task are offered.
+        model: A ChatModel, a provider or a model's name.
+        system_prompt: Replaces the system prompt.
+        memory: The conversation that each run reads and adds to. For a memory for each user, give a function
+            that takes the run's context and returns one.
+        protocol: "native" tool calls, Thought and Action lines as "text", or "auto": native unless the server
+            refuses them.
+        approve: A sync or async function of a ToolCall that needs approval. Only True approves. Without it, such
+            a call stops the run, and `resume` goes on from there.
+        store: Where runs are claimed, so that an approval is spent once: a folder, or a postgresql:// or redis://
+            URL. Paused runs are also kept there. By default, claims go in a file on this machine.
+        token_budget: The most tokens that one run may use, with its sub-agents.
+        max_result_chars: Where a tool's result is cut.
+        prompts: Replaces any of the texts in `agent.prompts`, by name.
+
+    Raises:
+        InputError: An option is not valid, or two tools have one name.
+    """
 
     def __init__(
         self,
@@ -40,11 +66,12 @@ class ReActAgent:
         max_steps: int = 10,
         *,
         tools: Iterable[ToolLike] | Toolbox = (),
-        model: ChatModel | str | None = None,
+        model: ModelLike = None,
         system_prompt: str | None = None,
-        memory: Memory = None,
+        memory: MemorySource | None = None,
         protocol: Literal["auto", "native", "text"] = "auto",
         approve: Approve | None = None,
+        store: StoreLocation | None = None,
         token_budget: int | None = None,
         max_result_chars: int = MAX_RESULT_CHARS,
         prompts: Mapping[str, str] | None = None,
@@ -55,162 +82,300 @@ class ReActAgent:
             raise InputError("max_steps, max_result_chars and token_budget must each be at least 1.")
         if callable(tools) or not isinstance(verbose, int | None):
             raise InputError("Give the tools by keyword and as a list: ReActAgent(tools=[add]).")
-        if not (approve is None or callable(approve)):
+        if approve is not None and not callable(approve):
             raise InputError("approve= takes a function of the call, such as lambda call: True.")
+        if store is not None:
+            open_records(store)  # This checks the location, and does not connect.
         self.verbose = verbose
         self.max_steps = max_steps
-        self.memory = memory
         self.model = as_model(model)
+        self.memory = memory
         self.protocol = protocol
         self.approve = approve
         self.token_budget = token_budget
         self.max_result_chars = max_result_chars
-        self.prompts = with_overrides(prompts) | ({} if system_prompt is None else {"system": system_prompt})
-        self.action_history: list[tuple[str, str, str, str]] = []  # the steps of the run that ended last
-        self.toolbox = tools if isinstance(tools, Toolbox) else None
-        self._tools = {} if isinstance(tools, Toolbox) else tools_by_name(tools)
-        self._tools_refused = False
-        self._last_task: str | None = None
+        self.prompts = with_overrides(prompts or {})
+        if system_prompt is not None:
+            self.prompts["system"] = system_prompt
+        self.toolbox: Toolbox | None = None
+        self._tools: dict[str, Tool] = {}
+        if isinstance(tools, Toolbox):
+            self.toolbox = tools
+        else:
+            self._tools = tools_by_name(tools)
+        self._store = store
         self._outputs: dict[str, Output] = {}
-        self._resumes = Resumes()
+        self._history = ActionHistory()
+
+    def __repr__(self) -> str:
+        names = list(self._all_tools())
+        listed = ", ".join(map(repr, names[:_REPR_TOOLS]))
+        if len(names) > _REPR_TOOLS:
+            listed += f", and {len(names) - _REPR_TOOLS:,} more"
+        return f"ReActAgent(model={self.model.name!r}, tools=[{listed}])"
+
+    def run(self, task_string: str, **options: Any) -> str:
+        """Do a task and return the answer. If the run stops short of one, the text begins by saying why.
+
+        Args:
+            task_string: What to do.
+            **options: As for `solve`, such as `context=`, `memory=` and `attachments=`.
+        """
+        return self.solve(task_string, **options).text
+
+    async def arun(self, task_string: str, **options: Any) -> str:
+        """The async form of `run`."""
+        run: Run = await self.asolve(task_string, **options)
+        return run.text
+
+    def solve(
+        self,
+        task: str,
+        *,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> Run[T]:
+        """Do a task and return the whole Run.
+
+        Args:
+            task: What to do.
+            output: The type of `run.parsed`, such as a dataclass or a pydantic model, or a JSON Schema.
+            memory: Stands in for the agent's own memory in this run.
+            context: The value for the tools' `Context` parameters. It is never shown to the model or saved.
+            attachments: Images and PDFs that go with the task: paths, bytes, URLs or Attachments.
+            **settings: Model settings for this run, such as `temperature`.
+
+        Raises:
+            InputError: The task is blank, or a tool needs a context and there is none.
+            ModelError: The model failed. The error's `run` is the run so far, whose state can be resumed.
+        """
+        arguments = RunArguments(output, memory, context, settings)
+        return run_sync(self._runner().start(task, attachments, arguments, stream=False))
+
+    async def asolve(
+        self,
+        task: str,
+        *,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> Run[T]:
+        """The async form of `solve`. The independent calls of one reply run at once."""
+        arguments = RunArguments(output, memory, context, settings)
+        return await run_async(self._runner().start(task, attachments, arguments, stream=False))
+
+    def stream(
+        self,
+        task: str,
+        *,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> Stream[Event, Run[T]]:
+        """Like `solve`, but give the run's Events as they happen. The last one, and `.result`, hold the Run."""
+        arguments = RunArguments(output, memory, context, settings)
+        return Stream(self._runner().start(task, attachments, arguments, stream=True))
+
+    def astream(
+        self,
+        task: str,
+        *,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> AsyncStream[Event, Run[T]]:
+        """The async form of `stream`."""
+        arguments = RunArguments(output, memory, context, settings)
+        return AsyncStream(self._runner().start(task, attachments, arguments, stream=True))
+
+    def resume(
+        self,
+        state: dict[str, Any] | str,
+        *,
+        approved: Approved,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        **settings: Any,
+    ) -> Run[T]:
+        """Go on with a run that stopped for approval or after an error.
+
+        No call runs twice, however many processes resume the run. Once it has finished, this returns its result.
+
+        Args:
+            state: The run's `state` or, if the agent has a `store`, the `id` of a run that waits for approval.
+            approved: True, False, or the ids of the pending calls that may run.
+            output: The run's output type. Without it, `parsed` is plain JSON in another process.
+            memory: The memory that the run was given, if it was given one.
+            context: The run's context, which is not saved.
+            **settings: Model settings for the rest of the run. These are not saved either.
+
+        Raises:
+            InputError: The run is being resumed elsewhere, or it needs its `memory` or `context`.
+            StoreError: The run could not be claimed, so nothing was run.
+        """
+        return run_sync(self._runner().resume(state, approved, RunArguments(output, memory, context, settings)))
+
+    async def aresume(
+        self,
+        state: dict[str, Any] | str,
+        *,
+        approved: Approved,
+        output: OutputType[T] = None,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        **settings: Any,
+    ) -> Run[T]:
+        """The async form of `resume`."""
+        return await run_async(self._runner().resume(state, approved, RunArguments(output, memory, context, settings)))
+
+    def paused(self, run_id: str) -> Run | None:
+        """Look up a run that waits for approval in the agent's `store`, to see its `pending` calls.
+
+        Args:
+            run_id: The run's `id`.
+
+        Returns:
+            The run, or None if there is no such run or it has been finished.
+        """
+        if self._store is None:
+            raise InputError("Paused runs are kept only by an agent with store=. Without one, keep run.state yourself.")
+        saved = load_paused(open_records(self._store), run_id, unfinished_only=True)
+        if saved is None:
+            return None
+        return build_run(load_state(saved), "approval")
+
+    def as_tool(self, name: str, description: str, *, needs_approval: bool = False) -> Tool:
+        """Make this agent a tool that takes a `task`, for another agent to call.
+
+        It then works with that agent's context. Its usage, citations, events and requests for approval belong to
+        that agent's run.
+
+        Args:
+            name: What the other agent's model calls it.
+            description: When to use it.
+            needs_approval: Handing it a task waits for approval.
+        """
+        return AgentTool(name, description, self._runner, needs_approval)
 
     @property
     def available_tools(self) -> list[tuple[str, str, Callable[..., Any]]]:
-        tools = self._all_tools().values()
-        return [(tool.name, tool.description, tool if tool.needs_approval else tool.function) for tool in tools]
+        """Each tool as a (name, description, function) tuple, which `add_tool` takes."""
+        available: list[tuple[str, str, Callable[..., Any]]] = []
+        for tool in self._all_tools().values():
+            if tool.needs_approval or isinstance(tool, NestedTool):  # Its bare function would do less.
+                available.append((tool.name, tool.description, tool))
+            else:
+                available.append((tool.name, tool.description, tool.function))
+        return available
 
     def add_tool(self, tool: ToolLike) -> None:
+        """Add a tool for later runs.
+
+        Args:
+            tool: A function, a Tool or a (name, description, function) tuple, with a name that is not yet taken.
+        """
         if self.toolbox is not None:
             self.toolbox.add(tool)
-        else:  # A new dict, so that runs under way keep the tools that they began with.
-            self._tools = tools_by_name([*self._tools.values(), tool])
+            return
+        added = as_tool(tool)
+        if self._tools.setdefault(added.name, added) is not added:
+            raise InputError(f"The agent already has a tool named {added.name!r}. Rename one, or remove the first.")
 
     def remove_tool(self, tool_name: str) -> None:
+        """Remove a tool from later runs.
+
+        Args:
+            tool_name: Its name. An unknown one is ignored.
+        """
         if self.toolbox is not None and tool_name in self.toolbox:
             self.toolbox.remove(tool_name)
-        self._tools = {name: tool for name, tool in self._tools.items() if name != tool_name}
+        self._tools.pop(tool_name, None)
 
-    def run(self, task_string: str) -> str:
-        """The answer. If the run stops short of one, the text begins by saying why."""
-        return self.solve(task_string).text
+    @property
+    def action_history(self) -> list[LabelledStep]:
+        """The labelled lines of each step of this thread's last run. Append to it to take steps by hand."""
+        return self._history.entries
 
-    async def arun(self, task_string: str) -> str:
-        return (await self.asolve(task_string)).text
+    @action_history.setter
+    def action_history(self, entries: list[LabelledStep]) -> None:
+        self._history.entries = entries
 
-    def solve(self, task: str, *, output: Any = None, memory: Memory = None) -> Run:
-        """The whole Run. `output` is a type for `Run.parsed`; `memory` stands in for the agent's own."""
-        return run_sync(self._start(task, output, memory, stream=False))
+    def get_action(self, task_string: str, *, history: Sequence[Sequence[str]] | None = None) -> str:
+        """Ask the model for its next Thought and Action, and return them as raw text.
 
-    async def asolve(self, task: str, *, output: Any = None, memory: Memory = None) -> Run:
-        return await run_async(self._start(task, output, memory, stream=False))
-
-    def stream(self, task: str, *, output: Any = None, memory: Memory = None) -> Stream[Event, Run]:
-        """The run's events as they happen. The last one holds the Run."""
-        return Stream(self._start(task, output, memory, stream=True))
-
-    def astream(self, task: str, *, output: Any = None, memory: Memory = None) -> AsyncStream[Event, Run]:
-        return AsyncStream(self._start(task, output, memory, stream=True))
-
-    def resume(self, state: dict[str, Any], *, approved: Approved, output: Any = None, memory: Memory = None) -> Run:
-        """Continue a stopped run. `approved` is True, False, or the ids of the pending calls that may run."""
-        return run_sync(self._resume(state, approved, output, memory))
-
-    async def aresume(
-        self, state: dict[str, Any], *, approved: Approved, output: Any = None, memory: Memory = None
-    ) -> Run:
-        return await run_async(self._resume(state, approved, output, memory))
-
-    def get_action(self, task_string: str) -> str:
-        """The model's next Thought and Action, as raw text, given the steps in `action_history`."""
-        tools = {tool.name: tool for tool in self.toolbox.search(task_string)} if self.toolbox else self._tools
-        history = self.action_history if self._last_task in (None, task_string) else []
+        Args:
+            task_string: What to do.
+            history: The steps so far, each as its labelled lines. By default, those that this thread has appended
+                to `action_history` for this task. The steps of a run are never shown.
+        """
+        if history is None:
+            history = self._history.appended_for(task_string)
+        tools = self._tools
+        if self.toolbox is not None:
+            tools = {tool.name: tool for tool in self.toolbox.search(task_string)}
         task = "\n".join([task_string, *(line for step in history for line in step)])
-        request = Protocol(True, self.prompts).request(self.prompts["system"], [], task, [], tools)
+        request = TextProtocol(RunState(task, system=self.prompts["system"]), self.prompts).request(tools)
         reply = run_sync(self.model.exchange(replace(request, stop=["Observation:"])))
         require_usable(reply, may_be_cut=False)
         return reply.text.strip()
 
-    def parse_and_execute(self, action_string: str) -> tuple[str | None, str | None, str | None, str | None]:
-        """Run the action that a reply names: (thought, action, action input, observation), None where absent."""
-        parts, tools = parse(visible_text(action_string, ())[0]), self._all_tools()
+    def parse_and_execute(
+        self, action_string: str, *, context: Any = None
+    ) -> tuple[str | None, str | None, str | None, str | None]:
+        """Run the action that a reply names.
+
+        Args:
+            action_string: The model's reply, as from `get_action`.
+            context: The value for the tool's `Context` parameter.
+
+        Returns:
+            The thought, action, action input and observation, each None if it is absent.
+        """
+        parts = parse(visible_text(action_string, ())[0])
         if parts.action is None:
             return parts.thought, None, None, None
-        state, turn = RunState(""), Message("assistant", "", [call_for(parts, tools)])
+        tools = self._all_tools()
+        state = RunState("", open_turn=Message("assistant", "", [call_for(parts, tools)]))
+        scope = Scope(state, self.model, self.approve, context)
         try:
-            run_sync(
-                Dispatcher(self.model, self.approve, state, self.prompts, self.max_result_chars).answer(turn, tools)
-            )
-            observation = state.steps[0].observation
+            [step] = run_sync(Dispatcher(scope, tools, self.prompts, self.max_result_chars).answer())
+            observation = step.observation
         except Paused:
             observation = f"Error: {state.pending[0].name} needs approval. Give the agent an approve= function."
         return parts.thought, parts.action, parts.action_input, observation
 
-    def _start(self, task: str, output: Any, memory: Memory, stream: bool) -> Steps[Run]:
-        if not isinstance(task, str) or not task.strip():
-            raise InputError("The task must be a string that is not blank.")
-        state = RunState(task, uses_agent_memory=memory is None)
-        memory = self.memory if memory is None else memory
-        summary, state.earlier = ("", []) if memory is None else memory.context()
-        wanted = self._output(output)
-        state.output_schema = wanted.schema if wanted else None
-        state.system = "\n\n".join(
-            filter(None, [self.prompts["system"], summary, wanted.instruction if wanted else ""])
+    def _runner(self) -> Runner:
+        options = LoopOptions(
+            tools=dict(self._tools),
+            toolbox=self.toolbox,
+            protocol=self.protocol,
+            prompts=self.prompts,
+            max_steps=self.max_steps,
+            max_result_chars=self.max_result_chars,
         )
-        return (yield from self._continue(state, wanted, memory, stream))
-
-    def _resume(self, data: dict[str, Any], approved: Approved, output: Any, memory: Memory) -> Steps[Run]:
-        state = load_state(data)
-        wanted = self._output(output) or self._outputs.get(json.dumps(state.output_schema, sort_keys=True))
-        if state.output_schema and not wanted:  # Another process had the type, so the result stays plain JSON.
-            wanted = Output(state.output_schema)
-        state.record(approved)
-        with self._resumes.claim(state) as attempt:
-            memory = self.memory if memory is None and state.uses_agent_memory else memory
-            attempt.run = attempt.run or (yield from self._continue(attempt.state, wanted, memory, stream=False))
-            return attempt.run
-
-    def _continue(self, state: RunState, output: Output | None, memory: Memory, stream: bool) -> Steps[Run]:
-        settings = Settings(
-            self.model,
-            self._tools,
-            self.toolbox,
-            self.protocol,
-            self.prompts,
-            self.approve,
-            self.max_steps,
-            self.token_budget,
-            self.max_result_chars,
-            self._tools_refused,
+        return Runner(
+            model=self.model,
+            options=options,
+            memory=self.memory,
+            approve=self.approve,
+            token_budget=self.token_budget,
+            store=self._store,
+            verbose=self.verbose,
+            outputs=self._outputs,
+            history=self._history,
         )
-        work = Loop(settings, state, output, stream).run()
-        run = yield from relay(work, _trace) if self.verbose else work
-        self._tools_refused |= settings.tools_refused
-        self._last_task, self.action_history = state.task, [step.labelled() for step in run.steps]
-        if self.verbose:
-            print(printable(f"Final Answer: {run.text}" if run.stop_reason == "answer" else run.text))
-        if memory is not None and run.stop_reason != "approval":
-            yield Wait(partial(memory.add_exchange, state.task, run.text, self.model))
-        yield Event("done", run=run)
-        return run
-
-    def _output(self, kind: Any) -> Output | None:
-        if kind is None:
-            return None
-        output = Output(kind, self.prompts["output"])
-        self._outputs[json.dumps(output.schema, sort_keys=True)] = output
-        return output
 
     def _all_tools(self) -> dict[str, Tool]:
-        return self._tools if self.toolbox is None else {tool.name: tool for tool in self.toolbox}
-
-
-def _trace(event: Event) -> Steps[None]:
-    if event.step:
-        lines = (
-            line if len(line) < 1000 else f"{line[:1000]} [...]"
-            for line in event.step.labelled()[not event.step.thought :]
-        )
-        print(printable("\n".join(lines)), end="\n\n")
-    elif event.type == "notice":
-        print(f"({event.text})")
-    yield event
+        if self.toolbox is None:
+            return self._tools
+        return {tool.name: tool for tool in self.toolbox}

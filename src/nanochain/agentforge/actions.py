@@ -1,37 +1,211 @@
-"""Actions from AgentForge's YAML files."""
+"""AgentForge's actions: tools run in a fixed order, with a model choosing the arguments of each."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from os import PathLike
 
-from nanochain.agent.actions import MAX_TOOLS, PROMPT, Action, Approve, Supervisor
+from nanochain._core.effects import StreamSteps
+from nanochain.agent.dispatch import Dispatcher, open_turn
+from nanochain.agent.labels import literal
+from nanochain.agent.nested import NestedTool
+from nanochain.agent.prompts import PROMPTS
+from nanochain.agent.protocols import calls_written_as_json
+from nanochain.agent.run import Event, Step
+from nanochain.agent.scope import Approve, Scope
 from nanochain.agentforge.files import Definition, project_root, read_definitions
 from nanochain.builtin_tools import builtin_tool
-from nanochain.models.chat import ChatModel, as_model
+from nanochain.errors import ContextOverflowError, ToolError, ToolsRefusedError
+from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
+from nanochain.models.chat import ModelLike, as_model
+from nanochain.models.output import unfenced
+from nanochain.models.overflow import fit_context
+from nanochain.search.passage import Passages
+from nanochain.tools.calls import MAX_RESULT_CHARS, ToolResult, capped, precheck_call
 from nanochain.tools.tool import Tool, ToolLike, tools_by_name
+
+PROMPT = (
+    "You carry out one step of a procedure. Call the step's tool with the arguments that best serve the objective, "
+    "or, if you cannot call tools, reply with only a JSON object of those arguments. "
+    'To pass an earlier result whole, give its label, such as "$RESULT_1", as the value.'
+)
+TRIES = 3
+MAX_TOOLS = 100
+_KEPT_RESULT_CHARS = 1_000_000  # A result may be passed on whole, so more is kept than a model is shown.
+_FEWEST_SHOWN_CHARS = 200
+_RESULT_LABEL = re.compile(r"\$RESULT_(\d{1,4})")
+_DISPATCH_PROMPTS = PROMPTS | {"cite": "", "denied": "The user did not approve the call, so it was not run."}
 
 
 def load_yaml_actions(
     folder: str | PathLike[str],
     tools: Iterable[ToolLike],
     *,
-    model: ChatModel | str | None = None,
+    model: ModelLike = None,
     approve: Approve | None = None,
     prompt: str = PROMPT,
 ) -> list[Tool]:
-    """One Tool for each action file. With no `model`, an action that an agent calls uses the agent's."""
-    known, owner = tools_by_name(tools), Supervisor(None if model is None else as_model(model), approve)
+    """Load AgentForge action files. A broken file is skipped with a warning that gives its name and line.
+
+    Args:
+        folder: A project with `.agentforge/actions`, or any folder of action files.
+        tools: The tools and other actions that the files name. Built-in tools need not be given.
+        model: Chooses each step's arguments. By default, the model of the agent that calls the action.
+        approve: Decides on calls that need approval when an action is called directly. In an agent, the agent does.
+        prompt: Replaces the system prompt.
+
+    Returns:
+        A Tool for each file. It takes an `objective`, and returns the result of its last step.
+    """
+    known = tools_by_name(tools)
 
     def build(definition: Definition) -> Tool:
         names = definition.get("Tools")
-        names = [names] if isinstance(names, str) else names
+        if isinstance(names, str):
+            names = [names]
         if not isinstance(names, list) or not 0 < len(names) <= MAX_TOOLS:
             raise definition.problem("Tools", f"Tools must list the names of 1 to {MAX_TOOLS} tools.")
-        chain = []
+        steps = []
         for name in map(str, names):
-            if (tool := known.get(name) or builtin_tool(name, project_root(folder))) is None:
+            tool = known.get(name) or builtin_tool(name, project_root(folder))
+            if tool is None:
                 raise definition.problem("Tools", f"there is no tool named {name!r}. Pass it in `tools`.")
-            chain.append(tool)
-        name, description = definition.text("Name"), definition.text("Description", required=True)
-        return Action(name, description, chain, instruction=definition.description(), owner=owner, prompt=prompt)
+            steps.append(tool)
+        return Action(definition, steps, model, approve, prompt)
 
     return read_definitions(folder, "actions", build)
+
+
+class Action(NestedTool):
+    """One action file, as a tool. Its state has one step for each of its tools that has finished.
+
+    Attributes:
+        tools: The tools that it runs, in order.
+        instruction: What the file tells the model about the procedure.
+    """
+
+    def __init__(
+        self, definition: Definition, tools: Sequence[Tool], model: ModelLike, approve: Approve | None, prompt: str
+    ) -> None:
+        description = definition.text("Description", required=True)
+        super().__init__(definition.text("Name"), description, "objective", "What to achieve", approve=approve)
+        self.tools = tools
+        self.instruction = definition.description()
+        self._prompt = prompt
+        self._model = None
+        if model is not None:
+            self._model = as_model(model)
+
+    def inner_tools(self) -> Iterable[Tool]:
+        """The tools that it runs."""
+        return self.tools
+
+    @property
+    def keeps_order(self) -> bool:
+        """A procedure is never run at the same time as the calls around it."""
+        return True
+
+    def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
+        """Run the tools that have not finished, and give the last one's result. The first failure stops it."""
+        scope.model = self._model or scope.model
+        steps = scope.state.steps
+        value = None
+        for tool in self.tools[len(steps) :]:
+            try:
+                value = yield from self._run_step(scope, tool)
+            except ToolError as error:
+                earlier = self._describe_results(steps, MAX_RESULT_CHARS // 4)
+                raise ToolError("\n\n".join([f"{self.name} stopped at {tool.name}. {error}", *earlier])) from None
+        if not isinstance(value, Passages):  # Only passages go up, for the calling run to number.
+            value = None
+        return ToolResult(steps[-1].observation, value=value, attachments=steps[-1].attachments)
+
+    def _run_step(self, scope: Scope, tool: Tool) -> StreamSteps[Event, object]:
+        """Run one tool, asking the model again while its arguments are not valid. Returns the tool's value."""
+        state = scope.state
+        problems: list[str] = []
+        while len(problems) < TRIES:
+            if state.open_turn is None:
+                reply = yield from self._ask_for_arguments(scope, tool, problems)
+                call = _with_results(_call_in(reply, tool), state.steps)
+                problem = precheck_call(call, {tool.name: tool})
+                if problem is not None:
+                    problems.append(problem)
+                    continue
+                yield from open_turn(scope, Message("assistant", "", [call]))
+
+            dispatcher = Dispatcher(scope, {tool.name: tool}, _DISPATCH_PROMPTS, _KEPT_RESULT_CHARS)
+            [step] = yield from dispatcher.answer()
+            result = dispatcher.results.get(step.call.id, ToolResult(""))
+            yield from dispatcher.close([step])
+            if not step.is_error:
+                return result.value
+            state.steps.pop()
+            if not result.rejected:
+                raise ToolError(step.observation.removeprefix("Error: "))
+            problems.append(step.observation.removeprefix("Error: "))
+        raise ToolError(f"The model chose no valid arguments in {TRIES} tries. {problems[-1]}")
+
+    def _ask_for_arguments(self, scope: Scope, tool: Tool, problems: Sequence[str]) -> StreamSteps[Event, Reply]:
+        shown_chars = MAX_RESULT_CHARS
+        offered = [tool]
+        if scope.model.refuses_tools:
+            offered = []
+
+        def send() -> StreamSteps[Event, Reply]:
+            parts = [
+                f"Objective: {scope.state.task}",
+                f"Procedure: {self.name}\n{self.instruction}",
+                *self._describe_results(scope.state.steps, shown_chars),
+                f"This step's tool: {json.dumps(tool.definition(), ensure_ascii=False)}",
+                *(f"An earlier try failed: {problem}" for problem in problems),
+            ]
+            return scope.send(Request([Message("system", self._prompt), Message("user", "\n\n".join(parts))], offered))
+
+        def show_less(error: ContextOverflowError) -> bool:
+            nonlocal shown_chars
+            shown_chars //= 4
+            if not scope.state.steps or shown_chars < _FEWEST_SHOWN_CHARS:
+                return False
+            scope.add_notice("Earlier results were cut to fit the model's context.")
+            return True
+
+        try:
+            return (yield from fit_context(send, show_less))
+        except ToolsRefusedError:
+            offered = []
+            return (yield from fit_context(send, show_less))
+
+    def _describe_results(self, steps: Sequence[Step], total_chars: int) -> list[str]:
+        descriptions = []
+        for number, (tool, step) in enumerate(zip(self.tools, steps, strict=False), 1):
+            text = capped(step.observation, total_chars // len(steps))
+            descriptions.append(f"$RESULT_{number}, from {tool.name}:\n{text}")
+        return descriptions
+
+
+def _call_in(reply: Reply, tool: Tool) -> ToolCall:
+    """The call in a reply. The prompt asks for one, so here it may also be written as text."""
+    if reply.cut_off:
+        return ToolCall("", tool.name, {}, "The reply was cut off. Keep the arguments short.")
+    calls = reply.tool_calls or calls_written_as_json(reply.text.strip(), {tool.name: tool})
+    if calls:
+        return replace(calls[0], id=new_call_id())
+    with suppress(ValueError):
+        arguments = literal(unfenced(reply.text))
+        if isinstance(arguments, dict):
+            return ToolCall(new_call_id(), tool.name, arguments)
+    return ToolCall("", tool.name, {}, "The reply was neither a call of the tool nor a JSON object of its arguments.")
+
+
+def _with_results(call: ToolCall, steps: Sequence[Step]) -> ToolCall:
+    """The call, with each label such as "$RESULT_1" replaced by that result."""
+    arguments = dict(call.arguments)
+    for name, value in arguments.items():
+        if isinstance(value, str):
+            label = _RESULT_LABEL.fullmatch(value)
+            if label and 0 < int(label[1]) <= len(steps):
+                arguments[name] = steps[int(label[1]) - 1].observation
+    return replace(call, arguments=arguments)

@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 import pytest
 
 import nanochain as nc
 from nanochain.errors import ToolsRefusedError
 from nanochain.testing import FakeModel, call
+from tests.support.modes import MODES, solve
 
 REPORT = "Name: File Report\nDescription: Fetch and file.\nInstruction: Keep {braces}.\nTools: [Fetch, Count, File]\n"
 
@@ -51,11 +53,12 @@ def test_tools_run_in_order_and_the_model_sees_every_earlier_result(load, log):
 
 
 @pytest.mark.parametrize("approved", [True, False])
-def test_approval_inside_an_action_stops_the_run_and_repeats_nothing(solve, load, log, approved):
+@pytest.mark.parametrize("mode", MODES)
+def test_approval_inside_an_action_stops_the_run_and_repeats_nothing(mode, load, log, approved):
     inner = load()
     actions = load("Name: Outer\nDescription: Wraps.\nTools: File Report", inner)
     script = [call("Outer", objective="x"), '{"objective": "y"}', '{"topic": "tea"}', '{"text": "a"}', '{"note": "n"}']
-    run = solve(nc.ReActAgent(tools=actions, model=FakeModel(script)), "?")
+    run = solve(mode, nc.ReActAgent(tools=actions, model=FakeModel(script)), "?")
     assert (run.stop_reason, run.pending[0].name) == ("approval", "File")
     done = nc.ReActAgent(tools=actions, model=FakeModel(["Done."])).resume(
         json.loads(json.dumps(run.state)), approved=approved
@@ -75,6 +78,40 @@ def test_approval_inside_an_action_stops_the_run_and_repeats_nothing(solve, load
 def test_the_first_failure_stops_it(load, script, message):
     with pytest.raises(nc.ToolError, match=message):
         load(model=FakeModel(script))[0]("x")
+
+
+def test_a_run_saved_in_format_1_resumes_inside_its_action(load, log):
+    state = json.loads((Path(__file__).parents[1] / "fixtures/formats/run-state-1-action.json").read_text())
+    actions = load("Name: Outer\nDescription: Wraps.\nTools: File Report", load())
+    run = nc.ReActAgent(tools=actions, model=FakeModel(["Done."])).resume(state, approved=[state["pending"][0]["id"]])
+    assert (log, run.steps[-1].observation, run.text) == (["9"], "filed", "Done.")
+    assert [passage.source for passage in run.citations] == ["coffee", "tea"]
+
+
+def test_invalid_arguments_are_asked_for_again(load):
+    model = FakeModel([call("Square", number="x"), call("Square", number=3)])
+
+    def square(number: int):
+        return number**2
+
+    [action] = load("Name: A\nDescription: B\nTools: Square", [("Square", "", square)], model=model)
+    assert action("x") == "9"
+    assert "Wrong arguments for Square" in model.requests[1].messages[1].content
+
+
+def test_an_action_shares_the_context_usage_and_events_of_its_run(load):
+    def whoami(user: nc.Context[str]):
+        return user.title()
+
+    actions = load("Name: A\nDescription: B\nTools: whoami", [whoami])
+    replies = [call("A", objective="x"), "{}", "Done."]
+    spent = []
+    agent = nc.ReActAgent(tools=actions, model=FakeModel(replies, on_call=lambda each: spent.append(each.usage)))
+    with pytest.raises(nc.InputError, match="context="):
+        agent.run("?")
+    events = list(agent.stream("?", context="ann"))
+    results = [(event.agent, event.step.observation) for event in events if event.step]
+    assert (results, events[-1].run.usage) == ([("A", "Ann"), (None, "Ann")], sum(spent, nc.Usage()))
 
 
 def test_a_small_model_without_tools(load):

@@ -1,0 +1,276 @@
+"""What an agent does around the loop: memory, checks before the first request, tracing, pausing and resuming."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
+from functools import partial
+from typing import Any
+
+from nanochain._core.effects import Steps, StreamSteps, relay, wait
+from nanochain._core.effects import call as call_function
+from nanochain._core.records import StoreLocation, open_records
+from nanochain.agent.citations import without_marks
+from nanochain.agent.claims import Claim, load_paused, save_paused
+from nanochain.agent.ending import finished_run
+from nanochain.agent.history import ActionHistory
+from nanochain.agent.loop import Loop, LoopOptions
+from nanochain.agent.run import Event, Run
+from nanochain.agent.scope import Approve, Scope
+from nanochain.agent.state import Approved, RunState, load_state
+from nanochain.errors import InputError, StoreError
+from nanochain.memory.summary_buffer import SummaryBufferMemory
+from nanochain.messages import AttachmentLike, Usage, as_attachments
+from nanochain.models.chat import ChatModel
+from nanochain.models.output import Output
+from nanochain.models.settings import checked_settings
+from nanochain.models.spans import traced_run
+from nanochain.text.terminal import printable
+from nanochain.tools.tool import Tool
+
+MemorySource = SummaryBufferMemory | Callable[[Any], SummaryBufferMemory]
+
+_VERBOSE_LINE_CHARS = 1000
+_AGENT_OPTIONS = {
+    "verbose",
+    "max_steps",
+    "tools",
+    "system_prompt",
+    "protocol",
+    "approve",
+    "token_budget",
+    "max_result_chars",
+    "prompts",
+}
+
+
+@dataclass
+class RunArguments:
+    """What a caller gives for one run, besides its task or state."""
+
+    output: Any = None
+    memory: SummaryBufferMemory | None = None
+    context: Any = field(default=None, repr=False)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.settings:
+            if name in _AGENT_OPTIONS:
+                raise InputError(f"{name}= is an option of the agent, not of one run. Pass it to ReActAgent.")
+            for similar in get_close_matches(name, ["context", "memory"], n=1, cutoff=0.8):
+                raise InputError(f"Unknown option {name}=. Use {similar}=.")  # It would be sent to the server.
+        self.settings = checked_settings(self.settings)
+
+
+@dataclass
+class Runner:
+    """An agent's configuration at the start of one run. A later change to the agent does not affect that run.
+
+    Attributes:
+        outputs: The output types that the agent has been given, by schema, so that `resume` can find them.
+        history: Takes the steps of each run that ends.
+    """
+
+    model: ChatModel
+    options: LoopOptions
+    memory: MemorySource | None
+    approve: Approve | None
+    token_budget: int | None
+    store: StoreLocation | None
+    verbose: bool
+    outputs: dict[str, Output]
+    history: ActionHistory
+
+    def tools(self) -> Iterable[Tool]:
+        """Every tool that a run may call."""
+        if self.options.toolbox is not None:
+            return self.options.toolbox
+        return self.options.tools.values()
+
+    def start(
+        self, task: str, attachments: Iterable[AttachmentLike], arguments: RunArguments, stream: bool
+    ) -> StreamSteps[Event, Run]:
+        """Run a new task."""
+        if not isinstance(task, str) or not task.strip():
+            raise InputError("The task must be a string that is not blank.")
+        self._check_context(arguments.context)
+        output = self._output_for(arguments.output)
+        state = RunState(task, uses_store=self.store is not None)
+        if attachments:
+            state.attachments = yield from wait(partial(as_attachments, attachments))
+
+        memory = arguments.memory
+        if memory is not None:
+            state.memory = "argument"
+        elif self.memory is not None:
+            state.memory = "agent"
+            memory = yield from self._own_memory(arguments.context)
+        state.memory_fingerprint = _fingerprint(memory)
+        yield from self._write_opening(state, memory, output)
+
+        run = yield from self._run(self._scope(state, arguments), memory, output, stream)
+        self.history.replace_with_run(run.steps)
+        yield Event("done", run=run)
+        return run
+
+    def resume(
+        self, saved: dict[str, Any] | str, approved: Approved, arguments: RunArguments
+    ) -> StreamSteps[Event, Run]:
+        """Go on with a saved run, or give its result if that has already been done."""
+        if isinstance(saved, str) and self.store is not None:
+            found = yield from wait(partial(load_paused, open_records(self.store), saved))
+            if found is None:
+                raise InputError(f"The agent's store has no paused run with the id {saved[:80]!r}.")
+            saved = found
+        state = load_state(saved)
+        verdicts = state.read_verdicts(approved)
+        if state.uses_store and self.store is None:
+            raise InputError("This run was started by an agent with store=. Give this agent the same store.")
+        self._check_context(arguments.context)
+        memory = yield from self._memory_to_resume(state, arguments)
+        if state.memory_fingerprint not in (None, _fingerprint(memory)):
+            raise InputError("This run was started with a memory of another id. Resume it for the same user.")
+        output = self._output_for(arguments.output)
+        if output is None and state.output_schema is not None:
+            # If another process had the type, the result stays plain JSON.
+            output = self.outputs.get(_schema_key(state.output_schema)) or Output.of(state.output_schema)
+
+        claim = Claim(open_records(self.store), state)
+        yield from claim.acquire(verdicts)
+        if claim.stop_reason is not None:
+            return finished_run(claim.state, claim.stop_reason, output)
+        try:
+            run = yield from self._run(self._scope(claim.state, arguments, claim), memory, output, stream=False)
+        except BaseException:
+            with suppress(StoreError):  # The claim then lapses by itself.
+                yield from claim.release(None)
+            raise
+        yield from claim.release(run.stop_reason)
+        self.history.replace_with_run(run.steps)
+        return run
+
+    def run_nested(self, scope: Scope) -> StreamSteps[Event, Run]:
+        """Start or go on with a run that another agent has called as a tool."""
+        scope.model = self.model
+        scope.approve = self.approve or scope.approve
+        scope.token_budget = self.token_budget
+        memory = yield from self._own_memory(scope.context)
+        if not scope.state.replies:
+            yield from self._write_opening(scope.state, memory, None)
+        return (yield from self._run(scope, memory, None, stream=False))
+
+    def _scope(self, state: RunState, arguments: RunArguments, claim: Claim | None = None) -> Scope:
+        return Scope(state, self.model, self.approve, arguments.context, arguments.settings, self.token_budget, claim)
+
+    def _run(
+        self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None, stream: bool
+    ) -> StreamSteps[Event, Run]:
+        steps = self._loop_and_save(scope, memory, output, stream)
+        return traced_run(steps, name=scope.name, model=self.model.name, task=scope.state.task, outcome=_outcome)
+
+    def _loop_and_save(
+        self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None, stream: bool
+    ) -> StreamSteps[Event, Run]:
+        steps = Loop(scope, self.options, output, stream).run()
+        if self.verbose:
+            steps = relay(steps, partial(_print_event, scope.name))
+        run = yield from steps
+        if self.verbose:
+            _print_ending(run)
+
+        if run.stop_reason == "approval":
+            if self.store is not None and run.state is not None:
+                yield from wait(partial(save_paused, open_records(self.store), run.state))
+        elif memory is not None:
+            yield from self._remember(scope, memory, run)
+            run = replace(run, usage=scope.state.usage)
+        return run
+
+    def _remember(self, scope: Scope, memory: SummaryBufferMemory, run: Run) -> Steps[None]:
+        answer = run.text
+        if scope.state.output_schema is None:
+            answer = without_marks(answer, run.citations)
+        key = None
+        if scope.claim is not None:  # An attempt that died after this point has already added the exchange.
+            key = scope.claim.key + scope.state.call_prefix
+        summary_usage = yield from wait(partial(memory.add_exchange, scope.state.task, answer, self.model, key=key))
+        scope.spend(summary_usage)
+
+    def _write_opening(self, state: RunState, memory: SummaryBufferMemory | None, output: Output | None) -> Steps[None]:
+        """Give the state its system prompt and the conversation so far."""
+        parts = [self.options.prompts["system"]]
+        if memory is not None:
+            summary, state.earlier = yield from wait(memory.context)
+            parts.append(summary)
+        if output is not None:
+            parts.append(output.instruction)
+        state.system = "\n\n".join(part for part in parts if part)
+
+    def _check_context(self, context: Any) -> None:
+        if context is not None:
+            return
+        for tool in self.tools():
+            if tool.needs_context:
+                raise InputError(f"The tool {tool.name} needs the run's context. Pass context=.")
+
+    def _own_memory(self, context: Any) -> Steps[SummaryBufferMemory | None]:
+        if not callable(self.memory):
+            return self.memory
+        if context is None:
+            raise InputError("The agent's memory is a function of the run's context. Pass context=.")
+        return (yield from call_function(partial(self.memory, context)))
+
+    def _memory_to_resume(self, state: RunState, arguments: RunArguments) -> Steps[SummaryBufferMemory | None]:
+        if arguments.memory is not None:
+            return arguments.memory
+        if state.memory == "argument" or (state.memory == "agent" and self.memory is None):
+            raise InputError(
+                "This run was started with a memory, which would lose this exchange. Pass that memory= to resume too."
+            )
+        return (yield from self._own_memory(arguments.context))
+
+    def _output_for(self, kind: Any) -> Output | None:
+        if kind is None:
+            return None
+        output = Output.of(kind, self.options.prompts["output"])
+        self.outputs[_schema_key(output.schema)] = output
+        return output
+
+
+def _fingerprint(memory: SummaryBufferMemory | None) -> str | None:
+    """Tells one stored memory from another, without putting a user's id in the saved state."""
+    if memory is None or memory.id is None:
+        return None
+    return hashlib.sha256(repr(memory.id).encode()).hexdigest()[:16]
+
+
+def _schema_key(schema: dict[str, Any]) -> str:
+    return json.dumps(schema, sort_keys=True)
+
+
+def _outcome(run: Run) -> tuple[str, str, Usage]:
+    return run.text, run.stop_reason, run.usage
+
+
+def _print_event(own_name: str | None, event: Event) -> StreamSteps[Event, None]:
+    if event.step is not None and event.agent == own_name:
+        lines = list(event.step.labelled())
+        if not event.step.thought:
+            del lines[0]
+        for line in lines:
+            if len(line) >= _VERBOSE_LINE_CHARS:
+                line = f"{line[:_VERBOSE_LINE_CHARS]} [...]"
+            print(printable(line))
+        print()
+    elif event.type == "notice":
+        print(printable(f"({event.text})"))
+    yield event
+
+
+def _print_ending(run: Run) -> None:
+    if run.stop_reason == "answer":
+        print(printable(f"Final Answer: {run.text}"))
+    else:
+        print(printable(run.text))
