@@ -2,8 +2,7 @@
 
 import os
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -13,13 +12,25 @@ from typing import Any, Literal
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainWarning
 from nanochain.search import synced_folders
-from nanochain.search.filters import Joined, from_folders, from_sources
+from nanochain.search.filters import from_sources
 from nanochain.search.stores.base import Record
 from nanochain.search.synced_files import DiskFile, stat_files
-from nanochain.search.synced_folders import FolderState, file_of, given_path, root_of
+from nanochain.search.synced_folders import FolderState, given_path, root_of
+from nanochain.search.synced_records import (
+    by_file,
+    citation_prefixes,
+    content_key,
+    file_of,
+    group_hash,
+    is_whole,
+    revised,
+    same_json,
+    with_parents,
+)
 from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
 from nanochain.text.folders import checked_path
-from nanochain.text.loading import find_files, read_files
+from nanochain.text.key_files import KeyFileError
+from nanochain.text.loading import describe_ignored, find_files, read_files
 from nanochain.text.options import ReadOptions
 from nanochain.text.readers import NoTextError
 from nanochain.text.reading import FileResult
@@ -87,14 +98,18 @@ class _Sync:
         self._path = path
         self._root = root_of(path)
         self._given_metadata = metadata
-        self._options = options
         self._found = find_files(path, options)
+        if not path.is_dir():
+            options = replace(options, include=list(self._found.supported))  # Asked for by name, whatever it holds.
+        self._options = options
         self._files, self._unreadable = stat_files(self._found.supported)
         self._unreadable.update(self._found.unreadable)
         self._state = FolderState()
         self._stored: dict[str, list[Record]] = {}  # by file, since a zip file or a mail gives several documents
         self._metadata: dict[str, dict[str, Any]] = {}  # by file
-        self._shares_index = False
+        self._other_roots: set[str] = set()
+        self._outdated: set[str] = set()  # the ids of the documents of files that were read again or are gone
+        self._written: set[str] = set()
 
     def run(self, lazy: bool) -> None:
         self._open_folder()
@@ -126,41 +141,20 @@ class _Sync:
         saved = self._store.folders()
         records = self._store.list_records(self._root)
         self._state = FolderState.load(self._root, saved.get(self._root, {}), records)
-        self._keep_unmounted()
+        self._unreadable.update(self._state.check_mounts(self._root, self._files))
         state = self._state
         if given_path(self._path) not in state.paths:
             synced_folders.inherit(self._store, saved, self._path, state, self._files, self._given_metadata)
             state.paths.append(given_path(self._path))
-        self._shares_index = bool(saved.keys() - {self._root, *state.moved_from})
+        self._other_roots = saved.keys() - {self._root, *state.moved_from}
 
         moving = [record for root in state.moved_from for record in self._store.list_records(root)]
-        self._stored = _by_file(moving) | _by_file(records)
+        self._stored = by_file(moving) | by_file(records)
         self._choose_metadata()  # This may raise, and nothing has been written yet.
         if vars(state) != saved.get(self._root):
             state.save(self._store, self._root)
         if state.moved_from:
             self._move(moving, {record.id for record in records})
-
-    def _keep_unmounted(self) -> None:
-        """An unmounted drive leaves an empty folder behind, whose files must not count as deleted."""
-        mounts = synced_folders.mount_points({file.device: file.path for file in self._files.values()}.values())
-        for mount in self._state.unmounted():
-            if PurePosixPath(self._root).is_relative_to(mount):
-                if not self._files:
-                    raise InputError(
-                        f"Cannot sync {self._root}: the drive at {mount} is not mounted. Mount it or, to drop the "
-                        "folder from the index, use remove_folder."
-                    )
-            elif PurePosixPath(mount).is_relative_to(self._root) and synced_folders.is_empty_folder(mount):
-                subfolder = PurePosixPath(mount).relative_to(self._root).as_posix()
-                self._unreadable[subfolder] = (
-                    f"The drive at {subfolder} is not mounted. If it is gone for good, delete that empty folder."
-                )
-                mounts.append(mount)
-        if self._files:
-            self._state.mounts = sorted(mounts)
-        else:
-            self._state.mounts = sorted({*mounts, *synced_folders.mount_points([self._path])})
 
     def _choose_metadata(self) -> None:
         files = sorted(self._files.keys() | self._stored.keys())
@@ -187,18 +181,20 @@ class _Sync:
             new = replace(record, id=self._id(inner_path), root=self._root, source=prefixes[file] + inner_path)
             if new.id not in existing_ids:
                 existing_ids.add(new.id)
-                changes.append((record, _revised(new, self._metadata.get(file, record.metadata))))
+                changes.append((record, revised(new, self._metadata.get(file, record.metadata))))
         self._writer.rewrite(changes)
         for root in self._state.moved_from:
             synced_folders.forget(self._store, root)
             self.report.moved_from = Path(root)
         self._state.moved_from = []
         self._state.save(self._store, self._root)
-        self._stored = _by_file(self._store.list_records(self._root))
+        self._stored = by_file(self._store.list_records(self._root))
 
     def _report_unread(self) -> None:
         for file, reason in self._found.refused.items():
             self._skip(file, reason)
+        for file in self._found.ignored:
+            self._skip(file, describe_ignored([file]))
         for file in self._found.unsupported:
             if file in self._stored:  # It was read with a reader or an option that this call lacks.
                 self._fail(file, why_unsupported(file))
@@ -212,8 +208,8 @@ class _Sync:
         changes = []
         for file, records in self._stored.items():
             for position, record in enumerate(records):
-                if file in self._metadata and not _same_json(record.metadata, self._metadata[file]):
-                    records[position] = _revised(record, self._metadata[file])
+                if file in self._metadata and not same_json(record.metadata, self._metadata[file]):
+                    records[position] = revised(record, self._metadata[file])
                     changes.append((record, records[position]))
         self._writer.rewrite(changes)
         return {file_of(old) for old, _ in changes}
@@ -226,16 +222,16 @@ class _Sync:
         for name, file in self._files.items():
             reader = reader_version(name, self._options)
             records = self._stored.get(name, [])
-            is_whole = _is_whole(records) and records[0].reader == reader
+            is_current = is_whole(records) and records[0].reader == reader
             if name not in self._metadata:
                 self._fail(
                     name, f"{name} is new, and each file of this folder has its own metadata. Pass metadata= again."
                 )
             elif file.stamp and without_text.get(name, [])[:2] == [file.stamp, reader]:
                 self._found_no_text(name, without_text[name][2])
-            elif is_whole and file.stamp and all(record.file_stamp == file.stamp for record in records):
+            elif is_current and file.stamp and all(record.file_stamp == file.stamp for record in records):
                 self.report.unchanged.append(name)
-            elif is_whole and records[0].file_hash == _group_hash(file.hash, len(records)):
+            elif is_current and records[0].file_hash == group_hash(file.hash, len(records)):
                 self.report.unchanged.append(name)
                 restamped += [(old, replace(old, file_stamp=file.stamp, modified=file.modified)) for old in records]
             else:
@@ -249,8 +245,7 @@ class _Sync:
         # Hashed before they are read: if one changes in between, the next sync reads it again.
         hashes = {name: file.hash for name, file in files.items()}
         prefixes = self._free_prefixes(files)
-        by_content = {_content_key(record): record for records in self._stored.values() for record in records}
-        outdated: set[str] = set()
+        by_content = {content_key(record): record for records in self._stored.values() for record in records}
 
         def drafts(results: Iterable[FileResult], advance: Callable[[int], object]) -> Iterator[Draft]:
             for result in results:
@@ -258,7 +253,7 @@ class _Sync:
                 old = {record.id: record for record in self._stored.get(name, [])}
                 self._report_result(result)
                 if result.error is None:
-                    outdated.update(old.keys() - {self._id(document.source) for document in result.documents})
+                    self._outdated.update(old)
                 if not result.documents:
                     advance(file.size // 1000)
                 for document in result.documents:
@@ -270,27 +265,29 @@ class _Sync:
                         metadata=self._metadata[name],
                         name=name_of(document.source),
                         root=self._root,
-                        file_hash=_group_hash(hashes[name], len(result.documents)),
+                        file_hash=group_hash(hashes[name], len(result.documents)),
                         file_stamp=file.stamp,
                         file=name,
                         modified=file.modified,
                         reader=reader_version(name, self._options),
                     )
-                    earlier = by_content.get(_content_key(record), old.get(id))
+                    self._written.add(id)
+                    earlier = by_content.get(content_key(record), old.get(id))
                     yield Draft(record, document, earlier, work=file.size // 1000 // len(result.documents))
 
         results = read_files({name: file.path for name, file in files.items()}, self._options)
         with progress("Indexing", sum(file.size // 1000 for file in files.values()), "kB") as advance, closing(results):
             self._writer.write(drafts(results, advance), advance, lazy=lazy)
-        if outdated:
-            self._store.delete(sorted(outdated))
 
     def _report_result(self, result: FileResult) -> None:
         name = result.source
         for note in result.notes:
             self.report.notes.append(note)
             _warn(note)
-        if isinstance(result.error, NoTextError):
+        if isinstance(result.error, KeyFileError):
+            del self._found.supported[name]  # So an earlier version is removed: it may hold the key too.
+            self._skip(name, str(result.error))
+        elif isinstance(result.error, NoTextError):
             self._found_no_text(name, str(result.error))
         elif result.error:
             self._fail(name, str(result.error))
@@ -304,37 +301,23 @@ class _Sync:
 
     def _remove_missing(self) -> None:
         self.report.removed = sorted(filter(self._is_missing, self._stored))
-        ids = [record.id for file in self.report.removed for record in self._stored[file]]
+        self._outdated.update(record.id for file in self.report.removed for record in self._stored[file])
+        ids = self._outdated - self._written
         if ids:
-            self._store.delete(ids)
+            self._store.delete(sorted(ids))
 
     def _is_missing(self, file: str) -> bool:
         if file in self._found.supported or file in self._found.unsupported:
             return False
-        return self._unreadable.keys().isdisjoint(_with_parents(file))
+        return self._unreadable.keys().isdisjoint(with_parents(file))
 
     def _free_prefixes(self, files: Iterable[str]) -> dict[str, str]:
-        """What to put before each file's path in citations: the folder's name, if another folder has that path."""
-        prefixes = dict.fromkeys(files, "")
-        if not self._shares_index:
-            return prefixes
-        folders = PurePosixPath(self._root).parts
+        if not self._other_roots:
+            return dict.fromkeys(files, "")
+        folder = PurePosixPath(self._root)
         if not self._path.is_dir():
-            folders = folders[:-1]
-        clashing = list(prefixes)
-        for depth in range(1, len(folders) + 1):
-            wanted = {prefixes[file] + file: file for file in clashing}
-            taken = set()
-            for record in self._store.list_records(where=Joined("or", (from_sources(wanted), from_folders(wanted)))):
-                if record.root not in ("", self._root, *self._state.moved_from):
-                    taken.update(_with_parents(record.source))
-            if depth > 1:
-                taken.update(self._files)
-            clashing = [file for source, file in wanted.items() if source in taken]
-            if not clashing:
-                break
-            prefixes.update(dict.fromkeys(clashing, f"{PurePosixPath(*folders[-depth:])}/"))
-        return prefixes
+            folder = folder.parent
+        return citation_prefixes(self._store, folder, files, self._files.keys(), self._other_roots)
 
     def _id(self, inner_path: str) -> str:
         return f"{self._root}//{inner_path}"  # Two slashes keep a folder's documents apart from its subfolder's.
@@ -355,45 +338,6 @@ class _Sync:
         if name in self._stored:
             message += " Its earlier version stays in the index."
         _warn(message)
-
-
-def _by_file(records: Iterable[Record]) -> dict[str, list[Record]]:
-    groups = defaultdict(list)
-    for record in records:
-        groups[file_of(record)].append(record)
-    return dict(groups)
-
-
-def _group_hash(file_hash: str, documents: int) -> str:
-    """The `file_hash` of a file's documents. It counts them, to show whether an interrupted sync stored them all."""
-    if documents == 1:
-        return file_hash
-    return f"{file_hash}/{documents}"
-
-
-def _is_whole(records: list[Record]) -> bool:
-    if len({(record.file_hash, record.reader) for record in records}) != 1:
-        return False
-    return records[0].file_hash == _group_hash(records[0].file_hash.partition("/")[0], len(records))
-
-
-def _content_key(record: Record) -> tuple[str, str]:
-    """The same for a document whose file was renamed or copied."""
-    return record.file_hash, record.id.removeprefix(f"{record.root}//{file_of(record)}")
-
-
-def _revised(record: Record, metadata: dict[str, Any]) -> Record:
-    return replace(record, metadata=metadata, revision=digest(record.id, record.revision, metadata))
-
-
-def _same_json(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    """Python takes True for 1, and filters do not."""
-    return first == second and (not first or digest(first) == digest(second))
-
-
-def _with_parents(path: str) -> list[str]:
-    names = path.split("/")
-    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
 
 
 def _warn(message: str) -> None:

@@ -5,12 +5,13 @@ import warnings
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from nanochain.errors import InputError, NanochainWarning, StoreError
 from nanochain.search.stores.base import Record, Store
 from nanochain.search.synced_files import DiskFile
+from nanochain.search.synced_records import file_of
 from nanochain.text.folders import checked_path
 
 STATE_VERSION = 1
@@ -55,6 +56,32 @@ class FolderState:
         """The mount points that have no drive now."""
         return [mount for mount in self.mounts if not os.path.ismount(mount)]
 
+    def check_mounts(self, root: str, files: Mapping[str, DiskFile]) -> dict[str, str]:
+        """Update `mounts`. An unmounted drive leaves an empty folder behind, whose files must not count as deleted.
+
+        Returns:
+            A message for each subfolder whose drive is away.
+
+        Raises:
+            InputError: If the whole folder's drive is away.
+        """
+        one_on_each_drive = {file.device: file.path for file in files.values()}
+        mounts = _mount_points([Path(root), *one_on_each_drive.values()])
+        away = {}
+        for mount in self.unmounted():
+            if PurePosixPath(root).is_relative_to(mount):
+                if not files:
+                    raise InputError(
+                        f"Cannot sync {root}: the drive at {mount} is not mounted. Mount it or, to drop the folder "
+                        "from the index, use remove_folder."
+                    )
+            elif PurePosixPath(mount).is_relative_to(root) and _is_empty_folder(mount):
+                name = PurePosixPath(mount).relative_to(root).as_posix()
+                away[name] = f"The drive at {name} is not mounted. If it is gone for good, delete that empty folder."
+                mounts.append(mount)
+        self.mounts = sorted(mounts)
+        return away
+
 
 def root_of(path: str | Path) -> str:
     """The name under which a folder is stored: its real path, with any bytes that are not Unicode escaped."""
@@ -66,12 +93,7 @@ def given_path(path: Path) -> str:
     return _storable(path.absolute())
 
 
-def file_of(record: Record) -> str:
-    """The path from its folder of the file that a synced document came from."""
-    return record.file or record.id.removeprefix(f"{record.root}//")
-
-
-def mount_points(paths: Iterable[Path]) -> list[str]:
+def _mount_points(paths: Iterable[Path]) -> list[str]:
     """The mount points of the drives that hold these files, other than the system's own."""
     mounts = set()
     for path in paths:
@@ -191,7 +213,7 @@ def _mostly_match(records: list[Record], files: Mapping[str, DiskFile]) -> bool:
     return 2 * shared > len(old_hashes) and 2 * shared >= len(files) and 2 * len(unedited) >= shared
 
 
-def is_empty_folder(path: str) -> bool:
+def _is_empty_folder(path: str) -> bool:
     """Whether this is a folder with nothing in it, as a mount point is without its drive."""
     try:
         return not any(Path(path).iterdir())
