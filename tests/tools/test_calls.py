@@ -268,6 +268,24 @@ def test_top_level_alternatives_are_offered_flat_and_still_checked(run, keyword)
     assert (run(tool, name="a").value, run(tool).rejected) == ({"name": "a"}, True)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "valid", "invalid"),
+    [
+        (r"^\p{L}+$", "Zoë", "R2"),
+        (r"^(?<year>\d{4})-\k<year>$", "2026-2026", "٢٠٢٦-٢٠٢٦"),
+        (r"^[\w-]+$", "a-1", "é"),
+        (r"^[^\d]\$$", "٢$", "a$\n"),
+        (r"^\u{1F600}[^]$", "😀\n", "😀"),
+    ],
+)
+def test_patterns_are_checked_as_ecma_262_and_offered_only_if_portable(run, pattern, valid, invalid):
+    schema = {"properties": {"text": {"pattern": pattern}}, "patternProperties": {r"^\p{Lu}": {"type": "integer"}}}
+    tool = nc.Tool("t", "", dict, schema | {"additionalProperties": False})
+    assert run(tool, text=valid, É=1).value == {"text": valid, "É": 1}
+    assert [run(tool, **wrong).rejected for wrong in ({"text": invalid}, {"É": "a"}, {"é": 1})] == [True] * 3
+    jsonschema.Draft202012Validator.check_schema(tool.definition()["parameters"])  # It compiles each with `re`.
+
+
 def test_images_and_pdfs_in_a_result_are_attached(run):
     image, pdf = Attachment(b"\x89PNG"), Attachment(b"%PDF-", name="a.pdf")
     for value, text, attachments in [

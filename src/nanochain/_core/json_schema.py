@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from itertools import islice
@@ -19,6 +20,11 @@ _MAX_INLINED_DEPTH = 5
 _COMBINATORS = ("anyOf", "oneOf", "allOf")
 _HOLDS_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+
+# Where ECMA-262 and Python read a pattern differently
+_PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$")
+_ECMA_TOKENS = {"$": r"\Z", "[^]": r"[\s\S]"} | {rf"\{letter}": rf"(?a:\{letter})" for letter in "dDwWbB"}
+_ECMA_CLASSES = {r"\d": "[:digit:]", r"\w": "_A-Za-z[:digit:]"}
 
 
 class WithoutTitles(GenerateJsonSchema):
@@ -98,23 +104,43 @@ def _with_ecma_patterns(draft: Any) -> Any:
 
 def _matches(pattern: str, text: str) -> bool:
     """Whether the text matches. A pattern that cannot be read is left for the tool itself to apply."""
-    compiled = compile_pattern(pattern)
+    compiled = _compile_pattern(pattern)
     return compiled is None or compiled.search(text) is not None
 
 
 @lru_cache(maxsize=1024)
-def compile_pattern(pattern: str) -> Any:
+def _compile_pattern(pattern: str) -> Any:
     """Compile an ECMA-262 pattern, or return None if it is not valid."""
-    import regex
+    import regex  # It has \p{L} and (?<name>...).
 
-    # `regex` has \p{L} and (?<name>...). These are the forms that it spells differently.
     pattern = re.sub(r"\\u\{([0-9A-Fa-f]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
     pattern = re.sub(r"\\k<(\w+)>", r"\\g<\1>", pattern)
-    pattern = pattern.replace("[^]", r"[\s\S]")
     try:
-        return regex.compile(pattern)
+        return regex.compile(_PATTERN_TOKEN.sub(_in_python_syntax, pattern))
     except (regex.error, OverflowError):
         return None
+
+
+def _in_python_syntax(found: re.Match[str]) -> str:
+    token = found[0]
+    if token in _ECMA_TOKENS:
+        return _ECMA_TOKENS[token]
+    if token.startswith("["):
+        return re.sub(r"\\.", lambda escape: _ECMA_CLASSES.get(escape[0], escape[0]), token)
+    return token
+
+
+@lru_cache(maxsize=1024)
+def is_portable_pattern(pattern: str) -> bool:
+    r"""Whether Python's `re` reads the pattern. OpenAI refuses a tool with any other, such as `\p{L}`."""
+    if "[:" in pattern:  # A POSIX class, which `re` misreads
+        return False
+    with warnings.catch_warnings(action="error"):
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, Warning):
+            return False
+    return True
 
 
 def decode_json_strings(value: Any, schema: Any, *, scalars: bool = False) -> Any:
@@ -195,7 +221,7 @@ def compatible_schema(schema: Schema) -> Schema:
     allows at least what `schema` does, and calls are still validated against `schema` itself.
     A schema that needs no change is returned as it is.
     """
-    result: Schema = _with_items(_flattened(schema))
+    result: Schema = _portable(_flattened(schema))
     if result == schema:
         return schema
     return result
@@ -238,18 +264,24 @@ def _flattened(schema: Schema) -> Schema:
     return flat
 
 
-def _with_items(schema: Any) -> Any:
-    """A copy in which every array has one schema as its `items`."""
+def _portable(schema: Any) -> Any:
+    """A copy in which every array has one schema as its `items`, and every pattern is portable."""
     if isinstance(schema, list):
-        return [_with_items(each) for each in schema]
+        return [_portable(each) for each in schema]
     if not isinstance(schema, dict):
         return schema
     result = dict(schema)
     for keyword, value in schema.items():
         if keyword in _HOLDS_SCHEMAS:
-            result[keyword] = _with_items(value)
+            result[keyword] = _portable(value)
         elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
-            result[keyword] = {name: _with_items(each) for name, each in value.items()}
+            result[keyword] = {name: _portable(each) for name, each in value.items()}
+    if isinstance(result.get("pattern"), str) and not is_portable_pattern(result["pattern"]):
+        note = f"It must match {result.pop('pattern')}"
+        result["description"] = f"{result.get('description', '')} {note}".strip()
+    if not all(map(is_portable_pattern, result.get("patternProperties", ()))):
+        del result["patternProperties"]
+        result["additionalProperties"] = True
     if "array" not in result.get("type", "") or isinstance(result.get("items"), dict):
         return result
 

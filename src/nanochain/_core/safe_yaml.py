@@ -1,12 +1,11 @@
 """YAML and JSON text to plain JSON data, within limits of size, nesting and alias expansion.
 
-Values are built straight from libyaml's events. PyYAML's own loaders recurse in C, so deep nesting
-crashes the process, and they follow YAML 1.1, where the country `NO` is false and `12:30` is 750.
+Values are built from libyaml's events. PyYAML's own loaders take several times as long on a large spec, crash the
+process on deep nesting, and follow YAML 1.1, where the country `NO` is false and `12:30` is 750.
 """
 
 import json
 import re
-from dataclasses import dataclass
 from typing import Any
 
 import yaml
@@ -16,20 +15,19 @@ from nanochain.errors import InputError
 MAX_CHARACTERS = 64_000_000
 MAX_DEPTH = 200
 MAX_VALUES = 5_000_000
-MAX_ALIASED = 16_000_000  # About how many characters the aliases of one file may stand for.
+MAX_ALIASED = 16_000_000  # About how many characters the aliases of one file may stand for
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_WORDS = {"": None, "~": None} | {
-    spelling: value
-    for word, value in (("null", None), ("true", True), ("false", False))
-    for spelling in (word, word.title(), word.upper())
+_CONSTANTS = {
+    **dict.fromkeys(["", "~", "null", "Null", "NULL"]),
+    **dict.fromkeys(["true", "True", "TRUE"], True),
+    **dict.fromkeys(["false", "False", "FALSE"], False),
 }
 # A leading zero marks a code, such as the postcode 01234, and not a number.
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]*)?([eE][-+]?[0-9]{1,3})?")
-_STANDARD = "tag:yaml.org,2002:"
-_TEXT_TAGS = {"!", *(_STANDARD + tag for tag in ("str", "timestamp", "binary"))}
-_TAGS = {None, *_TEXT_TAGS, *(_STANDARD + tag for tag in ("int", "float", "bool", "null", "map", "seq"))}
-_SLIPS = {
+_TEXT_TAG = re.compile(r"!|tag:yaml.org,2002:(str|timestamp|binary)")
+_DATA_TAG = re.compile(r"tag:yaml.org,2002:(int|float|bool|null|map|seq)")
+_FIXES = {
     "^```": "Remove the Markdown fence around the text.",
     r"^\s*//": "Remove the // comment, which neither JSON nor YAML allows.",
     "\xa0": "Replace the no-break space with an ordinary one.",
@@ -47,122 +45,149 @@ def parse_yaml(text: str, name: str) -> Any:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"{name} is longer than the limit of {MAX_CHARACTERS:,} characters. Split it.")
     text = text.removeprefix("\ufeff")
-    if re.match(r"\s*[{\[]", text):
-        try:
-            return check_shape(json.loads(text), name)
-        except RecursionError:
-            raise InputError(f"{name}: {_TOO_DEEP}") from None
-        except InputError:
-            raise
-        except ValueError:
-            pass  # It may be YAML in flow style. If not, the YAML parser names the line.
     try:
-        return _build(_Parser(text.encode(errors="replace")), name)
+        data = json.loads(text)
+    except (ValueError, RecursionError):  # If it is broken JSON, the YAML parser names the line.
+        data = _parse_as_yaml(text, name)
+    return check_shape(data, name)
+
+
+def check_shape(data: Any, name: str) -> Any:
+    """Return `data` if it is within the limits of nesting and size. Data that holds itself is not."""
+    level = [data]
+    count = 0
+    for _ in range(MAX_DEPTH + 1):
+        mappings = [node.values() for node in level if isinstance(node, dict)]
+        containers = mappings + [node for node in level if isinstance(node, list)]
+        if not containers:
+            return data
+        count += sum(map(len, containers))
+        if count > MAX_VALUES:
+            raise InputError(f"{name}: {_TOO_MANY}")
+        level = [child for container in containers for child in container]
+    raise InputError(f"{name}: {_TOO_DEEP}")
+
+
+def _parse_as_yaml(text: str, name: str) -> Any:
+    data = text.encode(errors="replace")
+    try:
+        documents = _Builder(data, name).documents()
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        begun = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        problem = f"{error.problem}{begun}. {_likely_fix(text, line)}"
+        line = 1
+        if error.problem_mark:
+            line += error.problem_mark.line
+        problem = str(error.problem)
+        if error.context_mark:
+            problem += f" {error.context} from line {error.context_mark.line + 1}"
+        raise InputError(f"{name}, line {line}: {problem}. {_likely_fix(text, line)}") from None
     except yaml.reader.ReaderError as error:
-        line = text.encode(errors="replace").count(b"\n", 0, error.position) + 1
-        problem = f"{error.reason}. Remove the character, or save the file as UTF-8."
-    raise InputError(f"{name}, line {line}: {problem}")
+        line = data.count(b"\n", 0, error.position) + 1
+        fix = "Remove the character, or save the file as UTF-8."
+        raise InputError(f"{name}, line {line}: {error.reason}. {fix}") from None
+    if len(documents) > 1:
+        raise InputError(f"{name} holds {len(documents)} documents, separated by `---`. Give each its own file.")
+    return next(iter(documents), None)
 
 
 def _likely_fix(text: str, line: int) -> str:
     nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
-    fixes = (fix for sign, fix in _SLIPS.items() if re.search(sign, nearby, re.MULTILINE))
-    return next(fixes, "Check the indentation, quotes and commas there.")
+    for sign, fix in _FIXES.items():
+        if re.search(sign, nearby, re.MULTILINE):
+            return fix
+    return "Check the indentation, quotes and commas there."
 
 
-def check_shape(data: Any, name: str) -> Any:
-    """Give `data` back if it is within the limits of nesting and size. Data that holds itself is not."""
-    level, values = [data], 0
-    for _ in range(MAX_DEPTH + 1):
-        level = [node for node in level if isinstance(node, (dict, list))]
-        if not level:
-            return data
-        values += sum(map(len, level))
-        if values > MAX_VALUES:
-            raise InputError(f"{name}: {_TOO_MANY}")
-        level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]
-    raise InputError(f"{name}: {_TOO_DEEP}")
+class _Builder:
+    """Turns the parser's events into values."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self._next_event = _Parser(data).get_event
+        self._name = name
+        self._anchors: dict[str, tuple[Any, int]] = {}  # Each value, with its length once expanded
+        self._aliased = 0
+        self._count = 0
+
+    def documents(self) -> list[Any]:
+        documents = []
+        for event in iter(self._next_event, None):
+            if isinstance(event, yaml.NodeEvent):
+                documents.append(self._value(event, depth=1))
+        return [document for document in documents if document is not None]
+
+    def _value(self, event: Any, depth: int, is_key: bool = False) -> Any:
+        self._count += 1
+        if self._count > 2 * MAX_VALUES:  # Keys are counted too.
+            raise self._error(event, _TOO_MANY)
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event)
+        if event.tag and not (_TEXT_TAG.fullmatch(event.tag) or _DATA_TAG.fullmatch(event.tag)):
+            raise self._error(event, f"the tag {event.tag} is not plain data. Remove it.")
+
+        aliased_before = self._aliased
+        last_event = event
+        if type(event) is not yaml.ScalarEvent:
+            value, last_event = self._collection(event, depth)
+        elif is_key:
+            value = event.value
+        else:
+            value = _scalar(event)
+        if event.anchor:
+            length = last_event.end_mark.index - event.start_mark.index
+            self._anchors[event.anchor] = value, length + self._aliased - aliased_before
+        return value
+
+    def _collection(self, start: Any, depth: int) -> tuple[Any, Any]:
+        """A list or mapping, and the event that ends it."""
+        if depth > MAX_DEPTH:
+            raise self._error(start, _TOO_DEEP)
+        is_mapping = type(start) is yaml.MappingStartEvent
+        items: list[Any] = []  # A mapping's keys and values alternate.
+        event = self._next_event()
+        while not isinstance(event, yaml.CollectionEndEvent):
+            items.append(self._value(event, depth + 1, is_mapping and len(items) % 2 == 0))
+            event = self._next_event()
+        if not is_mapping:
+            return items, event
+        try:
+            return _mapping(items), event
+        except TypeError:
+            raise self._error(start, "a key must be text, and `<<` must name mappings. Quote any {braces}.") from None
+
+    def _alias(self, event: Any) -> Any:
+        if event.anchor not in self._anchors:
+            raise self._error(event, f"the alias *{event.anchor} must come after the whole value that it names.")
+        value, length = self._anchors[event.anchor]
+        self._aliased += length
+        if self._aliased > MAX_ALIASED:
+            raise self._error(event, f"its aliases expand to more than {MAX_ALIASED:,} characters. Use fewer.")
+        return value
+
+    def _error(self, event: Any, problem: str) -> InputError:
+        return InputError(f"{self._name}, line {event.start_mark.line + 1}: {problem}")
 
 
-@dataclass(slots=True)
-class _Open:
-    """A list or mapping whose end has not been read yet."""
-
-    items: list[Any]  # A mapping's keys and values alternate.
-    is_mapping: bool = False
-    anchor: str | None = None
-    size_before: int = 0
-    height: int = 0
-
-
-def _build(parser: Any, name: str) -> Any:
-    top = _Open([])
-    stack: list[_Open] = []
-    anchors: dict[str, tuple[Any, int, int]] = {}  # name: value, expanded size, height
-    size = aliased = 0
-
-    def refuse(problem: str) -> InputError:
-        return InputError(f"{name}, line {event.start_mark.line + 1}: {problem}")
-
-    for count, event in enumerate(iter(parser.get_event, None)):
-        kind = type(event)
-        if getattr(event, "tag", None) not in _TAGS:
-            raise refuse(f"the tag {event.tag} is not plain data. Remove it.")
-        if count > 2 * MAX_VALUES:
-            raise refuse(_TOO_MANY)
-        if kind is yaml.ScalarEvent:
-            is_text = event.tag in _TEXT_TAGS if event.tag else event.style
-            is_key = top.is_mapping and not len(top.items) % 2
-            top.items.append(event.value if is_text or is_key else _plain(event.value))
-            size += len(event.value) + 4
-            if event.anchor:
-                anchors[event.anchor] = top.items[-1], len(event.value) + 4, 0
-        elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-            stack.append(top)
-            top = _Open([], kind is yaml.MappingStartEvent, event.anchor, size)
-            size += 4
-        elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-            done, top = top, stack.pop()
-            try:
-                top.items.append(_mapping(done.items) if done.is_mapping else done.items)
-            except TypeError:
-                raise refuse("a key must be text, and `<<` must name mappings. Quote any {braces}.") from None
-            top.height = max(top.height, done.height + 1)
-            if done.anchor:
-                anchors[done.anchor] = top.items[-1], size - done.size_before, done.height + 1
-        elif kind is yaml.AliasEvent:
-            if event.anchor not in anchors:
-                raise refuse(f"the alias *{event.anchor} must come after the whole value that it names.")
-            value, weight, height = anchors[event.anchor]
-            top.items.append(value)
-            top.height = max(top.height, height)
-            size, aliased = size + weight, aliased + weight
-            if aliased > MAX_ALIASED:
-                raise refuse(f"its aliases expand to more than {MAX_ALIASED:,} characters. Use fewer.")
-        if len(stack) + top.height > MAX_DEPTH:
-            raise refuse(_TOO_DEEP)
-    documents = [document for document in top.items if document is not None]
-    if len(documents) > 1:
-        raise InputError(f"{name} holds {len(documents)} documents, parted by `---`. Give each its own file.")
-    return documents[0] if documents else None
-
-
-def _plain(text: str) -> Any:
-    if text in _WORDS:
-        return _WORDS[text]
-    if number := _NUMBER.fullmatch(text):
-        return float(text) if number.lastindex else int(text)
-    return text
+def _scalar(event: Any) -> Any:
+    text = event.value
+    if event.tag:
+        if _TEXT_TAG.fullmatch(event.tag):
+            return text
+    elif event.style:  # It is quoted, or a block.
+        return text
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    number = _NUMBER.fullmatch(text)
+    if number is None:
+        return text
+    if number.lastindex:  # It has a fraction or an exponent.
+        return float(text)
+    return int(text)
 
 
 def _mapping(items: list[Any]) -> dict[str, Any]:
     mapping = dict(zip(items[::2], items[1::2], strict=True))
-    if "<<" in mapping:
-        bases = mapping.pop("<<")
-        for base in bases if isinstance(bases, list) else [bases]:
-            mapping = {**base, **mapping}
+    bases = mapping.pop("<<", [])
+    if not isinstance(bases, list):
+        bases = [bases]
+    for base in bases:
+        mapping = {**base, **mapping}
     return mapping

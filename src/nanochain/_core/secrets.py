@@ -176,8 +176,11 @@ class Secrets:
 
     @classmethod
     def among(cls, values: Mapping[str, object]) -> "Secrets":
-        """The secrets in named values. One that looks random is suspected, whatever its name."""
-        suspected = [value for value in values.values() if isinstance(value, str) and _RANDOM_LOOKING.fullmatch(value)]
+        """The secrets in named values. One that looks random is suspected whatever its name, as is any `key`."""
+        suspected = []
+        for name, value in values.items():
+            if isinstance(value, str) and (name == "key" or _RANDOM_LOOKING.fullmatch(value)):
+                suspected.append(value)
         return cls(secrets_among(values), suspected)
 
     @classmethod

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
+from nanochain._core.http import is_url
 from nanochain.errors import InputError, ToolNotFoundException
 from nanochain.tools.openapi import tools_for
-from nanochain.tools.openapi.document import Missing, Node, Source, Spec, is_url, name_of, read_data
+from nanochain.tools.openapi.document import Node, NotFound, Source, Spec, name_of, read_data
 from nanochain.tools.openapi.operations import (
     METHODS,
     Operation,
@@ -24,24 +25,41 @@ TOOL_DIRECTORY_ENDPOINT = "https://tool-directory.dialogplay.jp"
 
 
 class ToolLoader:
-    """One integration of a Tool Directory. `integration` and `spec` hold its two files' data."""
+    """One integration of a Tool Directory.
+
+    Args:
+        name: The integration's id, such as "openweather".
+        language: The language of the descriptions, such as "de" or "de-DE". English is the fallback.
+        directory: A folder or URL. By default, `TOOL_DIRECTORY_ENDPOINT`.
+        http_client: An httpx2 or httpx client, for the directory's files and for the tools' calls.
+
+    Attributes:
+        integration: The content of its integration.yaml.
+        spec: The content of its OpenAPI document.
+
+    Raises:
+        ToolNotFoundException: The directory has no integration of that name.
+    """
 
     def __init__(
         self, name: str, language: str = "en", *, directory: Source | None = None, http_client: Any = None
     ) -> None:
-        directory = TOOL_DIRECTORY_ENDPOINT if directory is None else directory
-        if not (isinstance(name, str) and re.fullmatch(r"\w[\w .@+-]*", name)):
+        if directory is None:
+            directory = TOOL_DIRECTORY_ENDPOINT
+        if not re.fullmatch(r"\w[\w .@+-]*", name):
             raise ToolNotFoundException(f"{name!r} is not an integration's name, such as 'openweather'.")
         self.name = name
         self.language = re.split("[-_]", language)[0].lower()
         self._client = http_client
-        folder = _within(directory, f"integrations/{name}")
-        file = _within(folder, "integration.yaml")
+        folder = _join(directory, f"integrations/{name}")
+        file = _join(folder, "integration.yaml")
         try:
             self.integration: Node = read_data(file, http_client)
-        except Missing:
-            nearest = get_close_matches(name, _folders(directory), 1)
-            fix = f"Did you mean {nearest[0]!r}?" if nearest else "ToolLoader.list_integrations() names them."
+        except NotFound:
+            fix = "ToolLoader.list_integrations() names them."
+            nearest = get_close_matches(name, _folder_names(directory), n=1)
+            if nearest:
+                fix = f"Did you mean {nearest[0]!r}?"
             raise ToolNotFoundException(f"{name_of(directory)} has no integration {name!r}. {fix}") from None
         if not (isinstance(self.integration, dict) and isinstance(self.integration.get("openApi"), str)):
             raise InputError(f"{name_of(file)} must name its spec, as in `openApi: ./openapi.yaml`.")
@@ -50,25 +68,41 @@ class ToolLoader:
 
     @staticmethod
     def list_integrations(directory: Source | None = None, *, http_client: Any = None) -> dict[str, str]:
-        """The id and title of each integration in the directory's `index.yaml`."""
-        directory = TOOL_DIRECTORY_ENDPOINT if directory is None else directory
-        file = _within(directory, "index.yaml")
+        """Return the title of each integration in a directory's index.yaml, by its id.
+
+        Args:
+            directory: A folder or URL. By default, `TOOL_DIRECTORY_ENDPOINT`.
+            http_client: An httpx2 or httpx client.
+        """
+        if directory is None:
+            directory = TOOL_DIRECTORY_ENDPOINT
+        file = _join(directory, "index.yaml")
         index = read_data(file, http_client)
         try:
             titles = {str(each["id"]): str(each.get("name", each["id"])) for each in index["integrations"]}
         except (LookupError, TypeError):
             raise InputError(f"{name_of(file)} must list `integrations`, each with an `id`.") from None
-        if not (folders := _folders(directory)):
+
+        folders = _folder_names(directory)
+        if not folders:
             return titles
         for name in [name for name in titles if name not in folders]:
-            nearest = get_close_matches(name, [each for each in folders if each not in titles], 1)
-            outcome = f"It is listed as {nearest[0]!r}." if nearest else "It is left out."
+            title = titles.pop(name)
+            nearest = get_close_matches(name, [each for each in folders if each not in titles], n=1)
+            outcome = "It is left out."
+            if nearest:
+                titles[nearest[0]] = title
+                outcome = f"It is listed as {nearest[0]!r}."
             warn(f"{file} lists {name!r}, which has no folder. {outcome}")
-            titles |= dict.fromkeys(nearest, titles.pop(name))
         return titles
 
     def get_tools(self, parameters: dict[str, Any] | None = None, **openapi_options: Any) -> list[Tool]:
-        """The operations that the integration lists, or those in `include=`, as `load_openapi_tools` gives."""
+        """Make a tool for each operation that the integration lists, or for all if it lists none.
+
+        Args:
+            parameters: Values hidden from the model, such as the API key.
+            **openapi_options: Any option of `load_openapi_tools`. `include=` selects other operations.
+        """
         problems: list[str] = []
         operations = {each.endpoint: each for each in read_operations(self._spec, problems)}
         listed = []
@@ -84,32 +118,28 @@ class ToolLoader:
         return tools_for(self._spec, list(operations.values()), problems, parameters=parameters, **options)
 
     def _overrides(self) -> list[tuple[str, Any]]:
+        """What the integration says about each operation, by "METHOD /path"."""
+        overrides = []
         try:
-            return [
-                (f"{method.upper()} {path}", override)
-                for path, item in (self.integration.get("paths") or {}).items()
-                for method, override in item.items()
-                if method.lower() in METHODS
-            ]
+            for path, item in (self.integration.get("paths") or {}).items():
+                for method, override in item.items():
+                    if method.lower() in METHODS:
+                        overrides.append((f"{method.upper()} {path}", override))
         except AttributeError:
             raise InputError(f"In integration {self.name!r}, `paths` must map paths to methods.") from None
+        return overrides
 
     def _apply(self, override: Node, operation: Operation) -> None:
         operation.description = self._translated(override) or operation.description
         for node in override.get("parameters") or ():
             if not (isinstance(node, dict) and node.get("name")):
                 raise InputError("each of its parameters in integration.yaml needs a `name`")
-            name, hidden = str(node["name"]), not is_true(node.get("runtime", True))
-            named = [each for each in operation.parameters if each.name.lower() == name.lower()]
-            named.sort(key=lambda each: each.name != name)
-            parameter = next((each for each in named if node.get("in") in (None, each.location)), None)
-            if parameter is None:
-                location = node.get("in", "body" if operation.body else "query").replace("formData", "body")
-                operation.parameters.append(parameter := Parameter(name, location))
+            parameter = _find_or_add_parameter(operation, str(node["name"]), node.get("in"))
             parameter.description = self._translated(node) or parameter.description
             parameter.fallback = node.get("default")
-            parameter.hidden = hidden
-            parameter.required |= hidden
+            parameter.hidden = not is_true(node.get("runtime", True))
+            if parameter.hidden:
+                parameter.required = True
 
     def _translated(self, node: Node) -> str:
         text = node.get("description")
@@ -118,25 +148,39 @@ class ToolLoader:
         return str(text or "").strip()
 
 
-def _within(folder: Source, path: str) -> Source:
+def _find_or_add_parameter(operation: Operation, name: str, location: str | None) -> Parameter:
+    """The operation's parameter of this name, preferably in the same case."""
+    for parameter in sorted(operation.parameters, key=lambda each: each.name != name):
+        if parameter.name.lower() == name.lower() and location in (None, parameter.location):
+            return parameter
+    if location == "formData" or (location is None and operation.body):
+        location = "body"
+    parameter = Parameter(name, location or "query")
+    operation.parameters.append(parameter)
+    return parameter
+
+
+def _join(folder: Source, path: str) -> Source:
     if is_url(folder):
         parts = urlsplit(str(folder))
         return parts._replace(path=f"{parts.path.rstrip('/')}/{quote(path)}").geturl()
     return Path(folder).expanduser() / path
 
 
-def _folders(directory: Source) -> list[str]:
-    files = () if is_url(directory) else Path(directory).expanduser().glob("integrations/*/integration.yaml")
-    return [file.parent.name for file in files]
+def _folder_names(directory: Source) -> list[str]:
+    """The integrations that a folder really holds. A URL cannot be listed."""
+    if is_url(directory):
+        return []
+    return [file.parent.name for file in Path(directory).expanduser().glob("integrations/*/integration.yaml")]
 
 
 def _spec_source(folder: Source, reference: str, file: Source) -> Source:
     if is_url(reference):
         return reference
     path = unquote(reference).replace("\\", "/").removeprefix("./")
-    source = _within(folder, path)
-    leaves = isinstance(source, Path) and not source.resolve().is_relative_to(Path(folder).resolve())
-    if leaves or ".." in path.split("/") or path.startswith("/") or urlsplit(path).scheme:
+    source = _join(folder, path)
+    links_out = isinstance(source, Path) and not source.resolve().is_relative_to(Path(folder).expanduser().resolve())
+    if links_out or ".." in path.split("/") or path.startswith("/") or urlsplit(path).scheme:
         raise InputError(
             f"{name_of(file)}: `openApi: {reference}` is refused, as it leaves the integration's folder. "
             "Move the spec there, or give its full URL."

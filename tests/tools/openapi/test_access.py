@@ -98,6 +98,38 @@ def test_a_client_of_another_library_is_refused():
         load_openapi_tools(spec_of(), http_client=object())
 
 
+@pytest.mark.parametrize(
+    ("options", "client"),
+    [
+        ({"parameters": {"Shop": "FAKEKEY"}}, {}),
+        ({"headers": {"Shop": "FAKEKEY"}}, {}),
+        ({}, {"headers": {"Shop": "FAKEKEY"}}),
+    ],
+)
+def test_what_the_spec_calls_a_credential_is_masked_whatever_its_name(options, client):
+    schemes = {"odd": {"type": "apiKey", "in": "header", "name": "Shop"}}
+    spec = spec_of(security=[{"odd": []}], components={"securitySchemes": schemes})
+    wire = Recorder(lambda request: httpx2.Response(200, json=[request.headers["shop"]]), **client)
+    assert load(spec, wire, **options)[0]() == ["[redacted]"]
+
+
+def test_a_header_that_may_be_a_key_is_masked_in_errors():
+    wire = Recorder(lambda _: httpx2.Response(403, text="FAKE-shop for billing in New York, 2026-01-01"))
+    headers = {"X-Shop": "FAKE-shop", "X-Team": "billing", "X-Version": "2026-01-01"}
+    tool, _ = load(spec_of(), wire, headers=headers, parameters={"city": "New York"})
+    with pytest.raises(ToolError, match=r"\[redacted\] for billing in New York, 2026-01-01"):
+        tool()
+
+
+def test_a_redirected_delete_does_not_report_success():
+    moved = httpx2.Response(301, headers={"location": "/v2/items"})
+    wire = Recorder(lambda request: moved if request.url.path == "/v1/items" else httpx2.Response(200))
+    tool, _ = load(spec_of(method="delete"), wire)
+    with pytest.raises(ToolError, match="redirect to http://shop.test/v2/items"):
+        tool()
+    assert ([request.method for request in wire.sent], tool.read_only) == (["DELETE"], False)
+
+
 def test_masking_spares_plain_settings_and_keeps_json_whole():
     reply = {"name": "Imperial College", "account": 12345678, "balance": 5}
     client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply)))

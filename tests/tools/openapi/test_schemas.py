@@ -41,6 +41,14 @@ def test_dialects_become_json_schema(given, expected):
     Draft202012Validator.check_schema(tool.parameters)
 
 
+def test_every_array_has_items_and_no_schema_is_shared_between_tools():
+    spec = spec_of(body(obj(a=ref("List"), b=ref("List"))), method="post")
+    tool, _ = load(spec | {"components": {"schemas": {"List": {"type": ["array", "null"]}}}})
+    properties = tool.definition()["parameters"]["properties"]
+    properties["a"]["items"]["type"] = "string"
+    assert properties["b"] == {"type": ["array", "null"], "items": {}}
+
+
 def test_a_parameter_keeps_its_description_and_is_validated():
     size = param("size", schema=INTEGER | {"maximum": 9}, description="In cm", required=True, example=4)
     tool, wire = load(spec_of({"parameters": [size], "summary": "List", "description": "All.", "deprecated": True}))

@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from nanochain._core.http import MAX_BYTES, TIMEOUT
+from nanochain._core.http import MAX_BYTES, TIMEOUT, is_url
 from nanochain.errors import InputError
 from nanochain.tools.choosing import Names, allowed_to_write, included
 from nanochain.tools.openapi.access import Access
-from nanochain.tools.openapi.document import Source, Spec, is_url
+from nanochain.tools.openapi.document import Source, Spec
 from nanochain.tools.openapi.operations import Operation, read_operations, reported, warn
 from nanochain.tools.openapi.schemas import Converter
 from nanochain.tools.openapi.tool import OperationTool
 from nanochain.tools.tool import Tool
-
-_READING = ("GET", "HEAD", "OPTIONS")
 
 
 def load_openapi_tools(
@@ -29,9 +27,12 @@ def load_openapi_tools(
     timeout: float = TIMEOUT,
     max_response_bytes: int = MAX_BYTES,
 ) -> list[Tool]:
-    """One tool for each operation of a spec, given as a path, a URL or a dict.
+    """Make one tool for each operation of a Swagger 2 or OpenAPI 3 spec.
+
+    A broken operation is skipped with a NanochainWarning.
 
     Args:
+        spec: A path or URL of JSON or YAML, or a dict.
         base_url: Replaces the spec's server URL, path and all.
         parameters: Values hidden from the model, by the name of a parameter, body field, security scheme
             or server variable.
@@ -40,10 +41,16 @@ def load_openapi_tools(
         allow_writes: True, or the operations that may write without approval.
         http_client: An httpx2 or httpx client, sync or async.
         timeout: Seconds for one call.
+        max_response_bytes: Where a response is cut.
+
+    Raises:
+        InputError: The spec cannot be read, or none of its operations loads.
     """
     # The headers are meant for the API, and the spec may be hosted by someone else.
-    on_api_host = is_url(spec) and urlsplit(str(spec))[:2] == urlsplit(base_url or "")[:2]
-    document = Spec(spec, http_client, headers if on_api_host else None)
+    spec_headers = None
+    if is_url(spec) and urlsplit(str(spec))[:2] == urlsplit(base_url or "")[:2]:
+        spec_headers = headers
+    document = Spec(spec, http_client, spec_headers)
     problems: list[str] = []
     return tools_for(
         document,
@@ -79,14 +86,19 @@ def tools_for(
         raise InputError("timeout and max_response_bytes must be above 0.")
     access = Access(spec, base_url, parameters or {}, headers or {}, http_client)
     labels = {each.name: [each.name, each.id, each.endpoint] for each in operations}
-    may_write = allowed_to_write(allow_writes, labels)
+    writers = allowed_to_write(allow_writes, labels)
     chosen = included(include, {each.name: [*labels[each.name], each.path, *each.tags] for each in operations})
-    converter, limits = Converter(spec), {"timeout": timeout, "max_bytes": max_response_bytes}
+    converter = Converter(spec)
     tools: list[Tool] = []
-    for operation in (each for each in operations if each.name in chosen):
-        needs_approval = operation.method not in _READING and operation.name not in may_write
+    for operation in operations:
+        if operation.name not in chosen:
+            continue
         with reported(spec, operation.endpoint, problems, operation.id):
-            tools.append(OperationTool(operation, access, converter, needs_approval=needs_approval, limits=limits))
+            may_write = operation.name in writers
+            tool = OperationTool(
+                operation, access, converter, may_write=may_write, timeout=timeout, max_bytes=max_response_bytes
+            )
+            tools.append(tool)
     if problems and not tools:
         raise InputError(f"No operation could be loaded. {problems[0]}")
     for problem in problems:

@@ -21,6 +21,8 @@ _SET_BY_HTTP = {"accept", "content-type", "content-length", "transfer-encoding",
 
 @dataclass(slots=True)
 class Parameter:
+    """One value of a request, and how it is written."""
+
     name: str
     location: str  # path, query, header, cookie, or body for what is known of one of its fields
     schema: Any = field(default_factory=lambda: {"type": "string"})
@@ -35,6 +37,8 @@ class Parameter:
 
 @dataclass(slots=True)
 class Body:
+    """A request's body, in the media type that was chosen for it."""
+
     media_type: str
     schema: Any
     required: bool | None  # None if the spec does not say.
@@ -44,6 +48,8 @@ class Body:
 
 @dataclass(slots=True)
 class Operation:
+    """One method on one path."""
+
     method: str
     path: str
     name: str  # The tool's: unique in its spec, and fit for function calling.
@@ -64,7 +70,8 @@ class Operation:
 @contextmanager
 def reported(spec: Spec, endpoint: str, problems: list[str], name: str = "") -> Iterator[None]:
     """Note a broken operation and go on, so that it does not cost the user all the others."""
-    endpoint += f" ({name})" if name else ""
+    if name:
+        endpoint += f" ({name})"
     try:
         yield
     except InputError as error:
@@ -74,23 +81,28 @@ def reported(spec: Spec, endpoint: str, problems: list[str], name: str = "") -> 
 
 
 def warn(message: str) -> None:
+    """Warn the caller of the public function."""
     warnings.warn(message, NanochainWarning, stacklevel=4)
 
 
 def read_operations(spec: Spec, problems: list[str]) -> list[Operation]:
+    """The spec's operations. Each broken one is added to `problems` instead."""
     operations = []
     for path, item in spec.data["paths"].items():
         if path.startswith("x-") or item is None:
             continue
         with reported(spec, path, problems):
             shared = spec.follow(item)
-            for method in (key for key in shared if key.lower() in METHODS):
-                name = shared[method].get("operationId", "") if isinstance(shared[method], dict) else ""
+            for method, node in shared.items():
+                if method.lower() not in METHODS:
+                    continue
+                name = ""
+                if isinstance(node, dict):
+                    name = node.get("operationId", "")
                 with reported(spec, f"{method.upper()} {path}", problems, name):
-                    node = spec.follow(shared[method])
-                    operations.append(_operation(spec, method.upper(), path, shared, node))
+                    operations.append(_operation(spec, method.upper(), path, shared, spec.follow(node)))
     names: set[str] = set()
-    for each in sorted(operations, key=lambda each: each.name != each.id):  # An id that is fit keeps its name.
+    for each in sorted(operations, key=lambda each: each.name != each.id):  # A valid id keeps its name.
         each.name = unique(each.name, names)
     return operations
 
@@ -106,16 +118,25 @@ def unique(name: str, taken: set[str]) -> str:
 
 
 def is_json(media_type: str) -> bool:
+    """Whether this is `application/json` or a type based on it."""
     return media_type.partition(";")[0].strip().lower().endswith(("/json", "+json"))
 
 
 def is_true(flag: object) -> bool:
+    """Whether a flag is set, however a spec spells it."""
     return flag is True or (isinstance(flag, str) and flag.lower() in ("true", "yes", "on"))
 
 
 def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node) -> Operation:
-    listed = map(spec.follow, [*(shared.get("parameters") or ()), *(node.get("parameters") or ())])
-    declared = list({(each["in"], each["name"]): each for each in listed}.values())
+    by_place = {}  # An operation's own parameter replaces one of its path.
+    for listed in [*(shared.get("parameters") or ()), *(node.get("parameters") or ())]:
+        parameter = spec.follow(listed)
+        by_place[parameter["in"], parameter["name"]] = parameter
+    declared = list(by_place.values())
+    if "requestBody" in node:
+        body = _body(spec, node)
+    else:
+        body = _swagger_body(spec, node, declared)
     identifier = str(node.get("operationId") or "")
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", identifier.strip())
     if not name.strip("_-"):
@@ -129,27 +150,36 @@ def _operation(spec: Spec, method: str, path: str, shared: Node, node: Node) -> 
         description=_description(node, shared) or f"{method} {path}",
         server=_server(spec, shared, node),
         parameters=_parameters(spec, path, declared),
-        body=_body(spec, node) if "requestBody" in node else _swagger_body(spec, node, declared),
+        body=body,
         security=node.get("security", spec.data.get("security")) or [],
         accept=_accept(spec, node),
     )
 
 
 def _description(node: Node, shared: Node) -> str:
-    source = node if node.get("summary") or node.get("description") else shared
-    summary, detail = (str(source.get(key) or "").strip() for key in ("summary", "description"))
-    text = detail if detail.lower().startswith(summary.lower()) else f"{summary}\n{detail}".strip()
-    return f"Deprecated. {text}" if is_true(node.get("deprecated")) else text
+    if not (node.get("summary") or node.get("description")):
+        node = node | {"summary": shared.get("summary"), "description": shared.get("description")}
+    summary = str(node.get("summary") or "").strip()
+    text = str(node.get("description") or "").strip()
+    if not text.lower().startswith(summary.lower()):
+        text = f"{summary}\n{text}".strip()
+    if is_true(node.get("deprecated")):
+        return f"Deprecated. {text}"
+    return text
 
 
 def _server(spec: Spec, shared: Node, node: Node) -> Node:
     if not spec.is_swagger:
         servers = node.get("servers") or shared.get("servers") or spec.data.get("servers") or [{}]
         return spec.follow(servers[0])
+    base_path = "/" + (spec.data.get("basePath") or "").lstrip("/")
+    host = spec.data.get("host")
+    if not host:
+        return {"url": base_path}
     schemes = node.get("schemes") or spec.data.get("schemes") or [urlsplit(spec.url or "https:").scheme]
-    host, base_path = spec.data.get("host"), "/" + (spec.data.get("basePath") or "").lstrip("/")
-    scheme = "http" if "http" in schemes and "https" not in schemes else "https"
-    return {"url": f"{scheme}://{host}{base_path}" if host else base_path}
+    if "http" in schemes and "https" not in schemes:
+        return {"url": f"http://{host}{base_path}"}
+    return {"url": f"https://{host}{base_path}"}
 
 
 def _parameters(spec: Spec, path: str, declared: list[Node]) -> list[Parameter]:
@@ -163,20 +193,25 @@ def _parameters(spec: Spec, path: str, declared: list[Node]) -> list[Parameter]:
             if parameter.name in in_path:
                 in_path[parameter.name] = parameter
         elif not (parameter.location == "header" and parameter.name.lower() in _SET_BY_HTTP):
-            # OpenAPI 3 leaves it to `security` alone to demand this header.
-            parameter.required &= spec.is_swagger or parameter.name.lower() != "authorization"
+            if parameter.name.lower() == "authorization" and not spec.is_swagger:
+                parameter.required = False  # OpenAPI 3 leaves it to `security` alone to demand this header.
             others.append(parameter)
     return [*in_path.values(), *others]
 
 
 def _parameter(spec: Spec, node: Node) -> Parameter:
-    location, schema = node["in"], node.get("schema", node)  # Swagger puts the type on the parameter itself.
+    location = node["in"]
+    schema = node.get("schema", node)  # Swagger puts the type on the parameter itself.
     if location not in _DEFAULT_STYLES:
         raise InputError(f"its parameter {node['name']} is in {location!r}, which is not a known location")
-    layout = _swagger_layout(node) if spec.is_swagger else node
+    layout = node
+    if spec.is_swagger:
+        layout = _swagger_layout(node)
     style = layout.get("style") or _DEFAULT_STYLES[location]
     for media_type, content in (node.get("content") or {}).items():
-        schema, style = (content or {}).get("schema", {}), "json" if is_json(media_type) else style
+        schema = (content or {}).get("schema", {})
+        if is_json(media_type):
+            style = "json"
     if "example" in node and isinstance(schema, dict):
         schema = {"example": node["example"], **schema}
     return Parameter(
@@ -198,14 +233,15 @@ def _swagger_layout(node: Node) -> Node:
 
 def _body(spec: Spec, node: Node) -> Body | None:
     body = spec.follow(node["requestBody"] or {})
-    if not (content := body.get("content")):
+    content = body.get("content")
+    if not content:
         return None
     media_type = min(content, key=_rank)
     chosen = content[media_type] or {}
     return Body(
         media_type=_concrete(media_type, chosen.get("schema")),
         schema=chosen.get("schema", {}),
-        required=is_true(body["required"]) if "required" in body else None,
+        required=_stated_requirement(body),
         description=str(body.get("description") or ""),
         encoding=chosen.get("encoding") or {},
     )
@@ -213,31 +249,50 @@ def _body(spec: Spec, node: Node) -> Body | None:
 
 def _swagger_body(spec: Spec, node: Node, declared: list[Node]) -> Body | None:
     consumes = node.get("consumes") or spec.data.get("consumes") or ["application/json"]
-    for body in (each for each in declared if each["in"] == "body"):
-        required = is_true(body["required"]) if "required" in body else None
-        media_type = _concrete(min(consumes, key=_rank), body.get("schema"))
-        return Body(media_type, body.get("schema", {}), required, str(body.get("description") or ""))
-    if not (fields := {each["name"]: each for each in declared if each["in"] == "formData"}):
+    for body in declared:
+        if body["in"] == "body":
+            media_type = _concrete(min(consumes, key=_rank), body.get("schema"))
+            description = str(body.get("description") or "")
+            return Body(media_type, body.get("schema", {}), _stated_requirement(body), description)
+    fields = {each["name"]: each for each in declared if each["in"] == "formData"}
+    if not fields:
         return None
+    media_type = FORM
     has_file = any(each.get("type") == "file" for each in fields.values())
-    media_type = MULTIPART if has_file or (MULTIPART in consumes and FORM not in consumes) else FORM
-    names = [name for name, each in fields.items() if is_true(each.get("required"))]
+    if has_file or (MULTIPART in consumes and FORM not in consumes):
+        media_type = MULTIPART
+    required = [name for name, each in fields.items() if is_true(each.get("required"))]
     encoding = {name: _swagger_layout(each) for name, each in fields.items() if each.get("type") == "array"}
-    return Body(media_type, {"type": "object", "properties": fields, "required": names}, None, "", encoding)
+    return Body(media_type, {"type": "object", "properties": fields, "required": required}, None, "", encoding)
 
 
-def _rank(media_type: str) -> tuple[bool, ...]:
+def _stated_requirement(body: Node) -> bool | None:
+    if "required" not in body:
+        return None
+    return is_true(body["required"])
+
+
+def _rank(media_type: str) -> int:
     """Sorts first the media type that a model's JSON arguments fill best."""
-    wanted = ("application/json;", FORM, MULTIPART, "*/*", "text/")
-    exact, *others = (not f"{media_type.lower()};".startswith(start) for start in wanted)
-    return exact, not is_json(media_type), *others
+    media_type = media_type.lower().partition(";")[0].strip()
+    if media_type == "application/json":
+        return 0
+    if is_json(media_type):
+        return 1
+    for rank, start in enumerate((FORM, MULTIPART, "*/*", "text/"), start=2):
+        if media_type.startswith(start):
+            return rank
+    return 6
 
 
 def _concrete(media_type: str, schema: Any) -> str:
+    """The type to send where a spec gives a wildcard."""
     if "*" not in media_type:
         return media_type
-    is_data = media_type == "*/*" and (schema or {}).get("format") != "binary"
-    return "application/json" if is_data or is_json(media_type) else "application/octet-stream"
+    is_binary = (schema or {}).get("format") == "binary"
+    if is_json(media_type) or (media_type == "*/*" and not is_binary):
+        return "application/json"
+    return "application/octet-stream"
 
 
 def _accept(spec: Spec, node: Node) -> str | None:

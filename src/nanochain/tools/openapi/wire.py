@@ -1,52 +1,64 @@
-"""Values to the text and bytes of a request, in each of OpenAPI's styles, and a reply back to a result."""
+"""Values to the text and bytes of a request, in each of OpenAPI's styles."""
 
 import base64
 import json
 import mimetypes
 import re
-from collections.abc import Container, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import quote, unquote
 
 import httpx2
 
-from nanochain._core.http import Response
-from nanochain.errors import InputError, ToolError
-from nanochain.text.decoding import decode
+from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node
 from nanochain.tools.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Body, Parameter, is_json
-from nanochain.tools.openapi.schemas import shortened
 
 Values = list[tuple[Parameter, Any]]
+_Part = tuple[str | None, str | bytes, str | None]  # The file name, content and content type
+
 _DELIMITERS = {"spaceDelimited": " ", "pipeDelimited": "|", "tabDelimited": "\t"}
-_RESERVED = ":/?@!$'()*,;="  # Without `&`, `#` and `+`, which would change what a query says.
-_TEXT_TYPE = re.compile(r"^$|^text/|json|xml$|yaml|javascript|csv|graphql|urlencoded|sdp")
-_MAX_ERROR_CHARACTERS = 2000
+_RESERVED = ":/?@!$'()*,;="  # Without `&`, `#` and `+`, which would change what a query says
+_SAFE_IN_COOKIES = "!#$%&'()*+/:<=>?@[]^`{|}"
 
 
 def url_of(server: str, path: str, values: Values) -> str:
-    server, _, fixed = server.partition("?")
+    """The URL of a call, with its path and query parameters filled in."""
+    server, _, server_query = server.partition("?")
     # Some specs tell operations apart by a `#fragment` or a fixed `?query` in the path.
-    path, _, marker = path.partition("#")[0].partition("?")
-    texts = {each.name: _path_text(each, value) for each, value in values if each.location == "path"}
-    path, marker = (PLACEHOLDER.sub(lambda name: texts[name[1]], part) for part in (path, marker))
+    path, _, path_query = path.partition("#")[0].partition("?")
+    segments = {}
+    pairs = []
+    for parameter, value in values:
+        if parameter.location == "path":
+            segments[parameter.name] = _path_segment(parameter, value)
+        elif parameter.location == "query":
+            pairs += _pairs(parameter, value)
+    path = PLACEHOLDER.sub(lambda name: segments[name[1]], path)
+    path_query = PLACEHOLDER.sub(lambda name: segments[name[1]], path_query)
     if {".", ".."} & set(path.split("/")):
         raise InputError("A path argument cannot be empty, '.' or '..'.")
-    pairs = [pair for each, value in values if each.location == "query" for pair in _pairs(each, value)]
-    query = "&".join(filter(None, (fixed, "" if marker in pairs else marker, *pairs)))
-    return f"{server.rstrip('/')}/{path.removeprefix('/')}{'?' if query else ''}{query}"
+    if path_query not in pairs:
+        pairs.insert(0, path_query)
+    url = f"{server.rstrip('/')}/{path.removeprefix('/')}"
+    query = "&".join(filter(None, [server_query, *pairs]))
+    if query:
+        return f"{url}?{query}"
+    return url
 
 
 def headers_of(values: Values, fixed: dict[str, str]) -> dict[str, str]:
+    """The `fixed` headers, with the header and cookie parameters added."""
     headers = dict(fixed)
-    cookies = [fixed["cookie"]] if "cookie" in fixed else []
+    cookies = []
+    if "cookie" in fixed:
+        cookies.append(fixed["cookie"])
     for parameter, value in values:
         if parameter.location == "header":
-            words = _words(parameter, value, str)
-            headers[parameter.name.lower()] = _DELIMITERS.get(parameter.style, ",").join(words).strip()
+            headers[parameter.name.lower()] = _delimiter(parameter).join(_pieces(parameter, value, str)).strip()
         elif parameter.location == "cookie":
-            cookies += _pairs(parameter, value, safe="!#$%&'()*+/:<=>?@[]^`{|}")
+            cookies += _pairs(parameter, value, safe=_SAFE_IN_COOKIES)
     if cookies:
         headers["cookie"] = "; ".join(cookies)
     for name, text in headers.items():
@@ -56,54 +68,19 @@ def headers_of(values: Values, fixed: dict[str, str]) -> dict[str, str]:
 
 
 def body_of(body: Body, value: Any, files: Container[str]) -> tuple[str, bytes]:
-    """The content type and the content."""
+    """The content type and the content. `files` names the fields that are uploads."""
     if is_json(body.media_type):
         return body.media_type, _json(value).encode(errors="backslashreplace")
     if not body.media_type.startswith((FORM, MULTIPART)) or not isinstance(value, dict):
-        return body.media_type, _file(value)[1]
+        _, content = _upload(value)
+        return body.media_type, content
     fields = {name: each for name, each in value.items() if each is not None}
-    if body.media_type.startswith(FORM):
-        layouts = [(_field(name, each, body.encoding.get(name) or {}), each) for name, each in fields.items()]
-        return body.media_type, "&".join(pair for layout in layouts for pair in _pairs(*layout)).encode()
-    parts: list[Any] = []
+    if body.media_type.startswith(MULTIPART):
+        return _multipart(body, fields, files)
+    pairs = []
     for name, each in fields.items():
-        encoding = body.encoding.get(name) or {}
-        for keys, item in _leaves(each) if encoding.get("style") == "deepObject" else [("", each)]:
-            parts += [(name + keys, part) for part in _parts(name, item, encoding, name in files)]
-    if not parts:
-        return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
-    request = httpx2.Request("POST", "/", files=parts)
-    return request.headers["content-type"], request.read()
-
-
-def result_of(response: Response) -> Any:
-    """Parsed JSON, else text, else a description. An error status raises ToolError."""
-    status, text = f"{response.status} {response.reason}".strip(), _reply_text(response)
-    if response.status >= 300 and response.status != 304:
-        raise ToolError(f"The server answered {status}. {shortened(text, _MAX_ERROR_CHARACTERS)}".strip())
-    if not response.body:
-        return f"{status} (no content)"
-    if text is None:
-        size = f"{'over ' if response.cut else ''}{len(response.body):,}"
-        return f"{status}: {size} bytes of {response.media_type or 'unknown'} data, which is not text."
-    if response.cut:
-        return f"[The reply was cut at {len(response.body):,} bytes. Ask for less.]\n{text}"
-    if is_json(response.media_type) or text.startswith(("{", "[")):
-        with suppress(ValueError, RecursionError):
-            return json.loads(text)
-        with suppress(ValueError, RecursionError):  # Masking a number spoils the JSON around it.
-            return response.secrets.redact_data(json.loads(response.body))
-    return text
-
-
-def _reply_text(response: Response) -> str | None:
-    if not (response.body and _TEXT_TYPE.search(response.media_type)):
-        return None
-    if response.charset or response.cut or is_json(response.media_type):
-        return response.text
-    with suppress(InputError):
-        return response.secrets.redact(decode(response.body, "the server's reply"))
-    return None
+        pairs += _pairs(_form_field(name, each, body.encoding.get(name) or {}), each)
+    return body.media_type, "&".join(pairs).encode()
 
 
 def _json(value: Any) -> str:
@@ -116,87 +93,139 @@ def _json(value: Any) -> str:
 def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e21:
         return str(int(value))  # JSON Schema takes 3.0 for an integer, and servers do not.
-    return _json(value) if isinstance(value, bool | dict | list) else "" if value is None else str(value)
+    if isinstance(value, bool | dict | list):
+        return _json(value)
+    if value is None:
+        return ""
+    return str(value)
 
 
 def _escaped(text: str, safe: str = "") -> str:
     return quote(text, safe=safe, errors="replace")
 
 
-def _words(parameter: Parameter, value: Any, escape: Any = _escaped) -> list[str]:
-    """The pieces of a value, which a style then joins."""
+def _delimiter(parameter: Parameter) -> str:
+    return _DELIMITERS.get(parameter.style, ",")
+
+
+def _pieces(parameter: Parameter, value: Any, escape: Callable[[str], str]) -> list[str]:
+    """The escaped pieces of a value, which a style then joins."""
     if parameter.style == "json":
         return [escape(_json(value))]
+    if isinstance(value, list | tuple):
+        return [escape(_text(item)) for item in value]
     if not isinstance(value, dict):
-        return [escape(_text(item)) for item in (value if isinstance(value, list | tuple) else [value])]
-    pairs = [(escape(key), escape(_text(item))) for key, item in value.items() if item is not None]
-    return [f"{key}={item}" for key, item in pairs] if parameter.explode else [w for p in pairs for w in p]
+        return [escape(_text(value))]
+    pieces = []
+    for key, item in value.items():
+        if item is None:
+            continue
+        if parameter.explode:
+            pieces.append(f"{escape(key)}={escape(_text(item))}")
+        else:
+            pieces += [escape(key), escape(_text(item))]
+    return pieces
 
 
-def _path_text(parameter: Parameter, value: Any) -> str:
-    words = _words(parameter, value)
-    if not any(words) or unquote("".join(words)) in (".", ".."):
+def _path_segment(parameter: Parameter, value: Any) -> str:
+    pieces = _pieces(parameter, value, _escaped)
+    if unquote("".join(pieces)) in ("", ".", ".."):
         raise InputError(f"The path argument {parameter.name} cannot be empty, '.' or '..'.")
-    if parameter.style == "label":
-        return "." + ("." if parameter.explode else ",").join(words)
     if parameter.style == "matrix":
         return "".join(f";{pair}" for pair in _pairs(parameter, value))
-    return _escaped(_DELIMITERS.get(parameter.style, ","), ",").join(words)
+    if parameter.style == "label" and parameter.explode:
+        return "." + ".".join(pieces)
+    if parameter.style == "label":
+        return "." + ",".join(pieces)
+    return _escaped(_delimiter(parameter), safe=",").join(pieces)
 
 
 def _pairs(parameter: Parameter, value: Any, safe: str = "") -> list[str]:
     """The `name=value` pairs for a query, a form or a cookie."""
-    safe = _RESERVED if parameter.allow_reserved and parameter.location == "query" else safe
-    name = _escaped(parameter.name, ":@$")
+    if parameter.allow_reserved and parameter.location == "query":
+        safe = _RESERVED
+    name = _escaped(parameter.name, safe=":@$")
     if parameter.style == "deepObject":
         return [f"{name}{_escaped(keys)}={_escaped(_text(item), safe)}" for keys, item in _leaves(value)]
-    words = _words(parameter, value, lambda text: _escaped(text, safe))
+    pieces = _pieces(parameter, value, partial(_escaped, safe=safe))
+    if not pieces:
+        return []
     if not parameter.explode or parameter.style == "json":
-        delimiter = _escaped(_DELIMITERS.get(parameter.style, ","), ",")
-        return [f"{name}={delimiter.join(words)}"] if words else []
-    return words if isinstance(value, dict) else [f"{name}={word}" for word in words]
+        delimiter = _escaped(_delimiter(parameter), safe=",")
+        return [f"{name}={delimiter.join(pieces)}"]
+    if isinstance(value, dict):
+        return pieces
+    return [f"{name}={piece}" for piece in pieces]
 
 
 def _leaves(value: Any, keys: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+    """Each plain value inside, with the keys that lead to it, as in `[address][city]`."""
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for key, item in value.items():
             yield from _leaves(item, f"{keys}[{key}]")
     elif value is not None:
         yield keys, value
 
 
-def _field(name: str, value: Any, encoding: Node) -> Parameter:
+def _form_field(name: str, value: Any, encoding: Node) -> Parameter:
     """How a form lays out one field. With no style given, an object goes as JSON and a list is repeated."""
-    styled = "style" in encoding or "explode" in encoding
-    as_json = isinstance(value, dict) or (is_json(encoding.get("contentType", "")) and isinstance(value, list))
-    style = encoding.get("style") or ("json" if as_json and not styled else "form")
+    style = encoding.get("style") or "form"
+    is_json_list = isinstance(value, list) and is_json(encoding.get("contentType", ""))
+    if (isinstance(value, dict) or is_json_list) and "style" not in encoding and "explode" not in encoding:
+        style = "json"
     return Parameter(name, "body", style=style, explode=encoding.get("explode", style == "form"))
 
 
-def _parts(name: str, value: Any, encoding: Node, is_file: bool) -> Iterator[tuple[Any, ...]]:
-    """One field of a multipart body, as (file name, content, content type) for each part."""
-    declared = encoding.get("contentType", "").partition(",")[0]
-    field = _field(name, value, encoding)
-    if isinstance(value, list) and not (is_file or field.explode or field.style == "json"):
-        value = _DELIMITERS.get(field.style, ",").join(map(_text, value))
-    for item in value if isinstance(value, list) and field.style != "json" else [value]:
+def _multipart(body: Body, fields: dict[str, Any], files: Container[str]) -> tuple[str, bytes]:
+    parts: list[Any] = []
+    for name, value in fields.items():
+        encoding = body.encoding.get(name) or {}
+        leaves = [("", value)]
+        if encoding.get("style") == "deepObject":
+            leaves = list(_leaves(value))
+        for keys, leaf in leaves:
+            parts += [(name + keys, part) for part in _parts(name, leaf, encoding, name in files)]
+    if not parts:
+        return f"{MULTIPART}; boundary=empty", b"--empty--\r\n"
+    request = httpx2.Request("POST", "/", files=parts)
+    return request.headers["content-type"], request.read()
+
+
+def _parts(name: str, value: Any, encoding: Node, is_file: bool) -> Iterator[_Part]:
+    """The parts of one field of a multipart body."""
+    declared_type = encoding.get("contentType", "").partition(",")[0]
+    field = _form_field(name, value, encoding)
+    if not isinstance(value, list) or field.style == "json":
+        items = [value]
+    elif is_file or field.explode:
+        items = value
+    else:
+        items = [_delimiter(field).join(map(_text, value))]
+
+    for item in items:
         if isinstance(item, dict | list):
-            yield None, _json(item), declared or "application/json"
+            yield None, _json(item), declared_type or "application/json"
         elif is_file or isinstance(item, bytes):
-            media_type, content = _file(item)
-            media_type = media_type or ("" if "*" in declared else declared) or "application/octet-stream"
+            media_type, content = _upload(item)
+            if not media_type and "*" not in declared_type:
+                media_type = declared_type
+            media_type = media_type or "application/octet-stream"
             yield name.rstrip("[]") + (mimetypes.guess_extension(media_type) or ""), content, media_type
         else:
-            yield None, _text(item), declared or None
+            yield None, _text(item), declared_type or None
 
 
-def _file(value: Any) -> tuple[str, bytes]:
+def _upload(value: Any) -> tuple[str, bytes]:
     """The media type, if known, and the bytes of an upload. A path is never read: the model writes these."""
     if isinstance(value, bytes):
         return "", value
-    if start := re.match(r"data:([\w.+/-]*)[^,\s]*;base64,", text := _text(value)):
-        try:
-            return start[1], base64.b64decode(text[start.end() :])
-        except ValueError as error:
-            raise InputError(f"A data: URL does not hold valid base64: {error}") from None
-    return "", text.encode(errors="replace")
+    text = _text(value)
+    data_url = re.match(r"data:([\w.+/-]*)[^,\s]*;base64,", text)
+    if data_url is None:
+        return "", text.encode(errors="replace")
+    try:
+        return data_url[1], base64.b64decode(text[data_url.end() :])
+    except ValueError as error:
+        raise InputError(f"A data: URL does not hold valid base64: {error}") from None
