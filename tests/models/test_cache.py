@@ -7,7 +7,7 @@ import pytest
 
 import nanochain as nc
 from tests.support.modes import MODES, solve
-from tests.support.openai_server import call, error
+from tests.support.openai_server import OpenAIServer, call, error
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 
@@ -66,3 +66,14 @@ def test_a_rerun_after_invalid_output_asks_again(server, tmp_path, through_agent
     with pytest.raises(nc.ModelError):
         ask("?", output=int)
     assert ask("?", output=int).parsed == 5
+
+
+def test_servers_that_share_a_file_keep_their_own_replies(server, tmp_path):
+    with OpenAIServer() as other:
+        server.reply("Mine.", "Only mine.")
+        other.reply("Theirs.")
+        mine, theirs = (nc.ChatModel(base_url=each.url, cache=tmp_path) for each in (server, other))
+        assert [model.complete("?").text for model in (mine, theirs, mine, theirs)] == ["Mine.", "Theirs."] * 2
+        mine.complete("And?")
+        with pytest.raises(nc.ModelError, match="no reply"):
+            nc.ChatModel(base_url=other.url, cache=tmp_path, replay=True).complete("And?")

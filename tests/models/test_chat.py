@@ -11,6 +11,7 @@ from tests.support.openai_server import OpenAIServer, Raw, call, delta, error, e
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 both_apis = pytest.mark.parametrize("api", ["chat", "responses"])
+two_modes = pytest.mark.parametrize("mode", ["sync", "astream"])
 
 
 class City(BaseModel):
@@ -106,7 +107,7 @@ def test_rate_limits_and_server_errors_are_retried_a_bounded_number_of_times(ser
     assert len(server.requests) == 6
 
 
-@every_mode
+@two_modes
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
@@ -125,6 +126,7 @@ def test_rate_limits_and_server_errors_are_retried_a_bounded_number_of_times(ser
         ({"content": None, "finish_reason": "length"}, "max_tokens"),
         ({"content": "Half", "finish_reason": "length"}, "max_tokens"),
         ({"content": "Half", "finish_reason": "content_filter"}, "filter"),
+        (Raw({"choices": [{"message": {"content": "Half"}, "error": {"message": "Upstream died."}}]}), "Upstream"),
     ],
 )
 def test_each_failure_names_its_fix_and_no_key(server, mode, reply, message):

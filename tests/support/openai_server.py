@@ -1,7 +1,8 @@
-"""A loopback OpenAI endpoint: Chat Completions, Responses and embeddings, whole or streamed.
+"""A loopback model server: Chat Completions, Responses, Anthropic's Messages and embeddings, whole or streamed.
 
 Queue replies with `server.reply(...)`, or set `server.default`. A reply is a text, a `call(...)` or a list of
 them, a dict for the chat message itself, a `Raw` response, or a function from the request body to any of those.
+The dict may also set `finish_reason` and `usage`.
 Like the real service, it answers 400 to a history whose tool calls and results do not pair up.
 """
 
@@ -14,6 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
 from nanochain.testing import FakeEmbedder
+from tests.support import anthropic_format
 
 _ids = count()
 
@@ -32,8 +34,8 @@ def call(name, arguments=None, /, **keywords):
     return {"id": f"call_{next(_ids)}", "type": "function", "function": {"name": name, "arguments": text}}
 
 
-def error(status, message, **headers):
-    return Raw({"error": {"message": message}}, status, {"retry-after-ms": "1", **headers})
+def error(status, message, fields=None, **headers):
+    return Raw({"error": {"message": message, **(fields or {})}}, status, {"retry-after-ms": "1", **headers})
 
 
 def events(*chunks, done=True, cut=False):
@@ -50,8 +52,8 @@ def _pieces(text):
     return [text[start : start + 5] for start in range(0, len(text), 5)]
 
 
-def _chat(message, finish_reason, stream):
-    usage = {"prompt_tokens": 10, "completion_tokens": 5}
+def _chat(message, finish_reason, usage, stream):
+    usage = usage or {"prompt_tokens": 10, "completion_tokens": 5}
     if not stream:
         return Raw(
             {
@@ -69,7 +71,7 @@ def _chat(message, finish_reason, stream):
     return events(*chunks, delta(finish_reason), {"choices": [], "usage": usage})
 
 
-def _responses(message, finish_reason, stream):
+def _responses(message, finish_reason, usage, stream):
     items = [{"type": "reasoning", "id": f"rs_{next(_ids)}", "summary": [], "encrypted_content": "opaque"}]
     if text := message.get("content") or "":
         items.append({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
@@ -79,7 +81,7 @@ def _responses(message, finish_reason, stream):
         "status": status,
         "error": None,
         "output": items,
-        "usage": {"input_tokens": 10, "output_tokens": 5},
+        "usage": usage or {"input_tokens": 10, "output_tokens": 5},
     }
     if not stream:
         return Raw(response)
@@ -132,7 +134,9 @@ class OpenAIServer(ThreadingHTTPServer):
         self.replies.extend(replies)
 
     def answer(self, path, body):
-        if fault := _fault_in(body):
+        is_anthropic = path.endswith("/v1/messages")
+        fault = anthropic_format.fault_in(body) if is_anthropic else _fault_in(body)
+        if fault:
             return error(400, f"Invalid request: {fault}.")
         embedding = path.endswith("/embeddings")
         reply = self.replies.popleft() if self.replies else self.default
@@ -148,9 +152,13 @@ class OpenAIServer(ThreadingHTTPServer):
             reply = {"content": reply}
         elif isinstance(reply, list) or "function" in reply:
             reply = {"content": None, "tool_calls": reply if isinstance(reply, list) else [reply]}
-        message = {key: value for key, value in reply.items() if key != "finish_reason"}
+        message = {key: value for key, value in reply.items() if key not in ("finish_reason", "usage")}
         finish_reason = reply.get("finish_reason", "tool_calls" if "tool_calls" in reply else "stop")
-        return (_responses if path.endswith("/responses") else _chat)(message, finish_reason, body.get("stream"))
+        if is_anthropic:
+            whole = anthropic_format.response(message, finish_reason, reply.get("usage"))
+            return events(*anthropic_format.stream(whole), done=False) if body.get("stream") else Raw(whole)
+        respond = _responses if path.endswith("/responses") else _chat
+        return respond(message, finish_reason, reply.get("usage"), body.get("stream"))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -162,7 +170,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         self.server.headers.append(self.headers)
         self.server.paths.append(self.path)
-        raw = self.server.answer(self.path, body)
+        raw = self.server.answer(self.path.partition("?")[0], body)
         self.server.closing.wait(raw.stall)
         content = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
         self.send_response(raw.status)

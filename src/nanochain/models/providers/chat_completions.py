@@ -113,11 +113,16 @@ def parse(response: Json, codec: Codec) -> Reply:
 
 
 def _usage(usage: Json | None) -> Usage:
+    read = count(usage, "prompt_tokens")
+    written = count(usage, "completion_tokens")
+    unlisted = 0
+    if read:  # Some servers count reasoning only in the total, and still charge for it.
+        unlisted = max(count(usage, "total_tokens") - read - written, 0)
     return Usage(
-        input_tokens=count(usage, "prompt_tokens"),
-        output_tokens=count(usage, "completion_tokens"),
+        input_tokens=read,
+        output_tokens=written + unlisted,
         cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
-        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
         cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
     )
 

@@ -1,0 +1,138 @@
+"""What a caller is given: whole replies only, clean streams, typed results, usage and cost."""
+
+import pickle
+
+import pytest
+from pydantic import BaseModel
+
+import nanochain as nc
+from nanochain.models.providers import endpoint
+from nanochain.testing import FakeModel
+from tests.support.modes import MODES, complete
+from tests.support.openai_server import Raw, delta, events
+
+every_mode = pytest.mark.parametrize("mode", MODES)
+
+
+class Item(BaseModel):
+    name: str
+
+
+@pytest.mark.parametrize("mode", ["sync", "astream"])
+@pytest.mark.parametrize("reason", ["error", "abort", "model_length", "insufficient_system_resource", "new"])
+def test_a_reply_that_ends_for_an_unknown_reason_is_neither_returned_nor_cached(server, tmp_path, mode, reason):
+    server.reply({"content": "Half", "finish_reason": reason}, {"content": "Whole.", "finish_reason": "EOS"})
+    model = nc.ChatModel(cache=tmp_path, max_tokens=50)
+    with pytest.raises(nc.ModelError, match=reason) as raised:
+        complete(mode, model, "?")
+    assert raised.value.usage == nc.Usage(10, 5)
+    reply = complete(mode, model, "?")
+    assert (reply.text, reply.finish_reason) == ("Whole.", "stop")
+
+
+@every_mode
+def test_a_failed_try_at_typed_output_is_not_streamed(mode):
+    shown = []
+    assert complete(mode, FakeModel(["About 4", "42"]), "?", output=int, on_text=shown.append).parsed == 42
+    assert shown == ["42"]
+
+
+def test_reasoning_without_an_opening_tag_is_streamed_once_at_most(server):
+    server.default = "Let me see, hmm.\n</think>\n\nIt is four, I believe."
+    model = nc.ChatModel(max_tokens=50)
+    first = model.stream("?")
+    assert "".join(first) == server.default
+    assert first.result.text == "It is four, I believe."
+    assert "opening tag" in first.result.notices[0]
+    pieces = list(model.stream("?"))
+    assert "".join(pieces) == "It is four, I believe."
+    assert len(pieces) > 1
+    server.reply("No thought.", {"content": "Let me see", "finish_reason": "length"})
+    assert complete("stream", model, "?").text == "No thought."
+    with pytest.raises(nc.ModelError, match="reasoning"):
+        model.complete("?")
+
+
+@every_mode
+@pytest.mark.parametrize("kind", [KeyError, ConnectionError, nc.ContextOverflowError])
+def test_an_error_in_on_text_is_the_callers_own(server, mode, kind):
+    server.reply("Hello there.")
+    mine, calls = kind("mine"), []
+
+    def on_text(text):
+        raise mine
+
+    with pytest.raises(kind) as raised:
+        complete(mode, nc.ChatModel(on_call=calls.append, fallback=FakeModel()), "?", on_text=on_text)
+    assert raised.value is mine
+    assert calls == []
+
+
+@pytest.mark.parametrize("mode", ["stream", "astream"])
+@pytest.mark.parametrize(
+    "reply",
+    [events(*[delta(content="x" * 400)] * 20), events(*[{}] * 60), events(delta(content="x" * 6000))],
+    ids=["text", "events", "one event"],
+)
+def test_a_stream_past_the_limit_is_refused(server, monkeypatch, mode, reply):
+    monkeypatch.setattr(endpoint, "MAX_STREAM_CHARACTERS", 5000)
+    monkeypatch.setattr(endpoint, "MAX_STREAM_EVENTS", 50)
+    server.reply(reply)
+    with pytest.raises(nc.ModelError, match="passed the limit"):
+        complete(mode, nc.ChatModel(), "?")
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (list[int], "Here are the numbers: [1, 2]", [1, 2]),
+        (list[int], "They are [1, 2]. Anything else?", [1, 2]),
+        (list[int], "```json\n[1, 2]", [1, 2]),
+        (list[int], "As [3] says:\n```\n[1, 2]\n```\nSee [4].", [1, 2]),
+        (list[int], "From page [3]:\n[1, 2]", [1, 2]),
+        (list[str], 'It\'s "these": ["a]", "b\\"["]', ["a]", 'b"[']),
+        (list[Item], 'Sure!\n[{"name": "a"}, {"name": "b"}]', [Item(name="a"), Item(name="b")]),
+        (list[Item], 'Sure: {"value": [{"name": "a"}]}', [Item(name="a")]),
+        (Item, 'With {braces} and [1], {"name": "```"}', Item(name="```")),
+        (int, "It is:\n```json\n7", 7),
+        (str, '"A [1] and {b}"', "A [1] and {b}"),
+    ],
+)
+def test_a_value_is_found_among_words_and_fences(kind, text, value):
+    assert FakeModel([text]).complete("?", output=kind).parsed == value
+
+
+@pytest.mark.parametrize("text", ["Either [1] or [2].", "Here: [[1, 2], [3", "See [1]. The list:\n[2, 3,", "None."])
+def test_a_list_in_doubt_is_asked_for_again(text):
+    assert FakeModel([text, "[9]"]).complete("?", output=list[int]).parsed == [9]
+
+
+def test_a_json_schema_is_enforced():
+    model = FakeModel(['{"n": "x"}', '{"n": 1}'])
+    assert model.complete("?", output={"properties": {"n": {"type": "integer"}}}).parsed == {"n": 1}
+    assert "n: 'x' is not of type" in model.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize(
+    ("api", "read", "written"), [("chat", "prompt", "completion"), ("responses", "input", "output")]
+)
+def test_usage_and_cost_and_a_free_replay(server, model_for, tmp_path, api, read, written):
+    usage = {f"{read}_tokens": 1000, f"{read}_tokens_details": {"cached_tokens": 400}}
+    usage |= {f"{written}_tokens": 100, f"{written}_tokens_details": {"reasoning_tokens": 60}}
+    server.reply({"content": "Hi.", "usage": usage})
+    model = model_for(api, "gpt-4o-mini", cache=tmp_path)
+    fresh, replayed = model.complete("?"), model.complete("?")
+    assert fresh.usage == replayed.usage == nc.Usage(1000, 100, cached_tokens=400, reasoning_tokens=60)
+    cost = pickle.loads(pickle.dumps(fresh.usage + replayed.usage)).cost
+    assert cost == pytest.approx((600 * 0.15 + 400 * 0.075 + 100 * 0.6) / 1e6)
+    assert (fresh.cached, replayed.cached, replayed.usage.cost) == (False, True, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "served", "is_priced"),
+    [("mine", None, False), ("deepseek-r1:8b", None, False), (None, "a.gguf", False), ("prod", "gpt-4o", True)],
+)
+def test_only_a_known_hosted_model_has_a_cost(server, name, served, is_priced):
+    server.reply(Raw({"model": served, "choices": [{"message": {"content": "Hi."}}], "usage": {"prompt_tokens": 9}}))
+    usage = nc.ChatModel(name).complete("?").usage
+    assert ((usage + nc.Usage(1, 1, cost=1)).cost is not None) == is_priced
