@@ -1,7 +1,7 @@
 """Checking a model's citation marks, such as [3], against the passages that it was shown."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nanochain.search.passage import Passage
 
@@ -27,12 +27,21 @@ class CitationChecker:
         shown: The passages that the model has seen. The first is number 1.
         question: The user's question, whose bracketed numbers the model may repeat.
         remove_marks: Remove the marks of a text that has been checked, instead of renumbering them.
+        number_for: Gives a cited passage its new number, instead of its place in the order of first use.
     """
 
-    def __init__(self, shown: Sequence[Passage], question: str = "", *, remove_marks: bool = False) -> None:
+    def __init__(
+        self,
+        shown: Sequence[Passage],
+        question: str = "",
+        *,
+        remove_marks: bool = False,
+        number_for: Callable[[Passage], int] | None = None,
+    ) -> None:
         self._shown = shown
         self._question = question
         self._remove_marks = remove_marks
+        self._number_for = number_for
         self._new_numbers: dict[int, int] = {}
         self._held = ""
         self._before = ""  # The end of the text that has been checked.
@@ -106,6 +115,8 @@ class CitationChecker:
         for number in dict.fromkeys(numbers):
             if self._was_shown(number):
                 new_number = self._new_numbers.setdefault(number, len(self._new_numbers) + 1)
+                if self._number_for is not None:
+                    new_number = self._number_for(self._shown[number - 1])
                 marks.append(f"[{new_number}]")
         if marks and self._remove_marks:
             return ""
