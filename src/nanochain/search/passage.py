@@ -91,11 +91,13 @@ class Passages(list[Passage]):
     Args:
         passages: The results.
         limit: The most passages that a model is shown in full. The next few get a line each. None shows all.
+        files: The sources that the query singles out, as "Acme and Zenith" does acme.pdf and zenith.pdf.
     """
 
-    def __init__(self, passages: Iterable[Passage] = (), limit: int | None = None) -> None:
+    def __init__(self, passages: Iterable[Passage] = (), limit: int | None = None, files: Iterable[str] = ()) -> None:
         super().__init__(passages)
         self.limit = limit
+        self.files = list(files)
 
     def for_model(self, shown: list[Passage] | None = None, max_chars: int = TOOL_RESULT_CHARS) -> str:
         """Write the passages as numbered text for a model.
@@ -136,7 +138,8 @@ class Passages(list[Passage]):
                 continue
             context = _unseen_context(passage, [*shown, *chosen])
             room -= min(len(context), USEFUL_CONTEXT_CHARS)
-            if self.limit is None or not chosen or (len(chosen) < self.limit and room >= 0):
+            is_needed = len(chosen) < max(len(self.files), 1)  # A comparison is no use without each of its files.
+            if self.limit is None or is_needed or (len(chosen) < self.limit and room >= 0):
                 chosen.append(replace(passage, context=context))
             elif len(previews) < min(PREVIEWS, max_chars // (20 * PREVIEW_CHARS)):
                 previews.setdefault(passage.place, f"- {_place(passage)}: {one_line(passage.text)[:PREVIEW_CHARS]}")
