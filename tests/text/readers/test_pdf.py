@@ -66,7 +66,7 @@ def test_typography(text_of, drawn, text):
 )
 def test_a_table_drawn_by_columns_is_read_by_rows(text_of, rows):
     page = placed([*by_columns(rows), (60, 750, "Title"), (60, 100, "Footer")])
-    assert text_of("a.pdf", saved(make_pdf(page))).splitlines() == ["Title", *map(" ".join, rows), "Footer"]
+    assert text_of("a.pdf", saved(make_pdf(page))).splitlines() == ["Title", *map(" | ".join, rows), "Footer"]
 
 
 def test_prose_beside_figures_stays_in_reading_order(text_of):

@@ -1,84 +1,135 @@
-"""PDF pages, read by PDFium."""
+"""PDF files, read by PDFium a range of pages at a time, so that several workers can share one file."""
 
-import re
-import threading
-import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import pypdfium2  # type: ignore[import-untyped, unused-ignore]
-from pypdfium2 import raw
+from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
 
+from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import InputError
-from nanochain.text.readers.pdf_rows import with_rows_joined
+from nanochain.text.readers.pdf_page import read_page
 
-_PDFIUM = threading.Lock()  # PDFium is not thread-safe, even across files.
-_TYPED_IN = {raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_FREETEXT, raw.FPDF_ANNOT_TEXT}
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
-_SOFT_HYPHEN = re.compile("\xad(?: *\n)?")
-_CONTROLS = re.compile("[\x00-\x08\x0e-\x1f\x7f-\x9f\uffff]")
-# Ligatures, Arabic letter shapes, and the radicals that some fonts give for the ideographs they look like.
-_GLYPH_FORMS = re.compile("[\u2f00-\u2fd5\ufb00-\ufdff\ufe70-\ufefc]")
+    from nanochain.text.readers.pdf_annotations import AnnotationReader, Annotations
+
+MAX_PAGES = 50_000
+
+_PDFIUM = ForkSafeLock()  # PDFium is not thread-safe, even across files. This matters where there are no workers.
+_WITHOUT_TEXT = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_UNKNOWN}
+_MAX_SCALE = 200 / 72  # 200 dots an inch
 
 
-class _Page(NamedTuple):
-    text: str
-    is_scan: bool
-    has_typed_text: bool
+class PdfPart(NamedTuple):
+    """The text of some pages, the indexes of those that need OCR, and how many pages the file has in all."""
+
+    pages: list[str]
+    scans: list[int]
+    page_count: int
 
 
 def read_pages(
     content: Path | bytes, name: str, indexes: range, hidden: bool, report: Callable[[str], None]
-) -> tuple[list[str], list[int], int]:
-    with open_pdf(content, name) as pdf:
-        count = len(pdf)
-        pages = {index: _read_page(pdf[index]) for index in indexes if index < count}
-    texts = {index: _tidy(page.text) for index, page in pages.items()}
-    if annotated := [index for index, page in pages.items() if page.has_typed_text]:
-        from nanochain.text.readers.pdf_annotations import typed_text
+) -> PdfPart:
+    """Read those of these pages that exist.
 
-        data = content if isinstance(content, bytes) else content.read_bytes()
-        for index, typed in typed_text(data, name, annotated, report).items():
-            texts[index] = f"{texts[index]}\n\n{typed}".strip()
-    return list(texts.values()), [index for index, page in pages.items() if page.is_scan], count
+    Args:
+        content: The file's path or bytes.
+        name: The file's source, for messages.
+        indexes: The pages, counted from 0.
+        hidden: Whether to read hidden form fields and notes.
+        report: Takes a sentence about something that was left out.
+    """
+    with _open(content, name) as pdf, closing(_LazyAnnotations(content, name, hidden, report)) as annotations:
+        part = PdfPart([], [], len(pdf))
+        if part.page_count > MAX_PAGES:
+            raise InputError(f"{name} has over the limit of {MAX_PAGES:,} pages. Split the file.")
+        for index in range(indexes.start, min(indexes.stop, part.page_count)):
+            try:
+                page = pdf[index]
+            except PdfiumError:
+                if part.page_count == 1:
+                    raise
+                report(f"Page {index + 1} of {name} is left out, as it is damaged.")
+                part.pages.append("")
+                continue
+            with closing(page):
+                text, is_scan = read_page(page, annotations.read(page, index))
+            part.pages.append(text)
+            if is_scan:
+                part.scans.append(index)
+    return part
+
+
+def render_page(content: Path | bytes, name: str, index: int, longest_side: int) -> "Image":
+    """A picture of one page, at most this many pixels wide and high."""
+    with _open(content, name) as pdf, closing(pdf[index]) as page:
+        scale = min(longest_side / max(page.get_size()), _MAX_SCALE)
+        picture: Image = page.render(scale=scale).to_pil().convert("RGB")
+    return picture
 
 
 @contextmanager
-def open_pdf(content: Path | bytes, name: str) -> Iterator[pypdfium2.PdfDocument]:
+def _open(content: Path | bytes, name: str) -> Iterator[PdfDocument]:
     with _PDFIUM:
         try:
-            pdf = pypdfium2.PdfDocument(content)
-        except pypdfium2.PdfiumError as error:
+            pdf = PdfDocument(content)
+        except PdfiumError as error:
             if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
                 raise InputError(f"Cannot read {name}: it needs a password. Save a copy without one.") from None
+            if error.err_code == raw.FPDF_ERR_FILE:
+                raise InputError(f"Cannot open {name}. Check its permissions.") from None
             raise
         with pdf:
+            if pdf.get_formtype() == raw.FORMTYPE_XFA_FULL:
+                raise InputError(f"Cannot read {name}: it is an XFA form. Print it to PDF from Adobe Reader.")
             yield pdf
 
 
-def _read_page(page: pypdfium2.PdfPage) -> _Page:
-    with closing(page), closing(page.get_textpage()) as text_page:
-        text = with_rows_joined(text_page.get_text_range(errors="replace"), text_page)
-        is_scan = not text.strip() and any(True for _ in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-        kinds = (_annotation_kind(page, index) for index in range(raw.FPDFPage_GetAnnotCount(page)))
-        return _Page(text, is_scan, not _TYPED_IN.isdisjoint(kinds))
+class _LazyAnnotations:
+    """Opens the file with pypdf only once a page has annotations, which few do."""
+
+    def __init__(self, content: Path | bytes, name: str, hidden: bool, report: Callable[[str], None]) -> None:
+        self._content = content
+        self._name = name
+        self._hidden = hidden
+        self._report = report
+        self._files = ExitStack()
+        self._reader: AnnotationReader | None = None
+
+    def read(self, page: PdfPage, index: int) -> "Annotations | None":
+        kinds = {_annotation_kind(page, number) for number in range(raw.FPDFPage_GetAnnotCount(page))}
+        if kinds <= _WITHOUT_TEXT:
+            return None
+        try:
+            annotations = self._open().read(index)
+        except MemoryError:
+            raise
+        except Exception as error:  # The page's own text is still worth having.
+            self._report(f"Some form fields and notes of {self._name} are left out, as they are damaged: {error}")
+            return None
+        if annotations.hidden_count:
+            self._report(f"Hidden form fields and notes of {self._name} are left out. Pass hidden=True to read them.")
+        return annotations
+
+    def close(self) -> None:
+        self._files.close()
+
+    def _open(self) -> "AnnotationReader":
+        from nanochain.text.readers.pdf_annotations import AnnotationReader
+
+        if self._reader is None:
+            file = BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
+            self._reader = AnnotationReader(self._files.enter_context(file), self._hidden)
+        return self._reader
 
 
-def _annotation_kind(page: pypdfium2.PdfPage, index: int) -> int:
+def _annotation_kind(page: PdfPage, index: int) -> int:
     annotation = raw.FPDFPage_GetAnnot(page, index)
     kind: int = raw.FPDFAnnot_GetSubtype(annotation)
     raw.FPDFPage_CloseAnnot(annotation)
     return kind
-
-
-def _tidy(text: str) -> str:
-    text = "\n".join(line.rstrip() for line in _CONTROLS.sub("", text).splitlines())
-    text = _GLYPH_FORMS.sub(lambda glyph: unicodedata.normalize("NFKC", glyph[0]), text)
-    return _SOFT_HYPHEN.sub("", text).strip()
-
-
-def render_page(content: Path | bytes, name: str, index: int, longest_side: int) -> Any:
-    with open_pdf(content, name) as pdf, closing(pdf[index]) as page:
-        return page.render(scale=longest_side / max(page.get_size())).to_pil().convert("RGB")

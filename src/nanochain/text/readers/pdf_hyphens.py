@@ -1,31 +1,84 @@
-"""Words that a PDF breaks over two lines."""
+"""Words that a PDF breaks over two lines: "gar-den" loses its hyphen, and "long-term" keeps it."""
 
 import re
+from collections import Counter
 
-_LINE_END_HYPHEN = "\ufffe"  # PDFium's mark where it joined two lines
-_HYPHEN_AND_TAIL = re.compile(r"\ufffe(\w*)")
-_LAST_WORD = re.compile(r"\w*\Z")
-_COMPOUND_TAIL = re.compile(r"-(?=(\w+))")
+LINE_END_HYPHEN = "\ufffe"  # PDFium's mark for a hyphen at the end of a line
+
+_HYPHEN_AND_TAIL = re.compile(LINE_END_HYPHEN + r"([^\W_]*)")
+_LAST_WORD = re.compile(r"[\w-]*\Z")
+_WORD = re.compile(r"\w+(?:-\w+)*")
+
+# The last resort, for a word that the document has nowhere else. These hardly ever start or end an unbroken word.
+_COMPOUND_HEADS = {"all", "cross", "half", "high", "long", "non", "quasi", "self", "short", "third", "well"}
+_COMPOUND_TAILS = {"based", "driven", "known", "level", "owned", "related", "scale", "specific", "term"}
+_ENDINGS = {"er", "est", "ing", "ish", "ly", "ness", "es", "sense"}
 
 
-def join_broken_words(texts: list[str]) -> list[str]:
-    """Drop the hyphen of "gar-den", but not of "non-GAAP", or of a pair that is hyphenated elsewhere."""
-    if not any(_LINE_END_HYPHEN in text for text in texts):
-        return texts
-    compounds = {_pair(match) for text in texts for match in _COMPOUND_TAIL.finditer(text)}
+def join_broken_words(pages: list[str]) -> list[str]:
+    """Decide on each hyphen at a line's end, by how the rest of the document spells its words."""
+    break_count = sum(page.count(LINE_END_HYPHEN) for page in pages)
+    if not break_count:
+        return pages
+    speller = _Speller(pages)
 
     def join(match: re.Match[str]) -> str:
-        head, tail = _head(match), match[1]
-        one_word = tail[:1].islower() or (head.isupper() and tail[:1].isupper())
-        return tail if one_word and _pair(match) not in compounds else "-" + tail
+        if speller.is_one_word(_head(match), match[1]):
+            return match[1]
+        return "-" + match[1]
 
-    return [_HYPHEN_AND_TAIL.sub(join, text) for text in texts]
+    return [_HYPHEN_AND_TAIL.sub(join, page) for page in pages]
+
+
+class _Speller:
+    def __init__(self, pages: list[str]) -> None:
+        tokens: set[str] = set()
+        for page in pages:
+            tokens.update(page.split())
+        unbroken = " ".join(token for token in tokens if LINE_END_HYPHEN not in token)
+        self._words: set[str] = set()
+        self._pairs: set[tuple[str, str]] = set()
+        for word in set(_WORD.findall(unbroken.lower())):
+            parts = word.split("-")
+            self._words.update(parts)
+            if len(parts) > 1:
+                self._pairs.update(zip(parts, parts[1:], strict=False))  # noqa: RUF007
+        self._heads = {head for head, _ in self._pairs}
+        breaks = [(_head(match), match[1]) for page in pages for match in _HYPHEN_AND_TAIL.finditer(page)]
+        verdicts = Counter(self._as_spelt_elsewhere(head, tail) for head, tail in breaks)
+        # Word processors and browsers do not break words, so in their files every such hyphen was typed.
+        self._breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
+        self._keeps_words_whole = not self._breaks_words and (verdicts[False] > 1 or len(self._words) > 1000)
+
+    def is_one_word(self, head: str, tail: str) -> bool:
+        is_one_case = tail[:1].islower() or (head.isupper() and tail[:1].isupper())
+        if not is_one_case or not head[-1:].isalpha():
+            return False
+        verdict = self._as_spelt_elsewhere(head, tail)
+        if verdict is not None:
+            return verdict
+        head = head.rpartition("-")[2].lower()
+        tail = tail.lower()
+        if tail in _ENDINGS:
+            return True
+        if len(head) == 1 or head in _COMPOUND_HEADS or tail in _COMPOUND_TAILS:
+            return False
+        if self._keeps_words_whole:
+            return False
+        are_both_words = head in self._words and tail in self._words
+        return not (are_both_words and len(tail) > 3 and (head in self._heads or len(head) > 3))
+
+    def _as_spelt_elsewhere(self, head: str, tail: str) -> bool | None:
+        """True if the document has them as one word, False if with a hyphen, None if it has neither."""
+        head = head.rpartition("-")[2].lower()
+        tail = tail.lower()
+        if (head, tail) in self._pairs:
+            return False
+        if head + tail in self._words:
+            return True
+        return None
 
 
 def _head(hyphen: re.Match[str]) -> str:
     word = _LAST_WORD.search(hyphen.string, max(0, hyphen.start() - 30), hyphen.start())
     return word[0] if word else ""
-
-
-def _pair(hyphen: re.Match[str]) -> tuple[str, str]:
-    return _head(hyphen).lower(), hyphen[1].lower()

@@ -1,0 +1,224 @@
+"""The characters of a PDF page with their positions, mended where PDFium gives the wrong one."""
+
+import math
+import re
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Sequence
+from ctypes import byref, c_double, c_void_p
+from itertools import repeat
+
+from pypdfium2 import PdfTextPage, raw
+
+from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
+from nanochain.text.readers.pdf_objects import PageObjects, fast
+from nanochain.text.readers.symbols import from_symbol_font, is_symbol_font
+
+_origin = fast(raw.FPDFText_GetCharOrigin)
+_loose_box = fast(raw.FPDFText_GetLooseCharBox)
+_matrix = fast(raw.FPDFText_GetMatrix)
+_font_size = fast(raw.FPDFText_GetFontSize, c_double)
+_unicode = fast(raw.FPDFText_GetUnicode)
+_text_object = fast(raw.FPDFText_GetTextObject, c_void_p)
+
+# PDFium writes origins straight into these, a batch at a time. The lock on PDFium guards them too.
+_BATCH = 2048
+_XS = (c_double * _BATCH)()
+_YS = (c_double * _BATCH)()
+_X_SLOTS = [byref(_XS, 8 * slot) for slot in range(_BATCH)]
+_Y_SLOTS = [byref(_YS, 8 * slot) for slot in range(_BATCH)]
+
+_COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True))  # fmt: skip  # noqa: E501
+_ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
+_ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
+_ANGLE_SAMPLES = 15
+
+
+class Glyphs:
+    """A page's characters in PDFium's order, which is the order they were drawn in.
+
+    Attributes:
+        text: One character for each position, with PDFium's line breaks. It is for finding words and lines.
+        chars: What to write for each position. It may be empty, or several characters.
+        xs: The x of each position's origin.
+        ys: The y of each position's baseline.
+        indexes: PDFium's own index for each position.
+    """
+
+    def __init__(self, text_page: PdfTextPage) -> None:
+        self._text_page = text_page
+        self._handle = byref(text_page.raw.contents)
+        self._box = raw.FS_RECTF()
+        self._box_pointer = byref(self._box)
+        self._matrix = raw.FS_MATRIX()
+        self._matrix_pointer = byref(self._matrix)
+        count = text_page.count_chars()
+        self.indexes: Sequence[int] = range(count)
+        self.text = self._read_text(count)
+        self.chars = list(self.text)
+        self.xs: list[float] = []
+        self.ys: list[float] = []
+        for start in range(0, count, _BATCH):
+            batch = self.indexes[start : start + _BATCH]
+            deque(map(_origin, repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS), maxlen=0)
+            self.xs += _XS[: len(batch)]
+            self.ys += _YS[: len(batch)]
+
+    def right(self, position: int) -> float:
+        """Where a character ends."""
+        _loose_box(self._handle, self.indexes[position], self._box_pointer)
+        right: float = self._box.right
+        return right
+
+    def centre(self, position: int) -> float:
+        """The x of the middle of a character's ink."""
+        left, _, right, _ = self._text_page.get_charbox(self.indexes[position])
+        return float(left + right) / 2
+
+    def size(self, position: int) -> float:
+        """A character's font size on the page, or 0 if it is not upright."""
+        index = self.indexes[position]
+        matrix = self._matrix
+        _matrix(self._handle, index, self._matrix_pointer)
+        font_size: float = _font_size(self._handle, index)
+        if matrix.a * font_size <= 5 * abs(matrix.b * font_size):
+            return 0
+        size: float = abs(font_size * matrix.d)
+        if size < 2:  # A Type 3 font may have any scale of its own.
+            _loose_box(self._handle, index, self._box_pointer)
+            size = max(size, 1.4 * (self._box.top - self._box.bottom), 0.1)
+        return size
+
+    def is_invisible(self, position: int) -> bool:
+        """Whether a character belongs to the text layer that OCR lays over a scan, whose positions are rough."""
+        text_object = raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position])
+        return bool(raw.FPDFTextObj_GetTextRenderMode(text_object) == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+
+    def quarter_turns(self) -> int:
+        """By how many right angles most of the text is turned anticlockwise."""
+        turns: Counter[int] = Counter()
+        for position in self._sample(_ANGLE_SAMPLES):
+            _matrix(self._handle, position, self._matrix_pointer)
+            font_size = _font_size(self._handle, position)
+            angle = math.atan2(self._matrix.b * font_size, self._matrix.a * font_size)
+            if math.isfinite(angle):
+                turns[round(angle / (math.pi / 2)) % 4] += 1
+        return max(turns, key=turns.__getitem__, default=0)
+
+    def unmapped_share(self) -> float:
+        """About what share of the characters are in fonts that do not say which characters they are."""
+        sample = self._sample(40)
+        unmapped = [position for position in sample if raw.FPDFText_HasUnicodeMapError(self._text_page.raw, position)]
+        return len(unmapped) / max(len(sample), 1)
+
+    def map_symbol_fonts(self, objects: PageObjects) -> None:
+        """Give the signs that Symbol and Wingdings draw, in place of the letters or private codes that stand in."""
+        families = {font: _family(name) for font, name in objects.font_names.items()}
+        fonts = {font for font, family in families.items() if is_symbol_font(family)}
+        if not fonts:
+            return
+        symbol_objects = objects.drawn_in(fonts)
+        for position, text_object in enumerate(map(_text_object, repeat(self._handle), self.indexes)):
+            if text_object in symbol_objects and not self.text[position].isspace():
+                self.chars[position] = _symbol(self.text[position], families[symbol_objects[text_object]])
+
+    def attach_accents(self) -> None:
+        """Join each accent that is drawn on its own to the letter under it, as TeX's "M¨uller" needs."""
+        attached = False
+        for accent in _ACCENT.finditer(self.text):
+            position = accent.start()
+            letter = self._letter_under(position)
+            if letter is None:
+                continue
+            base = self.chars[letter].replace("ı", "i").replace("ȷ", "j")
+            self.chars[letter] = unicodedata.normalize("NFC", base + _COMBINING_FORMS.get(accent[0], accent[0]))
+            self._remove_accent(position, letter)
+            attached = True
+        if attached:
+            self.rearrange([position for position, char in enumerate(self.chars) if char])
+
+    def rearrange(self, positions: list[int]) -> None:
+        """Keep only these positions, in this order."""
+        self.text = "".join(map(self.text.__getitem__, positions))
+        self.chars = list(map(self.chars.__getitem__, positions))
+        self.xs = list(map(self.xs.__getitem__, positions))
+        self.ys = list(map(self.ys.__getitem__, positions))
+        self.indexes = list(map(self.indexes.__getitem__, positions))
+
+    def add_space(self, after: int) -> int:
+        """Make a new position that holds a space, for `rearrange` to put in its place."""
+        self.text += " "
+        self.chars.append(" ")
+        self.xs.append(self.right(after))
+        self.ys.append(self.ys[after])
+        if not isinstance(self.indexes, list):
+            self.indexes = list(self.indexes)
+        self.indexes.append(self.indexes[after])
+        return len(self.chars) - 1
+
+    def is_generated(self, position: int) -> bool:
+        """Whether PDFium added this space or line break, rather than finding it in the file."""
+        return bool(raw.FPDFText_IsGenerated(self._text_page.raw, self.indexes[position]) == 1)
+
+    def _read_text(self, count: int) -> str:
+        text: str = self._text_page.get_text_range(errors="surrogatepass")
+        if len(text) == count:
+            return text
+        # PDFium's text leaves out some characters and pairs others, so its positions would be out of step.
+        codes = map(_unicode, repeat(self._handle), range(count))
+        text = "".join([chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes])
+        return re.sub("\x02", self._hyphen_or_control, text)
+
+    def _hyphen_or_control(self, match: re.Match[str]) -> str:
+        if raw.FPDFText_IsHyphen(self._text_page.raw, match.start()):
+            return LINE_END_HYPHEN
+        return match[0]
+
+    def _sample(self, count: int) -> list[int]:
+        step = max(1, len(self.text) // count)
+        return [position for position in range(0, len(self.text), step) if not self.text[position].isspace()]
+
+    def _letter_under(self, accent: int) -> int | None:
+        centre = self.centre(accent)
+        size = self.size(accent)
+        for distance in range(1, _ACCENT_REACH + 1):
+            for position in (accent + distance, accent - distance):
+                if not 0 <= position < len(self.text) or abs(self.ys[position] - self.ys[accent]) > 0.6 * size:
+                    continue
+                char = self.text[position]
+                if char in _COMBINING_FORMS or not (char.isalpha() or unicodedata.category(char) == "Sm"):
+                    continue
+                if abs(self.centre(position) - centre) < 0.4 * (self.right(position) - self.xs[position]):
+                    return position
+        return None
+
+    def _remove_accent(self, accent: int, letter: int) -> None:
+        """Drop the accent, and the spaces that PDFium added only because of it."""
+        self.chars[accent] = ""
+        start = accent
+        while start > 0 and self.is_generated(start - 1):
+            start -= 1
+        end = accent + 1
+        while end < len(self.text) and self.is_generated(end):
+            end += 1
+        if start == 0 or end == len(self.text):
+            return
+        size = self.size(letter)
+        is_level = abs(self.ys[end] - self.ys[start - 1]) < 0.3 * size
+        if is_level and abs(self.xs[end] - self.right(start - 1)) < 0.15 * size:
+            self.chars[start:end] = [""] * (end - start)
+        elif accent < letter:
+            self.chars[accent:end] = [""] * (end - accent)
+
+
+def _family(font_name: str) -> str:
+    """The family of "SymbolMT" is Symbol, and that of "Wingdings2-Regular" is Wingdings 2."""
+    family = re.split("[-,]", font_name)[0].removesuffix("MT").strip()
+    return re.sub(r" ?(\d)$", r" \1", family)
+
+
+def _symbol(char: str, family: str) -> str:
+    """PDFium has often found the right sign already, and that must not be mapped again."""
+    if family.lower() == "symbol" and char in "°±×÷¬µ·®©":
+        return char
+    return from_symbol_font(char, family)

@@ -1,0 +1,76 @@
+"""From a page's segments to its text: prose in the order it was drawn, and tables row by row.
+
+The order of drawing is reading order for nearly all prose, columns included, so only tables are rearranged.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
+from nanochain.text.readers.pdf_segments import Segment
+from nanochain.text.readers.pdf_tables import Table, find_tables, is_prose
+
+_FEWEST_LINES_OF_PROSE = 5
+
+
+def lay_out(segments: list[Segment], right_to_left: bool = False) -> str:
+    """The text of a page, given its segments in the order they were drawn."""
+    for order, segment in enumerate(segments):
+        segment.start = order
+    parts = [_flow_text(flow, right_to_left) for flow in _flows(segments)]
+    return "\n".join(parts).replace(LINE_END_HYPHEN + "\n", LINE_END_HYPHEN)
+
+
+def _flows(segments: list[Segment]) -> Iterator[list[Segment]]:
+    """Cut the page where the text goes back up to start another column of prose, so that no table spans the two."""
+    start = 0
+    for index in range(1, len(segments)):
+        bottom, top = segments[index - 1].y, segments[index].y
+        if top - bottom < 3 * segments[index].size:
+            continue
+        if _is_column_of_prose(segments, range(index - 1, start - 1, -1), bottom, top) or _is_column_of_prose(
+            segments, range(index, len(segments)), bottom, top
+        ):
+            yield segments[start:index]
+            start = index
+    yield segments[start:]
+
+
+def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, top: float) -> bool:
+    """Whether the segments at these indexes are mostly prose, as far as they stay between two heights."""
+    heights = set()
+    prose = 0
+    for index in indexes[:200]:
+        segment = segments[index]
+        if not bottom - segment.size <= segment.y <= top + segment.size:
+            break
+        heights.add(round(segment.y))
+        prose += is_prose(segment)
+    return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len(heights)
+
+
+def _flow_text(flow: list[Segment], right_to_left: bool) -> str:
+    tables = find_tables(flow, right_to_left)
+    table_of: dict[int, Table] = {order: table for table in tables for order in table.orders}
+    if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
+        top = max(table.top for table in tables if table.is_drawn_by_columns)
+        flow = sorted(flow, key=lambda segment: (segment.y <= top, segment.start not in table_of and segment.y <= top))
+    parts = []
+    for table, segments in groupby(flow, key=lambda segment: table_of.get(segment.start)):
+        if table is None:
+            parts.append(_prose_text(list(segments), right_to_left))
+        elif table in tables:
+            parts.append(table.text)
+            tables.remove(table)
+    return "\n".join(parts)
+
+
+def _prose_text(segments: list[Segment], right_to_left: bool) -> str:
+    lines: list[list[Segment]] = []
+    for segment in segments:
+        if not lines or segment.joiner == "\n":
+            lines.append([])
+        lines[-1].append(segment)
+    if right_to_left:
+        return "\n".join(" ".join(part.text for part in sorted(line, key=lambda part: -part.left)) for line in lines)
+    return "\n".join("".join([part.joiner + part.text for part in line]).strip() for line in lines)

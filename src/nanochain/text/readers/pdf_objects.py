@@ -1,0 +1,130 @@
+"""What is drawn on a PDF page: its fonts, thin horizontal lines and pictures."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import byref, c_float, c_int, c_void_p
+from itertools import compress, repeat
+from operator import not_
+from typing import Any, NamedTuple
+
+from pypdfium2 import PdfMatrix, PdfPage, raw
+
+_THICKEST_RULE = 4.0  # points; PDFium counts a stroke's width twice
+
+
+def fast(function: Any, returns: Any = c_int, takes: Any = None) -> Callable[..., Any]:
+    """A PDFium function without pypdfium2's checks of argument types, which cost more than the call itself.
+
+    A page needs a call for each character and each object. Pointers must be passed as ctypes objects,
+    unless `takes` declares them.
+    """
+    unchecked = ctypes.PYFUNCTYPE(returns)(ctypes.cast(function, c_void_p).value or 0)
+    unchecked.argtypes = takes
+    return unchecked
+
+
+_page_object = fast(raw.FPDFPage_GetObject, c_void_p)
+_form_object = fast(raw.FPDFFormObj_GetObject, c_void_p)
+_object_type = fast(raw.FPDFPageObj_GetType, takes=[c_void_p])
+_bounds = fast(raw.FPDFPageObj_GetBounds)
+font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
+
+
+class Rule(NamedTuple):
+    """A thin horizontal line, which may strike out text or be the bar of a fraction."""
+
+    y: float
+    left: float
+    right: float
+
+
+class PageObjects:
+    """One pass over a page's objects, those in nested forms included. Fonts and objects are known by address.
+
+    Attributes:
+        rules: The thin horizontal lines, from the bottom up.
+        font_names: The name of each font.
+        picture_area: The area that pictures cover, counting overlaps twice.
+        shape_count: How many other paths are drawn.
+    """
+
+    def __init__(self, page: PdfPage) -> None:
+        self.rules: list[Rule] = []
+        self.picture_area = 0.0
+        self.shape_count = 0
+        self._objects: list[int] = []
+        self._fonts: list[int | None] = []
+        self._top_level = list(map(_page_object, repeat(page.raw), range(raw.FPDFPage_CountObjects(page.raw))))
+        self._visit(self._top_level, None)
+        self.rules.sort()
+        self.font_names = {font: _font_name(font) for font in set(self._fonts) if font}
+
+    def drawn_in(self, fonts: set[int]) -> dict[int, int]:
+        """The font of each text object that is in one of these fonts."""
+        pairs = zip(self._objects, self._fonts, strict=True)
+        return {text_object: font for text_object, font in pairs if font and font in fonts}
+
+    def transform(self, matrix: PdfMatrix) -> None:
+        """Move every object of the page, in memory only."""
+        for address in self._top_level:
+            raw.FPDFPageObj_Transform(ctypes.cast(address, raw.FPDF_PAGEOBJECT), *matrix.get())
+
+    def reveal_text_without_glyphs(self) -> None:
+        """Make PDFium extract Chinese, Japanese and Korean text whose font is neither embedded nor installed.
+
+        It skips a text object of no width, as one character without a glyph is. An outline gives it a width.
+        """
+        missing = {font for font in self.font_names if _is_cjk_and_not_embedded(font)}
+        if not missing:
+            return
+        for address in self.drawn_in(missing):
+            text_object = ctypes.cast(address, raw.FPDF_PAGEOBJECT)
+            raw.FPDFTextObj_SetTextRenderMode(text_object, raw.FPDF_TEXTRENDERMODE_FILL_STROKE)
+            raw.FPDFPageObj_SetStrokeWidth(text_object, 0.1)
+            raw.FPDFPageObj_Transform(text_object, 1, 0, 0, 1, 0, 0)  # This makes PDFium measure it again.
+
+    def _visit(self, objects: list[int], to_page: PdfMatrix | None) -> None:
+        fonts = list(map(font_of, objects))  # None for anything but text
+        self._objects += objects
+        self._fonts += fonts
+        sides = [c_float() for _ in range(4)]
+        pointers = [byref(side) for side in sides]
+        for address in compress(objects, map(not_, fonts)):
+            kind = _object_type(address)
+            if kind == raw.FPDF_PAGEOBJ_FORM:
+                self._visit_form(ctypes.cast(address, raw.FPDF_PAGEOBJECT), to_page)
+                continue
+            _bounds(c_void_p(address), *pointers)
+            left, bottom, right, top = sides[0].value, sides[1].value, sides[2].value, sides[3].value
+            if to_page:
+                left, bottom, right, top = to_page.on_rect(left, bottom, right, top)
+            if top - bottom <= _THICKEST_RULE:
+                if right - left > 1.5 * (top - bottom):
+                    self.rules.append(Rule((top + bottom) / 2, left, right))
+            elif kind == raw.FPDF_PAGEOBJ_IMAGE:
+                self.picture_area += (right - left) * (top - bottom)
+            else:
+                self.shape_count += 1
+
+    def _visit_form(self, form: Any, to_page: PdfMatrix | None) -> None:
+        own = raw.FS_MATRIX()
+        raw.FPDFPageObj_GetMatrix(form, own)
+        matrix = PdfMatrix.from_raw(own)
+        if to_page:
+            matrix = matrix.multiply(to_page)
+        self._visit(list(map(_form_object, repeat(form), range(raw.FPDFFormObj_CountObjects(form)))), matrix)
+
+
+def _font_name(font: int) -> str:
+    name = ctypes.create_string_buffer(128)
+    raw.FPDFFont_GetBaseFontName(ctypes.cast(font, raw.FPDF_FONT), name, len(name))
+    return name.value.decode(errors="replace").rpartition("+")[2]  # without the tag of a subset
+
+
+def _is_cjk_and_not_embedded(address: int) -> bool:
+    font = ctypes.cast(address, raw.FPDF_FONT)
+    if raw.FPDFFont_GetIsEmbedded(font):
+        return False
+    width = c_float()
+    raw.FPDFFont_GetGlyphWidth(font, ord("中"), 1, width)
+    return width.value > 0.9  # An ideograph is as wide as the font is high.

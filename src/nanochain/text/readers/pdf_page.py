@@ -1,0 +1,116 @@
+"""One PDF page to text."""
+
+from contextlib import ExitStack, closing
+from typing import TYPE_CHECKING, NamedTuple
+
+from pypdfium2 import PdfMatrix, PdfPage
+
+from nanochain.text.readers.pdf_bidi import RIGHT_TO_LEFT, is_right_to_left, put_in_visual_order, to_written_order
+from nanochain.text.readers.pdf_characters import plain_characters, unreadable_share
+from nanochain.text.readers.pdf_glyphs import Glyphs
+from nanochain.text.readers.pdf_layout import lay_out
+from nanochain.text.readers.pdf_objects import PageObjects, Rule
+from nanochain.text.readers.pdf_segments import Segment, find_segments
+
+if TYPE_CHECKING:
+    from nanochain.text.readers.pdf_annotations import Annotations, Box
+
+_LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
+_FEWEST_OUTLINED_LETTERS = 50
+
+
+class PageText(NamedTuple):
+    """A page's text, and whether it shows text that only OCR can read."""
+
+    text: str
+    is_scan: bool
+
+
+def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
+    """The text of a page, with its annotations. The page is changed in memory."""
+    if page.get_rotation():
+        page.set_rotation(0)  # Only the direction of the text itself matters.
+    objects = PageObjects(page)
+    objects.reveal_text_without_glyphs()
+    with ExitStack() as stack:
+        glyphs = Glyphs(stack.enter_context(closing(page.get_textpage())))
+        to_upright = PdfMatrix()
+        turns = glyphs.quarter_turns()
+        if turns:
+            to_upright = _turn_upright(page, objects, turns)
+            objects = PageObjects(page)
+            glyphs = Glyphs(stack.enter_context(closing(page.get_textpage())))
+        glyphs.map_symbol_fonts(objects)
+        is_garbled = _is_garbled(glyphs)
+        text = ""
+        if not is_garbled:
+            text = _text_of(glyphs, objects, annotations, to_upright)
+    is_scan = is_garbled or _is_scan(text, page, objects)
+    if annotations and annotations.lines:
+        text = "\n".join([text, "", *annotations.lines]).strip()
+    return PageText(text, is_scan)
+
+
+def _turn_upright(page: PdfPage, objects: PageObjects, turns: int) -> PdfMatrix:
+    """Turn all that is on the page, since PDFium finds lines and their order only in upright text."""
+    matrix = PdfMatrix().rotate(90 * turns)
+    box = matrix.on_rect(*page.get_bbox())
+    objects.transform(matrix)
+    page.set_mediabox(*box)
+    page.set_cropbox(*box)
+    return matrix
+
+
+def _is_garbled(glyphs: Glyphs) -> bool:
+    """Whether the page's fonts do not say which characters they draw."""
+    step = len(glyphs.chars) // 200 + 1
+    sample = "".join(glyphs.chars[::step])
+    share = unreadable_share(sample)
+    if share > 0.5:
+        return True
+    # PDFium then gives each glyph's number as a character. In some fonts that happens to be right.
+    return (share > 0.05 or " " not in sample) and len(sample) > 20 and glyphs.unmapped_share() > 0.7
+
+
+def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | None", to_upright: PdfMatrix) -> str:
+    glyphs.attach_accents()
+    has_right_to_left = not glyphs.text.isascii() and RIGHT_TO_LEFT.search(glyphs.text) is not None
+    if has_right_to_left:
+        put_in_visual_order(glyphs)
+    rules = objects.rules
+    if annotations and annotations.strikes:
+        boxes = [to_upright.on_rect(*box) for box in annotations.strikes]
+        rules = sorted(rules + [Rule(0.55 * bottom + 0.45 * top, left, right) for left, bottom, right, top in boxes])
+    segments = find_segments(glyphs, rules)
+    right_to_left = has_right_to_left and is_right_to_left(glyphs.text)
+    if has_right_to_left:
+        for segment in segments:
+            segment.text = to_written_order(segment.text, right_to_left)
+    for entry in annotations.entries if annotations else ():
+        _insert(segments, entry.text, to_upright.on_rect(*entry.box))
+    return plain_characters(lay_out(segments, right_to_left)).strip()
+
+
+def _insert(segments: list[Segment], text: str, box: "Box") -> None:
+    """Put a field's text beside the nearest printed text on its line, if there is any."""
+    left, bottom, right, top = box
+    line = [index for index, segment in enumerate(segments) if bottom - 0.3 * segment.size <= segment.y < top]
+    if not line:
+        return
+    index = min(line, key=lambda index: max(segments[index].left - right, left - segments[index].right))
+    neighbour = segments[index]
+    entry = Segment(text, left, right, neighbour.y, neighbour.size, " ")
+    if left + right < neighbour.left + neighbour.right:
+        entry.joiner, neighbour.joiner = neighbour.joiner, " "
+        segments.insert(index, entry)
+    else:
+        segments.insert(index + 1, entry)
+
+
+def _is_scan(text: str, page: PdfPage, objects: PageObjects) -> bool:
+    if not text:
+        return objects.picture_area > 0 or objects.shape_count >= _FEWEST_OUTLINED_LETTERS
+    if len(text) > _LONGEST_STAMP:
+        return False
+    width, height = page.get_size()
+    return bool(objects.picture_area > 0.7 * width * height)

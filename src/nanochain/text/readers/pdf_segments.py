@@ -1,0 +1,314 @@
+"""From characters to segments: stretches of a line with no wide gap, such as a line of prose or a table's cell.
+
+Raised, lowered and struck-out text and fractions are marked on the way. Distances are in ems, that is, font sizes.
+"""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass
+from itertools import compress, groupby
+from operator import ne
+
+from nanochain.text.readers.inline import lowered, raised, struck
+from nanochain.text.readers.pdf_glyphs import Glyphs
+from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
+from nanochain.text.readers.pdf_objects import Rule
+
+_CELL_GAP = 0.75  # wider than a space, even in a typewriter font
+_NARROWEST_LETTER = 0.2
+_SAME_BASELINE = 0.07
+_LONGEST_SCRIPT = 40  # characters
+
+_LINE = re.compile(rf"\S[^\r\n{LINE_END_HYPHEN}]*{LINE_END_HYPHEN}?")
+_SPACES = re.compile(r"\s+")
+_SLASH_AND_DIGIT = re.compile(r"\s*[/⁄∕]\s*\d")
+
+
+@dataclass(slots=True)
+class Segment:
+    """Text with its place on the page.
+
+    Attributes:
+        text: What to write.
+        left: Where it starts.
+        right: Where it ends.
+        y: Its baseline, measured from the bottom of the page.
+        size: Its font size, or 0 if it is not upright.
+        joiner: What separates it from the text drawn before it: a line break, a space or nothing.
+        start: Its first position among the page's glyphs.
+        end: The position after its last.
+    """
+
+    text: str
+    left: float
+    right: float
+    y: float
+    size: float
+    joiner: str = "\n"
+    start: int = 0
+    end: int = 0
+
+
+def find_segments(glyphs: Glyphs, rules: list[Rule]) -> list[Segment]:
+    """The page's segments, in the order they were drawn."""
+    runs = _find_runs(glyphs)
+    if rules:
+        heights = [rule.y for rule in rules]
+        _strike_out(runs, glyphs, rules, heights)
+        runs = _join_fractions(runs, glyphs, rules, heights)
+    return _join_neighbours(runs, glyphs)
+
+
+def _find_runs(glyphs: Glyphs) -> list[Segment]:
+    """Cut PDFium's lines into runs: at each change of baseline, and at each wide gap."""
+    runs: list[Segment] = []
+    ys = glyphs.ys
+    for line in _LINE.finditer(glyphs.text):
+        start = line.start()
+        end = start + len(line[0].rstrip())
+        first = len(runs)
+        heights = ys[start:end]
+        if heights.count(heights[0]) < len(heights):
+            for step in compress(range(start + 1, end), map(ne, heights, heights[1:])):
+                if _starts_new_baseline(glyphs, start, step):
+                    _add_level_runs(runs, glyphs, start, step)
+                    start = step
+        _add_level_runs(runs, glyphs, start, end)
+        runs[first].joiner = "\n"
+    return runs
+
+
+def _starts_new_baseline(glyphs: Glyphs, start: int, step: int) -> bool:
+    if glyphs.text[step].isspace():
+        step_after = step + 1
+        if glyphs.ys[step_after] != glyphs.ys[step] or not glyphs.text[start:step].strip():
+            return False
+    shift = abs(glyphs.ys[step] - glyphs.ys[start])
+    if shift < 0.2:
+        return False
+    size = glyphs.size(start)
+    if not size:
+        return glyphs.size(step) > 0 and not glyphs.text[step].isspace()  # Sideways text is one run.
+    return shift > _SAME_BASELINE * size and abs(glyphs.ys[step] - glyphs.ys[step - 1]) > 0.02 * size
+
+
+def _add_level_runs(runs: list[Segment], glyphs: Glyphs, start: int, end: int) -> None:
+    text = glyphs.text
+    xs = glyphs.xs
+    while start < end and text[start].isspace():
+        start += 1
+    while start < end and text[end - 1].isspace():
+        end -= 1
+    if start == end:
+        return
+    size = glyphs.size(start)
+    joiner = " " if text[start - 1].isspace() else ""
+    shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
+    spaces = map(re.Match.span, _SPACES.finditer(text, start, end)) if size else ()
+    for word_end, next_word in spaces:
+        step = xs[next_word] - xs[word_end - 1]
+        if -size < step < shortest_step:  # nearly always, and it saves asking PDFium
+            continue
+        right = glyphs.right(word_end - 1)
+        if step < 0 or xs[next_word] - right > _CELL_GAP * size:
+            words = "".join(glyphs.chars[start:word_end])
+            runs.append(Segment(words, xs[start], right, glyphs.ys[start], size, joiner, start, word_end))
+            start = next_word
+            joiner = " "
+            size = glyphs.size(start) or size
+            shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
+    words = "".join(glyphs.chars[start:end])
+    runs.append(Segment(words, xs[start], glyphs.right(end - 1), glyphs.ys[start], size, joiner, start, end))
+
+
+def _strike_out(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> None:
+    for run in runs:
+        lowest = bisect_left(heights, run.y + 0.15 * run.size)
+        highest = bisect_left(heights, run.y + 0.5 * run.size, lowest)
+        if lowest == highest:
+            continue
+        crossing = [rule for rule in rules[lowest:highest] if rule.left < run.right and rule.right > run.left]
+        strikes = [rule for rule in crossing if _ends_in_text(rule, run, runs)]
+        if strikes and not glyphs.is_invisible(run.start):
+            run.text = _with_strikes(run, glyphs, strikes)
+
+
+def _ends_in_text(rule: Rule, run: Segment, runs: list[Segment]) -> bool:
+    """A strike starts and ends with text. A chart's grid line, or the edge of a box, does not."""
+    margin = 0.6 * run.size
+    line = [other for other in runs if abs(other.y - run.y) < 0.5 * run.size]
+    return all(
+        any(other.left - margin <= tip <= other.right + margin for other in line) for tip in (rule.left, rule.right)
+    )
+
+
+def _with_strikes(run: Segment, glyphs: Glyphs, strikes: list[Rule]) -> str:
+    flags: list[bool] = []
+    for position in range(run.start, run.end):
+        if glyphs.text[position].isspace():
+            flags.append(flags[-1])
+        else:
+            middle = (glyphs.xs[position] + glyphs.right(position)) / 2
+            flags.append(any(rule.left <= middle <= rule.right for rule in strikes))
+    text = ""
+    for is_struck, group in groupby(zip(flags, glyphs.chars[run.start : run.end], strict=True), lambda pair: pair[0]):
+        part = "".join(char for _, char in group)
+        if is_struck:
+            part = struck(part)
+        text += part
+    return text
+
+
+def _join_fractions(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> list[Segment]:
+    """Replace each numerator and denominator that are stacked around a bar with one run, such as "1/2"."""
+    index = 1
+    while index < len(runs):
+        above, below = runs[index - 1], runs[index]
+        if below.left < above.right and 0.4 * above.size < above.y - below.y < 2.2 * above.size:
+            for bar in rules[bisect_left(heights, below.y) : bisect_left(heights, above.y)]:
+                if _spans(bar, above) and _spans(bar, below) and _join_fraction(runs, index, bar, glyphs):
+                    break
+        index += 1
+    return runs
+
+
+def _spans(bar: Rule, run: Segment) -> bool:
+    return bar.left - 0.2 * run.size <= run.left and run.right <= bar.right + 0.2 * run.size
+
+
+def _join_fraction(runs: list[Segment], index: int, bar: Rule, glyphs: Glyphs) -> bool:
+    size = runs[index].size
+    first = index - 1
+    while first > 0 and _spans(bar, runs[first - 1]) and 0 < runs[first - 1].y - bar.y < 1.1 * size:
+        first -= 1
+    last = index + 1
+    while last < len(runs) and _spans(bar, runs[last]) and 0 < bar.y - runs[last].y < 1.5 * size:
+        last += 1
+    numerator, denominator = runs[first:index], runs[index:last]
+    margins = []
+    for part in (numerator, denominator):
+        margin = part[0].left - bar.left
+        if abs(margin - (bar.right - part[-1].right)) > 0.4 * size:
+            return False
+        margins.append(margin)
+    # The bar is level with the text around it. An underlined heading or total has no such neighbour.
+    neighbours = [*runs[max(first - 1, 0) : first], *runs[last : last + 1]]
+    level = [run for run in neighbours if 0.1 * run.size < bar.y - run.y < 0.5 * run.size]
+    if min(margins) > 0.6 * size or not level:
+        return False
+    text = f"{_fraction_part(numerator, glyphs)}/{_fraction_part(denominator, glyphs)}"
+    fraction = Segment(text, bar.left, bar.right, level[0].y, level[0].size, " ", runs[first].start, runs[last - 1].end)
+    if not first or runs[first - 1] is not level[0]:
+        fraction.joiner = "\n"
+    if last < len(runs) and runs[last] is level[-1]:
+        runs[last].joiner = " " if runs[last].text[:1] not in ".,;:)" else ""
+    runs[first:last] = [fraction]
+    return True
+
+
+def _fraction_part(runs: list[Segment], glyphs: Glyphs) -> str:
+    text = _mark_scripts(runs, glyphs)
+    if re.fullmatch(r"[\d.,]+|\w", text):
+        return text
+    return f"({text})"
+
+
+def _join_neighbours(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
+    groups: list[list[Segment]] = []
+    for run in runs:
+        if groups and _continues(groups[-1], run):
+            groups[-1].append(run)
+        else:
+            groups.append([run])
+    segments = []
+    for group in groups:
+        segment = group[0]
+        if len(group) > 1:
+            text = _mark_scripts(group, glyphs)
+            main = max(group, key=lambda run: run.size * min(len(run.text), 3) ** 0.1)
+            right = max(run.right for run in group)
+            segment = Segment(
+                text, segment.left, right, main.y, main.size, segment.joiner, segment.start, group[-1].end
+            )
+        segments.append(segment)
+    return segments
+
+
+def _continues(group: list[Segment], run: Segment) -> bool:
+    """Whether a run goes on from those before it. It may step back, to put a subscript under a superscript."""
+    last = group[-1]
+    size = max(last.size, run.size)
+    if not last.size or not run.size or run.left - last.right > _CELL_GAP * size:
+        return False
+    if run.left > last.right - 0.5 * size:
+        return abs(run.y - last.y) < 0.75 * size
+    is_script = len(group) > 1 and size < 0.92 * group[-2].size
+    if is_script:
+        return abs(run.left - last.left) < 0.4 * size and abs(run.y - group[-2].y) < 0.6 * group[-2].size
+    return len(group) > 1 and 0 < group[-2].right - run.left + size < 1.5 * size and abs(run.y - last.y) < 0.6 * size
+
+
+def _mark_scripts(runs: list[Segment], glyphs: Glyphs) -> str:
+    """The text of neighbouring runs, with marks on those that are raised or lowered beside the others."""
+    base = runs[0]
+    if len(runs) > 1 and _shift(runs[0], runs[1], glyphs):  # It opens with a footnote's mark, or an isotope's.
+        base = runs[1]
+    shifts = []
+    for run in runs:
+        shift = _shift(run, base, glyphs)
+        if not shift:
+            base = run
+        shifts.append(shift)
+    text = ""
+    position = 0
+    for shift, members in groupby(shifts):
+        group = runs[position : position + len(list(members))]
+        space = _space_before(runs, position)
+        position += len(group)
+        if not shift:
+            text += space + "".join(_space_before(group, index) + run.text for index, run in enumerate(group))
+        elif _is_numerator(group, glyphs) or _is_numerator(runs[max(position - 3, 0) : position - 1][:1], glyphs):
+            text += (" " if text[-1:].isdigit() else space) + "".join(run.text for run in group)
+        else:
+            text += space + _marked(_mark_scripts(group, glyphs) if len(group) < len(runs) else "", shift, text)
+    return text.replace("⁄", "/")
+
+
+def _marked(script: str, shift: int, before: str) -> str:
+    if not any(map(str.isalnum, script)) and script not in "+-−":
+        return script  # a prime, a currency sign or an asterisk
+    if shift < 0:
+        return lowered(script)
+    return raised(script, before)
+
+
+def _space_before(runs: list[Segment], index: int) -> str:
+    if not index:
+        return ""
+    last, run = runs[index - 1], runs[index]
+    gap = (run.left - last.right) / max(run.size, last.size)
+    if gap > 0.15 or (run.joiner == " " and gap > 0.08):
+        return " "
+    return ""
+
+
+def _shift(run: Segment, base: Segment, glyphs: Glyphs) -> int:
+    """1 if a run is raised beside its base, -1 if it is lowered, or else 0."""
+    rise = (run.y - base.y) / base.size
+    if -0.08 < rise < 0.15 or len(run.text) > _LONGEST_SCRIPT:
+        return 0
+    is_smaller = 0.4 < run.size / base.size < 0.92
+    # Some programs raise or lower a digit without making it smaller.
+    touches = base.text[-1:].isalnum() and abs(run.left - base.right) < 0.1 * base.size
+    is_moved_digit = touches and abs(rise) > 0.19 and run.text.lstrip("-−").isdigit() and run.size <= base.size
+    if not (is_smaller or is_moved_digit) or glyphs.is_invisible(run.start):
+        return 0
+    return 1 if rise > 0 else -1
+
+
+def _is_numerator(group: list[Segment], glyphs: Glyphs) -> bool:
+    """Whether these are the small digits before the slash of a fraction, as in 7⅝, rather than a power."""
+    if len(group) != 1 or not group[0].text.isdigit():
+        return False
+    slash = _SLASH_AND_DIGIT.match(glyphs.text, group[0].end)
+    return slash is not None and ("⁄" in slash[0] or glyphs.size(slash.end() - 1) < 1.1 * group[0].size)
