@@ -1,6 +1,5 @@
 import os
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -118,7 +117,6 @@ def test_a_huge_file_is_refused_unread(write):
         sources(path)
 
 
-@pytest.mark.filterwarnings("ignore:.*which is a guess")
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
@@ -138,11 +136,9 @@ def test_encodings(text_of, text, encoding):
     assert text_of("a.txt", text.encode(encoding)) == text
 
 
-def test_a_guess_is_reported_and_can_be_overruled(text_of):
+def test_an_ambiguous_encoding_is_refused_until_it_is_named(text_of):
     data = "Le café est fermé".encode("mac_roman")
-    with pytest.warns(NanochainWarning, match=r"a\.txt was read as"):
-        text_of("a.txt", data)
-    with warnings.catch_warnings(action="error"), pytest.raises(NanochainWarning):
+    with pytest.raises(InputError, match=r"Cannot tell the encoding of a\.txt.*encoding="):
         text_of("a.txt", data)
     assert text_of("a.txt", data, encoding="mac_roman") == "Le café est fermé"
     for wrong in ("utf-8", "no-such"):

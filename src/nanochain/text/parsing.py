@@ -141,8 +141,7 @@ def _read_whole_file(job: ParseJob, parsed: Parsed) -> Content:
         return _read_custom(data, job.source, job.kind)
     reader = import_module(f"nanochain.text.readers.{job.reader}")
     file = InputFile(data, job.source, job.options, parsed.notes.append, _Unpacker(job, parsed).add_member)
-    arguments = [file.data, file.name, file.options.encoding] if reader.read.__code__.co_argcount == 3 else [file]
-    content: Content = reader.read(*arguments)
+    content: Content = reader.read(file)
     return content
 
 

@@ -10,7 +10,7 @@ from nanochain.text.options import ReadOptions
 from nanochain.text.readers.builtin import CONTAINER_READERS, READERS, SAVE_AS
 
 # Raise this when a built-in reader gives different text, so that the next sync reads every file again.
-READER_VERSION = 2
+READER_VERSION = 3
 
 HOW_TO_READ_PICTURES = "To read text in pictures by OCR, install the 'ocr' extra and do not pass ocr=False."
 

@@ -1,4 +1,3 @@
-import sys
 from datetime import date, datetime
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -33,7 +32,7 @@ def test_word_keeps_its_structure_and_order(text_of):
     document.add_comment(point.runs, "Check this")
     document.sections[0].header.paragraphs[0].text = "Draft"
     assert text_of("a.docx", saved(document)) == (
-        "# Guide\n\n## Prices\n\nBoth\nBell | 4 brass\nBell | nested\n\n- A\tpoint\n\nCheck this\n\nDraft"
+        "# Guide\n\n## Prices\n\nBoth\nBell | 4 brass\nBell | nested\n\n- A\tpoint\n\nComment: Check this\n\nDraft"
     )
 
 
@@ -82,7 +81,7 @@ def test_sheets_have_headings_and_labelled_rows(text_of):
     ("value", "pattern", "shown"),
     [
         (0.075, "0%", "7.5%"),
-        (5, '0"%"', "5"),
+        (5, '0"%"', "5%"),
         (0.1 + 0.2, "General", "0.3"),
         (1234.5, '"$"#,##0', "$1234.5"),
         (3, "[$€-407]0.00", "€3"),
@@ -103,18 +102,6 @@ def test_a_formula_without_a_result_is_reported(text_of):
     book.active.append([2, "=A1*2"])
     with pytest.warns(NanochainWarning, match=r"a\.xlsx has formulas with no saved result"):
         assert text_of("a.xlsx", saved(book)) == "# Sheet\n\n2"
-
-
-@pytest.mark.parametrize(("name", "module"), [("a.pptx", "pptx"), ("a.xlsx", "openpyxl")])
-def test_a_missing_extra_is_named(text_of, monkeypatch, name, module):
-    monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(InputError, match=rf"{name}.*\[office\]"):
-        text_of(name, b"")
-
-
-def test_an_encrypted_file(text_of):
-    with pytest.raises(InputError, match=r"a\.docx: it needs a password"):
-        text_of("a.docx", bytes.fromhex("d0cf11e0a1b11ae1"))
 
 
 @pytest.mark.limit

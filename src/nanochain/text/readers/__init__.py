@@ -36,9 +36,3 @@ class InputFile:
 
 class NoTextError(InputError):
     """The file is sound, but holds only pictures."""
-
-
-def why_unsupported(name: str) -> str:
-    from nanochain.text import registry
-
-    return registry.why_unsupported(name)

@@ -14,23 +14,27 @@ READERS = {
     **dict.fromkeys(_SOURCE_CODE, "plain"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
     **dict.fromkeys([".csv", ".tsv"], "delimited"),
-    ".docx": "word",
-    ".pptx": "slides",
-    **dict.fromkeys([".xlsx", ".xlsm"], "workbook"),
+    **dict.fromkeys([".docx", ".docm", ".dotx", ".doc", ".rtf", ".odt"], "office"),
+    **dict.fromkeys([".xlsx", ".xlsm", ".xltx", ".xls", ".ods"], "office"),
+    **dict.fromkeys([".pptx", ".pptm", ".ppsx", ".potx", ".ppt", ".pps", ".odp"], "office"),
+    **dict.fromkeys([".mht", ".mhtml"], "office"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json_data"),
+    ".xml": "xml_data",
+    ".ipynb": "notebook",
+    ".epub": "epub",
+    ".eml": "mail",
+    ".msg": "outlook",
+    ".zip": "archive",
 }
 
 # Modules whose files hold other files.
-CONTAINER_READERS: set[str] = set()
+CONTAINER_READERS = {"mail", "outlook", "archive"}
 
 # Modules that take time and memory in proportion to the file, so that they need no worker process.
 IN_PROCESS_READERS = {"plain", "delimited"}
 
 # What to save a file as, when its own format cannot be read.
-SAVE_AS = {
-    **dict.fromkeys([".doc", ".odt", ".rtf", ".pages"], ".docx"),
-    **dict.fromkeys([".ppt", ".odp", ".key"], ".pptx"),
-    **dict.fromkeys([".xls", ".xlsb", ".ods", ".numbers"], ".xlsx"),
-}
+SAVE_AS = {".pages": ".docx", ".key": ".pptx", ".numbers": ".xlsx", ".xlsb": ".xlsx", ".7z": ".zip", ".rar": ".zip"}
 
 
 def is_source_code(name: str) -> bool:

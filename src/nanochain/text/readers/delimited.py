@@ -1,40 +1,102 @@
-"""CSV and TSV."""
+"""CSV and TSV. Rows are decoded and written one at a time, so that a large file takes little memory."""
 
 import csv
 import re
 from collections import Counter, deque
-from io import StringIO
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator
+from io import BytesIO, TextIOWrapper
+from itertools import chain, islice
 
-from nanochain.text.cleaning import clean_text
-from nanochain.text.readers import plain
-from nanochain.text.readers.tables import labelled_rows
+from nanochain.text.decoding import decoding_errors, detect_encoding
+from nanochain.text.readers import InputFile
+from nanochain.text.readers.table_grid import Row
+from nanochain.text.readers.tables import format_sheet
 
-
-def read(data: bytes, name: str, encoding: str | None) -> str:
-    text = clean_text(plain.read(data, name, encoding))
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    if declared := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to name the separator
-        separator, text = declared[1], text[declared.end() :]
-    else:
-        separator = max("\t;,|", key=lambda candidate: _regularity(text[:100_000], candidate))
-    quoting: Any = csv.QUOTE_NONE if _has_unclosed_quote(text, separator) else csv.QUOTE_MINIMAL
-    return labelled_rows(csv.reader(StringIO(text), delimiter=separator, skipinitialspace=True, quoting=quoting), name)
+_DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*')  # Excel's way to name the separator
+_SAMPLE_LINES = 100
+_MAX_LINES_IN_A_ROW = 10_000
 
 
-def _has_unclosed_quote(text: str, separator: str) -> bool:
-    """Such a file was written without quoting. Read as if with it, one cell would swallow every later row."""
-    if '"' not in text:
-        return False
-    [last_row] = deque(csv.reader(StringIO(f"{text}\nend"), delimiter=separator, skipinitialspace=True), maxlen=1)
-    return last_row != ["end"]
+def read(file: InputFile) -> str:
+    csv.field_size_limit(max(csv.field_size_limit(), len(file.data)))
+    with decoding_errors(file.name, file.options.encoding):
+        encoding = file.options.encoding or detect_encoding(file.data, file.name)
+        lines = (line.replace("\0", "") for line in TextIOWrapper(BytesIO(file.data), encoding))
+        sample = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
+        if not sample:
+            return ""
+        declared = _DECLARED_SEPARATOR.fullmatch(sample[0])
+        if declared:
+            separator = declared[1]
+            del sample[0]
+        else:
+            separator = max("\t;,|", key=lambda candidate: _usual_width(sample, candidate)[1])
+        width, _ = _usual_width(sample, separator)
+        return format_sheet(map(Row, _rows(chain(sample, lines), separator, width)))
 
 
-def _regularity(sample: str, separator: str) -> int:
-    """How many of the first rows this separator cuts into the same number of cells.
+def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
+    """The number of cells that this separator cuts most rows into, and the number of such rows.
 
     csv.Sniffer gives up on a title above the header, and on decimal commas.
     """
-    rows = islice(csv.reader(StringIO(sample), delimiter=separator, skipinitialspace=True), 100)
-    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+    widths = Counter(len(row) for row in _rows(sample, separator, 0) if len(row) > 1)
+    if not widths:
+        return 1, 0
+    return widths.most_common(1)[0]
+
+
+def _rows(lines: Iterable[str], separator: str, width: int) -> Iterator[list[str]]:
+    """The cells of each row. A quote that is not properly closed is an ordinary character, and swallows no rows."""
+    source = _Lines(lines)
+    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        if _has_stray_quote(source.taken, cells, separator, width):
+            first, *swallowed = source.taken
+            source.put_back(swallowed)
+            cells = _split_line(first, separator)
+        source.taken.clear()
+        yield cells
+
+
+def _has_stray_quote(lines: list[str], cells: list[str], separator: str, width: int) -> bool:
+    if len(lines) == 1:
+        return cells != [] and cells[-1].endswith("\n")  # The file ends inside a quote.
+    quoted = rf' *"(?:[^"]|"")*+" *|(?! *")[^{re.escape(separator)}\n]*'
+    if not re.fullmatch(rf"(?>{quoted})(?:{re.escape(separator)}(?>{quoted}))*\n?", "".join(lines)):
+        return True
+    # Two stray quotes can pair up. Then each line is a whole row, and together they are not.
+    return len(cells) != width and all(line.count(separator) + 1 == width for line in lines)
+
+
+def _split_line(line: str, separator: str) -> list[str]:
+    """The cells of a line whose last quoted cell is never closed."""
+    *cells, rest = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [*cells, *f'"{rest}'.split(separator)]
+
+
+class _Lines:
+    """Gives csv.reader its lines, and remembers those of the current row so that they can be read again."""
+
+    def __init__(self, lines: Iterable[str]) -> None:
+        self._lines = iter(lines)
+        self._returned: deque[str] = deque()
+        self.taken: list[str] = []
+
+    def put_back(self, lines: list[str]) -> None:
+        self._returned.extendleft(reversed(lines))
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        if len(self.taken) >= _MAX_LINES_IN_A_ROW:
+            raise StopIteration  # This ends the row. The reader asks again for the next one.
+        if self._returned:
+            line = self._returned.popleft()
+        else:
+            line = next(self._lines)
+        if not line.endswith("\n"):
+            line += "\n"
+        self.taken.append(line)
+        return line

@@ -4,6 +4,7 @@ import re
 
 _ORDINAL_ENDING = re.compile(r"st|nd|rd|th|er|re|ème")
 _SIMPLE_SCRIPT = re.compile(r"[-+−]?\w+[-+−]?|.")
+_IMAGE_FILE = re.compile(r".*\.(?:png|jpe?g|gif|bmp|tiff?|[ew]mf|svg|webp)(?:@\S+)?", re.IGNORECASE)
 _SELF_EVIDENT = {"®", "™", "©", "℠", "°", "*", "†", "‡", "TM"}
 
 
@@ -37,6 +38,29 @@ def tick_box(is_ticked: bool) -> str:
     if is_ticked:
         return "☒"
     return "☐"
+
+
+def picture(description: str) -> str:
+    """A picture, as its description. Nothing if it has none, or only the name of its file."""
+    description = " ".join(description.split())
+    if not description or _IMAGE_FILE.fullmatch(description):
+        return ""
+    return f"[Picture: {description}]"
+
+
+def comment(author: str, text: str) -> str:
+    """A comment in the margin."""
+    text = " ".join(text.split())
+    if not text:
+        return ""
+    if author:
+        return f"Comment by {author}: {text}"
+    return f"Comment: {text}"
+
+
+def heading(level: int) -> str:
+    """The Markdown mark that opens a heading. The highest level is 1."""
+    return "#" * min(level, 6) + " "
 
 
 def _script(sign: str, text: str) -> str:

@@ -1,7 +1,8 @@
-"""Plain text and Markdown."""
+"""Plain text, Markdown and source code."""
 
 from nanochain.text.decoding import decode
+from nanochain.text.readers import InputFile
 
 
-def read(data: bytes, name: str, encoding: str | None) -> str:
-    return decode(data, name, encoding).replace("\r\n", "\n").replace("\r", "\n")
+def read(file: InputFile) -> str:
+    return decode(file.data, file.name, file.options.encoding).replace("\r\n", "\n").replace("\r", "\n")

@@ -62,16 +62,28 @@ class Row:
 
 
 class Cell(NamedTuple):
-    """A cell that may span several columns and rows."""
+    """One cell of a table in a document.
+
+    Attributes:
+        text: Its paragraphs, with a blank line between them.
+        columns: How many columns it spans.
+        rows: How many rows it spans.
+        is_header: The file declares it to be a header cell.
+        is_bold: All its text is emphasised.
+        continues_above: It is the lower part of a merged cell, for formats that give no count of rows.
+    """
 
     text: str
     columns: int = 1
     rows: int = 1
+    is_header: bool = False
+    is_bold: bool = False
+    continues_above: bool = False
 
 
-def place_cells(table: Iterable[Iterable[Cell]]) -> list[Row]:
+def place_cells(table: Iterable[Sequence[Cell]]) -> list[Row]:
     """Lay cells out as HTML does: each takes the next column that no cell from above covers."""
-    rows = []
+    rows: list[Row] = []
     from_above: dict[int, Cell] = {}
     for cells in table:
         texts: list[str] = []
@@ -86,7 +98,10 @@ def place_cells(table: Iterable[Iterable[Cell]]) -> list[Row]:
                 cell = waiting.pop()
             else:
                 cell = Cell("")
-            texts.append(cell.text)
+            if cell.continues_above and rows:
+                texts.append(repeated(rows[-1].cell(column)))
+            else:
+                texts.append(cell.text)
             for covered in range(column + 1, column + min(cell.columns, MAX_COLUMN_SPAN)):
                 if covered in from_above:
                     break
@@ -94,7 +109,10 @@ def place_cells(table: Iterable[Iterable[Cell]]) -> list[Row]:
                 joined.add(covered)
             if cell.rows > 1:
                 reaching_below[column] = Cell(repeated(cell.text), len(texts) - column, cell.rows - 1)
-        rows.append(Row(texts, joined))
+        filled = [cell for cell in cells if cell.text]
+        is_header = bool(filled) and all(cell.is_header for cell in filled)
+        is_bold = bool(filled) and all(cell.is_bold for cell in filled)
+        rows.append(Row(texts, joined, is_header, is_bold))
         from_above = reaching_below
     return rows
 

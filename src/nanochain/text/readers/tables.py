@@ -6,16 +6,17 @@ doubt, the rows are plain cells between bars, and empty cells keep their places.
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_high
 
 from nanochain.errors import InputError
-from nanochain.text.readers.table_grid import Row, stack_tables
+from nanochain.text.readers.table_grid import Cell, Row, place_cells, stack_tables
 from nanochain.text.readers.table_headers import Header, find_header, is_figure
 
 MAX_TABLE_CHARS = 500_000_000
 _SAMPLE_ROWS = 40
 _LONGEST_SPREAD_CELL = 80
+_LONGEST_DATA_CELL = 300
 # Labels can make a table of short values many times its size. Past this length, such a table repeats its
 # header line above each passage's worth of plain rows instead.
 _LABELLED_CHARS = 1_000_000
@@ -42,6 +43,34 @@ def format_table(rows: Iterable[Sequence[str] | Row], header_rows: int | None = 
     if header_rows == 0:
         return _join(_plain_line(row, range(len(columns))) for row in table if any(row.cells))
     return _join(_lines(table))
+
+
+def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = False) -> str:
+    """Write a table whose cells may be merged. One that only lays out a page is written as its paragraphs.
+
+    Args:
+        table: The cells of each row, without those that a merged cell covers.
+        has_header_style: The table's style emphasises its first row.
+    """
+    if _is_page_layout(table):
+        return "\n\n".join(cell.text for cells in table for cell in cells if cell.text)
+    rows = place_cells(table)
+    # Programs give every new table such a style, so it says nothing about a form of two columns.
+    if has_header_style and rows[0].width > 2:
+        rows[0].is_bold = True
+    for above, row in pairwise(rows):
+        if row.is_header and not above.is_header and any(map(is_figure, row.cells)):
+            row.is_header = False  # Totals are often set in header cells.
+            row.is_bold = True
+    return format_table(rows)
+
+
+def _is_page_layout(table: Sequence[Sequence[Cell]]) -> bool:
+    wide_rows = sum(sum(bool(cell.text) for cell in cells) > 1 for cells in table)
+    if wide_rows > 2 or any(cell.is_header for cells in table for cell in cells):
+        return False
+    texts = [cell.text for cells in table for cell in cells if "\n" in cell.text]
+    return wide_rows == 0 or any(len(text) > _LONGEST_DATA_CELL or " | " in text for text in texts)
 
 
 def format_sheet(rows: Iterable[Row]) -> str:
@@ -273,11 +302,3 @@ def _is_preamble(row: Row, sample: list[Row]) -> bool:
     if 2 * len(filled) <= usual:
         return True
     return len(filled) < usual and (filled[0].endswith(":") or any(map(is_figure, filled)))
-
-
-def table_row(cells: Iterable[str]) -> str:
-    return _plain_line(_tidy(Row(list(cells))), range(0))
-
-
-def labelled_rows(rows: Iterable[Sequence[str]], name: str) -> str:
-    return format_sheet(Row(list(row)) for row in rows)

@@ -1,0 +1,124 @@
+"""Mail (.eml), and web pages that are saved in the same format (.mht). Each attachment is a document of its own."""
+
+import codecs
+import mimetypes
+from collections.abc import Iterator
+from email import message_from_bytes, policy
+from email.headerregistry import HeaderRegistry, UnstructuredHeader
+from email.message import EmailMessage
+from typing import Any
+
+from nanochain.errors import InputError
+from nanochain.text.decoding import decode
+from nanochain.text.readers import InputFile
+from nanochain.text.readers.hidden import HiddenContent
+from nanochain.text.readers.html import html_to_text
+
+_HEADERS = ("Subject", "From", "To", "Cc", "Date")
+_SIGNATURES = {"application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature"}
+# Mail programs write these names for the larger Windows encodings.
+_SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
+
+
+def _lenient_policy() -> Any:
+    """Read addresses and dates as they are written. Parsing them fails on some mail, and changes some."""
+    registry: Any = HeaderRegistry()
+    for name in _HEADERS:
+        registry.map_to_type(name, UnstructuredHeader)
+    return policy.default.clone(header_factory=registry)
+
+
+POLICY = _lenient_policy()
+
+
+def read(file: InputFile) -> str:
+    return read_message(file, _parse(file))
+
+
+def read_web_archive(file: InputFile) -> str:
+    """The text of a saved web page, without its pictures and scripts."""
+    with HiddenContent(file) as hidden:
+        page = _parse(file).get_body(("html", "plain"))
+        if page is None:
+            return ""
+        return _body_text(file, page, hidden)
+
+
+def read_message(file: InputFile, message: EmailMessage) -> str:
+    """The headers and the body of a mail. Its attachments are added to the file as members."""
+    headers = [f"{name}: {' '.join(value.split())}" for name in _HEADERS for value in message.get_all(name, [])]
+    texts = ["\n".join(headers)]
+    with HiddenContent(file) as hidden:
+        for part in _parts(message):
+            if _is_body(part):
+                texts.append(_body_text(file, part, hidden))
+            elif not _is_decoration(part, file):
+                _add_attachment(file, part)
+    return "\n\n".join(filter(None, texts))
+
+
+def _parse(file: InputFile) -> Any:
+    data = file.data
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16").encode()
+    return message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip(), policy=POLICY)
+
+
+def _parts(part: Any) -> Iterator[EmailMessage]:
+    """The bodies and the attachments. Of several versions of one body, only the richest is given."""
+    if part.get_content_maintype() != "multipart" or not part.is_multipart():
+        yield part
+        return
+    leaves = [list(_parts(child)) for child in part.get_payload()]
+    chosen = None
+    if part.get_content_subtype() == "alternative":
+        chosen = next((version for version in reversed(leaves) if any(map(_has_body, version))), None)
+    for version in leaves:
+        for leaf in version:
+            if chosen is None or version is chosen or not _is_body(leaf):
+                yield leaf
+
+
+def _is_body(part: EmailMessage) -> bool:
+    is_text = part.get_content_type() in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"
+    return is_text and not part.is_attachment() and not part.get_filename()
+
+
+def _has_body(part: EmailMessage) -> bool:
+    return _is_body(part) and bool(_payload(part).strip())
+
+
+def _is_decoration(part: EmailMessage, file: InputFile) -> bool:
+    """Whether a part is a digital signature, or a picture in the body (often a logo) that nothing can read."""
+    is_in_body = part.get_content_maintype() == "image" and "Content-ID" in part and not part.is_attachment()
+    return part.get_content_type() in _SIGNATURES or (is_in_body and not file.options.ocr)
+
+
+def _payload(part: Any) -> bytes:
+    if part.is_multipart():  # an attached mail
+        return b"".join(inner.as_bytes(policy=POLICY.clone(refold_source="none")) for inner in part.get_payload())
+    return bytes(part.get_payload(decode=True) or b"")
+
+
+def _body_text(file: InputFile, part: Any, hidden: HiddenContent) -> str:
+    data = _payload(part)
+    try:
+        charset = codecs.lookup(part.get_content_charset("")).name
+        text = decode(data, file.name, _SUPERSETS.get(charset, charset))
+    except (LookupError, InputError):  # The charset is missing or wrong.
+        text = decode(data, file.name, file.options.encoding)
+    text = text.replace("\r\n", "\n")
+    if part.get_content_subtype() == "html":
+        return html_to_text(text, hidden)
+    return text.strip()
+
+
+def _add_attachment(file: InputFile, part: EmailMessage) -> None:
+    name = (part.get_filename() or "attachment").replace("/", "_")
+    extension = mimetypes.guess_extension(part.get_content_type()) or ""
+    if part.get_content_type() == "message/rfc822":
+        name = name.removesuffix(".eml") + ".eml"
+    elif "." not in name:
+        name += extension
+    data = _payload(part)
+    file.add_member(name, len(data), lambda: data)

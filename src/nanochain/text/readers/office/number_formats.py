@@ -1,0 +1,215 @@
+"""A spreadsheet's numbers with the meaning that their formats give them: a unit, a percentage, a date.
+
+A number is never rounded, and its digits are not grouped. Dates are written as in ISO 8601.
+"""
+
+import operator
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+# The formats that a file names only by number, where they change the meaning.
+BUILT_IN_FORMATS = {
+    **dict.fromkeys([9, 10], "0%"),
+    **dict.fromkeys([14, 15, 16, *range(27, 32), 36, *range(50, 59), *range(71, 74), 81], "yyyy-mm-dd"),
+    **dict.fromkeys([*range(18, 22), *range(32, 36), 45, 47, 75, 76], "hh:mm:ss"),
+    17: "yyyy-mm",
+    22: "yyyy-mm-dd hh:mm",
+    46: "[h]:mm:ss",
+}
+HIDING_FORMATS = {";;", ";;;"}  # They show nothing, and are a common way to hide a cell.
+
+_TOKEN = re.compile(r'"[^"]*"?|\[[^]]*]|[\\_*].|General|AM/PM|A/P|E[-+]|.', re.IGNORECASE | re.DOTALL)
+_CONDITION = re.compile(r"\[([<>=]{1,2})\s*(-?[\d.]+)]")
+_COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
+_STORED_DATE = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)(?:T(?P<time>\d\d:\d\d:\d\d)[\d.]*Z?)?")
+_ELAPSED = re.compile(r"\[(?:h+|m+|s+)]")
+_DIGIT_TOKENS = {"0", "#", "?", "general", "@"}
+_SECONDS_IN_A_DAY = 86_400
+_LAST_DAY = 2_957_003  # of the year 9999, counted from 1904
+
+
+@dataclass(frozen=True)
+class _Section:
+    """One of a format's parts between semicolons.
+
+    Attributes:
+        condition: The comparison that selects it, such as (">=", 1000.0).
+        date_parts: The letters of the parts of a date that it shows, with "[" for elapsed time.
+        prefix: The text before the number.
+        digits: The pattern of the number, with any text between its digits. "" if no number is shown.
+        suffix: The text after the number.
+        scale: What the value is multiplied by.
+    """
+
+    condition: tuple[str, float] | None
+    date_parts: str
+    prefix: str
+    digits: str
+    suffix: str
+    scale: float
+
+
+def format_value(value: float, pattern: str, *, is_1904: bool = False) -> str:
+    """A number as its format shows it.
+
+    Args:
+        value: The stored number.
+        pattern: The format's code, such as `0.0" kg"`.
+        is_1904: Whether the workbook counts days from 1904.
+    """
+    if pattern == "General":
+        return _digits(value)
+    sections = _parse(pattern)
+    section = _choose(sections, value)
+    if section.date_parts and 0 <= value <= _LAST_DAY:
+        return _date(value, section.date_parts, is_1904)
+    if "[" in section.date_parts and abs(value) <= _LAST_DAY:
+        return "-" + _date(-value, section.date_parts, is_1904)
+    if section.date_parts or not (section.digits or any(map(str.isalpha, section.prefix))):
+        return _digits(value)  # Accounts show a zero as a dash.
+    if not section.digits:
+        return section.prefix.strip()
+
+    prefix, suffix = section.prefix, section.suffix
+    sign = ""
+    if value < 0:
+        prefix, suffix = prefix.strip("()-−").replace("(", ""), suffix.strip("()-−").replace(")", "")
+        has_own_words = _words(section) not in ("", _words(sections[0]))  # as in "5 DR" beside "5 CR"
+        if not has_own_words or (prefix, suffix) != (section.prefix, section.suffix):
+            sign = "-"
+    number = _fill(_digits(abs(value) * section.scale), section.digits)
+    return " ".join(f"{sign}{prefix.lstrip()}{number}{suffix}".split())
+
+
+def format_stored(text: str, pattern: str, *, is_1904: bool = False) -> str:
+    """As format_value, for a value that XML stores as text: a number, or a date as in ISO 8601."""
+    try:
+        return format_value(float(text), pattern, is_1904=is_1904)
+    except ValueError:
+        date = _STORED_DATE.fullmatch(text)
+    if date is None:
+        return text
+    if date["time"] in (None, "00:00:00"):
+        return date["day"]
+    return f"{date['day']} {date['time']}"
+
+
+def _digits(value: float) -> str:
+    if value.is_integer() and abs(value) < 1e21:
+        return str(int(value))
+    return f"{value:.15g}"
+
+
+def _words(section: _Section) -> str:
+    return "".join(filter(str.isalpha, section.prefix + section.suffix))
+
+
+def _fill(number: str, pattern: str) -> str:
+    """A code, such as a postcode or a telephone number, with its leading zeros and its separators."""
+    if not number.isdigit() or any(sign in pattern for sign in "/,E") or pattern.count(".") == 1:
+        return number
+    remaining = list(number.zfill(pattern.count("0")))
+    filled = ""
+    for sign in reversed(pattern):
+        if sign not in "0#?":
+            filled = sign + filled
+        elif remaining:
+            filled = remaining.pop() + filled
+    return "".join(remaining) + filled.lstrip()
+
+
+def _choose(sections: tuple[_Section, ...], value: float) -> _Section:
+    if any(section.condition for section in sections):
+        for section in sections:
+            if section.condition is None:
+                return section
+            comparison, threshold = section.condition
+            if _COMPARISONS.get(comparison, operator.eq)(value, threshold):
+                return section
+    elif value < 0 and len(sections) > 1:
+        return sections[1]
+    elif value == 0 and len(sections) > 2:
+        return sections[2]
+    return sections[0]
+
+
+@lru_cache(maxsize=1024)
+def _parse(pattern: str) -> tuple[_Section, ...]:
+    sections: list[list[str]] = [[]]
+    for token in _TOKEN.findall(pattern):
+        if token == ";":
+            sections.append([])
+        else:
+            sections[-1].append(token)
+    return tuple(map(_parse_section, sections[:3]))
+
+
+def _parse_section(tokens: list[str]) -> _Section:
+    condition = None
+    for comparison in filter(None, map(_CONDITION.fullmatch, tokens)):
+        condition = (comparison[1], float(comparison[2]))
+    codes = [token.lower() for token in tokens]
+    places = [place for place, code in enumerate(codes) if code in _DIGIT_TOKENS]
+    date_parts = "".join(code[0] for code in codes if code in set("ymdhs") or _ELAPSED.fullmatch(code))
+    if places and "ss." not in "".join(codes):
+        date_parts = ""  # The letters are a unit that someone did not put in quotes.
+    if not places:
+        return _Section(condition, date_parts, "".join(map(_literal, tokens)), "", "", 1)
+
+    start = places[0]
+    end = places[-1] + 1
+    if start and tokens[start - 1] == ".":
+        start -= 1
+    scale = 100.0 ** codes.count("%")
+    is_fraction = "/" in tokens[start : end + 1]
+    while end < len(tokens) and (tokens[end] in ",./" or (is_fraction and tokens[end].isdigit())):
+        end += 1
+    scale /= 1000 ** len(re.findall(r",(?=,*(?:\.|$))", "".join(tokens[start:end])))
+    digits = "".join(map(_literal, tokens[start:end])).replace("General", "#").replace("@", "#").upper()
+    prefix = "".join(map(_literal, tokens[:start]))
+    suffix = "".join(map(_literal, tokens[end:]))
+    if scale < 1 and not any(map(str.isalpha, suffix)):
+        scale = 1  # Thousands with no "k" after them would read as units.
+    if not re.fullmatch(r"0[-0 ().]*|[0#]*(?:\)? ?[-)] ?[0#]+)+", digits):
+        digits = "#"
+    return _Section(condition, date_parts, prefix, digits, suffix, scale)
+
+
+def _literal(token: str) -> str:
+    """The text that a token shows. Colours, conditions and padding show none."""
+    if token.startswith('"'):
+        return token.strip('"')
+    if token.startswith("[$"):
+        return token[2:-1].partition("-")[0]  # a currency and its locale
+    if token.startswith("\\"):
+        return token[1:]
+    if token.startswith(("[", "_", "*")):
+        return ""
+    return token
+
+
+def _date(days: float, parts: str, is_1904: bool) -> str:
+    seconds = round(days * _SECONDS_IN_A_DAY)
+    has_date = "y" in parts or "d" in parts or set(parts) == {"m"}
+    if not has_date and ("[" in parts or days < 1000):
+        minutes, second = divmod(seconds, 60)
+        hours, minute = divmod(minutes, 60)
+        fraction = f"{abs(days * _SECONDS_IN_A_DAY) % 1:.3f}"
+        if fraction in ("0.000", "1.000"):
+            return f"{hours:02}:{minute:02}:{second:02}"
+        return f"{hours:02}:{minute:02}:{days * _SECONDS_IN_A_DAY % 60:06.3f}"
+
+    if is_1904:
+        epoch = datetime(1904, 1, 1)
+    elif days < 60:
+        epoch = datetime(1899, 12, 31)  # Excel counts a 29 February in 1900.
+    else:
+        epoch = datetime(1899, 12, 30)
+    moment = epoch + timedelta(seconds=seconds)
+    if seconds % _SECONDS_IN_A_DAY:
+        return moment.isoformat(" ")
+    if "d" not in parts and moment.day == 1:
+        return f"{moment:%Y-%m}"
+    return moment.date().isoformat()

@@ -1,0 +1,150 @@
+"""OpenDocument texts, spreadsheets and presentations (.odt, .ods and .odp)."""
+
+import re
+from collections.abc import Iterator
+
+from nanochain.text.readers import InputFile
+from nanochain.text.readers.flow import PLAIN, Block, join_blocks
+from nanochain.text.readers.hidden import HiddenContent
+from nanochain.text.readers.markup import Element, Package, integer, local_name, needs_password
+from nanochain.text.readers.office.number_formats import format_stored
+from nanochain.text.readers.office.opendocument_styles import DRAW, OFFICE, PRESENTATION, SVG, TABLE
+from nanochain.text.readers.office.opendocument_text import TextReader, table_rows
+from nanochain.text.readers.office.sheets import (
+    MAX_COLUMNS,
+    MAX_ROWS,
+    Area,
+    CellFormat,
+    Sheet,
+    format_workbook,
+    make_row,
+)
+from nanochain.text.readers.office.slide_layout import Box, Shape, format_shapes, format_slide
+from nanochain.text.readers.table_grid import Row
+
+_MANIFEST = "META-INF/manifest.xml"
+_LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
+_MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
+
+
+def read_opendocument(file: InputFile, package: Package) -> str | list[str]:
+    """The text of a document or a spreadsheet, or the pages of a presentation."""
+    if _MANIFEST in package and b"encryption-data" in package.read(_MANIFEST):
+        raise needs_password(file)
+    content = package.xml("content.xml")
+    [body] = content.iterfind(f"{OFFICE}body/*")
+    with HiddenContent(file) as hidden:
+        reader = TextReader(package, content, hidden)
+        if local_name(body) == "spreadsheet":
+            return format_workbook(_sheets(body, reader, hidden), hidden)
+        if local_name(body) in ("presentation", "drawing"):
+            return list(_slides(body, reader, hidden))
+        return join_blocks(_document(body, reader))
+
+
+def _document(body: Element, reader: TextReader) -> Iterator[Block]:
+    """The body, with each note after its paragraph, then the headers and footers."""
+    for block in reader.blocks(body):
+        yield block
+        yield from reader.notes.take()
+    yield from reader.notes.take()
+    pages = reader.styles.roots[0].iterfind(f"{OFFICE}master-styles/{{*}}master-page")
+    yield from dict.fromkeys(block for page in pages for block in reader.blocks(page))
+
+
+def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[str]:
+    for number, page in enumerate(body.iterfind(f"{DRAW}page"), 1):
+        settings = reader.styles.settings(page.get(f"{DRAW}style-name", ""))
+        if settings.get(f"{PRESENTATION}visibility") == "hidden" and hidden.leaves_out(f"slide {number}"):
+            yield ""
+            continue
+        notes = page.iterfind(f"{PRESENTATION}notes/*[@{PRESENTATION}class='notes']")
+        comments = map(reader.comment, page.iterfind("{*}annotation"))
+        yield format_slide(_shapes(page, reader, hidden), "\n".join(map(reader.shape, notes)), comments)
+
+
+def _shapes(parent: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Shape]:
+    for element in parent.iterchildren(f"{DRAW}*"):
+        if element.get(f"{DRAW}display") == "none" and hidden.leaves_out("some shapes"):
+            continue
+        if element.tag != f"{DRAW}g":
+            box = Box(*(_length(element.get(SVG + side, "")) for side in ("x", "y", "width", "height")))
+            yield Shape(reader.shape(element), box, element.get(f"{PRESENTATION}class") == "title")
+            continue
+        members = list(_shapes(element, reader, hidden))
+        if members:
+            left = min(member.box.left for member in members)
+            top = min(member.box.top for member in members)
+            right = max(member.box.left + member.box.width for member in members)
+            bottom = max(member.box.top + member.box.height for member in members)
+            yield Shape(format_shapes(members), Box(left, top, right - left, bottom - top))
+
+
+def _length(text: str) -> float:
+    match = _LENGTH.match(text)
+    if match is None:
+        return 0
+    return float(match[1]) * _MILLIMETRES.get(match[2], 1)
+
+
+def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Sheet]:
+    for table in body.iterfind(f"{TABLE}table"):
+        name = table.get(f"{TABLE}name", "")
+        settings = reader.styles.settings(table.get(f"{TABLE}style-name", ""))
+        if settings.get(f"{TABLE}display") == "false" and hidden.leaves_out(f"sheet {name!r}"):
+            continue
+        sheet = Sheet(name)
+        first = 0
+        for column in table.iter(f"{TABLE}table-column"):
+            end = min(first + _repeats(column, "columns"), MAX_COLUMNS)
+            if column.get(f"{TABLE}visibility") == "collapse":
+                sheet.hidden_columns.update(range(first, end))
+            first = end
+        ranges = [area.get(f"{TABLE}target-range-address", "") for area in body.iter(f"{TABLE}database-range")]
+        has_filter = any(address.lstrip("$'").startswith(name) for address in ranges)
+        sheet.rows = list(_rows(table, sheet, reader, hidden, has_filter))
+        shapes = [*table.iterfind(f"{TABLE}shapes/*"), *table.iterfind(f".//{TABLE}table-cell/{DRAW}*")]
+        sheet.drawings = [reader.shape(shape) for shape in shapes]
+        yield sheet
+
+
+def _rows(
+    table: Element, sheet: Sheet, reader: TextReader, hidden: HiddenContent, has_filter: bool
+) -> Iterator[tuple[int, Row]]:
+    first = 0
+    for element in table_rows(table):
+        numbers = range(first, min(first + _repeats(element, "rows"), MAX_ROWS))
+        first = numbers.stop
+        cells = list(_cells(element, numbers.start, sheet, reader))
+        if not cells:
+            continue
+        is_grouped = local_name(next(element.iterancestors())) == "table-row-group"
+        if element.get(f"{TABLE}visibility") == "collapse" and not is_grouped and not has_filter:
+            sheet.hidden_rows.update(numbers)
+        for number in numbers:
+            yield number, make_row(cells, hidden)
+
+
+def _cells(row: Element, number: int, sheet: Sheet, reader: TextReader) -> Iterator[tuple[int, str, CellFormat]]:
+    """A row's cells. A cell stores the text that it shows, in which only a date's order is unclear."""
+    first = 0
+    for cell in row:
+        columns = range(first, min(first + _repeats(cell, "columns"), MAX_COLUMNS))
+        first = columns.stop
+        if not len(cell) and cell.get(f"{OFFICE}value-type") is None:
+            continue
+        width = integer(cell.get(f"{TABLE}number-columns-spanned"), 1)
+        height = integer(cell.get(f"{TABLE}number-rows-spanned"), 1)
+        if width > 1 or height > 1:
+            sheet.merges.append(Area(number, columns.start, number + height - 1, columns.start + width - 1))
+        for annotation in cell.iterfind(f"{OFFICE}annotation"):
+            sheet.comments[number, columns.start] = reader.comment(annotation)
+        text = format_stored(cell.get(f"{OFFICE}date-value", ""), "General")
+        text = text or reader.paragraphs(cell) or cell.get(f"{OFFICE}value", "")
+        cell_format = CellFormat(style=reader.styles.text_style(cell.get(f"{TABLE}style-name", ""), PLAIN))
+        for column in columns:
+            yield column, text, cell_format
+
+
+def _repeats(element: Element, what: str) -> int:
+    return integer(element.get(f"{TABLE}number-{what}-repeated"), 1)

@@ -1,0 +1,297 @@
+"""Rich Text Format. Tracked changes read as accepted."""
+
+from dataclasses import dataclass, replace
+
+from lxml import etree
+
+from nanochain.text.cleaning import clean_text
+from nanochain.text.decoding import codec_of_code_page
+from nanochain.text.readers import InputFile, inline
+from nanochain.text.readers.equations import office_math
+from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Block, Notes, Style, join_blocks, script_of_offset
+from nanochain.text.readers.hidden import HiddenContent
+from nanochain.text.readers.markup import Element
+from nanochain.text.readers.numbering import bullet
+from nanochain.text.readers.office.rtf_groups import Group, Word, decode_text, parse_rtf
+from nanochain.text.readers.office.word_fields import (
+    UNREAD_EQUATION,
+    Fields,
+    is_equation_object,
+    report_unread_equations,
+)
+from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
+from nanochain.text.readers.office.word_styles import heading_level
+from nanochain.text.readers.symbols import is_symbol_font
+
+_CODE_PAGES = {
+    77: 10000,
+    128: 932,
+    129: 949,
+    134: 936,
+    136: 950,
+    161: 1253,
+    162: 1254,
+    163: 1258,
+    177: 1255,
+    178: 1256,
+    186: 1257,
+    204: 1251,
+    222: 874,
+    238: 1250,
+    254: 437,
+}
+_SIGNS = {
+    "line": "\n",
+    "page": "\n",
+    "tab": "\t",
+    "emdash": "—",
+    "endash": "–",
+    "bullet": "•",
+    "nestcell": " | ",
+    "lquote": "‘",
+    "rquote": "’",
+    "ldblquote": "“",
+    "rdblquote": "”",
+    "emspace": " ",
+    "enspace": " ",
+}
+_SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked": "is_struck"}
+_SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
+_MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
+_NOT_CONTENT = {"fonttbl", "colortbl", "stylesheet", "info", "listtable", "nonshppict", "nonesttables", "xe", "tc"}
+_KNOWN_OPTIONAL = {"shppict", "nesttableprops", "ud", "do", "dptxbxtext"}
+
+
+@dataclass
+class _State:
+    """The settings that end with their group."""
+
+    encoding: str
+    style: Style = PLAIN
+    is_deleted: bool = False
+    in_table: bool = False
+    heading_level: int = 0
+
+
+def read_rtf(file: InputFile) -> str:
+    """The text of a document."""
+    with HiddenContent(file) as hidden:
+        text = join_blocks(_Document(parse_rtf(file.data), hidden).read())
+    report_unread_equations(file, text)
+    return text
+
+
+class _Document:
+    def __init__(self, root: Group, hidden: HiddenContent) -> None:
+        self._root = root
+        self._hidden = hidden
+        self._fields = Fields()
+        self._notes = Notes()
+        self._stream = BlockStream(hidden, self._notes)
+        self._margins: list[Block] = []
+        self._label = ""  # the number or bullet of the current paragraph
+        self._author = ""  # of the next comment
+        self._row: list[CellLayout] = []
+        self._row_words: dict[str, int] = {}  # the settings of the row, and of its next cell
+
+        settings = root.words()
+        self._encoding = codec_of_code_page(settings.get("ansicpg", 0)) or "cp1252"
+        self._default_font = settings.get("deff", 0)
+        self._fonts: dict[int, tuple[str, str]] = {}  # the name and the encoding
+        for table in root.find_all("fonttbl"):
+            self._read_fonts(table)
+        self._heading_levels = {}
+        for stylesheet in root.find_all("stylesheet"):
+            for style in stylesheet.find_all("s"):
+                self._heading_levels[style.words()["s"]] = heading_level(style.text("latin-1").strip("; "))
+
+    def read(self) -> list[Block]:
+        """The body, with each note after its paragraph, then the headers and footers."""
+        state = _State(self._encoding)
+        self._set_font(state, self._default_font)
+        self._add_items(self._root, state)
+        return self._stream.finish() + list(dict.fromkeys(self._margins))
+
+    def _read_fonts(self, table: Group) -> None:
+        number = 0
+        encoding = self._encoding
+        for item in table.items:
+            if isinstance(item, Group) and not item.is_optional:
+                self._read_fonts(item)
+            elif isinstance(item, Word) and item.name == "f":
+                number = item.number
+                encoding = self._encoding
+            elif isinstance(item, Word) and item.name == "fcharset":
+                encoding = codec_of_code_page(_CODE_PAGES.get(item.number, 0)) or self._encoding
+            elif isinstance(item, bytearray) and item.strip():
+                self._fonts.setdefault(number, (item.decode("latin-1").strip("; "), encoding))
+
+    def _set_font(self, state: _State, number: int) -> None:
+        name, state.encoding = self._fonts.get(number, ("", self._encoding))
+        state.style = state.style._replace(font=name)
+        if is_symbol_font(name):
+            state.encoding = "latin-1"
+
+    def _add_items(self, group: Group, outer: _State) -> None:
+        state = replace(outer)
+        for item in group.items:
+            if isinstance(item, Group):
+                self._add_group(item, state)
+            elif isinstance(item, Word):
+                self._change_state(item, state)
+                self._add_mark(item, state)
+            else:
+                self._add_text(decode_text(item, state.encoding), state)
+
+    def _add_text(self, text: str, state: _State) -> None:
+        if not state.is_deleted:
+            self._stream.paragraph.add(self._fields.shown(text), state.style)
+
+    def _change_state(self, word: Word, state: _State) -> None:
+        name, number = word
+        if name in _SWITCHES:
+            state.style = state.style._replace(**{_SWITCHES[name]: bool(number)})  # type: ignore[arg-type]
+        elif name in _SCRIPTS:
+            state.style = state.style._replace(script=_SCRIPTS[name])
+        elif name == "up" and number:
+            state.style = state.style._replace(script=script_of_offset(number))
+        elif name == "dn" and number:
+            state.style = state.style._replace(script=script_of_offset(-number))
+        elif name == "f":
+            self._set_font(state, number)
+        elif name in ("deleted", "mvf"):
+            state.is_deleted = bool(number)
+        elif name == "plain":
+            state.style = PLAIN
+            state.is_deleted = False
+            self._set_font(state, self._default_font)
+        elif name == "pard":
+            state.in_table = False
+            state.heading_level = 0
+        elif name == "intbl":
+            state.in_table = True
+        elif name == "s":
+            state.heading_level = self._heading_levels.get(number, 0)
+        elif name == "outlinelevel" and number < 9:
+            state.heading_level = number + 1
+
+    def _add_mark(self, word: Word, state: _State) -> None:
+        """Act on a word that stands for a sign, ends a paragraph, or lays out a table."""
+        name, number = word
+        if name in _SIGNS:
+            self._add_text(_SIGNS[name], replace(state, style=state.style._replace(font="")))
+        elif name in ("par", "sect", "nestrow") and not state.is_deleted:
+            self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table or name == "nestrow")
+        elif name == "cell":
+            self._stream.end_cell(self._take_prefix(state))
+        elif name == "row":
+            self._stream.end_row(self._row, is_header="trhdr" in self._row_words)
+        elif name == "trowd":
+            self._row = []
+            self._row_words = {}
+        elif name in ("trleft", "trhdr", "clmrg", "clvmrg"):
+            self._row_words[name] = number
+        elif name == "cellx":
+            words = self._row_words
+            merges = bool(words.pop("clmrg", 0)), bool(words.pop("clvmrg", 0))
+            self._row.append(CellLayout(words.get("trleft", 0), number, *merges))
+            words["trleft"] = number
+
+    def _take_prefix(self, state: _State) -> str:
+        label = self._label
+        self._label = ""
+        if state.heading_level:
+            return inline.heading(state.heading_level) + label
+        return label
+
+    def _add_group(self, group: Group, state: _State) -> None:
+        name = group.name
+        if name in ("listtext", "pntext"):
+            self._label = _list_label(join_blocks(self._blocks(group, state)))
+        elif name in _MARGINS:
+            self._margins += self._blocks(group, _State(self._encoding))
+        elif name == "field":
+            self._fields.begin(_form_value(group, state.encoding))
+            self._add_items(group, state)
+            self._add_text(self._fields.end(), replace(state, style=Style(is_hidden=state.style.is_hidden)))
+        elif name == "fldinst":
+            self._add_items(group, state)
+            self._fields.separate()
+        elif name == "atnauthor":
+            self._author = group.text(self._encoding).strip()
+        elif name == "annotation":
+            self._notes.add_comment(self._author, self._blocks(group, _State(self._encoding)))
+        elif name == "upr":  # the same text twice, the second time in Unicode
+            for unicode_text in group.find_all("ud"):
+                self._add_items(unicode_text, state)
+        elif name in ("footnote", "mmath", "shp", "shpgrp", "pict", "object"):
+            if not state.is_deleted and self._stream.paragraph.shows(state.style):
+                self._add_object(group, state)
+        elif name in _KNOWN_OPTIONAL or not (group.is_optional or name in _NOT_CONTENT):
+            self._add_items(group, state)
+
+    def _add_object(self, group: Group, state: _State) -> None:
+        paragraph = self._stream.paragraph
+        if group.name == "footnote":
+            kind = "footnote"
+            if "ftnalt" in group.words():
+                kind = "endnote"
+            paragraph.add(self._notes.add_note(kind, self._blocks(group, _State(self._encoding))))
+        elif group.name == "mmath":
+            paragraph.add_equation(office_math(_math_element(group, etree.Element("math"), self._encoding)))
+        elif any(is_equation_object(program.text("latin-1")) for program in group.find_all("objclass")):
+            paragraph.add(UNREAD_EQUATION)
+        else:
+            for setting in group.find_all("sp"):
+                if any(name.text("latin-1") == "wzDescription" for name in setting.find_all("sn")):
+                    description = "".join(value.text(self._encoding) for value in setting.find_all("sv"))
+                    paragraph.add_apart(inline.picture(description))
+                    break
+            for text_box in group.find_all("shptxt"):
+                paragraph.add_apart(join_blocks(self._blocks(text_box, _State(self._encoding)), "\n"), "\n")
+
+    def _blocks(self, group: Group, state: _State) -> list[Block]:
+        """The blocks of a group that stands apart from the text around it."""
+        outer = self._stream, self._label, self._fields
+        self._stream, self._label, self._fields = BlockStream(self._hidden), "", Fields()
+        self._add_items(group, state)
+        blocks = self._stream.finish()
+        self._stream, self._label, self._fields = outer
+        return blocks
+
+
+def _list_label(text: str) -> str:
+    """RTF stores each item's label as it is shown."""
+    if len(text) > 1 or (text.isalnum() and text != "o"):
+        return text + " "
+    return bullet(text)
+
+
+def _form_value(field: Group, encoding: str) -> str:
+    for form in field.find_all("formfield"):
+        for settings in [form, *(item for item in form.items if isinstance(item, Group))]:
+            words = settings.words()
+            chosen = words.get("ffres", 25)
+            if chosen == 25:
+                chosen = words.get("ffdefres", 0)
+            if words.get("fftype") == 1:
+                return inline.tick_box(chosen == 1)
+            if words.get("fftype") == 2:
+                return dict(enumerate(entry.text(encoding) for entry in form.find_all("ffl"))).get(chosen, "")
+    return ""
+
+
+def _math_element(group: Group, element: Element, encoding: str) -> Element:
+    """Fill an element with the Office Math Markup that a group spells, in which `\\mnum` is <num>."""
+    for item in group.items:
+        if isinstance(item, bytearray | str):
+            text = clean_text(decode_text(item, encoding))
+            etree.SubElement(element, "t").text = text
+            element.set("val", text.strip())
+        elif isinstance(item, Group) and item.name != "mmathPict":
+            names = [name for name in item.words() if name.startswith("m") and len(name) > 1]
+            if names:
+                _math_element(item, etree.SubElement(element, names[0][1:]), encoding)
+            else:
+                _math_element(item, element, encoding)
+    return element

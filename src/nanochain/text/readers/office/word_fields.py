@@ -1,0 +1,98 @@
+"""Word's fields, which are alike in .docx, .doc and RTF files: a code that is not shown, then its result."""
+
+import re
+from dataclasses import dataclass
+
+from nanochain.text.readers import InputFile
+from nanochain.text.readers.symbols import from_symbol_font
+
+UNREAD_EQUATION = "[equation]"
+
+_SYMBOL = re.compile(r'SYMBOL\s+(\d{1,5})\b(?:.*\\f\s*"([^"]*)")?', re.IGNORECASE)
+_FRACTION = re.compile(r"\\f\s*\(([^(),;]*)[,;]([^(),;]*)\)", re.IGNORECASE)
+
+
+@dataclass
+class _Field:
+    form_value: str
+    code: str = ""
+    is_in_code: bool = True
+    has_result: bool = False
+
+
+class Fields:
+    """Follows the fields that are open at the current position. They may nest, and may span paragraphs."""
+
+    def __init__(self) -> None:
+        self._open: list[_Field] = []
+
+    def begin(self, form_value: str = "") -> None:
+        """Open a field. `form_value` is its tick box or its choice, if it is part of a form."""
+        self._open.append(_Field(form_value))
+
+    def set_form_value(self, form_value: str) -> None:
+        """Give the open field its tick box or its choice."""
+        if self._open:
+            self._open[-1].form_value = form_value
+
+    def separate(self) -> None:
+        """End the code of the open field, and start its result."""
+        if self._open:
+            self._open[-1].is_in_code = False
+
+    def end(self) -> str:
+        """Close a field, and return the text that it shows without having stored it."""
+        if not self._open:
+            return ""
+        field = self._open.pop()
+        if field.has_result:
+            return ""
+        return self.shown(field.form_value or _text_of_code(field.code.strip()))
+
+    def shown(self, text: str) -> str:
+        """Take the next text of the document. Returns it, or "" if it is part of a code."""
+        for field in self._open:
+            if field.is_in_code:
+                field.code += text
+                return ""
+        if self._open and text:
+            if self._open[-1].form_value:
+                return ""
+            self._open[-1].has_result = True
+        return text
+
+
+def _text_of_code(code: str) -> str:
+    """Symbols, buttons and the oldest kind of equation are drawn from their code."""
+    symbol = _SYMBOL.match(code)
+    if symbol:
+        return from_symbol_font(chr(int(symbol[1])), symbol[2] or "")
+    keyword, _, arguments = code.partition(" ")
+    if keyword.upper() == "EQ":
+        return " " + _FRACTION.sub(_fraction, arguments.strip())
+    if keyword.upper() == "EMBED" and is_equation_object(arguments):
+        return UNREAD_EQUATION
+    if keyword.upper() == "MACROBUTTON":
+        return arguments.strip().partition(" ")[2]
+    return ""
+
+
+def _fraction(match: re.Match[str]) -> str:
+    numerator, denominator = match[1].strip(), match[2].strip()
+    if numerator.isalnum() and denominator.isalnum():
+        return f"{numerator}/{denominator}"
+    return f"({numerator})/({denominator})"
+
+
+def is_equation_object(program: str) -> bool:
+    """Whether an embedded object of this program is an equation, as from Equation Editor or MathType."""
+    return "equation" in program.lower() or "math" in program.lower()
+
+
+def report_unread_equations(file: InputFile, text: str) -> None:
+    """Tell the user if the file's text stands in for such objects."""
+    if UNREAD_EQUATION in text:
+        file.report(
+            f"{file.name} has equations that are embedded objects, which read as {UNREAD_EQUATION}. "
+            "Convert them to Office equations, and save the file as .docx or .pptx."
+        )

@@ -1,0 +1,60 @@
+"""XML. Each record is a line in which every value follows its tag, so that it can be read alone."""
+
+import re
+from collections import Counter
+
+from lxml import etree
+
+from nanochain.text.readers import InputFile, office, plain
+from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style
+from nanochain.text.readers.markup import MAX_MARKUP_BYTES, Element, local_name, parse_xml
+from nanochain.text.readers.records import Field, format_records
+
+_DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
+_SCHEMA_ATTRIBUTES = "{http://www.w3.org/2001/XMLSchema-instance}"
+_STYLES = {
+    **dict.fromkeys(["sup", "superscript"], Style(script=RAISED)),
+    **dict.fromkeys(["sub", "subscript"], Style(script=LOWERED)),
+    **dict.fromkeys(["del", "strike"], Style(is_struck=True)),
+}
+
+
+def read(file: InputFile) -> str | list[str]:
+    if b'progid="Excel.Sheet"' in file.data[:200]:
+        return office.read(file)
+    text = plain.read(file)
+    if len(file.data) > MAX_MARKUP_BYTES:
+        return text
+    try:
+        root = parse_xml(_DECLARATION.sub("", text).encode())
+    except etree.XMLSyntaxError:
+        return text  # XML with a stray "&" is still text that a person can read.
+    return format_records([_field(root, is_item=False)._replace(name="")])
+
+
+def _field(element: Element, is_item: bool) -> Field:
+    children = []
+    for name, value in element.items():
+        if not name.startswith(_SCHEMA_ATTRIBUTES):
+            children.append(Field(name.rpartition("}")[2], value))
+    if any(text and text.strip() for text in [element.text, *(child.tail for child in element)]):
+        paragraph = Paragraph(None)
+        _add_text(element, paragraph, PLAIN)
+        return Field(local_name(element), " ".join(paragraph.text().split()), children, is_item)
+    uses = Counter(child.tag for child in element)
+    for child in element:
+        has_parts = len(child) > 0 or len(child.attrib) > 0
+        children.append(_field(child, is_item=has_parts and uses[child.tag] > 1))
+    if not children:
+        return Field(local_name(element), '""', is_item=is_item)  # The tag alone may be the fact, as in <paid/>.
+    return Field(local_name(element), children=children, is_item=is_item)
+
+
+def _add_text(element: Element, paragraph: Paragraph, style: Style) -> None:
+    """Prose with tags in it. Two tags that touch hold different words."""
+    paragraph.add(element.text or "", style)
+    for child in element:
+        _add_text(child, paragraph, _STYLES.get(local_name(child), style))
+        if not len(child) and not child.text:
+            paragraph.add(" ")
+        paragraph.add(child.tail or " ", style)
