@@ -6,8 +6,10 @@ from textwrap import dedent
 import pytest
 import yaml
 
-from nanochain import InputError, NanochainWarning, load_yaml_tools
-from nanochain.agentforge.tools import read_definitions
+from nanochain import InputError, NanochainWarning, ReActAgent, load_yaml_tools
+from nanochain.agentforge import scripts
+from nanochain.agentforge.files import read_definitions
+from nanochain.testing import FakeModel
 
 
 class Project:
@@ -42,6 +44,7 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setattr(scripts._finder, "folders", [])
     yield Project(tmp_path / "project")
     for name in [name for name in sys.modules if name.split(".")[0] in ("shop", "sibling")]:
         del sys.modules[name]
@@ -93,6 +96,28 @@ def test_packages_and_their_imports(project):
     project.write("shop/rates.py", "B = 2")
     project.write("shop/stock.py", "from sibling import A\nfrom .rates import B\ndef run(): return A + B")
     assert project.tool(Script="shop.stock")() == 3
+
+
+def test_a_late_import_works_and_sys_path_is_left_alone(project):
+    before = list(sys.path)
+    project.write("sibling.py", "A = 1")
+    assert project.tool("def run():\n    import sibling\n    return sibling.A")() == 1
+    assert sys.path == before
+
+
+@pytest.mark.parametrize("args", [None, "item (str)"])
+@pytest.mark.parametrize("decorator", ["", "@nc.tool(read_only=True)"])
+def test_a_script_gets_the_context_and_keeps_its_secrets(project, args, decorator):
+    code = f"""
+        import nanochain as nc
+        {decorator}
+        def run(user: nc.Context[str], item: str, api_key="FAKEKEY"):
+            return " ".join([user, item, api_key])
+    """
+    tool = project.tool(code, Args=args)
+    model = FakeModel([FakeModel.call("My Tool", item="bell"), "Done."])
+    run = ReActAgent(tools=[tool], model=model).solve("Go", context="Ada")
+    assert (run.steps[0].observation, tool.read_only) == ("Ada bell [redacted]", bool(decorator))
 
 
 def test_the_program_shares_the_module(project):

@@ -20,6 +20,7 @@ def root(tmp_path):
 def test_write_list_and_read(root):
     read, tree, write = file_tools(root)
     assert [tool.needs_approval for tool in (read, tree, write)] == [False, False, True]
+    assert [tool.read_only for tool in (read, tree, write)] == [True, True, False]
     assert tree() == "./\n  (empty)"
     assert write("a/b", "page.html", "<b>é") == "Added 4 characters to a/b/page.html."
     write("a/b", "page.html", "</b>")

@@ -14,17 +14,13 @@ MAX_ARG_CHARS = 2_000
 MAX_TYPE_DEPTH = 10
 
 _TYPES = {
-    spelling: kind
-    for kind, spellings in {
-        "string": "str string text path",
-        "integer": "int integer",
-        "number": "float number",
-        "boolean": "bool boolean",
-        "object": "dict dictionary object",
-        "array": "list array tuple",
-        "null": "none null",
-    }.items()
-    for spelling in spellings.split()
+    **dict.fromkeys(["str", "string", "text", "path"], "string"),
+    **dict.fromkeys(["int", "integer"], "integer"),
+    **dict.fromkeys(["float", "number"], "number"),
+    **dict.fromkeys(["bool", "boolean"], "boolean"),
+    **dict.fromkeys(["dict", "dictionary", "object"], "object"),
+    **dict.fromkeys(["list", "array", "tuple"], "array"),
+    **dict.fromkeys(["none", "null"], "null"),
 }
 _VALUES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -37,6 +33,9 @@ _VALUES: dict[str, tuple[type, ...]] = {
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _NUMBER = r"(-?[0-9]{1,30}(?:\.[0-9]+)?)"
 _RANGE = re.compile(rf"{_NUMBER} *(?:-|–|\.\.|to) *{_NUMBER}")
+_DEFAULT = re.compile(r"default(?:s to\b| is\b)?\s*[=:]?\s*(.+)", re.IGNORECASE | re.DOTALL)
+_STARTS_LIKE_A_TYPE = re.compile(r"(\w+)(?:\s*[=,[|].*|(?<=list) of .*| or .*)?", re.DOTALL)
+_CONTAINER = re.compile(r"(\w+)(?:\s*\[(.*)\]|\s+of\s+(.+))", re.DOTALL)  # list[str], or list of str
 _QUOTED_OR_BRACKET = r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")|[][(){}]"""
 
 
@@ -56,9 +55,14 @@ def args_schema(args: Any) -> Schema:
 
 def _entries(args: Any) -> list[str]:
     if isinstance(args, str):
-        args = [] if args.strip().lower() == "none" else [part for part in _split(args, r"[,\n]") if part]
-    items = args if isinstance(args, list) else [args]
-    entries = [entry for item in items[: MAX_ARGS + 1] for entry in _as_texts(item)]
+        if args.strip().lower() == "none":
+            return []
+        args = [part for part in _split(args, r"[,\n]") if part]
+    elif not isinstance(args, list):
+        args = [args]
+    entries = []
+    for item in args[: MAX_ARGS + 1]:
+        entries += _as_texts(item)
     if len(entries) > MAX_ARGS or any(len(entry) > MAX_ARG_CHARS for entry in entries):
         raise InputError(f"Args is over the limit of {MAX_ARGS} entries of {MAX_ARG_CHARS:,} characters each.")
     return entries
@@ -74,33 +78,47 @@ def _as_texts(item: Any) -> list[str]:
 
 
 def _argument(entry: str) -> tuple[str, Schema, bool]:
+    """An entry's name and schema, and whether it is required."""
     name, details, description = _parts(entry)
-    kind, *options = _split(details, ",")
-    if kind.lower() in ("optional", "required"):
-        kind, options = "", [kind, *options]
-    kind, _, value = kind.partition("=")
-    schema = _type(kind.strip().lower(), 0)
-    required = not kind.lower().startswith("optional[")
-    values = [value.strip()]
+    options = _split(details, ",")
+    declared = ""
+    if options[0].lower() not in ("optional", "required"):
+        declared = options.pop(0)
+    type_text, _, after_equals = declared.partition("=")
+    type_text = type_text.strip().lower()
+    schema = _type(type_text, 0)
+    required = not type_text.startswith("optional[")
+
+    values = [after_equals.strip()]  # Each is a default or a range.
     for option in options:
-        if default := re.fullmatch(r"(?is)default(?:s to\b| is\b)?\s*[=:]?\s*(.+)", option):
+        default = _DEFAULT.fullmatch(option)
+        if default:
             values.append(default[1])
         elif option.lower() in ("optional", "required"):
             required = option.lower() == "required"
         else:
             description = f"{description} {option}".strip()
     for value in filter(None, values):
-        if (limits := _RANGE.fullmatch(value)) and schema.get("type") in ("integer", "number"):
-            schema |= _range(name, *limits.groups())
-        else:
-            required = False
-            if (default_value := _default(name, value, schema)) is not None:
-                schema["default"] = default_value
-    return name, schema | ({"description": description} if description else {}), required
+        limits = _RANGE.fullmatch(value)
+        if limits and schema.get("type") in ("integer", "number"):
+            schema |= _range(name, _number(limits[1]), _number(limits[2]))
+            continue
+        required = False
+        default_value = _default(name, value, schema)
+        if default_value is not None:
+            schema["default"] = default_value
+    if description:
+        schema["description"] = description
+    return name, schema, required
 
 
-def _range(name: str, *limits: str) -> Schema:
-    low, high = (float(limit) if "." in limit else int(limit) for limit in limits)
+def _number(text: str) -> float:
+    if "." in text:
+        return float(text)
+    return int(text)
+
+
+def _range(name: str, low: float, high: float) -> Schema:
     if low > high:
         raise InputError(f"The range of {name} is empty. Write the lower number first.")
     return {"minimum": low, "maximum": high}
@@ -108,63 +126,85 @@ def _range(name: str, *limits: str) -> Schema:
 
 def _parts(entry: str) -> tuple[str, str, str]:
     """The name, what stands in brackets after it, and any description."""
-    found = re.fullmatch(r"(?s)(\w+)\s*([(:].*)?", entry)
+    found = re.fullmatch(r"(\w+)\s*(?:([(:])\s*(.*))?", entry, re.DOTALL)
     if found and found[1].isidentifier():
-        name, rest = found[1], found[2] or ":"
-        if rest.startswith(":"):  # `count: int`, or `city: where to look`
-            rest = rest[1:].strip()
-            is_type = re.fullmatch(r"(?s)(\w+)(?:\s*[=,[|].*|(?<=list) of .*| or .*)?", rest)
-            return (name, rest, "") if is_type and is_type[1].lower() in _TYPES else (name, "", rest)
-        details, *after = _split(rest[1:], r"\)")
+        name, opening, rest = found.groups(default="")
+        if opening != "(":  # `count: int`, or `city: where to look`
+            as_type = _STARTS_LIKE_A_TYPE.fullmatch(rest)
+            if as_type and as_type[1].lower() in _TYPES:
+                return name, rest, ""
+            return name, "", rest
+        details, *after = _split(rest, r"\)")
         if after:
-            return name, details, rest[rest.index(details, 1) + len(details) :].lstrip()[1:].lstrip(" :-–")
+            description = rest.removeprefix(details).lstrip().removeprefix(")")
+            return name, details, description.lstrip(" :-–")
     raise InputError(f"Cannot read the argument {entry[:80]!r}. Write it as `name (type)`.")
 
 
 def _split(text: str, separator: str) -> list[str]:
     """Split at each separator that is outside quotes and brackets."""
-    parts, start, depth = [], 0, 0
+    parts = []
+    start = depth = 0
     for token in re.finditer(f"({separator})|{_QUOTED_OR_BRACKET}", text):
-        if token[1] and not depth:
+        if token[1] and depth == 0:
             parts.append(text[start : token.start()].strip())
             start = token.end()
-        depth = max(0, depth + (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}")))
+        elif token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}") and depth > 0:
+            depth -= 1
     return [*parts, text[start:].strip()]
 
 
 def _type(text: str, depth: int) -> Schema:
     if depth > MAX_TYPE_DEPTH:
         raise InputError(f"A type in Args is nested over the limit of {MAX_TYPE_DEPTH} levels. Use `list`.")
-    if len(choices := _split(text, r"\bor\b|\|")) > 1:
+    choices = _split(text, r"\bor\b|\|")
+    if len(choices) > 1:
         return _any_of(choices, depth)
     if text in ("", "any"):
         return {}
-    found = re.fullmatch(r"(?s)(\w+)(?:\s*\[(.*)\]|\s+of\s+(.+))?", text)
-    outer, inner = (found[1], (found[2] or found[3] or "").strip()) if found else (text, "")
+    outer, inner = text, ""
+    container = _CONTAINER.fullmatch(text)
+    if container:
+        outer = container[1]
+        inner = (container[2] or container[3] or "").strip()
     if outer in ("optional", "union"):
         return _any_of(_split(inner, ","), depth)
-    if not (kind := _TYPES.get(outer) or _TYPES.get(outer.removesuffix("s"))):
+    kind = _TYPES.get(outer) or _TYPES.get(outer.removesuffix("s"))
+    if kind is None:
         raise InputError(f"Args has the unknown type {text[:80]!r}. Use str, int, float, bool, list or dict.")
+    if outer == "tuple":
+        return {"type": kind, "items": {}}
     if kind == "array":
-        return {"type": kind, "items": {} if outer == "tuple" else _type(inner, depth + 1)}
+        return {"type": kind, "items": _type(inner, depth + 1)}
     return {"type": kind}
 
 
 def _any_of(choices: list[str], depth: int) -> Schema:
     schemas = [_type(choice, depth + 1) for choice in choices]
-    return {"anyOf": schemas} if len(schemas) > 1 else schemas[0]
+    if len(schemas) == 1:
+        return schemas[0]
+    return {"anyOf": schemas}
 
 
 def _default(name: str, text: str, schema: Schema) -> Any:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            value = _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
-        value = json.loads(json.dumps(value, allow_nan=False))
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, OverflowError):
-        value = text
+    value = _literal(text)
     kinds = [choice.get("type") for choice in schema.get("anyOf", [schema])]
     if value is None or any(kind is None or type(value) in _VALUES.get(kind, ()) for kind in kinds):
         return value
     if "string" in kinds:
         return text
     raise InputError(f"The default of {name}, {text[:80]}, is not of its type. Change one of them.")
+
+
+def _literal(text: str) -> Any:
+    """The JSON value that the text spells in Python, or else the text itself."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+        return json.loads(json.dumps(value, allow_nan=False))
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, OverflowError):
+        return text

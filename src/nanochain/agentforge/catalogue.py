@@ -1,12 +1,13 @@
 """The built-in tools, by the script names that AgentForge files use."""
 
 from collections.abc import Iterable
+from typing import cast
 
 from nanochain.builtin_tools.catalogue import Root, builtin_tool
 from nanochain.errors import InputError
 from nanochain.tools.tool import Tool
 
-_SCRIPTS = {  # module: the tool's name, and its Command
+_SCRIPTS = {  # By module: the tool's name, and its Command
     "brave_search": ("Brave Search", "search"),
     "calculator": ("Calculator", "calculate"),
     "directory": ("Read Directory", "read_directory"),
@@ -18,7 +19,7 @@ _SCRIPTS = {  # module: the tool's name, and its Command
 }
 
 
-def tool_for_script(module: str, command: str, root: Root, allow_hosts: Iterable[str]) -> Tool | None:
+def tool_for_script(module: str, command: str, root: Root, allow_hosts: Iterable[str]) -> Tool:
     """The built-in that `.agentforge.tools.<module>` names. Older files spell modules in CamelCase."""
     spelling = module.replace("_", "").lower()
     if spelling == "googlesearch":
@@ -30,7 +31,7 @@ def tool_for_script(module: str, command: str, root: Root, allow_hosts: Iterable
         if script.replace("_", "") == spelling:
             if command not in ("", expected):
                 raise InputError(f"The Command of the built-in {script} is {expected}, not {command!r}.")
-            return builtin_tool(name, root, allow_hosts=allow_hosts)
+            return cast(Tool, builtin_tool(name, root, allow_hosts=allow_hosts))
     raise InputError(
         f"There is no built-in named {module!r}. There are: {', '.join(_SCRIPTS)}. "
         "Name a script of your own by its module, without `.agentforge`."

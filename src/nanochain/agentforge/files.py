@@ -4,7 +4,8 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -12,7 +13,7 @@ from nanochain._core.safe_yaml import parse_yaml
 from nanochain.errors import InputError, NanochainError, NanochainWarning
 from nanochain.text.decoding import decode
 from nanochain.text.folders import walk
-from nanochain.text.loading import read_bytes
+from nanochain.text.parsing import read_bytes
 
 T = TypeVar("T")
 MAX_DEFINITION_BYTES = 1_000_000
@@ -32,10 +33,13 @@ class Definition(dict[str, Any]):
         super().__init__({key.capitalize(): value for key, value in (content or {}).items()})
 
     def text(self, key: str, *, required: bool = False) -> str:
+        """The value of a key that holds text, or "" if the file lacks it."""
         value = self.get(key)
+        if value is None:
+            value = ""
         if isinstance(value, list | dict):
             raise self.problem(key, f"{key} must be text. Put it in quotes.")
-        text = "" if value is None else str(value).strip()
+        text = str(value).strip()
         if required and not text:
             raise self.problem(key, f"{key} is missing. Add a line that starts `{key}:`.")
         return text
@@ -44,16 +48,29 @@ class Definition(dict[str, Any]):
         """All that the file has to say to a model."""
         parts = [self.text("Description", required=True)]
         for key in ("Instruction", "Example"):
-            if value := self.get(key):
-                shown = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                parts.append(f"{key}: {shown}")
+            value = self.get(key)
+            if not value:
+                continue
+            if not isinstance(value, str):
+                value = json.dumps(value, ensure_ascii=False)
+            parts.append(f"{key}: {value.strip()}")
         return "\n\n".join(parts)
 
     def problem(self, key: str, message: str) -> InputError:
         """An error that names the file, and the line of this key."""
-        start = re.compile(rf"""["']?{re.escape(key)}["']?\s*:""", re.IGNORECASE).match
-        line = next((number for number, text in enumerate(self._yaml.splitlines(), 1) if start(text)), 1)
+        found = re.search(rf"""^["']?{re.escape(key)}["']?\s*:""", self._yaml, re.IGNORECASE | re.MULTILINE)
+        line = 1
+        if found:
+            line += self._yaml.count("\n", 0, found.start())
         return InputError(f"{self.source}, line {line}: {message}")
+
+    @contextmanager
+    def errors_at(self, key: str) -> Iterator[None]:
+        """Add the file and the line of this key to any InputError."""
+        try:
+            yield
+        except InputError as error:
+            raise self.problem(key, str(error)) from error
 
 
 def read_definitions(
@@ -64,9 +81,12 @@ def read_definitions(
     A file that is broken or repeats a Name is reported in a NanochainWarning, and the rest are kept.
     """
     folder = Path(folder).expanduser()
-    home = folder if folder.name == _HOME else folder / _HOME
-    if home.is_dir() and not (folder := home / kind).is_dir():
-        return []
+    if (folder / _HOME).is_dir():
+        folder /= _HOME
+    if folder.name == _HOME and folder.is_dir():
+        folder /= kind
+        if not folder.is_dir():
+            return []
     found = walk(folder, {".yaml", ".yml"})
     built: list[T] = []
     sources: dict[str, str] = {}
@@ -76,12 +96,16 @@ def read_definitions(
             definition = Definition(path, source)
             if not definition or _is_of_other_kind(definition, kind):
                 continue
-            if (name := definition.text("Name", required=True)) in sources:
+            name = definition.text("Name", required=True)
+            if name in sources:
                 raise definition.problem("Name", f"{sources[name]} already has the name {name!r}. Rename one.")
             built.append(build(definition))
             sources[name] = source
         except NanochainError as error:
-            problems.append(str(error) if source in str(error) else f"{source}: {error}")
+            problem = str(error)
+            if source not in problem:
+                problem = f"{source}: {problem}"
+            problems.append(problem)
     if not found.supported:
         warnings.warn(f"Found no .yaml or .yml file in {folder}.", NanochainWarning, stacklevel=3)
     for problem in problems:
@@ -95,9 +119,12 @@ def project_root(folder: str | os.PathLike[str]) -> Path:
     for each in (path, *path.parents):
         if each.name == _HOME:
             return each.parent.resolve()
-    return (path.parent if path.is_file() else path).resolve()
+    if path.is_file():
+        path = path.parent
+    return path.resolve()
 
 
 def _is_of_other_kind(definition: Definition, kind: str) -> bool:
-    own, other = ("Script", "Tools") if kind == "tools" else ("Tools", "Script")
-    return other in definition and own not in definition
+    if kind == "tools":
+        return "Tools" in definition and "Script" not in definition
+    return "Script" in definition and "Tools" not in definition

@@ -5,7 +5,7 @@ import hashlib
 import sys
 import sysconfig
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import partial
 from importlib import import_module, invalidate_caches
 from importlib.machinery import ModuleSpec, PathFinder
@@ -36,7 +36,7 @@ class Scripts:
             for base in (self._root, beside.resolve()):
                 for file in (base.joinpath(*parts, "__init__.py"), base.joinpath(*parts).with_suffix(".py")):
                     if file.is_file() and self._owns(file):
-                        return _import_file(parts, base, file)
+                        return _import_file(script, base, file)
             if self._allows(script, command):
                 return import_module(script)
         except (Exception, SystemExit) as error:
@@ -52,7 +52,8 @@ class Scripts:
             code = code.func
         home = getattr(code, "__module__", None) or ""
         file = getattr(sys.modules.get(home), "__file__", None)
-        if not (self._allows(script, command) or self._allows(home, command) or (file and self._owns(Path(file)))):
+        is_own = file is not None and self._owns(Path(file))
+        if not (is_own or self._allows(script, command) or self._allows(home, command)):
             raise InputError(
                 f"{command} comes from {home or 'Python itself'}, which is outside the project. "
                 f"Call it from a function of your own, or pass allow=['{script}.{command}']."
@@ -68,46 +69,67 @@ class Scripts:
         return file.is_relative_to(self._root) and not installed and not standard
 
 
-def _import_file(parts: Sequence[str], base: Path, file: Path) -> ModuleType:
+class _ProjectFinder:
+    """Lets scripts import each other. Python asks it last, so a project's file never replaces another module."""
+
+    def __init__(self) -> None:
+        self.folders: list[str] = []
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if path is not None:  # A package finds its own submodules.
+            return None
+        return PathFinder.find_spec(name, self.folders)
+
+
+_finder = _ProjectFinder()
+
+
+def _import_file(name: str, base: Path, file: Path) -> ModuleType:
     """Import under the module's own name if that is free, and again whenever its file has changed."""
     with _importing:
-        if str(base) not in sys.path:
-            sys.path.append(str(base))  # For the script's own imports. Last, so that it shadows nothing.
+        if _finder not in sys.meta_path:
+            sys.meta_path.append(_finder)
+        if str(base) not in _finder.folders:
+            _finder.folders.append(str(base))
         invalidate_caches()
-        name = ".".join(parts if _origin(parts) == file.resolve() else [_private_package(base), *parts])
+        if not _is_imported_from(base, name.partition(".")[0]):
+            name = f"{_private_package(base)}.{name}"
         source = file.read_bytes()
-        _refuse_namesakes(source, base)
         if _imported_sources.get(name, source) != source:
             sys.modules.pop(name, None)
             Path(cache_from_source(str(file))).unlink(missing_ok=True)  # It can miss an edit within a second.
+        _check_imports(source, base)
         _imported_sources[name] = source
         return import_module(name)
 
 
-def _refuse_namesakes(source: bytes, base: Path) -> None:
+def _check_imports(source: bytes, base: Path) -> None:
     """Python has one module of each name, so a script could otherwise run another project's helper."""
+    imported = []
     for node in ast.walk(ast.parse(source)):
-        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        names += [node.module] if isinstance(node, ast.ImportFrom) and node.module and not node.level else []
-        for name in (each.partition(".")[0] for each in names):
-            own = [file.resolve() for file in (base / name / "__init__.py", base / f"{name}.py") if file.is_file()]
-            if own and (taken := _origin([name])) and taken not in own:
-                raise ImportError(f"`import {name}` would give {taken}, not the project's own. Rename one.")
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            imported.append(node.module)
+    for module in imported:
+        name = module.partition(".")[0]
+        in_project = (base / f"{name}.py").is_file() or (base / name / "__init__.py").is_file()
+        if in_project and not _is_imported_from(base, name):
+            raise ImportError(f"`import {name}` would give another module, not the one in {base}. Rename one.")
 
 
-def _origin(parts: Sequence[str]) -> Path | None:
-    """The file that an ordinary import would give, found without running any package."""
-    spec = None
-    for depth, part in enumerate(parts, 1):
-        if loaded := sys.modules.get(".".join(parts[:depth])):
-            spec = getattr(loaded, "__spec__", None)
-        elif spec:
-            spec = PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
-        else:
-            spec = find_spec(part)
-        if spec is None:
-            return None
-    return Path(spec.origin).resolve() if spec and spec.origin else None
+def _is_imported_from(folder: Path, name: str) -> bool:
+    """Whether `import name` gives the module or package in this folder. No code is run."""
+    try:
+        spec = find_spec(name)
+    except ValueError:  # A module such as `__main__`, which may have no spec
+        return False
+    if spec is None:
+        return False
+    places = list(spec.submodule_search_locations or ())
+    if not places and spec.has_location:
+        places = [str(spec.origin)]
+    return bool(places) and Path(places[0]).parent.resolve() == folder
 
 
 def _private_package(base: Path) -> str:

@@ -37,9 +37,16 @@ def _round(number: float, places: int = 0) -> float:
     if abs(places) > MAX_DIGITS:
         raise OverflowError
     scale = Fraction(10) ** operator.index(places)
-    exact = Fraction(number if isinstance(number, int) else f"{number:.15g}")
-    rounded = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale * (-1 if number < 0 else 1)
-    return int(rounded) if rounded.denominator == 1 else float(rounded)
+    if isinstance(number, int):
+        exact = Fraction(number)
+    else:
+        exact = Fraction(f"{number:.15g}")
+    rounded = math.floor(abs(exact) * scale + Fraction(1, 2)) / scale
+    if number < 0:
+        rounded = -rounded
+    if rounded.denominator == 1:
+        return int(rounded)
+    return float(rounded)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -70,7 +77,7 @@ _GRAMMAR = (
 )
 
 
-@tool(name="Calculator")
+@tool(name="Calculator", read_only=True)
 def calculator(expression: str) -> float:
     """Work out an arithmetic expression. Has + - * / // % **, sqrt, log (natural), round, sin (radians) and more.
 
@@ -97,7 +104,9 @@ def calculator(expression: str) -> float:
     if isinstance(result, int):
         return result
     tidy = float(f"{result:.15g}")  # 0.1 + 0.2 is 0.3
-    return tidy if math.isfinite(tidy) else result
+    if math.isfinite(tidy):
+        return tidy
+    return result
 
 
 def _value(node: ast.expr) -> float:

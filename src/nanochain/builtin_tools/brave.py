@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 from pydantic import Field
 
+from nanochain._core.secrets import Secrets
 from nanochain.errors import ToolError
 from nanochain.tools.tool import tool
 
@@ -19,7 +20,7 @@ _RATE_WINDOW = 1.1  # Brave counts requests by the second.
 _HIGHLIGHT = re.compile("</?strong>")
 
 
-@tool(name="Brave Search")
+@tool(name="Brave Search", read_only=True)
 def brave_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 10) -> dict[str, list[dict[str, Any]]]:
     """Search the web. Gives the title, URL and description of each result.
 
@@ -29,7 +30,7 @@ def brave_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 10) -> 
     """
     if not query.strip() or len(query) > 400 or len(query.split()) > 50:
         raise ToolError("The query must have from 1 to 50 words, and at most 400 characters.")
-    reply = _ask({"q": query, "count": count, "extra_snippets": "true", "text_decorations": "false"})
+    reply = _search({"q": query, "count": count, "extra_snippets": "true", "text_decorations": "false"})
     try:
         found = json.loads(reply)
         return {
@@ -40,24 +41,29 @@ def brave_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 10) -> 
         raise ToolError("Brave Search gave a reply that is not a list of results. Try again.") from None
 
 
-def _ask(query: dict[str, Any]) -> str:
+def _search(query: dict[str, Any]) -> str:
     from nanochain._core.http import Request, fetch
-    from nanochain._core.secrets import Secrets
 
-    if not (key := os.environ.get("BRAVE_API_KEY", "").strip()):
+    key = os.environ.get("BRAVE_API_KEY", "").strip()
+    if not key:
         raise ToolError("Brave Search needs a key. Set BRAVE_API_KEY.")
     base = (os.environ.get("BRAVE_API_URL") or _API_URL).rstrip("/").removesuffix("/web/search")
     url = f"{base.removesuffix('/res/v1')}{_PATH}?{urlencode(query, errors='replace')}"
     headers = {"Accept": "application/json", "X-Subscription-Token": key}
     request = Request("GET", url, headers, secrets=Secrets([key]))
-    if (response := fetch(request)).status == 429:
+    response = fetch(request)
+    if response.status == 429:
         time.sleep(_RATE_WINDOW)
         response = fetch(request)
-    if response.status != 200:
-        advice = "Wait, or check the plan's quota" if response.status == 429 else "Check BRAVE_API_KEY"
-        advice = "Try again later" if response.status >= 500 else advice
-        raise ToolError(f"Brave Search answered {response.status}. {advice}. It said: {response.text[:400]}")
-    return response.text
+    if response.status == 200:
+        return response.text
+    if response.status == 429:
+        advice = "Wait, or check the plan's quota"
+    elif response.status >= 500:
+        advice = "Try again later"
+    else:
+        advice = "Check BRAVE_API_KEY"
+    raise ToolError(f"Brave Search answered {response.status}. {advice}. It said: {response.text[:400]}")
 
 
 def _result(found: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,15 @@ Root = str | os.PathLike[str] | None
 
 
 def builtin_tool(name: str, root: Root = None, *, allow_hosts: Iterable[str] = ()) -> Tool | None:
-    """The built-in of this name, such as "Semantic Chunk". File tools stay in `root`, or the working folder."""
+    """Return the built-in tool of this name, or None if there is none.
+
+    Args:
+        name: Such as "Semantic Chunk".
+        root: The folder that the file tools stay in. By default, the working folder.
+        allow_hosts: Private hosts that Web Scrape may read.
+    """
     tools: list[Tool] = [brave_search, calculator, semantic_chunk, sentence_chunk, web_scraper(allow_hosts)]
-    return next((copy(tool) for tool in (*tools, *file_tools(root or ".")) if tool.name == name), None)
+    for tool in tools + file_tools(root or "."):
+        if tool.name == name:
+            return copy(tool)
+    return None

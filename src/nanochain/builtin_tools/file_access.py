@@ -1,8 +1,7 @@
 """Reading, listing and writing files inside one folder."""
 
 import os
-import shutil
-import tempfile
+import stat
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -10,23 +9,32 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
 from nanochain.text.cleaning import clean_text
-from nanochain.text.folders import extension
-from nanochain.text.loading import parse_document, read_bytes
+from nanochain.text.loading import parse_document
+from nanochain.text.parsing import read_bytes
+from nanochain.text.readers.builtin import READERS
+from nanochain.text.registry import custom_readers, file_type
+from nanochain.tools.choosing import as_names
 from nanochain.tools.tool import Tool, tool
 
 MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 500
-_CONVERTED = (".pdf", ".docx", ".pptx", ".xlsx", ".xlsm")  # Any other file is read as it is written.
+_MAX_LISTED_DEPTH = 30
+_TEXT_READERS = ("plain", "html", "delimited", "json_data", "xml_data")  # Their files are shown as written.
 
 
 def file_tools(root: str | os.PathLike[str]) -> list[Tool]:
-    """Read File, Read Directory and File Writer, kept inside `root`. Writing needs approval."""
+    """Make the tools Read File, Read Directory and File Writer. Writing needs approval.
+
+    Args:
+        root: The folder that they stay in.
+    """
     folder = _Folder(Path(root).expanduser().resolve())
     return [
-        tool(folder.read_file, name="Read File"),
-        tool(folder.read_directory, name="Read Directory"),
+        tool(folder.read_file, name="Read File", read_only=True),
+        tool(folder.read_directory, name="Read Directory", read_only=True),
         tool(folder.write_file, name="File Writer", needs_approval=True),
     ]
 
@@ -36,13 +44,15 @@ class _Folder:
         self._root = root
 
     def read_file(self, file_path: str) -> str:
-        """Read the text of a file. PDF and Office files are converted to text.
+        """Read the text of a file. PDF, Office and other documents are converted to text.
 
         Args:
             file_path: The file's path from the working folder.
         """
         path = self._inside(file_path)
-        kind = extension(path.name) if extension(path.name) in _CONVERTED else ".txt"
+        kind = file_type(path.name)
+        if kind not in custom_readers and READERS.get(kind, "plain") in _TEXT_READERS:
+            kind = ".txt"
         return parse_document(read_bytes(path, file_path, MAX_READ_BYTES), kind, file_path).text
 
     def read_directory(
@@ -55,8 +65,9 @@ class _Folder:
             max_depth: How many levels to show.
         """
         trees = []
-        for name in [directory_paths] if isinstance(directory_paths, str) else directory_paths:
-            if not os.path.isdir(path := self._inside(name)):  # noqa: PTH112 (it never raises)
+        for name in as_names(directory_paths):
+            path = self._inside(name)
+            if not os.path.isdir(path):  # noqa: PTH112 (it never raises)
                 raise ToolError(f'There is no folder {name}. List "." to see what there is.')
             trees.append("\n".join([f"{name.rstrip('/')}/", *_fitting_tree(path, max_depth)]))
         return "\n\n".join(trees)
@@ -71,19 +82,23 @@ class _Folder:
             mode: "a" adds to the end of the file; "w" replaces what it holds.
         """
         path = self._inside(str(Path(folder, file)))
-        name, data = path.relative_to(self._root).as_posix(), clean_text(text).encode()
+        name = path.relative_to(self._root).as_posix()
+        data = clean_text(text).encode()
         try:
             if path.exists() and not path.is_file():
                 raise ToolError(f"{name} is not a regular file. Give another file name.")
             path.parent.mkdir(parents=True, exist_ok=True)
             if mode == "w" and path.exists():
-                _replace(path, data)
+                path.open("ab").close()  # A read-only file is not to be replaced.
+                replace_file(path, data, stat.S_IMODE(path.stat().st_mode))
             else:
                 with path.open("ab") as output:
                     output.write(data)
         except OSError as error:
             raise ToolError(f"Cannot write {name}: {error.strerror}.") from None
-        return f"{'Added' if mode == 'a' else 'Wrote'} {len(text):,} characters to {name}."
+        if mode == "a":
+            return f"Added {len(text):,} characters to {name}."
+        return f"Wrote {len(text):,} characters to {name}."
 
     def _inside(self, name: str) -> Path:
         """The real path, links followed. Hidden files are closed, as that is where keys and settings live."""
@@ -98,20 +113,13 @@ class _Folder:
         return path
 
 
-def _replace(path: Path, data: bytes) -> None:
-    """A failed write leaves the old content, and the file keeps its permissions."""
-    path.open("ab").close()  # A read-only file is not to be replaced.
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".") as scratch:
-        draft = Path(scratch, "draft")
-        draft.write_bytes(data)
-        shutil.copymode(path, draft)
-        draft.replace(path)
-
-
 def _fitting_tree(path: Path, max_depth: int | None) -> list[str]:
     """The deepest tree that fits, so that one large subfolder cannot crowd out its neighbours."""
+    if max_depth is None:
+        max_depth = _MAX_LISTED_DEPTH
+    deepest = max(1, min(max_depth, _MAX_LISTED_DEPTH))
     shown: list[str] = []
-    for depth in range(1, max(1, 30 if max_depth is None else min(max_depth, 30)) + 1):
+    for depth in range(1, deepest + 1):
         lines = list(islice(_tree(path, depth, "  "), MAX_LISTED + 1))
         if len(lines) > MAX_LISTED:
             return [*(shown or lines[:-1]), f"[Cut to fit {MAX_LISTED} entries. List a subfolder to see more.]"]

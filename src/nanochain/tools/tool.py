@@ -29,7 +29,7 @@ from nanochain._core.json_schema import (
     without_unset,
 )
 from nanochain._core.secrets import Secrets, passwords_in_urls, secrets_among, secrets_in_environment
-from nanochain._core.signatures import Function, presets_of, variables_of
+from nanochain._core.signatures import Function, parameters_of, presets_of, variables_of
 from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
 from nanochain._core.tool_definition import ToolLike as ToolLike
@@ -95,10 +95,18 @@ class Tool(ToolDefinition):
         declared = self._function_parameters
         if instance is None or not declared or declared[0].name != "self":
             return self
+        return self.with_function(MethodType(self.function, instance))
+
+    def with_function(self, function: Function) -> Self:
+        """Make a tool with the same name, description and options that runs another function.
+
+        Args:
+            function: Its annotations give the new tool's schema.
+        """
         return type(self)(
             self.name,
             self.description,
-            MethodType(self.function, instance),
+            function,
             needs_approval=self.needs_approval,
             read_only=self.read_only,
             timeout=self.timeout,
@@ -235,7 +243,7 @@ class Tool(ToolDefinition):
     @cached_property
     def secrets(self) -> Secrets:
         """The credentials among the function's presets and defaults. They are masked in all that a model is sent."""
-        defaults = {each.name: each.default for each in self._function_parameters}
+        defaults = {each.name: each.default for each in parameters_of(self.function)}
         secrets = Secrets.among(defaults | presets_of(self.function))
         # Of its variables, only a URL's password is masked in results: a tool may be meant to hand out a token.
         for value in variables_of(self.function).values():

@@ -125,7 +125,7 @@ def test_a_redirected_delete_does_not_report_success():
     moved = httpx2.Response(301, headers={"location": "/v2/items"})
     wire = Recorder(lambda request: moved if request.url.path == "/v1/items" else httpx2.Response(200))
     tool, _ = load(spec_of(method="delete"), wire)
-    with pytest.raises(ToolError, match="redirect to http://shop.test/v2/items"):
+    with pytest.raises(ToolError, match=r"redirect to http://shop\.test/v2/items"):
         tool()
     assert ([request.method for request in wire.sent], tool.read_only) == (["DELETE"], False)
 
