@@ -1,9 +1,17 @@
-"""One library's side of agent_overhead.py, in a process of its own: `python agent_contenders.py LIBRARY WORK URL`."""
+"""One library's side of the agent benchmarks, in a process of its own: `python agent_contenders.py LIBRARY WORK URL`.
+
+It prints its figures, by name, as one line of JSON.
+"""
 
 import asyncio
+import json
 import os
+import statistics
+import subprocess
 import sys
 import time
+
+from report import Row
 
 os.environ.update(AGNO_TELEMETRY="false", LANGSMITH_TRACING="false", OPENAI_AGENTS_DISABLE_TRACING="1")
 TASK = "Count the nails."
@@ -84,20 +92,33 @@ AGENTS = {
 }
 
 
-def first_run(library, url):
-    """CPU seconds from the start of the process."""
+def steps(library, url, runs=30):
+    """CPU seconds from the start of the process to the end of its first run, and then for one request and call."""
     run, _, text = AGENTS[library](url)
     assert text(run(TASK)) == ANSWER
-    return time.process_time()
-
-
-def step(library, url, runs=30):
-    """CPU seconds for one request and its tool call."""
-    run, _, text = AGENTS[library](url)
-    run(TASK)
-    started = time.process_time()
+    first_run = time.process_time()
     assert all(text(run(TASK)) == ANSWER for _ in range(runs))
-    return (time.process_time() - started) / runs / 9
+    return {"first_run": first_run, "step": (time.process_time() - first_run) / runs / 9}
+
+
+def growth(library, url):
+    """CPU seconds for short and long runs, and for adding few and many tools. Only nanochain is measured."""
+    import nanochain as nc
+
+    figures = {}
+    for calls in (10, 100, 1000):  # The first warms the process up.
+        agent = nc.ReActAgent(max_steps=calls + 1, tools=TOOLS, model=nc.ChatModel(f"calls-{calls}", base_url=url))
+        started = time.process_time()
+        assert len(agent.run(TASK).split()) == calls
+        figures[f"{calls} steps"] = time.process_time() - started
+    for count in (200, 2000):
+        agent = nc.ReActAgent()
+        tools = [make_tool(number) for number in range(count)]
+        started = time.process_time()
+        for tool in tools:
+            agent.add_tool(tool)
+        figures[f"{count} tools"] = time.process_time() - started
+    return figures
 
 
 def concurrent(library, url, runs=200):
@@ -110,12 +131,12 @@ def concurrent(library, url, runs=200):
         assert all(text(result) == ANSWER for result in await asyncio.gather(*(run(TASK) for _ in range(runs))))
         return time.perf_counter() - started
 
-    return asyncio.run(timed())
+    return {"seconds": asyncio.run(timed())}
 
 
 def summary(library, url):
-    """Seconds for 300,000 words, in pieces of 1,500. The library's name may end in a concurrency."""
-    text = "\n\n".join(f"Part {n}. " + "The quick brown fox jumps over it. " * 14 for n in range(3000))
+    """Seconds for 90,000 words, in pieces of 1,500. The library's name may end in a concurrency."""
+    text = "\n\n".join(f"Part {n}. " + "The quick brown fox jumps over it. " * 14 for n in range(900))
     name, _, concurrency = library.partition(" at ")
     if name == "nanochain":
         import openai  # noqa: F401 (neither side is timed on its imports)
@@ -123,14 +144,13 @@ def summary(library, url):
         import nanochain as nc
 
         summarize, model = nc.get_recursive_summary, nc.ChatModel("m", base_url=url)
-        options = {"concurrency": int(concurrency)} if concurrency else {}
         started = time.perf_counter()
-        assert summarize(text, model=model, piece_words=PIECE_WORDS, **options)
+        assert summarize(text, model=model, piece_words=PIECE_WORDS)
     else:
         summarizer = tree_summarizer(url, int(concurrency or 0))
         started = time.perf_counter()
         assert summarizer.get_response("Summarise.", [text])
-    return time.perf_counter() - started
+    return {"seconds": time.perf_counter() - started}
 
 
 def tree_summarizer(url, concurrency):
@@ -151,6 +171,31 @@ def tree_summarizer(url, concurrency):
     return TreeSummarize(llm=model, prompt_helper=pieces, use_async=bool(concurrency))
 
 
+def measure(libraries, work, url, peers_python, rounds=1):
+    """Run each library's side in turn. Returns the medians over the rounds, as {figure: {library: value}}."""
+    values = {}
+    for library in [*libraries] * rounds:
+        python = peers_python
+        if library == "nanochain":
+            python = sys.executable
+        output = subprocess.check_output([python, __file__, library, work.__name__, url], text=True)
+        for figure, value in json.loads(output.splitlines()[-1]).items():
+            values.setdefault(figure, {}).setdefault(library, []).append(value)
+    print(values, file=sys.stderr)
+    return {
+        figure: {library: statistics.median(each) for library, each in by_library.items()}
+        for figure, by_library in values.items()
+    }
+
+
+def compare(work, seconds, show, peer=None):
+    """A row with ours beside the named peer, or else the best. `show` writes a figure with its unit."""
+    peer = peer or min(seconds.keys() - {"nanochain"}, key=seconds.get)
+    ours = seconds["nanochain"]
+    return Row(work, show(ours), peer=f"{peer}: {show(seconds[peer])}", speedup=seconds[peer] / ours)
+
+
 if __name__ == "__main__":
     library, work, url = sys.argv[1:]
-    print({"first_run": first_run, "step": step, "concurrent": concurrent, "summary": summary}[work](library, url))
+    works = {each.__name__: each for each in (steps, growth, concurrent, summary)}
+    print(json.dumps(works[work](library, url)))

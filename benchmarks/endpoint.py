@@ -1,6 +1,7 @@
 """A loopback chat endpoint for benchmarks. `/MILLISECONDS/v1` delays each reply by that long.
 
-Offered tools, it calls one at a time, eight times, and then answers. Otherwise it gives a 100-word summary.
+Offered tools, it calls one at a time and then echoes their results. It makes eight calls, or N for a model named
+"calls-N". Without tools it gives a 100-word summary.
 """
 
 import asyncio
@@ -26,12 +27,15 @@ def running_endpoint() -> Iterator[str]:
 def reply_to(body: dict) -> dict:
     results = [message["content"] for message in body["messages"] if message["role"] == "tool"]
     done = len(results)
-    message = {"role": "assistant", "content": " ".join(map(str, results)) if done else "summary " * 100}
-    if body.get("tools") and done < CALLS:
-        function = {"name": f"lookup_{done}", "arguments": json.dumps({"item": "nails", "count": done})}
+    calls = int(body["model"].partition("calls-")[2] or CALLS)
+    message = {"role": "assistant", "content": " ".join(map(str, results)) or "summary " * 100}
+    finish_reason = "stop"
+    if body.get("tools") and done < calls:
+        finish_reason = "tool_calls"
+        function = {"name": f"lookup_{done % 10}", "arguments": json.dumps({"item": "nails", "count": done})}
         call = {"id": f"call_{done}", "type": "function", "function": function}
         message = {"role": "assistant", "content": None, "tool_calls": [call]}
-    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
+    choice = {"index": 0, "message": message, "finish_reason": finish_reason}
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
     return {"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": [choice], "usage": usage}
 
