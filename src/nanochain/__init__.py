@@ -12,7 +12,12 @@ if TYPE_CHECKING:
     from nanochain.agentforge.actions import load_yaml_actions as load_yaml_actions
     from nanochain.agentforge.tools import load_yaml_tools as load_yaml_tools
     from nanochain.answer import Answer as Answer
+    from nanochain.answer import Evaluation as Evaluation
+    from nanochain.answer import aask as aask
     from nanochain.answer import ask as ask
+    from nanochain.answer import astream_ask as astream_ask
+    from nanochain.answer import evaluate as evaluate
+    from nanochain.answer import stream_ask as stream_ask
     from nanochain.errors import ContextOverflowError as ContextOverflowError
     from nanochain.errors import InputError as InputError
     from nanochain.errors import ModelError as ModelError
@@ -64,7 +69,7 @@ _NAMES_BY_MODULE = {
     "agentforge.actions": "load_yaml_actions",
     "agent.react": "ReActAgent",
     "agent.run": "Event Run",
-    "answer": "Answer ask",
+    "answer": "Answer Evaluation aask ask astream_ask evaluate stream_ask",
     "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning StoreError "
     "ToolError ToolNotFoundException",
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",

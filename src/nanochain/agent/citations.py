@@ -130,7 +130,8 @@ class CitationChecker:
         if token["label"]:
             return True
         is_link = after.startswith("(")
-        if is_link or self._open_brackets or before.endswith("=") or 0 in numbers or not numbers:
+        is_nested = self._open_brackets > 0 and before.rstrip().endswith(("[", ","))
+        if is_link or is_nested or before.endswith("=") or 0 in numbers or not numbers:
             return False
 
         brackets = token[0].strip()
@@ -141,7 +142,13 @@ class CitationChecker:
         if len(numbers) > 1:
             has_its_own_mark = after == " ["
             has_repeats = len(set(numbers)) < len(numbers)
-            return all_shown and not (has_its_own_mark or has_repeats or self._is_in_sources(brackets))
+            if has_its_own_mark or has_repeats or self._is_in_sources(brackets):
+                return False
+            unknown = [number for number in numbers if not self._was_shown(number)]
+            is_mid_sentence = after.startswith(" ") and after[1:].isalnum()
+            if unknown and (is_mid_sentence or unknown == numbers):
+                return False
+            return all(self._looks_invented(number) for number in unknown)
         if all_shown:
             return True
 
@@ -152,6 +159,10 @@ class CitationChecker:
 
     def _was_shown(self, number: int) -> bool:
         return 1 <= number <= len(self._shown)
+
+    def _looks_invented(self, number: int) -> bool:
+        """Whether a number beside a real mark, as in [1, 9], is too small and too new to be data."""
+        return number <= len(self._shown) + 2 * _NEAR_MISS and not self._is_in_sources(str(number))
 
     def _is_in_sources(self, text: str) -> bool:
         """Whether the question or a passage has this text, however it is spaced, and not within a longer number."""

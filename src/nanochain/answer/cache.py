@@ -1,58 +1,186 @@
-"""The index of a folder, kept in the user's cache so that a second question starts at once."""
+"""The index of a folder, kept in the user's cache so that a second question starts at once.
 
+Each index has a folder of its own. Beside it, `source.json` says what it was made from, so that it can be deleted
+once that is gone.
+"""
+
+import json
 import os
+import shutil
+import time
 import warnings
+from contextlib import suppress
+from dataclasses import fields
 from pathlib import Path
 
-from nanochain.errors import InputError, NanochainWarning
-from nanochain.models.local_embedder import DEFAULT_NAME
-from nanochain.search.index import vectorIndex
-from nanochain.search.stores.base import FORMAT_VERSION
+from nanochain._core.cache_folder import cache_folder
+from nanochain._core.files import write_atomically
 from nanochain._core.sqlite import DamagedDatabaseError
+from nanochain.errors import InputError, NanochainError, NanochainWarning
+from nanochain.models.embedder import MinimalEmbedder
+from nanochain.models.local_embedder import LocalEmbedder
+from nanochain.search.index import vectorIndex
+from nanochain.search.stores.sqlite import index_path
+from nanochain.search.sync import SyncReport
+from nanochain.search.synced_folders import mount_points
 from nanochain.search.writing import digest
+from nanochain.text.folders import checked_path
+from nanochain.text.options import Globs, Ocr, ReadOptions, VisionModel
 
+SOURCE_FILE = "source.json"
+SOURCE_VERSION = 1
+UNMOUNTED_SECONDS = 30 * 24 * 3600
 MOST_FILES_NAMED = 10
 
 
-def index_folder(path: str | os.PathLike[str]) -> vectorIndex:
-    """The index that `ask` uses for a folder or a file, brought up to date."""
-    if not os.fspath(path) or not os.path.exists(root := Path(path).expanduser()):  # noqa: PTH110
-        raise InputError(f"There is no file or folder at {os.fspath(path)[:300]!r}. Check the path.")
-    store = _cache() / "indexes" / digest(str(root.resolve()), DEFAULT_NAME, FORMAT_VERSION)
-    try:
-        store.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the documents' text.
-    except OSError as error:
-        message = f"Cannot keep the index in {store}: {error.strerror}. Set NANOCHAIN_CACHE to another folder."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
-        return _synced(root, None)
-    try:
-        return _synced(root, store)
-    except DamagedDatabaseError:  # It is only a cache.
-        for file in store.glob("*.sqlite3*"):
-            file.unlink(missing_ok=True)
-        return _synced(root, store)
+def index_folder(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str | None = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    ocr: Ocr = None,
+    hidden: bool = False,
+    follow_links: bool = False,
+) -> vectorIndex:
+    """Return the cached index that `ask` uses for a folder or a file, brought up to date.
 
+    A large folder is not embedded whole. Each search embeds what it needs, and `embed_pending()` embeds the rest.
 
-def _synced(root: Path, store: Path | None) -> vectorIndex:
-    index = vectorIndex(store=store)
-    try:
-        report = index.sync(root)
-        if not len(index):
-            reasons = list(report.reasons.values())[:MOST_FILES_NAMED] or ["Check the path."]
-            raise InputError(f"Found no document to read in {root}. {' '.join(reasons)}")
-        if skipped := report.skipped:
-            names = ", ".join(skipped[:MOST_FILES_NAMED]) + (", ..." if skipped[MOST_FILES_NAMED:] else "")
-            message = f"Skipped {len(skipped)} file(s) of a type that cannot be read: {names}"
-            warnings.warn(message, NanochainWarning, stacklevel=3)
-    except BaseException:
-        index.close()
-        raise
+    Args:
+        path: The folder or file.
+        encoding: The encoding of text files. This and the options below are those of `load_documents`.
+        include: Globs. Only files that match are read.
+        exclude: Globs. Files that match are not read.
+        ocr: How scans and images are read.
+        hidden: Whether to read hidden files and hidden content.
+        follow_links: Whether to follow links that lead out of the folder.
+
+    Raises:
+        InputError: The path does not exist, or holds no document that can be read.
+    """
+    index, _ = sync_cached_index(path, ReadOptions(encoding, include, exclude, ocr, hidden, follow_links))
     return index
 
 
-def _cache() -> Path:
-    if chosen := os.environ.get("NANOCHAIN_CACHE"):
-        return Path(chosen).expanduser()
-    from platformdirs import user_cache_path
+def sync_cached_index(
+    path: str | os.PathLike[str], options: ReadOptions, embedder: MinimalEmbedder | None = None
+) -> tuple[vectorIndex, SyncReport]:
+    """Open a path's cached index, and sync it. Files that were not read are named in warnings."""
+    root = checked_path(path)
+    index = open_cached_index(root, options, embedder)
+    try:
+        try:
+            report = sync_lazily(index, root, options)
+        except DamagedDatabaseError:  # It is only a cache.
+            index.close()
+            index = open_cached_index(root, options, embedder, rebuild=True)
+            report = sync_lazily(index, root, options)
+    except BaseException:
+        index.close()
+        raise
+    return index, report
 
-    return user_cache_path("nanochain")
+
+def sync_lazily(index: vectorIndex, root: Path, options: ReadOptions) -> SyncReport:
+    """Sync a path that questions are about to be asked of."""
+    report = index.sync(root, lazy="auto", **vars(options))
+    if not len(index):
+        reasons = list(report.reasons.values())[:MOST_FILES_NAMED] or ["Check the path."]
+        raise InputError(f"Found no document to read in {root}. {' '.join(reasons)}")
+    if report.skipped:
+        warnings.warn(_describe_files("Skipped", report.skipped, report), NanochainWarning, stacklevel=2)
+    return report
+
+
+def describe_unread(report: SyncReport) -> list[str]:
+    """Notices of what a sync left out."""
+    notices = []
+    if report.skipped:
+        notices.append(_describe_files("Skipped", report.skipped, report))
+    if report.failed:
+        notices.append(_describe_files("Could not read", report.failed, report))
+    return notices + report.notes[:MOST_FILES_NAMED]
+
+
+def _describe_files(verb: str, names: list[str], report: SyncReport) -> str:
+    reasons = [report.reasons[name] for name in names[:MOST_FILES_NAMED]]
+    if len(names) > MOST_FILES_NAMED:
+        reasons.append("`nanochain index` lists them all.")
+    return " ".join([f"{verb} {len(names)} file(s).", *dict.fromkeys(reasons)])
+
+
+def open_cached_index(
+    root: Path, options: ReadOptions, embedder: MinimalEmbedder | None = None, *, rebuild: bool = False
+) -> vectorIndex:
+    """Open a path's cached index as it is. If the cache cannot be written, the index is in memory."""
+    indexes = cache_folder() / "indexes"
+    _delete_orphans(indexes)
+    if not os.path.exists(root):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        raise InputError(f"There is no file or folder at {str(root)[:300]!r}. Check the path.")
+    embedder = embedder or LocalEmbedder()
+    # The 1 is part of the names that released versions gave their caches.
+    store = indexes / digest(str(root.resolve()), embedder.name, 1, *_chosen_options(options))
+    if rebuild:
+        shutil.rmtree(store, ignore_errors=True)
+    try:
+        store.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the documents' text.
+        _record_source(store, root)
+    except (OSError, NanochainError) as error:
+        message = f"Cannot keep the index in {store}: {error}. Set NANOCHAIN_CACHE to another folder."
+        warnings.warn(message, NanochainWarning, stacklevel=2)
+        return vectorIndex(embedder=embedder)
+    try:
+        return vectorIndex(store=store, embedder=embedder)
+    except DamagedDatabaseError:
+        if rebuild:
+            raise
+        return open_cached_index(root, options, embedder, rebuild=True)
+
+
+def _chosen_options(options: ReadOptions) -> list[tuple[str, object]]:
+    """The options that are not the default. Each choice has its own index, so that none sees another's files."""
+    default = ReadOptions()
+    chosen: list[tuple[str, object]] = []
+    for field in fields(options):
+        value = getattr(options, field.name)
+        if isinstance(value, VisionModel):
+            chosen.append((field.name, value.name))
+        elif value != getattr(default, field.name):
+            chosen.append((field.name, value))
+    return chosen
+
+
+def _record_source(store: Path, root: Path) -> None:
+    """Write down the path and its drive. The file's modification time is when the index was last used."""
+    file = store / SOURCE_FILE
+    text = json.dumps({"version": SOURCE_VERSION, "path": str(root.resolve()), "mounts": mount_points([root])})
+    if file.is_file() and file.read_text(encoding="utf-8") == text:
+        file.touch()
+    else:
+        write_atomically(file, text)
+
+
+def _delete_orphans(indexes: Path) -> None:
+    """Delete the indexes of folders that have been deleted, since they hold those folders' text."""
+    for store in indexes.glob("*/"):
+        with suppress(OSError, ValueError, KeyError, NanochainError):  # Another process may be at work on it.
+            if _is_orphan(store):
+                shutil.rmtree(store)
+
+
+def _is_orphan(store: Path) -> bool:
+    file = store / SOURCE_FILE
+    if not file.exists():
+        if not index_path(store, "documents").exists():
+            return False
+        with vectorIndex(store=store) as index:  # From a version that did not record the source.
+            roots = index.folders()
+        if not roots:
+            return True
+        _record_source(store, roots[0])
+
+    source = json.loads(file.read_text(encoding="utf-8"))
+    if all(os.path.ismount(mount) for mount in source["mounts"]):
+        return not Path(source["path"]).exists()
+    return not Path(source["path"]).exists() and time.time() - file.stat().st_mtime > UNMOUNTED_SECONDS

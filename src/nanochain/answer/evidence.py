@@ -1,75 +1,93 @@
-"""Choosing the passages for a question, with a fair share for each file."""
+"""The first search for a question, and the message that shows its passages to a model."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from nanochain.answer.sentences import likeness, sentences_of
-from nanochain.answer.subjects import Subject, interpret, without_names
+from nanochain.answer.follow_ups import resolve_follow_up
+from nanochain.answer.inquiry import Inquiry
+from nanochain.answer.quoting import Quote
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
-from nanochain.search.keywords import terms_of
-from nanochain.search.passage import Passage
+from nanochain.search.passage import Passage, Passages
+from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_file, within
+from nanochain.text.terminal import one_line
 
-PASSAGES_CONSIDERED = 50  # in each search
-REPEATED_SOURCE_FACTOR = 0.9
+CHARS_PER_PASSAGE = 3700  # With the instructions and the tools, six passages make a request of under 25,000.
+SHORTEST_PASSAGE_CHARS = 250
+LIKELY_FILES = 5
+CLOSEST_LINE_CHARS = 300
 
 
-@dataclass(frozen=True)
-class Lead:
-    """One search, and what it found."""
+@dataclass
+class Evidence:
+    """What is known before a model is asked.
 
+    Attributes:
+        question: The user's question.
+        query: The question, after any words of earlier questions that it depends on.
+        passages: The results of the search, best first.
+        likely_files: A line for each file that a further search might look in.
+        closest: The best sentence of each file, if the question compares files.
+    """
+
+    question: str
     query: str
-    passages: list[Passage]
-    subject: Subject | None = None
+    passages: Passages
+    likely_files: list[str] = field(default_factory=list)
+    closest: list[Quote] = field(default_factory=list)
+
+    def usual_chars(self) -> int:
+        """The length of the first message, unless the model's context turns out to be too small for it."""
+        if self.passages.limit is None:  # The caller chose the passages, so each is shown whole.
+            return len(self.question) + sum(2 * len(each.context or each.text) + 1000 for each in self.passages)
+        count = max(self.passages.limit, len(self.passages.files))
+        return len(self.question) + count * CHARS_PER_PASSAGE
+
+    def write_message(self, shown: list[Passage], max_chars: int) -> str:
+        """The first message to the model. The passages in it are appended to `shown`."""
+        ending = [f"Question: {self.question}"]
+        files = "\n".join(["The likeliest files:", *self.likely_files])
+        if self.likely_files and len(files) < max_chars // 10:
+            ending.insert(0, files)
+        closest = [quote for quote in self.closest if len(quote.text) <= CLOSEST_LINE_CHARS]
+        room = max_chars - sum(len(part) + 2 for part in ending)
+        room -= sum(len(quote.text) + len(quote.passage.place) + 30 for quote in closest)
+        passages = self.passages.for_model(shown, max(room, SHORTEST_PASSAGE_CHARS * max(len(self.passages.files), 1)))
+        return "\n\n".join([passages, *ending, *_closest_lines(closest, shown)])
 
 
-def gather(index: vectorIndex, question: str, earlier: Sequence[str], k: int, where: Where | None) -> list[Lead]:
-    """A search for each subject of the question, then those of the whole index, the likeliest first."""
-    queries, subjects = interpret(question, earlier, cache(partial(index.mentions, where=where)))
-    leads = []
-    for subject in subjects:
-        # Within its own files a name says nothing, and would favour passages that merely repeat it.
-        names = [other for other in subjects if other.is_main or other != subject]
-        bare = [rest if terms_of(rest := without_names(query, names)) else query for query in queries]
-        own: Where = {"source": {"$in": sorted(subject.sources)}}
-        found = [_search(index, query, k, {"$and": [own, where]} if where else own) for query in bare]
-        leads.append(Lead(bare[0], _interleaved(found), subject))
-    return leads + [Lead(query, _search(index, query, k, where)) for query in queries]
+def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:
+    """Search for a question, in the light of those that were asked before it."""
+    earlier = []
+    if inquiry.memory is not None:
+        earlier = [text for role, text in inquiry.memory.all_messages if role.lower() in ("user", "human")]
+    query = resolve_follow_up(index, inquiry.question, earlier, inquiry.where)
+    count = RESULTS_PER_PASSAGE * inquiry.k
+    found = index.search(query, count, where=inquiry.where)
+    passages = list(found)
+    if query != inquiry.question and inquiry.model is not None:  # It may be a new topic after all.
+        alone = index.search(inquiry.question, count, where=inquiry.where)
+        passages = [passage for pair in zip_longest(found, alone) for passage in pair if passage is not None]
+    return Evidence(inquiry.question, query, Passages(passages, limit=inquiry.k, files=found.files))
 
 
-def in_turn(leads: Sequence[Lead]) -> list[Passage]:
-    """The best passage of each lead, then the second best of each, and so on.
-
-    A comparison keeps to its files, and a question about one file hears from that file first.
-    """
-    named = [lead.passages for lead in leads if lead.subject and lead.passages]
-    if len(named) > 1:
-        return _interleaved(named)
-    first = named[0][:3] if named else []
-    return first + _interleaved([lead.passages for lead in leads])
+def describe_likely_files(index: vectorIndex, evidence: Evidence, where: Where | None) -> list[str]:
+    """A line for each of the files that the best passages come from."""
+    ranked = [*evidence.passages.files, *(passage.source for passage in evidence.passages)]
+    sources = list(dict.fromkeys(ranked))[:LIKELY_FILES]
+    records = index.list_documents("", LIKELY_FILES, where=within(sources, where))
+    lines = {record.source: describe_file(record) for record in records}
+    return [lines[source] for source in sources if source in lines]
 
 
-def _interleaved(lists: Sequence[list[Passage]]) -> list[Passage]:
-    return [passage for row in zip_longest(*lists) for passage in row if passage]
-
-
-def _search(index: vectorIndex, query: str, k: int, where: Where | None) -> list[Passage]:
-    """Search, then read the results: one sentence or row in the question's own words is a strong sign.
-
-    Another file's good passage comes before yet another from the same file.
-    """
-
-    def merit(passage: Passage) -> float:
-        sentences = sentences_of(replace(passage, context=""))
-        return passage.score + max(likeness(query, sentence.gist) for sentence in sentences) / 2
-
-    found = index.search(query, max(PASSAGES_CONSIDERED, 4 * k), where=where)
-    seen: Counter[str] = Counter()
-    order = []
-    for loss, position in sorted((-merit(passage), position) for position, passage in enumerate(found)):
-        order.append((loss * REPEATED_SOURCE_FACTOR ** min(seen[found[position].source], 3), position))
-        seen[found[position].source] += 1
-    return [found[position] for _, position in sorted(order)]
+def _closest_lines(quotes: list[Quote], shown: list[Passage]) -> list[str]:
+    """Without these, a small model takes one table's columns for the things being compared."""
+    lines = []
+    for quote in quotes:
+        for number, passage in enumerate(shown, 1):
+            if passage.place == quote.passage.place and quote.passage.text in passage.context:
+                lines.append(f"- {one_line(passage.source)} [{number}], closest line: {one_line(quote.text)}")
+                break
+    if len(lines) < 2:
+        return []
+    return ["\n".join(["Answer for each from its own passages, with the year and unit:", *lines])]

@@ -1,81 +1,122 @@
-"""An answer with no chat model: the sentences that fit the question best, word for word."""
+"""An answer with no chat model: the sentences that fit the question best, word for word, or none."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nanochain.answer.evidence import Lead
-from nanochain.answer.sentences import Sentence, likeness, sentences_of
+from nanochain.answer.quotable import Sentence, sentences_of
+from nanochain.models.embedder import as_embedder
 from nanochain.search.index import vectorIndex
-from nanochain.search.keywords import terms_of
-from nanochain.search.passage import Passage
+from nanochain.search.keywords import is_code, terms_of
+from nanochain.search.languages import language_of
+from nanochain.search.passage import Passage, Passages
+from nanochain.search.writing import name_of
 
 QUOTES = 3
-PASSAGES_READ = 8  # of each search
-WEAKEST_QUOTE = 0.12  # Unrelated texts score about 0.05.
-SHARE_OF_BEST = 0.8
-
-_WANTS_FIGURE = re.compile(r"\b(how (many|much|long|old|often)|when|what (year|time|date))\b", re.IGNORECASE)
-_ACROSS_FILES = re.compile(r"\b(compare|contrast|each|across|both)\b", re.IGNORECASE)
-_FIGURE = re.compile(r"\d|(one|two|three|four|five|six|seven|eight|nine|ten|twelv)$")
-_CODE = re.compile(r"\D*\d{3}")
-_YEAR = re.compile(r"(19|20)\d\d$")
+PASSAGES_READ = 8
+WEAKEST_QUOTE = 0.43
+SHARE_OF_BEST = 0.85
+HEADING_FACTOR = 0.6
+HEADING_TERMS = 6
+COSINE_WEIGHT = 1.0
+SMALL_INDEX = 0.0
 
 
 @dataclass(frozen=True)
 class Quote:
+    """A sentence or table row, where it is from, and how well it fits the question, from 0 to 1."""
+
     text: str
     passage: Passage
     score: float
 
 
-def best_quotes(index: vectorIndex, question: str, leads: Sequence[Lead]) -> list[Quote]:
-    """The best quote for each subject or file of a comparison, or else the best few."""
-    named = [lead for lead in leads if lead.subject and lead.passages]
-    if len(named) > 1:
-        return [quote for lead in named for quote in _quotes(index, lead)[:1]]
-    found = [_quotes(index, lead) for lead in leads]
-    best = [quotes[0].score if quotes else 0.0 for quotes in found]
-    quotes = found[0] if best[0] >= SHARE_OF_BEST * max(best) else found[best.index(max(best))]
-    quotes = [quote for quote in quotes if quote.score >= SHARE_OF_BEST * quotes[0].score]
-    best_of_file = {quote.passage.source: quote for quote in reversed(quotes)}
-    if _ACROSS_FILES.search(question) and len(best_of_file) > 1:
-        return [quote for quote in quotes if best_of_file[quote.passage.source] is quote]
-    return quotes[:QUOTES]
+def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
+    """The best quote from each file of a comparison, or else the best few. The list is empty if none is good."""
+    if len(passages.files) > 1:
+        quotes = [quote for quote in closest_in_each_file(index, question, passages) if quote.score >= WEAKEST_QUOTE]
+        if len(quotes) > 1:
+            return quotes
+
+    quotes = _scored(index, question, passages[:PASSAGES_READ])
+    if not quotes or quotes[0].score < WEAKEST_QUOTE:
+        return []
+    if index.reranker is not None:  # Its order of the passages is final.
+        quotes = [quote for quote in quotes if quote.score >= WEAKEST_QUOTE]
+        return sorted(quotes, key=lambda quote: passages.index(quote.passage))[:QUOTES]
+    return [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
 
 
-def _quotes(index: vectorIndex, lead: Lead) -> list[Quote]:
-    homes: dict[Sentence, Passage] = {}
-    for passage in lead.passages[:PASSAGES_READ]:
+def closest_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
+    """For each file of a comparison, the sentence that best fits what is being compared."""
+    groups = [[each for each in passages if each.source == source][:PASSAGES_READ] for source in passages.files]
+    groups = [group for group in groups if group]
+    topic = _without_names(question, groups)
+    return [quote for group in groups for quote in _scored(index, topic, group)[:1]]
+
+
+def _without_names(question: str, groups: Sequence[Sequence[Passage]]) -> str:
+    """Leave out the words that only one file has. They say which file is meant, and not which sentence."""
+    language = language_of(question)
+    vocabularies = [set().union(*(page_terms(passage, language) for passage in group)) for group in groups]
+    kept = []
+    for word in question.split():
+        terms = set(terms_of(word, language))
+        if sum(bool(terms & vocabulary) for vocabulary in vocabularies) != 1:
+            kept.append(word)
+    return " ".join(kept) or question
+
+
+def page_terms(passage: Passage, language: str) -> set[str]:
+    """The terms of a passage's context and of its file's name."""
+    return set(terms_of(f"{name_of(passage.source)}\n{passage.context or passage.text}", language))
+
+
+def _scored(index: vectorIndex, question: str, passages: Sequence[Passage]) -> list[Quote]:
+    """Every sentence of the passages, best first.
+
+    The score is a weighted mean of three things: the share of the question's rare words that the sentence holds,
+    the share that its page holds, and its cosine with the question.
+    """
+    homes: dict[tuple[str, Sentence], Passage] = {}
+    for passage in passages:
         for sentence in sentences_of(passage):
-            homes.setdefault(sentence, passage)
-    with vectorIndex(embedder=index.embedder, keyword_weight=index.keyword_weight) as gists:
-        ids = gists.add_documents([sentence.gist for sentence in homes])
-        scores = dict(gists.rank_documents(lead.query, len(ids)))
+            homes.setdefault((passage.source, sentence), passage)
+    if not homes:
+        return []
+
+    language = language_of(passages[0].context or passages[0].text)
+    rarity = index.term_rarity(question, language)
+    on_page = {id(passage): _share_held(rarity, page_terms(passage, language)) for passage in passages}
+    gists = [sentence.label or sentence.text for _, sentence in homes]
+    cosines = index.embed_passages(gists) @ index.embed_query(question)
+    cosine_weight = 2 * COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
+
     quotes = []
-    for id, (sentence, passage) in zip(ids, homes.items(), strict=True):
-        if (score := (scores.get(id, 0) + passage.score) / 2) >= WEAKEST_QUOTE:
-            score += likeness(lead.query, sentence.gist) / 4
-            score *= _usefulness(sentence, lead.query)
-            quotes.append(Quote(sentence.text, passage, score))
+    for ((source, sentence), passage), cosine in zip(homes.items(), cosines.tolist(), strict=True):
+        terms = set(terms_of(sentence.text, language))
+        in_sentence = _share_held(rarity, terms.union(terms_of(name_of(source), language)))
+        score = (in_sentence + on_page[id(passage)] + cosine_weight * cosine) / (2 + cosine_weight)
+        if _tells_little(sentence, terms - set(rarity)):
+            score *= HEADING_FACTOR
+        quotes.append(Quote(sentence.text, passage, score))
+
     # Beside the row for order 1002, those for other orders are no answer, however alike they read.
-    codes = {term for term in terms_of(lead.query) if _CODE.match(term) and not _YEAR.match(term)}
-    quotes = [quote for quote in quotes if codes & set(terms_of(quote.text))] or quotes
-    return sorted(quotes, key=lambda quote: -quote.score)
+    codes = {term for term in rarity if is_code(term)}
+    with_code = [quote for quote in quotes if codes.intersection(terms_of(quote.text, language))]
+    return sorted(with_code or quotes, key=lambda quote: -quote.score)
 
 
-def _usefulness(sentence: Sentence, question: str) -> float:
-    """A heading or a question matches well and tells nothing. A row tells less without its years."""
-    if sentence.is_row:
-        years = filter(_YEAR.match, terms_of(question))
-        in_other_years = any(year not in sentence.text for year in years)
-        return (1.0 if sentence.is_dated else SHARE_OF_BEST) * (SHARE_OF_BEST if in_other_years else 1.0)
-    news = set(terms_of(sentence.text)) - set(terms_of(question))
-    has_figure = any(_FIGURE.match(term) and not _YEAR.match(term) for term in news)
-    is_fragment = len(news) < 6 and sentence.text[-1] not in '.!。"”' and " | " not in sentence.text
-    is_heading = sentence.text.startswith("#") or is_fragment
-    if not news or sentence.text.endswith(("?", "？", ":")) or (is_heading and not has_figure):
-        return 0.5
-    if has_figure or not (wants := _WANTS_FIGURE.search(question)):
-        return 1.0
-    return 0.6 if wants[2] in ("many", "much") else SHARE_OF_BEST  # "When" can be answered in words.
+def _share_held(rarity: Mapping[str, float], terms: set[str]) -> float:
+    """The share of the question's words that are among the terms, where a rarer word counts for more."""
+    held = sum(weight for term, weight in rarity.items() if term in terms)
+    return held / (sum(rarity.values()) or 1)
+
+
+def _tells_little(sentence: Sentence, new_terms: set[str]) -> bool:
+    """A heading matches a question well, and does not answer it."""
+    if not new_terms:
+        return True
+    if sentence.label or any(term[0].isdigit() for term in new_terms):
+        return False
+    is_fragment = len(new_terms) < HEADING_TERMS and sentence.text[-1].isalnum() and "|" not in sentence.text
+    return is_fragment or sentence.text.startswith("#")

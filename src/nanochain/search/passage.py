@@ -1,7 +1,7 @@
 """What a search returns, and how it is shown to a model and in a notebook."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from html import escape
 from typing import Any
 
@@ -48,6 +48,10 @@ class Passage:
         if self.page:
             return f"{one_line(self.source)}, page {self.page}"
         return one_line(self.source)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The passage as plain data, without its context."""
+        return {name: value for name, value in asdict(self).items() if name != "context"}
 
     def excerpt(self, chars: int) -> str:
         """Shorten the context, keeping the passage and the first lines of its page.

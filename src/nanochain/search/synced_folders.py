@@ -66,7 +66,7 @@ class FolderState:
             InputError: If the whole folder's drive is away.
         """
         one_on_each_drive = {file.device: file.path for file in files.values()}
-        mounts = _mount_points([Path(root), *one_on_each_drive.values()])
+        mounts = mount_points([Path(root), *one_on_each_drive.values()])
         away = {}
         for mount in self.unmounted():
             if PurePosixPath(root).is_relative_to(mount):
@@ -93,7 +93,7 @@ def given_path(path: Path) -> str:
     return _storable(path.absolute())
 
 
-def _mount_points(paths: Iterable[Path]) -> list[str]:
+def mount_points(paths: Iterable[Path]) -> list[str]:
     """The mount points of the drives that hold these files, other than the system's own."""
     mounts = set()
     for path in paths:

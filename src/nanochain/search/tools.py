@@ -49,11 +49,11 @@ def document_tools(index: "vectorIndex", where: ToolFilter, k: int) -> list[Tool
         if files:
             if len(files) > MAX_FILES_SEARCHED:
                 raise ToolError(f"Name at most {MAX_FILES_SEARCHED} files, or none to search them all.")
-            where = _within([_find_file(index, name, where).source for name in files], where)
+            where = within([find_file(index, name, where).source for name in files], where)
         return Passages(index.search(query, RESULTS_PER_PASSAGE * k, where=where), limit=k)
 
     def read(where: Where | None, file: str, page: int = 1) -> Passages:
-        document = _find_file(index, file, where)
+        document = find_file(index, file, where)
         if not 1 <= page <= document.pages:
             raise ToolError(f"{one_line(document.source)} has pages 1 to {document.pages}.")
         return Passages([index.read_page(document.source, page, where=where)])
@@ -143,16 +143,17 @@ def _users_filter(filter_for: Callable[[Any], Where], context: Any) -> Where:
     return where
 
 
-def _within(sources: list[str], where: Where | None) -> Where:
+def within(sources: list[str], where: Where | None) -> Where:
+    """A filter for these files, among those that `where` allows."""
     named: Where = {"source": {"$in": sources}}
     if where:
         return {"$and": [where, named]}
     return named
 
 
-def _find_file(index: "vectorIndex", name: str, where: Where | None) -> "Record":
+def find_file(index: "vectorIndex", name: str, where: Where | None) -> "Record":
     """The file that a model means, which may leave out its folder or extension. One outside `where` does not exist."""
-    exact = index.list_documents("", 1, where=_within([name], where))
+    exact = index.list_documents("", 1, where=within([name], where))
     if exact:
         return exact[0]
     likeliest = index.list_documents(name, FILES_LISTED, where=where)

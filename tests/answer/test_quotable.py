@@ -1,7 +1,7 @@
 import pytest
 
 from nanochain import Passage
-from nanochain.answer.sentences import sentences_of
+from nanochain.answer.quotable import sentences_of
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_a_sentence_that_a_cut_went_through_is_made_whole():
 def test_a_row_comes_with_its_unit_and_years():
     context = "(in millions)\n2024 2023\nSales $ 9 $ 8\nNet loss $ (3) $ (4)"
     [row] = sentences_of(Passage("Net loss $ (3) $ (4)", "f", context=context))
-    assert (row.text, row.gist) == ("(in millions) 2024 2023 … Net loss $ (3) $ (4)", "Net loss")
+    assert (row.text, row.label) == ("(in millions) 2024 2023 … Net loss $ (3) $ (4)", "Net loss")
 
 
 def test_stacked_column_headings_are_joined():

@@ -1,0 +1,208 @@
+"""`evaluate`: how often the right page is found for the user's own questions."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from statistics import mean
+from typing import Any
+
+from nanochain._core.effects import run_sync
+from nanochain._core.progress import progress
+from nanochain.answer.answering import answer_steps
+from nanochain.answer.inquiry import MAX_SEARCHES, PASSAGES, Inquiry
+from nanochain.answer.questions import Question, Questions, read_questions
+from nanochain.answer.result import Answer
+from nanochain.answer.sources import Searchable, open_source
+from nanochain.errors import InputError, ToolError
+from nanochain.messages import Usage
+from nanochain.models.chat import ModelLike, as_model
+from nanochain.search.filters import Where
+from nanochain.search.index import vectorIndex
+from nanochain.search.keywords import terms_of
+from nanochain.search.languages import language_of
+from nanochain.search.passage import Passage
+from nanochain.search.tools import find_file
+from nanochain.text.options import ReadOptions
+from nanochain.text.terminal import one_line
+
+WHOLE_PAGE_SHARE = 0.8
+WHOLE_PAGE_CHARS = 3000
+MISSES_PRINTED = 20
+
+
+@dataclass
+class QuestionResult:
+    """How one question fared.
+
+    Attributes:
+        question: The question.
+        file: The file that holds its answer.
+        pages: The pages that hold it. Empty means any.
+        rank: The position, from 1, of the first right passage among those shown. None is a miss.
+        shown: The file and page of each passage that was shown.
+        correct: Whether the answer holds the words of the expected one. None if none was given.
+        answer: The model's answer, or the quotations.
+    """
+
+    question: str
+    file: str
+    pages: list[int]
+    rank: int | None
+    shown: list[str]
+    correct: bool | None
+    answer: Answer = field(repr=False)
+
+    def __str__(self) -> str:
+        wanted = one_line(self.file)
+        if self.pages:
+            wanted += ", page " + " or ".join(map(str, self.pages))
+        return f"{one_line(self.question)}\n  wanted: {wanted}\n  shown: {'; '.join(self.shown) or 'nothing'}"
+
+
+@dataclass(repr=False)
+class Evaluation:
+    """The result of `evaluate`. Printing it gives the figures and the misses.
+
+    Attributes:
+        results: One for each question, in order.
+    """
+
+    results: list[QuestionResult]
+
+    @property
+    def hit_rate(self) -> float:
+        """The share of questions for which a right page was shown."""
+        return 1 - len(self.misses) / len(self.results)
+
+    @property
+    def mrr(self) -> float:
+        """The mean reciprocal rank: 1 if a right page always comes first, 0.5 if always second, and so on."""
+        return sum(1 / result.rank for result in self.results if result.rank) / len(self.results)
+
+    @property
+    def misses(self) -> list[QuestionResult]:
+        """The questions for which no right page was shown."""
+        return [result for result in self.results if result.rank is None]
+
+    @property
+    def answer_rate(self) -> float | None:
+        """Of the questions with an expected answer, the share whose answer holds its words. None if there are none."""
+        verdicts = [float(result.correct) for result in self.results if result.correct is not None]
+        if not verdicts:
+            return None
+        return mean(verdicts)
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens and cost of every call to the model."""
+        return sum((result.answer.usage for result in self.results), Usage())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures and the misses, as plain JSON data."""
+        misses = [
+            {"question": miss.question, "file": miss.file, "pages": miss.pages, "shown": miss.shown}
+            for miss in self.misses
+        ]
+        figures = {"hit_rate": self.hit_rate, "mrr": self.mrr, "answer_rate": self.answer_rate}
+        return {"questions": len(self.results), **figures, "misses": misses}
+
+    def __repr__(self) -> str:
+        return f"Evaluation(questions={len(self.results)}, hit_rate={self.hit_rate:.2f}, mrr={self.mrr:.2f})"
+
+    def __str__(self) -> str:
+        summary = f"{len(self.results)} questions: hit rate {self.hit_rate:.2f}, MRR {self.mrr:.2f}"
+        if self.answer_rate is not None:
+            summary += f", expected answer given {self.answer_rate:.2f}"
+        parts = [summary, *(f"Missed: {miss}" for miss in self.misses[:MISSES_PRINTED])]
+        if len(self.misses) > MISSES_PRINTED:
+            parts.append(f"There are {len(self.misses) - MISSES_PRINTED} more misses.")
+        return "\n\n".join(parts)
+
+
+def evaluate(
+    source: Searchable,
+    questions: Questions,
+    *,
+    k: int = PASSAGES,
+    model: ModelLike = None,
+    where: Where | None = None,
+    max_searches: int = MAX_SEARCHES,
+) -> Evaluation:
+    """Measure how often `ask` shows its model a page that holds the answer.
+
+    A page counts if it is shown whole: four fifths of it, or 3,000 characters.
+
+    Args:
+        source: A folder, a file or a `vectorIndex`.
+        questions: Dicts, or a JSONL file of them. Each has a "question" and the "file" that answers it. It may
+            have "pages" (from 1), the expected "answer", and a filter of its own as "where".
+        k: How many pages the first search shows.
+        model: With a model, the pages that it searches for count too. By default no model is called.
+        where: A filter for every question.
+        max_searches: How many searches and page reads the model may ask for.
+
+    Raises:
+        InputError: A question is not valid, or names a file that the source does not have.
+    """
+    checked = read_questions(questions)
+    chat_model = None
+    if model is not None:
+        chat_model = as_model(model)
+    inquiries = [
+        Inquiry(each.question, chat_model, k, _both(where, each.where), max_searches=max_searches) for each in checked
+    ]
+
+    results = []
+    with ExitStack() as closing:
+        index, _ = open_source(source, ReadOptions(), closing)
+        sources = {file: _source_of(index, file) for file in {question.file for question in checked}}
+        advance = closing.enter_context(progress("Evaluating", len(checked), "questions"))
+        for question, inquiry in zip(checked, inquiries, strict=True):
+            answer = run_sync(answer_steps(inquiry, index, stream=False))
+            results.append(_judge(index, question, sources[question.file], answer))
+            advance(1)
+    return Evaluation(results)
+
+
+def _both(one: Where | None, other: Where | None) -> Where | None:
+    if one and other:
+        return {"$and": [one, other]}
+    return one or other
+
+
+def _source_of(index: vectorIndex, file: str) -> str:
+    """A misspelt file would count as a miss that no search could mend."""
+    try:
+        return find_file(index, PurePosixPath(file.replace("\\", "/")).as_posix(), None).source
+    except ToolError as error:
+        raise InputError(f"A question names a file that is not indexed. {error}") from None
+
+
+def _judge(index: vectorIndex, question: Question, source: str, answer: Answer) -> QuestionResult:
+    correct = None
+    if question.answer is not None:
+        language = language_of(answer.text)
+        expected = set(terms_of(question.answer, language))
+        correct = expected <= set(terms_of(answer.text, language))
+        if not expected:  # It is only stop words, such as "No".
+            correct = question.answer.casefold() in answer.text.casefold()
+    rank = _rank(index, source, question.pages, answer.shown)
+    places = [passage.place for passage in answer.shown]
+    return QuestionResult(question.question, source, question.pages, rank, places, correct, answer)
+
+
+def _rank(index: vectorIndex, source: str, pages: list[int], shown: Sequence[Passage]) -> int | None:
+    """The position of the passage that completes a right page, which may have been shown in parts."""
+    seen_chars = dict.fromkeys(pages, 0)
+    for position, passage in enumerate(shown, 1):
+        if passage.source != source:
+            continue
+        if not pages or passage.page is None:
+            return position
+        if passage.page in seen_chars:
+            seen_chars[passage.page] += len(passage.context)
+            whole = len(index.read_page(source, passage.page).text)
+            if seen_chars[passage.page] >= min(WHOLE_PAGE_SHARE * whole, WHOLE_PAGE_CHARS):
+                return position
+    return None

@@ -1,0 +1,34 @@
+"""Finding the sources of an answer in which the model marked none, as small models often do."""
+
+from collections.abc import Sequence
+
+from nanochain.search.keywords import terms_of
+from nanochain.search.languages import language_of
+from nanochain.search.passage import Passage
+
+SUPPORTED_SHARE = 0.4  # of the answer's new words. "The documents do not say" has fewer than this in any passage.
+
+
+def likely_sources(text: str, question: str, shown: Sequence[Passage]) -> list[Passage]:
+    """The fewest passages that hold what the answer adds to the question: its figures, or else its words."""
+    if not shown:
+        return []
+    language = language_of(shown[0].context)
+    added = set(terms_of(text, language)) - set(terms_of(question, language))
+    held = [added & set(terms_of(passage.context, language)) for passage in shown]
+    supported = set().union(*held)
+    figures = {term for term in supported if term[0].isdigit()}
+    if len(added) <= 1 and not supported:  # A bare "Yes" may rest on any of them.
+        return list(shown)
+    if not figures and len(supported) < SUPPORTED_SHARE * len(added):
+        return []
+
+    unexplained = figures or supported
+    chosen: list[Passage] = []
+    while unexplained:
+        best = max(range(len(shown)), key=lambda position: len(held[position] & unexplained))
+        if chosen and not figures and len(held[best] & unexplained) < 2:  # One more word in common is chance.
+            break
+        chosen.append(shown[best])
+        unexplained = unexplained - held[best]
+    return chosen
