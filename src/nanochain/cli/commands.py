@@ -1,163 +1,226 @@
 """The `nanochain` command: a thin face on the library. Imports wait until a command runs, so help is quick."""
 
-import json
+import io
+import os
 import sys
 import warnings
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, BadParameter, Option, Typer
 
 import nanochain as nc
-from nanochain.errors import ModelError, NanochainError
-from nanochain.text.terminal import printable
+from nanochain.cli.console import report, report_progress, write, write_json
+from nanochain.cli.options import (
+    Allow,
+    AsJson,
+    FileOptions,
+    IndexOptions,
+    ModelOptions,
+    ToolOptions,
+    Where,
+    parse_filter,
+    with_option_groups,
+)
+from nanochain.errors import InputError, NanochainError
 
-app = typer.Typer(
-    help="Ask questions of documents, summarise them, or chat with tools.",
+app = Typer(
+    help="Ask questions of documents, search, summarise or serve them, or chat with tools.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-Source = Annotated[Path, typer.Argument(metavar="PATH", help="A file, or a folder of them.")]
-Model = Annotated[str | None, typer.Option(help="The model's name. Default: $NANOCHAIN_MODEL, else gpt-6-luna.")]
-BaseUrl = Annotated[str | None, typer.Option(help="An OpenAI-compatible server. Default: $OPENAI_BASE_URL.")]
+# Paths are taken as strings, because Path("") is the working folder.
+Source = Annotated[str, Argument(metavar="PATH", help="A file, or a folder of them.")]
+Pages = Annotated[int, Option("-k", help="How many pages the model is shown at first.")]
+MaxSearches = Annotated[int, Option(help="How many more searches and page reads the model may ask for.")]
+_OPTIONAL_PATH = "PATH is a file or a folder. With --store it may be left out."
 
 
 @app.command()
-def ask(path: Source, question: str, model: Model = None, base_url: BaseUrl = None) -> None:
-    """Answer a question from documents, citing files and pages. With no model, quote the best sentences."""
-    chat_model = nc.ChatModel(model, base_url=base_url) if model or base_url else None
-    answer = nc.ask(question, path, model=chat_model, on_text=_show)
-    _show(f"\n\n{answer.sources()}\n" if answer.citations else "\n")
+@with_option_groups
+def ask(
+    arguments: Annotated[list[str], Argument(metavar="[PATH] QUESTION", help=_OPTIONAL_PATH)],
+    model_options: ModelOptions,
+    index_options: IndexOptions,
+    k: Pages = 6,
+    max_searches: MaxSearches = 8,
+    where: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer a question, citing files and pages. With no model, quote the best sentences."""
+    path, question = _path_and_last(arguments, index_options, "QUESTION")
+    model, only = model_options.open_if_named(), parse_filter(where)
+    with (
+        index_options.open_synced(path) as index,
+        nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events,
+    ):
+        for event in events:
+            report_progress(event)
+            if event.type == "text" and not as_json:
+                write(event.text)
+    answer = events.result
+    assert answer is not None
+    if as_json:
+        write_json(answer.to_dict())
+    elif answer.citations:
+        write(f"\n\n{answer.sources()}\n")
+    else:
+        write("\n")
 
 
 @app.command()
+@with_option_groups
+def search(
+    arguments: Annotated[list[str], Argument(metavar="[PATH] QUERY", help=_OPTIONAL_PATH)],
+    index_options: IndexOptions,
+    k: Annotated[int, Option("-k", help="How many passages to show.")] = 5,
+    where: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the passages that best fit a query. No chat model is used."""
+    path, query = _path_and_last(arguments, index_options, "QUERY")
+    only = parse_filter(where)
+    with index_options.open_synced(path) as index:
+        passages = index.search(query, k, where=only)
+    if as_json:
+        write_json([passage.to_dict() for passage in passages])
+        return
+    if not passages:
+        report("No passage was found.")
+    for number, passage in enumerate(passages, 1):
+        lines = "".join(f"    {line}\n" for line in passage.text.splitlines() if line.strip())
+        write(f"[{number}] {passage.place} ({passage.score:.2f})\n{lines}\n")
+
+
+@app.command()
+@with_option_groups
+def index(path: Source, index_options: IndexOptions, as_json: AsJson = False) -> None:
+    """Read and embed all of a folder now, and list the files that were not read."""
+    from nanochain.text.folders import checked_path
+
+    root = checked_path(path)
+    with index_options.open(path, create=True) as documents, warnings.catch_warnings():
+        warnings.simplefilter("ignore", nc.NanochainWarning)  # Each file is listed below.
+        synced = documents.sync(root, **index_options.keywords())
+        documents.embed_pending()
+    if as_json:
+        write_json(synced)
+        return
+    for line in [*dict.fromkeys(synced.reasons.values()), *synced.notes]:
+        report(line)
+    write(f"{synced}\n")
+
+
+@app.command("eval")
+@with_option_groups
+def evaluate(
+    arguments: Annotated[list[str], Argument(metavar="[PATH] QUESTIONS", help=f"A JSONL file. {_OPTIONAL_PATH}")],
+    model_options: ModelOptions,
+    index_options: IndexOptions,
+    k: Pages = 6,
+    max_searches: MaxSearches = 8,
+    where: Where = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how often the right page is found. A model is called only if one is named."""
+    from nanochain.answer.questions import read_questions
+
+    path, file = _path_and_last(arguments, index_options, "QUESTIONS")
+    read_questions(file)  # A fault in it shows before the folder is read.
+    model, only = model_options.open_if_named(), parse_filter(where)
+    with index_options.open_synced(path) as documents:
+        evaluation = nc.evaluate(documents, file, k=k, model=model, where=only, max_searches=max_searches)
+    if as_json:
+        write_json(evaluation.to_dict())
+    else:
+        write(f"{evaluation}\n")
+
+
+@app.command()
+@with_option_groups
 def summarize(
     path: Source,
-    max_words: Annotated[int, typer.Option(help="The summary's length.")] = 300,
-    cache: Annotated[Path | None, typer.Option(help="A file of replies, so that a rerun does not pay again.")] = None,
-    model: Model = None,
-    base_url: BaseUrl = None,
+    model_options: ModelOptions,
+    file_options: FileOptions,
+    max_words: Annotated[int, Option(help="The summary's length.")] = 300,
+    cache: Annotated[Path | None, Option(help="A file of replies, so that a rerun does not pay again.")] = None,
 ) -> None:
     """Summarise a document, or a folder of them, of any length."""
-    chat_model = nc.ChatModel(model, base_url=base_url, cache=cache)
-    _show(nc.get_recursive_summary(path, model=chat_model, max_words=max_words) + "\n")
+    model = model_options.open(cache)
+    documents = nc.load_documents(path, **file_options.keywords())
+    write(nc.get_recursive_summary(documents, model=model, max_words=max_words) + "\n")
 
 
 @app.command()
+@with_option_groups
 def chat(
-    documents: Annotated[Path | None, typer.Option(help="A file or folder that the model can search.")] = None,
-    tools: Annotated[
-        list[Path] | None, typer.Option(help="A folder of YAML tools, or a project with .agentforge.")
-    ] = None,
-    actions: Annotated[list[Path] | None, typer.Option(help="A folder of YAML actions.")] = None,
-    openapi: Annotated[list[str] | None, typer.Option(help="An OpenAPI document: a path or URL.")] = None,
-    api_url: Annotated[str | None, typer.Option(help="Where the OpenAPI service or integration really is.")] = None,
-    integration: Annotated[list[str] | None, typer.Option(help="A Tool Directory integration's name.")] = None,
-    directory: Annotated[str | None, typer.Option(help="The Tool Directory: a folder or URL.")] = None,
-    parameter: Annotated[
-        list[str] | None, typer.Option(help="NAME=VALUE, such as an API's key; hidden from the model.")
-    ] = None,
-    mcp: Annotated[list[str] | None, typer.Option(help="An MCP server: a command or URL.")] = None,
-    memory: Annotated[Path | None, typer.Option(help="A JSON file that keeps the conversation.")] = None,
-    model: Model = None,
-    base_url: BaseUrl = None,
+    model_options: ModelOptions,
+    tool_options: ToolOptions,
+    index_options: IndexOptions,
+    documents: Annotated[str | None, Option(metavar="PATH", help="A file or folder that the model can search.")] = None,
+    memory: Annotated[Path | None, Option(help="A JSON file that keeps the conversation.")] = None,
+    allow: Allow = None,
 ) -> None:
     """Chat, with memory and optional documents and tools. End with Ctrl-D or /exit."""
-    presets = dict(map(_name_and_value, parameter or ()))
+    from nanochain.cli.chat import converse, make_agent
+
     with ExitStack() as closing:
-        found = [tool for folder in tools or () for tool in nc.load_yaml_tools(folder)]
-        for spec in openapi or ():
-            found += nc.load_openapi_tools(spec, base_url=api_url, parameters=presets)
-        for name in integration or ():
-            found += nc.ToolLoader(name, directory=directory).get_tools(presets, base_url=api_url)
-        for server in mcp or ():
-            found += closing.enter_context(nc.load_mcp_tools(server))
-        found += [action for folder in actions or () for action in nc.load_yaml_actions(folder, found)]
-        always = []
-        if documents:
-            from nanochain.answer import index_folder
-
-            always.append(index_folder(documents).as_tool())
-        from nanochain.agent.offer import MAX_OFFERED
-
-        offered = nc.Toolbox(found, always=always) if len(found) > MAX_OFFERED else [*always, *found]
-        _converse(nc.ReActAgent(tools=offered, model=nc.ChatModel(model, base_url=base_url), approve=_confirm), memory)
+        tools = tool_options.load(closing)
+        document_tools = []
+        if documents is not None or index_options.store is not None:
+            document_tools = closing.enter_context(index_options.open_synced(documents)).as_tools()
+        converse(make_agent(model_options.open(), tools, document_tools, allow or ()), memory)
 
 
-def _converse(agent: "nc.ReActAgent", saved: Path | None) -> None:
-    if sys.stdin.isatty():
-        with suppress(ImportError):  # Windows has none, and edits lines by itself.
-            import readline  # noqa: F401 (importing it gives input() arrow keys and long lines)
-    memory = nc.SummaryBufferMemory.load(saved) if saved and saved.exists() else nc.SummaryBufferMemory()
-    while (line := _read("> ")) not in (None, "/exit", "/quit"):
-        if not line:
-            continue
-        try:
-            with agent.stream(line, memory=memory) as events:
-                for event in events:
-                    _show_event(event)
-        except (ModelError, KeyboardInterrupt) as error:
-            if not sys.stdin.isatty():
-                raise
-            _complain(f"\n{error}" if isinstance(error, ModelError) else "\nStopped.")
-        if saved:
-            memory.save(saved)
+@app.command()
+@with_option_groups
+def serve(
+    tool_options: ToolOptions,
+    index_options: IndexOptions,
+    path: Annotated[str | None, Argument(metavar="[PATH]", help="A file, or a folder of them.")] = None,
+    allow: Annotated[list[str] | None, Option(metavar="TOOL", help="Serve this tool though it needs approval.")] = None,
+    http: Annotated[bool, Option("--http", help="Serve over HTTP, at /mcp, instead of standard input.")] = False,
+    host: Annotated[str, Option(help="The address. Any but loopback needs $NANOCHAIN_MCP_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(help="The port, with --http.")] = 8000,
+) -> None:
+    """Serve a folder's search, read and list tools, and any other tools, to MCP clients."""
+    from nanochain.cli.serving import FolderTools
+    from nanochain.text.folders import checked_path
+
+    with ExitStack() as closing:
+        tools = tool_options.load(closing)
+        if path is not None:
+            root = checked_path(path)
+            tools += FolderTools(index_options.open(path, create=True), root, index_options.keywords()).start()
+        elif index_options.store is not None:
+            tools += closing.enter_context(index_options.open_synced(None)).as_tools()
+        if not tools:
+            raise InputError("There is nothing to serve. Give a PATH, --store, --tools or --openapi.")
+        options: dict[str, Any] = {}
+        if http:
+            options = {"transport": "http", "host": host, "port": port, "token": os.environ.get("NANOCHAIN_MCP_TOKEN")}
+        nc.serve_mcp(tools, allow_writes=allow or False, **options)
 
 
-def _show_event(event: "nc.Event") -> None:
-    if event.type == "text":
-        _show(event.text)
-    elif event.type == "tool_call" and event.call:
-        _complain(f"[{_described(event.call)[:200]}]")
-    elif event.type == "notice":
-        _complain(f"[{event.text}]")
-    elif event.run:
-        _show("\n" if event.run.stop_reason == "answer" else f"\n{event.run.text}\n")
-        if places := dict.fromkeys(passage.place for passage in event.run.citations):
-            _show(f"Searched: {'; '.join(places)}\n")
-
-
-def _confirm(call: "nc.ToolCall") -> bool:
-    _complain(f"The model wants to run {_described(call)}\nAllow it? [y/N]")
-    return (_read("? ") or "").lower() in ("y", "yes")
-
-
-def _described(call: "nc.ToolCall") -> str:
-    return f"{' '.join(call.name.split())} {json.dumps(call.arguments, ensure_ascii=False)}"
-
-
-def _name_and_value(pair: str) -> tuple[str, str]:
-    name, equals, value = pair.partition("=")
-    if not equals:
-        raise typer.BadParameter("Write --parameter NAME=VALUE.")
-    return name, value
-
-
-def _read(prompt: str) -> str | None:
-    try:
-        return input(prompt if sys.stdin.isatty() else "").strip()
-    except EOFError:
-        return None
-
-
-def _show(text: str) -> None:
-    print(printable(text), end="", flush=True)
-
-
-def _complain(message: object, *_: Any, **__: Any) -> None:
-    print(printable(str(message)), file=sys.stderr)
+def _path_and_last(arguments: list[str], options: IndexOptions, last: str) -> tuple[str | None, str]:
+    if len(arguments) == 2:
+        return arguments[0], arguments[1]
+    if len(arguments) == 1 and options.store is not None:
+        return None, arguments[0]
+    raise BadParameter(f"Give PATH and {last}, or --store and {last}. Put quotes around one that has spaces.")
 
 
 def main() -> None:
-    if reconfigure := getattr(sys.stdout, "reconfigure", None):
-        reconfigure(errors="replace")  # A legacy console shows "?" for what it cannot encode.
+    """Run the command, showing each warning or error as a line of text."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A legacy console shows "?" for what it cannot encode.
     with warnings.catch_warnings():
-        warnings.showwarning = _complain
+        warnings.showwarning = lambda message, *_, **__: report(message)
         try:
             app(prog_name="nanochain")
         except NanochainError as error:
-            _complain(f"Error: {error}")
+            report(f"Error: {error}")
             sys.exit(1)

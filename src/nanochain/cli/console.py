@@ -1,0 +1,60 @@
+"""Reading from and writing to the terminal. Answers go to standard output, and all else to standard error."""
+
+import json
+import sys
+from typing import TYPE_CHECKING
+
+from nanochain.text.terminal import one_line, printable
+
+if TYPE_CHECKING:
+    from nanochain.agent.run import Event
+    from nanochain.messages import ToolCall
+
+CALL_CHARS = 200
+
+
+def write(text: str) -> None:
+    """Write a piece of an answer, without its control characters."""
+    print(printable(text), end="", flush=True)
+
+
+def write_json(value: object) -> None:
+    """Write a value as one line of JSON. Escapes keep every character, and keep it from acting on a terminal."""
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value)), flush=True)
+
+
+def report(message: object) -> None:
+    """Write a line of progress, a warning or an error."""
+    print(printable(str(message)), file=sys.stderr, flush=True)
+
+
+def report_progress(event: "Event") -> None:
+    """Write a line for a tool call or a notice."""
+    if event.type == "tool_call" and event.call is not None:
+        report(f"[{describe_call(event.call)[:CALL_CHARS]}]")
+    elif event.type == "notice":
+        report(f"[{event.text}]")
+
+
+def describe_call(call: "ToolCall") -> str:
+    """A call on one line, with all of its arguments."""
+    return f"{one_line(call.name)} {json.dumps(call.arguments, ensure_ascii=False)}"
+
+
+def is_interactive() -> bool:
+    """Whether a person is typing the input."""
+    return sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+
+
+def read_line(prompt: str) -> str | None:
+    """The next line of input, or None at its end."""
+    if sys.stdin is None or sys.stdin.closed:
+        return None
+    if not is_interactive():
+        prompt = ""
+    try:
+        return input(prompt).strip()
+    except (EOFError, OSError):
+        return None
