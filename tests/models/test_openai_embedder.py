@@ -1,5 +1,6 @@
 import threading
 
+import httpx2
 import numpy as np
 import pytest
 
@@ -57,3 +58,25 @@ def test_bad_input_is_refused_before_anything_is_paid_for(server):
     with pytest.raises(nc.InputError):
         nc.OpenAIEmbedder(batch_size=5000)
     assert not server.requests
+
+
+def test_the_default_batch_suits_a_server_that_takes_100_texts(server):
+    server.default = lambda body: len(body["input"]) > 100 and error(400, "at most 100 requests can be in one batch")
+    assert len(nc.vectorIndex([f"text {n}" for n in range(250)], embedder=nc.OpenAIEmbedder())) == 250
+    assert sorted(len(body["input"]) for body in server.requests) == [50, 100, 100]
+
+
+def test_connection_options_reach_every_request(server):
+    tokens = iter(["first-token", "second-token"])
+    sent = []
+    with httpx2.Client(event_hooks={"request": [sent.append]}) as client:
+        embedder = nc.OpenAIEmbedder(
+            api_key=lambda: next(tokens),
+            extra_headers={"x-team": "search"},
+            extra_query={"api-version": "1"},
+            http_client=client,
+        )
+        embedder.embed(["a"])
+        embedder.embed(["b"])
+    assert [request.headers["authorization"] for request in sent] == ["Bearer first-token", "Bearer second-token"]
+    assert {(request.headers["x-team"], request.url.query) for request in sent} == {("search", b"api-version=1")}

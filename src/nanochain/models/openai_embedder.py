@@ -1,23 +1,42 @@
 """Embeddings from OpenAI or a compatible server."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nanochain._core.effects import run_sync
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
-from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, Endpoint
+from nanochain.models.embedder import Embedder, Vectors
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, Endpoint
 from nanochain.text.counting import estimate_tokens
 
-MAX_ITEMS = 2048
+if TYPE_CHECKING:
+    import httpx2
+
+DEFAULT_REQUEST_TEXTS = 100  # Gemini takes no more.
+MAX_REQUEST_TEXTS = 2048
 MAX_REQUEST_TOKENS = 300_000
-Vectors = NDArray[np.float32]
 
 
-class OpenAIEmbedder:
-    """Embeds in batches that keep to the API's limits, `concurrency` of them at a time."""
+class OpenAIEmbedder(Embedder):
+    """An embedding model behind OpenAI's `/embeddings` API, on any server.
+
+    Args:
+        name: The model's name on the server.
+        dimensions: The length of the vectors, for a model that can shorten them.
+        base_url: The server. By default `OPENAI_BASE_URL`, or else OpenAI's own.
+        api_key: The key, or a function that returns a fresh one for each request. By default `OPENAI_API_KEY`.
+        max_tokens: The most tokens of one text that the model reads.
+        batch_size: The most texts in one request, up to 2,048.
+        concurrency: How many requests to send at once.
+        timeout: How many seconds to wait for the server.
+        max_retries: How often to try again after a 408, 409, 429, 5xx, timeout or lost connection.
+        extra_headers: Headers for every request.
+        extra_query: Query parameters for every request.
+        http_client: An `httpx2.Client`, for a proxy or your own certificates. You close it.
+    """
 
     def __init__(
         self,
@@ -25,59 +44,93 @@ class OpenAIEmbedder:
         *,
         dimensions: int | None = None,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: ApiKey = None,
         max_tokens: int = 8192,
-        batch_size: int = 512,
-        concurrency: int = 4,
+        batch_size: int = DEFAULT_REQUEST_TEXTS,
+        concurrency: int = 8,
         timeout: float = TIMEOUT,
         max_retries: int = MAX_RETRIES,
+        extra_headers: Mapping[str, str] | None = None,
+        extra_query: Mapping[str, object] | None = None,
+        http_client: "httpx2.Client | None" = None,
     ) -> None:
-        if not 0 < batch_size <= MAX_ITEMS or concurrency < 1 or max_tokens < 1:
-            raise InputError(f"batch_size must be 1 to {MAX_ITEMS}, and concurrency and max_tokens at least 1.")
-        # Vectors of different lengths cannot share an index, so the length is part of the name it records.
-        self.name = f"{name}:{dimensions}" if dimensions else name
-        self.max_tokens = max_tokens
-        self._settings = {"model": name, "encoding_format": "float"} | (
-            {"dimensions": dimensions} if dimensions else {}
+        if not 0 < batch_size <= MAX_REQUEST_TEXTS or concurrency < 1 or max_tokens < 1:
+            raise InputError(f"batch_size must be 1 to {MAX_REQUEST_TEXTS}, and concurrency and max_tokens at least 1.")
+        self._name = name
+        self._settings: dict[str, Any] = {"model": name, "encoding_format": "float"}
+        if dimensions:
+            self._settings["dimensions"] = dimensions
+            self._name = f"{name}:{dimensions}"  # Vectors of different lengths cannot share an index.
+        self._max_tokens = max_tokens
+        self._dimensions = dimensions or 0
+        self._request_texts = batch_size
+        self._concurrency = concurrency
+        self._endpoint = Endpoint(
+            base_url=base_url,
+            api_key=api_key,
+            timeout=timeout,
+            max_retries=max_retries,
+            extra_headers=extra_headers,
+            extra_query=extra_query,
+            http_client=http_client,
         )
-        self._width = dimensions
-        self._batch_size, self._concurrency = batch_size, concurrency
-        self._endpoint = Endpoint(base_url=base_url, api_key=api_key, timeout=timeout, max_retries=max_retries)
-        self._salvaged: dict[str, Vectors] = {}  # paid for in a call that then failed
+        self._salvaged: dict[str, Vectors] = {}  # Paid for in a call that then failed.
 
     def __repr__(self) -> str:
         return f"OpenAIEmbedder({self.name!r})"
 
+    @property
+    def name(self) -> str:
+        """The model's name, followed by `dimensions` if that was given."""
+        return self._name
+
+    @property
+    def max_tokens(self) -> int:
+        """The most tokens of one text that the model reads."""
+        return self._max_tokens
+
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """One row a text. A blank text, which the API refuses, gets zeros."""
+        """Return one row for each text. If a request fails, the others' vectors are kept for the next call.
+
+        Args:
+            texts: The texts. A blank one, which the API refuses, gets zeros.
+        """
         if isinstance(texts, str):
             raise InputError("embed takes a list of texts. For one text, pass [text].")
         texts = list(texts)
-        wanted = dict.fromkeys(text for text in texts if text.strip())
-        found = {text: vector for text in wanted if (vector := self._salvaged.pop(text, None)) is not None}
+        found = {}
+        missing = []
+        for text in dict.fromkeys(texts):
+            salvaged = self._salvaged.pop(text, None)
+            if salvaged is not None:
+                found[text] = salvaged
+            elif text.strip():
+                missing.append(text)
         try:
-            batches = list(self._batches([text for text in wanted if text not in found]))
-            in_threads(lambda batch: found.update(self._request(batch)), batches, self._concurrency)
+            in_threads(
+                lambda batch: found.update(self._request(batch)), list(self._batches(missing)), self._concurrency
+            )
         except BaseException:
             self._salvaged.update(found)
             raise
-        if texts and self._width is None:
-            self._request(["width"])
-        blank = np.zeros(self._width or 0, np.float32)
+        if texts and not self._dimensions:
+            self._request(["blank"])  # Any word tells how long a vector is.
+        blank = np.zeros(self._dimensions, np.float32)
         return np.array([found.get(text, blank) for text in texts], np.float32).reshape(len(texts), len(blank))
 
     def _batches(self, texts: list[str]) -> Iterator[list[str]]:
         batch: list[str] = []
         total = 0
         for text in texts:
+            estimate = estimate_tokens(text)
             # Estimates run high, so only a text that is surely too long is refused here and not by the server.
-            if (estimate := estimate_tokens(text)) > 2 * self.max_tokens:
+            if estimate > 2 * self.max_tokens:
                 raise InputError(
                     f"A text of about {estimate:,} tokens is over the {self.max_tokens:,} that {self.name} reads. "
                     "Cut it with split_text, or add it to a vectorIndex, which does so."
                 )
             most = min(len(text.encode(errors="replace")), 2 * estimate)  # A token is at least one byte.
-            if batch and (len(batch) == self._batch_size or total + most > MAX_REQUEST_TOKENS):
+            if batch and (len(batch) == self._request_texts or total + most > MAX_REQUEST_TOKENS):
                 yield batch
                 batch, total = [], 0
             batch.append(text)
@@ -91,13 +144,14 @@ class OpenAIEmbedder:
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)
-            _, width = vectors.shape
+            _, dimensions = vectors.shape
             by_text = dict(zip(batch, vectors, strict=True))
         except (AttributeError, KeyError, TypeError, ValueError):
+            message = f"{endpoint} did not send one vector for each text. Check base_url and the model."
+            raise ModelError(message) from None
+        if self._dimensions and dimensions != self._dimensions:
             raise ModelError(
-                f"{endpoint} did not send one vector for each text. Check base_url and the model."
-            ) from None
-        if width != (self._width or width):
-            raise ModelError(f"{endpoint} sent {width} dimensions, not {self._width}. Leave dimensions= unset.")
-        self._width = width
+                f"{endpoint} sent {dimensions} dimensions, not {self._dimensions}. Leave dimensions= unset."
+            )
+        self._dimensions = dimensions
         return by_text
