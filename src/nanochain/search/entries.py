@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
 
 from nanochain.models.embedder import Vectors
-from nanochain.search.keywords import DocumentTerms, hashed_terms, pack_terms, terms_of
+from nanochain.search.keywords import LINE_END, DocumentTerms, hashed_terms, pack_terms, terms_of
 from nanochain.search.languages import DEFAULT_LANGUAGE, language_of
 from nanochain.search.stores.base import Entry, Record, StoredPassage
 
@@ -40,9 +40,7 @@ def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Seque
     markers += [language_marker(language) for language in sorted(languages - {DEFAULT_LANGUAGE})]
     packed[0] += pack_terms(markers)
 
-    lengths = np.array([len(terms) // 4 for terms in packed], dtype=np.uint32)
-    terms = DocumentTerms(np.array(pages, dtype=np.uint32), lengths, np.frombuffer(b"".join(packed), dtype="<u4"))
-    return Entry(record, passages, vectors, terms)
+    return Entry(record, passages, vectors, _document_terms(pages, packed))
 
 
 def upgrade_entry(
@@ -66,6 +64,21 @@ def language_marker(language: str) -> str:
     return f"language:{language}"
 
 
+def _document_terms(pages: list[int], packed: list[bytes]) -> DocumentTerms:
+    """Join the passages' terms, and turn the marks at the ends of their lines into the lines' lengths."""
+    marked = np.frombuffer(b"".join(packed), dtype="<u4")
+    is_term = marked != LINE_END
+    terms_before = np.concatenate([[0], is_term.cumsum()])
+    passage_edges = terms_before[list(accumulate((len(terms) // 4 for terms in packed), initial=0))]
+    line_edges = np.union1d(terms_before[:-1][~is_term], passage_edges)
+    return DocumentTerms(
+        pages=np.array(pages, dtype=np.uint32),
+        lengths=np.diff(passage_edges).astype(np.uint32),
+        lines=np.diff(line_edges).astype(np.uint32),
+        hashes=marked[is_term],
+    )
+
+
 def _page_numbers(passages: Sequence[StoredPassage]) -> list[int]:
     """Each passage's page. A format without pages is divided into parts of about the same size."""
     numbers = []
@@ -78,5 +91,8 @@ def _page_numbers(passages: Sequence[StoredPassage]) -> list[int]:
 
 
 def _title(passages: Sequence[StoredPassage]) -> str:
-    first_line = passages[0].text.strip().partition("\n")[0]
-    return first_line.lstrip("# ").rstrip()[:TITLE_CHARS]
+    """A Markdown heading on the first line, or else the opening words."""
+    opening = passages[0].text.strip()
+    if opening.startswith("# "):
+        opening = opening[2:].partition("\n")[0]
+    return " ".join(opening[:TITLE_CHARS].split())

@@ -21,7 +21,7 @@ from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources
 from nanochain.search.keywords import stem
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker
+from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
 from nanochain.search.results import Reranker
 from nanochain.search.stores import Engine, Location, local_folder, open_store
 from nanochain.search.stores.base import Query, Record, Store
@@ -251,9 +251,12 @@ class vectorIndex:
         reach = results.CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
 
         def attempt() -> Passages:
-            hits = self._rank(query, test, max(CANDIDATES, 2 * k))
+            hits, subjects = self._rank(query, test, max(CANDIDATES, 2 * k))
             hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
-            return results.read_passages(self._store, hits[: 2 * k], k, reach)
+            passages = results.read_passages(self._store, hits[: 2 * k], k, reach)
+            sources = {passage.id: passage.source for passage in passages}
+            passages.files = list(dict.fromkeys(sources[id] for id in subjects if id in sources))
+            return passages
 
         with retrieval_span(self.name, query, k):
             return _retried(attempt)
@@ -441,10 +444,10 @@ class vectorIndex:
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
                 self._writer().write(new, advance)
 
-    def _rank(self, query: str, where: Filter | None, limit: int) -> list[Hit]:
+    def _rank(self, query: str, where: Filter | None, limit: int) -> Ranking:
         query = _checked_query(query)
         if not query:
-            return []
+            return Ranking([], [])
         return self._ranker.rank(self._store, query, where, limit, self.keyword_weight)
 
     def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
@@ -455,10 +458,10 @@ class vectorIndex:
     def _rank_documents(self, query: str, k: int, where: Filter | None) -> list[Hit]:
         """The best passage of each of the best documents."""
         limit = max(CANDIDATES, k)
-        hits = self._rank(query, where, limit)
+        hits = self._rank(query, where, limit).hits
         while len(_best_of_each_document(hits)) < k and len(hits) >= limit:
             limit *= 4  # A few long documents took all the places.
-            hits = self._rank(query, where, limit)
+            hits = self._rank(query, where, limit).hits
         shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
         return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
 

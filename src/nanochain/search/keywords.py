@@ -20,6 +20,8 @@ from nanochain.search.languages import DEFAULT_LANGUAGE, STOP_WORDS, language_of
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
 CACHED_WORDS = 1 << 17
+LINE_END = 0
+_LINE_END_WORD = "\0"  # Cleaned text never holds it.
 
 # The stemmer for each script but Latin, by the first word of its letters' Unicode names.
 _SCRIPT_STEMMERS = {
@@ -34,7 +36,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khme
 _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1)
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
-_LETTERS_THEN_DIGITS = regex.compile(r"(\p{L}+)(\d\d+)")
+_NUMBER_IN_WORD = regex.compile(r"(?<=\p{L})(?=\d\d)|(?<=\d\d)(?=\p{L})")
 _LONG_NAME = re.compile(r"[A-Z][a-z]++(?: [A-Z][a-z]++){2,4}")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
@@ -66,11 +68,13 @@ class DocumentTerms:
     Attributes:
         pages: The page of each passage or, if the format has no pages, its part. Both count from 1.
         lengths: How many terms each passage has, with repeats.
+        lines: How many terms each line of text has.
         hashes: The terms as 32-bit numbers, passage after passage.
     """
 
     pages: NDArray[np.uint32]
     lengths: NDArray[np.uint32]
+    lines: NDArray[np.uint32]
     hashes: NDArray[np.uint32]
 
     def counts(self) -> list[dict[int, int]]:
@@ -80,16 +84,17 @@ class DocumentTerms:
         return [Counter(hashes[start:end]) for start, end in pairwise(edges)]
 
     def to_bytes(self) -> bytes:
-        """The number of passages and then the three arrays, all as little-endian 32-bit integers."""
-        parts = [np.array([len(self.pages)], dtype=np.uint32), self.pages, self.lengths, self.hashes]
-        return np.concatenate(parts, dtype="<u4").tobytes()
+        """The numbers of passages and of lines, and then the four arrays, all as little-endian 32-bit integers."""
+        sizes = np.array([len(self.pages), len(self.lines)], dtype=np.uint32)
+        return np.concatenate([sizes, self.pages, self.lengths, self.lines, self.hashes], dtype="<u4").tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """The inverse of `to_bytes`."""
         numbers = np.frombuffer(data, dtype="<u4")
-        count = int(numbers[0])
-        return cls(numbers[1 : 1 + count], numbers[1 + count : 1 + 2 * count], numbers[1 + 2 * count :])
+        passages, lines = numbers[:2].tolist()
+        edges = accumulate([2, passages, passages, lines, len(numbers)])
+        return cls(*[numbers[start:end] for start, end in pairwise(edges)])
 
 
 def idf(frequencies: ArrayLike, total: float) -> NDArray[np.float64]:
@@ -129,8 +134,9 @@ def words_of(text: str) -> list[str]:
 
 
 def hashed_terms(text: str, language: str) -> bytes:
-    """The same terms as `terms_of`, packed as `pack_terms` does. This is the quick form that indexing uses."""
-    return b"".join(map(_word_cache(language).__getitem__, words_of(text)))
+    """The same terms as `terms_of`, packed by `pack_terms`, with `LINE_END` after each line. Indexing uses this."""
+    words = words_of(f"{text.rstrip()}\n".replace("\n", f" {_LINE_END_WORD} "))
+    return b"".join(map(_word_cache(language).__getitem__, words))
 
 
 def pack_terms(terms: Iterable[str]) -> bytes:
@@ -139,8 +145,8 @@ def pack_terms(terms: Iterable[str]) -> bytes:
 
 
 def term_hash(term: str) -> int:
-    """What a store holds for a term, so that no word meets a query language."""
-    return zlib.crc32(term.encode())
+    """What a store holds for a term, so that no word meets a query language. It is odd if the term is a number."""
+    return zlib.crc32(term.encode()) & ~1 | term.replace("p", "", 1).isdigit()
 
 
 def is_code(term: str) -> bool:
@@ -194,13 +200,16 @@ def stem(token: str, language: str) -> str:
 
 def _parts_and_whole(run: str) -> list[str]:
     """AB-12, FY2015, get_user and GitHub are found by their parts and as a whole."""
-    code = _LETTERS_THEN_DIGITS.fullmatch(run)
-    if code:
-        return [code[1], code[2], run]
     parts = _PARTS.split(run)
-    if len(parts) == 1:
-        return parts
-    return [*parts, "".join(parts)]
+    tokens = []
+    for part in parts:
+        pieces = _NUMBER_IN_WORD.split(part)
+        if len(pieces) == 2:  # With more, it is a hash or a key, whose pieces mean nothing.
+            tokens += pieces
+        tokens.append(part)
+    if len(parts) > 1:
+        tokens.append("".join(parts))
+    return tokens
 
 
 def _without_accents(word: str) -> str:
@@ -220,6 +229,8 @@ class _WordCache(dict[str, bytes]):
 
     def __missing__(self, word: str) -> bytes:
         packed = pack_terms(word_terms(word, self._language))
+        if word == _LINE_END_WORD:
+            packed = LINE_END.to_bytes(4, "little")
         if len(self) >= CACHED_WORDS:
             self.clear()
         if len(word) <= MAX_TERM_LENGTH:

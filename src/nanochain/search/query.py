@@ -1,8 +1,8 @@
 """A query's words as weighted terms, given what an index holds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,69 +15,63 @@ from nanochain.search.stores.base import Store
 MAX_QUERY_WORDS = 256
 CODE_WEIGHT = 3.0
 
-_LANGUAGE_MARKERS = [term_hash(language_marker(language)) for language in LANGUAGES]
+_LANGUAGE_MARKERS = {language: term_hash(language_marker(language)) for language in LANGUAGES}
 
 
 @dataclass(frozen=True)
 class QueryWord:
-    """One distinct word of a query.
+    """One distinct word of a query. Only terms that the index holds are listed.
 
     Attributes:
         token: The word as it was typed.
-        terms: Its stem in each of the index's languages, hashed. Only those that the index holds are listed.
-        frequency: How many passages hold it.
-        name_term: The term of documents that have it in their name.
-        name_frequency: How many documents those are.
-        boost: How many ordinary words it counts for.
+        terms: Its stem in each of the index's languages.
+        name_terms: The terms of documents whose name holds it, alone or run together with the word next to it.
     """
 
     token: str
     terms: tuple[int, ...]
-    frequency: int
-    name_term: int
-    name_frequency: int
-    boost: float
+    name_terms: tuple[int, ...]
 
 
 class Keywords:
-    """The words of a query, with their weights.
+    """The words of a query, and what the index knows of them. Each array has an item for each word.
 
     Attributes:
         words: The distinct words, without stop words.
         statistics: The size of the index.
-        rarity: Each word's inverse document frequency.
-        weights: Each word's share of the query. A passage that holds each ordinary word once scores about 1.
+        frequencies: How many passages hold the word, or 1 if none does.
+        rarity: Its inverse document frequency among passages.
+        name_rarity: Its inverse document frequency among names, from 0 to 1.
+        boosts: How many ordinary words it counts for.
+        weights: Its share of the query. A passage that holds each ordinary word once scores about 1.
         terms: The weight of each term to look for in passages.
         name_terms: The weight of each term to look for in names.
     """
 
-    def __init__(self, words: Sequence[QueryWord], statistics: Statistics) -> None:
+    def __init__(self, words: Sequence[QueryWord], statistics: Statistics, frequencies: Mapping[int, int]) -> None:
         self.words = words
         self.statistics = statistics
-        frequencies = [max(word.frequency, word.name_frequency, 1) for word in words]
-        self.rarity = idf(frequencies, max(statistics.passages, 1))
-        self.weights = self.rarity / (self.rarity.sum() or 1) * [word.boost for word in words]
-        self.terms = {
-            term: weight for word, weight in zip(words, self.weights.tolist(), strict=True) for term in word.terms
-        }
-        name_rarity = idf([word.name_frequency for word in words], statistics.documents).tolist()
-        self.name_terms = {
-            word.name_term: rarity for word, rarity in zip(words, name_rarity, strict=True) if word.name_frequency
-        }
+        self.frequencies = np.array([sum(frequencies[term] for term in word.terms) or 1 for word in words])
+        self.rarity = idf(self.frequencies, max(statistics.passages, 1))
+        in_names = [sum(frequencies[term] for term in word.name_terms) or 1 for word in words]
+        documents = max(statistics.documents, 1)
+        self.name_rarity = idf(in_names, documents) / idf(1, documents)
+        self.boosts = np.where([is_code(word.token.lower()) for word in words], CODE_WEIGHT, 1.0)
+        self.weights = self.shares(self.rarity)
+        self.terms = _by_term([word.terms for word in words], self.weights)
+        self.name_terms = _by_term([word.name_terms for word in words], self.name_rarity)
 
-    def word_counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[Any]:
+    def shares(self, rarity: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The words' weights, given their rarity."""
+        return np.asarray(rarity / (rarity.sum() or 1) * self.boosts)
+
+    def counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
         """Turn rows of counts, with a column for each of `terms`, into rows with a column for each word."""
-        belongs = np.array([[term in word.terms for word in self.words] for term in self.terms], dtype=np.int64)
-        counts = np.array(term_counts, dtype=np.int64).reshape(len(term_counts), len(self.terms))
-        return counts @ belongs.reshape(len(self.terms), len(self.words))
+        return _by_word(term_counts, list(self.terms), [word.terms for word in self.words])
 
-    def name_counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[Any]:
-        """The same as `word_counts`, for rows with a column for each of `name_terms`."""
-        counts = np.zeros((len(term_counts), len(self.words)), dtype=np.int64)
-        columns = [column for column, word in enumerate(self.words) if word.name_frequency]
-        if len(term_counts):
-            counts[:, columns] = term_counts
-        return counts
+    def name_counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+        """The same as `counts`, for rows with a column for each of `name_terms`."""
+        return _by_word(term_counts, list(self.name_terms), [word.name_terms for word in self.words])
 
 
 class QueryParser:
@@ -87,47 +81,56 @@ class QueryParser:
         self._languages = [DEFAULT_LANGUAGE]  # As of the last query.
 
     def parse(self, text: str, store: Store) -> Keywords:
-        tokens = _distinct_tokens(text)
+        names = _name_terms(text)
         languages = self._languages
-        frequencies, statistics = _look_up(tokens, languages, store)
-        present = [
-            language for language, marker in zip(LANGUAGES, _LANGUAGE_MARKERS, strict=True) if frequencies[marker]
-        ]
-        if [DEFAULT_LANGUAGE, *present] != languages:
-            languages = self._languages = [DEFAULT_LANGUAGE, *present]
-            frequencies, statistics = _look_up(tokens, languages, store)
+        frequencies, statistics = _look_up(names, languages, store)
+        present = [DEFAULT_LANGUAGE, *(name for name, marker in _LANGUAGE_MARKERS.items() if frequencies[marker])]
+        if present != languages:
+            languages = self._languages = present
+            frequencies, statistics = _look_up(names, languages, store)
 
-        words = []
-        for token in tokens:
-            stems = dict.fromkeys(stem(token, language) for language in languages)
-            hashes = [term_hash(each) for each in stems if each]
-            terms = tuple(term for term in hashes if frequencies[term])
-            name_term = _name_term(token)
-            if "" in stems and not terms:  # A stop word of one of the index's languages.
-                continue
-            boost = CODE_WEIGHT if is_code(token.lower()) else 1.0
-            frequency = sum(frequencies[term] for term in terms)
-            words.append(QueryWord(token, terms, frequency, name_term, frequencies[name_term], boost))
-        return Keywords(words, statistics)
+        words: dict[object, QueryWord] = {}
+        for token, name_terms in names.items():
+            stems = [stem(token, language) for language in languages]
+            terms = _held((term_hash(each) for each in stems if each), frequencies)
+            word = QueryWord(token, terms, _held(name_terms, frequencies))
+            if terms or all(stems):  # Otherwise it is a stop word in one of the index's languages.
+                words.setdefault(terms or stems[0], word)
+        return Keywords(list(words.values()), statistics, frequencies)
 
 
-def _distinct_tokens(text: str) -> list[str]:
+def _name_terms(text: str) -> dict[str, list[int]]:
+    """The query's distinct tokens, each with the terms that would find it in a name."""
     language = language_of(text)
-    by_term: dict[int, str] = {}
-    for word in words_of(text):
-        for token in tokens_of(word):
-            if stem(token, language):
-                by_term.setdefault(_name_term(token), token)
-    return list(by_term.values())[:MAX_QUERY_WORDS]
+    tokens = [token for word in words_of(text) for token in tokens_of(word) if stem(token, language)]
+    names = {token: [_name_term(token)] for token in list(dict.fromkeys(tokens))[:MAX_QUERY_WORDS]}
+    for first, second in pairwise(tokens[:MAX_QUERY_WORDS]):
+        if first.isalpha() and second.isalpha():  # "Best Buy" finds bestbuy.pdf.
+            names[first].append(_name_term(first + second))
+    return names
 
 
 def _name_term(token: str) -> int:
-    return term_hash(name_marker(stem(token, DEFAULT_LANGUAGE) or token))
+    return term_hash(name_marker(stem(token, DEFAULT_LANGUAGE)))
 
 
-def _look_up(tokens: list[str], languages: list[str], store: Store) -> tuple[dict[int, int], Statistics]:
+def _look_up(names: Mapping[str, list[int]], languages: list[str], store: Store) -> tuple[dict[int, int], Statistics]:
     """How many passages hold each term that the query may need."""
-    stems = {stem(token, language) for token in tokens for language in languages} - {""}
-    terms = list({*map(term_hash, stems), *map(_name_term, tokens), *_LANGUAGE_MARKERS})
+    wanted = {term_hash(stem(token, language)) for token in names for language in languages}
+    terms = list(wanted.union(_LANGUAGE_MARKERS.values(), *names.values()))
     statistics = store.statistics(terms)
     return dict(zip(terms, statistics.frequencies, strict=True)), statistics
+
+
+def _held(terms: Iterable[int], frequencies: Mapping[int, int]) -> tuple[int, ...]:
+    return tuple(sorted({term for term in terms if frequencies[term]}))
+
+
+def _by_term(groups: list[tuple[int, ...]], weights: NDArray[np.float64]) -> dict[int, float]:
+    return {term: weight for terms, weight in zip(groups, weights.tolist(), strict=True) for term in terms}
+
+
+def _by_word(rows: Sequence[Sequence[int]], terms: list[int], groups: list[tuple[int, ...]]) -> NDArray[np.int64]:
+    belongs = np.array([term in group for term in terms for group in groups], dtype=np.int64)
+    counts = np.array(rows, dtype=np.int64).reshape(len(rows), len(terms))
+    return counts @ belongs.reshape(len(terms), len(groups))

@@ -32,7 +32,7 @@ class Record:
         file: For a synced document, the path from `root` of the file on disk, which may be a zip file or a mail.
         modified: For a synced file, its modification time in Unix seconds.
         reader: For a synced file, the version and options of the reader that gave its text.
-        title: The first line of the text. This and the fields below are filled in by `make_entry`.
+        title: Its heading or opening words. This and the fields below are filled in by `make_entry`.
         passages: How many passages it has.
         pages: How many pages it has or, if it is not `paged`, how many parts of about a page.
         paged: Whether its format has pages.
