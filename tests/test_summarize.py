@@ -78,7 +78,8 @@ def test_sources(tmp_path):
     (tmp_path / "a.txt").write_text("M2")
     (tmp_path / "b.md").write_text("M3")
     assert nc.get_recursive_summary(tmp_path, model=model) == "M2 M3"
-    for text, options in [(5, {}), (str(tmp_path / "a.txt"), {}), ("a", {"max_words": 0})]:
+    assert nc.get_recursive_summary(nc.load_documents(tmp_path), model=model) == "M2 M3"
+    for text, options in [(5, {}), (["a"], {}), (str(tmp_path / "a.txt"), {}), ("a", {"max_words": 0})]:
         with pytest.raises(nc.InputError):
             nc.get_recursive_summary(text, **options)
 

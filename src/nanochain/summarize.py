@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, NanochainWarning
 from nanochain.messages import Message, Reply, Request
-from nanochain.models.chat import ChatModel, as_model
+from nanochain.models.chat import ChatModel, ModelLike, as_model
 from nanochain.models.overflow import fit_context
 from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words
@@ -34,9 +34,9 @@ _SMALLEST_PIECE_CHARS = 500
 
 
 def get_recursive_summary(
-    text: str | PathLike[str] | Document,
+    text: str | PathLike[str] | Document | Iterable[Document],
     *,
-    model: ChatModel | str | None = None,
+    model: ModelLike = None,
     max_words: int = 300,
     piece_words: int = PIECE_WORDS,
     concurrency: int = 8,
@@ -46,7 +46,7 @@ def get_recursive_summary(
     """Summarize a text of any length. Every part of it reaches the model.
 
     Args:
-        text: A string, a Document, or the Path of a file or folder.
+        text: A string, a Document or several, or the Path of a file or folder.
         model: The model, or its name.
         max_words: The summary's length. The model is asked to shorten a longer one. If it will not, the
             summary is returned whole, with a warning.
@@ -131,27 +131,30 @@ def _summarize_piece(model: ChatModel, piece: str, prompt: str, max_words: int) 
 
 
 def _text_of(source: object) -> str:
+    if isinstance(source, str):
+        # Unlike Path.is_file, this takes any text without raising.
+        if len(source) < 1000 and "." in source and os.path.isfile(source):  # noqa: PTH113
+            raise InputError(f"A string is the text itself. To summarise that file, pass Path({source!r}).")
+        return source
+
+    documents: list[object] = [source]
     if isinstance(source, PathLike):
-        return _text_at(Path(source))
-    if isinstance(source, Document):
-        return source.text
-    if not isinstance(source, str):
-        raise InputError(f"The text to summarise must be a str, Path or Document, not a {type(source).__name__}.")
-    # Unlike Path.is_file, this takes any text without raising.
-    if len(source) < 1000 and "." in source and os.path.isfile(source):  # noqa: PTH113
-        raise InputError(f"A string is the text itself. To summarise that file, pass Path({source!r}).")
-    return source
+        from nanochain.text.loading import load_documents
 
+        documents = list(load_documents(Path(source)))
+        if not documents:
+            raise InputError(f"{source} holds no file that can be read. Give a document, or a folder of them.")
+    elif isinstance(source, Iterable) and not isinstance(source, bytes):
+        documents = list(source)
 
-def _text_at(path: Path) -> str:
-    from nanochain.text.loading import load_documents
-
-    documents = list(load_documents(path))
-    if not documents:
-        raise InputError(f"{path} holds no file that can be read. Give a document, or a folder of them.")
-    if len(documents) == 1:
-        return documents[0].text
-    return "\n\n".join(f"# {document.source}\n\n{document.text}" for document in documents)
+    sections = []
+    for document in documents:
+        if not isinstance(document, Document):
+            raise InputError(f"The text to summarise must be a str, Path or Document, not a {type(document).__name__}.")
+        if len(documents) == 1:
+            return document.text
+        sections.append(f"# {document.source}\n\n{document.text}")
+    return "\n\n".join(sections)
 
 
 def _groups(parts: list[str], words: int) -> Iterator[str]:

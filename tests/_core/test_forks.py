@@ -1,12 +1,15 @@
 import threading
 import time
 
+import pytest
+
 from nanochain._core.forks import ForkSafeLock
 from tests.support.forking import busy_threads, in_children
 
 
-def test_a_fork_waits_for_the_holder_so_the_child_gets_whole_data():
-    outer, inner = ForkSafeLock(fork_wait=30), ForkSafeLock(fork_wait=30)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_fork_waits_for_the_holder_so_the_child_gets_whole_data(order):
+    outer, inner = list({ForkSafeLock(fork_wait=30), ForkSafeLock(fork_wait=30)})[::order]
     pair = [0, 0]
 
     def change():

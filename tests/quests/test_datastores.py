@@ -5,11 +5,12 @@ import sqlite3
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from nanochain import InputError, StoreError
-from nanochain.quests import JsonFileDatastore, SqliteDatastore, json_datastore
+from nanochain.quests import JsonFileDatastore, Player, SqliteDatastore, json_datastore
 from tests.quests.endless_game import whole_after_a_kill
 from tests.quests.helpers import in_a_loop, new_player
 
@@ -87,16 +88,49 @@ async def test_the_json_file_is_an_indented_array_of_the_seven_fields(tmp_path):
 
 
 @in_a_loop
-async def test_a_failed_write_leaves_the_old_state(tmp_path, monkeypatch):
+async def test_a_save_outlives_a_failure_to_replace_the_file(tmp_path, monkeypatch, caplog):
     def full_disk(path, text):
         raise StoreError("No space left")
 
     store = JsonFileDatastore(tmp_path / "players.json")
     await store.save_player(new_player(path="old"))
-    monkeypatch.setattr(json_datastore, "write_atomically", full_disk)
-    with pytest.raises(StoreError):
+    with monkeypatch.context() as patch:
+        patch.setattr(json_datastore, "write_atomically", full_disk)
         await store.save_player(new_player(path="new"))
-    assert (await store.get_player_by_id("one")).current_path == "old"
+    assert "No space left" in caplog.text and '"old"' in store.path.read_text()
+    assert (await store.get_player_by_id("one")).current_path == "new"
+    JsonFileDatastore(store.path)
+    assert '"new"' in store.path.read_text()
+
+
+def test_a_large_json_file_is_replaced_once_for_many_saves_and_by_the_time_the_loop_ends(tmp_path, monkeypatch):
+    file = tmp_path / "players.json"
+    file.write_text(json.dumps([asdict(new_player(f"p{number}", "a" * 5000)) for number in range(1000)]))
+    store, other = JsonFileDatastore(file), JsonFileDatastore(file)
+    write = Mock(wraps=json_datastore.write_atomically)
+    monkeypatch.setattr(json_datastore, "write_atomically", write)
+
+    async def change():
+        for number in range(20):
+            await store.save_player(Player(f"p{number}", "b", "", f"moved-{number}"))
+        await store.remove_player("p20")
+        assert (await other.get_player_by_interaction_id("moved-3")).id == "p3"
+        assert await other.get_player_by_interaction_id("thread-p3") is None
+        assert await other.get_player_by_id("p20") is None
+
+    asyncio.run(change())
+    assert write.call_count < 5
+    assert [record["current_path"][0] for record in json.loads(file.read_text())] == ["b"] * 20 + ["a"] * 979
+
+
+@in_a_loop
+async def test_the_json_file_may_be_edited_or_deleted_by_hand(tmp_path):
+    store = JsonFileDatastore(tmp_path / "players.json")
+    await store.save_player(new_player(path="old"))
+    store.path.write_text(store.path.read_text().replace("old", "edited"))
+    assert (await store.get_player_by_id("one")).current_path == "edited"
+    store.path.unlink()
+    assert await JsonFileDatastore(store.path).get_player_by_id("one") is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -133,7 +167,7 @@ def test_a_bad_json_file_is_explained_and_left_alone(tmp_path, content, complain
 
 
 @pytest.mark.parametrize(
-    ("change", "complaint"), [("user_version = 2", "newer save format"), ("application_id = 0", "something else")]
+    ("change", "complaint"), [("user_version = 99", "newer nanochain"), ("application_id = 0", "something else")]
 )
 def test_a_newer_or_foreign_database_is_refused(tmp_path, change, complaint):
     SqliteDatastore(tmp_path / "players.db").close()

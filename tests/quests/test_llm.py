@@ -132,12 +132,16 @@ async def test_strict_is_sent_inside_the_function_with_a_closed_schema(server):
 
 
 @in_a_loop
-async def test_a_call_written_as_text_is_run_and_other_json_is_speech():
-    quest = talking_to(tool(), model=FakeModel(['{"name": "pay", "arguments": {"count": 1}}', '{"name": "Al"}']))
+async def test_a_call_written_as_text_is_asked_for_again_and_never_run():
+    written = '{"name": "pay", "arguments": {"count": 1}}'
+    replies = [written, FakeModel.call("pay", count=2), written, written, '{"name": "Al"}']
+    quest = talking_to(tool(), model=FakeModel(replies))
     player = await started(quest)
     await say(quest, player, "one")
     assert quest.messager.last == ["clink"]
     await say(quest, player, "two")
+    assert player.plugin_state == {"paid": [{"count": 2}]}
+    await say(quest, player, "three")
     assert quest.messager.last == ['{"name": "Al"}']
 
 

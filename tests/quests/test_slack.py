@@ -22,7 +22,7 @@ from nanochain.quests import (
 )
 from nanochain.quests.quest import ENDED, FAILED
 from nanochain.quests.slack import MAX_WAITING_MESSAGES
-from nanochain.quests.slack_text import HINT, sections, unescaped
+from nanochain.quests.slack_text import HINT, as_typed, sections
 from tests.quests.fake_slack import APP_TOKEN, BOT_TOKEN, CHANNEL, FakeSlack, until
 from tests.quests.helpers import LiveStore, in_a_loop, new_player, script
 
@@ -181,7 +181,7 @@ def test_sections_fit_and_lose_nothing(runs):
     text = "".join(piece * times for piece, times in runs)
     pieces = list(sections(text))
     assert all(piece.strip() and len(piece.encode("utf-16-le")) <= 6000 and "<" not in piece for piece in pieces)
-    assert "".join("".join(map(unescaped, pieces)).split()) == "".join(text.split())
+    assert "".join("".join(map(as_typed, pieces)).split()) == "".join(text.split())
 
 
 @in_a_loop

@@ -16,9 +16,18 @@ _URL = re.compile(
 
 
 class Address:
+    """A database URL.
+
+    Attributes:
+        url: The whole URL, for the client.
+        shown: The URL without its login and options, for messages.
+        secrets: What to mask in the client's errors.
+    """
+
     def __init__(self, url: str) -> None:
         # Clients read the tail of an unescaped password as the host, then look it up and print it.
-        if not isinstance(url, str) or not (parts := _URL.fullmatch(url.strip())):
+        parts = _URL.fullmatch(str(url).strip())
+        if parts is None:
             raise InputError(
                 "The store's URL is not of the form scheme://user:password@host:port/database?option=value. "
                 "Percent-encode any of @/?#%[] in the user name, password or options (urllib.parse.quote_plus)."

@@ -11,8 +11,7 @@ from collections.abc import Callable
 from weakref import WeakSet
 
 DEFAULT_FORK_WAIT_SECONDS = 2.0
-_FIRST_TRY_SECONDS = 0.02
-_LONGEST_TRY_SECONDS = 1.0
+_RETRY_SECONDS = 0.05
 
 
 def after_fork(reset: Callable[[], object]) -> None:
@@ -61,43 +60,52 @@ class ForkSafeLock:
 
 _registry: WeakSet[ForkSafeLock] = WeakSet()
 _registry_lock = threading.RLock()
-_held_for_fork: set[ForkSafeLock] = set()
+_forking = threading.local()
 
 
 def _acquire_all() -> None:
-    # Other threads nest these locks in any order. Backing off and trying again avoids a deadlock with them.
+    # Other threads nest these locks in any order. To avoid a deadlock with them, let go of
+    # everything when one is busy, and wait for that one with empty hands.
     started = time.monotonic()
-    timeout = _FIRST_TRY_SECONDS
-    while not _try_to_acquire_all(time.monotonic() - started, timeout):
+    while True:
+        _registry_lock.acquire()
+        busy = _acquire_free_locks(waited=time.monotonic() - started)
+        if busy is None:
+            break
         _release_all()
-        time.sleep(_FIRST_TRY_SECONDS)
-        timeout = min(timeout * 2, _LONGEST_TRY_SECONDS)
-    for lock in _held_for_fork:
+        if busy._lock.acquire(timeout=_RETRY_SECONDS):
+            _held_for_fork().add(busy)
+    for lock in _held_for_fork():
         lock.before_fork()
 
 
-def _try_to_acquire_all(waited: float, timeout: float) -> bool:
-    _registry_lock.acquire()
-    for lock in list(_registry):
-        if waited >= lock._fork_wait:
-            if lock._lock.acquire(blocking=False):
-                _held_for_fork.add(lock)
-        elif lock._lock.acquire(timeout=timeout):
-            _held_for_fork.add(lock)
-        else:
-            return False
-    return True
+def _acquire_free_locks(waited: float) -> ForkSafeLock | None:
+    """Take the locks that are free, stopping at the first busy one that is still worth waiting for."""
+    held = _held_for_fork()
+    for lock in set(_registry) - held:
+        if lock._lock.acquire(blocking=False):
+            held.add(lock)
+        elif waited < lock._fork_wait:
+            return lock
+    return None
+
+
+def _held_for_fork() -> set[ForkSafeLock]:
+    """The locks that this thread has taken in order to fork. Two threads may fork at once."""
+    held: set[ForkSafeLock] = vars(_forking).setdefault("held", set())
+    return held
 
 
 def _release_all() -> None:
-    while _held_for_fork:
-        _held_for_fork.pop()._lock.release()
+    held = _held_for_fork()
+    while held:
+        held.pop()._lock.release()
     _registry_lock.release()
 
 
 def _unlock_in_child() -> None:
     for lock in list(_registry):
-        if lock not in _held_for_fork:
+        if lock not in _held_for_fork():
             lock._lock = threading.RLock()
             lock.interrupted = True
         lock.after_fork()

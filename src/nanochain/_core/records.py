@@ -9,7 +9,7 @@ import json
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -50,6 +50,9 @@ class Backend(Protocol):
     def delete(self, key: str, expected: str) -> bool:
         """Delete the record if its version is `expected`, in one atomic step."""
 
+    def keys(self, prefix: str) -> list[str]:
+        """Return the keys that start with `prefix`."""
+
 
 class Records:
     """A store of versioned records. Get one from `open_records`.
@@ -71,6 +74,13 @@ class Records:
             return None
         text, version = row
         return Record(json.loads(text), version)
+
+    def values(self, prefix: str) -> Iterator[Any]:
+        """Yield the value of each record whose key starts with `prefix`, which is at most 100 plain characters."""
+        for key in self._backend.keys(_stored_key(prefix)):
+            row = self._backend.read(key)
+            if row is not None:
+                yield json.loads(row[0])
 
     def put(self, key: str, value: Any, expected: str | None) -> str | None:
         """Write a value unless someone else has written first. It is durable by the time this returns.
@@ -201,6 +211,9 @@ class _SqliteBackend:
 
     def delete(self, key: str, expected: str) -> bool:
         return self._changes_a_row("DELETE FROM records WHERE key = ? AND version = ?", key, expected)
+
+    def keys(self, prefix: str) -> list[str]:
+        return [key for (key,) in self._database.query("SELECT key FROM records WHERE key GLOB ?", f"{prefix}*")]
 
     def _changes_a_row(self, sql: str, *values: str) -> bool:
         with self._database.transaction(write=True) as connection:

@@ -45,6 +45,11 @@ class PostgresBackend:
     def delete(self, key: str, expected: str) -> bool:
         return self._changes_a_row("DELETE FROM nanochain_records_v1 WHERE key = %s AND version = %s", key, expected)
 
+    def keys(self, prefix: str) -> list[str]:
+        with self._connection() as connection:
+            rows = connection.execute("SELECT key FROM nanochain_records_v1 WHERE starts_with(key, %s)", [prefix])
+            return [key for (key,) in rows]
+
     def _changes_a_row(self, sql: str, *values: str) -> bool:
         with self._connection() as connection:
             return connection.execute(sql, values).rowcount == 1

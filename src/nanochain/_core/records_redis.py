@@ -39,6 +39,15 @@ class RedisBackend:
     def delete(self, key: str, expected: str) -> bool:
         return bool(self._execute("EVAL", _DELETE, 1, _PREFIX + key, expected))
 
+    def keys(self, prefix: str) -> list[str]:
+        found: set[str] = set()  # A scan may give a key twice.
+        cursor = 0
+        while True:
+            cursor, keys = self._execute("SCAN", cursor, "MATCH", f"{_PREFIX}{prefix}*", "COUNT", 1000)
+            found.update(key.removeprefix(_PREFIX) for key in keys)
+            if cursor == 0:
+                return sorted(found)
+
     def _execute(self, *command: object) -> Any:
         try:
             return self._client().execute_command(*command)

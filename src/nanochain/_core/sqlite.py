@@ -20,6 +20,7 @@ from nanochain.errors import StoreError
 
 BUSY_SECONDS = 120
 _WAL_SIZE_LIMIT = 32_000_000
+_SYNCHRONOUS = {True: "FULL", False: "NORMAL"}
 
 Migration = str | Callable[[sqlite3.Connection], None]
 
@@ -77,11 +78,12 @@ class Database:
         weakref.finalize(self, self._slot.disconnect_if_idle)
 
     @contextmanager
-    def transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, write: bool = False, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
         """Commit on success and roll back on an exception. A nested call joins the open transaction.
 
         Args:
             write: Take the write lock at the start. The outermost call must say so if anything in it writes.
+            durable: Wait for the disk at the commit. Without that, a power cut may undo the transaction whole.
 
         Raises:
             DamagedDatabaseError: The file is corrupt.
@@ -95,6 +97,9 @@ class Database:
                     yield slot.connection
                     return
                 connection = self._connection()
+                if write and durable != slot.durable:
+                    connection.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[durable]}")
+                    slot.durable = durable
                 slot.in_transaction = True
                 try:
                     if write:
@@ -145,6 +150,7 @@ class Database:
                 slot.disconnect_if_idle()
                 slot.connection = self._connect()
                 slot.inode = self._inode()
+                slot.durable = True
         except OSError as error:
             raise self._explain(error) from error
         return slot.connection
@@ -250,6 +256,7 @@ class _ConnectionSlot(ForkSafeLock):
         self.connection: sqlite3.Connection | None = None
         self.inode: int | None = None
         self.in_transaction = False
+        self.durable = True
         self._in_memory = in_memory
         super().__init__(fork_wait=BUSY_SECONDS)
 

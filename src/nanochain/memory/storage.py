@@ -72,18 +72,17 @@ class SharedStorage:
 
     def update(self, change: Change) -> Conversation:
         def changed(head: dict[str, Any] | None) -> dict[str, Any]:
-            # A new conversation gets a new token, so that it never meets the pages of one that was cleared.
-            paging = {"token": os.urandom(8).hex(), "pages": 0}
             conversation = _conversation_in(head)
-            if head is not None:
-                paging = {"token": head["token"], "pages": head["pages"]}
-                # Summarized messages are final, so every writer puts the same ones on a page.
-                while len(conversation.summarized) >= PAGE_SIZE:
-                    page = Conversation(summarized=conversation.summarized[:PAGE_SIZE])
-                    self._records.put(_page_key(head, paging["pages"]), page.to_dict(), None)
-                    conversation = replace(conversation, summarized=conversation.summarized[PAGE_SIZE:])
-                    paging["pages"] += 1
-            return change(conversation).to_dict() | paging
+            if head is None:  # A new token keeps this conversation away from the pages of one that was cleared.
+                head = {"token": os.urandom(8).hex(), "pages": 0}
+            pages = head["pages"]
+            # Summarized messages are final, so every writer puts the same ones on a page.
+            while len(conversation.summarized) >= PAGE_SIZE:
+                page = Conversation(summarized=conversation.summarized[:PAGE_SIZE])
+                self._records.put(_page_key(head, pages), page.to_dict(), None)
+                conversation = replace(conversation, summarized=conversation.summarized[PAGE_SIZE:])
+                pages += 1
+            return change(conversation).to_dict() | {"token": head["token"], "pages": pages}
 
         return _conversation_in(self._records.update(self._key, changed))
 

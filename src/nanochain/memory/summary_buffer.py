@@ -20,7 +20,7 @@ from nanochain.memory.storage import LocalStorage, SharedStorage
 from nanochain.memory.summarizer import PROMPT, ConversationSummarizer
 from nanochain.memory.transcript import as_chat, as_lines
 from nanochain.messages import Message, Usage
-from nanochain.models.chat import ChatModel, as_model
+from nanochain.models.chat import ChatModel, ModelLike, as_model
 from nanochain.text.counting import count_words
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class SummaryBufferMemory:
         self,
         word_limit: int = WORD_LIMIT,
         *,
-        model: ChatModel | str | None = None,
+        model: ModelLike = None,
         embedder: "Embedder | None" = None,
         memscore: "MemScore | None" = None,
         prompt: str = PROMPT,
@@ -153,9 +153,7 @@ class SummaryBufferMemory:
             except ModelError as error:
                 raise ModelError(f"The message was kept, but the older ones are not yet summarised. {error}") from None
 
-    def add_exchange(
-        self, question: str, answer: str, model: ChatModel | str | None = None, *, key: str | None = None
-    ) -> Usage:
+    def add_exchange(self, question: str, answer: str, model: ModelLike = None, *, key: str | None = None) -> Usage:
         """Add a user's message and its answer, side by side. If a summary fails, this only warns.
 
         Args:
@@ -295,7 +293,7 @@ class SummaryBufferMemory:
         conversation = self._storage.update(lambda conversation: conversation.with_messages(messages, key))
         return conversation.buffer_words >= self.word_limit
 
-    def _summarizer(self, model: ChatModel | str | None = None) -> ConversationSummarizer:
+    def _summarizer(self, model: ModelLike = None) -> ConversationSummarizer:
         return ConversationSummarizer(as_model(self.model or model), self.prompt, self.word_limit)
 
     def _summarize(self, summarizer: ConversationSummarizer, keep: int) -> None:

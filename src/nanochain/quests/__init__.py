@@ -15,6 +15,7 @@ from nanochain.quests.llm import LlmActionResolver, LlmContext, LlmTool, LlmTool
 from nanochain.quests.messagers import Messager, ScriptedMessager, TerminalMessager
 from nanochain.quests.path import ActionResolver, AgentAction, Path
 from nanochain.quests.quest import Quest
+from nanochain.quests.server_datastore import ServerDatastore
 from nanochain.quests.slack import SlackMessager
 from nanochain.quests.sqlite_datastore import SqliteDatastore
 
@@ -43,6 +44,7 @@ __all__ = [
     "RemovePlayerAction",
     "ScriptedMessager",
     "SequentialActionResolver",
+    "ServerDatastore",
     "SlackMessager",
     "SqliteDatastore",
     "StakeActionResolver",

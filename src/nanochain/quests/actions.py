@@ -9,7 +9,14 @@ from nanochain.quests.path import ActionResolver, AgentAction, Path, checked_act
 
 
 class MessageAgentAction(AgentAction):
-    """Say something to the player."""
+    """Say something to the player.
+
+    Args:
+        message: The text.
+        name: The speaker's name.
+        icon_url: The URL of the speaker's picture.
+        next_action: "player" ends the turn, and "path" ticks again.
+    """
 
     def __init__(
         self,
@@ -24,7 +31,9 @@ class MessageAgentAction(AgentAction):
                 f"A message must be a string, not a {type(message).__name__}. "
                 "To work out text during the turn, use ArbitraryAgentAction."
             )
-        self.message, self.name, self.icon_url = message, name, icon_url
+        self.message = message
+        self.name = name
+        self.icon_url = icon_url
 
     async def run(self, path: Path, player: Player, player_actions: Sequence[PlayerAction]) -> PathResult:
         message = Message(self.message, player.interaction_id, self.icon_url, self.name)
@@ -32,7 +41,12 @@ class MessageAgentAction(AgentAction):
 
 
 class ChangePathAction(AgentAction):
-    """Move the player to path `dest`. With `next_action="path"`, it may run in this same turn."""
+    """Move the player to another path.
+
+    Args:
+        dest: That path's id.
+        next_action: With "path", it runs in this same turn, unless it needs a player action.
+    """
 
     def __init__(self, dest: str, next_action: NextAction = "player") -> None:
         super().__init__(next_action)
@@ -52,7 +66,11 @@ class RemovePlayerAction(AgentAction):
 
 
 class ArbitraryAgentAction(AgentAction):
-    """Call `run(path, player, player_actions)`, sync or async, which returns a `PathResult`."""
+    """Run a function of your own.
+
+    Args:
+        run: A sync or async function of `(path, player, player_actions)` that returns a `PathResult`.
+    """
 
     def __init__(self, run: Callable[[Path, Player, Sequence[PlayerAction]], MaybeAsync[PathResult]]) -> None:
         if not callable(run):
@@ -61,11 +79,17 @@ class ArbitraryAgentAction(AgentAction):
 
     async def run(self, path: Path, player: Player, player_actions: Sequence[PlayerAction]) -> PathResult:
         result: PathResult = await settled(self.function(path, player, player_actions))
-        return replace(result, next_action="path") if self.next_action == "path" else result
+        if self.next_action == "path":
+            return replace(result, next_action="path")
+        return result
 
 
 class SequentialActionResolver(ActionResolver):
-    """Gives all of its actions on every tick, with no pause between them."""
+    """Gives all of its actions on every tick, with no pause between them.
+
+    Args:
+        *actions: The actions, in order.
+    """
 
     def __init__(self, *actions: AgentAction) -> None:
         self.fixed_actions = checked_actions(actions, "SequentialActionResolver")

@@ -1,158 +1,140 @@
-"""What a datastore does, and what the two file-backed ones share."""
+"""What a datastore does, and the atomic update that a turn is built on."""
 
-import asyncio
-import json
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
-from dataclasses import fields
-from typing import Any, NamedTuple
+from contextvars import ContextVar
+from copy import deepcopy
+from dataclasses import replace
 
-from nanochain.errors import InputError, StoreError
-from nanochain.quests.data import Player
+from nanochain.quests.concurrency import PlayerLocks
+from nanochain.quests.data import Player, mark_as_loaded
+from nanochain.quests.entry import Change, Entry, outbox_from_data, outbox_to_data
 
-FIELDS = [field.name for field in fields(Player)]
-LOCK_WAIT_SECONDS = 30
+OUTBOX_KEY = "unsent_messages"
+
+# The player or interaction id that this task last looked up in vain. If a player is there by the time the task
+# starts an interaction, then another process has started it first.
+looked_up_in_vain: ContextVar[str | None] = ContextVar("looked_up_in_vain", default=None)
 
 
 class Datastore(ABC):
-    """Where players are kept between turns."""
+    """Where players are kept between turns. Subclass it for a database of your own."""
 
     @abstractmethod
-    async def get_player_by_id(self, player_id: str) -> Player | None: ...
+    async def get_player_by_id(self, player_id: str) -> Player | None:
+        """Return the player whose id is `player_id`, or None."""
 
     @abstractmethod
-    async def get_player_by_interaction_id(self, interaction_id: str) -> Player | None: ...
+    async def get_player_by_interaction_id(self, interaction_id: str) -> Player | None:
+        """Return the player who plays in `interaction_id`, or None."""
 
     @abstractmethod
     async def save_player(self, player: Player) -> None:
-        """Add the player, or replace the one with the same id."""
+        """Add `player`, or replace the one with the same id."""
 
     @abstractmethod
     async def remove_player(self, player_id: str) -> None:
-        """Delete the player, if there is one."""
+        """Delete the player whose id is `player_id`, if there is one."""
 
 
-_Outcome = str | Exception | None
-
-
-class _Job(NamedTuple):
-    work: Callable[[], str | None]
-    writes: bool
-    done: asyncio.Future[str | None]
-
-
-class FileDatastore(Datastore):
-    """Keeps each player as JSON text, and does all file work in order on one thread.
-
-    The calls that pile up during one write share the next, so many players share the wait for the disk.
-    """
-
-    _indent: int | None = None
+class Entries(ABC):
+    """What a `Quest` needs of a datastore."""
 
     def __init__(self) -> None:
-        self._jobs: deque[_Job] = deque()
-        self._drain_is_due = False
-        self._removals: list[str] = []
-        self._thread = ThreadPoolExecutor(1, "nanochain-datastore")
+        self._locks = PlayerLocks()
 
     @abstractmethod
-    def _transaction(self, writes: bool) -> AbstractContextManager[None]:
-        """Wrap calls of the four methods below, so that all of their changes last or none does."""
+    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Entry:
+        """Read an entry, change it and write it in one atomic step. Return the new one.
+
+        Pass `durable=False` for a change that leaves the player alone, and that a power cut may undo.
+        """
 
     @abstractmethod
-    def _by_id(self, player_id: str) -> str | None: ...
+    async def _unsent(self) -> list[str]:
+        """Return the ids whose entries have something in their outbox."""
+
+    def _detached(self, player: Player) -> Player:
+        """Return an entry's player in a form that may be changed without changing the datastore."""
+        return player
+
+
+class AtomicDatastore(Datastore, Entries):
+    """The base of the built-in datastores, which any number of processes can share."""
 
     @abstractmethod
-    def _by_interaction(self, interaction_id: str) -> str | None: ...
+    async def _by_id(self, player_id: str) -> Player | None: ...
 
     @abstractmethod
-    def _put(self, player_id: str, interaction_id: str, record: str) -> None: ...
-
-    @abstractmethod
-    def _delete(self, player_id: str) -> None: ...
+    async def _by_interaction(self, interaction_id: str) -> Player | None: ...
 
     async def get_player_by_id(self, player_id: str) -> Player | None:
-        return self._revive(await self._submit(lambda: self._by_id(player_id)))
+        return _found(await self._by_id(player_id), player_id)
 
     async def get_player_by_interaction_id(self, interaction_id: str) -> Player | None:
-        return self._revive(await self._submit(lambda: self._by_interaction(interaction_id)))
+        return _found(await self._by_interaction(interaction_id), interaction_id)
 
     async def save_player(self, player: Player) -> None:
-        values = {name: getattr(player, name) for name in FIELDS}
-        try:
-            record = json.dumps(checked_record(values), indent=self._indent)
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InputError(
-                f"Player {player.id!r} was not saved: {error}. Keep only JSON values in a player's state."
-            ) from error
-        await self._submit(lambda: self._put(values["id"], values["interaction_id"], record), writes=True)
+        await self._update(player.id, lambda entry: replace(entry, player=player))
 
     async def remove_player(self, player_id: str) -> None:
-        self._removals.append(player_id)
-        try:
-            await self._submit(lambda: self._delete(player_id), writes=True)
-        finally:
-            self._removals.remove(player_id)
-
-    def _revive(self, record: str | None) -> Player | None:
-        # A player whose removal is on its way counts as gone, or a turn that ends now would save them back.
-        player = None if record is None else Player(**json.loads(record))
-        return None if player is None or player.id in self._removals else player
-
-    async def _submit(self, work: Callable[[], str | None], *, writes: bool = False) -> str | None:
-        job = _Job(work, writes, asyncio.get_running_loop().create_future())
-        self._jobs.append(job)
-        if not self._drain_is_due:
-            self._drain_is_due = True
-            self._thread.submit(self._drain)
-        return await job.done
-
-    def _drain(self) -> None:
-        self._drain_is_due = False
-        waiting = [self._jobs.popleft() for _ in range(len(self._jobs))]
-        jobs = [job for job in waiting if not job.done.cancelled()]
-        by_loop = defaultdict(list)  # Waking a loop once for all its jobs costs far less than once for each.
-        for job, outcome in zip(jobs, self._outcomes(jobs) if jobs else [], strict=True):
-            by_loop[job.done.get_loop()].append((job.done, outcome))
-        for loop, finished in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(_deliver, finished)
-
-    def _outcomes(self, jobs: list[_Job]) -> list[_Outcome]:
-        try:
-            with self._transaction(any(job.writes for job in jobs)):
-                results: list[_Outcome] = [job.work() for job in jobs]
-        except Exception as error:
-            if len(jobs) == 1 or isinstance(error, StoreError):
-                return [error] * len(jobs)
-            return [self._outcomes([job])[0] for job in jobs]  # One caller's bad argument must not fail the others.
-        return results
+        await self._update(player_id, lambda entry: Entry(lease=entry.lease))
 
 
-def _deliver(finished: list[tuple[asyncio.Future[str | None], _Outcome]]) -> None:
-    for done, outcome in finished:
-        if done.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            done.set_exception(outcome)
+def _found(player: Player | None, key: str) -> Player | None:
+    if player is None:
+        looked_up_in_vain.set(key)
+    else:
+        looked_up_in_vain.set(None)
+        mark_as_loaded(player)
+    return player
+
+
+def entries_of(datastore: Datastore) -> Entries:
+    """Return the datastore itself if it is atomic and its four methods are the built-in ones, or else an adapter."""
+    if isinstance(datastore, AtomicDatastore) and all(
+        getattr(type(datastore), name) is getattr(AtomicDatastore, name) for name in Datastore.__abstractmethods__
+    ):
+        return datastore
+    return _PlainEntries(datastore)
+
+
+class _PlainEntries(Entries):
+    """Entries on any datastore's four methods. Updates are atomic only within this process.
+
+    The outbox is saved in the player's `messager_state`. Leases, and the outbox of a removed player, stay in memory.
+    """
+
+    def __init__(self, datastore: Datastore) -> None:
+        super().__init__()
+        self._datastore = datastore
+        self._in_memory: dict[str, Entry] = {}
+
+    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Entry:
+        stored = await self._datastore.get_player_by_id(player_id)
+        old = self._in_memory.get(player_id, Entry())
+        if stored is not None:
+            state = dict(stored.messager_state)
+            outbox = outbox_from_data(state.pop(OUTBOX_KEY, []))
+            old = Entry(replace(stored, messager_state=state), outbox, old.lease)
+
+        new = change(old)
+        if new.player is None:
+            if stored is not None:
+                await self._datastore.remove_player(player_id)
+        elif new.player is not old.player or new.outbox != old.outbox:
+            state = {key: value for key, value in new.player.messager_state.items() if key != OUTBOX_KEY}
+            if new.outbox:
+                state[OUTBOX_KEY] = outbox_to_data(new.outbox)
+            await self._datastore.save_player(replace(new.player, messager_state=state))
+
+        if new.outbox or new.lease:
+            self._in_memory[player_id] = replace(new, player=None)
         else:
-            done.set_result(outcome)
+            self._in_memory.pop(player_id, None)
+        return new
 
+    async def _unsent(self) -> list[str]:
+        return [player_id for player_id, entry in list(self._in_memory.items()) if entry.outbox]
 
-def checked_record(record: Any) -> dict[str, Any]:
-    """A saved player's fields. Raises ValueError, with the reason, if they do not make a `Player`."""
-    if not isinstance(record, dict):
-        raise ValueError("it is not an object")
-    if unknown := [name for name in record if name not in FIELDS]:
-        raise ValueError(f"it has the unknown field {unknown[0]!r}")
-    for name in FIELDS:
-        if name not in record:
-            raise ValueError(f"it lacks {name!r}")
-        if "_state" in name and not isinstance(record[name], dict):
-            raise ValueError(f"its {name!r} is not an object")
-        if name in ("id", "current_path", "interaction_id") and not isinstance(record[name], str | int):
-            raise ValueError(f"its {name!r} is not a string")
-    return record
+    def _detached(self, player: Player) -> Player:
+        return deepcopy(player)  # The datastore may hand out, and keep, the very objects that it is given.

@@ -62,4 +62,6 @@ def _certain_successor(path: Path, paths: Mapping[str, Path]) -> str | None:
     destinations = [action.dest for action in actions if isinstance(action, ChangePathAction)]
     if not destinations:
         return path.id
-    return destinations[-1] if paths[destinations[-1]].starts_without_player_action else None
+    if not paths[destinations[-1]].starts_without_player_action:
+        return None
+    return destinations[-1]

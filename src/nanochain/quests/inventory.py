@@ -21,14 +21,14 @@ class Inventory(ABC):
 
     @abstractmethod
     def items(self, player: Player) -> MaybeAsync[dict[str, int]]:
-        """How many of each item the player holds."""
+        """Return how many of each item `player` holds."""
 
     @abstractmethod
     def trade(self, player: Player, *, take: Items = (), give: Items = ()) -> MaybeAsync[bool]:
-        """Take items from the player and give others. If they lack any, change nothing and return False."""
+        """Swap the items in `take` for those in `give`. If `player` lacks any, change nothing and return False."""
 
     def grant(self, player: Player, item: str, quantity: int = 1) -> MaybeAsync[bool]:
-        """Give the player an item."""
+        """Give `player` this `quantity` of `item`."""
         return self.trade(player, give={item: quantity})
 
 
@@ -39,10 +39,13 @@ class LocalInventory(Inventory):
         return dict(_counted(player.plugin_state.get("inventory", {})))
 
     def has(self, player: Player, item: str, quantity: int = 1) -> bool:
+        """Return whether `player` holds at least `quantity` of `item`."""
         return self.items(player).get(item, 0) >= quantity
 
     def trade(self, player: Player, *, take: Items = (), give: Items = ()) -> bool:
-        held, taken, given = Counter(self.items(player)), _counted(take), _counted(give)
+        held = Counter(self.items(player))
+        taken = _counted(take)
+        given = _counted(give)
         if not taken <= held:
             return False
         player.plugin_state["inventory"] = dict(held - taken + given)
@@ -50,9 +53,15 @@ class LocalInventory(Inventory):
 
 
 class StakeActionResolver(ActionResolver):
-    """Holds the player on a path until they agree to hand over `items`, and then runs `on_paid`.
+    """Holds the player on a path until they agree to hand over some items.
 
-    A refusal runs `on_refused`. The stake is due on each visit; with no `on_paid`, it is due only once.
+    Args:
+        items: The stake, as (name, quantity) pairs or a dict.
+        on_paid: The actions to run once it is paid. It is due on each visit or, with no actions here, only once.
+        on_refused: The actions to run if the player says no.
+        inventory: Where items are kept. By default, a `LocalInventory`.
+        name: The name of the speaker who asks.
+        icon_url: The URL of the speaker's picture.
     """
 
     def __init__(
@@ -72,15 +81,18 @@ class StakeActionResolver(ActionResolver):
         self.on_refused = checked_actions(on_refused, "on_refused")
         self.fixed_actions = [*self.on_paid, *self.on_refused]
         self.inventory = inventory or LocalInventory()
-        self.name, self.icon_url = name, icon_url
+        self.name = name
+        self.icon_url = icon_url
 
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> Sequence[AgentAction]:
         state = player.path_states.setdefault(player.current_path, {})
         if state.get("stake") == "paid":
             return []
         # A yes counts only as the answer to this question, never to one from an earlier path.
-        asked = state.pop("stake", None) == "asked"
-        answer = " ".join(re.findall(r"\w+", " ".join(speech(player_actions)).lower())) if asked else ""
+        answer = ""
+        if state.pop("stake", None) == "asked":
+            said = " ".join(speech(player_actions)).lower()
+            answer = " ".join(re.findall(r"\w+", said))
         if answer in YES and await settled(self.inventory.trade(player, take=self.items)):
             if not self.on_paid:
                 state["stake"] = "paid"
@@ -90,7 +102,9 @@ class StakeActionResolver(ActionResolver):
         state["stake"] = "asked"
         held: dict[str, int] = await settled(self.inventory.items(player))
         lacking = self.items - Counter(held)
-        shortfall = f" You still need {_listed(lacking)}." if lacking else ""
+        shortfall = ""
+        if lacking:
+            shortfall = f" You still need {_listed(lacking)}."
         return [self._say(f"Hand over {_listed(self.items)}?{shortfall} Answer yes or no.")]
 
     def _say(self, text: str) -> AgentAction:
@@ -98,8 +112,10 @@ class StakeActionResolver(ActionResolver):
 
 
 def _counted(items: Items) -> Counter[str]:
+    if isinstance(items, Mapping):
+        items = items.items()
     counts: Counter[str] = Counter()
-    for pair in items.items() if isinstance(items, Mapping) else items:
+    for pair in items:
         match pair:
             case (str(name), int(quantity)) if name and quantity > 0:
                 counts[name] += quantity

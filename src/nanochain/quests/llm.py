@@ -2,29 +2,38 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
+from nanochain._core.effects import StreamSteps, run_async
 from nanochain.agent.protocols import calls_written_as_json
 from nanochain.errors import ContextOverflowError, InputError
 from nanochain.messages import Message as ChatMessage
-from nanochain.messages import ToolCall
-from nanochain.models.chat import ChatModel, as_model
+from nanochain.messages import Reply, ToolCall
+from nanochain.models.chat import ModelLike, as_model
+from nanochain.models.overflow import fit_context
 from nanochain.quests.actions import MessageAgentAction
-from nanochain.quests.data import MaybeAsync, Player, PlayerAction, copied, settled, speech
+from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
-from nanochain.tools.calls import MAX_RESULT_CHARS, capped, check_call, failed, render
+from nanochain.tools.calls import MAX_RESULT_CHARS, capped, describe_failure, failed, precheck_call, render
 from nanochain.tools.tool import Tool, tools_by_name
 
 # Sent, and not stored, when the character speaks unasked: many servers need the last word to be a user's.
 SPEAK_FIRST = "(The player is waiting. Go on with the scene.)"
+CALL_PROPERLY = "(You wrote a tool call as text, so nothing happened. Call the tool, or answer the player in words.)"
 
 logger = logging.getLogger("nanochain.quests")
 
 
 @dataclass
 class LlmContext:
-    """What a prompt or a tool can see. Changes to `player` are saved with the turn."""
+    """What a prompt or a tool can see.
+
+    Attributes:
+        player: Whose turn it is. Changes to it are saved with the turn.
+        player_actions: What they did.
+    """
 
     player: Player
     player_actions: Sequence[PlayerAction]
@@ -32,6 +41,14 @@ class LlmContext:
 
 @dataclass
 class LlmToolParam:
+    """One argument of a tool.
+
+    Attributes:
+        name: Its key in `params`.
+        schema: The JSON Schema of its value.
+        required: Whether the model must give it.
+    """
+
     name: str
     schema: dict[str, Any]
     required: bool = True
@@ -39,7 +56,12 @@ class LlmToolParam:
 
 @dataclass
 class LlmToolResult:
-    """What the quest does next, and what the model is told of its call."""
+    """The outcome of a tool.
+
+    Attributes:
+        agent_actions: What the quest does next.
+        model_feedback: What the model is told of its call.
+    """
 
     agent_actions: Sequence[AgentAction] = ()
     model_feedback: str = "Done."
@@ -47,7 +69,16 @@ class LlmToolResult:
 
 @dataclass
 class LlmTool:
-    """Something the character can do, while `available(ctx)` is true, by `action(ctx, params)`."""
+    """Something that a character can do.
+
+    Attributes:
+        name: What the model calls it.
+        description: When to call it.
+        params: Its arguments.
+        available: Takes the `LlmContext`, and says whether the tool may be called now.
+        action: Takes the `LlmContext` and the arguments, and returns an action or an `LlmToolResult`.
+        strict: Whether the server should enforce the schema too.
+    """
 
     name: str
     description: str
@@ -58,14 +89,24 @@ class LlmTool:
 
 
 class LlmActionResolver(ActionResolver):
-    """Asks the model once a tick. Its text goes to the player, and then its tools' actions run."""
+    """Asks the model once a tick. Its text goes to the player, and then its tools' actions run.
+
+    Args:
+        system_prompt: A string, or a function of the `LlmContext` that is called on every tick.
+        agent_actions: The character's tools.
+        model: The model, or its name.
+        name: The character's name, shown with its messages.
+        icon_url: The URL of its picture.
+        preload_messages: The history to begin with, as {"role": ..., "content": ...} dicts.
+        max_convo_length: How many of the latest messages the history keeps.
+    """
 
     def __init__(
         self,
         system_prompt: str | Callable[[LlmContext], MaybeAsync[str]],
         agent_actions: Iterable[LlmTool] = (),
         *,
-        model: ChatModel | str | None = None,
+        model: ModelLike = None,
         name: str | None = None,
         icon_url: str | None = None,
         preload_messages: Iterable[Mapping[str, Any]] | None = None,
@@ -75,8 +116,10 @@ class LlmActionResolver(ActionResolver):
             raise InputError("system_prompt must be a string, or a function of the context that gives one.")
         if not isinstance(max_convo_length, int) or max_convo_length < 1:
             raise InputError(f"max_convo_length is {max_convo_length!r}. Give a number of messages, 1 or more.")
-        self.system_prompt, self.model = system_prompt, as_model(model)
-        self.name, self.icon_url = name, icon_url
+        self.system_prompt = system_prompt
+        self.model = as_model(model)
+        self.name = name
+        self.icon_url = icon_url
         self.agent_actions = list(agent_actions)
         self.max_convo_length = max_convo_length
         self._preloaded = [_restored(message) for message in preload_messages or ()]
@@ -86,12 +129,15 @@ class LlmActionResolver(ActionResolver):
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> Sequence[AgentAction]:
         context = LlmContext(player, player_actions)
         state = player.path_states.setdefault(player.current_path, {})
-        history = list(map(_restored, state["messages"]) if "messages" in state else self._preloaded)
+        history = list(self._preloaded)
+        if "messages" in state:
+            history = [_restored(message) for message in state["messages"]]
         history += [ChatMessage("user", text) for text in speech(player_actions)]
         offered = {name: tool for name, tool in self._tools.items() if await self._available(name, context)}
-        history = await self._ask(context, _latest(history, self.max_convo_length), offered)
+        history = _latest(history, self.max_convo_length)
+        reply = await self._ask(context, history, offered)
+        history.append(reply)
 
-        reply = history[-1]
         actions: list[AgentAction] = []
         if reply.content.strip():
             actions.append(MessageAgentAction(reply.content.strip(), self.name, self.icon_url))
@@ -106,34 +152,54 @@ class LlmActionResolver(ActionResolver):
     async def _available(self, name: str, context: LlmContext) -> bool:
         return bool(await settled(self._specs[name].available(context)))
 
-    async def _ask(
-        self, context: LlmContext, history: list[ChatMessage], offered: dict[str, Tool]
-    ) -> list[ChatMessage]:
-        """The history and the model's reply. One that overflows the model is halved until it fits."""
+    async def _ask(self, context: LlmContext, history: list[ChatMessage], offered: dict[str, Tool]) -> ChatMessage:
+        """Return the model's reply. If `history` overflows the model, it is halved in place until it fits."""
         prompt = self.system_prompt
-        system = ChatMessage("system", prompt if isinstance(prompt, str) else await settled(prompt(context)))
-        while True:
-            unasked = not history or history[-1].role not in ("user", "tool")
-            cue = [ChatMessage("user", SPEAK_FIRST)] if unasked else []
-            try:
-                reply = await self.model.acomplete([system, *history, *cue], tools=list(offered.values()))
-            except ContextOverflowError:
-                if len(history) <= 1:
-                    raise
-                logger.warning("The history of player %r overflows the model: halving it.", context.player.id)
-                history = _latest(history, len(history) // 2)
-            else:
-                return [*history, _with_written_call(reply.message, self._tools)]
+        if not isinstance(prompt, str):
+            prompt = await settled(prompt(context))
+        system = ChatMessage("system", prompt)
+        correction: list[ChatMessage] = []
+
+        def attempt() -> StreamSteps[str, Reply]:
+            messages = [system, *history]
+            if messages[-1].role not in ("user", "tool"):
+                messages.append(ChatMessage("user", SPEAK_FIRST))
+            return self.model.steps(messages + correction, tools=list(offered.values()))
+
+        def halve(error: ContextOverflowError) -> bool:
+            if len(history) <= 1:
+                return False
+            logger.warning("The history of player %r overflows the model: halving it.", context.player.id)
+            history[:] = _latest(history, len(history) // 2)
+            return True
+
+        reply = await run_async(fit_context(attempt, halve))
+        if not reply.tool_calls and calls_written_as_json(reply.text.strip(), self._tools):
+            # Text is never run, since a player can make a model repeat anything. Ask once for a real call.
+            correction = [reply.message, ChatMessage("user", CALL_PROPERLY)]
+            reply = await run_async(fit_context(attempt, halve))
+        return reply.message
 
     async def _run(self, call: ToolCall, context: LlmContext, offered: dict[str, Tool]) -> LlmToolResult:
         if call.name in self._tools and not (call.name in offered and await self._available(call.name, context)):
-            return LlmToolResult((), failed(f"{call.name} is not available now.").text)
-        if problem := check_call(call, offered):
-            return LlmToolResult((), failed(problem).text)
-        _, params = offered[call.name].check(call.arguments)
-        returned: Any = await settled(self._specs[call.name].action(context, copied(params)))
-        result = returned if isinstance(returned, LlmToolResult) else LlmToolResult([returned])
-        return replace(result, agent_actions=checked_actions(result.agent_actions, f"Tool {call.name!r}"))
+            return _refused(f"{call.name} is not available now.")
+        problem = precheck_call(call, offered)
+        if problem is not None:
+            return _refused(problem)
+        try:
+            params = offered[call.name].validate(deepcopy(call.arguments))
+        except InputError as error:
+            return _refused(describe_failure(error))
+
+        result: Any = await settled(self._specs[call.name].action(context, params))
+        if not isinstance(result, LlmToolResult):
+            result = LlmToolResult([result])
+        actions = checked_actions(result.agent_actions, f"Tool {call.name!r}")
+        return LlmToolResult(actions, result.model_feedback)
+
+
+def _refused(reason: str) -> LlmToolResult:
+    return LlmToolResult((), failed(reason).text)
 
 
 def _as_tool(spec: LlmTool) -> Tool:
@@ -177,9 +243,3 @@ def _latest(history: list[ChatMessage], count: int) -> list[ChatMessage]:
     while start < len(history) and history[start].role == "tool":
         start += 1
     return history[start:]
-
-
-def _with_written_call(reply: ChatMessage, tools: Mapping[str, Tool]) -> ChatMessage:
-    """Some models write a call as their whole text. It is run, and not shown to the player."""
-    calls = [] if reply.tool_calls else calls_written_as_json(reply.content.strip(), tools)
-    return ChatMessage("assistant", "", tuple(calls)) if calls else reply

@@ -27,7 +27,12 @@ class Messager(ABC):
 
     @abstractmethod
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
-        """Deliver one turn's messages. The hint is true if the player can reply."""
+        """Deliver one turn's messages. If this raises, they are kept and offered again later.
+
+        Args:
+            messages: What to tell the player, in order.
+            do_send_message_hint: True if the player can reply, and false once their game has ended.
+        """
 
     @abstractmethod
     async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
@@ -35,10 +40,18 @@ class Messager(ABC):
 
 
 class TerminalMessager(Messager):
-    """One player at the keyboard. It returns when the quest or the input ends; a saved game resumes."""
+    """One player at the keyboard. It returns when the quest or the input ends; a saved game resumes.
+
+    Args:
+        datastore: The same datastore as the quest's.
+        player_id: The id under which the game is saved.
+        name: The player's name.
+    """
 
     def __init__(self, datastore: Datastore, *, player_id: str = "terminal", name: str = "Player") -> None:
-        self.datastore, self.player_id, self.name = datastore, player_id, name
+        self.datastore = datastore
+        self.player_id = player_id
+        self.name = name
         self._ended = False
 
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
@@ -52,7 +65,10 @@ class TerminalMessager(Messager):
             await self._turn("", tick, start_interaction)
         else:
             print("Your saved game goes on from where you left it.\n")
-        while not self._ended and (text := await _read_line("> ")) is not None:
+        while not self._ended:
+            text = await _read_line("> ")
+            if text is None:
+                return
             await self._turn(text.strip(), tick, start_interaction)
 
     async def _turn(self, text: str, tick: Tick, start_interaction: StartInteraction) -> None:
@@ -64,19 +80,27 @@ class TerminalMessager(Messager):
 
 
 class ScriptedMessager(Messager):
-    """For tests: plays the lines of each player id in `scripts`, all players at once, and then returns.
+    """For tests: plays each player's lines, all players at once, and then returns.
 
     A failed turn raises, as does a line that is left over when its player's game has ended.
+
+    Args:
+        datastore: The same datastore as the quest's.
+        scripts: The lines to say, by player id.
+
+    Attributes:
+        messages: What each player was told, by player id.
     """
 
     def __init__(self, datastore: Datastore, scripts: Mapping[str, Sequence[str]]) -> None:
         if not isinstance(scripts, Mapping) or any(isinstance(lines, str) for lines in scripts.values()):
             raise InputError("Give a list of lines for each player id, such as {'one': ['Hello', 'Bye']}.")
-        self.datastore, self.scripts = datastore, scripts
-        self.messages: defaultdict[str, list[Message]] = defaultdict(list)  # By player id.
+        self.datastore = datastore
+        self.scripts = scripts
+        self.messages: defaultdict[str, list[Message]] = defaultdict(list)
 
     def transcript(self, player_id: str) -> str:
-        """All that the player was told, a message to a line."""
+        """Return all that the player with the id `player_id` was told, a message to a line."""
         return "\n".join(map(_line, self.messages[player_id]))
 
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
@@ -88,7 +112,8 @@ class ScriptedMessager(Messager):
             if await self.datastore.get_player_by_id(player_id) is None:
                 await start_interaction(Player(player_id, "", player_id, player_id))
             for line in self.scripts[player_id]:
-                if (player := await self.datastore.get_player_by_id(player_id)) is None:
+                player = await self.datastore.get_player_by_id(player_id)
+                if player is None:
                     raise InputError(f"The game of {player_id!r} ended before {line!r}. Shorten the script.")
                 await tick(player, [PlayerAction.say(line)])
 
@@ -109,7 +134,9 @@ async def survived(turn: Awaitable[None]) -> bool:
 
 
 def _line(message: Message) -> str:
-    return f"{message.name}: {message.text}" if message.name else message.text
+    if message.name:
+        return f"{message.name}: {message.text}"
+    return message.text
 
 
 async def _read_line(prompt: str) -> str | None:

@@ -9,7 +9,11 @@ from nanochain.quests.data import NextAction, PathResult, Player, PlayerAction, 
 
 
 class AgentAction(ABC):
-    """One thing that the quest does."""
+    """One thing that the quest does.
+
+    Args:
+        next_action: "player", the default, ends the turn, and "path" ticks again.
+    """
 
     next_action: NextAction = "player"
 
@@ -35,7 +39,13 @@ class ActionResolver(ABC):
 
 @dataclass
 class Path:
-    """A scene. If `starts_without_player_action` is false, it waits for the player before it runs."""
+    """One scene of a quest.
+
+    Attributes:
+        id: The name by which actions lead to it.
+        starts_without_player_action: If false, it waits for the player before it runs.
+        action_resolver: Chooses its actions.
+    """
 
     id: str
     starts_without_player_action: bool

@@ -1,19 +1,25 @@
-"""The turn: load the player, tick paths on a copy, save, and only then speak."""
+"""The turn: claim the player, tick paths on a copy, save it with its messages, and only then send them."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from copy import deepcopy
 
 from nanochain.errors import InputError, NanochainError
-from nanochain.quests.concurrency import Locks, Recent
-from nanochain.quests.data import Message, PathResult, Player, PlayerAction, copied, speech
-from nanochain.quests.datastore import Datastore
+from nanochain.quests.claim import Claim
+from nanochain.quests.concurrency import Recent
+from nanochain.quests.data import Message, PathResult, Player, PlayerAction, as_loaded, mark_as_loaded, speech
+from nanochain.quests.datastore import OUTBOX_KEY, Datastore, entries_of, looked_up_in_vain
 from nanochain.quests.definition import checked_paths, no_such_path
+from nanochain.quests.interrupts import ended_by_ctrl_c
 from nanochain.quests.messagers import Messager
 from nanochain.quests.path import Path
 
 MAX_TICKS_PER_TURN = 100
 MAX_SPEECH_CHARACTERS = 40_000
+KEPT_ACTION_IDS = 20
+RESEND_SECONDS = 10
 
 FAILED = "Something went wrong, so this turn was undone. Please try again."
 TOO_LONG = f"That message is too long. Please keep to {MAX_SPEECH_CHARACTERS:,} characters."
@@ -28,7 +34,17 @@ class _UnknownDestination(InputError):
 
 
 class Quest:
-    """Paths, a messager and a datastore. Play it with `asyncio.run(quest.run())`."""
+    """A saved conversation with any number of players. Play it with `asyncio.run(quest.run())`.
+
+    Args:
+        name: The quest's title.
+        paths: Its scenes. Players begin on the first, unless the messager has a `start_path`.
+        message_sender: The messager, which carries the conversation.
+        datastore: Where players are kept between turns.
+
+    Raises:
+        InputError: The paths do not make a quest.
+    """
 
     def __init__(self, name: str, paths: Sequence[Path], message_sender: Messager, datastore: Datastore):
         if not hasattr(message_sender, "send_messages") or not hasattr(datastore, "save_player"):
@@ -39,82 +55,175 @@ class Quest:
         self.first_path: str = start_path or paths[0].id
         self.messager = message_sender
         self.datastore = datastore
-        self._locks = Locks()
+        self._entries = entries_of(datastore)
         self._once_saved = Recent()  # Tells an interaction that has ended from one that is new.
+        self._unsent: set[str] = set()  # The ids of players whose messages are waiting to be sent again.
 
     async def run(self) -> None:
-        """Hand control to the messager."""
-        await self.messager.start(self.tick, self.start_interaction)
+        """Hand control to the messager, and keep retrying any unsent messages. Ctrl-C makes it return."""
+        with ended_by_ctrl_c():
+            await self.send_pending()
+            resending = asyncio.create_task(self._keep_resending())
+            try:
+                await self.messager.start(self.tick, self.start_interaction)
+            finally:
+                resending.cancel()
+                await asyncio.wait([resending])
 
     async def start_interaction(self, player: Player) -> None:
-        """Put the player on the first path and run the opening turn."""
+        """Put a player on the first path and run the opening turn.
+
+        Args:
+            player: The newcomer. It is brought up to date afterwards.
+        """
         await self._turn(player, [], opening=True)
 
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> None:
-        """Run one turn, after this player's earlier ones, and bring `player` up to date.
+        """Run one turn, after this player's earlier ones in any process.
 
-        The turn starts from the saved state, if there is any: `player` may be from before an earlier turn.
+        Args:
+            player: Whose turn it is. The turn starts from the saved player, and takes from this object only its
+                `interaction_id` and its changes to `messager_state`. It is brought up to date afterwards.
+            player_actions: What the player did.
         """
         await self._turn(player, list(player_actions), opening=False)
 
     @asynccontextmanager
     async def edit_player(self, player_id: str) -> AsyncIterator[Player]:
-        """Change a saved player between their turns. Inside a turn, change the player you were given."""
-        async with self._locks.hold(player_id):
-            player = copied(await self.datastore.get_player_by_id(player_id))
-            if player is None:
+        """Change a saved player between their turns. Inside a turn, change the player that you were given.
+
+        Args:
+            player_id: The player's id. They are saved when the `async with` block ends.
+        """
+        async with self._claim(player_id) as claim:
+            await claim.acquire()
+            if claim.saved is None:
                 raise InputError(f"No player has the id {player_id!r}. They must start the quest first.")
+            player = self._entries._detached(claim.saved)
             yield player
-            if await self.datastore.get_player_by_id(player_id) is not None:
-                await self.datastore.save_player(player)
+            await claim.save(player, [])
+
+    async def send_pending(self) -> None:
+        """Send the messages of saved turns whose delivery failed or was cut short. A failure is logged.
+
+        `run` does this by itself, and so does each player's next turn.
+        """
+        self._unsent.update(await self._entries._unsent())
+        await self._resend()
+
+    async def _keep_resending(self) -> None:
+        while True:
+            await asyncio.sleep(RESEND_SECONDS)
+            await self._resend()
+
+    async def _resend(self) -> None:
+        for player_id in list(self._unsent):
+            try:
+                async with self._claim(player_id) as claim:
+                    if await claim.try_acquire():
+                        await self._deliver(claim, player_id)
+            except Exception as error:
+                logger.warning("Messages for player %r are not yet sent: %s", player_id, error)
+
+    @asynccontextmanager
+    async def _claim(self, player_id: str) -> AsyncIterator[Claim]:
+        """Wait for this process's earlier turns, then lend a claim that is yet to be acquired."""
+        async with self._entries._locks.hold(str(player_id)):
+            claim = Claim(self._entries, player_id)
+            try:
+                yield claim
+            finally:
+                await claim.release()
+
+    async def _deliver(self, claim: Claim, player_id: str) -> None:
+        self._unsent.add(player_id)
+        await claim.deliver(self.messager)
+        if not claim.outbox:
+            self._unsent.discard(player_id)
 
     async def _turn(self, player: Player, actions: list[PlayerAction], *, opening: bool) -> None:
-        async with self._locks.hold(player.id):
+        async with self._claim(player.id) as claim:
             try:
-                result = await self._play(player, actions, opening)
+                await claim.acquire()
+                notice = await self._play(claim, player, actions, opening)
             except Exception as error:
-                result = _notice(player, FAILED, error=error)
-            await self.messager.send_messages(result.messages, not result.remove_this_player)
-        if isinstance(result.error, _UnknownDestination):
-            logger.error("%s", result.error)
-        elif result.error is not None:
-            raise result.error
+                notice = _notice(player, FAILED, error=error)
+            if claim.outbox:
+                await self._deliver(claim, player.id)
+            if notice is None:
+                return
+            await self.messager.send_messages(notice.messages, not notice.remove_this_player)
+        if isinstance(notice.error, _UnknownDestination):
+            logger.error("%s", notice.error)
+        elif notice.error is not None:
+            raise notice.error
 
-    async def _play(self, player: Player, actions: list[PlayerAction], opening: bool) -> PathResult:
-        """Work out the turn and save it, or change nothing. The result holds what to tell the player."""
+    async def _play(
+        self, claim: Claim, player: Player, actions: list[PlayerAction], opening: bool
+    ) -> PathResult | None:
+        """Work out the turn and save it, or change nothing. Return what to send besides the outbox, if anything."""
         if any(len(text) > MAX_SPEECH_CHARACTERS for text in speech(actions)):
             return _notice(player, TOO_LONG, error=InputError(TOO_LONG))
-        draft, was_saved_as = await self._load(player, opening)
-        interaction = _interaction(player)
-        if not opening and interaction != was_saved_as and interaction in self._once_saved:
+        saved = claim.saved
+        if opening and saved is not None and looked_up_in_vain.get() in (player.id, player.interaction_id):
+            looked_up_in_vain.set(None)
+            self._bring_up_to_date(player, saved)  # Another process has just run the opening turn.
+            return None
+        if not opening and self._has_ended(player, saved):
             return _notice(player, ENDED, ended=True)
 
-        result = await self._walk(draft, actions)
+        draft = self._draft(player, saved, opening)
+        new_actions = _not_yet_played(actions, draft)
+        if actions and not new_actions:
+            return None
+        result = await self._walk(draft, new_actions)
         if result.error is not None:
             result.messages.append(Message(FAILED, player.interaction_id))
             return result
 
-        if was_saved_as and _interaction(await self.datastore.get_player_by_id(player.id)) != was_saved_as:
-            return _notice(player, ENDED, ended=True)  # They were reset while the turn ran.
-        if not result.remove_this_player:
-            await self.datastore.save_player(draft)
-        elif was_saved_as:
-            await self.datastore.remove_player(player.id)
-        self._once_saved.add(interaction)
-        vars(player).update(vars(copied(draft)))  # A copy, as the datastore may keep what it was given.
-        return result
+        kept: Player | None = draft
+        if result.remove_this_player:
+            kept = None
+        if not await claim.save(kept, result.messages):
+            return _notice(player, ENDED, ended=True)
+        self._once_saved.add((player.id, player.interaction_id))
+        looked_up_in_vain.set(None)
+        self._bring_up_to_date(player, draft)
+        if result.messages:
+            return None
+        return result  # The messager still hears that the turn is over.
 
-    async def _load(self, given: Player, opening: bool) -> tuple[Player, tuple[str, str] | None]:
-        """A private copy to play the turn on, and the interaction that is saved for this player."""
-        saved = await self.datastore.get_player_by_id(given.id)
+    def _has_ended(self, player: Player, saved: Player | None) -> bool:
+        """Whether the player's interaction was saved once, and is no longer."""
         if saved is not None:
-            self._once_saved.add(_interaction(saved))
-        draft = copied(given if opening or saved is None else saved)
-        draft.interaction_id = given.interaction_id
-        draft.messager_state.update(copied(given.messager_state))
+            self._once_saved.add((saved.id, saved.interaction_id))
+            if saved.interaction_id == player.interaction_id:
+                return False
+        loaded = as_loaded(player)
+        if loaded is not None and loaded.interaction_id == player.interaction_id:
+            return True
+        return (player.id, player.interaction_id) in self._once_saved
+
+    def _draft(self, given: Player, saved: Player | None, opening: bool) -> Player:
+        """Return a private copy of the player to play the turn on."""
+        if opening or saved is None:
+            draft = deepcopy(given)
+        else:
+            draft = self._entries._detached(saved)
+            draft.interaction_id = given.interaction_id
+            loaded = as_loaded(given)
+            for key, value in given.messager_state.items():
+                # A value that the messager left as it was loaded may be older than the saved one.
+                if loaded is None or key not in loaded.messager_state or loaded.messager_state[key] != value:
+                    draft.messager_state[key] = deepcopy(value)
+        draft.messager_state.pop(OUTBOX_KEY, None)
         if opening:
             draft.current_path = self.first_path
-        return draft, _interaction(saved)
+        return draft
+
+    def _bring_up_to_date(self, player: Player, latest: Player) -> None:
+        vars(player).update(vars(self._entries._detached(latest)))
+        mark_as_loaded(player)
 
     async def _walk(self, player: Player, actions: list[PlayerAction]) -> PathResult:
         """Tick paths until one waits for the player. Only the first is given the player's actions."""
@@ -130,7 +239,8 @@ class Quest:
             goes_on = result.next_action == "path" and not result.remove_this_player
             if result.error is not None:
                 return PathResult(messages=messages, error=result.error)
-            if (destination := result.new_path_id) is not None:
+            destination = result.new_path_id
+            if destination is not None:
                 if destination not in self.paths:
                     problem = f"Path {path.id!r} led to {no_such_path(destination, self.paths)}"
                     return PathResult(messages=messages, error=_UnknownDestination(problem))
@@ -145,8 +255,14 @@ class Quest:
         )
 
 
-def _interaction(player: Player | None) -> tuple[str, str] | None:
-    return None if player is None else (player.id, player.interaction_id)
+def _not_yet_played(actions: list[PlayerAction], player: Player) -> list[PlayerAction]:
+    """Leave out the actions whose ids are in the player's state, and put the others' ids there."""
+    played = player.messager_state.get("processed_messages", [])
+    new_actions = [action for action in actions if action.id is None or action.id not in played]
+    new_ids = [action.id for action in new_actions if action.id is not None]
+    if new_ids:
+        player.messager_state["processed_messages"] = [*played, *new_ids][-KEPT_ACTION_IDS:]
+    return new_actions
 
 
 def _notice(player: Player, text: str, *, error: Exception | None = None, ended: bool = False) -> PathResult:

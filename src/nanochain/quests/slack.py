@@ -10,16 +10,19 @@ from dataclasses import replace
 from typing import Any
 
 from nanochain.errors import InputError, NanochainError, needs_extra
-from nanochain.quests.concurrency import Locks, Recent
+from nanochain.quests.concurrency import PlayerLocks, Recent
 from nanochain.quests.data import Message, Player, PlayerAction
 from nanochain.quests.datastore import Datastore
 from nanochain.quests.messagers import Messager, StartInteraction, Tick, survived
-from nanochain.quests.slack_text import posts, unescaped
+from nanochain.quests.slack_text import as_typed, posts
 
 MAX_WAITING_MESSAGES = 100  # For each player.
-SAVED_MESSAGE_IDS = 20
 SPOKEN_SUBTYPES = (None, "thread_broadcast", "file_share", "me_message")
-WORKING, DONE, FAILED, DROPPED = "eyes", "white_check_mark", "x", "no_entry_sign"  # In every workspace.
+# Reactions that every workspace has.
+WORKING = "eyes"
+DONE = "white_check_mark"
+FAILED = "x"
+DROPPED = "no_entry_sign"
 
 Event = dict[str, Any]
 
@@ -28,7 +31,19 @@ _channel: ContextVar[str] = ContextVar("channel")  # Of the event in hand: a `Me
 
 
 class SlackMessager(Messager):
-    """A mention in `active_channel` starts a game in that message's thread, and replies there are turns."""
+    """A mention in `active_channel` starts a game in that message's thread, and replies there are turns.
+
+    Args:
+        bot_token: The app's bot token, "xoxb-...".
+        app_token: An app-level token with the scope `connections:write`, "xapp-...".
+        start_path: The id of the path on which players begin, or None for the first.
+        datastore: The same datastore as the quest's.
+        active_channel: The id of the channel in which games are played.
+        reset_user_command: The slash command that deletes a player's game.
+        admins: The ids of the users who may run that command.
+        workspace_name: The workspace's subdomain, for links to threads. By default, Slack is asked.
+        base_url: Another Web API to use, such as a fake in a test.
+    """
 
     def __init__(
         self,
@@ -51,21 +66,26 @@ class SlackMessager(Messager):
             raise InputError(f"active_channel is {active_channel!r}. Give the channel's id, such as C0123ABCD.")
         if isinstance(admins, str):
             raise InputError("admins is one string. Give a list of Slack user ids.")
-        self.start_path, self.datastore, self.active_channel = start_path, datastore, active_channel
+        self.start_path = start_path
+        self.datastore = datastore
+        self.active_channel = active_channel
         self.reset_user_command = "/" + reset_user_command.removeprefix("/")
         self.admins = {admin.strip() for admin in admins}
         self.workspace_name = workspace_name
         self._api = SlackApi(bot_token, app_token, base_url)
-        self._seen, self._locks = Recent(), Locks()
+        self._seen = Recent()
+        self._locks = PlayerLocks()
         self._waiting: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
         for post in posts(messages, do_send_message_hint):
-            await self._api.call("chat_postMessage", channel=_channel.get(self.active_channel), **post)
+            channel = _channel.get(None) or await self._saved_channel(post["thread_ts"])
+            await self._api.call("chat_postMessage", channel=channel, **post)
 
     async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
-        self._tick, self._start_interaction = tick, start_interaction
+        self._tick = tick
+        self._start_interaction = start_interaction
         try:
             async with self._api.connected(self._on_event, self.reset_user_command, self._on_reset):
                 logger.info("Connected to Slack, and listening in %s.", self.active_channel)
@@ -96,7 +116,10 @@ class SlackMessager(Messager):
         self._waiting[user] += 1
         try:
             async with self._locks.hold(user):
-                await (self._on_reply(event) if event["type"] == "message" else self._on_mention(event))
+                if event["type"] == "message":
+                    await self._on_reply(event)
+                else:
+                    await self._on_mention(event)
         finally:
             self._waiting[user] -= 1
             if not self._waiting[user]:
@@ -107,7 +130,9 @@ class SlackMessager(Messager):
             return  # It also arrives as a reply.
         if _in_thread(event) or event["channel"] != self.active_channel:
             self._whisper(event, f"To play, mention me in a new message in <#{self.active_channel}>.")
-        elif (player := await self.datastore.get_player_by_id(event["user"])) is None:
+            return
+        player = await self.datastore.get_player_by_id(event["user"])
+        if player is None:
             await self._open(event)
         elif player.interaction_id != event["ts"]:
             self._whisper(event, f"You are already playing, in <{self._link(player)}|this thread>.")
@@ -120,14 +145,16 @@ class SlackMessager(Messager):
             self._whisper(event, "Your game did not start. Mention me in a new message to try again.")
 
     async def _on_reply(self, event: Event) -> None:
-        if (player := await self._owner(event)) is None:
+        player = await self._owner(event)
+        if player is None:
             return
         if player.id != event["user"]:
             self._whisper(event, f"This game is someone else's. To play, mention me in <#{self.active_channel}>.")
             return
-        text = unescaped(event.get("text", "").replace(f"<@{self._api.identity['user_id']}>", "")).strip()
+        text = as_typed(event.get("text", "").replace(f"<@{self._api.identity['user_id']}>", "")).strip()
         if text and event["ts"] not in player.messager_state.get("processed_messages", ()):
-            await self._attempt(event, self._tick(_with_event(player, event), [PlayerAction.say(text)]))
+            action = PlayerAction.say(text, id=event["ts"])
+            await self._attempt(event, self._tick(_with_event(player, event), [action]))
 
     async def _on_reset(self, ack: Callable[[str], Awaitable[Any]], command: Event) -> None:
         target = re.search(r"<@(\w+)", command.get("text", ""))
@@ -139,8 +166,10 @@ class SlackMessager(Messager):
             user = target[1]
             if self._waiting[user]:  # An opening turn may be running, with nothing saved yet to remove.
                 self._spawn(survived(self._remove_after_turns(user)))
-            removed = await survived(self.datastore.remove_player(user))
-            await ack(f"<@{user}> has been reset." if removed else "The reset failed. See the quest's log.")
+            if await survived(self.datastore.remove_player(user)):
+                await ack(f"<@{user}> has been reset.")
+            else:
+                await ack("The reset failed. See the quest's log.")
 
     async def _remove_after_turns(self, user: str) -> None:
         async with self._locks.hold(user):
@@ -162,23 +191,38 @@ class SlackMessager(Messager):
     async def _owner(self, event: Event) -> Player | None:
         """The player whose game is in the event's thread. A thread's id is unique only in its channel."""
         player = await self.datastore.get_player_by_interaction_id(event["thread_ts"])
-        return player if player and self._channel_of(player) == event["channel"] else None
+        if player is None or self._channel_of(player) != event["channel"]:
+            return None
+        return player
+
+    async def _saved_channel(self, thread: str) -> str:
+        """The channel of a thread whose messages are being sent again, with no event in hand."""
+        player = await self.datastore.get_player_by_interaction_id(thread)
+        if player is None:
+            return self.active_channel
+        return self._channel_of(player)
 
     def _channel_of(self, player: Player) -> str:
         return str(player.messager_state.get("channel", self.active_channel))
 
     def _link(self, player: Player) -> str:
-        home = f"https://{self.workspace_name}.slack.com/" if self.workspace_name else self._api.identity["url"]
+        home = self._api.identity["url"]
+        if self.workspace_name:
+            home = f"https://{self.workspace_name}.slack.com/"
         return f"{home}archives/{self._channel_of(player)}/p{player.interaction_id.replace('.', '')}"
 
     async def _display_name(self, user: str) -> str:
         reply = await self._optional("users_info", user=user, wait=False)
-        profile = reply["user"].get("profile", {}) if reply else {}
+        if reply is None:
+            return user
+        profile = reply["user"].get("profile", {})
         return str(profile.get("display_name") or profile.get("real_name") or user)
 
     def _whisper(self, event: Event, text: str) -> None:
         """Tell only the event's author. The text is our own, so it is not escaped."""
-        place = {"channel": event["channel"], "thread_ts": event["thread_ts"] if _in_thread(event) else None}
+        place = {"channel": event["channel"]}
+        if _in_thread(event):
+            place["thread_ts"] = event["thread_ts"]
         self._spawn(self._optional("chat_postEphemeral", user=event["user"], text=text, **place))
 
     async def _react(self, change: str, emoji: str, event: Event) -> None:
@@ -205,12 +249,6 @@ def _in_thread(event: Event) -> bool:
 
 
 def _with_event(player: Player, event: Event) -> Player:
-    """The player with the event marked as handled. That is saved with the turn, so it outlasts a restart."""
-    handled = [*player.messager_state.get("processed_messages", ()), event["ts"]]
-    state = {
-        "channel": event["channel"],
-        "last_unprocessed_message": None,
-        "last_processed_message": event["ts"],
-        "processed_messages": handled[-SAVED_MESSAGE_IDS:],
-    }
-    return replace(player, messager_state=player.messager_state | state)
+    """A copy of the player that holds only the `messager_state` which this event sets. The rest stays as saved."""
+    state = {"channel": event["channel"], "last_unprocessed_message": None, "last_processed_message": event["ts"]}
+    return replace(player, messager_state=state)

@@ -44,6 +44,8 @@ class SlackError(NanochainError):
 
 
 class SlackApi:
+    """One app's connection to Slack."""
+
     def __init__(self, bot_token: str, app_token: str, base_url: str | None) -> None:
         self._app_token = app_token
         self._client = AsyncWebClient(
@@ -71,9 +73,7 @@ class SlackApi:
                 return await getattr(self._client, method)(**arguments)
             except SlackApiError as error:
                 if getattr(error.response, "status_code", None) != 429:
-                    body = getattr(error.response, "data", None)
-                    code = body.get("error") if isinstance(body, dict) else None
-                    raise _refusal(method, code or "no usable reply") from error
+                    raise _refusal(method, _error_code(error)) from error
                 resume = monotonic() + float(error.response.headers.get("Retry-After", 1))
                 self._paused_until[method] = max(self._paused_until[method], resume)
             except (ClientError, TimeoutError) as error:
@@ -119,6 +119,13 @@ class SlackApi:
             yield
         finally:
             await handler.close_async()
+
+
+def _error_code(error: SlackApiError) -> str:
+    body = getattr(error.response, "data", None)
+    if isinstance(body, dict) and body.get("error"):
+        return str(body["error"])
+    return "no usable reply"
 
 
 def _refusal(method: str, code: str) -> SlackError:

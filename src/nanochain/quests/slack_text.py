@@ -1,6 +1,7 @@
 """Text on its way to and from Slack."""
 
 import html
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,15 +10,30 @@ from nanochain.quests.data import Message
 MAX_SECTION = 3000  # Slack's limit on the text of a block.
 HINT = {"type": "context", "elements": [{"type": "plain_text", "text": "Your turn: reply in this thread."}]}
 
+_LINK = re.compile(r"<(?P<url>[A-Za-z][A-Za-z0-9+.-]*:[^<>|]*)(?:\|(?P<label>[^<>]*))?>")
+_SCHEME = re.compile(r"^(?:https?://|mailto:|tel:)")
+
 
 def escaped(text: str) -> str:
     """Text that cannot form `<!channel>`, `<@U123>` or a link under a false label."""
     return html.escape(text, quote=False)
 
 
-def unescaped(text: str) -> str:
-    """What a user typed. Slack encodes only these three characters."""
-    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+def as_typed(text: str) -> str:
+    """What a user typed, without the markup that Slack puts around links and addresses. Mentions keep theirs."""
+    text = _LINK.sub(_typed_link, text)
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")  # Slack encodes only these three.
+
+
+def _typed_link(link: re.Match[str]) -> str:
+    url, label = link["url"], link["label"]
+    if url.startswith("tel:") and label:  # The number is typed with spaces or brackets that its link lacks.
+        return label
+    if not label:
+        return url.removeprefix("mailto:").removeprefix("tel:")
+    if label.rstrip("/") in (url.rstrip("/"), _SCHEME.sub("", url).rstrip("/")):
+        return label
+    return f"{label} ({url.removeprefix('mailto:')})"
 
 
 def sections(text: str) -> Iterator[str]:
@@ -25,7 +41,8 @@ def sections(text: str) -> Iterator[str]:
     start = 0
     while start < len(text):
         end = start + MAX_SECTION
-        while (excess := _width(text[start:end]) - MAX_SECTION) > 0:
+        while _width(text[start:end]) > MAX_SECTION:
+            excess = _width(text[start:end]) - MAX_SECTION
             end = min(end, len(text)) - max(1, excess // len("&amp;"))
         if end < len(text):
             middle = (start + end) // 2
@@ -42,21 +59,24 @@ def _width(text: str) -> int:
 
 def posts(messages: Sequence[Message], hint: bool) -> list[dict[str, Any]]:
     """The `chat.postMessage` arguments for a turn's messages, all but the channel."""
-    result: list[dict[str, Any]] = [
-        {
-            "thread_ts": message.interaction_id,
-            "username": message.name,
-            "icon_url": message.icon,
-            "text": section,
-            # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
-            "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": section, "verbatim": True}}],
-            "link_names": False,
-            "unfurl_links": False,
-            "unfurl_media": False,
-        }
-        for message in messages
-        for section in sections(message.text)
-    ]
+    result = []
+    for message in messages:
+        for section in sections(message.text):
+            result.append(_post(message, section))
     if result and hint:
         result[-1]["blocks"].append(HINT)
     return result
+
+
+def _post(message: Message, section: str) -> dict[str, Any]:
+    return {
+        "thread_ts": message.interaction_id,
+        "username": message.name,
+        "icon_url": message.icon,
+        "text": section,
+        # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
+        "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": section, "verbatim": True}}],
+        "link_names": False,
+        "unfurl_links": False,
+        "unfurl_media": False,
+    }
