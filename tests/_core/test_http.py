@@ -9,11 +9,12 @@ from contextlib import suppress
 import httpx
 import httpx2
 import pytest
+from starlette.responses import PlainTextResponse
 
 from nanochain import ToolError
 from nanochain._core.http import Request, afetch, fetch
 from nanochain._core.secrets import Secrets
-from tests.tools.serving import Recorder, serve
+from tests.tools.serving import Recorder, serve, serve_app
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -120,12 +121,24 @@ def test_a_failure_carries_no_url(send):
     assert caught.value.__context__ is None
 
 
-def test_the_shared_client_keeps_no_cookies():
+def test_the_shared_client_keeps_no_cookies(send):
     with serve(lambda it: it.reply(200, it.headers.get("cookie", "none").encode(), Set_Cookie="a=1")) as url:
-        assert [fetch(Request("GET", url)).text for _ in range(2)] == ["none", "none"]
+        assert [send(Request("GET", url)).text for _ in range(2)] == ["none", "none"]
 
 
 def test_a_clients_own_login_is_masked_and_its_query_is_added():
     wire = Recorder(lambda _: httpx2.Response(401, text="pass-word"), auth=("ada", "pass-word"), params={"v": "2"})
     assert fetch(Request("GET", "http://shop.test/?a=1,2"), wire.client).text == "[redacted]"
     assert wire.target == "/?a=1,2&v=2"
+
+
+def test_async_requests_reuse_a_connection_in_each_event_loop():
+    async def client_port(scope, receive, send):
+        if scope["type"] == "http":
+            await PlainTextResponse(str(scope["client"][1]))(scope, receive, send)
+
+    async def ports(url):
+        return {(await afetch(Request("GET", url))).text for _ in range(3)}
+
+    with serve_app(client_port) as url:
+        assert [len(asyncio.run(ports(url))) for _ in range(2)] == [1, 1]

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 import time
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import aclosing
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -12,10 +12,10 @@ from typing import Any
 
 import httpx2
 
-from nanochain._core.effects import Steps, run_async, run_sync, wait
 from nanochain._core.forks import after_fork
+from nanochain._core.loop_local import LoopLocal
 from nanochain._core.secrets import Secrets
-from nanochain._core.threads import run_coroutine
+from nanochain._core.threads import in_thread, run_coroutine
 from nanochain.errors import ToolError
 
 TIMEOUT = 30.0
@@ -99,25 +99,49 @@ def fetch(request: Request, client: Any = None) -> Response:
     Raises:
         ToolError: There was no response, or a redirect was refused.
     """
-    return run_sync(_follow_redirects(request, client))
+    exchange = _Exchange(request, client)
+    while True:
+        if _is_async(client):
+            response = run_coroutine(_asend(exchange.request, client))
+        else:
+            response = _send(exchange.request, client)
+        if response.location is None:
+            return response
+        exchange.follow(response.status, response.location)
 
 
 async def afetch(request: Request, client: Any = None) -> Response:
     """The async form of `fetch`."""
-    return await run_async(_follow_redirects(request, client))
-
-
-def _follow_redirects(request: Request, client: Any) -> Steps[Response]:
-    if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
-        request = replace(request, timeout=min(request.timeout, client.timeout.read))
-    deadline = time.monotonic() + request.timeout
-    for _ in range(MAX_REDIRECTS + 1):
-        response = yield from _send_once(request, client)
+    if client is not None and not _is_async(client):
+        return await in_thread(partial(fetch, request, client))
+    exchange = _Exchange(request, client)
+    while True:
+        response = await _asend(exchange.request, client)
         if response.location is None:
             return response
-        request = _redirected(request, response.status, httpx2.URL(response.location))
-        request = replace(request, timeout=max(deadline - time.monotonic(), 0.001))
-    raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
+        exchange.follow(response.status, response.location)
+
+
+def _is_async(client: Any) -> bool:
+    return hasattr(client, "aclose")
+
+
+class _Exchange:
+    """The request to send next, with the time and the redirects that are left."""
+
+    def __init__(self, request: Request, client: Any) -> None:
+        if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
+            request = replace(request, timeout=min(request.timeout, client.timeout.read))
+        self.request = request
+        self._deadline = time.monotonic() + request.timeout
+        self._redirects = 0
+
+    def follow(self, status: int, location: str) -> None:
+        self._redirects += 1
+        if self._redirects > MAX_REDIRECTS:
+            raise ToolError(f"{_host(self.request)} redirected more than {MAX_REDIRECTS} times.")
+        request = _redirected(self.request, status, httpx2.URL(location))
+        self.request = replace(request, timeout=max(self._deadline - time.monotonic(), 0.001))
 
 
 def _redirected(request: Request, status: int, target: httpx2.URL) -> Request:
@@ -150,16 +174,6 @@ def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
     return new.host == old.host and (upgrade or (new.scheme, new.port) == (old.scheme, old.port))
 
 
-def _send_once(request: Request, client: Any) -> Steps[Response]:
-    send = partial(_send, request, client)
-    asend = partial(_asend, request, client)
-    if client is None:
-        return wait(send, asend)
-    if hasattr(client, "aclose"):
-        return wait(lambda: run_coroutine(asend()), asend)
-    return wait(send)
-
-
 def _send(request: Request, client: Any) -> Response:
     client = client or _shared_client()
     body = _LimitedBody(request)
@@ -180,18 +194,17 @@ def _send(request: Request, client: Any) -> Response:
 
 
 async def _asend(request: Request, client: Any) -> Response:
+    client = client or await _shared_async_clients.get()
     body = _LimitedBody(request)
     with request.secrets.kept_from_logs():
         try:
-            async with asyncio.timeout(request.timeout), AsyncExitStack() as stack:
-                if client is None:  # An async client belongs to one event loop, so none is kept between calls.
-                    client = await stack.enter_async_context(httpx2.AsyncClient(verify=tls_context()))
+            async with asyncio.timeout(request.timeout):
                 reply = await client.send(_build(request, client), stream=True, follow_redirects=False)
-                stack.push_async_callback(reply.aclose)
-                async for chunk in reply.aiter_bytes():
-                    body.add(chunk)
-                    if body.is_cut:
-                        break
+                async with aclosing(reply):
+                    async for chunk in reply.aiter_bytes():
+                        body.add(chunk)
+                        if body.is_cut:
+                            break
             return _response(request, reply, body)
         except Exception as error:
             problem = _explain(error, request)
@@ -267,10 +280,19 @@ def tls_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
+def _shared_options() -> dict[str, Any]:
+    """For the clients that every tool shares. They keep no cookies, and slow calls never hold up the others."""
+    return {
+        "verify": tls_context(),
+        "cookies": CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+        "limits": httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+    }
+
+
 @cache
 def _shared_client() -> httpx2.Client:
-    """One pool of connections. It keeps no cookies, since every tool shares it."""
-    return httpx2.Client(verify=tls_context(), cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])))
+    return httpx2.Client(**_shared_options())
 
 
 after_fork(_shared_client.cache_clear)
+_shared_async_clients = LoopLocal(lambda: httpx2.AsyncClient(**_shared_options()))
