@@ -6,6 +6,7 @@ import logging
 import traceback
 from dataclasses import dataclass
 from functools import partial
+from pathlib import PurePath
 from typing import Annotated, NamedTuple
 
 import httpx2
@@ -120,6 +121,7 @@ def test_secret_presets_are_masked_in_results_and_errors(run, presets):
     [
         {"city": "New York"},
         {"account": 12345678},
+        {"session": "Spring 2026", "signature": "Best regards, Ada", "key": "C major"},
         {"sku": "A1B2C3D4"},
         {"key": "price", "sort_key": "Surname", "max_tokens": 4096},
         {"url": "https://shop.test/catalogue?language=english"},
@@ -297,3 +299,47 @@ def test_images_and_pdfs_in_a_result_are_attached(run):
     ]:
         result = run(nc.tool(partial(lambda value: value, value)))
         assert (result.text, result.attachments) == (text, attachments)
+
+
+class Tree(BaseModel):
+    sizes: list[int] = []
+    branches: "list[Tree]" = []
+
+
+def test_a_json_string_is_read_however_the_schema_leads_to_it(run):
+    def plant(tree: Tree, by_row: dict[str, list[int]], pair: tuple[str, list[int]]):
+        return tree.branches[0].branches[0].sizes, by_row, pair
+
+    tree = {"branches": [{"branches": '[{"sizes": "[1]"}]'}]}
+    assert run(plant, tree=tree, by_row={"a": "[2]"}, pair='["[3]", [4]]').value == ([1], {"a": [2]}, ("[3]", [4]))
+    properties = {"to": {"type": "array"}, "cc": {"$ref": "#/properties/to"}, "bcc": {"allOf": [{"type": "array"}]}}
+    mail = nc.Tool("mail", "", dict, {"properties": properties | {"body": {}}})
+    assert run(mail, cc="[1]", bcc="[2]", body="[3]").value == {"cc": [1], "bcc": [2], "body": "[3]"}
+
+
+class Slotted:
+    __slots__ = ("tenant",)
+
+    def __init__(self, tenant):
+        self.tenant = tenant
+
+
+@pytest.mark.parametrize(
+    "context",
+    [Login("acme-co", ""), Slotted("acme-co"), {"org": {"ids": ["acme-co"]}}, User(Slotted(PurePath("acme-co")), "")],
+    ids=lambda context: type(context).__name__,
+)
+def test_no_value_inside_a_context_is_in_an_error(run, context):
+    def orders(user: nc.Context):
+        raise LookupError("No orders for acme-co")
+
+    assert run(orders, context).text == "Error: LookupError: No orders for [redacted]"
+
+
+@pytest.mark.parametrize("password", ["FAKE", "F@KE", "FA/KE+", "FA#KE", "12FAKE/"])
+def test_a_password_in_any_url_is_masked_in_an_error(run, password):
+    def connect(url: str):
+        raise OSError(f"Bad URL {url}, unlike http://shop.test:8080/ada@home")
+
+    text = run(connect, url=f"mongodb://ada:{password}@db.test/shop").text
+    assert text.endswith("mongodb://ada:[redacted]@db.test/shop, unlike http://shop.test:8080/ada@home")

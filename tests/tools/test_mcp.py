@@ -8,6 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
+from mcp import types
+from mcp.server.lowlevel import Server
 from starlette.responses import Response
 
 from nanochain import InputError, ReActAgent, ToolCall, ToolError, load_mcp_tools
@@ -109,11 +112,46 @@ def test_every_part_of_a_result_reaches_the_model(url):
         assert tools["sizes"](sizes="[4, 6]") == "4\n6"  # Data that only repeats the text is not added.
 
 
+def test_an_agents_model_is_sent_the_image_of_a_result(url):
+    model = FakeModel([FakeModel.call("photo"), "A nail."])
+    with load_mcp_tools(url, include="photo") as tools:
+        ReActAgent(tools=tools, model=model).run("What is in the photo?")
+    assert [each.data for message in model.requests[-1].messages for each in message.attachments] == [b"12345"]
+
+
 def test_patterns_are_read_as_ecma_262(url):
     with load_mcp_tools(url, include="greet") as (greet,):
         assert greet(name="Zoë") == "Zoë"
         with pytest.raises(InputError, match="does not match"):
             greet(name="R2")
+
+
+def test_faulty_schemas_are_repaired_so_that_every_tool_works():
+    properties = {
+        "tags": {"type": "array", "items": None, "required": True},
+        "pair": {"type": "array", "items": [{"type": "number"}, {"type": "string"}]},
+        "count": {"type": "int", "description": None, "minimum": 1, "exclusiveMinimum": True},
+        "note": {"type": "string", "nullable": True},
+    }
+    either = [{"required": ["tags"]}, {"required": ["count"]}]
+    schemas = {"empty": {"properties": None, "required": None}, "odd": {"properties": properties, "anyOf": either}}
+
+    async def list_tools(request, params):
+        listed = [types.Tool(name=name, input_schema={"type": "object", **each}) for name, each in schemas.items()]
+        return types.ListToolsResult(tools=listed)
+
+    async def echo(request, params):
+        return types.CallToolResult(content=[], structured_content={"got": params.arguments})
+
+    app = Server("odd", on_list_tools=list_tools, on_call_tool=echo).streamable_http_app()
+    with serve_app(app) as root, load_mcp_tools(f"{root}/mcp") as (empty, odd):
+        arguments = {"tags": ["a"], "pair": [1, "a"], "count": 2, "note": None}
+        assert (empty(), odd(**arguments)) == ({"got": {}}, {"got": arguments})
+        with pytest.raises(InputError, match="less than the minimum"):
+            odd(count=0)
+    for tool in (empty, odd):
+        Draft202012Validator.check_schema(tool.definition()["parameters"])
+    assert "anyOf" not in odd.definition()["parameters"]
 
 
 def test_a_lost_session_is_replaced_and_no_call_runs_twice():

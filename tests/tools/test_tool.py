@@ -1,11 +1,13 @@
 import asyncio
 import enum
 import functools
+import json
 import threading
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import jsonschema
+import numpy as np
 import pytest
 from pydantic import BaseModel, Field
 
@@ -169,6 +171,8 @@ def test_results_become_text():
     assert (render(0), render(circular), render(b"\xff")) == ("0", "[[...]]", "(1 bytes of binary data)")
     assert "None" in render(None)
     assert render("")
+    assert render({"mean": np.float32(1.5), "names": {"a": 1}.keys()}) == '{"mean":1.5,"names":["a"]}'
+    assert json.loads(render(np.arange(2000))) == list(range(2000))
 
 
 @pytest.mark.limit

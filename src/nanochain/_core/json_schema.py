@@ -1,30 +1,25 @@
 """JSON Schema: validating values, and rewriting schemas into the forms that providers accept."""
 
-import json
 import re
-import warnings
-from collections.abc import Iterator
-from functools import cache, cached_property, lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, cached_property
 from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
+from nanochain._core.patterns import is_portable_pattern, matches
 from nanochain.errors import InputError
 
 Schema = dict[str, Any]
 
 _MAX_PROBLEMS = 10
 _MAX_INLINED_DEPTH = 5
-_COMBINATORS = ("anyOf", "oneOf", "allOf")
-_HOLDS_SCHEMAS = (*_COMBINATORS, "items", "prefixItems", "additionalProperties")
+COMBINATORS = ("anyOf", "oneOf", "allOf")
+_HOLDS_SCHEMAS = (*COMBINATORS, "items", "prefixItems", "additionalProperties", "propertyNames", "contains")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
-
-# Where ECMA-262 and Python read a pattern differently
-_PATTERN_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]|\$")
-_ECMA_TOKENS = {"$": r"\Z", "[^]": r"[\s\S]"} | {rf"\{letter}": rf"(?a:\{letter})" for letter in "dDwWbB"}
-_ECMA_CLASSES = {r"\d": "[:digit:]", r"\w": "_A-Za-z[:digit:]"}
 
 
 class WithoutTitles(GenerateJsonSchema):
@@ -52,13 +47,9 @@ class SchemaValidator:
     def validate(self, value: Any) -> None:
         """Raise InputError, naming the path of each problem, unless `value` fits the schema."""
         problems = []
-        for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS):
-            message = error.message
-            if len(message) > 400:  # It quotes the value.
-                message = f"{message[:150]} ... {message[-250:]}"
-            if error.absolute_path:
-                message = f"{'.'.join(map(str, error.absolute_path))}: {message}"
-            problems.append(message)
+        with suppress(re.error):  # A few rare keywords still use `re`. What it cannot read is left to the tool.
+            for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS):
+                problems.append(_describe_schema_error(error))
         if problems:
             raise InputError("; ".join(problems))
 
@@ -72,26 +63,35 @@ class SchemaValidator:
         return _with_ecma_patterns(draft)(schema, registry=Registry())
 
 
+def _describe_schema_error(error: Any) -> str:
+    message: str = error.message
+    if len(message) > 400:  # It quotes the value.
+        message = f"{message[:150]} ... {message[-250:]}"
+    if error.absolute_path:
+        return f"{'.'.join(map(str, error.absolute_path))}: {message}"
+    return message
+
+
 @cache
 def _with_ecma_patterns(draft: Any) -> Any:
     """A validator class like `draft` that reads patterns as ECMA-262, as the standard says, and not with `re`."""
     from jsonschema import ValidationError, validators
 
     def pattern(validator: Any, source: str, value: Any, schema: Schema) -> Iterator[Any]:
-        if isinstance(value, str) and not _matches(source, value):
+        if isinstance(value, str) and not matches(source, value):
             yield ValidationError(f"{value!r} does not match {source!r}")
 
     def pattern_properties(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Iterator[Any]:
         if isinstance(value, dict):
             for source, subschema in patterns.items():
-                matching = {name: subschema for name in value if _matches(source, name)}
+                matching = {name: subschema for name in value if matches(source, name)}
                 yield from draft.VALIDATORS["properties"](validator, matching, value, schema)
 
     def additional_properties(validator: Any, allowed: Any, value: Any, schema: Schema) -> Iterator[Any]:
         if isinstance(value, dict):
             known = set(schema.get("properties", ()))
             for source in schema.get("patternProperties", ()):
-                known.update(name for name in value if _matches(source, name))
+                known.update(name for name in value if matches(source, name))
             yield from draft.VALIDATORS["additionalProperties"](validator, allowed, value, {"properties": known})
 
     keywords = {
@@ -100,87 +100,6 @@ def _with_ecma_patterns(draft: Any) -> Any:
         "additionalProperties": additional_properties,
     }
     return validators.extend(draft, keywords)  # type: ignore[no-untyped-call]
-
-
-def _matches(pattern: str, text: str) -> bool:
-    """Whether the text matches. A pattern that cannot be read is left for the tool itself to apply."""
-    compiled = _compile_pattern(pattern)
-    return compiled is None or compiled.search(text) is not None
-
-
-@lru_cache(maxsize=1024)
-def _compile_pattern(pattern: str) -> Any:
-    """Compile an ECMA-262 pattern, or return None if it is not valid."""
-    import regex  # It has \p{L} and (?<name>...).
-
-    pattern = re.sub(r"\\u\{([0-9A-Fa-f]{1,6})\}", lambda found: f"\\U{found[1]:0>8}", pattern)
-    pattern = re.sub(r"\\k<(\w+)>", r"\\g<\1>", pattern)
-    try:
-        return regex.compile(_PATTERN_TOKEN.sub(_in_python_syntax, pattern))
-    except (regex.error, OverflowError):
-        return None
-
-
-def _in_python_syntax(found: re.Match[str]) -> str:
-    token = found[0]
-    if token in _ECMA_TOKENS:
-        return _ECMA_TOKENS[token]
-    if token.startswith("["):
-        return re.sub(r"\\.", lambda escape: _ECMA_CLASSES.get(escape[0], escape[0]), token)
-    return token
-
-
-@lru_cache(maxsize=1024)
-def is_portable_pattern(pattern: str) -> bool:
-    r"""Whether Python's `re` reads the pattern. OpenAI refuses a tool with any other, such as `\p{L}`."""
-    if "[:" in pattern:  # A POSIX class, which `re` misreads
-        return False
-    with warnings.catch_warnings(action="error"):
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, Warning):
-            return False
-    return True
-
-
-def decode_json_strings(value: Any, schema: Any, *, scalars: bool = False) -> Any:
-    """Decode each string that holds JSON where the schema allows no string, such as "[1, 2]" for an array.
-
-    Args:
-        value: The arguments that a model wrote. They are not changed.
-        schema: Their schema.
-        scalars: Also convert between strings and numbers or booleans, as pydantic does.
-    """
-    if not isinstance(schema, dict):
-        return value
-    if isinstance(value, str):
-        if (scalars or value.lstrip().startswith(("[", "{"))) and not _allows_type(schema, "string"):
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                return value
-    elif scalars and type(value) in (int, float) and schema.get("type") == "string":
-        return str(value)
-    if type(value) not in (list, dict):
-        return value
-
-    options = schema.get("anyOf") or schema.get("oneOf") or ()
-    options = [option for option in options if option != {"type": "null"}]
-    if len(options) == 1:
-        return decode_json_strings(value, options[0], scalars=scalars)
-    if isinstance(value, list):
-        return [decode_json_strings(item, schema.get("items"), scalars=scalars) for item in value]
-    properties = schema.get("properties", {})
-    return {name: decode_json_strings(item, properties.get(name), scalars=scalars) for name, item in value.items()}
-
-
-def _allows_type(schema: Any, name: str) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    if "type" in schema:
-        return name in schema["type"]
-    options = schema.get("anyOf") or schema.get("oneOf")
-    return not options or any(_allows_type(option, name) for option in options)
 
 
 def inline_definitions(schema: Schema) -> Schema:
@@ -214,6 +133,21 @@ def inline_definitions(schema: Schema) -> Schema:
     return result
 
 
+def rewrite_schemas(schema: Any, rewrite: Callable[[Schema], Schema]) -> Any:
+    """A copy in which `rewrite` has been applied to the schema and to every schema inside it, innermost first."""
+    if isinstance(schema, list):
+        return [rewrite_schemas(each, rewrite) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLDS_SCHEMAS:
+            result[keyword] = rewrite_schemas(value, rewrite)
+        elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
+            result[keyword] = {name: rewrite_schemas(each, rewrite) for name, each in value.items()}
+    return rewrite(result)
+
+
 def compatible_schema(schema: Schema) -> Schema:
     """Rewrite a tool's parameters so that every provider accepts them.
 
@@ -221,7 +155,7 @@ def compatible_schema(schema: Schema) -> Schema:
     allows at least what `schema` does, and calls are still validated against `schema` itself.
     A schema that needs no change is returned as it is.
     """
-    result: Schema = _portable(_flattened(schema))
+    result: Schema = rewrite_schemas(_flattened(schema), _portable)
     if result == schema:
         return schema
     return result
@@ -229,7 +163,7 @@ def compatible_schema(schema: Schema) -> Schema:
 
 def _flattened(schema: Schema) -> Schema:
     """One object that lists the properties of every top-level alternative."""
-    refused = (*_COMBINATORS, "enum", "const", "not")
+    refused = (*COMBINATORS, "enum", "const", "not")
     if not any(keyword in schema for keyword in (*refused, "$ref")):
         return schema
     if schema.get("properties") == {}:  # It would hide those of a `$ref` beside it.
@@ -238,7 +172,7 @@ def _flattened(schema: Schema) -> Schema:
     flat = {key: value for key, value in schema.items() if key not in refused}
     required = list(schema.get("required", ()))
     shapes: dict[str, list[Any]] = {}
-    for keyword in _COMBINATORS:
+    for keyword in COMBINATORS:
         branches = [_flattened(branch) for branch in schema.get(keyword, ()) if isinstance(branch, dict)]
         requirements = [branch.get("required", []) for branch in branches]
         for branch in branches:
@@ -264,18 +198,9 @@ def _flattened(schema: Schema) -> Schema:
     return flat
 
 
-def _portable(schema: Any) -> Any:
-    """A copy in which every array has one schema as its `items`, and every pattern is portable."""
-    if isinstance(schema, list):
-        return [_portable(each) for each in schema]
-    if not isinstance(schema, dict):
-        return schema
+def _portable(schema: Schema) -> Schema:
+    """The schema with a portable pattern and, if it is an array, with one schema as its `items`."""
     result = dict(schema)
-    for keyword, value in schema.items():
-        if keyword in _HOLDS_SCHEMAS:
-            result[keyword] = _portable(value)
-        elif keyword in _HOLDS_NAMED_SCHEMAS and isinstance(value, dict):
-            result[keyword] = {name: _portable(each) for name, each in value.items()}
     if isinstance(result.get("pattern"), str) and not is_portable_pattern(result["pattern"]):
         note = f"It must match {result.pop('pattern')}"
         result["description"] = f"{result.get('description', '')} {note}".strip()
@@ -333,19 +258,3 @@ def strict_schema(schema: Schema, where: str) -> Schema:
             properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
     strict.update(properties=properties, required=list(properties), additionalProperties=False)
     return strict
-
-
-def without_unset(value: Any, schema: Schema) -> Any:
-    """Undo `strict_schema` on a value: there, null for an optional property means that it was left out."""
-    for option in schema.get("anyOf", ()):
-        value = without_unset(value, option)
-    if isinstance(value, list):
-        return [without_unset(item, schema.get("items", {})) for item in value]
-    if not isinstance(value, dict) or "properties" not in schema:
-        return value
-    optional = schema["properties"].keys() - set(schema.get("required", ()))
-    kept = {}
-    for name, item in value.items():
-        if item is not None or name not in optional:
-            kept[name] = without_unset(item, schema["properties"].get(name, {}))
-    return kept

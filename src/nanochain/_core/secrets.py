@@ -5,7 +5,6 @@ issuer's prefix (`sk-`, `ghp_`). Its length says nothing, and `city="New York"` 
 """
 
 import base64
-import dataclasses
 import inspect
 import logging
 import os
@@ -35,7 +34,8 @@ _DESCRIPTIVE_NAME = re.compile(
     | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$""",
     re.VERBOSE,
 )
-_AMBIGUOUS_NAME = re.compile(r"keys?|session")
+_AMBIGUOUS_NAME = re.compile(r"keys?|session|signature")
+_ORDINARY_WORDS = re.compile(r"[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+)+")
 _PUBLIC_SETTING = re.compile(r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id)")
 
 _ISSUED_TOKEN = re.compile(
@@ -45,7 +45,9 @@ _RANDOM_LOOKING = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=.~-]+")  # letters mixed
 _OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+/=.~:-]*")  # neither a word, a number nor a path
 _AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key) +(\S+)", re.IGNORECASE)
 _BEARER_TOKEN = re.compile(r"\bBearer +((?=[\w.~+/-]*\d)[\w.~+/=-]+)")
-_URL_LOGIN = re.compile(r"(?P<scheme>\w{0,20})://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]*))?@")
+# A password may hold a bare `@` or `/`. Digits before a `/` are a port.
+_PASSWORD = r"[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}"
+_URL_LOGIN = re.compile(rf"(?P<scheme>\w{{0,20}})://(?P<user>[^\s/:@\[]*)(?::(?P<password>{_PASSWORD}))?@")
 _ASSIGNMENT = re.compile(r"(?P<separator>[?&]?)(?<![\w.-])(?P<name>[\w.-]{1,60})=['\"]?(?P<value>[^\s&;#'\"<>),]+)")
 _QUOTED_PAIR = re.compile(r"""['"]([\w.-]{1,60})['"]: ?['"]([^'"\n]+)['"]""")
 
@@ -144,16 +146,19 @@ def attributes_of(value: object) -> list[tuple[str, Any]]:
     """The names and values that an object holds. No property is run."""
     if inspect.isclass(value) or inspect.ismodule(value):
         return []
-    if dataclasses.is_dataclass(value):
-        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
-    return list(getattr(value, "__dict__", {}).items())
+    attributes = dict(getattr(value, "__dict__", {}))
+    for owner in type(value).__mro__:
+        for name in vars(owner).get("__slots__", ()):
+            if not name.startswith("__"):
+                attributes[name] = getattr(value, name, None)
+    return list(attributes.items())
 
 
 def _is_plain_setting(name: str, value: str) -> bool:
-    """Whether this is the likes of `key="price"` or `auth="none"`."""
+    """Whether this is the likes of `key="price"`, `session="Spring 2026"` or `auth="none"`."""
     if value.lower() in ("true", "false", "none"):
         return True
-    return bool(_AMBIGUOUS_NAME.fullmatch(name) and re.fullmatch("[a-z_]+", value))
+    return bool(_AMBIGUOUS_NAME.fullmatch(name) and _ORDINARY_WORDS.fullmatch(value))
 
 
 @lru_cache(maxsize=4096)

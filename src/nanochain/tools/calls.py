@@ -1,9 +1,10 @@
 """The one place where a model's call is validated, run, and turned into a result for the model."""
 
-from collections.abc import Mapping
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
@@ -15,6 +16,9 @@ from nanochain.messages import Attachment, ToolCall
 from nanochain.tools.tool import Tool
 
 MAX_RESULT_CHARS = 20_000
+_CONTEXT_DEPTH = 3
+_MAX_CONTEXT_FIELDS = 50
+_MAX_CONTEXT_TEXTS = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,10 +102,12 @@ def _success(value: Any, tool: Tool, context: Any, max_chars: int) -> ToolResult
 
 
 def _failure(error: BaseException, tool: Tool, context: Any, max_chars: int) -> ToolResult:
+    reason = describe_failure(error)
     secrets = secrets_of(tool, context)
-    if context is not None and tool.takes_context:
-        secrets |= Secrets(_texts_of(context))
-    return failed(secrets.redact_error(describe_failure(error)), max_chars)
+    if tool.takes_context:
+        texts = islice(_texts_of(context), _MAX_CONTEXT_TEXTS)
+        secrets |= Secrets(text for text in texts if len(text) <= len(reason))
+    return failed(secrets.redact_error(reason), max_chars)
 
 
 def secrets_of(tool: Tool, context: Any) -> Secrets:
@@ -111,13 +117,24 @@ def secrets_of(tool: Tool, context: Any) -> Secrets:
     return tool.secrets | Secrets(secrets_among({"context": context}))
 
 
-def _texts_of(context: Any) -> list[str]:
-    """The ways in which an error may quote a context: whole, or by one of its fields."""
-    fields = context
-    if not isinstance(context, Mapping):
-        fields = dict(attributes_of(context))
-    texts = [str(value) for value in fields.values() if type(value) in (str, int)]
-    return [str(context), repr(context).strip("'\""), *texts]
+def _texts_of(value: Any, depth: int = _CONTEXT_DEPTH) -> Iterator[str]:
+    """The ways in which an error may quote a context: whole, or by any of the values inside it."""
+    if value is None or isinstance(value, bool):
+        return
+    with suppress(Exception):  # Such as a database row whose session has closed
+        yield str(value)
+        yield repr(value).strip("'\"")
+    if depth == 0:
+        return
+    parts: Iterable[Any]
+    if isinstance(value, Mapping):
+        parts = value.values()
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = value
+    else:
+        parts = [part for _, part in attributes_of(value)]
+    for part in islice(parts, _MAX_CONTEXT_FIELDS):
+        yield from _texts_of(part, depth - 1)
 
 
 def _without_attachments(value: Any, found: list[Attachment], depth: int = 3) -> Any:
@@ -164,9 +181,17 @@ def render(value: Any) -> str:
     if hasattr(value, "for_model"):
         return str(value.for_model())
     try:
-        return to_json(value, fallback=str).decode()
+        return to_json(value, fallback=_as_json_data).decode()
     except ValueError:  # It is circular, or holds bytes that are not text.
         return str(value)
+
+
+def _as_json_data(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # A NumPy array or number. Its `str` leaves out most of a long one.
+        return value.tolist()
+    if isinstance(value, KeysView | ValuesView | ItemsView):
+        return list(value)
+    return str(value)
 
 
 def capped(text: str, max_chars: int) -> str:

@@ -12,6 +12,7 @@ from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, ToolError, needs_extra
 from nanochain.messages import PDF, Attachment
 from nanochain.tools.choosing import Names, allowed_to_write, included
+from nanochain.tools.mcp_schemas import repaired
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _as_tool(listed: "types.Tool", handle: _Handle, may_write: bool) -> Tool:
         listed.name,
         secrets.redact(listed.description or listed.title or listed.name),
         call,
-        secrets.redact_data(listed.input_schema),
+        repaired(secrets.redact_data(listed.input_schema)),
         needs_approval=not (read_only or may_write),
         read_only=read_only,
         async_function=acall,

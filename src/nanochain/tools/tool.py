@@ -20,20 +20,14 @@ from typing import (
     overload,
 )
 
-from nanochain._core.json_schema import (
-    Schema,
-    SchemaValidator,
-    compatible_schema,
-    decode_json_strings,
-    inline_definitions,
-    without_unset,
-)
+from nanochain._core.json_schema import Schema, SchemaValidator
 from nanochain._core.secrets import Secrets, passwords_in_urls, secrets_among, secrets_in_environment
 from nanochain._core.signatures import Function, parameters_of, presets_of, variables_of
 from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
 from nanochain._core.tool_definition import ToolLike as ToolLike
 from nanochain.errors import InputError, ToolError
+from nanochain.tools.arguments import decode_json_strings, without_unset
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -162,7 +156,7 @@ class Tool(ToolDefinition):
         """
         arguments = self._normalize(arguments)
         if self._signature is not None:
-            arguments = decode_json_strings(arguments, self._inlined_parameters, scalars=True)
+            arguments = decode_json_strings(arguments, self.parameters, scalars=True)
         try:
             self._check_schema(arguments)
         except InputError as error:
@@ -265,20 +259,16 @@ class Tool(ToolDefinition):
 
     def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A copy of the arguments with the slips that models often make put right."""
-        arguments = decode_json_strings(arguments, self._inlined_parameters)
+        arguments = decode_json_strings(arguments, self.parameters)
         if self.strict:
             arguments = without_unset(arguments, self.parameters)
-        return dict(arguments)
+        return arguments
 
     def _check_schema(self, arguments: dict[str, Any]) -> None:
         self._validator.validate(arguments)
 
     def _wrong_arguments(self, error: InputError) -> InputError:
         return InputError(f"Wrong arguments for {self.name}: {error}")
-
-    @cached_property
-    def _inlined_parameters(self) -> Schema:
-        return compatible_schema(inline_definitions(self.parameters))
 
     @cached_property
     def _validator(self) -> SchemaValidator:

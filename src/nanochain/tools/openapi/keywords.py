@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from nanochain._core.json_schema import is_portable_pattern
+from nanochain._core.patterns import is_portable_pattern
 from nanochain.tools.openapi.document import Node
 
 _TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
