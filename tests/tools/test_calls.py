@@ -343,3 +343,13 @@ def test_a_password_in_any_url_is_masked_in_an_error(run, password):
 
     text = run(connect, url=f"mongodb://ada:{password}@db.test/shop").text
     assert text.endswith("mongodb://ada:[redacted]@db.test/shop, unlike http://shop.test:8080/ada@home")
+
+
+def test_a_tool_that_awaits_cancelled_work_fails_like_any_other(run):
+    async def fetch():
+        work = asyncio.create_task(asyncio.sleep(60))
+        work.cancel()
+        await work
+
+    result = run(fetch)
+    assert (result.is_error, "cancelled" in result.text.lower()) == (True, True)

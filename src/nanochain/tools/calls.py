@@ -199,21 +199,3 @@ def capped(text: str, max_chars: int) -> str:
     if len(text) <= max_chars:
         return text
     return f"{text[:max_chars]}\n[Result cut: {len(text) - max_chars:,} more characters were left out.]"
-
-
-def check_call(call: ToolCall, tools: Mapping[str, Tool]) -> str | None:  # TRANSITION
-    if problem := precheck_call(call, tools):
-        return problem
-    try:
-        tools[call.name].check(call.arguments)
-    except Exception as error:
-        return describe_failure(error)
-    return None
-
-
-def run_call(call: ToolCall, tool: Tool, max_chars: int = MAX_RESULT_CHARS) -> Any:  # TRANSITION
-    try:
-        value = yield from tool.steps(deepcopy(call.arguments))
-        return _success(value, tool, None, max_chars)
-    except (Exception, SystemExit) as error:
-        return _failure(error, tool, None, max_chars)

@@ -228,6 +228,12 @@ class Tool(ToolDefinition):
                     return await _call_async(function)
                 async with asyncio.timeout(self.timeout):
                     return await _call_async(function)
+        except asyncio.CancelledError:
+            task = asyncio.current_task()
+            if task is None or task.cancelling():
+                raise
+            # Nobody cancelled this call, so the error must not end the run or the server around it.
+            raise ToolError(f"{self.name} failed, because something that it waited for was cancelled.") from None
         except Exception as error:
             replacement = self._replacement_for(error)
             if replacement is None:
@@ -301,15 +307,6 @@ class Tool(ToolDefinition):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 positional.append(keywords.pop(parameter.name, parameter.default))
         return partial(function, *positional, **keywords)
-
-    def check(self, arguments: dict[str, Any]) -> Any:  # TRANSITION
-        return [], self.validate(arguments)  # TRANSITION
-
-    def steps(self, arguments: dict[str, Any]) -> Any:  # TRANSITION
-        from nanochain._core.effects import wait  # TRANSITION
-
-        values = self.validate(arguments)  # TRANSITION
-        return (yield from wait(partial(self.run, values), partial(self.arun, values)))  # TRANSITION
 
 
 def _call_sync(function: Callable[[], Any]) -> Any:
