@@ -1,3 +1,4 @@
+import pickle
 import shutil
 import sqlite3
 from contextlib import closing
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import nanochain as nc
+from nanochain.testing import FakeModel
 from tests.support.modes import MODES, solve
 from tests.support.openai_server import OpenAIServer, call, error
 
@@ -46,10 +48,10 @@ def test_format_1_opens_and_a_newer_or_foreign_file_is_refused(tmp_path):
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(nc.StoreError, match="newer"):
-        model.complete("Hi.")
+        nc.ChatModel(cache=path, replay=True).complete("Hi.")
     Path(path).write_text("These are someone's notes. " * 10)
     with pytest.raises(nc.StoreError, match="another path"):
-        model.complete("Hi.")
+        nc.ChatModel(cache=path, replay=True).complete("Hi.")
 
 
 def test_a_run_that_fell_back_to_text_replays(server, tmp_path):
@@ -77,3 +79,21 @@ def test_servers_that_share_a_file_keep_their_own_replies(server, tmp_path):
         mine.complete("And?")
         with pytest.raises(nc.ModelError, match="no reply"):
             nc.ChatModel(base_url=other.url, cache=tmp_path, replay=True).complete("And?")
+
+
+def test_a_provider_that_names_another_model_is_asked_once(tmp_path):
+    reply = nc.Reply(nc.Message("assistant", "Hi."), model="tiny-2025")
+    model = FakeModel([reply], name="tiny", cache=tmp_path)
+    assert [model.complete("?").model for _ in range(2)] == ["tiny-2025"] * 2
+
+
+def test_a_fallback_of_the_same_name_does_not_answer_for_the_model_once_it_is_back(tmp_path):
+    model = FakeModel([nc.ModelError("Down."), "Mine."], cache=tmp_path, fallback=FakeModel(["The fallback's."]))
+    assert [model.complete("?").text for _ in range(3)] == ["The fallback's.", "Mine.", "Mine."]
+
+
+def test_a_model_that_has_used_its_cache_can_go_to_another_process(server, tmp_path):
+    server.reply("Hi.")
+    model = nc.ChatModel(cache=tmp_path)
+    model.complete("?")
+    assert pickle.loads(pickle.dumps(model)).complete("?").cached

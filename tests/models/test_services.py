@@ -277,3 +277,19 @@ def test_a_response_that_did_not_complete_is_an_error(server, response, message)
     server.reply(Raw({**response, "output": [{"type": "message", "content": [{"text": "Half"}]}]}))
     with pytest.raises(nc.ModelError, match=message):
         nc.ChatModel(api="responses", max_tokens=50).complete("?")
+
+
+@pytest.mark.parametrize(
+    ("fields", "limit", "reason"), [({}, 5, "length"), ({}, 6, "stop"), ({"incomplete_details": None}, 5, "stop")]
+)
+def test_llama_cpp_calls_a_cut_response_completed(server, fields, limit, reason):
+    output = [{"type": "message", "content": [{"text": "Sure, here is the"}]}]
+    server.reply(Raw({"status": "completed", "output": output, "usage": {"output_tokens": 5}, **fields}))
+    assert nc.ChatModel(api="responses", max_tokens=limit).complete("?").finish_reason == reason
+
+
+@pytest.mark.parametrize("refusal", [error(500, "image input is not supported"), error(400, "unsupported content")])
+def test_a_refusal_points_to_the_attachments_if_there_are_any(server, refusal):
+    server.default = refusal
+    plain, with_image = nc.ChatModel().map(["?", nc.Message("user", "?", attachments=[b"GIF89a"])])
+    assert ("attachments" in str(plain), "attachments" in str(with_image)) == (False, True)

@@ -12,7 +12,8 @@ from nanochain.agent.state import LastRequest, RunState
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
 from nanochain.messages import Reply, Request, ToolCall, Usage
 from nanochain.models.chat import ChatModel
-from nanochain.models.settings import LENGTH_SETTINGS, as_stops, merged_settings
+from nanochain.models.providers.wire import LENGTH_SETTINGS
+from nanochain.models.settings import as_stops, merged_settings
 
 Approve = Callable[[ToolCall], object]
 ShowText = Callable[[str], StreamSteps[Event, None]]

@@ -7,8 +7,9 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema
 from nanochain.errors import StoreError
@@ -42,6 +43,13 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+class Recording(NamedTuple):
+    """A recorded reply, and whether a fallback gave it in place of the model that was asked."""
+
+    reply: Reply
+    by_fallback: bool = False
+
+
 class ReplyCache:
     """A file of replies, which threads and processes may share.
 
@@ -53,9 +61,13 @@ class ReplyCache:
         self.path = Path(path).expanduser().resolve()
         if self.path.is_dir():
             self.path /= "replies.sqlite"
+        self._database = Database(self.path, _SCHEMA)
 
-    def get(self, key: str, *, any_server: bool = False) -> Reply | None:
-        """The recorded reply, marked as cached and free, or None.
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return ReplyCache, (self.path,)  # A copy opens its own connection.
+
+    def get(self, key: str, *, any_server: bool = False) -> Recording | None:
+        """The recording, whose reply is marked as cached and free, or None.
 
         Args:
             key: What `cache_key` gave.
@@ -77,15 +89,18 @@ class ReplyCache:
         data = json.loads(found)
         usage = Usage(**{**data["usage"], "cost": 0.0})
         message = Message.from_dict(data["message"])
-        return Reply(message, usage, data["finish_reason"], model=data.get("model", ""), cached=True)
+        reply = Reply(message, usage, data["finish_reason"], model=data.get("model", ""), cached=True)
+        return Recording(reply, data.get("by_fallback", False))
 
-    def put(self, key: str, reply: Reply) -> None:
+    def put(self, key: str, recording: Recording) -> None:
         """Record a reply."""
+        reply = recording.reply
         data = {
             "message": reply.message.to_dict(),
             "usage": {name: getattr(reply.usage, name) for name in _TOKEN_COUNTS},
             "finish_reason": reply.finish_reason,
             "model": reply.model,
+            "by_fallback": recording.by_fallback,
         }
         with self._transaction(write=True) as database:
             database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?)", [key, json.dumps(data)])
@@ -98,7 +113,7 @@ class ReplyCache:
     @contextmanager
     def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(Database(self.path, _SCHEMA)) as database, database.transaction(write) as connection:
+            with self._database.transaction(write) as connection:
                 yield connection
         except (DamagedDatabaseError, ForeignDatabaseError) as error:
             raise StoreError(f"{self.path} is not a reply cache, or is damaged. Give cache= another path.") from error

@@ -9,8 +9,9 @@ from nanochain._core.tool_definition import ToolLike, define_tools
 from nanochain.errors import InputError, ModelError
 from nanochain.messages import AttachmentLike, Message, Prompt, Reply, Request, Usage, as_attachments, as_messages
 from nanochain.models.output import OUTPUT_RETRIES, Output
+from nanochain.models.providers.wire import LENGTH_SETTINGS
 from nanochain.models.replies import require_usable
-from nanochain.models.settings import LENGTH_SETTINGS, as_stops, checked_settings, merged_settings
+from nanochain.models.settings import as_stops, checked_settings, merged_settings
 
 Tools = Iterable[ToolLike]
 Stop = str | Sequence[str] | None

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from nanochain._core.effects import Steps, StreamSteps, relay, settle, wait
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
 from nanochain.messages import Call, Message, Reply, Request, Usage, new_call_id
-from nanochain.models.cache import ReplyCache, cache_key
+from nanochain.models.cache import Recording, ReplyCache, cache_key
 from nanochain.models.prices import with_cost
 from nanochain.models.providers import chat_completions
 from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvider
@@ -71,42 +71,45 @@ class Exchanger:
             key = cache_key(request, self.provider.identity())
             recorded = yield from self._look_up(self._cache, key, request)
         # A fallback's recorded reply stands in only while this model is still down.
-        if recorded and (self._replay or recorded.model == request.model):
-            return (yield from _play_back(recorded, request, stream, on_call))
+        if recorded and (self._replay or not recorded.by_fallback):
+            return (yield from _play_back(recorded.reply, request, stream, on_call))
 
         shown: list[str] = []
+        by_fallback = False
         try:
             steps = self._ask(request, stream, on_call, shown)
             reply = yield from traced_chat(steps, request, self.provider.name)
         except (ContextOverflowError, ToolsRefusedError) as error:
-            yield from self._record(key, Reply(Message("assistant", str(error)), Usage(), type(error).__name__))
+            refusal = Reply(Message("assistant", str(error)), finish_reason=type(error).__name__)
+            yield from self._record(key, Recording(refusal))
             raise
         except (ModelError, ConnectionError, TimeoutError) as error:
             if fallback is None or shown or not _is_outage(error):
                 raise
             if recorded:
-                return (yield from _play_back(recorded, request, stream, on_call))
+                return (yield from _play_back(recorded.reply, request, stream, on_call))
             reply = yield from _take_over(fallback, request.model, error)
+            by_fallback = True
         if not (reply.cut_off or reply.is_empty):
-            yield from self._record(key, reply)
+            yield from self._record(key, Recording(reply, by_fallback))
         return reply
 
-    def _look_up(self, cache: ReplyCache, key: str, request: Request) -> Steps[Reply | None]:
+    def _look_up(self, cache: ReplyCache, key: str, request: Request) -> Steps[Recording | None]:
         recorded = yield from wait(partial(cache.get, key, any_server=self._replay and not self._names_server))
-        if recorded and is_finished(recorded):
-            return replace(recorded, model=recorded.model or request.model)
+        if recorded and is_finished(recorded.reply):
+            return recorded
         if not self._replay:
             return None
-        if recorded and recorded.finish_reason in _RECORDED_ERRORS:
-            raise _RECORDED_ERRORS[recorded.finish_reason](recorded.text)
+        if recorded and recorded.reply.finish_reason in _RECORDED_ERRORS:
+            raise _RECORDED_ERRORS[recorded.reply.finish_reason](recorded.reply.text)
         raise ModelError(
             f"The cache {cache.path} has no reply to this request, which ends "
             f"{request.messages[-1].content[-80:]!r}. Run once without replay=True to record it."
         )
 
-    def _record(self, key: str, reply: Reply) -> Steps[None]:
+    def _record(self, key: str, recording: Recording) -> Steps[None]:
         if self._cache:
-            yield from wait(partial(self._cache.put, key, reply))
+            yield from wait(partial(self._cache.put, key, recording))
 
     def _ask(self, request: Request, stream: bool, on_call: OnCall | None, shown: list[str]) -> StreamSteps[str, Reply]:
         """Ask the provider. Each piece of text that is yielded is also added to `shown`."""
@@ -194,6 +197,7 @@ def _take_over(fallback: Fallback, model: str, outage: Exception) -> StreamSteps
 
 
 def _play_back(reply: Reply, request: Request, stream: bool, on_call: OnCall | None) -> StreamSteps[str, Reply]:
+    reply = replace(reply, model=reply.model or request.model)  # Release 1.0 recorded no name.
     yield from _report(on_call, request, [], time.perf_counter(), reply)
     if stream and reply.text:
         yield reply.text

@@ -7,9 +7,7 @@ from typing import Any
 
 from nanochain._core.secrets import names_a_credential
 from nanochain.errors import InputError
-from nanochain.models.providers.wire import encode_json
-
-LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+from nanochain.models.providers.wire import LENGTH_SETTINGS, encode_json
 
 _MODEL_OPTIONS = [
     "provider",

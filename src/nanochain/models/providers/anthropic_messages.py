@@ -8,7 +8,7 @@ from pydantic_core import from_json
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Codec, Json, count, json_array
+from nanochain.models.providers.wire import LENGTH_SETTINGS, Codec, Json, count, json_array
 
 PATH = "/v1/messages"
 DEFAULT_MAX_TOKENS = 16_000  # The API requires a limit.
@@ -46,7 +46,7 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
 
 def _translate_settings(body: Json) -> None:
     """Accept OpenAI's names for the settings that both APIs have, so that one call suits a model and its fallback."""
-    for name in body.keys() & {"max_completion_tokens", "max_output_tokens"}:
+    for name in LENGTH_SETTINGS & body.keys():
         body["max_tokens"] = body.pop(name)
     body.setdefault("max_tokens", DEFAULT_MAX_TOKENS + count(body, "thinking", "budget_tokens"))
     if "reasoning_effort" in body:

@@ -2,7 +2,7 @@
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Codec, Json, count, json_array
+from nanochain.models.providers.wire import LENGTH_SETTINGS, Codec, Json, count, json_array
 
 PATH = "/responses"
 _BETWEEN_MESSAGES = "\n\n"
@@ -13,7 +13,7 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     body: Json = {"store": False, "include": ["reasoning.encrypted_content"], "model": request.model}
     body.update(request.settings)
     body["input"] = json_array(codec.encoded(message, _encode) for message in request.messages)
-    for name in body.keys() & {"max_tokens", "max_completion_tokens"}:
+    for name in LENGTH_SETTINGS & body.keys():
         body["max_output_tokens"] = body.pop(name)
     if "reasoning_effort" in body:
         body["reasoning"] = {**body.get("reasoning", {}), "effort": body.pop("reasoning_effort")}
@@ -70,7 +70,8 @@ def parse(response: Json, codec: Codec) -> Reply:
             calls.append(codec.decode_call(item.get("call_id"), item.get("name"), item.get("arguments")))
     text = _BETWEEN_MESSAGES.join(filter(None, texts))
     message = Message("assistant", text, tuple(calls), provider_data={codec.origin: items})
-    return Reply(message, _usage(response.get("usage")), _finish_reason(response))
+    usage = _usage(response.get("usage"))
+    return Reply(message, usage, _finish_reason(response, usage, codec.request))
 
 
 def _is_commentary(item: Json) -> bool:
@@ -78,8 +79,13 @@ def _is_commentary(item: Json) -> bool:
     return item.get("phase") == "commentary"
 
 
-def _finish_reason(response: Json) -> str:
+def _finish_reason(response: Json, usage: Usage, request: Request) -> str:
     status = response.get("status") or "completed"
+    # A server that has no `incomplete_details`, such as llama.cpp, calls even a cut reply completed.
+    if status == "completed" and "incomplete_details" not in response:
+        limits = [request.settings[name] for name in LENGTH_SETTINGS & request.settings.keys()]
+        if any(0 < limit <= usage.output_tokens for limit in limits):
+            return "length"
     if status == "incomplete":
         return (response.get("incomplete_details") or {}).get("reason") or "length"
     return status

@@ -124,6 +124,8 @@ class ServerProvider(BaseProvider):
             attempt.error = error
             if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
                 return _rejected_reply(error.refusal, post.redact(error.refusal.message), request, codec)
+            if _may_be_about_attachments(error, request):
+                error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
             raise
         return reply
 
@@ -171,6 +173,13 @@ def _reading(post: Post, complaint: str) -> Iterator[None]:
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         cause = post.redact(f"{type(error).__name__}: {error}")[:200]
         raise ModelError(f"{complaint} ({cause}). Check base_url and api.") from None
+
+
+def _may_be_about_attachments(error: ModelError, request: Request) -> bool:
+    """Servers refuse an image or a PDF in many words, and local ones even with a 500."""
+    if isinstance(error, ContextOverflowError | ToolsRefusedError) or error.status not in (400, 404, 415, 422, 500):
+        return False
+    return any(message.attachments for message in request.messages)
 
 
 def _body(request: Request, wire: WireFormat, codec: Codec, stream: bool) -> Json:

@@ -11,6 +11,8 @@ from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
 Json = dict[str, Any]
 
+LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}  # three names for one limit
+
 
 class Assembler(Protocol):
     """Joins a stream's events into the body that the same request would get unstreamed."""
@@ -79,7 +81,7 @@ class Codec:
     def __init__(self, request: Request, origin: str, refused: Collection[str] = ()) -> None:
         self.origin = origin
         self.refused = refused
-        self._request = request
+        self.request = request
         aliases = tool_aliases(tool.name for tool in request.tools)
         self._aliases = {name: alias for name, alias in aliases.items() if name != alias}
         self._call_ids: set[str] | None = None
@@ -96,7 +98,7 @@ class Codec:
 
     def definitions(self) -> list[Json]:
         """The tools' definitions, under their legal names."""
-        return [{**tool.definition(), "name": self._aliases.get(tool.name, tool.name)} for tool in self._request.tools]
+        return [{**tool.definition(), "name": self._aliases.get(tool.name, tool.name)} for tool in self.request.tools]
 
     def alias(self, name: str) -> str:
         """The legal name of a tool, which may no longer be on offer."""
@@ -109,7 +111,7 @@ class Codec:
     def decode_call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
         """A call with an id of its own, the tool's real name, and its arguments or else a `problem`."""
         if self._call_ids is None:
-            self._call_ids = {call.id for message in self._request.messages for call in message.tool_calls}
+            self._call_ids = {call.id for message in self.request.messages for call in message.tool_calls}
         if not isinstance(call_id, str) or not call_id or call_id in self._call_ids:
             call_id = new_call_id()
         self._call_ids.add(call_id)
