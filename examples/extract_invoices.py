@@ -1,0 +1,48 @@
+"""Turn a folder of invoices, in any format that nanochain reads, into one CSV table.
+
+python examples/extract_invoices.py examples/invoices > invoices.csv
+
+Replies are kept in invoice-replies.sqlite, so a second run asks only about the files that are new, changed or failed.
+"""
+
+import csv
+import datetime
+import sys
+
+from pydantic import BaseModel, Field
+
+import nanochain as nc
+
+
+class Invoice(BaseModel):
+    seller: str
+    number: str
+    date: datetime.date
+    total: float = Field(description="The amount to pay, with tax")
+    currency: str = Field(description="Its ISO 4217 code", pattern="^[A-Z]{3}$")
+
+
+def main(folder: str) -> int:
+    documents = list(nc.load_documents(folder))
+    prompts = [f"Extract the details of this invoice.\n\n{document.text}" for document in documents]
+    results = nc.ChatModel(cache="invoice-replies.sqlite").map(prompts, output=Invoice, concurrency=8)
+
+    table = csv.DictWriter(sys.stdout, ["file", *Invoice.model_fields], lineterminator="\n")
+    table.writeheader()
+    for document, result in zip(documents, results, strict=True):
+        if isinstance(result, nc.ModelError):
+            print(f"{document.source}: {result}", file=sys.stderr)
+        else:
+            table.writerow({"file": document.source, **result.parsed.model_dump()})
+
+    usage = results.usage
+    print(f"{len(results)} files, {len(results.failed)} failed, {usage.total_tokens:,} tokens", file=sys.stderr)
+    if usage.cost is not None:
+        print(f"This run cost ${usage.cost:.4f}", file=sys.stderr)
+    return int(bool(results.failed))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    sys.exit(main(sys.argv[1]))
