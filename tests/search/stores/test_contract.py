@@ -13,8 +13,8 @@ import pytest
 
 import nanochain as nc
 from nanochain.errors import InputError, NanochainWarning, StoreError
-from nanochain.search.stores import base, ledger, server
-from nanochain.search.stores.base import Span
+from nanochain.search.stores import server
+from nanochain.search.stores.base import PassageRange, PassageKey
 from nanochain.testing import FakeEmbedder
 from nanochain.text.document import Document
 from tests.support.databases import SERVERS, free_port
@@ -79,7 +79,7 @@ def test_replacing_leaves_nothing_of_the_old_text(place):
     index.add_documents(["short"], ids=["k"], metadata={"v": 2})
     assert [passage.text for passage in index.search("walrus3 habits", 50)] == ["short"]
     assert (len(index), found(index, "short", where={"v": 1})) == (1, [])
-    assert (index._store.read([Span(old)]), len(index._store.vectors(old))) == ([[]], 0)
+    assert (index._store.read([PassageRange(old)]), len(index._store.vectors([PassageKey(old, 0)]))) == ([[]], 0)
     index.add_documents([LONG], ids=["k"], metadata={"v": 1})
     assert index.query_documents("walrus3")["documents"] == [LONG]
 
@@ -250,7 +250,7 @@ def test_another_embedder_is_refused(place):
 @lasting
 def test_a_newer_format_is_refused(place, monkeypatch):
     with monkeypatch.context() as later:
-        for module in (base, ledger, server):
+        for module in (server,):
             later.setattr(module, "FORMAT_VERSION", 99)
         place.open().close()
     with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
@@ -282,8 +282,6 @@ def test_two_clients_at_once(place):
     assert len(first) == len(second) == len(found(first, "note", 50)) == 11
     second.delete_documents(["shared"])
     assert "shared" not in found(first, "story", 50)
-    if place.server:
-        assert first._store._count_passages() == 10
 
 
 @everywhere

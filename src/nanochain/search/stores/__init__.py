@@ -63,19 +63,19 @@ def _connect(url: str, name: str, embedder: str) -> Store:
         case "postgres" | "postgresql":
             from nanochain.search.stores import postgres
 
-            return postgres.connect(url, name, embedder)
+            return postgres.PostgresStore(url, name, embedder)
         case "redis" | "rediss":
             from nanochain.search.stores import redis
 
-            return redis.connect(url, name, embedder)
+            return redis.RedisStore(url, name, embedder)
         case "mongodb" | "mongodb+srv":
             from nanochain.search.stores import mongodb
 
-            return mongodb.connect(url, name, embedder)
+            return mongodb.MongoStore(url, name, embedder)
         case "http" | "https":
             from nanochain.search.stores import chroma_server
 
-            return chroma_server.connect(url, name, embedder)
+            return chroma_server.ChromaStore(url, name, embedder)
     raise InputError(
         f"There is no store for {scheme}://. Use a folder, postgresql://, redis://, mongodb://, or http:// for Chroma."
     )

@@ -3,21 +3,19 @@
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 from pymongo.operations import SearchIndexModel
 
 from nanochain.errors import NanochainWarning
+from nanochain.search.stores.server import Json
 
 WAIT_SECONDS = 300
 POLL_SECONDS = 0.25
 MOST_CANDIDATES = 10_000  # Atlas refuses more.
 CANDIDATES_PER_RESULT = 20  # as MongoDB advises
 _NO_SEARCH_PROCESS = {59, 115, 31082, 40324, 6047401}  # How servers of various versions say so.
-
-Json = dict[str, Any]
 
 
 class VectorSearchIndex:
@@ -44,7 +42,9 @@ class VectorSearchIndex:
 
     def _stage(self, vector: object, limit: int, filter: Json, **how: object) -> Json:
         search = {"index": self._name, "path": "embedding", "queryVector": vector, "limit": limit, **how}
-        return {"$vectorSearch": search | ({"filter": filter} if filter else {})}
+        if filter:
+            search["filter"] = filter
+        return {"$vectorSearch": search}
 
     def _is_ready(self, dimensions: int) -> bool:
         if self._usable and not self._queryable:

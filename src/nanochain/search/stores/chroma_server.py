@@ -2,269 +2,215 @@
 
 import base64
 import json
-import threading
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from heapq import nlargest
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
-import chromadb
-import httpx2
 import numpy as np
 
-from nanochain._core.address import Address
-from nanochain.errors import InputError
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Compared, Filter, Tagged
-from nanochain.search.stores.base import Piece, Query, Record
-from nanochain.search.stores.rescoring import packed, packed_scores
-from nanochain.search.stores.server import (
-    CONNECT_SECONDS,
-    OPERATORS,
-    REPLY_SECONDS,
-    SAMPLE,
-    Hit,
-    Search,
-    batches,
-    safe_name,
-    short_key,
-)
-from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of
+from nanochain.search.entries import upgrade_entry
+from nanochain.search.filters import Filter
+from nanochain.search.stores import chroma_api as api
+from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageRange, StoredPassage
+from nanochain.search.stores.change_log import Copy
+from nanochain.search.stores.chroma_api import MOST_QUERY_IDS, MOST_ROWS, ChromaRow, from_fields, to_fields
+from nanochain.search.stores.replica import Head, Snapshot
+from nanochain.search.stores.server import CONNECT_SECONDS, Json, safe_name, weighed_batches
+from nanochain.search.stores.staged import Row, StagedStore, number_of, passage_keys, visible
 
 EF_SEARCH = 400
-MOST_HOLDERS = 20_000  # Chroma counts only by listing, so a commoner term is taken to be this common.
-SHORTLIST = 3  # Passages scored by BM25 for each one kept.
-REQUEST_CHARS = 8_000_000  # The server refuses a request over 40 MB.
-MOST_JOINED = 32  # The server fails on a long flat list of tests.
-_NO_VECTOR = {"max_neighbors": 2, "ef_construction": 2}  # Every row needs a vector, searched or not.
-
-Json = dict[str, Any]
+_SEARCHED = {"space": "ip", "ef_search": EF_SEARCH}
+_NOT_SEARCHED = {"max_neighbors": 2, "ef_construction": 2}
 
 
 class ChromaStore(StagedStore):
-    """What is read back is in each row's `document`, which Chroma fetches many times faster than its metadata."""
+    """A `Store` in four collections: the state, the heads, the passages with vectors, and those without."""
 
     advice = "Check that a Chroma server is running there, and the URL's credentials, tenant and database."
-    _client: Any
 
     def _connect(self) -> None:
-        options = dict(self._address.options)
-        headers = _headers(self._address.login, options.pop("token", None))
-        if unknown := options.keys() - {"tenant", "database"}:
-            raise InputError(f"A Chroma URL's options are tenant, database and token, not {min(unknown)!r}.")
-        url = self._address.shown.rstrip("/")
-        # Chroma's client has no timeout, and makes requests before one can be set.
-        httpx2.get(f"{url}/api/v2/heartbeat", headers=headers, timeout=CONNECT_SECONDS).raise_for_status()
-        settings = chromadb.config.Settings(
-            _env_file=None,  # type: ignore[call-arg]
-            anonymized_telemetry=False,
-            chroma_otel_granularity=None,
-            chroma_server_host=None,
-            chroma_server_http_port=None,
-        )
-        self._client = chromadb.HttpClient(url, headers=headers, settings=settings, **options)  # type: ignore[arg-type]
-        self._session.timeout = (CONNECT_SECONDS, REPLY_SECONDS, REPLY_SECONDS, REPLY_SECONDS)
-        self._most_rows = self._client.get_max_batch_size()
-        self._state = self._collection("state", _NO_VECTOR)
-        self._documents = self._collection("documents", _NO_VECTOR)
-        self._passages = self._collection("passages", {"space": "ip", "ef_search": EF_SEARCH})
-        self._search = threading.local()
+        self._server = api.Server(self._address, CONNECT_SECONDS)
+        self._server.ping()
+        self._state = self._collection("state", _NOT_SEARCHED)
+        self._heads = self._collection("heads", _NOT_SEARCHED)
+        self._embedded = self._collection("embedded", _SEARCHED)
+        self._pending = self._collection("pending", _NOT_SEARCHED)
+        self._use_values(_Values(self._state))
 
-    @property
-    def _session(self) -> Any:
-        return self._client._server._session
-
-    def _collection(self, part: str, hnsw: Json) -> Any:
-        name = f"{safe_name(self._name)}_{part}"
-        return self._client.get_or_create_collection(name, configuration={"hnsw": hnsw}, embedding_function=None)
+    def _collection(self, part: str, hnsw: Json) -> api.Collection:
+        collection = self._server.collection(f"{safe_name(self._name)}_{part}", hnsw)
+        assert collection is not None
+        return collection
 
     def _disconnect(self) -> None:
-        if hasattr(self, "_client"):
-            self._session.close()
-            self._client.close()
+        if hasattr(self, "_server"):
+            self._server.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        if defaults:  # `add` leaves an existing row as it is.
-            rows = [{"value": value} for value in defaults.values()]
-            self._state.add(list(defaults), _dummies(list(defaults)), rows)
-        found = self._state.get(["format", "embedder", "dimensions"], include=["metadatas"])
-        return {name: row["value"] for name, row in zip(found["ids"], found["metadatas"], strict=True)}
+        self._state.write("add", [ChromaRow(name, {"value": value}) for name, value in defaults.items()])
+        found = self._state.get(["format", "embedder", "dimensions", "upgrading"])
+        return {name: row["value"] for name, row in found.items()}
 
     def _count_heads(self) -> int:
-        return int(self._documents.count())
+        return self._heads.count()
 
-    def _heads(self, field: str, values: Sequence[str]) -> list[Head]:
-        if field == "id":
-            found = self._documents.get(list({short_key(id) for id in values}), include=["documents"])
-        else:
-            found = self._documents.get(where={field: {"$in": list(values)}}, include=["documents"])
-        return [Head(*json.loads(head)) for head in found["documents"]]
+    def _get_heads(self, documents: Sequence[str]) -> list[Head]:
+        return [_as_head(*row) for row in self._heads.get(documents).items()]
 
-    def _records(self, ids: Sequence[str]) -> list[str]:
-        return self._records_at(list({short_key(id) for id in ids}))
+    def _all_heads(self) -> Iterator[Head]:
+        return (_as_head(*row) for row in self._heads.scan())
 
-    def _records_at(self, keys: Sequence[str]) -> list[str]:
-        return [row["record"] for row in self._documents.get(list(keys), include=["metadatas"])["metadatas"]]
+    def _put_heads(self, heads: Sequence[Head], existing: Collection[str]) -> None:
+        rows = []
+        for id, copy, record, terms in heads:
+            text = "\n".join([json.dumps([id, *copy[1:]]), record, base64.b64encode(terms).decode()])
+            rows.append(ChromaRow(copy.document, to_fields(text, replacing=copy.document in existing)))
+        self._heads.write("upsert", rows)
 
-    def _list_records(self, root: str | None) -> list[str]:
-        keys = self._documents.get(where=None if root is None else {"root": short_key(root)}, include=[])["ids"]
-        return [record for batch in batches(keys) for record in self._records_at(batch)]
-
-    def _put_heads(self, heads: Sequence[tuple[Head, Record]]) -> None:
-        rows = [
-            {"revision": head.revision, "copy": head.copy, "root": short_key(r.root), "record": json.dumps(vars(r))}
-            for head, r in heads
-        ]
-        keys, texts = [short_key(head.id) for head, _ in heads], [json.dumps(head) for head, _ in heads]
-        for part in self._requests([len(row["record"]) + len(text) for row, text in zip(rows, texts, strict=True)]):
-            self._documents.upsert(keys[part], _dummies(keys[part]), rows[part], documents=texts[part])
-
-    def _drop_heads(self, ids: Sequence[str]) -> None:
-        self._documents.delete([short_key(id) for id in ids])
+    def _drop_heads(self, documents: Sequence[str]) -> None:
+        self._heads.delete(documents)
 
     def _put_rows(self, rows: Sequence[Row]) -> None:
-        sizes = [8 * len(r.vector) + 12 * len(r.piece.text) + 50 * (len(r.tags) + len(r.numbers)) for r in rows]
-        for part in self._requests(sizes):
-            batch = rows[part]
-            self._passages.add(
-                [row.key for row in batch],
-                np.array([row.vector for row in batch]),
-                [_metadata(row) for row in batch],
-                [_document(row) for row in batch],
-            )
-
-    def _requests(self, sizes: list[int]) -> Iterator[slice]:
-        start = total = 0
-        for end, size in enumerate(sizes, 1):
-            total += size
-            if total >= REQUEST_CHARS or end - start == self._most_rows or end == len(sizes):
-                yield slice(start, end)
-                start, total = end, 0
+        written = []
+        for key, _, (_, start, page, text), vector in rows:
+            written.append(ChromaRow(key, to_fields(f"{json.dumps([start, page])}\n{text}"), vector))
+        self._embedded.write("add", [row for row in written if row.vector is not None])
+        self._pending.write("add", [row for row in written if row.vector is None])
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
-        self._passages.delete(list(keys))
+        if keys and self._pending.count():
+            self._pending.delete(keys)
+        self._embedded.delete(keys)
 
-    def _keys_of(self, documents: Sequence[str]) -> list[str]:
-        return list(self._passages.get(where={"document": {"$in": list(documents)}}, include=[])["ids"])
+    def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
+        found: Json = {}
+        for collection in (self._embedded, self._pending, self._embedded):  # A row may move while this looks.
+            found |= collection.get([key for key in keys if key not in found])
+        return {key: _as_passage(key, fields) for key, fields in found.items()}
 
-    def _pieces(self, keys: Sequence[str]) -> dict[str, Piece]:
-        found = self._passages.get(list(keys), include=["documents"])
-        return {key: _piece(key, document) for key, document in zip(found["ids"], found["documents"], strict=True)}
+    def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
+        found = self._embedded.get(keys, "embeddings")
+        return {key: np.array(vector, dtype=np.float32) for key, vector in found.items()}
 
-    def _vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        found = self._passages.get(list(keys), include=["embeddings"])
-        return dict(zip(found["ids"], found["embeddings"], strict=True))
+    def _put_vectors(self, vectors: Mapping[str, Vectors]) -> None:
+        found = self._pending.get(list(vectors))
+        self._embedded.write("add", [ChromaRow(key, fields, vectors[key]) for key, fields in found.items()])
+        self._pending.delete(list(found))
 
-    def _notes(self) -> list[Note]:
-        found = self._state.get(where={"note": True}, include=["documents"])
-        return [Note(*json.loads(note)) for note in found["documents"]]
+    def _pending_keys(self) -> list[str]:
+        return [key for key, _ in self._pending.scan(column=None)]
 
-    def _put_note(self, note: Note) -> None:
-        self._state.upsert([note.write], _dummies([note.write]), [{"note": True}], documents=[json.dumps(note)])
+    def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+        """Chroma is given no filter. If too few of the nearest rows pass it, Chroma is told which rows do."""
+        found: dict[str, float] = {}
+        passing = []
+        if where is not None:
+            passing = snapshot.store.pending(where, MOST_QUERY_IDS + 1)  # The replica has no vectors.
+        if where is None or len(passing) > MOST_QUERY_IDS:
+            sizes = {min(limit, MOST_ROWS), MOST_ROWS}
+            if where is not None:
+                sizes = {MOST_ROWS}
+            for size in sorted(sizes):
+                found = self._embedded.nearest(vector, size)
+                if len(visible(snapshot, found, where)) >= limit:
+                    return found
+            passing = snapshot.store.pending(where)
 
-    def _drop_note(self, write: str) -> None:
-        self._state.delete([write])
+        ranges = [PassageRange(revision, number, number) for revision, number in passing]
+        keys = [key for wanted in ranges for key in passage_keys(snapshot, wanted)]
+        if len(found) < min(limit, MOST_ROWS) and found.keys() >= set(keys):
+            return found
+        return found | self._nearest_among(vector, keys, limit)
 
-    def _plan(self, query: Query, passages: int) -> Search:
-        self._search.holders = {}  # What this search lists in order to count, `_matching` need not list again.
-        return super()._plan(query, passages)
+    def _nearest_among(self, vector: Vectors, keys: list[str], limit: int) -> dict[str, float]:
+        found: dict[str, float] = {}
+        if len(keys) > MOST_ROWS:
+            # Each request takes every nth key, so that none holds more of the nearest rows than it may return.
+            requests = math.ceil(max(len(keys) / MOST_QUERY_IDS, 2 * min(limit, len(keys)) / MOST_ROWS))
+            for first in range(requests):
+                found |= self._embedded.nearest(vector, limit, keys[first::requests])
+        if len(found) < min(limit, len(keys)):  # Among many equal vectors, Chroma's graph can lose its way.
+            others = [key for key in keys if key not in found][: max(limit, MOST_ROWS)]
+            found |= {key: float(other @ vector) for key, other in self._get_vectors(others).items()}
+        return dict(sorted(found.items(), key=lambda item: -item[1])[:limit])
 
-    def _count_passages(self) -> int:
-        return int(self._passages.count())
+    def _set_upgrading(self, upgrading: bool) -> None:
+        values = {"upgrading": upgrading, "format": FORMAT_VERSION}
+        self._state.write("upsert", [ChromaRow(name, {"value": value}) for name, value in values.items()])
 
-    def _average_length(self) -> float:
-        found = self._passages.get(limit=SAMPLE, include=["documents"])["documents"]
-        return float(np.frombuffer(b"".join(map(_terms, found)), dtype="<i4")[1::2].sum()) / max(len(found), 1)
+    def _format_1_entries(self) -> Iterator[Entry]:
+        documents = self._server.collection(f"{safe_name(self._name)}_documents")
+        passages = self._server.collection(f"{safe_name(self._name)}_passages")
+        if documents is None or passages is None:
+            return
+        for batch in weighed_batches(documents.scan(), lambda _: 1, MOST_ROWS):
+            converted = self._heads.get([document for document, _ in batch])
+            rows = {document: row for document, row in batch if document not in converted}
+            sizes = {document: json.loads(head)[3] for document, head in documents.get(list(rows), "documents").items()}
+            for group in weighed_batches(rows, sizes.__getitem__, MOST_ROWS):
+                listed = [[f"{rows[each]['copy']}.{number}" for number in range(sizes[each])] for each in group]
+                wanted = [key for keys in listed for key in keys]
+                texts, vectors = passages.get(wanted, "documents"), passages.get(wanted, "embeddings")
+                for document, keys in zip(group, listed, strict=True):
+                    yield upgrade_entry(
+                        json.loads(rows[document]["record"]),
+                        [_format_1_passage(key, texts[key]) for key in keys],
+                        [np.array(vectors[key], dtype=np.float32) for key in keys],
+                    )
 
-    def _count_holders(self, terms: list[int]) -> list[int]:
-        self._search.holders = {term: self._holders(term, None) for term in terms}
-        return [len(keys) for keys in self._search.holders.values()]
-
-    def _holders(self, term: int, where: Filter | None) -> list[str]:
-        test = {"terms": {"$contains": term}}
-        test = {"$and": [test, _test(where)]} if where else test  # type: ignore[dict-item]
-        return list(self._passages.get(where=test, limit=MOST_HOLDERS, include=[])["ids"])
-
-    def _nearest(self, search: Search) -> list[Hit]:
-        where = _test(search.where) if search.where else None
-        limit = min(search.limit, search.passages)
-        found = self._passages.query(search.vector, n_results=limit, where=where, include=["distances", "documents"])
-        similarity = {key: 1 - distance for key, distance in zip(found["ids"][0], found["distances"][0], strict=True)}
-        documents = {key: text for key, text in zip(found["ids"][0], found["documents"][0], strict=True) if text}
-        if len(similarity) < limit:  # Among many equal vectors, Chroma's graph can lose its way to the others.
-            keys = self._passages.get(where=where, limit=limit, include=[])["ids"]
-            for batch in batches([key for key in keys if key not in similarity]):
-                lost = self._passages.get(list(batch), include=["embeddings", "documents"])
-                similarity.update(zip(lost["ids"], (float(v @ search.vector) for v in lost["embeddings"]), strict=True))
-                documents.update(zip(lost["ids"], lost["documents"], strict=True))
-        scores = zip(documents, packed_scores(search, list(map(_terms, documents.values()))), strict=True)
-        hits = [Hit(copy_of(key), number_of(key), similarity[key], score) for key, score in scores]
-        return sorted(hits, key=lambda hit: -hit.similarity)
-
-    def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
-        """Chroma cannot rank by keyword. Shortlist by which terms a passage holds, then score the shortlist."""
-        held: defaultdict[str, float] = defaultdict(float)
-        for term in terms:
-            listed = None if search.where else self._search.holders.pop(term, None)
-            for key in listed or self._holders(term, search.where):
-                held[key] += search.weights[term]
-        scores: dict[str, float] = {}
-        for batch in batches(nlargest(SHORTLIST * search.limit, held, key=held.__getitem__)):
-            found = self._passages.get(list(batch), include=["documents"])
-            scores.update(zip(found["ids"], packed_scores(search, list(map(_terms, found["documents"]))), strict=True))
-        best = nlargest(search.limit, scores, key=scores.__getitem__)
-        vectors = {key: vector for batch in batches(best) for key, vector in self._vectors(batch).items()}
-        kept = [key for key in best if key in vectors]
-        return [Hit(copy_of(key), number_of(key), float(vectors[key] @ search.vector), scores[key]) for key in kept]
-
-
-def connect(url: str, name: str, embedder: str) -> ChromaStore:
-    return ChromaStore(Address(url), name, embedder)
-
-
-def _headers(login: str, token: str | None) -> dict[str, str]:
-    """Credentials go in headers, since HTTP clients log URLs."""
-    headers = {"X-Chroma-Token": token} if token else {}
-    if login:
-        headers["Authorization"] = f"Basic {base64.b64encode(unquote_to_bytes(login)).decode()}"
-    return headers
+    def _drop_format_1(self) -> None:
+        for part in ("documents", "passages"):
+            self._server.request("DELETE", f"collections/{safe_name(self._name)}_{part}", missing_ok=True)
+        self._state.delete([id for id, _ in self._state.scan({"note": True})])
 
 
-def _dummies(keys: Sequence[str]) -> Vectors:
-    return np.random.default_rng().random((len(keys), 1), dtype=np.float32)
+class _Values:
+    """The `Values` of a change log, as rows whose id is "<kind>:<name>"."""
+
+    def __init__(self, collection: api.Collection) -> None:
+        self._collection = collection
+
+    def get(self, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        return _as_values(self._collection.get([f"{kind}:{name}" for name in names]))
+
+    def all(self, kind: str) -> dict[str, bytes]:
+        return _as_values(dict(self._collection.scan({"kind": kind})))
+
+    def add(self, kind: str, values: Mapping[str, bytes]) -> None:
+        self._collection.write("add", [_value_row(kind, name, value, False) for name, value in values.items()])
+
+    def put(self, kind: str, name: str, value: bytes) -> None:
+        self._collection.write("upsert", [_value_row(kind, name, value, True)])
+
+    def drop(self, kind: str, names: Sequence[str]) -> None:
+        self._collection.delete([f"{kind}:{name}" for name in names])
 
 
-def _metadata(row: Row) -> Json:
-    lists = {"tags": row.tags, "terms": list(row.terms)}
-    return {"document": row.document, **row.numbers, **{name: items for name, items in lists.items() if items}}
+def _value_row(kind: str, name: str, value: bytes, replacing: bool) -> ChromaRow:
+    return ChromaRow(f"{kind}:{name}", {"kind": kind, **to_fields(base64.b64encode(value).decode(), replacing)})
 
 
-def _document(row: Row) -> str:
-    """The passage's packed terms, start and page on one line, then its text."""
-    return f"{packed(row.terms).hex()} {row.piece.start} {row.piece.page or '-'}\n{row.piece.text}"
+def _as_values(rows: Json) -> dict[str, bytes]:
+    return {id.partition(":")[2]: base64.b64decode(from_fields(fields)) for id, fields in rows.items()}
 
 
-def _terms(document: str) -> bytes:
-    return bytes.fromhex(document.partition(" ")[0])
+def _as_head(document: str, fields: Json) -> Head:
+    names, record, terms = from_fields(fields).split("\n")
+    id, *copy = json.loads(names)
+    return Head(id, Copy(document, *copy), record, base64.b64decode(terms))
 
 
-def _piece(key: str, document: str) -> Piece:
+def _as_passage(key: str, fields: Json) -> StoredPassage:
+    header, _, text = from_fields(fields).partition("\n")
+    start, page = json.loads(header)
+    return StoredPassage(number_of(key), start, page, text)
+
+
+def _format_1_passage(key: str, document: str) -> StoredPassage:
+    """The first line held the passage's terms, its start, and its page or a dash."""
     header, _, text = document.partition("\n")
     _, start, page = header.split(" ")
-    return Piece(number_of(key), int(start), None if page == "-" else int(page), text)
-
-
-def _test(where: Filter) -> Json:
-    if isinstance(where, Compared):
-        return {where.key: {OPERATORS[where.operator]: where.value}}
-    if isinstance(where, Tagged):
-        operator, join = ("$not_contains", "$and") if where.negated else ("$contains", "$or")
-        return _joined(join, [{"tags": {operator: tag}} for tag in where.tags])
-    return _joined(f"${where.operator}", [_test(part) for part in where.parts])
-
-
-def _joined(operator: str, parts: list[Json]) -> Json:
-    if len(parts) > MOST_JOINED:
-        parts = [_joined(operator, list(group)) for group in batches(parts, len(parts) // MOST_JOINED + 1)]
-    return parts[0] if len(parts) == 1 else {operator: parts}
+    if page == "-":
+        return StoredPassage(number_of(key), int(start), None, text)
+    return StoredPassage(number_of(key), int(start), int(page), text)

@@ -1,51 +1,65 @@
 """An index in MongoDB: `$vectorSearch` where the server has it, and an exact scan in the server elsewhere."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nanochain._core.address import Address
 from nanochain.errors import needs_extra
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Compared, Filter, Joined, Tagged
-from nanochain.search.stores.base import Piece, Record
-from nanochain.search.stores.server import CONNECT_SECONDS, OPERATORS, REPLY_SECONDS, SAMPLE, Hit, Search, batches
-from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of
+from nanochain.search.entries import upgrade_entry
+from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
+from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
+from nanochain.search.stores.change_log import Copy
+from nanochain.search.stores.replica import Head, Snapshot
+from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, Json, batches
+from nanochain.search.stores.staged import Row, StagedStore, number_of, visible
 
 with needs_extra("mongodb", "A MongoDB store"):
-    from pymongo import IndexModel, MongoClient, ReadPreference, ReplaceOne, ReturnDocument
-    from pymongo.collection import Collection
-    from pymongo.database import Database
+    import pymongo
 
 from bson.binary import VECTOR_SUBTYPE, Binary
+from pymongo.collection import Collection as MongoCollection
+from pymongo.database import Database
+from pymongo.errors import BulkWriteError
 
-from nanochain.search.stores.atlas import Json, VectorSearchIndex
+from nanochain.search.stores.atlas import VectorSearchIndex
 
 SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
-TERMS_AT_ONCE = 16  # A pipeline may have only so many stages.
+KEYS_AT_ONCE = 10_000
+DUPLICATE_KEY = 11000
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
-_OURS = {"copy": {"$gt": ""}}  # The main collection may also hold other programs' documents.
+_OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
+_OURS = {"nanochain_key": {"$gt": ""}}  # The main collection may also hold other programs' documents.
+_FORMAT_1_ONLY = {"revision": 1, "pieces": 1, "root": 1}
+_FORMAT_1 = {field: {"$exists": True} for field in ("copy", "record", *_FORMAT_1_ONLY)}
 
 
 class MongoStore(StagedStore):
-    """Pass one as `store=` to choose what a URL cannot:
+    """A `Store` in MongoDB. Pass one as `store=` to choose what a URL cannot.
 
-        store = MongoStore(url, "tools", embedder.name, database="app", index_name="tool_vectors", num_candidates=150)
-        index = vectorIndex(store=store, embedder=embedder)
+    Args:
+        url: The server's URL.
+        name: The index's name.
+        embedder: The embedder's name.
+        database: By default the URL's, or else "nanochain".
+        collection: The first collection, and the prefix of the others. By default "nanochain:<name>".
+        index_name: The name of the vector search index.
+        num_candidates: `numCandidates` for `$vectorSearch`. It is raised to a search's limit if it is less.
 
-    `database` defaults to the URL's, else "nanochain", and `collection` to "nanochain:<name>". `index_name` and
-    `num_candidates` are for `$vectorSearch`; the latter is raised to a search's limit if it is less. The attributes
-    `client`, `database`, `collection` (one document for each of the index's, with its id as `_id`) and `passages`
-    (their text and vectors) are pymongo's objects.
+    Attributes:
+        client: PyMongo's client.
+        database: Its database.
+        collection: Has a document for each of the index's, with its id as `_id`.
+        passages: Has their text and vectors.
     """
 
     advice = "Check that MongoDB is running there, and the URL's user, password and options."
-    client: MongoClient[Json]
+    client: pymongo.MongoClient[Json]
     database: Database[Json]
-    collection: Collection[Json]
-    passages: Collection[Json]
+    collection: MongoCollection[Json]
+    passages: MongoCollection[Json]
 
     def __init__(
         self,
@@ -61,7 +75,7 @@ class MongoStore(StagedStore):
         self._database_name = database
         self._index_options = index_name, num_candidates
         self._has_indexes = False
-        super().__init__(Address(url), collection or f"nanochain:{name.replace('.', '~')}", embedder)
+        super().__init__(url, collection or f"nanochain:{name.replace('.', '~')}", embedder)
 
     def _connect(self) -> None:
         options = self._address.unless_set(
@@ -70,13 +84,14 @@ class MongoStore(StagedStore):
             socketTimeoutMS=1000 * REPLY_SECONDS,
             journal=True,
         )
-        self.client = MongoClient(self._address.url, **options)
-        database, name = self._database_name, self._name
+        self.client = pymongo.MongoClient(self._address.url, **options)
+        database = self._database_name or self.client.get_default_database("nanochain").name
         # A lagging secondary could make a passage that is in use look abandoned.
-        database = database or self.client.get_default_database("nanochain").name
-        self.database = self.client.get_database(database, read_preference=ReadPreference.PRIMARY)
-        self.collection, self.passages = self.database[name], self.database[f"{name}:passages"]
-        self._state = self.database[f"{name}:state"]
+        self.database = self.client.get_database(database, read_preference=pymongo.ReadPreference.PRIMARY)
+        self.collection = self.database[self._name]
+        self.passages = self.database[f"{self._name}:passages"]
+        self._state = self.database[f"{self._name}:state"]
+        self._use_values(_Values(self._state))
         self._has_similarity = self.client.server_info()["versionArray"] >= SIMILARITY_SINCE
         self._index = VectorSearchIndex(self.passages, *self._index_options)
 
@@ -84,141 +99,106 @@ class MongoStore(StagedStore):
         if hasattr(self, "client"):
             self.client.close()
 
-    def _identity(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        if not defaults:
-            return self._state.find_one("identity") or {}
-        unless_set = {name: {"$ifNull": [f"${name}", {"$literal": value}]} for name, value in defaults.items()}
-        update = [{"$set": unless_set}]
-        found = self._state.find_one_and_update(
-            {"_id": "identity"}, update, upsert=True, return_document=ReturnDocument.AFTER
-        )
-        return found or {}
+    def _identity(self, defaults: Mapping[str, Any]) -> Json:
+        if defaults:
+            unless_set = {name: {"$ifNull": [f"${name}", {"$literal": value}]} for name, value in defaults.items()}
+            self._state.update_one({"_id": "identity"}, [{"$set": unless_set}], upsert=True)
+        return self._state.find_one("identity") or {}
 
     def _count_heads(self) -> int:
         return self.collection.count_documents(_OURS)
 
-    def _heads(self, field: str, values: Sequence[str]) -> list[Head]:
-        test = {"$and": [{"_id" if field == "id" else field: {"$in": list(values)}}, _OURS]}
-        found = self.collection.find(test, ["revision", "copy", "pieces"], batch_size=len(values) + 1)
-        return [Head(row["_id"], row["revision"], row["copy"], row["pieces"]) for row in found]
+    def _get_heads(self, documents: Sequence[str]) -> list[Head]:
+        return list(map(_as_head, _find(self.collection, "nanochain_key", documents)))
 
-    def _records(self, ids: Sequence[str]) -> list[str]:
-        return [row["record"] for row in self.collection.find({"_id": {"$in": list(ids)}, **_OURS}, ["record"])]
+    def _all_heads(self) -> Iterator[Head]:
+        return map(_as_head, self.collection.find(_OURS))
 
-    def _list_records(self, root: str | None) -> list[str]:
-        # Not in order of copy, in which a document that is replaced meanwhile could be missed.
-        test = {"copy": {"$exists": True}} if root is None else {"root": root, "copy": {"$exists": True}}
-        return [row["record"] for row in self.collection.find(test, ["record"]).sort("_id")]
-
-    def _put_heads(self, heads: Sequence[tuple[Head, Record]]) -> None:
+    def _put_heads(self, heads: Sequence[Head], existing: Collection[str]) -> None:
         rows = [
-            {"_id": id, "revision": revision, "copy": copy, "pieces": pieces}
-            | {"root": record.root, "record": json.dumps(vars(record))}
-            for (id, revision, copy, pieces), record in heads
+            {"_id": id, "nanochain_key": copy.document, "copy": copy[1:], "record": record, "terms": terms}
+            for id, copy, record, terms in heads
         ]
-        self.collection.bulk_write([ReplaceOne({"_id": row["_id"]}, row, upsert=True) for row in rows])
+        # Inserting is quickest. A row that is there unforeseen, as in an upgrade, keeps any fields of others.
+        taken = _insert(self.collection, [row for row in rows if row["nanochain_key"] not in existing])
+        changes: list[Any] = [
+            pymongo.UpdateOne({"_id": row["_id"]}, {"$set": row, "$unset": _FORMAT_1_ONLY}, upsert=True)
+            for row in taken
+        ]
+        for row in rows:
+            if row["nanochain_key"] in existing:
+                changes.append(pymongo.ReplaceOne({"_id": row["_id"]}, row, upsert=True))
+        if changes:
+            self.collection.bulk_write(changes)
 
-    def _drop_heads(self, ids: Sequence[str]) -> None:
-        self.collection.delete_many({"_id": {"$in": list(ids)}})
+    def _drop_heads(self, documents: Sequence[str]) -> None:
+        self.collection.delete_many({"nanochain_key": {"$in": list(documents)}})
 
     def _put_rows(self, rows: Sequence[Row]) -> None:
         if not self._has_indexes:
-            self.collection.create_indexes([IndexModel(field) for field in ("revision", "copy", "root")])
-            self.passages.create_indexes([IndexModel(field) for field in ("document", "terms", "tags")])
+            self.collection.create_index("nanochain_key")
+            self.passages.create_index("tags")
+            self.passages.create_index("pending", sparse=True)
             self._has_indexes = True
-        self.passages.insert_many(map(self._passage, rows))
-        self._index.wait_for(rows[-1].key, self._encoded(rows[-1].vector), self._dimensions)
-
-    def _passage(self, row: Row) -> Json:
-        return {
-            "_id": row.key,
-            "embedding": self._encoded(row.vector),
-            "length": row.terms.total(),
-            "terms": list(row.terms),
-            "counts": list(row.terms.values()),
-            "tags": row.tags,
-            "numbers": row.numbers,
-            "document": row.document,
-            "start": row.piece.start,
-            "page": row.piece.page,
-            "text": row.piece.text,
-        }
-
-    def _encoded(self, vector: Vectors) -> object:
-        if self._has_similarity:
-            return Binary(_FLOAT32 + vector.astype("<f4").tobytes(), VECTOR_SUBTYPE)
-        return vector.tolist()
+        documents = []
+        record, fields = None, {}
+        for row in rows:
+            if row.record is not record:
+                record = row.record
+                fields = {"tags": document_tags(record), "numbers": document_numbers(record)}
+            vector: Json = {"pending": True}
+            if row.vector is not None:
+                vector = {"embedding": self._encoded(row.vector)}
+            _, start, page, text = row.passage
+            documents.append({"_id": row.key, **vector, **fields, "start": start, "page": page, "text": text})
+        self.passages.insert_many(documents)
+        self._wait_for_index({row.key: row.vector for row in rows if row.vector is not None})
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
-        self.passages.delete_many({"_id": {"$in": list(keys)}})
+        for batch in batches(keys, KEYS_AT_ONCE):
+            self.passages.delete_many({"_id": {"$in": list(batch)}})
 
-    def _keys_of(self, documents: Sequence[str]) -> list[str]:
-        return [row["_id"] for row in self.passages.find({"document": {"$in": list(documents)}}, ["_id"])]
+    def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
+        return {row["_id"]: _as_passage(row) for row in _find(self.passages, "_id", keys, ["start", "page", "text"])}
 
-    def _pieces(self, keys: Sequence[str]) -> dict[str, Piece]:
-        found = self.passages.find({"_id": {"$in": list(keys)}}, ["start", "page", "text"], batch_size=len(keys) + 1)
-        return {row["_id"]: Piece(number_of(row["_id"]), row["start"], row["page"], row["text"]) for row in found}
+    def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
+        found = _find(self.passages, "_id", keys, ["embedding"])
+        return {row["_id"]: _decoded(row["embedding"]) for row in found if "embedding" in row}
 
-    def _vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        found = self.passages.find({"_id": {"$in": list(keys)}}, ["embedding"])
-        return {row["_id"]: _decoded(row["embedding"]) for row in found}
-
-    def _notes(self) -> list[Note]:
-        found = self._state.find({"busy_until": {"$exists": True}})
-        return [Note(row["_id"], row["documents"], row["busy_until"]) for row in found]
-
-    def _put_note(self, note: Note) -> None:
-        row = {"documents": note.documents, "busy_until": note.busy_until}
-        self._state.replace_one({"_id": note.write}, row, upsert=True)
-
-    def _drop_note(self, write: str) -> None:
-        self._state.delete_one({"_id": write})
-
-    def _count_passages(self) -> int:
-        # The quick count can be stale after a crash, which must not make the index look empty.
-        return self.passages.estimated_document_count() or self.passages.count_documents({})
-
-    def _average_length(self) -> float:
-        stages: list[Json] = [{"$limit": SAMPLE}, {"$group": {"_id": None, "length": {"$avg": "$length"}}}]
-        return float(next(self.passages.aggregate(stages), {"length": 0})["length"])
-
-    def _count_holders(self, terms: list[int]) -> list[int]:
-        counts: Json = {}
-        for batch in batches(terms, TERMS_AT_ONCE):
-            first, *others = [[{"$match": {"terms": term}}, {"$count": f"{term}"}] for term in batch]
-            unions = [{"$unionWith": {"coll": self.passages.name, "pipeline": other}} for other in others]
-            for row in self.passages.aggregate([*first, *unions]):  # type: ignore[list-item]
-                counts |= row
-        return [counts.get(f"{term}", 0) for term in terms]
-
-    def _nearest(self, search: Search) -> list[Hit]:
-        test = _test(search.where)
-        if not _compares(search.where):  # A search index filters only on fields that were declared in advance.
-            stage = self._index.stage(self._encoded(search.vector), self._dimensions, search.limit, test)
-            if stage and (hits := self._scored(search, [stage])):  # A dropped index finds nothing, with no error.
-                return hits
-        return self._scored(search, self._best(test, self._similarity(search.vector), search.limit))
-
-    def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
-        test = {"terms": {"$in": terms}, **_test(search.where)}
-        return self._scored(search, self._best(test, _keywords(search), search.limit))
-
-    def _best(self, test: Json, score: Json, limit: int) -> list[Json]:
-        """Stages that give the best passages. Only keys and scores are sorted."""
-        return [
-            {"$match": test},
-            {"$project": {"score": score}},
-            {"$sort": {"score": -1}},
-            {"$limit": limit},
-            {"$lookup": {"from": self.passages.name, "localField": "_id", "foreignField": "_id", "as": "passage"}},
-            {"$unwind": "$passage"},
-            {"$replaceWith": "$passage"},
+    def _put_vectors(self, vectors: Mapping[str, Vectors]) -> None:
+        updates = [
+            pymongo.UpdateOne(
+                {"_id": key, "pending": True}, {"$set": {"embedding": self._encoded(vector)}, "$unset": {"pending": 1}}
+            )
+            for key, vector in vectors.items()
         ]
+        if updates and self.passages.bulk_write(updates).matched_count == len(updates):
+            self._wait_for_index(vectors)
 
-    def _scored(self, search: Search, stages: list[Json]) -> list[Hit]:
-        scores = {"$project": {"similarity": self._similarity(search.vector), "keywords": _keywords(search)}}
-        found = self.passages.aggregate([*stages, scores], batchSize=search.limit + 1)
-        return [Hit(copy_of(row["_id"]), number_of(row["_id"]), row["similarity"], row["keywords"]) for row in found]
+    def _pending_keys(self) -> list[str]:
+        return [row["_id"] for row in self.passages.find({"pending": True}, ["_id"])]
+
+    def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+        wanted = limit
+        while True:
+            found = self._nearest_rows(vector, where, wanted)
+            if len(found) < wanted or len(visible(snapshot, found, None)) >= limit:
+                return found
+            wanted *= 3  # Copies that no head names have taken places.
+
+    def _nearest_rows(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+        test = _test(where)
+        score = {"$project": {"similarity": self._similarity(vector)}}
+        rows = []
+        if not _compares(where):  # A search index filters only on fields that were declared in advance.
+            stage = self._index.stage(self._encoded(vector), self._dimensions, limit, test)
+            if stage:
+                rows = list(self.passages.aggregate([stage, score], batchSize=limit + 1))
+        if not rows:  # An index that was dropped finds nothing, with no error.
+            embedded = {"$match": {**test, "embedding": {"$exists": True}}}
+            stages: list[Json] = [embedded, score, {"$sort": {"similarity": -1}}, {"$limit": limit}]
+            rows = list(self.passages.aggregate(stages, batchSize=limit + 1))
+        return {row["_id"]: row["similarity"] for row in rows}
 
     def _similarity(self, vector: Vectors) -> Json:
         both = ["$embedding", {"$literal": vector.tolist()}]  # A packed query would be unpacked for each passage.
@@ -227,9 +207,88 @@ class MongoStore(StagedStore):
         product = {"$multiply": [{"$first": "$$this"}, {"$last": "$$this"}]}
         return {"$sum": {"$map": {"input": {"$zip": {"inputs": both}}, "in": product}}}
 
+    def _encoded(self, vector: Vectors) -> object:
+        if self._has_similarity:
+            return Binary(_FLOAT32 + vector.astype("<f4", copy=False).tobytes(), VECTOR_SUBTYPE)
+        return vector.tolist()
 
-def connect(url: str, name: str, embedder: str) -> MongoStore:
-    return MongoStore(url, name, embedder)
+    def _wait_for_index(self, written: Mapping[str, Vectors]) -> None:
+        if written:
+            last = list(written)[-1]
+            self._index.wait_for(last, self._encoded(written[last]), self._dimensions)
+
+    def _set_upgrading(self, upgrading: bool) -> None:
+        self._state.update_one({"_id": "identity"}, {"$set": {"format": FORMAT_VERSION, "upgrading": upgrading}})
+
+    def _format_1_entries(self) -> Iterator[Entry]:
+        """Each new head replaces the old one, so an upgrade that is cut short goes on from where it was."""
+        for head in self.collection.find(_FORMAT_1, batch_size=100).sort("_id"):
+            keys = [f"{head['copy']}.{number}" for number in range(head["pieces"])]
+            found = {row["_id"]: row for row in _find(self.passages, "_id", keys)}
+            passages = [_as_passage(found[key]) for key in keys]
+            vectors = [_decoded(found[key]["embedding"]) for key in keys]
+            yield upgrade_entry(json.loads(head["record"]), passages, vectors)
+
+    def _drop_format_1(self) -> None:
+        for name in self.passages.index_information().keys() & {"terms_1", "document_1"}:
+            self.passages.drop_index(name)
+        for name in self.collection.index_information().keys() & {"revision_1", "copy_1", "root_1"}:
+            self.collection.drop_index(name)
+        self.passages.delete_many({"terms": {"$exists": True}})
+        self._state.delete_many({"busy_until": {"$exists": True}})
+
+
+class _Values:
+    """The `Values` of a change log, as documents whose `_id` is "<kind>:<name>"."""
+
+    def __init__(self, collection: MongoCollection[Json]) -> None:
+        self._collection = collection
+
+    def get(self, kind: str, names: Sequence[str]) -> dict[str, bytes]:
+        found = _find(self._collection, "_id", [f"{kind}:{name}" for name in names])
+        return {row["_id"].partition(":")[2]: row["value"] for row in found}
+
+    def all(self, kind: str) -> dict[str, bytes]:
+        found = self._collection.find({"_id": {"$regex": f"^{kind}:"}})
+        return {row["_id"].partition(":")[2]: row["value"] for row in found}
+
+    def add(self, kind: str, values: Mapping[str, bytes]) -> None:
+        _insert(self._collection, [{"_id": f"{kind}:{name}", "value": value} for name, value in values.items()])
+
+    def put(self, kind: str, name: str, value: bytes) -> None:
+        self._collection.replace_one({"_id": f"{kind}:{name}"}, {"value": value}, upsert=True)
+
+    def drop(self, kind: str, names: Sequence[str]) -> None:
+        if names:
+            self._collection.delete_many({"_id": {"$in": [f"{kind}:{name}" for name in names]}})
+
+
+def _find(
+    collection: MongoCollection[Json], field: str, values: Sequence[str], wanted: list[str] | None = None
+) -> Iterator[Json]:
+    for batch in batches(values, KEYS_AT_ONCE):
+        yield from collection.find({field: {"$in": list(batch)}}, wanted, batch_size=len(batch) + 1)
+
+
+def _insert(collection: MongoCollection[Json], rows: list[Json]) -> list[Json]:
+    """Insert rows, and return those whose `_id` was taken."""
+    try:
+        if rows:
+            collection.insert_many(rows, ordered=False)
+    except BulkWriteError as error:
+        problems = error.details["writeErrors"]
+        if error.details["writeConcernErrors"] or any(problem["code"] != DUPLICATE_KEY for problem in problems):
+            raise
+        return [rows[problem["index"]] for problem in problems]
+    return []
+
+
+def _as_head(row: Json) -> Head:
+    return Head(row["_id"], Copy(row["nanochain_key"], *row["copy"]), row["record"], row["terms"])
+
+
+def _as_passage(row: Json) -> StoredPassage:
+    return StoredPassage(number_of(row["_id"]), row["start"], row["page"], row["text"])
 
 
 def _decoded(embedding: bytes | list[float]) -> Vectors:
@@ -238,28 +297,20 @@ def _decoded(embedding: bytes | list[float]) -> Vectors:
     return np.array(embedding, dtype=np.float32)
 
 
-def _keywords(search: Search) -> Json:
-    def credit(term: int, weight: float) -> Json:
-        count = {"$arrayElemAt": ["$counts", "$$at"]}
-        value = {"$divide": [{"$multiply": [weight, count]}, {"$add": [count, "$$damping"]}]}
-        found = {"$cond": [{"$lt": ["$$at", 0]}, 0, value]}
-        return {"$let": {"vars": {"at": {"$indexOfArray": ["$terms", term]}}, "in": found}}
-
-    damping = {"$add": [search.floor, {"$multiply": [search.slope, "$length"]}]}
-    total = {"$add": [0.0, *(credit(term, weight) for term, weight in search.weights.items())]}
-    return {"$let": {"vars": {"damping": damping}, "in": total}}
-
-
 def _test(where: Filter | None) -> Json:
     match where:
-        case Tagged(tags, negated):
-            return {"tags": {"$nin" if negated else "$in": list(tags)}}
+        case Tagged(tags, negated=True):
+            return {"tags": {"$nin": list(tags)}}
+        case Tagged(tags):
+            return {"tags": {"$in": list(tags)}}
         case Compared(key, operator, value):
-            return {f"numbers.{key}": {OPERATORS[operator]: value}}
+            return {f"numbers.{key}": {_OPERATORS[operator]: value}}
         case Joined(operator, parts):
             return {f"${operator}": [_test(part) for part in parts]}
     return {}
 
 
 def _compares(where: Filter | None) -> bool:
-    return any(map(_compares, where.parts)) if isinstance(where, Joined) else isinstance(where, Compared)
+    if isinstance(where, Joined):
+        return any(map(_compares, where.parts))
+    return isinstance(where, Compared)

@@ -1,104 +1,208 @@
-"""The tables of one index in PostgreSQL, and the connections that reach them."""
+"""The tables of one index in PostgreSQL: their layout, their migration, and the statements that change them."""
 
-import os
-import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import json
+import struct
+from collections.abc import Mapping, Sequence
+from itertools import groupby
 
-import psycopg
+import numpy as np
 
-from nanochain._core.address import Address
+from nanochain.errors import StoreError
+from nanochain.models.embedder import Vectors
+from nanochain.search.entries import upgrade_entry
+from nanochain.search.filters import document_numbers, document_tags
+from nanochain.search.keywords import DocumentTerms
+from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageKey, StoredPassage
+from nanochain.search.stores.postgres_session import Session
+from nanochain.search.stores.server import UPGRADED_AT_ONCE, short_key, weighed_batches
+from nanochain.search.stores.shortlist import Hashes, passage_terms
 
-IDLE_CONNECTIONS = 4
-
-T = TypeVar("T")
-Rows = list[tuple[Any, ...]]
-Values = Sequence[object] | Mapping[str, object] | None
-
-SCHEMA = """
+# A document's key is that of its first passage, and its other passages follow. Terms have a narrow table of their
+# own, since a keyword search reads thousands of its rows. They are stored as signed numbers.
+_TABLES = """
+CREATE TABLE #documents (key bigint PRIMARY KEY, id_key text COLLATE "C" UNIQUE, revision text COLLATE "C" UNIQUE,
+    root_key text COLLATE "C", passages int, id text, tags text[], numbers jsonb, record text, terms bytea);
+CREATE INDEX #roots ON #documents (root_key);
+CREATE INDEX #tags ON #documents USING gin (tags);
+CREATE TABLE #passages (key bigint PRIMARY KEY, document bigint, start bigint, page int, embedding vector, text text)
+    WITH (toast_tuple_target = 8160);
+CREATE INDEX #pending ON #passages (key) WHERE embedding IS NULL;
+CREATE TABLE #keywords (key bigint PRIMARY KEY, document bigint, terms int[]);
+CREATE INDEX #terms ON #keywords USING gin (terms);
+CREATE TABLE #frequencies (term int PRIMARY KEY, passages int) WITH (fillfactor = 50);
+CREATE TABLE #folders (root_key text PRIMARY KEY, root_and_state text);
+ALTER TABLE #state ADD documents bigint DEFAULT 0, ADD length bigint DEFAULT 0, ADD last_key bigint DEFAULT 0;
+UPDATE #state SET passages = 0, indexed = 0
+"""
+_STATE = """
 CREATE EXTENSION IF NOT EXISTS vector;
 CREATE TABLE #state (identity jsonb NOT NULL, passages bigint NOT NULL, indexed bigint NOT NULL);
-INSERT INTO #state VALUES ('{}', 0, 0);
-CREATE TABLE #documents (key text COLLATE "C" PRIMARY KEY, revision text COLLATE "C" UNIQUE, root text COLLATE "C",
-    pieces int, id text, record text, tags text[], numbers jsonb);
-CREATE INDEX #roots ON #documents (root);
-CREATE INDEX #tags ON #documents USING gin (tags);
-CREATE TABLE #passages (revision text COLLATE "C", number int, start bigint, page int, length int, terms int[],
-    counts int[], embedding vector, text text, PRIMARY KEY (revision, number)) WITH (toast_tuple_target = 8160);
-CREATE INDEX #terms ON #passages USING gin (terms)
+INSERT INTO #state VALUES ('{}', 0, 0)
 """
-_COLUMN_TYPES = {
-    "documents": ["text", "text", "text", "int4", "text", "text", "text[]", "jsonb"],
-    "passages": ["text", "int4", "int8", "int4", "int4", "int4[]", "int4[]", "bytea", "text"],
-}
+_SET_FORMAT_1_ASIDE = """
+DROP INDEX IF EXISTS #roots, #tags, #terms, #vectors;
+ALTER TABLE #documents RENAME TO #old_documents;
+ALTER TABLE #passages RENAME TO #old_passages
+"""
+# The tables are new, so they get the rights that were granted on those that they replace.
+_GRANTS = """
+SELECT format('GRANT %s ON #documents, #passages, #keywords, #frequencies, #folders TO %s', privilege_type,
+    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
+FROM pg_class, aclexplode(relacl) WHERE oid = '#old_passages'::regclass
+"""
+
+# The rows of the passages that `key_columns` names, with their revisions and numbers.
+WANTED = """unnest(%b::text[], %b::bigint[]) wanted (revision, number) JOIN #documents d USING (revision)
+    JOIN #passages p ON p.key = d.key + number AND number BETWEEN 0 AND d.passages - 1"""
 
 
-class Session:
-    """A connection, in whose statements a # before a name stands for the index's prefix."""
-
-    def __init__(self, connection: psycopg.Connection[Any], prefix: str) -> None:
-        self.connection = connection
-        self._prefix = prefix
-
-    def rows(self, statement: str, values: Values = None) -> Rows:
-        cursor = self.connection.execute(self._sql(statement), values)
-        return cursor.fetchall() if cursor.rownumber is not None else []
-
-    def copy(self, table: str, rows: Rows) -> None:
-        with self.connection.cursor().copy(self._sql(f"COPY #{table} FROM STDIN (FORMAT binary)")) as copy:
-            copy.set_types(_COLUMN_TYPES[table])
-            for row in rows:
-                copy.write_row(row)
-
-    def _sql(self, statement: str) -> bytes:
-        return re.sub(r"#(?=[a-z])", self._prefix, statement).encode()
+def create(session: Session, place: str) -> None:
+    """Make the tables, unless they exist."""
+    exists = "SELECT FROM pg_class WHERE relname = '#state' AND pg_table_is_visible(oid)"
+    if session.rows(exists):
+        return
+    if not session.rows("SELECT FROM pg_available_extensions WHERE name = 'vector'"):
+        raise StoreError(f"The server at {place} does not have the extension pgvector. Install it there.")
+    session.run("SELECT pg_advisory_xact_lock(hashtext('nanochain'))")
+    if not session.rows(exists):
+        session.run(f"{_STATE}; {_TABLES}")
 
 
-class Tables:
-    def __init__(self, address: Address, prefix: str, connect_seconds: int) -> None:
-        self._url, self._prefix = address.url, prefix
-        self._options = address.unless_set(
-            connect_timeout=connect_seconds, keepalives_idle=30, keepalives_interval=10, tcp_user_timeout=60_000
+def upgrade(session: Session) -> None:
+    """Convert format 1. The terms are worked out again from the text, and the vectors are kept."""
+    session.run("LOCK #state")
+    if session.value("SELECT identity FROM #state")["format"] == FORMAT_VERSION:
+        return
+    session.run(f"{_SET_FORMAT_1_ASIDE}; {_TABLES}")
+    documents = session.rows("SELECT revision, pieces FROM #old_documents")
+    query = """SELECT CASE number WHEN 0 THEN record END, revision, vector_send(embedding), number, start, page, text
+        FROM #old_documents JOIN #old_passages USING (revision) WHERE revision = ANY(%s) ORDER BY revision, number"""
+    for batch in weighed_batches(documents, lambda document: document[1], UPGRADED_AT_ONCE):
+        entries = []
+        for _, group in groupby(session.rows(query, [[revision for revision, _ in batch]]), lambda row: row[1]):
+            rows = list(group)
+            passages = [StoredPassage(*row[3:]) for row in rows]
+            entries.append(upgrade_entry(json.loads(rows[0][0]), passages, [unpack_vector(row[2]) for row in rows]))
+        insert_documents(session, entries)
+        for root in {entry.record.root for entry in entries} - {""}:
+            save_folder(session, root, {})
+    for (grant,) in session.rows(_GRANTS):
+        session.connection.execute(grant)
+    session.run("DROP TABLE #old_documents, #old_passages")
+    session.run("UPDATE #state SET identity = identity || %s::jsonb", [json.dumps({"format": FORMAT_VERSION})])
+
+
+def insert_documents(session: Session, entries: Sequence[Entry]) -> None:
+    """Add documents whose ids are not in the tables."""
+    documents, passages, keywords = [], [], []
+    key = session.value("SELECT last_key FROM #state") + 1
+    for entry in entries:
+        record, document = entry.record, key
+        keys = (document, short_key(record.id), record.revision, short_key(record.root))
+        fields = (document_tags(record), document_numbers(record))
+        documents.append(
+            (*keys, len(entry.passages), record.id, *fields, json.dumps(vars(record)), entry.terms.to_bytes())
         )
-        self._idle: dict[int, list[Session]] = {}  # by process, since a forked one must not share them
+        for passage, vector, terms in zip(entry.passages, entry.vectors, passage_terms(entry.terms), strict=True):
+            passages.append((key, document, passage.start, passage.page, pack_vector(vector), passage.text))
+            keywords.append((key, document, pack_terms(terms)))
+            key += 1
+    session.copy("documents", "int8 text text text int4 text text[] jsonb text bytea", documents)
+    session.copy("passages", "int8 int8 int8 int4 bytea text", passages)
+    session.copy("keywords", "int8 int8 bytea", keywords)
+    session.run("UPDATE #state SET last_key = %s", [key - 1])
+    _count(session, [entry.terms for entry in entries], +1)
 
-    def rows(self, statement: str, values: Values = None) -> Rows:
-        return self._run(lambda session: session.rows(statement, values))
 
-    def transact(self, work: Callable[[Session], T]) -> T:
-        def in_transaction(session: Session) -> T:
-            with session.connection.transaction():
-                return work(session)
+def delete_documents(session: Session, ids: Sequence[str]) -> list[str]:
+    """Remove documents, and return the ids of those that existed. Other writers wait until the transaction ends."""
+    session.run("SELECT FROM #state FOR UPDATE")
+    query = "DELETE FROM #documents WHERE id_key = ANY(%b) RETURNING id, key, passages, terms"
+    gone = session.rows(query, [[short_key(id) for id in ids]])
+    if gone:
+        keys = [key for _, first, passages, _ in gone for key in range(first, first + passages)]
+        session.run("DELETE FROM #passages WHERE key = ANY(%b::bigint[])", [keys])
+        session.run("DELETE FROM #keywords WHERE key = ANY(%b::bigint[])", [keys])
+        _count(session, [DocumentTerms.from_bytes(terms) for *_, terms in gone], -1)
+    return [id for id, *_ in gone]
 
-        return self._run(in_transaction)
 
-    def close(self) -> None:
-        for session in self._idle.pop(os.getpid(), []):
-            session.connection.close()
+def insert_vectors(session: Session, vectors: Mapping[PassageKey, Vectors]) -> None:
+    """Give vectors to those of the passages that exist and have none."""
+    session.run("SELECT FROM #state FOR UPDATE")
+    query = f"SELECT revision, number, p.key FROM {WANTED} WHERE embedding IS NULL"
+    found = session.rows(query, key_columns(list(vectors)))
+    literals = [vector_literal(vectors[PassageKey(revision, number)]) for revision, number, _ in found]
+    update = """UPDATE #passages SET embedding = given.vector::vector
+        FROM unnest(%b::bigint[], %b::text[]) given (passage, vector) WHERE key = passage"""
+    session.run(update, [[key for *_, key in found], literals])
 
-    def _run(self, work: Callable[[Session], T]) -> T:
-        """Do the work on an idle connection or, if the server has dropped those, on a new one."""
-        idle = self._idle.setdefault(os.getpid(), [])
-        while True:
-            try:
-                session, was_idle = idle.pop(), True
-            except IndexError:
-                session, was_idle = self._connect(), False
-            try:
-                return work(session)
-            except psycopg.OperationalError:
-                if not (was_idle and session.connection.broken):
-                    raise
-            finally:
-                is_clean = session.connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
-                if is_clean and len(idle) < IDLE_CONNECTIONS:
-                    idle.append(session)
-                else:
-                    session.connection.close()
 
-    def _connect(self) -> Session:
-        # Prepared statements would share one plan among terms of all frequencies, and break under some poolers.
-        connection = psycopg.connect(
-            self._url, autocommit=True, prepare_threshold=None, client_encoding="UTF8", **self._options
-        )
-        return Session(connection, self._prefix)
+def save_folder(session: Session, root: str, state: Mapping[str, object] | None) -> None:
+    """Replace a folder's state. None removes it."""
+    if state is None:
+        session.run("DELETE FROM #folders WHERE root_key = %s", [short_key(root)])
+        return
+    upsert = """INSERT INTO #folders VALUES (%s, %s)
+        ON CONFLICT (root_key) DO UPDATE SET root_and_state = excluded.root_and_state"""
+    session.run(upsert, [short_key(root), json.dumps([root, state])])
+
+
+def key_columns(keys: Sequence[PassageKey]) -> list[object]:
+    """The values for `WANTED`."""
+    return [[key.revision for key in keys], [key.number for key in keys]]
+
+
+def signed(terms: Sequence[int]) -> list[int]:
+    """Terms as they are stored."""
+    return list(np.array(terms, dtype=np.uint32).view(np.int32).tolist())
+
+
+def pack_terms(terms: Hashes) -> bytes:
+    """PostgreSQL's binary form of an int[]: a header, then each item's size and value."""
+    items = np.full((len(terms), 2), 4, dtype=">u4")
+    items[:, 1] = terms
+    return struct.pack(">5i", 1, 0, 23, len(terms), 1) + items.tobytes()
+
+
+def unpack_terms(data: bytes) -> Hashes:
+    """The inverse of `pack_terms`, for what `array_send` gives."""
+    return np.frombuffer(data, dtype=">u4")[6::2]
+
+
+def pack_vector(vector: Vectors | None) -> bytes | None:
+    """pgvector's binary form."""
+    if vector is None:
+        return None
+    return struct.pack(">hh", len(vector), 0) + vector.astype(">f4").tobytes()
+
+
+def unpack_vector(data: bytes) -> Vectors:
+    """The inverse of `pack_vector`, for what `vector_send` gives."""
+    return np.frombuffer(data, dtype=">f4", offset=4).astype(np.float32)
+
+
+def vector_literal(vector: Vectors) -> str:
+    """pgvector's text form."""
+    return str(vector.tolist())
+
+
+def _count(session: Session, documents: Sequence[DocumentTerms], sign: int) -> None:
+    """Add documents to the statistics, or with a sign of -1 take them away."""
+    lengths = np.concatenate([terms.lengths for terms in documents])
+    hashes = np.concatenate([terms.hashes for terms in documents])
+    passages = np.arange(len(lengths), dtype=np.uint64).repeat(lengths)
+    distinct_in_passage = np.unique(passages << 32 | hashes).astype(np.uint32)
+    terms, counts = np.unique(distinct_in_passage, return_counts=True)
+    upsert = """INSERT INTO #frequencies AS f SELECT * FROM unnest(%s::int[], %s::int[])
+        ON CONFLICT (term) DO UPDATE SET passages = f.passages + excluded.passages"""
+    listed = _array_literal(terms.view(np.int32).tolist())
+    session.run(upsert, [listed, _array_literal((sign * counts).tolist())])
+    if sign < 0:
+        session.run("DELETE FROM #frequencies WHERE term = ANY(%s::int[]) AND passages = 0", [listed])
+    totals = "UPDATE #state SET documents = documents + %s, passages = passages + %s, length = length + %s"
+    session.run(totals, [sign * len(documents), sign * len(lengths), sign * len(hashes)])
+
+
+def _array_literal(numbers: list[int]) -> str:
+    return f"{{{str(numbers)[1:-1]}}}"

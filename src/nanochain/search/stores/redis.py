@@ -1,36 +1,156 @@
-"""An index in Redis: a vector set, and a hash of postings for each term. It needs no search module."""
+"""An index in Redis: a vector set, and a hash of passages for each term. It needs no search module."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from nanochain._core.address import Address
 from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Compared, Filter, Tagged
+from nanochain.search.entries import upgrade_entry
+from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
+from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.stores import redis_scripts
-from nanochain.search.stores.base import Piece, Record
-from nanochain.search.stores.rescoring import packed, packed_scores
-from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, Hit, Search, batches, short_key
-from nanochain.search.stores.staged import Head, Note, Row, StagedStore, copy_of, number_of
+from nanochain.search.stores.base import (
+    FORMAT_VERSION,
+    Candidate,
+    Entry,
+    PassageKey,
+    PassageRange,
+    Query,
+    Record,
+    StoredPassage,
+)
+from nanochain.search.stores.server import (
+    CONNECT_SECONDS,
+    REPLY_SECONDS,
+    SEARCH_ATTEMPTS,
+    Json,
+    ServerStore,
+    batches,
+    guarded,
+    short_key,
+    weighed_batches,
+)
+from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms, passage_terms
 
 with needs_extra("redis", "A Redis store"):
     from redis import Redis, ResponseError
 
 EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 EF_SEARCH = 400
-ROWS_AT_ONCE = 100  # Redis serves nobody else while a script runs.
+WRITTEN_AT_ONCE = 100  # Redis serves nobody else while a script runs.
 MOST_FILTER_TESTS = 32
+NO_LIMIT = -1
 
 
-class RedisStore(StagedStore):
+class RedisStore(ServerStore):
+    """A `Store` in Redis. One script writes or deletes each document, so no client sees half of it."""
+
     advice = "Check that Redis is running there with memory to spare, and the URL's user and password."
 
+    @guarded
+    def count(self) -> int:
+        return int(self._redis.hlen(f"{self._prefix}ids"))
+
+    @guarded
+    def records(self, ids: Sequence[str]) -> dict[str, Record]:
+        texts = [text for batch in batches(ids) for text in self._redis.hmget(f"{self._prefix}records", batch)]
+        return {id: Record(**json.loads(text)) for id, text in zip(ids, texts, strict=True) if text}
+
+    @guarded
+    def list_records(
+        self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
+    ) -> list[Record]:
+        if root is not None:
+            in_root = Tagged((_root_tag(root),))
+            where = Joined("and", (in_root, where or in_root))
+        ids = [id.decode() for id in self._filtered("list", where, limit)]
+        return list(self.records(ids).values())
+
+    @guarded
+    def write(self, entries: Sequence[Entry]) -> None:
+        self._claim(vector for entry in entries for vector in entry.vectors)
+        self._write(entries)
+
+    @guarded
+    def delete(self, ids: Sequence[str]) -> list[str]:
+        groups = weighed_batches(self.records(ids).values(), lambda record: record.passages, WRITTEN_AT_ONCE)
+        return [id.decode() for group in groups for id in self._run("delete", *(record.id for record in group))]
+
+    @guarded
+    def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
+        return [[StoredPassage(*json.loads(text)) for text in texts] for texts in self._read("passage", ranges)]
+
+    @guarded
+    def statistics(self, terms: Sequence[int]) -> Statistics:
+        documents, passages, length, *frequencies = self._run("statistics", *terms)
+        return Statistics(documents, passages, length / max(passages, 1), frequencies)
+
+    @guarded
+    def candidates(self, query: Query) -> list[Candidate]:
+        vector = self._usable(query.vector)
+        for _ in range(SEARCH_ATTEMPTS):
+            statistics = self.statistics(list(query.terms))
+            numbers = set(best_matches(query, statistics, partial(self._shortlist, query)))
+            if vector is not None and query.limit:
+                numbers.update(self._nearest(query, vector, statistics.passages))
+            rows = list(batches(self._run("describe", *numbers), 5))
+            if len(rows) == len(numbers):
+                break
+
+        terms = [np.frombuffer(row[4], dtype="<u4") for row in rows]
+        counts = count_terms(terms, list(query.terms)).tolist()
+        candidates = []
+        for (id, revision, number, stored, _), hashes, held in zip(rows, terms, counts, strict=True):
+            similarity = None
+            if stored and vector is not None:  # The vector set is quantised, so the cosine is taken here.
+                similarity = float(np.frombuffer(stored, dtype="<f4") @ vector)
+            candidates.append(Candidate(id.decode(), revision.decode(), number, similarity, len(hashes), held))
+        return candidates
+
+    @guarded
+    def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
+        found = zip(revisions, self._run("terms", *revisions), strict=True)
+        return {revision: DocumentTerms.from_bytes(data) for revision, data in found if data}
+
+    @guarded
+    def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+        found = self._read("vector", [PassageRange(revision, number, number) for revision, number in keys])
+        pairs = zip(keys, found, strict=True)
+        return {key: np.frombuffer(values[0], dtype="<f4") for key, values in pairs if any(values)}
+
+    @guarded
+    def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
+        found = batches(self._filtered("pending", where, limit), 2)
+        return [PassageKey(revision.decode(), number) for revision, number in found]
+
+    @guarded
+    def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
+        self._claim(vectors.values())
+        for keys in batches(list(vectors), WRITTEN_AT_ONCE):
+            self._run("add_vectors", *chain.from_iterable((*key, _packed(vectors[key])) for key in keys))
+            self._index_vectors()
+
+    @guarded
+    def folders(self) -> dict[str, Json]:
+        return dict(json.loads(pair) for pair in self._redis.hvals(f"{self._prefix}folders"))
+
+    @guarded
+    def save_folder(self, root: str, state: Json | None) -> None:
+        if state is None:
+            self._redis.hdel(f"{self._prefix}folders", short_key(root))
+        else:
+            self._redis.hset(f"{self._prefix}folders", short_key(root), json.dumps([root, state]))
+
     def _connect(self) -> None:
-        url, self._prefix = self._address.url, f"nanochain:{{{self._name}}}:"
+        url = self._address.url
+        self._root = f"nanochain:{{{self._name}}}:"  # The identity is here, and so was all of format 1.
+        self._prefix = f"{self._root}{FORMAT_VERSION}:"
         try:
             with Redis.from_url(url, socket_timeout=CONNECT_SECONDS) as impatient:
                 impatient.execute_command("VCARD", f"{self._prefix}vectors")
@@ -40,121 +160,111 @@ class RedisStore(StagedStore):
             raise StoreError(f"The server at {self.place} has no vector sets. Use Redis 8.0 or later.") from None
         self._redis: Any = Redis.from_url(url, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
         self._scripts = {name: self._redis.register_script(text) for name, text in redis_scripts.SCRIPTS.items()}
+        if self._redis.exists(f"{self._prefix}unindexed"):  # Their writer may have died.
+            self._index_vectors()
 
     def _disconnect(self) -> None:
         if hasattr(self, "_redis"):
             self._redis.close()
 
+    def _identity(self, defaults: Mapping[str, Any]) -> Json:
+        with self._redis.pipeline(transaction=bool(defaults)) as pipeline:
+            for name, value in defaults.items():
+                pipeline.hsetnx(f"{self._root}identity", name, json.dumps(value))
+            stored = pipeline.hgetall(f"{self._root}identity").execute()[-1]
+        return {name.decode(): json.loads(value) for name, value in stored.items()}
+
+    def _upgrade(self) -> None:
+        """The script that writes a document also strikes it from the old records, so each is converted once."""
+        self._redis.hset(f"{self._root}identity", mapping={"format": FORMAT_VERSION, "upgrading": 1})
+        self._unlink("term:*", "vectors")  # These are not needed, and make room.
+        for entries in weighed_batches(self._format_1_entries(), _size, WRITTEN_AT_ONCE):
+            for root in {entry.record.root for entry in entries} - {""}:
+                self._redis.hsetnx(f"{self._prefix}folders", short_key(root), json.dumps([root, {}]))
+            self._write(entries, unconverted=f"{self._root}records")
+        self._unlink("passage:*", "document:*", "heads:*", "root*", "notes", "totals")
+        self._redis.hdel(f"{self._root}identity", "upgrading")
+
+    def _format_1_entries(self) -> Iterator[Entry]:
+        for id, record in self._redis.hscan_iter(f"{self._root}records", count=100):
+            _, _, copy, size = json.loads(self._redis.hget(f"{self._root}heads:id", id) or "[0, 0, 0, 1]")
+            with self._redis.pipeline(transaction=False) as pipeline:
+                for number in range(size):
+                    pipeline.hmget(f"{self._root}passage:{copy}.{number}", "piece", "vector")
+                rows = pipeline.execute()
+            if not self._redis.hexists(f"{self._root}records", id):  # Another client has converted it.
+                continue
+            passages = [StoredPassage(*json.loads(passage)) for passage, _ in rows]
+            yield upgrade_entry(json.loads(record), passages, [np.frombuffer(row[1], dtype="<f4") for row in rows])
+
+    def _unlink(self, *patterns: str) -> None:
+        for pattern in patterns:
+            for keys in weighed_batches(self._redis.scan_iter(self._root + pattern, 10_000), lambda _: 1, 1000):
+                self._redis.unlink(*keys)
+
     def _run(self, script: str, *arguments: Any) -> Any:
         return self._scripts[script]([self._prefix], arguments)
 
-    def _identity(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
-        with self._redis.pipeline(transaction=bool(defaults)) as pipeline:
-            for name, value in defaults.items():
-                pipeline.hsetnx(f"{self._prefix}identity", name, json.dumps(value))
-            stored = pipeline.hgetall(f"{self._prefix}identity").execute()[-1]
-        return {name.decode(): json.loads(value) for name, value in stored.items()}
+    def _filtered(self, script: str, where: Filter | None, limit: int | None, *arguments: Any) -> Any:
+        if limit is None:
+            limit = NO_LIMIT
+        tree = "false"
+        if where is not None:
+            tree = json.dumps(asdict(where))
+        return self._run(script, tree, limit, *arguments)
 
-    def _count_heads(self) -> int:
-        return int(self._redis.hlen(f"{self._prefix}records"))
+    def _read(self, field: str, ranges: Sequence[PassageRange]) -> list[list[bytes]]:
+        return [values for batch in batches(ranges) for values in self._run("read", field, *chain(*batch))]
 
-    def _heads(self, field: str, values: Sequence[str]) -> list[Head]:
-        found = self._redis.hmget(f"{self._prefix}heads:{field}", list(dict.fromkeys(values)))
-        return [Head(*json.loads(head)) for head in found if head]
+    def _write(self, entries: Sequence[Entry], unconverted: str = "") -> None:
+        for group in weighed_batches(entries, _size, WRITTEN_AT_ONCE):
+            self._run("write", unconverted, *chain.from_iterable(map(_arguments, group)))
+            self._index_vectors()
 
-    def _records(self, ids: Sequence[str]) -> list[str]:
-        return [record for record in self._redis.hmget(f"{self._prefix}records", ids) if record]
+    def _index_vectors(self) -> None:
+        while self._run("index_vectors", WRITTEN_AT_ONCE):
+            pass
 
-    def _list_records(self, root: str | None) -> list[str]:
-        if root is None:
-            return [record for _, record in self._redis.hscan_iter(f"{self._prefix}records", count=1000)]
-        ids = list(self._redis.sscan_iter(f"{self._prefix}root:{short_key(root)}", count=1000))
-        return [record for batch in batches(ids) for record in self._records(batch)]
+    def _shortlist(self, query: Query, terms: list[int], size: int) -> dict[bytes, Hashes]:
+        choosing = {term: query.terms[term] for term in terms}
+        others = {term: weight for term, weight in query.terms.items() if term not in choosing}
+        found = self._filtered("shortlist", query.where, size, json.dumps(choosing), json.dumps(others))
+        return {number: np.frombuffer(hashes, dtype="<u4") for number, hashes in batches(found, 2)}
 
-    def _put_heads(self, heads: Sequence[tuple[Head, Record]]) -> None:
-        rows = [(h.id, json.dumps(h), short_key(record.root), json.dumps(vars(record))) for h, record in heads]
-        self._run("put_heads", *(value for row in rows for value in row))
-
-    def _drop_heads(self, ids: Sequence[str]) -> None:
-        self._run("drop_heads", *ids)
-
-    def _put_rows(self, rows: Sequence[Row]) -> None:
-        for batch in batches(rows, ROWS_AT_ONCE):
-            self._run("put_rows", *(value for row in batch for value in _fields(row)))
-
-    def _drop_rows(self, keys: Sequence[str]) -> None:
-        for batch in batches(keys, ROWS_AT_ONCE):
-            self._run("drop_rows", *batch)
-
-    def _keys_of(self, documents: Sequence[str]) -> list[str]:
-        return [key.decode() for key in self._redis.sunion([f"{self._prefix}document:{key}" for key in documents])]
-
-    def _field(self, name: str, keys: Sequence[str]) -> dict[str, bytes]:
-        return {key: value for key, value in zip(keys, self._run("field", name, *keys), strict=True) if value}
-
-    def _pieces(self, keys: Sequence[str]) -> dict[str, Piece]:
-        return {key: Piece(*json.loads(piece)) for key, piece in self._field("piece", keys).items()}
-
-    def _vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        return {key: np.frombuffer(vector, dtype="<f4") for key, vector in self._field("vector", keys).items()}
-
-    def _notes(self) -> list[Note]:
-        return [Note(*json.loads(note)) for note in self._redis.hvals(f"{self._prefix}notes")]
-
-    def _put_note(self, note: Note) -> None:
-        self._run("put_note", note.write, json.dumps(note))
-
-    def _drop_note(self, write: str) -> None:
-        self._redis.hdel(f"{self._prefix}notes", write)
-
-    def _count_passages(self) -> int:
-        return int(self._redis.hget(f"{self._prefix}totals", "passages") or 0)
-
-    def _average_length(self) -> float:
-        length, passages = self._redis.hmget(f"{self._prefix}totals", "length", "passages")
-        return int(length or 0) / max(int(passages or 0), 1)
-
-    def _count_holders(self, terms: list[int]) -> list[int]:
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for term in terms:
-                pipeline.hlen(f"{self._prefix}term:{term}")
-            return list(pipeline.execute())
-
-    def _nearest(self, search: Search) -> list[Hit]:
-        effort = 0 if search.passages <= EXACT_PASSAGES else EF_SEARCH
-        loose = _loosely(search.where) if search.where else ""
-        loose = loose if loose.count(" .") <= MOST_FILTER_TESTS else ""
-        vector = search.vector.astype("<f4").tobytes()
-        hits = _hits(search, self._run("nearest", _tree(search.where), search.limit, vector, effort, loose))
-        return sorted(hits, key=lambda hit: -hit.similarity)
-
-    def _matching(self, search: Search, terms: list[int]) -> list[Hit]:
-        weights = json.dumps([(str(term), weight, term in terms) for term, weight in search.weights.items()])
-        found = self._run("matching", _tree(search.where), search.limit, weights, search.floor, search.slope)
-        return _hits(search, found)
+    def _nearest(self, query: Query, vector: Vectors, passages: int) -> list[bytes]:
+        effort = EF_SEARCH
+        if passages <= EXACT_PASSAGES:
+            effort = 0
+        expression = ""
+        if query.where is not None:
+            expression = _loosely(query.where)
+        if expression.count(" .") > MOST_FILTER_TESTS:
+            expression = ""
+        return list(self._filtered("nearest", query.where, query.limit, _packed(vector), effort, expression))
 
 
-def connect(url: str, name: str, embedder: str) -> RedisStore:
-    return RedisStore(Address(url), name, embedder)
+def _size(entry: Entry) -> int:
+    return len(entry.passages)
 
 
-def _fields(row: Row) -> tuple[object, ...]:
-    attributes = json.dumps({"tags": row.tags, **row.numbers})
-    vector = row.vector.astype("<f4").tobytes()
-    piece = json.dumps(row.piece, ensure_ascii=False)
-    return row.key, row.document, piece, vector, packed(row.terms), row.terms.total(), attributes
+def _root_tag(root: str) -> str:
+    return f"r{short_key(root)}"
 
 
-def _hits(search: Search, found: list[bytes]) -> list[Hit]:
-    """The vector set is quantised, so the cosine is taken from the exact vector."""
-    keys, terms = [key.decode() for key in found[0::3]], found[2::3]
-    vectors = np.frombuffer(b"".join(found[1::3]), dtype="<f4").reshape(-1, len(search.vector))
-    rows = zip(keys, np.vecdot(vectors, search.vector).tolist(), packed_scores(search, terms), strict=True)
-    return [Hit(copy_of(key), number_of(key), similarity, score) for key, similarity, score in rows]
+def _packed(vector: Vectors | None) -> bytes:
+    if vector is None:
+        return b""
+    return vector.astype("<f4").tobytes()
 
 
-def _tree(where: Filter | None) -> str:
-    return json.dumps(asdict(where) if where else False)
+def _arguments(entry: Entry) -> list[object]:
+    """One document, as the script `write` takes it."""
+    record = entry.record
+    fields = json.dumps({"tags": [*document_tags(record), _root_tag(record.root)], **document_numbers(record)})
+    arguments = [record.id, record.revision, json.dumps(vars(record)), fields, entry.terms.to_bytes(), _size(entry)]
+    for passage, terms, vector in zip(entry.passages, passage_terms(entry.terms), entry.vectors, strict=True):
+        arguments += [json.dumps(passage, ensure_ascii=False), terms.astype("<u4").tobytes(), _packed(vector)]
+    return arguments
 
 
 def _loosely(where: Filter, optional: bool = False) -> str:
@@ -164,9 +274,13 @@ def _loosely(where: Filter, optional: bool = False) -> str:
     """
     if isinstance(where, Tagged):
         either = " or ".join(f'"{tag}" in .tags' for tag in where.tags)
-        return f"(not ({either}))" if where.negated else f"({either})"
+        if where.negated:
+            return f"(not ({either}))"
+        return f"({either})"
     if isinstance(where, Compared):
         number = repr(where.value)
-        return "1" if optional or "e" in number else f"( .{where.key} {where.operator} {number})"
+        if optional or "e" in number:
+            return "1"
+        return f"( .{where.key} {where.operator} {number})"
     parts = [_loosely(part, optional or where.operator == "or") for part in where.parts]
     return f"({f' {where.operator} '.join(parts)})"

@@ -1,84 +1,180 @@
-"""The Lua that the Redis store runs in the server. `KEYS[1]` is the prefix of the index's keys.
+"""The Lua that the Redis store runs in the server. Each script is atomic, and harmless if the client repeats it.
 
-Each script is atomic, and harmless if the client repeats it.
+Passages are numbered through the whole index, and a document's number is that of its first passage. `KEYS[1]` is
+the prefix of these keys:
+
+    ids, revisions    hashes from a document's id, and from its revision, to its number
+    records           a hash from a document's id to its record
+    document:<n>      a hash: id, revision, passages, terms, and fields (the tags and numbers that filters test)
+    passage:<n>       a hash: document, passage (its start, page and text), terms, vector
+    term:<term>       a hash from each passage that holds the term to the percentage of its terms that this makes up
+    tag:<tag>         the set of documents that have the tag
+    vectors           the vector set
+    pending           the set of passages that have no vector
+    unindexed         the set of passages whose vectors are still to be added to the vector set
+    totals            a hash: passages, length, last
 """
 
 _PRELUDE = """
 local prefix, call = KEYS[1], redis.call
-"""
 
-_DROP_HEAD = """
-local function drop_head(id)
-    local stored = call('HGET', prefix .. 'heads:id', id)
-    if not stored then return end
-    local head = cjson.decode(stored)
-    call('HDEL', prefix .. 'heads:id', id)
-    call('HDEL', prefix .. 'heads:revision', head[2])
-    call('HDEL', prefix .. 'heads:copy', head[3])
-    call('HDEL', prefix .. 'records', id)
-    call('SREM', prefix .. 'root:' .. call('HGET', prefix .. 'roots', id), id)
-    call('HDEL', prefix .. 'roots', id)
+local function field(kind, number, name)
+    return call('HGET', prefix .. kind .. ':' .. number, name)
 end
-"""
 
-_PUT_HEADS = """
-for at = 1, #ARGV, 4 do
-    local id, stored, root, record = unpack(ARGV, at, at + 3)
-    local head = cjson.decode(stored)
-    drop_head(id)
-    call('HSET', prefix .. 'heads:id', id, stored)
-    call('HSET', prefix .. 'heads:revision', head[2], stored)
-    call('HSET', prefix .. 'heads:copy', head[3], stored)
-    call('HSET', prefix .. 'records', id, record)
-    call('HSET', prefix .. 'roots', id, root)
-    call('SADD', prefix .. 'root:' .. root, id)
+-- The numbers in the index of a revision's passages from `first` to `last`. There may be none.
+local function span(revision, first, last)
+    local document = call('HGET', prefix .. 'revisions', revision)
+    if not document then return 1, 0 end
+    return document + math.max(first, 0), document + math.min(last, field('document', document, 'passages') - 1)
 end
-"""
 
-# A posting is `length * 65536 + count`.
-_PUT_ROWS = """
-for at = 1, #ARGV, 7 do
-    local key, document, piece, vector, terms, length, attributes = unpack(ARGV, at, at + 6)
-    local row = prefix .. 'passage:' .. key
-    if call('EXISTS', row) == 0 then
-        call('VADD', prefix .. 'vectors', 'FP32', vector, key, 'Q8', 'EF', 100, 'SETATTR', attributes)
-        call('HSET', row, 'document', document, 'piece', piece, 'vector', vector, 'terms', terms, 'length', length)
-        call('SADD', prefix .. 'document:' .. document, key)
-        call('HINCRBY', prefix .. 'totals', 'passages', 1)
-        call('HINCRBY', prefix .. 'totals', 'length', length)
-        for offset = 1, #terms, 8 do
-            local term, count = struct.unpack('<i4i4', terms, offset)
-            call('HSET', string.format('%sterm:%d', prefix, term), key, length * 65536 + math.min(count, 65535))
-        end
+local function term_counts(terms)
+    local counts = {}
+    for offset = 1, #terms, 4 do
+        local term = struct.unpack('<I4', terms, offset)
+        counts[term] = (counts[term] or 0) + 1
     end
+    return counts
 end
 """
 
-_DROP_ROWS = """
-for _, key in ipairs(ARGV) do
-    local row = prefix .. 'passage:' .. key
-    local document, terms, length = unpack(call('HMGET', row, 'document', 'terms', 'length'))
-    if document then
-        call('DEL', row)
-        call('VREM', prefix .. 'vectors', key)
-        call('SREM', prefix .. 'document:' .. document, key)
+_DROP = """
+local function drop(id)
+    local document = call('HGET', prefix .. 'ids', id)
+    if not document then return false end
+    for number = document, document + field('document', document, 'passages') - 1 do
+        local terms = field('passage', number, 'terms')
+        for term in pairs(term_counts(terms)) do call('HDEL', prefix .. 'term:' .. term, number) end
+        call('DEL', prefix .. 'passage:' .. number)
+        call('VREM', prefix .. 'vectors', number)
+        call('SREM', prefix .. 'pending', number)
+        call('SREM', prefix .. 'unindexed', number)
         call('HINCRBY', prefix .. 'totals', 'passages', -1)
-        call('HINCRBY', prefix .. 'totals', 'length', 0 - length)
-        for offset = 1, #terms, 8 do
-            call('HDEL', string.format('%sterm:%d', prefix, (struct.unpack('<i4', terms, offset))), key)
+        call('HINCRBY', prefix .. 'totals', 'length', 0 - #terms / 4)
+    end
+    for _, tag in ipairs(cjson.decode(field('document', document, 'fields')).tags) do
+        call('SREM', prefix .. 'tag:' .. tag, document)
+    end
+    call('HDEL', prefix .. 'revisions', field('document', document, 'revision'))
+    call('HDEL', prefix .. 'ids', id)
+    call('HDEL', prefix .. 'records', id)
+    call('DEL', prefix .. 'document:' .. document)
+    return true
+end
+"""
+
+_DELETE = """
+local deleted = {}
+for _, id in ipairs(ARGV) do
+    if drop(id) then deleted[#deleted + 1] = id end
+end
+return deleted
+"""
+
+# The first argument is empty or, during an upgrade, names the hash of the documents that nobody has converted yet.
+_WRITE = """
+local function put_passage(number, document, passage, terms, vector)
+    local row = prefix .. 'passage:' .. number
+    call('HSET', row, 'document', document, 'passage', passage, 'terms', terms)
+    if vector == '' then
+        call('SADD', prefix .. 'pending', number)
+    else
+        call('HSET', row, 'vector', vector)
+        call('SADD', prefix .. 'unindexed', number)
+    end
+    local member = tostring(number)
+    for term, count in pairs(term_counts(terms)) do
+        call('HSET', string.format('%sterm:%d', prefix, term), member, string.format('%d', 400 * count / #terms))
+    end
+    call('HINCRBY', prefix .. 'totals', 'length', #terms / 4)
+end
+
+local at = 2
+while at <= #ARGV do
+    local id, revision, record, fields, terms, passages = unpack(ARGV, at, at + 5)
+    at = at + 6
+    if ARGV[1] == '' or call('HDEL', ARGV[1], id) == 1 then
+        drop(id)
+        local document = call('HINCRBY', prefix .. 'totals', 'last', passages) - passages + 1
+        call('HINCRBY', prefix .. 'totals', 'passages', passages)
+        call('HSET', prefix .. 'ids', id, document)
+        call('HSET', prefix .. 'revisions', revision, document)
+        call('HSET', prefix .. 'records', id, record)
+        call('HSET', prefix .. 'document:' .. document,
+            'id', id, 'revision', revision, 'passages', passages, 'terms', terms, 'fields', fields)
+        for _, tag in ipairs(cjson.decode(fields).tags) do call('SADD', prefix .. 'tag:' .. tag, document) end
+        for offset = 0, passages - 1 do
+            put_passage(document + offset, document, unpack(ARGV, at + 3 * offset, at + 3 * offset + 2))
         end
+    end
+    at = at + 3 * passages
+end
+"""
+
+_ADD_VECTORS = """
+for at = 1, #ARGV, 3 do
+    local number, last = span(ARGV[at], ARGV[at + 1], ARGV[at + 1])
+    if number == last and call('SREM', prefix .. 'pending', number) == 1 then
+        call('HSET', prefix .. 'passage:' .. number, 'vector', ARGV[at + 2])
+        call('SADD', prefix .. 'unindexed', number)
     end
 end
 """
 
-_FIELD = """
-local values = {}
-for at = 2, #ARGV do values[at - 1] = call('HGET', prefix .. 'passage:' .. ARGV[at], ARGV[1]) end
-return values
+# Adding to the vector set is the slow part of a write, so it is done a few at a time, by whichever client is at hand.
+_INDEX_VECTORS = """
+for _, number in ipairs(call('SRANDMEMBER', prefix .. 'unindexed', ARGV[1])) do
+    local fields = field('document', field('passage', number, 'document'), 'fields')
+    local vector = field('passage', number, 'vector')
+    call('VADD', prefix .. 'vectors', 'FP32', vector, number, 'Q8', 'EF', 100, 'SETATTR', fields)
+    call('SREM', prefix .. 'unindexed', number)
+end
+return call('SCARD', prefix .. 'unindexed')
 """
 
-# A search's first arguments are its filter, as the JSON of its tree, and its limit.
-_SEARCH = """
+_READ = """
+local found = {}
+for at = 2, #ARGV, 3 do
+    local values, first, last = {}, span(unpack(ARGV, at, at + 2))
+    for number = first, last do values[#values + 1] = field('passage', number, ARGV[1]) or '' end
+    found[#found + 1] = values
+end
+return found
+"""
+
+_TERMS = """
+local found = {}
+for at, revision in ipairs(ARGV) do
+    local document = call('HGET', prefix .. 'revisions', revision)
+    found[at] = document and field('document', document, 'terms') or ''
+end
+return found
+"""
+
+_STATISTICS = """
+local totals = call('HMGET', prefix .. 'totals', 'passages', 'length')
+local found = {call('HLEN', prefix .. 'ids'), tonumber(totals[1] or 0), tonumber(totals[2] or 0)}
+for _, term in ipairs(ARGV) do found[#found + 1] = call('HLEN', prefix .. 'term:' .. term) end
+return found
+"""
+
+_DESCRIBE = """
+local found = {}
+for _, number in ipairs(ARGV) do
+    local row = call('HMGET', prefix .. 'passage:' .. number, 'document', 'vector', 'terms')
+    if row[1] then
+        local names = call('HMGET', prefix .. 'document:' .. row[1], 'id', 'revision')
+        for _, value in ipairs({names[1], names[2], number - row[1], row[2] or '', row[3]}) do
+            found[#found + 1] = value
+        end
+    end
+end
+return found
+"""
+
+# The first arguments of the scripts that filter are the filter, as the JSON of its tree, and a limit.
+_FILTER = """
 local where, limit = cjson.decode(ARGV[1]), tonumber(ARGV[2])
 
 local function holds(test, fields)
@@ -104,19 +200,67 @@ local function holds(test, fields)
     return (number > test.value) == (operator == '>' or operator == '>=')
 end
 
--- The key, vector and terms of the first passages that pass the filter, and whether there were enough.
-local function first_passing(keys)
+local verdicts = {}
+local function passes(document)
+    if not document then error('some of its keys were evicted. Set maxmemory-policy to noeviction') end
+    if where and verdicts[document] == nil then
+        verdicts[document] = holds(where, cjson.decode(field('document', document, 'fields')))
+    end
+    return not where or verdicts[document]
+end
+
+local function first_passing(passages)
     local found = {}
-    for _, key in ipairs(keys) do
-        if not where or holds(where, cjson.decode(call('VGETATTR', prefix .. 'vectors', key))) then
-            local row = call('HMGET', prefix .. 'passage:' .. key, 'vector', 'terms')
-            if not row[1] then error('some of its keys were evicted. Set maxmemory-policy to noeviction') end
-            found[#found + 1], found[#found + 2], found[#found + 3] = key, row[1], row[2]
-            if #found == 3 * limit then return found, true end
+    for _, number in ipairs(passages) do
+        if #found == limit then break end
+        if passes(field('passage', number, 'document')) then found[#found + 1] = number end
+    end
+    return found
+end
+"""
+
+_LIST = """
+-- Tags of which every document that passes has one, or nil if the test names none.
+local function required_tags(test)
+    if test.tags and not test.negated then return test.tags end
+    if test.operator == 'and' then
+        for _, part in ipairs(test.parts) do
+            local tags = required_tags(part)
+            if tags then return tags end
         end
     end
-    return found, false
 end
+
+local ids, seen = {}, {}
+local function scan(command, key, step)
+    local cursor = '0'
+    repeat
+        local page = call(command, prefix .. key, cursor, 'COUNT', 100)
+        cursor = page[1]
+        for at = step, #page[2], step do
+            local document = page[2][at]
+            if #ids == limit then return end
+            if not seen[document] and passes(document) then ids[#ids + 1] = field('document', document, 'id') end
+            seen[document] = true
+        end
+    until cursor == '0'
+end
+
+local tags = where and required_tags(where)
+for _, tag in ipairs(tags or {}) do scan('SSCAN', 'tag:' .. tag, 1) end
+if not tags then scan('HSCAN', 'ids', 2) end
+return ids
+"""
+
+_PENDING = """
+local numbers, found = call('SMEMBERS', prefix .. 'pending'), {}
+for at, number in ipairs(numbers) do numbers[at] = tonumber(number) end
+table.sort(numbers)
+for at, number in ipairs(first_passing(numbers)) do
+    local document = field('passage', number, 'document')
+    found[2 * at - 1], found[2 * at] = field('document', document, 'revision'), number - document
+end
+return found
 """
 
 _NEAREST = """
@@ -128,39 +272,40 @@ while true do
     local exact = effort == 0 or count > 10 * effort
     local options = exact and {'TRUTH'} or {'EF', math.max(effort, count)}
     if loose ~= '' then options[#options + 1], options[#options + 2] = 'FILTER', loose end
-    local keys = call('VSIM', prefix .. 'vectors', 'FP32', vector, 'COUNT', count, unpack(options))
-    local found, enough = first_passing(keys)
-    if enough or (exact and (#keys < count or count == total)) then return found end
-    if #keys < count or count == total then effort = 0 else count = math.min(8 * count, total) end
+    local nearest = call('VSIM', prefix .. 'vectors', 'FP32', vector, 'COUNT', count, unpack(options))
+    local found, exhausted = first_passing(nearest), #nearest < count or count == total
+    if #found == limit or (exact and exhausted) then return found end
+    if exhausted then effort = 0 else count = math.min(8 * count, total) end
 end
 """
 
-_MATCHING = """
-local terms, floor, slope = cjson.decode(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
-local keys, scores = {}, {}
+# Passages are ordered by the summed weights of the terms that they hold, each raised by the term's share of them.
+_SHORTLIST = """
+local numbers, scores = {}, {}
 
-local function credit(key, posting, weight)
-    local count = posting % 65536
-    if not scores[key] then keys[#keys + 1], scores[key] = key, 0 end
-    scores[key] = scores[key] + weight * count / (count + floor + slope * (posting - count) / 65536)
+local function credit(number, percentage, weight)
+    if not scores[number] then numbers[#numbers + 1], scores[number] = number, 0 end
+    scores[number] = scores[number] + weight * (100 + percentage)
 end
 
-for _, item in ipairs(terms) do  -- Those that choose passages come first.
-    local postings, weight, chooses = prefix .. 'term:' .. item[1], item[2], item[3]
-    if chooses then
-        local all = call('HGETALL', postings)
-        for at = 1, #all, 2 do credit(all[at], tonumber(all[at + 1]), weight) end
-    else
-        for first = 1, #keys, 1000 do
-            local some = call('HMGET', postings, unpack(keys, first, math.min(first + 999, #keys)))
-            for at, posting in ipairs(some) do
-                if posting then credit(keys[first + at - 1], tonumber(posting), weight) end
-            end
+for term, weight in pairs(cjson.decode(ARGV[3])) do  -- These terms choose the passages.
+    local postings = call('HGETALL', prefix .. 'term:' .. term)
+    for at = 1, #postings, 2 do credit(postings[at], postings[at + 1], weight) end
+end
+for term, weight in pairs(cjson.decode(ARGV[4])) do
+    for first = 1, #numbers, 1000 do
+        local some = call('HMGET', prefix .. 'term:' .. term, unpack(numbers, first, math.min(first + 999, #numbers)))
+        for at, percentage in ipairs(some) do
+            if percentage then credit(numbers[first + at - 1], percentage, weight) end
         end
     end
 end
-table.sort(keys, function(a, b) return scores[a] > scores[b] end)
-return (first_passing(keys))
+table.sort(numbers, function(a, b) return scores[a] > scores[b] end)
+local found = {}
+for at, number in ipairs(first_passing(numbers)) do
+    found[2 * at - 1], found[2 * at] = number, field('passage', number, 'terms')
+end
+return found
 """
 
 _ADDS = "#!lua\n" + _PRELUDE  # Refused as a whole when memory is full.
@@ -168,12 +313,16 @@ _FREES = "#!lua flags=allow-oom\n" + _PRELUDE
 _READS = "#!lua flags=no-writes\n" + _PRELUDE
 
 SCRIPTS = {
-    "put_heads": _ADDS + _DROP_HEAD + _PUT_HEADS,
-    "drop_heads": _FREES + _DROP_HEAD + "for _, id in ipairs(ARGV) do drop_head(id) end",
-    "put_rows": _ADDS + _PUT_ROWS,
-    "drop_rows": _FREES + _DROP_ROWS,
-    "put_note": _FREES + "call('HSET', prefix .. 'notes', ARGV[1], ARGV[2])",
-    "field": _READS + _FIELD,
-    "nearest": _READS + _SEARCH + _NEAREST,
-    "matching": _READS + _SEARCH + _MATCHING,
+    "write": _ADDS + _DROP + _WRITE,
+    "delete": _FREES + _DROP + _DELETE,
+    "add_vectors": _ADDS + _ADD_VECTORS,
+    "index_vectors": _FREES + _INDEX_VECTORS,  # It finishes a write that was accepted.
+    "read": _READS + _READ,
+    "terms": _READS + _TERMS,
+    "statistics": _READS + _STATISTICS,
+    "describe": _READS + _DESCRIBE,
+    "list": _READS + _FILTER + _LIST,
+    "pending": _READS + _FILTER + _PENDING,
+    "nearest": _READS + _FILTER + _NEAREST,
+    "shortlist": _READS + _FILTER + _SHORTLIST,
 }
