@@ -39,10 +39,6 @@ class Embedder(MinimalEmbedder, Protocol):
 
     batch_size: int = 4096
 
-    def load(self) -> None:
-        """Do any slow setup, such as loading weights. An index calls this early, while it reads files."""
-        return
-
     def embed_query(self, text: str) -> NDArray[np.floating[Any]]:
         """Return the vector of a query. Override this if the model treats queries and passages differently."""
         vector: Vectors = _checked(self, self.embed([text]), 1)[0]
@@ -62,7 +58,7 @@ class _WithDefaults(Embedder):
 
     def __init__(self, embedder: MinimalEmbedder) -> None:
         self._embedder = embedder
-        for member in {"batch_size", "load", "embed_query", "count_tokens", "familiarity"} & set(dir(embedder)):
+        for member in {"batch_size", "embed_query", "count_tokens", "familiarity"} & set(dir(embedder)):
             setattr(self, member, getattr(embedder, member))
 
     @property

@@ -344,19 +344,6 @@ class vectorIndex:
 
         return _retried(attempt)
 
-    def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
-        """Among the passages that use a word most, count how many come from each source.
-
-        Args:
-            word: The word.
-            where: A filter, as for `search`.
-        """
-        keywords = self._ranker.parser.parse(_checked_query(word), self._store)
-        query = Query(None, keywords.terms | keywords.name_terms, self._filter(where), CANDIDATES // 2)
-        ids = [candidate.id for candidate in self._store.candidates(query)]
-        records = self._store.records(list(set(ids)))
-        return Counter(records[id].source for id in ids if id in records)
-
     def term_rarity(self, text: str, language: str | None = None) -> dict[str, float]:
         """Return the inverse document frequency of each of a text's terms in this index.
 

@@ -193,7 +193,8 @@ def check_identity(place: str, version: int, stored_embedder: str, embedder: str
             f"The index at {place} has format {version}, but this nanochain reads up to {FORMAT_VERSION}. "
             "Upgrade nanochain."
         )
-    if stored_embedder != embedder:
+    # Format 1 did not record the hash of a model's external weights.
+    if stored_embedder not in (embedder, embedder.partition(" with weights ")[0]):
         raise StoreError(
             f"The index at {place} was built with the embedder {stored_embedder!r}, not {embedder!r}. "
             "Pass the same embedder, or use another store or name."
