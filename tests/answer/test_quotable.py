@@ -7,7 +7,8 @@ from nanochain.answer.quotable import sentences_of
 @pytest.mark.parametrize(
     ("text", "sentences"),
     [
-        ("Dr. Lee of Acme Inc. left. Why? It cost $1.5 m.", ["Dr. Lee of Acme Inc. left.", "Why?", "It cost $1.5 m."]),
+        ("Dr. Lee of Acme Inc. left. It cost $1.5 m.", ["Dr. Lee of Acme Inc. left.", "It cost $1.5 m."]),
+        ("Can I park?\n\nYes, at the back. Fees:\nNone.", ["Can I park? Yes, at the back.", "Fees: None."]),
         ("# Title\nA line that was\nwrapped here.\n- item", ["# Title", "A line that was wrapped here.", "- item"]),
         ("猫がいる。犬もいる。", ["猫がいる。", "犬もいる。"]),
         ("Signed on July 31, 2015", ["Signed on July 31, 2015"]),

@@ -5,7 +5,7 @@ from itertools import zip_longest
 
 from nanochain.answer.follow_ups import resolve_follow_up
 from nanochain.answer.inquiry import Inquiry
-from nanochain.answer.quoting import Quote
+from nanochain.answer.quoting import FEW_PASSAGES, Quote
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage, Passages
@@ -62,7 +62,7 @@ def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:
     if inquiry.memory is not None:
         earlier = [text for role, text in inquiry.memory.all_messages if role.lower() in ("user", "human")]
     query = resolve_follow_up(index, inquiry.question, earlier, inquiry.where)
-    count = RESULTS_PER_PASSAGE * inquiry.k
+    count = max(RESULTS_PER_PASSAGE * inquiry.k, FEW_PASSAGES)
     found = index.search(query, count, where=inquiry.where)
     passages = list(found)
     if query != inquiry.question and inquiry.model is not None:  # It may be a new topic after all.

@@ -37,7 +37,7 @@ def sentences_of(passage: Passage) -> list[Sentence]:
     start = _visible_length(context[: max(context.find(passage.text), 0)])
     end = start + _visible_length(passage.text)
 
-    found = []
+    found: list[Sentence] = []
     above: list[str] = []
     position = 0
     for block in _unwrapped_lines(context):
@@ -46,15 +46,23 @@ def sentences_of(passage: Passage) -> list[Sentence]:
         if not label:
             texts = [sentence.text for sentence in split_sentences(block)]
         for text in texts:
-            if position >= end:
+            leads_in = bool(found) and _leads_in(found[-1]) and not label
+            if position >= end and not leads_in:
                 return found
             position += _visible_length(text)
-            if position > start and label:
+            if leads_in:
+                found[-1] = Sentence(f"{found[-1].text} {text}")
+            elif position > start and label:
                 found.append(Sentence(" … ".join([*_column_headings(above), text]), label))
             elif position > start:
                 found.append(Sentence(text))
         above.append(block)
     return found
+
+
+def _leads_in(sentence: Sentence) -> bool:
+    """A question in an FAQ, or a line such as "Fees:", is quoted together with what follows it."""
+    return sentence.text.endswith(("?", "？", "؟", ":", "：")) and len(sentence.text) < LONGEST_HEADING_CHARS
 
 
 def _visible_length(text: str) -> int:

@@ -1,7 +1,10 @@
 """An answer with no chat model: the sentences that fit the question best, word for word, or none."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from nanochain.answer.quotable import Sentence, sentences_of
 from nanochain.models.embedder import as_embedder
@@ -13,97 +16,140 @@ from nanochain.search.writing import name_of
 
 QUOTES = 3
 PASSAGES_READ = 8
-WEAKEST_QUOTE = 0.43
+FURTHER_SENTENCES = 16
+PAGE_WEIGHT = 0.5
+COSINE_WEIGHT = 3.0
+CHANCE_COSINE = 0.13  # What a sentence has with a question on another subject.
+WEAKEST_QUOTE = 0.38
+FEW_PASSAGES = 24
+WEAKEST_AMONG_FEW = 0.25  # Among few passages, a loose match is seldom an accident.
 SHARE_OF_BEST = 0.85
 HEADING_FACTOR = 0.6
 HEADING_TERMS = 6
-COSINE_WEIGHT = 1.0
-SMALL_INDEX = 0.0
 
 
 @dataclass(frozen=True)
 class Quote:
-    """A sentence or table row, where it is from, and how well it fits the question, from 0 to 1."""
+    """A sentence or table row, where it is from, and how well it fits the question, up to 1."""
 
     text: str
     passage: Passage
     score: float
 
 
+class _Candidate(NamedTuple):
+    sentence: Sentence
+    passage: Passage
+    terms: set[str]
+    overlap: float  # with the question's rare words, in the sentence and on its page
+
+
 def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """The best quote from each file of a comparison, or else the best few. The list is empty if none is good."""
+    weakest = WEAKEST_QUOTE
+    if len(passages) < FEW_PASSAGES:
+        weakest = WEAKEST_AMONG_FEW
     if len(passages.files) > 1:
-        quotes = [quote for quote in closest_in_each_file(index, question, passages) if quote.score >= WEAKEST_QUOTE]
+        quotes = [quote for quote in closest_in_each_file(index, question, passages) if quote.score >= weakest]
         if len(quotes) > 1:
             return quotes
 
-    quotes = _scored(index, question, passages[:PASSAGES_READ])
-    if not quotes or quotes[0].score < WEAKEST_QUOTE:
+    quotes = [quote for quote in _scored(index, question, passages, passages.files) if quote.score >= weakest]
+    if not quotes:
         return []
     if index.reranker is not None:  # Its order of the passages is final.
-        quotes = [quote for quote in quotes if quote.score >= WEAKEST_QUOTE]
         return sorted(quotes, key=lambda quote: passages.index(quote.passage))[:QUOTES]
+    # Beside the row for order 1002, those for other orders are no answer, however alike they read.
+    numbers = _numbers_in(question) & _numbers_in(quotes[0].text)
+    quotes = [quote for quote in quotes if numbers <= _numbers_in(quote.text)]
     return [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
 
 
 def closest_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """For each file of a comparison, the sentence that best fits what is being compared."""
-    groups = [[each for each in passages if each.source == source][:PASSAGES_READ] for source in passages.files]
+    groups = [[passage for passage in passages if passage.source == source] for source in passages.files]
     groups = [group for group in groups if group]
-    topic = _without_names(question, groups)
-    return [quote for group in groups for quote in _scored(index, topic, group)[:1]]
-
-
-def _without_names(question: str, groups: Sequence[Sequence[Passage]]) -> str:
-    """Leave out the words that only one file has. They say which file is meant, and not which sentence."""
     language = language_of(question)
     vocabularies = [set().union(*(page_terms(passage, language) for passage in group)) for group in groups]
-    kept = []
-    for word in question.split():
-        terms = set(terms_of(word, language))
-        if sum(bool(terms & vocabulary) for vocabulary in vocabularies) != 1:
-            kept.append(word)
-    return " ".join(kept) or question
+    # A word that only one of the files has says which file is meant, and not which sentence.
+    files_with = Counter(term for vocabulary in vocabularies for term in vocabulary)
+    topic = _without_terms(question, {term for term, count in files_with.items() if count == 1}, language)
+    return [quote for group in groups for quote in _scored(index, topic, group, passages.files)[:1]]
+
+
+def _without_terms(question: str, terms: set[str], language: str) -> str:
+    """The question without these terms' words, unless nothing would be left of it. Numbers stay."""
+    words = {term for term in terms if term.isalpha()}
+    rest = " ".join(word for word in question.split() if words.isdisjoint(terms_of(word, language)))
+    if terms_of(rest, language):
+        return rest
+    return question
+
+
+def _numbers_in(text: str) -> set[str]:
+    return set(re.findall(r"\d+", text))
 
 
 def page_terms(passage: Passage, language: str) -> set[str]:
     """The terms of a passage's context and of its file's name."""
-    return set(terms_of(f"{name_of(passage.source)}\n{passage.context or passage.text}", language))
+    return _name_terms(passage.source, language).union(terms_of(passage.context or passage.text, language))
 
 
-def _scored(index: vectorIndex, question: str, passages: Sequence[Passage]) -> list[Quote]:
-    """Every sentence of the passages, best first.
+def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], named_files: list[str]) -> list[Quote]:
+    """The likeliest sentences of the passages, best first.
 
     The score is a weighted mean of three things: the share of the question's rare words that the sentence holds,
     the share that its page holds, and its cosine with the question.
     """
-    homes: dict[tuple[str, Sentence], Passage] = {}
-    for passage in passages:
-        for sentence in sentences_of(passage):
-            homes.setdefault((passage.source, sentence), passage)
-    if not homes:
+    if not passages:
         return []
-
     language = language_of(passages[0].context or passages[0].text)
     rarity = index.term_rarity(question, language)
-    on_page = {id(passage): _share_held(rarity, page_terms(passage, language)) for passage in passages}
-    gists = [sentence.label or sentence.text for _, sentence in homes]
-    cosines = index.embed_passages(gists) @ index.embed_query(question)
-    cosine_weight = 2 * COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
+    candidates = _candidates(passages, rarity, language)
+    if not candidates:
+        return []
 
+    vectors = index.embed_passages([each.sentence.label or each.sentence.text for each in candidates])
+    # In the file acme.pdf, the row "Net income" answers for "Acme's net income".
+    topics = {source: _without_terms(question, _name_terms(source, language), language) for source in named_files}
+    cosine_weight = COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
     quotes = []
-    for ((source, sentence), passage), cosine in zip(homes.items(), cosines.tolist(), strict=True):
-        terms = set(terms_of(sentence.text, language))
-        in_sentence = _share_held(rarity, terms.union(terms_of(name_of(source), language)))
-        score = (in_sentence + on_page[id(passage)] + cosine_weight * cosine) / (2 + cosine_weight)
+    for (sentence, passage, terms, overlap), vector in zip(candidates, vectors, strict=True):
+        wordings = {question, topics.get(passage.source, question)}
+        cosine = max(float(vector @ index.embed_query(wording)) for wording in wordings)
+        score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
         if _tells_little(sentence, terms - set(rarity)):
             score *= HEADING_FACTOR
         quotes.append(Quote(sentence.text, passage, score))
+    return sorted(quotes, key=lambda quote: -quote.score)
 
-    # Beside the row for order 1002, those for other orders are no answer, however alike they read.
-    codes = {term for term in rarity if is_code(term)}
-    with_code = [quote for quote in quotes if codes.intersection(terms_of(quote.text, language))]
-    return sorted(with_code or quotes, key=lambda quote: -quote.score)
+
+def _candidates(passages: Sequence[Passage], rarity: Mapping[str, float], language: str) -> list[_Candidate]:
+    """Every sentence of the first few passages, and those of the others that hold most of the question."""
+    first: list[_Candidate] = []
+    others: list[_Candidate] = []
+    seen = set()
+    for position, passage in enumerate(passages):
+        on_page = _share_held(rarity, page_terms(passage, language))
+        in_name = _name_terms(passage.source, language)
+        for sentence in sentences_of(passage):
+            if (passage.source, sentence) in seen:
+                continue
+            seen.add((passage.source, sentence))
+            terms = set(terms_of(sentence.text, language))
+            overlap = _share_held(rarity, terms | in_name) + PAGE_WEIGHT * on_page
+            group = first if position < PASSAGES_READ else others
+            group.append(_Candidate(sentence, passage, terms, overlap))
+
+    best = max((each.overlap for each in first), default=0.0)
+    others = [each for each in others if each.overlap >= best]
+    candidates = first + sorted(others, key=lambda each: len(each.terms))[:FURTHER_SENTENCES]
+    codes = {term for term in rarity if is_code(term)}  # Only an exact match answers for a part number.
+    return [each for each in candidates if codes & each.terms] or candidates
+
+
+def _name_terms(source: str, language: str) -> set[str]:
+    return set(terms_of(name_of(source), language))
 
 
 def _share_held(rarity: Mapping[str, float], terms: set[str]) -> float:
