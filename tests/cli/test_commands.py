@@ -1,4 +1,7 @@
+import asyncio
 import io
+import json
+import os
 import sys
 from pathlib import Path
 
@@ -8,6 +11,8 @@ from nanochain.cli.commands import main
 from tests.support.openai_server import call, error
 
 DOCUMENTS = Path(__file__).parents[2] / "examples" / "documents"
+DOCUMENT_TOOLS = {"search_documents", "read_document", "list_documents"}
+WRITE_TOOL = "Name: Write\nDescription: Writes.\nScript: .agentforge.tools.write_file"
 SPEC = """
 openapi: 3.0.0
 info: {title: Pets, version: "1"}
@@ -53,7 +58,18 @@ def test_summarize_reports_a_bad_file_and_goes_on(nanochain, server, tmp_path):
     assert "bad.pdf" in err and "warn" not in err.lower()
 
 
-@pytest.mark.parametrize("arguments", [("ask", "missing", "Why?"), ("summarize", DOCUMENTS), ("chat",)])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("ask", "missing", "Why?"),
+        ("ask", "", "Why?"),
+        ("index", ""),
+        ("serve",),
+        ("search", DOCUMENTS, "x", "--where", "{"),
+        ("summarize", DOCUMENTS),
+        ("chat",),
+    ],
+)
 def test_an_error_is_one_line(nanochain, arguments):
     code, out, err = nanochain(*arguments, typed="Hello.\n")
     assert (code, out, err.count("\n")) == (1, "", 1)
@@ -76,7 +92,7 @@ def test_chat_takes_every_source_and_asks_before_a_write(nanochain, server, tmp_
         "pets.yml": SPEC,
         "integrations/zoo/openapi.yaml": SPEC.replace("pets", "animals"),
         "integrations/zoo/integration.yaml": "version: 0.0.1\ndescription: Zoo\nopenApi: ./openapi.yaml",
-        ".agentforge/tools/w.yaml": "Name: Write\nDescription: Writes.\nScript: .agentforge.tools.write_file",
+        ".agentforge/tools/w.yaml": WRITE_TOOL,
         ".agentforge/actions/a.yaml": "Name: Note\nDescription: Notes.\nTools: [Write]",
         "mcp_server.py": "from mcp.server import MCPServer\ns = MCPServer('s')\ns.tool('ping')(lambda: 1)\ns.run()",
     }
@@ -96,10 +112,81 @@ def test_chat_takes_every_source_and_asks_before_a_write(nanochain, server, tmp_
         "parameter": "key=SECRET",
     } | ({"mcp": f'"{sys.executable}" "{tmp_path / "mcp_server.py"}"'} if consent == "y" else {})
     code, out, err = nanochain(
-        "chat", *(f"--{name}={value}" for name, value in options.items()), typed=f"Go.\n{consent}\n"
+        "chat", *(f"--{name}={value}" for name, value in options.items()), typed=f"Go.\n{consent}\n", terminal=True
     )
     offered = {tool["function"]["name"] for tool in server.requests[0]["tools"]}
-    assert offered == {"search_documents", "Write", "Note", "pets", "animals"} | ({"ping"} if consent == "y" else set())
+    assert offered >= DOCUMENT_TOOLS
+    assert offered - DOCUMENT_TOOLS == {"Write", "Note", "pets", "animals"} | ({"ping"} if consent == "y" else set())
     assert (code, (tmp_path / "n.txt").exists()) == (0, consent == "y")
     assert "handbook.pdf, page 2" in out and "Allow it?" in err
     assert "SECRET" not in str(server.requests)
+
+
+@pytest.fixture
+def write_tool(tmp_path):
+    (tmp_path / ".agentforge" / "tools").mkdir(parents=True)
+    (tmp_path / ".agentforge" / "tools" / "w.yaml").write_text(WRITE_TOOL)
+    return f"--tools={tmp_path}"
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_piped_chat_never_takes_a_message_as_approval(nanochain, server, tmp_path, write_tool, allowed):
+    server.reply(call("Write", folder=".", file="n.txt", text="x"), "One.", "Two.")
+    code, out, _ = nanochain("chat", write_tool, *["--allow=Write"] * allowed, typed="Go.\nyes\n")
+    assert (code, out, (tmp_path / "n.txt").exists()) == (0, "One.\nTwo.\n", allowed)
+    assert server.requests[-1]["messages"][-1]["content"] == "yes"
+
+
+def test_a_stored_index_is_built_once_and_then_used_without_its_folder(nanochain, tmp_path):
+    store = f"--store={tmp_path / 'index'}"
+    code, out, _ = nanochain("index", DOCUMENTS, store, "--exclude=*.csv", "--json")
+    assert (code, len(json.loads(out)["added"])) == (0, 3)
+    assert nanochain("search", store, "frame warranty", "-k", 1)[1].startswith("[1] warranty.md (")
+    found = json.loads(nanochain("search", store, "open", "--json", "--where", '{"source": "handbook.pdf"}')[1])
+    assert {passage["source"] for passage in found} == {"handbook.pdf"}
+    answer = json.loads(nanochain("ask", store, "How long are frames covered?", "--json")[1])
+    assert "five years" in answer["text"]
+    assert answer["citations"][0]["source"] == "warranty.md"
+
+
+def test_a_misspelt_store_is_an_error_and_is_not_created(nanochain, tmp_path):
+    assert nanochain("search", "--store", tmp_path / "typo", "x")[0] == 1
+    assert not (tmp_path / "typo").exists()
+
+
+def test_eval_prints_the_figures_and_the_misses(nanochain, tmp_path):
+    questions = [{"question": "When is the shop open?", "file": file} for file in ("opening-hours.txt", "prices.csv")]
+    (tmp_path / "q.jsonl").write_text("\n".join(map(json.dumps, questions)))
+    _, out, _ = nanochain("eval", DOCUMENTS, tmp_path / "q.jsonl", "-k", 1)
+    assert out.startswith("2 questions: hit rate 0.50")
+    assert "wanted: prices.csv" in out
+    assert json.loads(nanochain("eval", DOCUMENTS, tmp_path / "q.jsonl", "-k", 1, "--json")[1])["hit_rate"] == 0.5
+
+
+def test_serve_gives_a_real_client_the_folder_as_it_is_now(tmp_path, write_tool):
+    from mcp import Client, StdioServerParameters
+
+    (tmp_path / "notes").mkdir()
+    note = tmp_path / "notes" / "rent.txt"
+    note.write_text("The rent is 90 pounds.")
+    arguments = ["-m", "nanochain", "serve", str(note.parent), write_tool]
+
+    async def use():
+        async with Client(
+            StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
+        ) as client:
+            tools = (await client.list_tools()).tools
+            before = await client.call_tool("search_documents", {"query": "rent"})
+            note.write_text("The rent is now 120 pounds.")
+            for _ in range(200):  # A folder that did not change is left alone for a moment.
+                after = await client.call_tool("read_document", {"file": "rent.txt", "page": 1})
+                if "120" in after.content[0].text:
+                    break
+                await asyncio.sleep(0.05)
+            return tools, before.content[0].text, after.content[0].text
+
+    tools, before, after = asyncio.run(use())
+    assert {tool.name for tool in tools} == DOCUMENT_TOOLS
+    assert all(tool.annotations.read_only_hint for tool in tools)
+    assert "rent.txt" in before and "90 pounds" in before
+    assert "120 pounds" in after

@@ -1,0 +1,88 @@
+"""The searches that the model makes for itself."""
+
+import re
+
+import pytest
+
+import nanochain as nc
+from nanochain.testing import FakeModel, call
+from tests.answer.samples import prompt
+from tests.support import openai_server
+
+TOOLS = ["search_documents", "read_document", "list_documents"]
+
+
+def sent(model):
+    return "\n".join(message.content for message in model.requests[-1].messages)
+
+
+def test_an_easy_question_costs_one_request_which_offers_tools_files_and_previews(reports):
+    model = FakeModel(["It will vary [1]."])
+    answer = nc.ask("What does Acme expect?", reports, model=model, k=2)
+    [request] = model.requests
+    assert [tool.name for tool in request.tools] == TOOLS
+    assert "The likeliest files:\n- ACME_2024.pdf (12 pages)" in prompt(model)
+    assert "Further matches, not shown in full:\n- ACME_2024.pdf, page" in prompt(model)
+    assert (len(answer.shown), answer.steps) == (2, [])
+
+
+def test_numbers_run_on_no_page_is_sent_twice_and_only_cited_pages_are_citations(reports):
+    search = call("search_documents", query="employees", files=["corvid_2024"])
+    again = call("read_document", file="CORVID_2024.pdf", page=12)
+    model = FakeModel([search, again, "It has 900 [3]."])
+    answer = nc.ask("What does Acme expect?", reports, model=model, k=2)
+    numbers = [int(number) for number in re.findall(r"Passage \[(\d+)\]", sent(model))]
+    assert numbers == list(range(1, len(answer.shown) + 1))
+    assert sent(model).count("We have 900 employees") == 1
+    assert str(answer) == "It has 900 [1].\n\n[1] CORVID_2024.pdf, page 12"
+    assert [step.call.name for step in answer.steps] == TOOLS[:2]
+
+
+def test_no_call_escapes_the_filter(reports):
+    calls = [
+        call("search_documents", query="Corvid employees"),
+        call("search_documents", query="employees", files=["CORVID_2024.pdf"]),
+        call("read_document", file="CORVID_2024.pdf", page=12),
+        call("list_documents", query="Borealis"),
+    ]
+    model = FakeModel([calls, "Forty."])
+    nc.ask("How many staff?", reports, model=model, where={"source": "ACME_2024.pdf"})
+    assert "40 employees" in sent(model)
+    assert not re.search("900|Corvid expects|BOREALIS", sent(model))
+
+
+def test_the_model_must_answer_after_max_searches(reports):
+    def search_on(request):
+        if len(request.messages) > 5:
+            return "Enough."
+        return [call("read_document", file="ACME_2024.pdf", page=len(request.messages) + n) for n in range(2)]
+
+    answer = nc.ask("Who works at Corvid?", reports, model=FakeModel([search_on] * 5), max_searches=3, k=1)
+    assert answer.text == "Enough."
+    assert len([passage for passage in answer.shown if passage.source == "ACME_2024.pdf"]) == 3
+
+
+def test_a_model_that_never_stops_searching_still_ends(reports):
+    model = FakeModel([lambda request: call("search_documents", query=f"line {len(request.messages)}")] * 20)
+    answer = nc.ask("Why?", reports, model=model, max_searches=2)
+    assert len(model.requests) <= 5
+    assert answer.text
+
+
+def test_with_no_searches_there_is_one_request_and_no_tool(reports):
+    model = FakeModel(["Forty [1]."])
+    nc.ask("How many employees has Acme?", reports, model=model, max_searches=0)
+    [request] = model.requests
+    assert not request.tools
+    assert "tools" not in sent(model)
+
+
+@pytest.mark.filterwarnings("ignore::nanochain.NanochainWarning")
+def test_a_server_that_refuses_tools_gets_a_plain_request(reports, server):
+    server.reply(openai_server.error(400, "tiny does not support tools"), "Forty [1].", "Again [1].")
+    model = nc.ChatModel("tiny")
+    answer = nc.ask("How many employees has Acme?", reports, model=model)
+    assert str(answer) == "Forty [1].\n\n[1] ACME_2024.pdf, page 12"
+    assert answer.notices
+    nc.ask("How many employees has Corvid?", reports, model=model)
+    assert ["tools" in request for request in server.requests] == [True, False, False]
