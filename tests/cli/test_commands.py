@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
 
 from nanochain.cli.commands import main
 from tests.support.openai_server import call, error
@@ -164,8 +165,6 @@ def test_eval_prints_the_figures_and_the_misses(nanochain, tmp_path):
 
 
 def test_serve_gives_a_real_client_the_folder_as_it_is_now(tmp_path, write_tool):
-    from mcp import Client, StdioServerParameters
-
     (tmp_path / "notes").mkdir()
     note = tmp_path / "notes" / "rent.txt"
     note.write_text("The rent is 90 pounds.")

@@ -8,7 +8,7 @@ from nanochain.testing import FakeEmbedder, FakeModel, call
 def index():
     index = nc.vectorIndex(embedder=FakeEmbedder())
     for team, pages in [("sales", ["Targets for spring.", "Discounts stop at 9."]), ("hr", ["Salaries rise by 4."])]:
-        index.add_documents([nc.Document.from_pages(f"{team}/plan.pdf", pages)], metadatas=[{"team": team}])
+        index.add_documents([nc.Document.from_pages(f"{team}/plan.pdf", pages)], metadata={"team": team})
     return index
 
 
