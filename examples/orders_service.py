@@ -3,10 +3,7 @@
 from fastapi import FastAPI, HTTPException
 
 app = FastAPI(title="Orders")
-ORDERS = {
-    ("customer-1", 7): {"item": "Helmet", "price": 45, "refunded": False},
-    ("customer-2", 8): {"item": "Tent", "price": 120, "refunded": False},
-}
+ORDERS = {(f"customer-{n}", 7): {"item": "Helmet", "price": 45, "refunds": 0} for n in range(1, 101)}
 
 
 @app.get("/customers/{customer}/orders/{number}", operation_id="get_order")
@@ -19,7 +16,7 @@ def get_order(customer: str, number: int) -> dict:
 
 @app.post("/customers/{customer}/orders/{number}/refund", operation_id="refund_order")
 def refund_order(customer: str, number: int) -> dict:
-    """Refund an order."""
+    """Pay the price back, each time that this is called."""
     order = get_order(customer, number)
-    order["refunded"] = True
+    order["refunds"] += 1
     return order

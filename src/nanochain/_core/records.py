@@ -8,12 +8,14 @@ import hashlib
 import json
 import os
 import random
+import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 from nanochain._core.address import Address
 from nanochain._core.sqlite import Database, Schema
@@ -66,6 +68,7 @@ class Records:
     def __init__(self, backend: Backend, place: str) -> None:
         self.place = place
         self._backend = backend
+        self._key_locks: WeakValueDictionary[tuple[int, str], threading.RLock] = WeakValueDictionary()
 
     def get(self, key: str) -> Record | None:
         """Return the record under `key`, or None if there is none."""
@@ -113,6 +116,12 @@ class Records:
         Returns:
             What the last call of `change` returned.
         """
+        # Threads queue for a key, as racing for it would take a number of tries that grows with their square.
+        # The process id keeps a forked child away from its parent's locks.
+        with self._key_locks.setdefault((os.getpid(), key), threading.RLock()):
+            return self._update(key, change)
+
+    def _update(self, key: str, change: Callable[[Any], Any]) -> Any:
         deadline = time.monotonic() + UPDATE_SECONDS
         while time.monotonic() < deadline:
             record = self.get(key)

@@ -1,5 +1,6 @@
 """Versioned records in one PostgreSQL table. It needs no extension."""
 
+import time
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ with needs_extra("postgres", "A PostgreSQL store"):
 
 CONNECT_SECONDS = 5
 REPLY_MILLISECONDS = 60_000
+IDLE_SECONDS = 0.05  # A connection that has been idle for longer is tested before it is used.
 
 _CREATE = """
 SELECT pg_advisory_xact_lock(hashtext('nanochain'));
@@ -60,10 +62,11 @@ class PostgresBackend:
         with slot:
             try:
                 # A write is never retried, as it may have been applied. So find a dead connection beforehand.
-                if slot.connection is None or not _is_alive(slot.connection):
+                if slot.connection is None or not _is_alive(slot.connection, slot.last_used):
                     slot.disconnect()
                     slot.connection = self._connect()
                 yield slot.connection
+                slot.last_used = time.monotonic()
             except psycopg.Error as error:
                 reason = self._address.secrets.redact(" ".join(str(error).split()))
                 raise StoreError(
@@ -91,6 +94,7 @@ class _ConnectionSlot(ForkSafeLock):
 
     def __init__(self) -> None:
         self.connection: psycopg.Connection[Any] | None = None
+        self.last_used = 0.0
         super().__init__(fork_wait=0)
 
     def after_fork(self) -> None:
@@ -107,7 +111,9 @@ class _ConnectionSlot(ForkSafeLock):
 _inherited: list[psycopg.Connection[Any]] = []
 
 
-def _is_alive(connection: psycopg.Connection[Any]) -> bool:
+def _is_alive(connection: psycopg.Connection[Any], last_used: float) -> bool:
+    if time.monotonic() - last_used < IDLE_SECONDS:
+        return not connection.closed
     with suppress(psycopg.OperationalError):
         connection.execute("")
         return True
