@@ -1,4 +1,5 @@
 import asyncio
+import html
 import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -78,6 +79,26 @@ async def playing(store=None, **changes):
 
 def rate_limited(seconds):
     return web.json_response({"ok": False, "error": "ratelimited"}, status=429, headers={"Retry-After": seconds})
+
+
+@in_a_loop
+async def test_links_and_addresses_reach_the_quest_as_they_were_typed():
+    typed = {
+        "<mailto:ann@example.com|ann@example.com>": "ann@example.com",
+        "<mailto:ann@example.com>": "ann@example.com",
+        "see <http://example.com|example.com>.": "see example.com.",
+        "<https://example.com/?a=1&amp;b=2> <https://example.org>": "https://example.com/?a=1&b=2 https://example.org",
+        "<https://example.com/a|my page>": "my page (https://example.com/a)",
+        "<tel:5550100|(555) 0100>": "(555) 0100",
+        "<#C1|general> <!here> <!subteam^S1|@design> <@U2>": "#general @here @design <@U2>",
+        "&lt;https://example.com|a&gt; &amp;lt; &copy;": "<https://example.com|a> &lt; &copy;",
+    }
+    async with playing() as slack:
+        thread = await slack.write("U1", "<@UBOT> play")
+        for markup in typed:
+            await slack.write("U1", markup, thread)
+        await slack.idle()
+    assert [html.unescape(post["text"]) for post in slack.calls["chat.postMessage"][1:]] == list(typed.values())
 
 
 @in_a_loop
@@ -165,7 +186,7 @@ async def test_text_cannot_mention_anyone_and_long_text_is_split():
         await slack.write("U1", "tea &amp; cake " * 700, thread)
         await slack.idle()
     mention, *long = slack.posts[1:]
-    safe = "&lt;!channel&gt; &lt;!here&gt; &lt;@U2&gt; @everyone &amp;lt;"
+    safe = "@channel &lt;!here&gt; &lt;@U2&gt; @everyone &amp;lt;"
     assert mention["blocks"][0]["text"] == {"type": "mrkdwn", "text": safe, "verbatim": True}
     assert (mention["text"], mention["link_names"], mention["unfurl_links"]) == (safe, False, False)
     assert "".join(post["text"] for post in long) == ("tea &amp; cake " * 700).strip()

@@ -11,6 +11,8 @@ MAX_SECTION = 3000  # Slack's limit on the text of a block.
 HINT = {"type": "context", "elements": [{"type": "plain_text", "text": "Your turn: reply in this thread."}]}
 
 _LINK = re.compile(r"<(?P<url>[A-Za-z][A-Za-z0-9+.-]*:[^<>|]*)(?:\|(?P<label>[^<>]*))?>")
+_CHANNEL = re.compile(r"<#\w+\|(?P<name>[^<>]+)>")
+_GROUP = re.compile(r"<!(?P<name>here|channel|everyone|subteam\^\w+(?=\|))(?:\|@?(?P<label>[^<>]*))?>")
 _SCHEME = re.compile(r"^(?:https?://|mailto:|tel:)")
 
 
@@ -20,8 +22,10 @@ def escaped(text: str) -> str:
 
 
 def as_typed(text: str) -> str:
-    """What a user typed, without the markup that Slack puts around links and addresses. Mentions keep theirs."""
+    """Return what a user typed, without Slack's markup. A mention that gives only an id stays, as `<@U123>`."""
     text = _LINK.sub(_typed_link, text)
+    text = _CHANNEL.sub(r"#\g<name>", text)
+    text = _GROUP.sub(lambda group: "@" + (group["label"] or group["name"]), text)
     return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")  # Slack encodes only these three.
 
 
