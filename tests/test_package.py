@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import nanochain as nc
+from scripts import reference
 
 HEAVY = {"openai", "numpy", "chromadb", "onnxruntime", "pydantic", "httpx2", "pypdfium2", "tiktoken", "rich"}
 
@@ -39,11 +40,14 @@ def test_deep_names_work_after_a_plain_import(name):
     assert f"nanochain.{name.rpartition('.')[0]}" in modules_after(f"import nanochain; nanochain.{name}")
 
 
-def test_the_reference_lists_every_name():
-    reference = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
-    assert [name for name in [*nc.__all__, *nc.quests.__all__] if f"`{name}" not in reference] == []
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.reference(), "Run python scripts/reference.py"
+
+
+def test_every_public_parameter_is_documented():
+    assert reference.undocumented() == []
 
 
 def test_a_missing_extra_is_named():
-    with pytest.raises(nc.NanochainError, match=r'pip install "\.\[office\]"'), nc.errors.needs_extra("office", "This"):
+    with pytest.raises(nc.NanochainError, match=r'pip install "\.\[mcp\]"'), nc.errors.needs_extra("mcp", "This"):
         __import__("no_such_module")
