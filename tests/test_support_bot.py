@@ -9,7 +9,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,26 +21,12 @@ import nanochain as nc
 from tests.support.databases import free_port
 from tests.support.openai_server import call, error
 from tests.support.shared_state import SHARED_STORES, location
+from tests.support.waiting import WAIT_SECONDS, eventually
 
 ROOT = Path(__file__).parents[1]
 USERS = range(1, 51)
 FATAL_REFUND = 5
-WAIT_SECONDS = 60
 STAFF = {"token": "demo-staff"}
-
-
-def eventually(attempt):
-    """Repeat a request until it gives a result, as a client does when a worker has died."""
-    deadline = time.monotonic() + WAIT_SECONDS
-    while time.monotonic() < deadline:
-        try:
-            result = attempt()
-        except httpx2.TransportError:
-            result = None
-        if result:
-            return result
-        time.sleep(0.2)
-    raise TimeoutError
 
 
 def scripted_model(body):

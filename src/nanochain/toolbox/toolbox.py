@@ -2,7 +2,6 @@
 
 import difflib
 import math
-import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -10,6 +9,7 @@ from copy import copy, deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from nanochain._core.forks import ForkSafeLock
 from nanochain._core.threads import in_thread
 from nanochain._core.tool_names import tool_aliases
 from nanochain.errors import InputError, NanochainWarning, checked_count
@@ -57,8 +57,8 @@ class Toolbox:
         self._tools: dict[str, Tool] = {}  # by id in the index
         self._pending: dict[str, Tool] = {}
         self._uses: dict[str, tuple[int, float]] = {}  # how often, and when last
-        self._lock = threading.Lock()  # for those three; never held over slow work
-        self._writing = threading.RLock()
+        self._lock = ForkSafeLock()  # for those three; never held over slow work
+        self._writing = ForkSafeLock(fork_wait=0)
         for each in tools:
             self.add(each)
         for wanted in [always] if isinstance(always, str) else always:
