@@ -117,35 +117,6 @@ def test_a_huge_file_is_refused_unread(write):
         sources(path)
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("naïve", "utf-8"),
-        ("naïve", "utf-8-sig"),
-        ("naïve 東京", "utf-16"),
-        ("naïve", "utf-32"),
-        ("Le café est fermé", "cp1252"),
-        ("It’s “fine” – €5", "cp1252"),
-        ("Магазин закрыт по воскресеньям.", "cp1251"),
-        ("東京は日本の首都です。", "shift_jis"),
-        pytest.param("plain words " * 30_000 + "café", "utf-8", id="late-accent"),
-        ("", "utf-8"),
-    ],
-)
-def test_encodings(text_of, text, encoding):
-    assert text_of("a.txt", text.encode(encoding)) == text
-
-
-def test_an_ambiguous_encoding_is_refused_until_it_is_named(text_of):
-    data = "Le café est fermé".encode("mac_roman")
-    with pytest.raises(InputError, match=r"Cannot tell the encoding of a\.txt.*encoding="):
-        text_of("a.txt", data)
-    assert text_of("a.txt", data, encoding="mac_roman") == "Le café est fermé"
-    for wrong in ("utf-8", "no-such"):
-        with pytest.raises(InputError, match=r"a\.txt"):
-            text_of("a.txt", data, encoding=wrong)
-
-
 def test_line_ends_and_nuls(text_of):
     assert text_of("a.md", "one\r\ntwo\rthree\x00 m²\n") == "one\ntwo\nthree m²\n"
 

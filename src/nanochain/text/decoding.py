@@ -2,12 +2,18 @@
 
 import codecs
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nanochain.errors import InputError
 
+# The encodings that today's programs save in. Those of DOS, the classic Mac and ISO 8859 are older.
+_CURRENT_ENCODING = re.compile(r"utf|cp125|cp874|cp9|big5|euc|gb|iso2022|koi8-[ru]|shift|tis")
+# chardet often prefers these seldom-used DOS code pages for a Windows text with a few signs, such as "€".
+_NEVER_GUESSED = ["cp720", "cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
 _EXCERPT_CHARS = 20
+_MOST_READINGS = 3
 _CODE_PAGE_NAMES = {
     10000: "mac_roman",
     20866: "koi8_r",
@@ -25,32 +31,43 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     Args:
         data: The bytes.
         name: The file's name, for messages.
-        encoding: The encoding. By default it is detected.
+        encoding: The encoding, unless the bytes are plainly Unicode. By default it is detected.
 
     Raises:
         InputError: If the bytes are not text in that encoding, or if their encoding is ambiguous.
     """
     with decoding_errors(name, encoding):
-        return data.decode(encoding or detect_encoding(data, name)).removeprefix("\ufeff")
+        return data.decode(choose_encoding(data, name, encoding)).removeprefix("\ufeff")
 
 
-def detect_encoding(data: bytes, name: str) -> str:
-    """The encoding that chardet finds. An InputError if it is unsure, and its close guesses give different text."""
+def choose_encoding(data: bytes, name: str, named: str | None) -> str:
+    """The encoding that was named, or else the one that chardet finds. Raises as `decode` does."""
+    if named and codecs.lookup(named).name.startswith("utf"):
+        return named
+
     import chardet
 
     best, *others = chardet.detect_all(
         data,
         ignore_threshold=True,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=_NEVER_GUESSED,
         max_bytes=len(data) + 1,
         prefer_superset=True,
+        compat_names=False,
     )
-    encoding = best["encoding"] or "utf-8"  # chardet names none for a text that holds a NUL.
+    found = best["encoding"] or "utf-8"  # chardet names none for a text that holds a NUL.
+    if named:
+        # One name serves a whole folder, and must not garble the Unicode files beside the old ones.
+        if best["encoding"] and found.startswith(("utf-8", "utf-16", "utf-32")):
+            return found
+        return named
     if best["confidence"] < chardet.MINIMUM_THRESHOLD:
-        for guess in others:
-            if guess["encoding"] and 2 * guess["confidence"] >= best["confidence"]:
-                _refuse_if_different(data, name, encoding, guess["encoding"])
-    return encoding
+        close = [other["encoding"] or found for other in others if 2 * other["confidence"] >= best["confidence"]]
+        if _CURRENT_ENCODING.match(found):
+            # Some older encoding comes close for any English text with curly quotes, which is no cause for doubt.
+            close = [encoding for encoding in close if _CURRENT_ENCODING.match(encoding)]
+        _refuse_if_ambiguous(data, name, found, close)
+    return found
 
 
 def codec_of_code_page(code_page: int) -> str:
@@ -74,13 +91,21 @@ def decoding_errors(name: str, encoding: str | None) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
 
 
-def _refuse_if_different(data: bytes, name: str, first: str, second: str) -> None:
-    readings = [data.decode(first, "replace"), data.decode(second, "replace")]
-    if readings[0] == readings[1]:
+def _refuse_if_ambiguous(data: bytes, name: str, best: str, rivals: list[str]) -> None:
+    if not rivals:
         return
-    difference = len(os.path.commonprefix(readings))  # noqa: RUF071 (these are not paths)
-    excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
-    raise InputError(
-        f"Cannot tell the encoding of {name}: it reads {readings[0][excerpt]!r} as {first}, "
-        f"but {readings[1][excerpt]!r} as {second}. Pass the right one as encoding=, or save the file as UTF-8."
-    )
+    text = data.decode(best, "replace")
+    for rival in rivals:
+        other = data.decode(rival, "replace")
+        if other == text:
+            continue
+        difference = len(os.path.commonprefix([text, other]))  # noqa: RUF071 (these are not paths)
+        excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
+        readings = {text[excerpt]: best}
+        for encoding in sorted(rivals, key=lambda each: not _CURRENT_ENCODING.match(each)):
+            readings.setdefault(data.decode(encoding, "replace")[excerpt], encoding)
+        listed = [f"{reading!r} as {encoding}" for reading, encoding in readings.items()]
+        raise InputError(
+            f"Cannot tell the encoding of {name}: it reads {', or '.join(listed[:_MOST_READINGS])}. "
+            "Pass the right one as encoding=, or save the file as UTF-8."
+        )

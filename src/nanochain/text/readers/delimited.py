@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO, TextIOWrapper
 from itertools import chain, islice
 
-from nanochain.text.decoding import decoding_errors, detect_encoding
+from nanochain.text.decoding import choose_encoding, decoding_errors
 from nanochain.text.readers import InputFile
 from nanochain.text.readers.table_grid import Row
 from nanochain.text.readers.tables import format_sheet
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*')  # Excel's way to name the separator
+_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+\s*")
 _SAMPLE_LINES = 100
 _MAX_LINES_IN_A_ROW = 10_000
 
@@ -20,7 +21,7 @@ _MAX_LINES_IN_A_ROW = 10_000
 def read(file: InputFile) -> str:
     csv.field_size_limit(max(csv.field_size_limit(), len(file.data)))
     with decoding_errors(file.name, file.options.encoding):
-        encoding = file.options.encoding or detect_encoding(file.data, file.name)
+        encoding = choose_encoding(file.data, file.name, file.options.encoding)
         lines = (line.replace("\0", "") for line in TextIOWrapper(BytesIO(file.data), encoding))
         sample = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
         if not sample:
@@ -29,6 +30,8 @@ def read(file: InputFile) -> str:
         if declared:
             separator = declared[1]
             del sample[0]
+        elif len(sample) > 1 and all(map(_DECIMAL_COMMA.fullmatch, sample[1:])) and "," not in sample[0]:
+            separator = ";"  # one column of figures
         else:
             separator = max("\t;,|", key=lambda candidate: _usual_width(sample, candidate)[1])
         width, _ = _usual_width(sample, separator)

@@ -1,5 +1,7 @@
 """What documents of every format are made of: runs of styled text, paragraphs and notes."""
 
+import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -14,6 +16,7 @@ RAISED = "^"
 LOWERED = "_"
 _LONGEST_SCRIPT = 40
 _SMALLEST_OFFSET = 5
+_TYPED_FRACTION = re.compile(r"(\d?)\^(\d+)[/⁄]([₀-₉]+)")  # a raised number, a slash and a lowered one
 
 
 class Style(NamedTuple):
@@ -51,6 +54,7 @@ class Block(NamedTuple):
 
     text: str
     is_bold: bool = False
+    has_bullet: bool = False
 
 
 class _Run(NamedTuple):
@@ -106,7 +110,7 @@ class Paragraph:
             return "".join([run.text for run in self._runs])
         pieces = []
         for is_struck, runs in groupby(self._runs, key=lambda run: run.is_struck):
-            text = _mark_scripts(runs, 0)
+            text = _TYPED_FRACTION.sub(_fraction, _mark_scripts(runs, 0))
             if is_struck:
                 text = inline.struck(text)
             pieces.append(text)
@@ -117,7 +121,12 @@ class Paragraph:
         text = self.text().strip()
         if not text:
             return []
-        return [Block(prefix + text, self._is_bold)]
+        return [Block(prefix + text, self._is_bold, has_bullet=prefix == "- ")]
+
+
+def _fraction(match: re.Match[str]) -> str:
+    whole, numerator, denominator = match.groups()
+    return f"{whole} {numerator}/{unicodedata.normalize('NFKC', denominator)}".lstrip()
 
 
 def _mark_scripts(runs: Iterable[_Run], depth: int) -> str:
@@ -174,4 +183,7 @@ def join_blocks(blocks: Iterable[Block], gap: str = "\n\n") -> str:
 
 def cell_of(blocks: Sequence[Block], columns: int = 1, rows: int = 1) -> Cell:
     """A table cell that holds these blocks."""
-    return Cell(join_blocks(blocks), columns, rows, is_bold=all(block.is_bold for block in blocks))
+    text = join_blocks(blocks)
+    if len(blocks) == 1 and blocks[0].has_bullet:
+        text = text.removeprefix("- ")  # Before a figure, it would read as a minus.
+    return Cell(text, columns, rows, is_bold=all(block.is_bold for block in blocks))

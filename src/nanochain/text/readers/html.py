@@ -1,6 +1,7 @@
 """Web pages."""
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -210,7 +211,7 @@ class _PageWriter:
         elif tag in ("td", "th"):
             content = self._texts.pop()
             columns = max(1, integer(element.attributes.get("colspan"), 1))
-            rows = integer(element.attributes.get("rowspan"), 1)
+            rows = integer(element.attributes.get("rowspan"), 1) or sys.maxsize  # 0 spans all the rows below.
             is_header = tag == "th" or self._in_table_head
             self._add_cell(Cell("".join(content.pieces), columns, rows, is_header, content.is_bold))
         elif tag == "table":

@@ -5,6 +5,7 @@ import re
 _ORDINAL_ENDING = re.compile(r"st|nd|rd|th|er|re|ème")
 _SIMPLE_SCRIPT = re.compile(r"[-+−]?\w+[-+−]?|.")
 _IMAGE_FILE = re.compile(r".*\.(?:png|jpe?g|gif|bmp|tiff?|[ew]mf|svg|webp)(?:@\S+)?", re.IGNORECASE)
+_SUBSCRIPTS = str.maketrans("0123456789+-−=()aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ")
 _SELF_EVIDENT = {"®", "™", "©", "℠", "°", "*", "†", "‡", "TM"}
 
 
@@ -24,7 +25,10 @@ def raised(text: str, before: str = "") -> str:
 
 
 def lowered(text: str) -> str:
-    """Subscript: a lowered 2 is "_2"."""
+    """Subscript: a lowered 2 is "₂", so that a search for CO2 finds CO₂. Without such characters, it is "_b"."""
+    core = text.strip()
+    if all(ord(character) in _SUBSCRIPTS for character in core):
+        return text.translate(_SUBSCRIPTS)
     return _script("_", text)
 
 

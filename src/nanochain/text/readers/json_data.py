@@ -36,7 +36,9 @@ def _values(text: str) -> Iterator[object]:
 
 
 def _fields(key: str, value: object) -> list[Field]:
-    if isinstance(value, _Object) and value:
+    if isinstance(value, _Object) and not value:
+        return [Field(key, "{}")]
+    if isinstance(value, _Object):
         return [Field(key, children=[field for member in value for field in _fields(*member)])]
     if not isinstance(value, list):
         return [Field(key, _scalar(value))]

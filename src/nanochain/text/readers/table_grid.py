@@ -19,12 +19,14 @@ class Row:
         joined: The columns that continue the cell to their left. Their own text is empty.
         is_header: The file declares this to be a header row.
         is_bold: Every cell of the row is emphasised.
+        has_caption: Its first cell is emphasised and its second is not, as on a form.
     """
 
     cells: list[str]
     joined: Collection[int] = ()
     is_header: bool = False
     is_bold: bool = False
+    has_caption: bool = False
 
     @property
     def filled(self) -> list[int]:
@@ -58,7 +60,7 @@ class Row:
     def select(self, columns: Sequence[int]) -> "Row":
         """The same row with only these columns."""
         joined = {new for new, old in enumerate(columns) if new and old in self.joined}
-        return Row([self.cell(column) for column in columns], joined, self.is_header, self.is_bold)
+        return Row([self.cell(column) for column in columns], joined, self.is_header, self.is_bold, self.has_caption)
 
 
 class Cell(NamedTuple):
@@ -112,7 +114,8 @@ def place_cells(table: Iterable[Sequence[Cell]]) -> list[Row]:
         filled = [cell for cell in cells if cell.text]
         is_header = bool(filled) and all(cell.is_header for cell in filled)
         is_bold = bool(filled) and all(cell.is_bold for cell in filled)
-        rows.append(Row(texts, joined, is_header, is_bold))
+        has_caption = [cell.is_header or cell.is_bold for cell in filled[:2]] == [True, False]
+        rows.append(Row(texts, joined, is_header, is_bold, has_caption))
         from_above = reaching_below
     return rows
 
@@ -184,6 +187,8 @@ def _are_separate_tables(left: list[Row], right: list[Row]) -> bool:
     right_lines = [number for number, row in enumerate(right) if len(row.filled) > 1]
     if len(left_lines) < 2 or len(right_lines) < 2:
         return False
+    if len(left_lines) == len(right_lines) == _ROWS_TO_FIND_A_GUTTER:
+        return False  # Two halves that keep in step for so long are one table with an empty column.
     left_top = left[left_lines[0]]
     right_top = right[right_lines[0]]
     first_column = min(right[number].filled[0] for number in right_lines)

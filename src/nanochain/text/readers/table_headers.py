@@ -78,7 +78,7 @@ def find_header(rows: Sequence[Row]) -> Header | None:
         if levels is None:
             break
         header = _judge(levels, rows[:height], rows[height:])
-        if header and not _has_subheadings(rows[height - 1], rows[height]):
+        if header and not _has_subheadings(rows[height - 1], rows[height], rows[height + 1 :]):
             return header
     return None
 
@@ -102,11 +102,13 @@ def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
     return levels
 
 
-def _has_subheadings(upper: Row, lower: Row) -> bool:
+def _has_subheadings(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
     """Whether the lower row names the columns of the upper row's merged cells, beside a shared corner."""
     if not upper.joined or any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
         return False
     stub = upper.filled[0]
+    if stub == lower.filled[0] and body and all(row.filled[0] < stub for row in body):
+        return True  # Both rows leave the corner above the rows' names empty.
     return lower.is_bold or stub > lower.filled[0] or lower.cell(stub) in ("", upper.cell(stub))
 
 
@@ -127,9 +129,20 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
         return None  # The names do not cover the columns, so they may be shifted.
     figure_shapes = _figure_shapes(labels, body)
     is_bold = all(row.is_bold for row in top) and not body[0].is_bold
+    if not is_bold and _may_be_a_form(top[0], body):
+        return None
     if figure_shapes or is_bold or _stands_out_from_text(labels, body):
         return Header(labels, len(top), figure_shapes, is_bold)
     return None
+
+
+def _may_be_a_form(first: Row, body: list[Row]) -> bool:
+    """Whether the rows could as well be pairs of a caption and an answer, as "Name | Ann" above "Age | 34" are."""
+    if first.has_caption and body[0].has_caption:
+        return True
+    if len(body) > 1 or first.filled != body[0].filled or len(first.filled) % 2:
+        return False
+    return not any(is_figure(body[0].cells[column]) for column in first.filled[::2])
 
 
 def _could_be_names(cells: list[str], body: list[Row]) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from nanochain.errors import InputError
 from nanochain.text.readers import InputFile, NoTextError
 from nanochain.text.readers.markup import Package, needs_password
+from nanochain.text.readers.office.embedded import report_unread_objects
 
 _ZIP = b"PK"
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0")
@@ -16,6 +17,13 @@ _HTML = re.compile(rb"<(?:!doctype html|html|body|table|div|p)[\s>]", re.IGNOREC
 
 
 def read(file: InputFile) -> str | list[str]:
+    content = read_by_content(file)
+    report_unread_objects(file, content)
+    return content
+
+
+def read_by_content(file: InputFile) -> str | list[str]:
+    """The text or the pages of a file, whatever its name."""
     if file.data.startswith(_ZIP):
         return _read_package(file)
     if file.data.startswith(_COMPOUND_FILE):

@@ -18,9 +18,9 @@ from nanochain.text.readers.compound import (
 )
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import needs_password
+from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.office.legacy_slide_text import NUMBERING, TEXT_HEADER, format_text
 from nanochain.text.readers.office.slide_layout import Box, Shape, format_shapes, format_slide
-from nanochain.text.readers.office.word_fields import UNREAD_EQUATION, is_equation_object, report_unread_equations
 from nanochain.text.readers.table_grid import Cell
 from nanochain.text.readers.tables import format_cells
 
@@ -59,9 +59,7 @@ def read_legacy_slides(file: InputFile, streams: CompoundFile) -> list[str]:
     if number_at(user, 12, 4) == _ENCRYPTED:
         raise needs_password(file)
     with HiddenContent(file) as hidden:
-        pages = list(_Deck(streams.read("PowerPoint Document"), number_at(user, 16, 4)).pages(hidden))
-    report_unread_equations(file, "".join(pages))
-    return pages
+        return list(_Deck(streams.read("PowerPoint Document"), number_at(user, 16, 4)).pages(hidden))
 
 
 class _Deck:
@@ -70,10 +68,10 @@ class _Deck:
         self._offsets = _current_offsets(data, last_edit)
         self._document = self._stored(number_at(data, last_edit + 24, 4))
         self._fonts = [utf16(font.data[:64]).partition("\0")[0] for font in self._document.find_all(_FONT)]
-        self._equations = set()
+        self._object_marks = {}  # by the object's id
         for embedded in self._document.find_all(_OBJECT):
-            if any(is_equation_object(utf16(name.data)) for name in embedded.find_all(_STRING)):
-                self._equations.add(embedded.find(_OBJECT_SETTINGS).data[8:12])
+            program = " ".join(utf16(name.data) for name in embedded.find_all(_STRING))
+            self._object_marks[embedded.find(_OBJECT_SETTINGS).data[8:12]] = object_mark(program)
         self._outline: list[list[Record]] = []  # the texts of the current slide's placeholders
 
     def pages(self, hidden: HiddenContent) -> Iterator[str]:
@@ -132,8 +130,9 @@ class _Deck:
         text = format_text([*text_records, *_extensions(shape, NUMBERING)], self._fonts)
         if text:
             return Shape(text, _box(shape), number_at(text_records[0].data, 0, 4) in _TITLE_TEXT)
-        if shape.find(_OBJECT_REFERENCE).data in self._equations:
-            return Shape(UNREAD_EQUATION, _box(shape))
+        mark = self._object_marks.get(shape.find(_OBJECT_REFERENCE).data)
+        if mark:
+            return Shape(mark, _box(shape))
         properties = shape_properties(shape)
         word_art = utf16(properties.get(_WORD_ART_PROPERTY, b""))
         return Shape(word_art or inline.picture(utf16(properties.get(DESCRIPTION, b""))), _box(shape))

@@ -20,6 +20,7 @@ from nanochain.text.readers.flow import LOWERED, RAISED, Block, Notes, Paragraph
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import needs_password
 from nanochain.text.readers.numbering import ListCounter
+from nanochain.text.readers.office.embedded import EQUATION
 from nanochain.text.readers.office.legacy_word_parts import (
     FONT,
     ROW_LAYOUT,
@@ -29,7 +30,7 @@ from nanochain.text.readers.office.legacy_word_parts import (
     parse_properties,
     parse_table,
 )
-from nanochain.text.readers.office.word_fields import Fields, report_unread_equations
+from nanochain.text.readers.office.word_fields import Fields
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
 from nanochain.text.readers.symbols import from_symbol_font
 
@@ -71,9 +72,7 @@ def read_legacy_word(file: InputFile, streams: CompoundFile) -> str:
     if number_at(header, 2, 2) < _WORD_97:
         raise InputError(f"Cannot read {file.name}: it is from Word 95 or earlier. Save it as .docx.")
     with HiddenContent(file) as hidden:
-        text = join_blocks(_Document(WordFile(streams), hidden).read())
-    report_unread_equations(file, text)
-    return text
+        return join_blocks(_Document(WordFile(streams), hidden).read())
 
 
 class _Document:
@@ -200,6 +199,8 @@ class _Document:
         elif text == "\x13":
             self._fields.begin()
         elif text == "\x14":
+            if self._source.is_equation(_value(properties, _DATA_OFFSET)):
+                self._fields.set_form_value(EQUATION)  # LibreOffice leaves the program's name out of the field.
             self._fields.separate()
         elif text == "\x15":
             paragraph.add(self._fields.end(), Style(is_hidden=style.is_hidden))

@@ -76,6 +76,7 @@ class WordFile:
     """The parsed structures. Positions count characters of `text`, in which the notes follow the body."""
 
     def __init__(self, streams: CompoundFile) -> None:
+        self._streams = streams
         self._main = streams.read("WordDocument")
         self._table = streams.read(f"{number_at(self._main, 10, 2) >> 9 & 1}Table")
         self.data = streams.read("Data")
@@ -102,6 +103,10 @@ class WordFile:
         """The bytes of a structure."""
         offset, size = struct.unpack_from("<II", self._main, 0x9A + 8 * part)
         return self._table[offset : offset + size]
+
+    def is_equation(self, object_id: int) -> bool:
+        """Whether an embedded object is an equation."""
+        return f"ObjectPool/_{object_id}/Equation Native" in self._streams
 
     def run_at(self, position: int) -> tuple[int, bytes]:
         """The end of the run at a position, and its properties."""

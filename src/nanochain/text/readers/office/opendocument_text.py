@@ -9,6 +9,7 @@ from nanochain.text.readers.flow import PLAIN, Block, Notes, Paragraph, Style, c
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element, Package, all_text, attribute, integer, is_true, local_name
 from nanochain.text.readers.numbering import ListCounter
+from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.office.opendocument_styles import DRAW, FORM, TABLE, TEXT, Styles
 from nanochain.text.readers.table_grid import MAX_COLUMN_SPAN, Cell
 from nanochain.text.readers.tables import format_cells, format_table
@@ -67,6 +68,8 @@ class TextReader:
             return _control_value(self._controls.get(shape.get(f"{DRAW}control", "")))
         if name == "object":
             return self._embedded_object(shape)
+        if name == "object-ole":
+            return object_mark("")
         text = join_blocks(self.blocks(shape), "\n")
         return text or inline.picture(shape.findtext("{*}desc") or shape.findtext("{*}title") or "")
 
@@ -82,7 +85,7 @@ class TextReader:
         for table in root.iterfind(f".//{{*}}chart/{TABLE}table"):
             rows = [[cell.findtext(f"{TEXT}p", "") for cell in row] for row in table.iter(f"{TABLE}table-row")]
             lines.append(format_table([[cell.replace("NaN", "") for cell in row] for row in rows], header_rows=1))
-        return "\n".join(lines)
+        return "\n".join(lines) or object_mark("")
 
     def _paragraph(self, element: Element, label: str) -> list[Block]:
         paragraph = Paragraph(self._hidden)

@@ -12,13 +12,9 @@ from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Block, Notes, St
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element
 from nanochain.text.readers.numbering import bullet
+from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.office.rtf_groups import Group, Word, decode_text, parse_rtf
-from nanochain.text.readers.office.word_fields import (
-    UNREAD_EQUATION,
-    Fields,
-    is_equation_object,
-    report_unread_equations,
-)
+from nanochain.text.readers.office.word_fields import Fields
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
 from nanochain.text.readers.office.word_styles import heading_level
 from nanochain.text.readers.symbols import is_symbol_font
@@ -76,9 +72,7 @@ class _State:
 def read_rtf(file: InputFile) -> str:
     """The text of a document."""
     with HiddenContent(file) as hidden:
-        text = join_blocks(_Document(parse_rtf(file.data), hidden).read())
-    report_unread_equations(file, text)
-    return text
+        return join_blocks(_Document(parse_rtf(file.data), hidden).read())
 
 
 class _Document:
@@ -239,8 +233,8 @@ class _Document:
             paragraph.add(self._notes.add_note(kind, self._blocks(group, _State(self._encoding))))
         elif group.name == "mmath":
             paragraph.add_equation(office_math(_math_element(group, etree.Element("math"), self._encoding)))
-        elif any(is_equation_object(program.text("latin-1")) for program in group.find_all("objclass")):
-            paragraph.add(UNREAD_EQUATION)
+        elif group.name == "object":
+            paragraph.add(object_mark("".join(program.text("latin-1") for program in group.find_all("objclass"))))
         else:
             for setting in group.find_all("sp"):
                 if any(name.text("latin-1") == "wzDescription" for name in setting.find_all("sn")):

@@ -71,7 +71,7 @@ def format_workbook(sheets: Iterable[Sheet], hidden: HiddenContent) -> str:
 def make_row(cells: Iterable[tuple[int, str, CellFormat]], hidden: HiddenContent) -> Row:
     """A row from the column, the text and the format of each of its cells."""
     texts: list[str] = []
-    is_bold = True
+    bold: list[bool] = []
     for column, text, (pattern, style) in cells:
         if not text or column >= MAX_COLUMNS:
             continue
@@ -80,10 +80,10 @@ def make_row(cells: Iterable[tuple[int, str, CellFormat]], hidden: HiddenContent
         text = from_symbol_font(text, style.font)
         if style.is_struck and "~~" not in text:
             text = inline.struck(text)
-        is_bold = is_bold and style.is_bold
+        bold.append(style.is_bold)
         texts += [""] * (column + 1 - len(texts))
         texts[column] = text
-    return Row(texts, is_bold=is_bold and bool(texts))
+    return Row(texts, is_bold=bool(bold) and all(bold), has_caption=bold[:2] == [True, False])
 
 
 def column_name(column: int) -> str:

@@ -8,8 +8,8 @@ from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
 from nanochain.text.readers.office import drawing
 from nanochain.text.readers.office.drawing import A
+from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.office.slide_layout import Box, Shape, format_shapes, format_slide
-from nanochain.text.readers.office.word_fields import UNREAD_EQUATION, is_equation_object, report_unread_equations
 
 _P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
 _PLACEHOLDER = f"*/{_P}nvPr/{_P}ph"
@@ -29,7 +29,6 @@ def read_slides(file: InputFile, package: Package, part: str) -> list[str]:
                 pages.append("")
             else:
                 pages.append(deck.slide(link.path, number))
-    report_unread_equations(file, "".join(pages))
     return pages
 
 
@@ -80,8 +79,8 @@ class _Deck:
             text = format_shapes(self._shapes(shape))
         elif shape.tag == f"{_P}graphicFrame":
             text = drawing.graphic(shape, self._package, self._part)
-            if is_equation_object(attribute(shape, f".//{_P}oleObj", "progId")):
-                text = UNREAD_EQUATION
+            for embedded in shape.iter(f"{_P}oleObj"):
+                text = object_mark(embedded.get("progId", ""))
         else:
             bodies = shape.iterfind(f"{_P}txBody")
             text = join_blocks([block for body in bodies for block in drawing.text_body(body, inherited)], "\n")

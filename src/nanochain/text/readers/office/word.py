@@ -18,12 +18,8 @@ from nanochain.text.readers.markup import (
     local_name,
 )
 from nanochain.text.readers.office import drawing
-from nanochain.text.readers.office.word_fields import (
-    UNREAD_EQUATION,
-    Fields,
-    is_equation_object,
-    report_unread_equations,
-)
+from nanochain.text.readers.office.embedded import object_mark
+from nanochain.text.readers.office.word_fields import Fields
 from nanochain.text.readers.office.word_styles import VALUE, Styles, W, is_on, setting
 from nanochain.text.readers.symbols import from_symbol_font
 from nanochain.text.readers.table_grid import Cell
@@ -40,10 +36,7 @@ _LEFT_OUT = {FALLBACK, *(W + name for name in ("del", "moveFrom", "pPr", "rPr", 
 def read_word(file: InputFile, package: Package, part: str) -> str:
     """The text of the document whose main part is `part`."""
     with HiddenContent(file) as hidden:
-        document = _Document(file, package, part, hidden)
-        text = join_blocks(document.read())
-    report_unread_equations(file, text)
-    return text
+        return join_blocks(_Document(file, package, part, hidden).read())
 
 
 class _Document:
@@ -196,8 +189,8 @@ class _Document:
                 paragraph.add_apart(drawing.description(child))
             elif name == "txbxContent":
                 paragraph.add_apart(join_blocks(self._blocks(child), "\n"), "\n")
-            elif name == "OLEObject" and is_equation_object(child.get("ProgID", "")):
-                paragraph.add(UNREAD_EQUATION)
+            elif name == "OLEObject":
+                paragraph.add(object_mark(child.get("ProgID", "")))
             elif name == "symEx":  # an emoji
                 paragraph.add(chr(int(attribute(child, ".", str(child.tag).replace("symEx", "char"), "FFFD"), 16)))
             elif child.tag not in _LEFT_OUT:
@@ -232,7 +225,7 @@ class _Document:
         link = self._package.links(self._part).get(chunk.get(f"{RELATIONSHIP}id", ""))
         if link is None:
             return ""
-        return "".join(office.read(replace(self._file, data=self._package.read(link.path))))
+        return "".join(office.read_by_content(replace(self._file, data=self._package.read(link.path))))
 
 
 def _nearest(parent: Element, tags: set[str]) -> Iterator[Element]:

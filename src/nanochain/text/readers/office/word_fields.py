@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from nanochain.text.readers import InputFile
+from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.symbols import from_symbol_font
 
-UNREAD_EQUATION = "[equation]"
-
 _SYMBOL = re.compile(r'SYMBOL\s+(\d{1,5})\b(?:.*\\f\s*"([^"]*)")?', re.IGNORECASE)
+_PAGE_NUMBER = re.compile(r"\s*(?:NUM)?PAGES?\b", re.IGNORECASE)  # Its stored result is that of just one page.
 _FRACTION = re.compile(r"\\f\s*\(([^(),;]*)[,;]([^(),;]*)\)", re.IGNORECASE)
 
 
@@ -56,7 +55,7 @@ class Fields:
                 field.code += text
                 return ""
         if self._open and text:
-            if self._open[-1].form_value:
+            if self._open[-1].form_value or _PAGE_NUMBER.match(self._open[-1].code):
                 return ""
             self._open[-1].has_result = True
         return text
@@ -70,8 +69,8 @@ def _text_of_code(code: str) -> str:
     keyword, _, arguments = code.partition(" ")
     if keyword.upper() == "EQ":
         return " " + _FRACTION.sub(_fraction, arguments.strip())
-    if keyword.upper() == "EMBED" and is_equation_object(arguments):
-        return UNREAD_EQUATION
+    if keyword.upper() == "EMBED":
+        return object_mark(arguments)
     if keyword.upper() == "MACROBUTTON":
         return arguments.strip().partition(" ")[2]
     return ""
@@ -82,17 +81,3 @@ def _fraction(match: re.Match[str]) -> str:
     if numerator.isalnum() and denominator.isalnum():
         return f"{numerator}/{denominator}"
     return f"({numerator})/({denominator})"
-
-
-def is_equation_object(program: str) -> bool:
-    """Whether an embedded object of this program is an equation, as from Equation Editor or MathType."""
-    return "equation" in program.lower() or "math" in program.lower()
-
-
-def report_unread_equations(file: InputFile, text: str) -> None:
-    """Tell the user if the file's text stands in for such objects."""
-    if UNREAD_EQUATION in text:
-        file.report(
-            f"{file.name} has equations that are embedded objects, which read as {UNREAD_EQUATION}. "
-            "Convert them to Office equations, and save the file as .docx or .pptx."
-        )
