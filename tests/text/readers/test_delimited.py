@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 import nanochain as nc
@@ -27,7 +29,8 @@ def test_a_table_however_it_is_saved(text_of, content):
     ("content", "text"),
     [
         ("Prices, May\n\nItem;Price\nBell, brass;4\nPump;19\n\nTax included", f"Prices, May\n{TABLE}\nTax included"),
-        ("Item;Price\nBell;4,50", "Item | Price\nItem: Bell | Price: 4,50"),
+        ("Item;Price\nBell;4,50\nOil;3,00", "Item | Price\nItem: Bell | Price: 4,50\nItem: Oil | Price: 3,00"),
+        ("Price\n4,50\n1.205,20", "Price\n4,50\n1.205,20"),
         (",b,c\nx,y,z", "| b | c\nx | b: y | c: z"),
         ("Names\nAnn\nBo", "Names\nAnn\nBo"),
         ("", ""),
@@ -39,6 +42,19 @@ def test_rows_are_labelled_by_their_own_header(text_of, content, text):
 
 def test_a_long_cell(text_of):
     assert text_of("a.csv", "a,b\n1," + "x" * 200_000).endswith("b: " + "x" * 200_000)
+
+
+def test_memory_stays_under_four_times_the_file(write):
+    rows = "".join(f"{number},Customer {number} of the shop in Hull,a brass bell,4.50\n" for number in range(20_000))
+    path = write("a.csv", "Order,Customer,Item,Price\n" + rows)
+    next(nc.load_documents(write("first.csv", "a,b")))  # This imports the reader.
+    tracemalloc.start()
+    try:
+        next(nc.load_documents(path))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * path.stat().st_size
 
 
 @pytest.mark.limit
@@ -53,8 +69,9 @@ def test_a_table_that_grows_too_large_is_refused(text_of, monkeypatch):
     [
         (",Basic,Pro\nSupport,Email,Phone\nUsers,5,50\n", "Users | Basic: 5 | Pro: 50"),
         ('who\tsaid\nA\t"Hello\nB\tBye\nC\tOk', "who: B | said: Bye"),
+        ('Item,Size,Price\nRod,"3 ft,5\nBar,2 ft,6\nNut,"M8",1', "Item: Bar | Size: 2 ft | Price: 6"),
     ],
-    ids=["an empty corner", "a quote that never closes"],
+    ids=["an empty corner", "a quote that never closes", "a quote that a later row closes"],
 )
 def test_rows_keep_their_own_values_and_labels(tmp_path, content, line):
     (tmp_path / "table.csv").write_text(content)

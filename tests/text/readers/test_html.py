@@ -1,5 +1,7 @@
 import pytest
 
+from nanochain import NanochainWarning
+
 
 @pytest.mark.parametrize(
     ("html", "text"),
@@ -15,6 +17,12 @@ import pytest
         ('<meta charset="windows-1252"><p>café</p>'.encode("cp1252"), "café"),
         ("<html><body>in</body></html><p>after the end", "in\n\nafter the end"),
         pytest.param("<div>" * 5000 + "deep" + "</div>" * 5000 + "end", "deep\nend", id="deep"),
+        ("Pay in <del>30</del><ins>60</ins> days, H<sub>2</sub>O, C<sub>d</sub>", "Pay in ~~30~~60 days, H₂O, C_d"),
+        ('<style>.old{text-decoration:line-through}</style><b class="old">9</b>7', "~~9~~7"),
+        ('5 <font face="Symbol">m</font>g', "5 μg"),
+        ("<ol type=a start=3><li>one<li value=9>two</ol>", "c. one\ni. two"),
+        ("<input type=checkbox checked>Yes <select><option>A<option selected>B</select>", "☒ Yes B"),
+        ("<table><tr><th>Name<td>Ann<tr><th>Age<td>34<tr><th>Size<td>9</table>", "Name | Ann\nAge | 34\nSize | 9"),
         ("", ""),
     ],
 )
@@ -25,3 +33,21 @@ def test_text(text_of, html, text):
 def test_a_layout_table_keeps_its_paragraphs(text_of):
     paragraph = "word " * 70 + "end."
     assert text_of("a.htm", f"<table><tr><td><p>{paragraph}<p>Next</table>") == f"{paragraph}\n\nNext"
+
+
+@pytest.mark.parametrize("rows", [2, 0])
+def test_values_stay_in_their_columns_across_spans(text_of, rows):
+    head = "<tr><th rowspan=2>Item<th colspan=2>Price<tr><th>Net<th>Gross"
+    body = f"<tr><td rowspan={rows}>Bell<td>4<td>5<tr><td colspan=2>6"
+    assert text_of("a.html", f"<table>{head}{body}</table>").splitlines()[1:] == [
+        "Item: Bell | Price / Net: 4 | Price / Gross: 5",
+        "Item: Bell | Price / Net & Price / Gross: 6",
+    ]
+
+
+@pytest.mark.parametrize("hiding", ["hidden", 'style="display: none"', 'class="secret"'])
+def test_hidden_text_is_left_out_and_reported(text_of, hiding):
+    page = f"<style>.secret{{visibility:hidden}}</style><p>Shown<p {hiding}>Unseen"
+    with pytest.warns(NanochainWarning, match="hidden=True"):
+        assert text_of("a.html", page) == "Shown"
+    assert text_of("a.html", page, hidden=True) == "Shown\n\nUnseen"

@@ -1,3 +1,4 @@
+import re
 from datetime import date, datetime
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -8,15 +9,14 @@ import pptx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from openpyxl.styles import Font
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
+from pptx.enum.shapes import PROG_ID
 
 from nanochain import InputError, NanochainWarning, load_documents
-
-
-def saved(file):
-    file.save(buffer := BytesIO())
-    return buffer.getvalue()
+from tests.text.readers.compound_files import compound_file
+from tests.text.readers.office_samples import add_paragraph, picture, run, sample, saved, unzipped, zipped
 
 
 def test_word_keeps_its_structure_and_order(text_of):
@@ -86,6 +86,14 @@ def test_sheets_have_headings_and_labelled_rows(text_of):
         (1234.5, '"$"#,##0', "$1234.5"),
         (3, "[$€-407]0.00", "€3"),
         (3, "[$-407]0.00", "3"),
+        (12, "[$R$-416] #,##0.00", "R$ 12"),
+        (7, "[$CHF-807] 0", "CHF 7"),
+        (2.5, r"0.0\ \k\g", "2.5 kg"),
+        (-5, '"£"0;[Red]("£"0)', "-£5"),
+        (-5, '0" CR";0" DR"', "5 DR"),
+        (2_500_000, '0.0,," m"', "2.5 m"),
+        (1.5, "[h]:mm", "36:00:00"),
+        (5551234, "000-0000", "555-1234"),
         (501, "00000", "00501"),
         (date(2024, 2, 1), "dd/mm/yy", "2024-02-01"),
         (datetime(2024, 2, 1, 9, 30), "dd/mm/yy hh:mm", "2024-02-01 09:30:00"),
@@ -113,3 +121,111 @@ def test_an_archive_that_unpacks_too_far_is_refused(text_of, name, part, size):
         archive.getinfo(part).file_size = size
     with pytest.raises(InputError, match=f"{name} unpacks to over the limit"):
         text_of(name, buffer.getvalue())
+
+
+def edited(data, part, old, new):
+    parts = unzipped(data)
+    assert old in parts[part]
+    parts[part] = parts[part].replace(old, new)
+    return zipped(parts)
+
+
+@pytest.mark.parametrize("extension", ["docx", "pptx", "xlsx"])
+def test_strict_open_xml_reads_as_the_ordinary_kind(text_of, extension):
+    ordinary = re.compile(rb"http://schemas.openxmlformats.org/(\w+ml|officeDocument)/2006/")
+    parts = unzipped(sample(extension))
+    strict = zipped({name: ordinary.sub(rb"http://purl.oclc.org/ooxml/\1/", part) for name, part in parts.items()})
+    name = f"a.{extension}"
+    assert text_of(name, strict, hidden=True) == text_of(name, sample(extension), hidden=True)
+
+
+@pytest.mark.parametrize(
+    ("extension", "part", "old", "new"),
+    [
+        ("docx", "word/_rels/document.xml.rels", b"media/image1.png", b"../NULL"),
+        ("docx", "word/_rels/document.xml.rels", b"media/image1.png", b"#top"),
+        ("docx", "word/_rels/document.xml.rels", b"media/image1.png", b"http://[a b]/?c&amp;d"),
+        ("pptx", "ppt/slides/_rels/slide3.xml.rels", b"image1.png", b"gone.png"),
+        ("xlsx", "xl/workbook.xml", b"<workbookView ", b'<workbookView madeUp="1" '),
+        ("xlsx", "xl/worksheets/sheet1.xml", b'<c r="A1"', b'<c r="A1" s="999"'),
+        ("xlsx", "xl/styles.xml", b"<patternFill/>", b'<madeUp colour="none"/>'),
+        ("xlsx", "xl/styles.xml", b'<family val="2"/>', b'<family val="99"/>'),
+    ],
+)
+def test_a_harmless_fault_changes_nothing(text_of, extension, part, old, new):
+    name = f"a.{extension}"
+    faulty = edited(sample(extension), part, old, new)
+    assert text_of(name, faulty, hidden=True) == text_of(name, sample(extension), hidden=True)
+
+
+def test_a_fraction_typed_with_raised_and_lowered_digits(text_of):
+    document = docx.Document()
+    up, down = '<w:vertAlign w:val="superscript"/>', '<w:vertAlign w:val="subscript"/>'
+    add_paragraph(document, run("Take 1") + run("1", up) + run("/") + run("2", down) + run(" on the 1") + run("st", up))
+    assert text_of("a.docx", saved(document)) == "Take 1 1/2 on the 1st"
+
+
+def test_a_form_with_bold_captions_has_no_header(text_of):
+    book = openpyxl.Workbook()
+    for row in [["Name", "Ann"], ["Age", 34], ["Height", 170]]:
+        book.active.append(row)
+        book.active.cell(book.active.max_row, 1).font = Font(bold=True)
+    assert text_of("a.xlsx", saved(book)) == "# Sheet\n\nName | Ann\nAge | 34\nHeight | 170"
+
+
+def test_a_bullet_in_a_cell_is_no_minus(text_of):
+    document = docx.Document()
+    name, value = document.add_table(1, 2).rows[0].cells
+    name.text, value.text = "Change", "5"
+    value.paragraphs[0].style = "List Bullet"
+    assert text_of("a.docx", saved(document)) == "Change | 5"
+
+
+def test_an_embedded_worksheet_is_reported(text_of):
+    deck = pptx.Presentation()
+    shapes = deck.slides.add_slide(deck.slide_layouts[6]).shapes
+    shapes.add_ole_object(BytesIO(sample("xlsx")), PROG_ID.XLSX, 0, 0)
+    with pytest.warns(NanochainWarning, match=r"a\.pptx has embedded objects"):
+        assert text_of("a.pptx", saved(deck)) == "[unread object]"
+
+
+EXCEL_2003 = """<?xml version="1.0"?>
+<Workbook xmlns="urn:schemas-microsoft-com:office:spreadsheet" xmlns:ss="urn:schemas-microsoft-com:office:spreadsheet">
+<Styles><Style ss:ID="a"><NumberFormat ss:Format="Percent"/></Style></Styles>
+<Worksheet ss:Name="Rates"><Table>
+<Row><Cell><Data>Item</Data></Cell><Cell><Data>Note</Data></Cell><Cell><Data>Tax</Data></Cell></Row>
+<Row><Cell><Data>Bell</Data></Cell><Cell ss:Index="3" ss:StyleID="a"><Data ss:Type="Number">0.2</Data></Cell></Row>
+</Table></Worksheet></Workbook>"""
+
+
+@pytest.mark.parametrize(
+    "content",
+    [EXCEL_2003, "Item\tNote\tTax\nBell\t\t20%", "<table><tr><th>Item<th>Note<th>Tax<tr><td>Bell<td><td>20%</table>"],
+    ids=["XML", "text", "HTML"],
+)
+def test_what_programs_export_under_the_name_xls(text_of, content):
+    assert text_of("a.xls", content).endswith("\nItem: Bell | Tax: 20%")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.docx", compound_file({"EncryptedPackage": b"x"}), "needs a password"),
+        ("a.doc", compound_file({"WordDocument": bytes(11) + b"\x01"}), "needs a password"),
+        ("a.doc", compound_file({"WordDocument": b"\xdc\xa5\x65" + bytes(9)}), "Word 95 or earlier"),
+        ("a.odt", zipped({"content.xml": "", "META-INF/manifest.xml": "<encryption-data/>"}), "needs a password"),
+        ("a.xlsx", zipped({"a.txt": "words"}), "not an office file"),
+        ("a.pptx", b"PK\x03\x04 cut short", "damaged"),
+    ],
+    ids=lambda value: str(value)[:16],
+)
+def test_a_file_that_cannot_be_read_names_the_cause(text_of, name, data, cause):
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        text_of(name, data)
+
+
+def test_a_document_of_only_pictures_is_reported(text_of):
+    document = docx.Document()
+    document.add_picture(picture())
+    with pytest.warns(NanochainWarning, match="only pictures"):
+        assert text_of("a.docx", saved(document)) == ""

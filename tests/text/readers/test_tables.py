@@ -13,27 +13,27 @@ def lines_of(text_of):
     ("content", "line"),
     [
         ("Item,Price / Bell,TBC,new / Pump,12", "Item: Pump | Price: 12"),
-        ("Item,Price / Bell,4 /  / Pump,TBC / Lock,12", "Item: Lock | Price: 12"),
+        ("Item,Price / Bell,4 / Oil,3 /  / Pump,TBC / Lock,12", "Item: Lock | Price: 12"),
         ("Item,Price /  / Bell,4 /  / Pump,5 /  / Lock,12", "Item: Lock | Price: 12"),
         ("Item,Price / Bell,4 / Pump,ask / Lock,12 / Oil,3", "Item: Pump | Price: ask"),
         ("Item,Price / Bell,4 / Item,Price / Lock,12", "Item: Lock | Price: 12"),
-        ("Prices /  / Date,2024-05-01 /  / Item,Price / Bell,4", "Item: Bell | Price: 4"),
+        ("Prices /  / Date,2024-05-01 /  / Item,Price / Bell,4 / Oil,3", "Item: Bell | Price: 4"),
         ("Prices / Shop:,Hull / Item,Kind,Price / Bell,brass,4 / Oil,thin,2", "Item: Bell | Kind: brass | Price: 4"),
         (",2023,2024 / Sales,5,6", "Sales | 2023: 5 | 2024: 6"),
         (",2023,2024 / Sales,5,6 /  / Costs / Rent,1,2", "Rent | 2023: 1 | 2024: 2"),
         (",2023,2024 / Sales,5,6 / Tax,1,1 /  / ,2021,2022 / Rent,1,2", "Rent | 2021: 1 | 2022: 2"),
         ("Item,Q1,Q2 / Bell,,6 / Pump,1,2", "Item: Bell | Q2: 6"),
         ("Item,Price / Bell,R$ 4 / Pump,R$ 5", "Item: Bell | Price: R$ 4"),
-        ("Item,Price / Bell,4 /  / Shops / Town,Count / Hull,2", "Town: Hull | Count: 2"),
+        ("Item,Price / Bell,4 /  / Shops / Town,Count / Hull,2 / York,3", "Town: Hull | Count: 2"),
         ("Item,Price / Bell,4 /  / Town,Boss,Shops / Hull,Ann,2", "Town: Hull | Boss: Ann | Shops: 2"),
         (
             "Item,Net,Tax / Bell,4,1 / Oil,4,1 / Pump,3,1 / Town,Shops,Staff / Hull,2,9",
             "Town: Hull | Shops: 2 | Staff: 9",
         ),
-        ("name,town / Ann,Hull", "name: Ann | town: Hull"),
+        ("name,town / Ann,Hull / Bo,York", "name: Ann | town: Hull"),
         ("Name,Email / Ann,a@x.org / Bo,b@x.org / Cy,c@x.org", "Name: Cy | Email: c@x.org"),
         ("Name,Team" + " / Ann,Sales / Bo,Repairs" * 6, "Name: Bo | Team: Repairs"),
-        (",,Item,Price / ,,Bell,4", "Item: Bell | Price: 4"),
+        (",,Item,Price / ,,Bell,4 / ,,Oil,3", "Item: Bell | Price: 4"),
     ],
 )
 def test_values_follow_their_own_heading(lines_of, content, line):
@@ -45,6 +45,8 @@ def test_values_follow_their_own_heading(lines_of, content, line):
     [
         "Name,Ann / Town,Hull / Age,34",
         "Name,Ann / Age,34 / Joined,2020-01-05",
+        "Name,Ann / Age,34",
+        "Name,Ann,Town,Hull / Age,34,Job,Clerk",
         "Name:,Ann / Age:,34",
         "Ann,Hull / Bo,York / Cy,Leeds",
         "Bell,4 / Pump,19",
@@ -61,8 +63,8 @@ def test_no_labels_are_invented(lines_of, content):
 
 
 def test_a_row_after_a_gap_is_not_taken_for_a_header(lines_of):
-    lines = lines_of("Item,Price / Bell,4 /  / Pump,sold out / Lock,12")
-    assert lines == ["Item | Price", "Item: Bell | Price: 4", "Pump | sold out", "Lock | 12"]
+    lines = lines_of("Item,Price / Oil,3 / Bell,4 /  / Pump,sold out / Lock,12")
+    assert lines[2:] == ["Item: Bell | Price: 4", "Pump | sold out", "Lock | 12"]
 
 
 @pytest.mark.parametrize(
@@ -81,14 +83,28 @@ def test_a_header_of_two_rows(lines_of, content, line):
 
 
 def test_tables_side_by_side_stay_apart(lines_of):
-    assert lines_of("Item,Price,,Town,Shops / Bell,4,,Hull,2 / ,,,York,3") == [
-        *["Item | Price", "Item: Bell | Price: 4"],
-        *["Town | Shops", "Town: Hull | Shops: 2", "Town: York | Shops: 3"],
+    assert lines_of("Item,Price,,Town,Shops / Bell,4,,Hull,2 / Oil,3,,York,3 / ,,,Bath,1") == [
+        *["Item | Price", "Item: Bell | Price: 4", "Item: Oil | Price: 3"],
+        *["Town | Shops", "Town: Hull | Shops: 2", "Town: York | Shops: 3", "Town: Bath | Shops: 1"],
     ]
 
 
 def test_an_empty_column_between_figures_does_not_split_a_table(lines_of):
     assert lines_of("Item,Q1,,Q2,Q3 / Bell,1,,2,3")[-1] == "Item: Bell | Q1: 1 | Q2: 2 | Q3: 3"
+
+
+def test_an_empty_column_does_not_split_a_long_table(lines_of):
+    assert lines_of("Item,Price,,Town,Shops" + " / Bell,4,,Hull,2" * 300)[-1] == (
+        "Item: Bell | Price: 4 | Town: Hull | Shops: 2"
+    )
+
+
+def test_a_large_table_of_short_values_repeats_its_header_in_place_of_labels(lines_of):
+    lines = lines_of("temperature,pressure,humidity" + " / 1,2,3" * 30_000)
+    assert lines[1] == "temperature: 1 | pressure: 2 | humidity: 3"
+    assert lines[-1] == "1|2|3"
+    assert "temperature | pressure | humidity" in lines[-100:]
+    assert lines.count(lines[1]) + lines.count(lines[-1]) == 30_000
 
 
 def test_plain_rows_keep_their_empty_cells():

@@ -1,0 +1,26 @@
+import pytest
+
+from nanochain import NanochainWarning
+
+FONTS = r"{\fonttbl{\f0 Arial;}{\f1\fcharset204 Arial;}{\f2\fcharset128 MS Mincho;}}"
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (r"\'a345 {\f1 \'f6\'e5\'ed\'e0} {\f2 \'93\'8c}", "£45 цена 東"),
+        (r"\u8364?5 {\uc0\u-10179\u-8704} \{a\}", "€5 😀 {a}"),
+        (r"a{\*\unknown b}{\pict\bin3 }}}}c", "ac"),
+        (r'{\field{\*\fldinst HYPERLINK "x"}{\fldrslt Shop}}', "Shop"),
+        (r"{\field{\*\fldinst FORMCHECKBOX {\*\formfield{\fftype1\ffres1}}}{\fldrslt}} Yes", "☒ Yes"),
+        (r"Take {\field{\*\fldinst EQ \\f(1,2)}{\fldrslt}}", "Take  1/2"),
+        (r"Text{\footer Draft {\field{\*\fldinst PAGE}{\fldrslt 2}}}", "Text\n\nDraft"),
+    ],
+)
+def test_text(text_of, body, text):
+    assert text_of("a.rtf", rf"{{\rtf1\ansi{FONTS}{body}}}") == text
+
+
+def test_an_embedded_worksheet_is_reported(text_of):
+    with pytest.warns(NanochainWarning, match=r"a\.rtf has embedded objects"):
+        assert text_of("a.rtf", r"{\rtf1 See {\object{\*\objclass Excel.Sheet.8}}}") == "See [unread object]"
