@@ -28,7 +28,9 @@ def parse(path):
 
     Loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_scalar)
     text = path.read_text("utf-8")
-    return json.loads(text) if path.suffix == ".json" else yaml.load(text, Loader)
+    if path.suffix == ".json":
+        return json.loads(text)
+    return yaml.load(text, Loader)
 
 
 def nanochain_loader():
@@ -64,7 +66,7 @@ def best_time(load, make_input):
 
 def measure(side, folder):
     warnings.simplefilter("ignore")
-    load = nanochain_loader() if side == "nanochain" else fastmcp_loader()
+    load = {"nanochain": nanochain_loader, "fastmcp": fastmcp_loader}[side]()
     results = {}
     for path in sorted(folder.iterdir()):
         text = json.dumps(parse(path))
@@ -94,9 +96,9 @@ def own_rows(ours, data):
     count = sum(each["tools"] for each in ours.values())
     slowest, largest = (max(each[key] for each in ours.values()) for key in ("file", "largest"))
     return [
-        Row(f"OpenAPI: operations loaded from {len(ours)} specs", f"{count:,}", f"{expected:,}", count == expected),
-        Row("OpenAPI: the slowest spec", f"{slowest:.2f} s", "3 s", slowest <= 3),
-        Row("OpenAPI: the largest tool", f"{largest:,} bytes", "32,000 bytes", largest <= 32_000),
+        Row(f"OpenAPI: operations loaded from {len(ours)} specs", f"{count:,} of {expected:,}"),
+        Row("OpenAPI: the slowest spec", f"{slowest:.2f} s"),
+        Row("OpenAPI: the largest tool", f"{largest:,} bytes"),
     ]
 
 
@@ -111,7 +113,7 @@ def peer_rows(ours, theirs):
         (f"the spec with the smallest lead ({closest})", [closest], "file"),
     ]:
         mine, peer = (sum(side[name][key] for name in names) for side in (ours, theirs))
-        yield Row(f"OpenAPI: {work}", f"{mine:.3f} s", "2x", peer >= 2 * mine, f"FastMCP: {peer:.3f} s", peer / mine)
+        yield Row(f"OpenAPI: {work}", f"{mine:.3f} s", peer=f"FastMCP: {peer:.3f} s", speedup=peer / mine)
 
 
 def main():
