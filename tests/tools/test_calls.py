@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import traceback
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import AfterValidator, BaseModel, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 import nanochain as nc
 from nanochain._core import tracing
@@ -288,6 +289,20 @@ def test_patterns_are_checked_as_ecma_262_and_offered_only_if_portable(run, patt
     jsonschema.Draft202012Validator.check_schema(tool.definition()["parameters"])  # It compiles each with `re`.
 
 
+class Scan(BaseModel):
+    page: bytes
+    path: str = Field("scans/1.png", exclude=True)
+
+
+def test_an_infinite_default_or_bound_is_not_offered():
+    def find(price: Annotated[float, Field(le=math.inf)] = math.inf): ...
+
+    parameter = {"name": "price", "in": "query", "schema": {"type": "number", "maximum": math.inf}}
+    spec = {"openapi": "3.0.0", "paths": {"/": {"get": {"parameters": [parameter]}}}}
+    for tool in (nc.tool(find), *nc.load_openapi_tools(spec, base_url="http://shop.test")):
+        assert tool.definition()["parameters"]["properties"] == {"price": {"type": "number"}}
+
+
 def test_images_and_pdfs_in_a_result_are_attached(run):
     image, pdf = Attachment(b"\x89PNG"), Attachment(b"%PDF-", name="a.pdf")
     for value, text, attachments in [
@@ -295,6 +310,8 @@ def test_images_and_pdfs_in_a_result_are_attached(run):
         (b"\x89PNG", "[Attachment 1: image/png]", (image,)),
         (["Both:", image, pdf], "Both:\n[Attachment 1: image/png]\n[Attachment 2: a.pdf]", (image, pdf)),
         ({"pages": 2, "file": pdf}, '{"pages":2,"file":"[Attachment 1: a.pdf]"}', (pdf,)),
+        ([User("Ada", image)], '[{"name":"Ada","token":"[Attachment 1: image/png]"}]', (image,)),
+        (Scan(page=b"\x89PNG"), '{"page":"[Attachment 1: image/png]"}', (image,)),
         (["a", "b"], '["a","b"]', ()),
     ]:
         result = run(nc.tool(partial(lambda value: value, value)))

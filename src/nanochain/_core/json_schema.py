@@ -1,5 +1,6 @@
 """JSON Schema: validating values, and rewriting schemas into the forms that providers accept."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -199,8 +200,11 @@ def _flattened(schema: Schema) -> Schema:
 
 
 def _portable(schema: Schema) -> Schema:
-    """The schema with a portable pattern and, if it is an array, with one schema as its `items`."""
+    """The schema with finite numbers, a portable pattern and, if it is an array, one schema as its `items`."""
     result = dict(schema)
+    for keyword, value in schema.items():
+        if isinstance(value, float) and not math.isfinite(value):  # JSON has no such number.
+            del result[keyword]
     if isinstance(result.get("pattern"), str) and not is_portable_pattern(result["pattern"]):
         note = f"It must match {result.pop('pattern')}"
         result["description"] = f"{result.get('description', '')} {note}".strip()

@@ -3,10 +3,11 @@
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from itertools import islice
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from nanochain._core.secrets import Secrets, attributes_of, secrets_among
@@ -16,6 +17,8 @@ from nanochain.messages import Attachment, ToolCall
 from nanochain.tools.tool import Tool
 
 MAX_RESULT_CHARS = 20_000
+_ATTACHMENT_DEPTH = 4
+_MAX_SEARCHED_ITEMS = 1000  # A longer list is data, and is not searched for attachments.
 _CONTEXT_DEPTH = 3
 _MAX_CONTEXT_FIELDS = 50
 _MAX_CONTEXT_TEXTS = 2000
@@ -137,7 +140,7 @@ def _texts_of(value: Any, depth: int = _CONTEXT_DEPTH) -> Iterator[str]:
         yield from _texts_of(part, depth - 1)
 
 
-def _without_attachments(value: Any, found: list[Attachment], depth: int = 3) -> Any:
+def _without_attachments(value: Any, found: list[Attachment], depth: int = _ATTACHMENT_DEPTH) -> Any:
     """The value with a label in place of each image or PDF, which is added to `found`."""
     if isinstance(value, bytes):
         with suppress(InputError):  # It is neither.
@@ -145,17 +148,33 @@ def _without_attachments(value: Any, found: list[Attachment], depth: int = 3) ->
     if isinstance(value, Attachment):
         found.append(value)
         return f"[Attachment {len(found)}: {value.name or value.media_type}]"
-    if depth > 0 and type(value) in (list, tuple):
-        count = len(found)
-        items = [_without_attachments(item, found, depth - 1) for item in value]
-        if len(found) == count:
+    if depth == 0 or isinstance(value, str | int | float) or hasattr(value, "for_model"):
+        return value
+
+    found_before = len(found)
+    labelled: Any
+    if isinstance(value, list | tuple):
+        if len(value) > _MAX_SEARCHED_ITEMS:
             return value
-        if all(isinstance(item, str) for item in items):
-            return "\n".join(items)
-        return items
-    if depth > 0 and type(value) is dict:
-        return {key: _without_attachments(item, found, depth - 1) for key, item in value.items()}
-    return value
+        labelled = [_without_attachments(item, found, depth - 1) for item in value]
+        if all(isinstance(item, str) for item in labelled):
+            labelled = "\n".join(labelled)
+    else:
+        labelled = {name: _without_attachments(item, found, depth - 1) for name, item in _fields_of(value)}
+    if len(found) == found_before:
+        return value
+    return labelled
+
+
+def _fields_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    """The names and values that an object's JSON form holds."""
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, BaseModel):
+        return [(name, getattr(value, name)) for name, field in type(value).model_fields.items() if not field.exclude]
+    if is_dataclass(value):
+        return attributes_of(value)
+    return ()
 
 
 def failed(reason: str, max_chars: int = MAX_RESULT_CHARS) -> ToolResult:

@@ -1,6 +1,7 @@
 """Reading and combining the keywords of single schemas, as real specs write them."""
 
 import json
+import math
 import re
 from typing import Any
 
@@ -50,7 +51,7 @@ def _is_valid(keyword: str, value: Any) -> bool:
     if keyword in _COUNTS:
         return type(value) is int and value >= 0
     if keyword in _BOUNDS:
-        return type(value) in (int, float)
+        return type(value) is int or (type(value) is float and math.isfinite(value))
     if keyword == "format":
         return isinstance(value, str)
     if keyword == "pattern":
