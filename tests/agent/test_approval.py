@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,6 @@ import nanochain as nc
 from nanochain.testing import FakeModel, call
 from tests.support.forking import in_children, start_child
 from tests.support.shared_state import SHARED_STORES, location
-
-FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 
 
 @pytest.fixture
@@ -85,13 +82,11 @@ def test_resuming_again_after_a_failure_or_a_double_click_runs_nothing_twice(age
     assert log == ["refund 1"]
 
 
-def test_format_1_resumes_and_other_states_are_refused(agent_for, log):
-    state = json.loads((FORMATS / "run-state-1.json").read_text())
-    assert len(agent_for("Done.").resume(state, approved=True).steps) == 2
-    assert log == ["refund 7"]
-    for wrong, message in [(None, "state"), ({**state, "version": 3}, "newer"), ({**state, "turns": 5}, "damaged")]:
-        with pytest.raises(nc.InputError, match=message):
-            agent_for().resume(wrong, approved=True)
+def test_a_denial_stands_if_the_tool_no_longer_needs_approval(agent_for, log):
+    state = agent_for(call("refund", order="1")).solve("?").state
+    redeployed = nc.ReActAgent(tools=[("refund", "", lambda order: log.append(order))], model=FakeModel("Sorry."))
+    assert "did not approve" in redeployed.resume(state, approved=False).steps[0].observation
+    assert log == []
 
 
 def test_a_changed_verdict_runs_only_what_has_not_run(agent_for, log):
@@ -195,7 +190,7 @@ def test_a_run_cannot_be_resumed_while_it_runs_and_a_lapsed_claim_starts_nothing
 def test_nothing_runs_if_the_run_cannot_be_claimed(agent_for, log, tmp_path):
     state = agent_for(call("refund", order="1")).solve("?").state
     (tmp_path / "a file").touch()
-    with pytest.raises(nc.StoreError):
+    with pytest.raises(nc.StoreError, match=r"Nothing was run.*store="):
         agent_for(store=tmp_path / "a file").resume(state, approved=True)
     assert log == []
 

@@ -42,6 +42,7 @@ def test_tools_get_the_context_and_nothing_else_does(solve, tmp_path):
         lambda: {"tools": [orders]},
         lambda: {"tools": nc.Toolbox([orders], embedder=FakeEmbedder())},
         lambda: {"tools": [nc.ReActAgent(tools=[orders]).as_tool("clerk", "")]},
+        lambda: {"tools": [("desk", "", nc.ReActAgent(tools=[orders]).as_tool("clerk", ""))]},
         lambda: {"memory": lambda user: nc.SummaryBufferMemory()},
         lambda: {"tools": [nc.ReActAgent(memory=lambda user: nc.SummaryBufferMemory()).as_tool("clerk", "")]},
     ],
@@ -62,6 +63,19 @@ def test_one_agent_keeps_concurrent_users_apart():
         return await asyncio.gather(*(agent.arun("?", context=User("x" * n)) for n in range(30)))
 
     assert asyncio.run(serve_all()) == [str(n) for n in range(30)]
+
+
+def test_the_searches_of_a_sub_agent_stay_within_the_tenant(solve):
+    index = nc.vectorIndex(embedder=FakeEmbedder())
+    for tenant, days in [("ann", 14), ("bob", 30)]:
+        index.add_documents([f"Returns take {days} days."], metadata={"tenant": tenant})
+    model = FakeModel([call("search_documents", query="returns 30 days"), "Two weeks [1]."])
+    finder = nc.ReActAgent(tools=index.as_tools(where=lambda user: {"tenant": user.id}), model=model)
+    agent = nc.ReActAgent(tools=[finder.as_tool("find", "")], model=FakeModel([call("find", task="?"), "Soon [1]."]))
+    with pytest.raises(nc.InputError, match="context="):
+        solve(agent, "?")
+    assert [each.text for each in solve(agent, "?", context=User("ann")).citations] == ["Returns take 14 days."]
+    assert "take 30" not in repr(model.requests)
 
 
 def test_each_user_has_a_memory_and_resumes_only_their_own_run(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.testing import FakeModel, call
+from tests.support.forking import in_children
 
 
 @pytest.fixture
@@ -78,6 +79,64 @@ def test_its_request_for_approval_pauses_the_parent_and_resumes_at_the_same_call
         done = elsewhere.resume(state, approved=approved, context="ann")
         assert (done.text, done.steps[0].observation) == ("Done.", "Handled.")
     assert log == ["look 7"] + ["refund 7 for ann"] * approved
+
+
+def test_processes_that_resume_a_team_at_once_refund_once_and_repeat_no_step(tmp_path):
+    def note(line):
+        with (tmp_path / "ledger").open("a") as file:
+            file.write(f"{line}\n")
+
+    def manager_with(*scripts):
+        tools = [
+            nc.Tool("look", "", lambda: note("look")),
+            nc.Tool("pay", "", lambda: note("pay"), needs_approval=True),
+        ]
+        for script in scripts:
+            agent = nc.ReActAgent(tools=tools, model=FakeModel(script), store=tmp_path)
+            tools = [agent.as_tool("helper", "")]
+        return agent
+
+    hand_over = [call("helper", task="Pay.")]
+    paused = manager_with([call("look"), call("pay")], hand_over, hand_over).solve("?")
+
+    def resume(_):
+        try:
+            assert manager_with("Paid.", "It is paid.", "Done.").resume(paused.id, approved=True).text == "Done."
+        except nc.InputError as error:
+            assert "already being resumed" in str(error)
+
+    in_children(resume, 3)
+    [step] = manager_with([], [], []).resume(paused.id, approved=True).steps
+    assert [inner.call.name for inner in step.steps[0].steps] == ["look", "pay"]
+    assert (tmp_path / "ledger").read_text() == "look\npay\n"
+
+
+@pytest.mark.parametrize("wrap", [lambda tool: ("desk", "", tool), lambda tool: nc.tool(tool, name="desk")])
+def test_under_another_name_it_still_belongs_to_its_parent(team, log, wrap):
+    clerk = team([], [call("refund", order="7"), priced("Handled.", 1000)]).available_tools[0][2]
+    first = nc.ReActAgent(tools=[wrap(clerk)])
+    agent = nc.ReActAgent(tools=first.available_tools, model=FakeModel([call("desk", task="Refund."), "Done."]))
+    run = agent.resume(agent.solve("?").state, approved=True, context="ann")
+    assert log == ["refund 7 for ann"]
+    assert run.usage.input_tokens > 1000
+
+
+def test_a_team_runs_on_providers_with_only_complete_and_no_usage(solve, log):
+    class Caller:
+        def complete(self, request):
+            if request.messages[-1].role == "tool":
+                return nc.Reply(nc.Message("assistant", request.messages[-1].content))
+            return nc.Reply(nc.Message("assistant", "", [nc.ToolCall("", request.tools[0].name, {"task": "Pay."})]))
+
+    pay = nc.Tool("pay", "", lambda task: "Paid.", needs_approval=True)
+    clerk = nc.ReActAgent(tools=[pay], model=Caller()).as_tool("clerk", "")
+    agent = nc.ReActAgent(tools=[clerk], model=Caller())
+    run = agent.resume(solve(agent, "?").state, approved=True)
+    assert run.text == "Paid."
+    agent.token_budget = run.usage.total_tokens // 2
+    agent.approve = lambda asked: True
+    stopped = solve(agent, "?")
+    assert (stopped.stop_reason, stopped.usage.total_tokens <= agent.token_budget) == ("token_budget", True)
 
 
 def test_approving_the_parents_call_does_not_approve_a_childs_with_the_same_id(team, log):

@@ -151,7 +151,5 @@ def _background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
     return loop, thread
 
 
-forget_after_fork = after_fork
-
 after_fork(_pool.cache_clear)
 after_fork(_background_loop.cache_clear)

@@ -8,7 +8,7 @@ from itertools import groupby
 from nanochain._core.effects import Steps, StreamSteps, overlap, wait
 from nanochain._core.effects import call as call_function
 from nanochain._core.tracing import Span, record_tool_result, tool_span, traced
-from nanochain.agent.nested import MAX_DEPTH, NestedTool
+from nanochain.agent.nested import MAX_DEPTH, NestedTool, unwrapped
 from nanochain.agent.prompts import PROMPTS
 from nanochain.agent.run import Event, Step
 from nanochain.agent.scope import Scope
@@ -32,8 +32,11 @@ from nanochain.tools.tool import Tool
 MAX_CALLS_PER_REPLY = 128
 
 
-class Paused(Exception):
-    """Calls wait for approval. They are in the top-level state's `pending`."""
+class Paused(BaseException):
+    """Calls wait for approval. They are in the top-level state's `pending`.
+
+    Like a cancellation, this is not a failure, so it is not an `Exception` and marks no span as failed.
+    """
 
 
 def open_turn(scope: Scope, turn: Message) -> StreamSteps[Event, None]:
@@ -110,12 +113,12 @@ class Dispatcher:
         if problem is not None:
             self._record(call, failed(problem))
             return
-        if not self._tools[call.name].needs_approval:
-            return
 
         asked = self._state.qualified(call)
         verdicts = self._top_state.verdicts
-        if asked.id not in verdicts:
+        if asked.id not in verdicts:  # A denial stands even if this agent's tool no longer needs approval.
+            if not self._tools[call.name].needs_approval:
+                return
             if self._scope.approve is None:
                 self._top_state.pending.append(asked)
                 return
@@ -125,11 +128,13 @@ class Dispatcher:
             self._record(call, failed(self._prompts["denied"]))
 
     def _keeps_order(self, call: ToolCall) -> bool:
-        tool = self._tools[call.name]
+        if self._tools[call.name].needs_approval:
+            return True
+        tool = unwrapped(self._tools[call.name])
         if isinstance(tool, NestedTool):
             # Sub-agents that ran at once could each spend the whole of what a budget has left.
             return tool.keeps_order or self._scope.tokens_left() is not None
-        return tool.needs_approval
+        return False
 
     def _run_together(self, calls: Sequence[ToolCall]) -> StreamSteps[Event, None]:
         try:
@@ -141,26 +146,27 @@ class Dispatcher:
         yield from self._scope.checkpoint()
 
     def _run(self, call: ToolCall) -> StreamSteps[Event, None]:
-        tool = self._tools[call.name]
+        tool = unwrapped(self._tools[call.name])
         if isinstance(tool, NestedTool):
             start_span = partial(tool_span, call.name, call.id, call.arguments)
             result = yield from traced(self._run_nested(call, tool), start_span, _record_in_span)
         else:
-            # This result stands if the run is interrupted, so that resuming it does not repeat the call.
-            self._record(call, ToolResult(INTERRUPTED, is_error=True))
-            try:
-                yield from self._scope.checkpoint()
-            except BaseException:
-                del self._state.answered[call.id]
-                raise
-            context, max_chars = self._scope.context, self._max_chars
-            result = yield from wait(
-                lambda: call_tool(call, tool, context=context, max_chars=max_chars),
-                lambda: acall_tool(call, tool, context=context, max_chars=max_chars),
-            )
+            result = yield from self._run_plain(call, tool)
         self.results[call.id] = result
         if not _has_passages(result):
             self._record(call, result)
+
+    def _run_plain(self, call: ToolCall, tool: Tool) -> Steps[ToolResult]:
+        # This result stands if the run is interrupted, so that resuming it does not repeat the call.
+        self._record(call, ToolResult(INTERRUPTED, is_error=True))
+        try:
+            yield from self._scope.checkpoint()
+        except BaseException:
+            del self._state.answered[call.id]  # The call has not started, so a later attempt may run it.
+            raise
+        blocking = partial(call_tool, call, tool, context=self._scope.context, max_chars=self._max_chars)
+        awaitable = partial(acall_tool, call, tool, context=self._scope.context, max_chars=self._max_chars)
+        return (yield from wait(blocking, awaitable))
 
     def _run_nested(self, call: ToolCall, tool: NestedTool) -> StreamSteps[Event, ToolResult]:
         if len(self._scope.lineage()) > MAX_DEPTH:
@@ -173,7 +179,7 @@ class Dispatcher:
                 return replace(failed(str(error)), rejected=True)
             state.children[call.id] = RunState(task, call_prefix=f"{state.qualified(call).id}/")
         try:
-            result = yield from tool.perform(self._scope.child(state.children[call.id], tool.name))
+            result = yield from tool.perform(self._scope.child(state.children[call.id], call.name))
         except ToolError as error:
             return failed(str(error), self._max_chars)
         return replace(result, text=capped(result.text, self._max_chars))

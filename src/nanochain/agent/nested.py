@@ -69,12 +69,12 @@ class NestedTool(Tool):
     @property
     def keeps_order(self) -> bool:
         """Whether it may change things, and so must not overlap with the calls around it."""
-        return any(tool.needs_approval for tool in reachable_tools([self]))
+        return any(tool.needs_approval for tool in _reachable_tools(self))
 
     @property
     def needs_context(self) -> bool:
         """Whether it, or any tool that it may call, needs a context."""
-        for tool in reachable_tools([self]):
+        for tool in _reachable_tools(self):
             if isinstance(tool, NestedTool):
                 if tool.needs_context_itself:
                     return True
@@ -93,15 +93,25 @@ class NestedTool(Tool):
         return result.text
 
 
-def reachable_tools(tools: Iterable[Tool]) -> Iterator[Tool]:
-    """The tools, and those that they may call at any depth. Agents may call each other in a cycle."""
-    waiting = list(tools)
+def unwrapped(tool: Tool) -> Tool:
+    """The NestedTool that a tool only renames or guards, as `nc.tool(inner, name=...)` does, or else the tool."""
+    if isinstance(tool.function, Tool) and tool.timeout is None and tool.parameters == tool.function.parameters:
+        inner = unwrapped(tool.function)
+        if isinstance(inner, NestedTool):
+            return inner
+    return tool
+
+
+def _reachable_tools(start: Tool) -> Iterator[Tool]:
+    """The tool, and those that it may call at any depth. Agents may call each other in a cycle."""
+    waiting = [start]
     seen: set[int] = set()
     while waiting:
         tool = waiting.pop()
         if id(tool) not in seen:
             seen.add(id(tool))
             yield tool
+            waiting.append(unwrapped(tool))
             if isinstance(tool, NestedTool):
                 waiting.extend(tool.inner_tools())
 

@@ -12,7 +12,7 @@ from nanochain.agent.ending import build_run
 from nanochain.agent.history import ActionHistory, LabelledStep
 from nanochain.agent.labels import parse
 from nanochain.agent.loop import LoopOptions
-from nanochain.agent.nested import NestedTool
+from nanochain.agent.nested import NestedTool, unwrapped
 from nanochain.agent.prompts import with_overrides
 from nanochain.agent.protocols import TextProtocol, call_for
 from nanochain.agent.run import Event, Run
@@ -52,7 +52,8 @@ class ReActAgent:
             a call stops the run, and `resume` goes on from there.
         store: Where runs are claimed, so that an approval is spent once: a folder, or a postgresql:// or redis://
             URL. Paused runs are also kept there. By default, claims go in a file on this machine.
-        token_budget: The most tokens that one run may use, with its sub-agents.
+        token_budget: The most tokens that one run may use, with its sub-agents. A memory's summary, which comes
+            after the answer, is not held to it.
         max_result_chars: Where a tool's result is cut.
         prompts: Replaces any of the texts in `agent.prompts`, by name.
 
@@ -114,18 +115,38 @@ class ReActAgent:
             listed += f", and {len(names) - _REPR_TOOLS:,} more"
         return f"ReActAgent(model={self.model.name!r}, tools=[{listed}])"
 
-    def run(self, task_string: str, **options: Any) -> str:
+    def run(
+        self,
+        task_string: str,
+        *,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> str:
         """Do a task and return the answer. If the run stops short of one, the text begins by saying why.
 
         Args:
             task_string: What to do.
-            **options: As for `solve`, such as `context=`, `memory=` and `attachments=`.
+            memory: Stands in for the agent's own memory in this run.
+            context: The value for the tools' `Context` parameters. It is never shown to the model or saved.
+            attachments: Images and PDFs that go with the task: paths, bytes, URLs or Attachments.
+            **settings: Model settings for this run, such as `temperature`.
         """
-        return self.solve(task_string, **options).text
+        run: Run = self.solve(task_string, memory=memory, context=context, attachments=attachments, **settings)
+        return run.text
 
-    async def arun(self, task_string: str, **options: Any) -> str:
-        """The async form of `run`."""
-        run: Run = await self.asolve(task_string, **options)
+    async def arun(
+        self,
+        task_string: str,
+        *,
+        memory: SummaryBufferMemory | None = None,
+        context: Any = None,
+        attachments: Iterable[AttachmentLike] = (),
+        **settings: Any,
+    ) -> str:
+        """The async form of `run`, with the same arguments."""
+        run: Run = await self.asolve(task_string, memory=memory, context=context, attachments=attachments, **settings)
         return run.text
 
     def solve(
@@ -272,7 +293,7 @@ class ReActAgent:
         """Each tool as a (name, description, function) tuple, which `add_tool` takes."""
         available: list[tuple[str, str, Callable[..., Any]]] = []
         for tool in self._all_tools().values():
-            if tool.needs_approval or isinstance(tool, NestedTool):  # Its bare function would do less.
+            if tool.needs_approval or isinstance(unwrapped(tool), NestedTool):  # Its bare function would do less.
                 available.append((tool.name, tool.description, tool))
             else:
                 available.append((tool.name, tool.description, tool.function))

@@ -17,6 +17,7 @@ from nanochain.agent.claims import Claim, load_paused, save_paused
 from nanochain.agent.ending import finished_run
 from nanochain.agent.history import ActionHistory
 from nanochain.agent.loop import Loop, LoopOptions
+from nanochain.agent.nested import unwrapped
 from nanochain.agent.run import Event, Run
 from nanochain.agent.scope import Approve, Scope
 from nanochain.agent.state import Approved, RunState, load_state
@@ -138,7 +139,10 @@ class Runner:
             output = self.outputs.get(_schema_key(state.output_schema)) or Output.of(state.output_schema)
 
         claim = Claim(open_records(self.store), state)
-        yield from claim.acquire(verdicts)
+        try:
+            yield from claim.acquire(verdicts)
+        except StoreError as error:
+            raise StoreError(f"Nothing was run. {error} The agent's store= says where runs are claimed.") from None
         if claim.stop_reason is not None:
             return finished_run(claim.state, claim.stop_reason, output)
         try:
@@ -212,7 +216,7 @@ class Runner:
         if context is not None:
             return
         for tool in self.tools():
-            if tool.needs_context:
+            if unwrapped(tool).needs_context:
                 raise InputError(f"The tool {tool.name} needs the run's context. Pass context=.")
 
     def _own_memory(self, context: Any) -> Steps[SummaryBufferMemory | None]:

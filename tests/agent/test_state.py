@@ -1,0 +1,85 @@
+"""Runs that were saved in format 1, by the code that wrote that format."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import nanochain as nc
+from nanochain.testing import FakeEmbedder, FakeModel
+
+FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
+STATES = json.loads((FORMATS / "run-states-1.json").read_text())
+
+
+@dataclass
+class Outcome:
+    ok: bool
+
+
+@pytest.fixture
+def refunds():
+    return []
+
+
+@pytest.fixture
+def refund(refunds):
+    return nc.Tool("refund", "", lambda order: refunds.append(str(order)), needs_approval=True)
+
+
+def test_its_approval_is_spent_once(refund, refunds):
+    state = json.loads((FORMATS / "run-state-1.json").read_text())
+    for replies in (["Done."], []):
+        run = nc.ReActAgent(tools=[refund], model=FakeModel(replies)).resume(state, approved=True)
+        assert (run.text, len(run.steps)) == ("Done.", 2)
+    assert refunds == ["7"]
+
+
+def test_it_keeps_its_steps_and_usage_in_the_text_protocol(refund):
+    model = FakeModel("Final Answer: Done.")
+    run = nc.ReActAgent(tools=[refund], model=model, protocol="text").resume(STATES["text"], approved=True)
+    assert [step.thought for step in run.steps] == ["hm", "go"]
+    assert model.requests[0].messages[3].content == "Observation: seen"
+    assert run.usage.input_tokens > STATES["text"]["usage"]["input_tokens"]
+
+
+@pytest.mark.parametrize("name", ["typed", "typed_error"])
+def test_it_gives_typed_output(refund, name):
+    agent = nc.ReActAgent(tools=[refund], model=FakeModel('{"ok": true}'))
+    assert agent.resume(STATES[name], approved=True, output=Outcome).parsed == Outcome(True)
+
+
+def test_it_keeps_its_citations(refund):
+    run = nc.ReActAgent(tools=[refund], model=FakeModel("Done.")).resume(STATES["cited"], approved=True)
+    assert [passage.text for passage in run.citations] == ["Refunds take five days."]
+
+
+def test_its_exchange_reaches_its_memory(refund):
+    shared, own = nc.SummaryBufferMemory(), nc.SummaryBufferMemory()
+    agent = nc.ReActAgent(tools=[refund], model=FakeModel(["Ours.", "Mine."]), memory=shared)
+    agent.resume(STATES["agent_memory"], approved=True)
+    with pytest.raises(nc.InputError, match="Pass that memory="):
+        agent.resume(STATES["run_memory"], approved=True)
+    agent.resume(STATES["run_memory"], approved=True, memory=own)
+    assert [memory.all_messages[-1][1] for memory in (shared, own)] == ["Ours.", "Mine."]
+
+
+def test_it_still_offers_the_tools_that_it_had_found(refund):
+    toolbox = nc.Toolbox([refund, *((f"t{number}", "", len) for number in range(30))], embedder=FakeEmbedder())
+    model = FakeModel("Done.")
+    nc.ReActAgent(tools=toolbox, model=model).resume(STATES["toolbox"], approved=True)
+    assert {tool.name for tool in model.requests[0].tools} == {"t0", "t1", "t10", "refund", "search_tools"}
+
+
+def test_it_goes_on_after_an_error():
+    run = nc.ReActAgent(model=FakeModel("Done.")).resume(STATES["error"], approved=False)
+    assert (run.text, run.steps[0].observation) == ("Done.", "seen")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"version": None}, "state"), ({"version": 3}, "newer"), ({"turns": 5}, "damaged")]
+)
+def test_other_states_are_refused(change, message):
+    with pytest.raises(nc.InputError, match=message):
+        nc.ReActAgent().resume(STATES["text"] | change, approved=True)
