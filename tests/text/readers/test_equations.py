@@ -51,6 +51,7 @@ def test_word_equations_keep_their_structure(text_of, markup, text):
     [
         ("<mfrac><mn>1</mn><mrow><mi>x</mi><mo>+</mo><mn>1</mn></mrow></mfrac>", "1/(x+1)"),
         ("<msup><mn>10</mn><mn>6</mn></msup>", "10^6"),
+        ("<mrow><mn>2</mn><msub><mi>a</mi><mi>n</mi></msub></mrow><mi>cos</mi><mi>x</mi>", "2a_n cos x"),
         ("<msqrt><mi>x</mi></msqrt><annotation>sqrt x</annotation>", "√x"),
         ("<mfenced><mtable><mtr><mn>1</mn><mn>2</mn></mtr><mtr><mn>3</mn></mtr></mtable></mfenced>", "(1, 2; 3)"),
     ],

@@ -24,3 +24,8 @@ def test_text(text_of, body, text):
 def test_an_embedded_worksheet_is_reported(text_of):
     with pytest.warns(NanochainWarning, match=r"a\.rtf has embedded objects"):
         assert text_of("a.rtf", r"{\rtf1 See {\object{\*\objclass Excel.Sheet.8}}}") == "See [unread object]"
+
+
+def test_an_equation_that_is_only_a_picture_is_reported(text_of):
+    with pytest.warns(NanochainWarning, match=r"a\.rtf has equations"):
+        assert text_of("a.rtf", r"{\rtf1 Take {\mmath {\*\shppict{\pict 89504e47}}}}") == "Take [unread equation]"

@@ -20,7 +20,7 @@ class _Fraction(str):
 
 
 class _Scripted(str):
-    """Text that ends in a script, which needs a space before a letter or a digit."""
+    """Text that ends in a script or a function's name, which needs a space before a letter or a digit."""
 
     __slots__ = ()
 
@@ -78,6 +78,8 @@ def mathml(element: Element) -> str:
         text = all_text(element).strip().translate(_INVISIBLE_OPERATORS)
         if name == "mtext":
             return f" {text} "
+        if name == "mi" and len(text) > 1:
+            return _Scripted(text)
         return text
     children = [mathml(child) for child in element]
     first, second, third = [*children, "", "", ""][:3]
@@ -125,6 +127,8 @@ def _join(pieces: Iterable[str]) -> str:
         if isinstance(previous, _Scripted) and piece[0].isalnum():
             text += " "
         text += piece
+    if shown and isinstance(shown[-1], _Scripted):
+        return _Scripted(text)
     return text
 
 

@@ -12,7 +12,7 @@ from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Block, Notes, St
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element
 from nanochain.text.readers.numbering import bullet
-from nanochain.text.readers.office.embedded import object_mark
+from nanochain.text.readers.office.embedded import EQUATION, object_mark
 from nanochain.text.readers.office.rtf_groups import Group, Word, decode_text, parse_rtf
 from nanochain.text.readers.office.word_fields import Fields
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
@@ -55,6 +55,7 @@ _SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked":
 _SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
 _MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
 _NOT_CONTENT = {"fonttbl", "colortbl", "stylesheet", "info", "listtable", "nonshppict", "nonesttables", "xe", "tc"}
+_PICTURES = {"mmathPict", "shppict", "nonshppict", "pict"}  # An equation has one for programs that cannot draw it.
 _KNOWN_OPTIONAL = {"shppict", "nesttableprops", "ud", "do", "dptxbxtext"}
 
 
@@ -232,7 +233,8 @@ class _Document:
                 kind = "endnote"
             paragraph.add(self._notes.add_note(kind, self._blocks(group, _State(self._encoding))))
         elif group.name == "mmath":
-            paragraph.add_equation(office_math(_math_element(group, etree.Element("math"), self._encoding)))
+            equation = office_math(_math_element(group, etree.Element("math"), self._encoding))
+            paragraph.add_equation(equation.strip() or EQUATION)
         elif group.name == "object":
             paragraph.add(object_mark("".join(program.text("latin-1") for program in group.find_all("objclass"))))
         else:
@@ -282,7 +284,7 @@ def _math_element(group: Group, element: Element, encoding: str) -> Element:
             text = clean_text(decode_text(item, encoding))
             etree.SubElement(element, "t").text = text
             element.set("val", text.strip())
-        elif isinstance(item, Group) and item.name != "mmathPict":
+        elif isinstance(item, Group) and item.name not in _PICTURES:
             names = [name for name in item.words() if name.startswith("m") and len(name) > 1]
             if names:
                 _math_element(item, etree.SubElement(element, names[0][1:]), encoding)
