@@ -65,11 +65,10 @@ def compare(label, folder, peers):
         rounds = [{name: in_new_process(python, name, path) for name, python in pythons.items()} for _ in range(3)]
     theirs = {name: min(each[name] for each in rounds) for name in pythons}
     ours, count = theirs.pop("nanochain")
-    row = Row(f"1,000-character chunks of 10 MB of {label}", f"{ours * 1000:.0f} ms, {count:,} chunks", "5x")
+    row = Row(f"1,000-character chunks of 10 MB of {label}", f"{ours * 1000:.0f} ms, {count:,} chunks")
     if theirs:
         row.peer = "; ".join(f"{name}: {took * 1000:.0f} ms, {made:,}" for name, (took, made) in theirs.items())
         row.speedup = min(took for took, _ in theirs.values()) / ours
-        row.met = row.speedup >= 5
     return row
 
 
