@@ -5,6 +5,7 @@ import uuid
 import pytest
 
 import nanochain as nc
+from nanochain.search.stores import open_store
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS, running
 
@@ -29,6 +30,11 @@ class Place:
     def open(self, embedder=None, **options):
         options = {"store": self.location, "name": self.name, **options}
         self.opened.append(nc.vectorIndex(embedder=embedder or FakeEmbedder(), **options))
+        return self.opened[-1]
+
+    def store(self):
+        """A new client of the index, without a `vectorIndex` above it."""
+        self.opened.append(open_store(self.location, self.name, "fake"))
         return self.opened[-1]
 
 

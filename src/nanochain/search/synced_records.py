@@ -79,7 +79,9 @@ def citation_prefixes(
     for depth in range(1, len(folder.parts) + 1):
         wanted = {prefixes[file] + file: file for file in clashing}
         taken = {source for source, file in wanted.items() if source != file and source in own_files}
-        for record in store.list_records(where=Joined("or", (from_sources(wanted), from_folders(wanted)))):
+        # A zip file or a mail is a folder of its documents, but by its path without any prefix.
+        endings = {source.split("/", cut)[-1] for source in wanted for cut in range(source.count("/") + 1)}
+        for record in store.list_records(where=Joined("or", (from_sources(wanted), from_folders(endings)))):
             if record.root in other_roots:
                 taken.update(with_parents(record.source))
         clashing = [file for source, file in wanted.items() if source in taken]

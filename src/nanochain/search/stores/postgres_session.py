@@ -95,6 +95,7 @@ class Sessions:
                 min_size=1,
                 max_size=POOL_SIZE,
                 timeout=POOL_WAIT_SECONDS,
+                reconnect_timeout=POOL_WAIT_SECONDS,  # Then it tries again on demand, rather than ever more rarely.
                 check=ConnectionPool.check_connection,
                 num_workers=1,
                 open=False,
