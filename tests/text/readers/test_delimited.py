@@ -1,4 +1,5 @@
-import tracemalloc
+import subprocess
+import sys
 
 import pytest
 
@@ -44,17 +45,22 @@ def test_a_long_cell(text_of):
     assert text_of("a.csv", "a,b\n1," + "x" * 200_000).endswith("b: " + "x" * 200_000)
 
 
+PEAK_MEMORY = """
+import sys, tracemalloc
+import nanochain
+sys.settrace(None)  # Measuring coverage makes Python copy strings.
+next(nanochain.load_documents(sys.argv[1]))  # This imports the reader.
+tracemalloc.start()
+next(nanochain.load_documents(sys.argv[2]))
+print(tracemalloc.get_traced_memory()[1])
+"""
+
+
 def test_memory_stays_under_four_times_the_file(write):
     rows = "".join(f"{number},Customer {number} of the shop in Hull,a brass bell,4.50\n" for number in range(20_000))
-    path = write("a.csv", "Order,Customer,Item,Price\n" + rows)
-    next(nc.load_documents(write("first.csv", "a,b")))  # This imports the reader.
-    tracemalloc.start()
-    try:
-        next(nc.load_documents(path))
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 4 * path.stat().st_size
+    path = write("large.csv", "Order,Customer,Item,Price\n" + rows)
+    peak = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, write("small.csv", "a,b"), path])
+    assert int(peak) < 4 * path.stat().st_size
 
 
 @pytest.mark.limit

@@ -3,6 +3,8 @@ import pytest
 from nanochain import InputError, NanochainWarning
 from tests.text.readers.office_samples import zipped
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 BOOK = {
     "META-INF/container.xml": '<container><rootfile full-path="book/content.opf"/></container>',
     "book/content.opf": """<package><title>Repairs</title>

@@ -3,6 +3,8 @@ import pytest
 
 from tests.text.readers.office_samples import add_paragraph, saved
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 def office(tag, **parts):
     """An element of Office's markup. A part that is not markup is a run of text."""

@@ -2,6 +2,8 @@ import pytest
 
 from nanochain import NanochainWarning
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 @pytest.mark.parametrize(
     ("html", "text"),
@@ -19,6 +21,8 @@ from nanochain import NanochainWarning
         pytest.param("<div>" * 5000 + "deep" + "</div>" * 5000 + "end", "deep\nend", id="deep"),
         ("Pay in <del>30</del><ins>60</ins> days, H<sub>2</sub>O, C<sub>d</sub>", "Pay in ~~30~~60 days, H₂O, C_d"),
         ('<style>.old{text-decoration:line-through}</style><b class="old">9</b>7', "~~9~~7"),
+        ("x<sup>2</sup>y, 2<sup>n+1</sup>, Acme<sup>®</sup>", "x^2 y, 2^(n+1), Acme®"),
+        ("<ol reversed start=2 style='list-style: upper-roman'><li>two<li>one</ol>", "II. two\nI. one"),
         ('5 <font face="Symbol">m</font>g', "5 μg"),
         ("<ol type=a start=3><li>one<li value=9>two</ol>", "c. one\ni. two"),
         ("<input type=checkbox checked>Yes <select><option>A<option selected>B</select>", "☒ Yes B"),

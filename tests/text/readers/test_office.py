@@ -9,6 +9,7 @@ import pptx
 import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
+from openpyxl.chart import BarChart
 from openpyxl.styles import Font
 from pptx.chart.data import CategoryChartData
 from pptx.enum.chart import XL_CHART_TYPE
@@ -16,7 +17,9 @@ from pptx.enum.shapes import PROG_ID
 
 from nanochain import InputError, NanochainWarning, load_documents
 from tests.text.readers.compound_files import compound_file
-from tests.text.readers.office_samples import add_paragraph, picture, run, sample, saved, unzipped, zipped
+from tests.text.readers.office_samples import add_box, add_paragraph, picture, run, sample, saved, unzipped, zipped
+
+pytestmark = pytest.mark.usefixtures("in_process")
 
 
 def test_word_keeps_its_structure_and_order(text_of):
@@ -94,6 +97,13 @@ def test_sheets_have_headings_and_labelled_rows(text_of):
         (2_500_000, '0.0,," m"', "2.5 m"),
         (1.5, "[h]:mm", "36:00:00"),
         (5551234, "000-0000", "555-1234"),
+        (0, '_("$"* #,##0_);_("$"* (#,##0);_("$"* "-"??_);_(@_)', "$0"),
+        (5, '"$"#,##0_);("$"#,##0)', "$5"),
+        ("12", '"INV-"@', "INV-12"),
+        (0, '"Yes";;"No"', "No"),
+        (2500, '[>=1000]0.0," t";0" kg"', "2.5 t"),
+        (25, '[>=1000]0.0," t";0" kg"', "25 kg"),
+        (date(2024, 2, 1), "mmm-yy", "2024-02"),
         (501, "00000", "00501"),
         (date(2024, 2, 1), "dd/mm/yy", "2024-02-01"),
         (datetime(2024, 2, 1, 9, 30), "dd/mm/yy hh:mm", "2024-02-01 09:30:00"),
@@ -229,3 +239,30 @@ def test_a_document_of_only_pictures_is_reported(text_of):
     document.add_picture(picture())
     with pytest.warns(NanochainWarning, match="only pictures"):
         assert text_of("a.docx", saved(document)) == ""
+
+
+def test_a_row_hidden_by_hand_is_left_out_and_a_collapsed_group_is_not(text_of):
+    book = openpyxl.Workbook()
+    for name in ["Shown", "Hidden", "Grouped"]:
+        book.active.append([name])
+    book.active.row_dimensions[2].hidden = True
+    book.active.row_dimensions.group(3, hidden=True)
+    with pytest.warns(NanochainWarning, match="some rows"):
+        assert text_of("a.xlsx", saved(book)) == "# Sheet\n\nShown\nGrouped"
+
+
+def test_a_chart_on_a_sheet_gives_its_title(text_of):
+    book = openpyxl.Workbook()
+    chart = BarChart()
+    chart.title = "Sales by month"
+    book.active.add_chart(chart)
+    assert text_of("a.xlsx", saved(book)) == "# Sheet\n\nSales by month"
+
+
+def test_boxes_laid_out_as_a_table_are_read_by_rows(text_of):
+    deck = pptx.Presentation()
+    slide = deck.slides.add_slide(deck.slide_layouts[6])
+    for left, texts in [(15, ["4", "12", "3"]), (1, ["Bell", "Pump", "Oil"])]:
+        for number, text in enumerate(texts):
+            add_box(slide, text, left, 2 * number)
+    assert text_of("a.pptx", saved(deck)).split() == ["Bell", "4", "Pump", "12", "Oil", "3"]

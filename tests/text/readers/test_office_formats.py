@@ -5,6 +5,8 @@ import pytest
 from nanochain import NanochainWarning, load_documents
 from tests.text.readers.office_samples import sample
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 PRICES = """Item | Price / Net | Price / Gross
 Item: Bell | Price / Net: 4 | Price / Gross: 5
 Item: Pump | Price / Gross: 12"""

@@ -2,6 +2,8 @@ import pytest
 
 from nanochain import NanochainWarning
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 FONTS = r"{\fonttbl{\f0 Arial;}{\f1\fcharset204 Arial;}{\f2\fcharset128 MS Mincho;}}"
 
 

@@ -16,6 +16,7 @@ RAISED = "^"
 LOWERED = "_"
 _LONGEST_SCRIPT = 40
 _SMALLEST_OFFSET = 5
+_RUN_TOGETHER = re.compile("[A-Za-z0-9]{2}")  # "x^2" and "y" must not read "x^2y".
 _TYPED_FRACTION = re.compile(r"(\d?)\^(\d+)[/⁄]([₀-₉]+)")  # a raised number, a slash and a lowered one
 
 
@@ -138,7 +139,7 @@ def _mark_scripts(runs: Iterable[_Run], depth: int) -> str:
         else:
             piece = "".join(run.text for run in group)
         if not sign or len(piece) > _LONGEST_SCRIPT:  # Whole sentences are raised only to make them small.
-            if follows_script and text[-1:].isdigit() and piece[0].isdigit():
+            if follows_script and _RUN_TOGETHER.match(text[-1:] + piece[0]):
                 text += " "
             text += piece
         elif sign == RAISED:

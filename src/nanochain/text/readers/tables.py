@@ -84,10 +84,11 @@ def _tidy(row: Row) -> Row:
 
 
 def _join(lines: Iterator[str]) -> str:
-    # CPython grows a string in place, where str.join would hold the whole text twice.
+    # CPython grows a string in place, where str.join would hold the whole text twice. Under a debugger it copies
+    # the string each time, so the batches grow with the text.
     text = ""
     while True:
-        batch = list(islice(lines, 200))
+        batch = list(islice(lines, 200 + len(text) // 10_000))
         if not batch:
             return text
         if text:

@@ -10,7 +10,7 @@ from nanochain.text.readers import InputFile, inline
 from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import needs_password
-from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_value
+from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_text, format_value
 from nanochain.text.readers.office.sheets import Area, CellFormat, Sheet, format_workbook, make_row
 
 _SCRIPTS = {1: RAISED, 2: LOWERED}
@@ -74,6 +74,7 @@ class _Workbook:
             cell_format = self._formats.get(source.cell_xf_index(row, column)) or CellFormat()
             if kind == xlrd.XL_CELL_TEXT:
                 text = self._rich_text(value, source.rich_text_runlist_map.get((row, column), []))
+                text = format_text(text, cell_format.pattern)
             elif kind == xlrd.XL_CELL_BOOLEAN:
                 text = str(bool(value))
             elif kind == xlrd.XL_CELL_ERROR:

@@ -74,6 +74,8 @@ def format_value(value: float, pattern: str, *, is_1904: bool = False) -> str:
 
     prefix, suffix = section.prefix, section.suffix
     sign = ""
+    if value == 0 and "0" not in section.digits:
+        prefix = prefix.removesuffix("-")  # the dash that accounts show in place of a zero
     if value < 0:
         prefix, suffix = prefix.strip("()-−").replace("(", ""), suffix.strip("()-−").replace(")", "")
         has_own_words = _words(section) not in ("", _words(sections[0]))  # as in "5 DR" beside "5 CR"
@@ -94,6 +96,17 @@ def format_stored(text: str, pattern: str, *, is_1904: bool = False) -> str:
     if date["time"] in (None, "00:00:00"):
         return date["day"]
     return f"{date['day']} {date['time']}"
+
+
+def format_text(text: str, pattern: str) -> str:
+    """A cell's text with any words that its format adds, as `"INV-"@` does."""
+    if '"' not in pattern or "@" not in pattern:
+        return text
+    tokens = _TOKEN.findall(pattern.rpartition(";")[2])
+    if "@" not in tokens:
+        return text
+    place = tokens.index("@")
+    return "".join([*map(_literal, tokens[:place]), text, *map(_literal, tokens[place + 1 :])])
 
 
 def _digits(value: float) -> str:

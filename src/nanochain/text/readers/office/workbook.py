@@ -22,7 +22,7 @@ from nanochain.text.readers.markup import (
     parse_xml,
 )
 from nanochain.text.readers.office import drawing
-from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_stored
+from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_stored, format_text
 from nanochain.text.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, format_workbook, make_row
 from nanochain.text.readers.table_grid import Row
 
@@ -32,6 +32,8 @@ _FORMULA = f"{_S}f"
 _ROWS_START = re.compile(rb"<(?:\w+:)?sheetData\s*>")
 _ADDRESS = re.compile(r"\$?([A-Z]{1,3})\$?(\d+)")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
+# Excel spells these out in its own currency. A script that writes only the number means the standard's dollars.
+_DOLLAR_FORMATS = dict.fromkeys([5, 6, 7, 8, 42, 44], "$0")
 _SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
 
 
@@ -115,14 +117,14 @@ class _Workbook:
             elif child.tag == _FORMULA:
                 has_formula = True
             elif kind == "inlineStr":
-                return _rich_text(child)
+                return format_text(_rich_text(child), pattern)
         if not value:
             # Scripts write formulas without results. A formula whose result is an empty text has the type "str".
             if has_formula and kind != "str":
                 self.has_uncalculated_formulas = True
             return ""
         if kind == "s":
-            return self._strings[int(value)]
+            return format_text(self._strings[int(value)], pattern)
         if kind == "b":
             return str(is_true(value))
         if kind in ("n", "d"):
@@ -175,7 +177,7 @@ def _without_rows(markup: bytes) -> bytes:
 
 
 def _cell_formats(styles: Element) -> dict[str, CellFormat]:
-    patterns = dict(BUILT_IN_FORMATS)
+    patterns = BUILT_IN_FORMATS | _DOLLAR_FORMATS
     for pattern in styles.iterfind(f"{_S}numFmts/{_S}numFmt"):
         patterns[integer(pattern.get("numFmtId"))] = pattern.get("formatCode") or "General"
     fonts = dict(enumerate(map(_font_style, styles.iterfind(f"{_S}fonts/{_S}font"))))
