@@ -3,8 +3,10 @@ import json
 import os
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 
+import anyio
 import pytest
 
 import nanochain as nc
@@ -185,6 +187,31 @@ def test_a_run_cannot_be_resumed_while_it_runs_and_a_lapsed_claim_starts_nothing
     with pytest.raises(nc.StoreError, match="taken over"):
         refunding_agent(ledger, then=take_over).resume(state, approved=True)
     assert ledger.read_text() == "refund\n" * 2
+
+
+def test_a_resumed_run_that_its_web_request_cancelled_gives_up_its_claim(tmp_path, monkeypatch):
+    monkeypatch.setattr("nanochain.agent.claims.LEASE_SECONDS", 3600)
+
+    async def cancel_in_the_call():
+        with anyio.CancelScope() as request:
+
+            async def refund():
+                request.cancel()
+                await asyncio.Event().wait()
+
+            tools = [nc.tool(refund, needs_approval=True)]
+            agent = nc.ReActAgent(tools=tools, model=FakeModel([call("refund"), "Please check."]), store=tmp_path)
+            paused = await agent.asolve("?")
+            await agent.aresume(paused.id, approved=True)
+        return agent, paused.id
+
+    agent, run_id = asyncio.run(cancel_in_the_call())
+    for _ in range(500):  # The claim is given up in another thread.
+        with suppress(nc.InputError):
+            run = agent.resume(run_id, approved=True)
+            break
+        time.sleep(0.02)
+    assert "may or may not have taken effect" in run.steps[0].observation
 
 
 def test_nothing_runs_if_the_run_cannot_be_claimed(agent_for, log, tmp_path):

@@ -139,6 +139,14 @@ def test_a_team_runs_on_providers_with_only_complete_and_no_usage(solve, log):
     assert (stopped.stop_reason, stopped.usage.total_tokens <= agent.token_budget) == ("token_budget", True)
 
 
+def test_a_resumed_run_keeps_each_exchange_of_a_sub_agent_whose_calls_share_an_id(team):
+    memory = nc.SummaryBufferMemory()
+    tasks = [nc.ToolCall("1", "clerk", {"task": task}) for task in "AB"]
+    agent = team([call("refund", order="7"), *tasks, "Done."], ["a", "b"], {"memory": memory})
+    agent.resume(agent.solve("?").state, approved=True)
+    assert [text for _, text in memory.all_messages] == list("AaBb")
+
+
 def test_approving_the_parents_call_does_not_approve_a_childs_with_the_same_id(team, log):
     calls = [nc.ToolCall("a", "clerk", {"task": "Refund."}), nc.ToolCall("b", "refund", {"order": "1"})]
     agent = team([calls], [nc.ToolCall("b", "refund", {"order": "2"})])
@@ -181,6 +189,12 @@ def test_a_run_goes_on_inside_a_sub_agent_whose_model_failed(team, log):
 def test_a_sub_agent_without_an_answer_is_a_failed_call(team, arguments, replies, message):
     [step] = team([call("clerk", **arguments), "Sorry."], replies, {"max_steps": 1}).solve("?").steps
     assert step.is_error and message in step.observation
+
+
+def test_a_verbose_sub_agent_prints_under_its_name(team, capsys):
+    team([call("clerk", task="Look."), "Done."], ["Seen."], {"verbose": True}, verbose=True).run("?")
+    answers = [line for line in capsys.readouterr().out.splitlines() if "Final Answer" in line]
+    assert answers == ["[clerk] Final Answer: Seen.", "Final Answer: Done."]
 
 
 def test_nesting_has_a_limit():

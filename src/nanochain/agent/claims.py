@@ -80,12 +80,15 @@ class Claim:
 
     def checkpoint(self) -> Steps[None]:
         """Write the run's progress."""
-        yield from self._write({})
+        yield from wait(partial(self._update, self._progress()))
 
     def release(self, stop_reason: StopReason | None) -> Steps[None]:
         """Give up the claim. Without a `stop_reason`, the run is unfinished and another attempt may go on."""
         self._released.set()
-        yield from self._write({"owner": None, "stop_reason": stop_reason})
+        changes = self._progress() | {"owner": None, "stop_reason": stop_reason}
+        # The write starts at once, since a web framework that has cancelled the run also cancels each later wait.
+        writing = in_daemon_thread(partial(self._update, changes))
+        yield from wait(writing.result)
         if stop_reason is not None:
             yield from wait(self._forget_old_results)
 
@@ -102,17 +105,16 @@ class Claim:
 
         approved_before = record.get("approved", [])
         newly_approved = [id for id, verdict in verdicts.items() if verdict and id not in approved_before]
-        if "state" not in record or newly_approved:
-            state = load_state(given)
-            state.verdicts |= verdicts
-            state.pending = []
-            if record.get("stop_reason") == "approval":
+        if "state" not in record:  # This is the first attempt.
+            state = _with_verdicts(given, verdicts)
+        elif newly_approved:  # A call that was denied before is approved now.
+            if record["stop_reason"] == "approval":
                 raise InputError("This run was already resumed, and stopped for approval again. Resume that newer run.")
-            if "state" in record:
-                _keep_finished_calls(state, _steps_so_far(load_state(record["state"])), newly_approved)
-        elif record["stop_reason"]:
+            state = _with_verdicts(given, verdicts)
+            _keep_finished_calls(state, _steps_so_far(load_state(record["state"])), newly_approved)
+        elif record["stop_reason"]:  # An earlier attempt finished.
             return record
-        else:
+        else:  # An earlier attempt failed or died.
             state = load_state(record["state"] | {"id": self._run_id, "pending": []})
             for id, verdict in verdicts.items():
                 if id in state.verdicts and not verdict:  # An approval that is not yet spent can be taken back.
@@ -127,10 +129,9 @@ class Claim:
             "stop_reason": None,
         }
 
-    def _write(self, changes: Json) -> Steps[None]:
+    def _progress(self) -> Json:
         self._writes += 1
-        changes = changes | {"state": self.state.save(), "writes": self._writes}
-        yield from wait(partial(self._update, changes))
+        return {"state": self.state.save(), "writes": self._writes}
 
     def _update(self, changes: Json) -> None:
         def change(record: Json | None) -> Json:
@@ -152,9 +153,10 @@ class Claim:
         expired: list[str] = []
 
         def add_this_run(record: Json | None) -> Json:
-            finished = {**(record or {}).get("finished", {}), self._run_id: time.time()}
-            newest = list(finished.items())[::-1][:KEPT_RESULTS]
-            kept = {id: ended for id, ended in reversed(newest) if ended > time.time() - KEPT_SECONDS}
+            record = record or {"finished": {}}
+            finished = record["finished"] | {self._run_id: time.time()}
+            newest = list(finished.items())[-KEPT_RESULTS:]
+            kept = {id: ended for id, ended in newest if ended > time.time() - KEPT_SECONDS}
             expired[:] = finished.keys() - kept.keys()
             return {"version": FORMAT_VERSION, "finished": kept}
 
@@ -176,6 +178,13 @@ def _forgotten(record: Json | None) -> Json | None:
     if record is None or not record.get("stop_reason"):  # It is being resumed again, with another verdict.
         return record
     return {"version": FORMAT_VERSION, "stop_reason": record["stop_reason"], "forgotten": True}
+
+
+def _with_verdicts(saved: Json, verdicts: dict[str, bool]) -> RunState:
+    state = load_state(saved)
+    state.verdicts |= verdicts
+    state.pending = []
+    return state
 
 
 def _steps_so_far(state: RunState) -> list[Step]:

@@ -200,7 +200,11 @@ class ReActAgent:
         attachments: Iterable[AttachmentLike] = (),
         **settings: Any,
     ) -> Stream[Event, Run[T]]:
-        """Like `solve`, but give the run's Events as they happen. The last one, and `.result`, hold the Run."""
+        """The streaming form of `solve`, with the same arguments.
+
+        Returns:
+            The run's Events, as they happen. The last one, and the stream's `result`, hold the Run.
+        """
         arguments = RunArguments(output, memory, context, settings)
         return Stream(self._runner().start(task, attachments, arguments, stream=True))
 

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
-from nanochain._core.effects import Steps, StreamSteps, relay, wait
+from nanochain._core.effects import Steps, StreamSteps, wait
 from nanochain._core.effects import call as call_function
 from nanochain._core.records import StoreLocation, open_records
 from nanochain.agent.citations import without_marks
@@ -21,6 +21,7 @@ from nanochain.agent.nested import unwrapped
 from nanochain.agent.run import Event, Run
 from nanochain.agent.scope import Approve, Scope
 from nanochain.agent.state import Approved, RunState, load_state
+from nanochain.agent.verbose import printed
 from nanochain.errors import InputError, StoreError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import AttachmentLike, Usage, as_attachments
@@ -28,12 +29,10 @@ from nanochain.models.chat import ChatModel
 from nanochain.models.output import Output
 from nanochain.models.settings import checked_settings
 from nanochain.models.spans import traced_run
-from nanochain.text.terminal import printable
 from nanochain.tools.tool import Tool
 
 MemorySource = SummaryBufferMemory | Callable[[Any], SummaryBufferMemory]
 
-_VERBOSE_LINE_CHARS = 1000
 _AGENT_OPTIONS = {
     "verbose",
     "max_steps",
@@ -179,10 +178,8 @@ class Runner:
     ) -> StreamSteps[Event, Run]:
         steps = Loop(scope, self.options, output, stream).run()
         if self.verbose:
-            steps = relay(steps, partial(_print_event, scope.name))
+            steps = printed(steps, scope.name)
         run = yield from steps
-        if self.verbose:
-            _print_ending(run)
 
         if run.stop_reason == "approval":
             if self.store is not None and run.state is not None:
@@ -198,7 +195,8 @@ class Runner:
             answer = without_marks(answer, run.citations)
         key = None
         if scope.claim is not None:  # An attempt that died after this point has already added the exchange.
-            key = scope.claim.key + scope.state.call_prefix
+            steps_above = [len(caller.state.steps) for caller in scope.lineage()[1:]]  # A call's id may be reused.
+            key = f"{scope.claim.key}:{scope.state.call_prefix}:{steps_above}"
         summary_usage = yield from wait(partial(memory.add_exchange, scope.state.task, answer, self.model, key=key))
         scope.spend(summary_usage)
 
@@ -256,25 +254,3 @@ def _schema_key(schema: dict[str, Any]) -> str:
 
 def _outcome(run: Run) -> tuple[str, str, Usage]:
     return run.text, run.stop_reason, run.usage
-
-
-def _print_event(own_name: str | None, event: Event) -> StreamSteps[Event, None]:
-    if event.step is not None and event.agent == own_name:
-        lines = list(event.step.labelled())
-        if not event.step.thought:
-            del lines[0]
-        for line in lines:
-            if len(line) >= _VERBOSE_LINE_CHARS:
-                line = f"{line[:_VERBOSE_LINE_CHARS]} [...]"
-            print(printable(line))
-        print()
-    elif event.type == "notice":
-        print(printable(f"({event.text})"))
-    yield event
-
-
-def _print_ending(run: Run) -> None:
-    if run.stop_reason == "answer":
-        print(printable(f"Final Answer: {run.text}"))
-    else:
-        print(printable(run.text))
