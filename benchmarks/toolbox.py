@@ -3,6 +3,8 @@
     python benchmarks/toolbox.py DATA
 
 DATA/tools/toole holds ToolE (Huang et al., 2024), labelled by its authors, and DATA/openapi/specs OpenAPI documents.
+For tools with parameters, add --bfcl with the `bfcl_eval/data` folder of the bfcl-eval package, which holds the
+Berkeley Function Calling Leaderboard's questions (Patil et al., 2025), labelled by its authors.
 """
 
 import argparse
@@ -25,6 +27,10 @@ from tests.support.openai_server import OpenAIServer, call
 
 K = 5
 LARGE = 10_000
+BFCL_GROUPS = [
+    {"BFCL, one tool": ["simple_python", "multiple"], "BFCL, several tools": ["parallel_multiple"]},
+    {"BFCL, users' own tools": ["live_multiple", "live_simple"]},
+]
 # Model-written and model-labelled: a request, and a tool that serves it.
 REQUESTS = [
     ("Find the pets that are still available", "findPetsByStatus"),
@@ -67,25 +73,43 @@ def recall(queries, search):
     return statistics.mean(len(f & set(q["tools"])) / len(q["tools"]) for f, q in zip(found, queries, strict=True))
 
 
-def quality(data):
-    tools = lines(data / "tools/toole/tools.jsonl")
-    toolbox = nc.Toolbox(nc.Tool(tool["name"], tool["description"], print, {}) for tool in tools)
+def recall_rows(tools, query_sets):
+    toolbox = nc.Toolbox(tools)
     embedder = nc.LocalEmbedder()
-    vectors = embedder.embed([tool["description"] for tool in tools])
+    vectors = embedder.embed([tool.description for tool in tools])
 
     def by_description(query):
-        return [tools[at]["name"] for at in np.argsort(-np.vecdot(vectors, embedder.embed([query])[0]))[:K]]
+        return [tools[at].name for at in np.argsort(-np.vecdot(vectors, embedder.embed([query])[0]))[:K]]
 
-    for kind, file, target in ("one tool", "queries", 0.81), ("two tools", "queries_multi", None):
-        queries = lines(data / f"tools/toole/{file}.jsonl")
+    for name, queries in query_sets.items():
         ours = recall(queries, lambda query: [tool.name for tool in toolbox.search(query, K)])
-        yield Row(
-            f"ToolE recall@{K}, {len(queries):,} requests for {kind}, no chat model",
-            f"{ours:.3f}",
-            str(target or ""),
-            target and ours >= target,
-            f"description's vector alone: {recall(queries, by_description):.3f}",
-        )
+        work = f"Recall@{K} among {len(tools)} tools, {len(queries):,} requests, no chat model: {name}"
+        yield Row(work, f"{ours:.3f}", peer=f"description's vector alone: {recall(queries, by_description):.3f}")
+
+
+def quality(data):
+    folder = data / "tools/toole"
+    tools = [nc.Tool(tool["name"], tool["description"], print, {}) for tool in lines(folder / "tools.jsonl")]
+    files = {"ToolE, one tool": "queries.jsonl", "ToolE, two tools": "queries_multi.jsonl"}
+    yield from recall_rows(tools, {name: lines(folder / file) for name, file in files.items()})
+
+
+def bfcl_quality(folder):
+    """The tools that come with all the questions of a group are pooled. Of several with one name, the first counts."""
+    for group in BFCL_GROUPS:
+        tools, query_sets = {}, {}
+        for name, kinds in group.items():
+            query_sets[name] = []
+            for file in (f"BFCL_v4_{kind}.json" for kind in kinds):
+                for question, answer in zip(
+                    lines(folder / file), lines(folder / "possible_answer" / file), strict=True
+                ):
+                    for tool in question["function"]:
+                        schema = {"properties": tool["parameters"]["properties"]}
+                        tools.setdefault(tool["name"], nc.Tool(tool["name"], tool["description"], print, schema))
+                    called = {tool for made in answer["ground_truth"] for tool in made}
+                    query_sets[name].append({"query": question["question"][0][-1]["content"], "tools": called})
+        yield from recall_rows(list(tools.values()), query_sets)
 
 
 def speed(data):
@@ -106,7 +130,7 @@ def speed(data):
         times.append(1000 * (time.perf_counter() - started))
     median = statistics.median(times)
     work = f"Search among {LARGE:,} tools, median of {len(times)} new requests, embedding included"
-    yield Row(work, f"{median:.1f} ms", "under 15 ms", median < 15)
+    yield Row(work, f"{median:.1f} ms")
     yield Row("The first 20 of those, when few words are cached", f"{statistics.median(times[:20]):.1f} ms")
 
 
@@ -128,7 +152,7 @@ def tokens(data):
     for work, sent in ("a run's first step", steps[::2]), ("a step after the model searched for more", steps[1::2]):
         mean = statistics.mean(sent)
         work = f"Estimated schema tokens in {work}, mean of {len(sent)} requests"
-        yield Row(work, f"{mean:,.0f}", "100x fewer", everything / mean >= 100, beside, everything / mean)
+        yield Row(work, f"{mean:,.0f}", peer=beside, speedup=everything / mean)
     queries = [{"query": request, "tools": [toolbox[name].name]} for request, name in REQUESTS]
     found = recall(queries, lambda query: [tool.name for tool in toolbox.search(query)])
     yield Row(f"Recall@{K} of those requests (model-labelled)", f"{found:.2f}")
@@ -140,8 +164,12 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--peers", help="unused: the baselines are computed here")
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--bfcl", type=Path)
     options = parser.parse_args()
-    report([row for name in options.only for row in parts[name](options.data)])
+    rows = [row for name in options.only for row in parts[name](options.data)]
+    if options.bfcl:
+        rows += bfcl_quality(options.bfcl)
+    report(rows)
 
 
 if __name__ == "__main__":

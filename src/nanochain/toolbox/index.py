@@ -1,141 +1,145 @@
 """Tools as documents of a `vectorIndex`, whose store other processes may share."""
 
 import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
+from nanochain._core.tracing import retrieval_span
 from nanochain.errors import StoreError
-from nanochain.models.embedder import Embedder, Vectors, unit_vectors
-from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.search.filters import MAX_VALUES
+from nanochain.models.embedder import MinimalEmbedder, as_embedder
+from nanochain.search.filters import MAX_VALUES, Where, parse_where
 from nanochain.search.index import vectorIndex
-from nanochain.search.keywords import terms_of
 from nanochain.search.stores import Location, open_store
-from nanochain.search.stores.base import PassageKey, Record
+from nanochain.search.stores.base import Record
 from nanochain.search.writing import digest
+from nanochain.text.cleaning import clean_text
+from nanochain.toolbox.ranking import SHORTLIST, Scores, ToolRanker
 from nanochain.toolbox.search_text import document_of
 from nanochain.tools.tool import Tool
 
 FORMAT_VERSION = 1
-SHORTLIST = 30
-WORD_WEIGHT = 0.25
-MAX_WORDS = 16
-CACHED_WORDS = 4096
 MAX_DEFINITION_CHARS = 400_000
+MAX_ID_CHARS = 200
 
 Json = dict[str, Any]
 
 
 class ToolIndex:
-    """A tool's metadata holds `toolbox` (the format), `name`, `definition` and any `examples`.
+    """A tool's metadata holds `toolbox` (the format), `id`, `name`, and any `definition` and `examples`.
 
-    Searches may overlap anything. The caller keeps writes apart.
+    Searches may run beside anything. The caller makes sure that writes come one at a time.
     """
 
-    def __init__(self, store: Location, name: str, embedder: Embedder | None, keyword_weight: float) -> None:
+    def __init__(self, store: Location, name: str, embedder: MinimalEmbedder | None, keyword_weight: float) -> None:
         embedder = vectorIndex(embedder=embedder, keyword_weight=keyword_weight).embedder  # checked before opening
-        self._private = store is None
+        self._name = name
+        self._is_shared = store is not None
         self._store = open_store(store, name, embedder.name)
-        self._index = vectorIndex(store=self._store, embedder=embedder, keyword_weight=keyword_weight)
-        self._count = 0
-        self._vectors: dict[str, Vectors] = {}
-        self._word_vector = lru_cache(CACHED_WORDS)(partial(_embed_word, embedder))
+        self._index = vectorIndex(store=self._store, embedder=embedder)
+        self._ranker = ToolRanker(self._store, as_embedder(embedder), keyword_weight)
+        self._complete_at: int | None = 0  # The store's size when it was last seen to hold every registered tool.
 
-    def write(self, tools: Sequence[Tool], examples: Mapping[str, Json] = {}) -> None:
-        """Store the tools with these new examples, or else with any that are stored and still fit."""
-        chosen = {**self.examples(tools), **examples}
-        metadata = [self._metadata(tool, chosen.get(tool.name)) for tool in tools]
-        documents = [document_of(tool, chosen.get(tool.name, {}).get("requests", ())) for tool in tools]
+    def write(self, tools: Sequence[Tool], new_examples: Mapping[str, Json] | None = None) -> None:
+        """Store the tools with these examples, by name, or else with any that are stored and still fit."""
+        examples = self.examples(tools)
+        examples.update(new_examples or {})
+        documents = []
+        metadata = []
+        for tool in tools:
+            own = examples.get(tool.name, {})
+            documents.append(document_of(tool, own.get("requests", ())))
+            metadata.append(self._metadata(tool, own))
         self._index.add_documents(documents, ids=[id_of(tool.name) for tool in tools], metadata=metadata)
-        self._vectors = {}
 
     def examples(self, tools: Sequence[Tool]) -> dict[str, Json]:
-        """The stored examples of those tools whose descriptions have not changed."""
+        """Return the stored examples, by name, of those tools whose descriptions have not changed."""
         stored = self._stored([id_of(tool.name) for tool in tools])
-        found = {tool: stored.get(id_of(tool.name), {}).get("examples") for tool in tools}
-        return {t.name: kept for t, kept in found.items() if kept and kept["about"] == digest(t.description)}
+        found = {}
+        for tool in tools:
+            examples = stored.get(id_of(tool.name), {}).get("examples")
+            if examples and examples["about"] == digest(tool.description):
+                found[tool.name] = examples
+        return found
 
     def delete(self, names: Iterable[str]) -> int:
+        """Delete the tools with these names, and return how many there were."""
         ids = list(self._stored([id_of(name) for name in names]))
-        return len(self._store.delete(ids)) if ids else 0
+        if not ids:
+            return 0
+        return len(self._store.delete(ids))
 
     def names(self) -> list[str]:
+        """Return the name of every stored tool."""
         return [record.metadata["name"] for record in self._store.list_records() if _is_tool(record)]
 
-    def lost(self, names: Iterable[str]) -> list[str]:
-        """Those of the tools that another process has deleted, as far as the store's size shows."""
-        if self._private or (count := self._store.count()) == self._count:
+    def missing(self, ids: Collection[str]) -> list[str]:
+        """Return those of the ids that another process has deleted. They are checked if the store's size changes."""
+        if not self._is_shared:
             return []
-        by_id = {id_of(name): name for name in names}
-        stored = self._stored(list(by_id))
-        lost = [name for id, name in by_id.items() if id not in stored]
-        self._count = -1 if lost else count
-        return lost
+        size = self._store.count()
+        if size == self._complete_at:
+            return []
+        wanted = list(ids)
+        stored = self._stored(wanted)
+        missing = [id for id in wanted if id not in stored]
+        self._complete_at = None
+        if not missing:
+            self._complete_at = size
+        return missing
 
-    def rank(self, query: str, k: int, among: Mapping[str, object]) -> dict[str, float]:
-        """The scores of the best ids, `k` or more, of those that are keys of `among`."""
-        wanted = max(SHORTLIST, k)
-        ranked = self._index.rank_documents(query, 3 * wanted)
-        ours = [item for item in ranked if item[0] in among]
-        if len(ours) < min(wanted, len(among)) and len(ours) < len(ranked):  # Others' tools took the places.
+    def rank(self, query: str, k: int, among: Collection[str]) -> Scores:
+        """Return the scores of the best `k` ids or more, of those in `among`."""
+        scores = self._rank(query, k, None)
+        if not scores:
+            return {}
+        if any(id not in among for id in scores):  # Other programs' tools have taken some of the places.
             ids = list(among)
-            tests = [{"id": {"$in": ids[at : at + MAX_VALUES]}} for at in range(0, len(ids), MAX_VALUES)]
-            ours = self._index.rank_documents(query, wanted, where={"$or": tests})
-        scores = dict(ours[:wanted])
-        if ranked and len(among) <= wanted:  # A server's approximate search can miss some. So few all have a place.
-            scores |= {id: 0.0 for id in list(among) if id not in scores}
-        return self._with_word_credit(query, scores)
+            tests = [{"id": {"$in": ids[start : start + MAX_VALUES]}} for start in range(0, len(ids), MAX_VALUES)]
+            if tests:
+                scores = self._rank(query, k, {"$or": tests})
+        if len(among) <= max(SHORTLIST, k):  # Include every tool, since a server's approximate search can miss some.
+            return dict.fromkeys(list(among), 0.0) | scores
+        return scores
 
     def definitions(self, query: str, k: int) -> list[Json]:
-        """The best stored definitions, whoever stored them."""
-        ranked = self._index.rank_documents(query, max(SHORTLIST, k), where={"defined": True})
-        scores = self._with_word_credit(query, dict(ranked))
-        stored = self._stored(best := sorted(scores, key=lambda id: -scores[id])[:k])
+        """Return the `k` best stored definitions, whoever stored them."""
+        scores = self._rank(query, k, {"defined": True})
+        best = sorted(scores, key=scores.__getitem__, reverse=True)[:k]
+        stored = self._stored(best)
         return [json.loads(stored[id]["definition"]) for id in best if stored.get(id, {}).get("defined")]
 
     def close(self) -> None:
+        """Release the store."""
         self._index.close()
 
-    def _metadata(self, tool: Tool, examples: Json | None) -> Json:
+    def _rank(self, query: str, k: int, where: Where | None) -> Scores:
+        if isinstance(query, str) and not clean_text(query).strip():
+            return {}
+        with retrieval_span(self._name, query, k):
+            vector = self._index.embed_query(query)  # This also checks the query.
+            return self._ranker.rank(clean_text(query), vector, k, parse_where(where))
+
+    def _metadata(self, tool: Tool, examples: Json) -> Json:
         metadata: Json = {"toolbox": FORMAT_VERSION, "id": id_of(tool.name), "name": tool.name}
-        if not self._private and len(text := json.dumps(tool.definition(), default=str)) <= MAX_DEFINITION_CHARS:
-            metadata |= {"defined": True, "definition": text}
-        return metadata | ({"examples": examples | {"about": digest(tool.description)}} if examples else {})
+        if self._is_shared:
+            definition = json.dumps(tool.definition(), default=str)
+            if len(definition) <= MAX_DEFINITION_CHARS:
+                metadata.update(defined=True, definition=definition)
+        if examples:
+            metadata["examples"] = examples | {"about": digest(tool.description)}
+        return metadata
 
     def _stored(self, ids: Sequence[str]) -> dict[str, Json]:
-        records = self._store.records(ids) if ids else {}
-        return {id: record.metadata for id, record in records.items() if _is_tool(record)}
-
-    def _with_word_credit(self, query: str, scores: dict[str, float]) -> dict[str, float]:
-        """Lift each tool by the word of the query that singles it out most.
-
-        A sentence's vector blurs its details and its second wish, while keywords miss "pizza" in "restaurants".
-        """
-        embedder = self._index.embedder
-        if not isinstance(embedder, LocalEmbedder):  # A hosted model would charge a request for each word.
-            return scores
-        if not (words := _words(query)) or not (vectors := self._summary_vectors(list(scores))):
-            return scores
-        fit = np.stack([self._word_vector(word) for word in words]) @ np.stack(list(vectors.values())).T
-        credit = dict(zip(vectors, (fit - fit.mean(axis=1, keepdims=True)).max(axis=0).tolist(), strict=True))
-        weight = WORD_WEIGHT * embedder.familiarity(query)
-        return {id: max(score + weight * credit.get(id, 0.0), 0.0) for id, score in scores.items()}
-
-    def _summary_vectors(self, ids: list[str]) -> dict[str, Vectors]:
-        known = self._vectors
-        if missing := [id for id in ids if id not in known]:
-            keys = {PassageKey(record.revision, 0): id for id, record in self._store.records(missing).items()}
-            for key, vector in self._store.vectors(list(keys)).items():
-                known[keys[key]] = vector
-        return {id: known[id] for id in ids if id in known}
+        if not ids:
+            return {}
+        return {id: record.metadata for id, record in self._store.records(ids).items() if _is_tool(record)}
 
 
 def id_of(name: str) -> str:
-    return name if len(name) <= 200 and name.isprintable() else digest(name)
+    """Return the id under which the tool with this name is stored."""
+    if len(name) <= MAX_ID_CHARS and name.isprintable():
+        return name
+    return digest(name)
 
 
 def _is_tool(record: Record) -> bool:
@@ -146,14 +150,3 @@ def _is_tool(record: Record) -> bool:
             "Upgrade nanochain."
         )
     return isinstance(version, int)
-
-
-def _words(query: str) -> list[str]:
-    """Distinct words but for stop words. Of too many, the first and last, where a request says what it wants."""
-    words = [word for word in dict.fromkeys(re.findall(r"[^\W\d_]{2,30}", query.lower())) if terms_of(word)]
-    return words if len(words) <= MAX_WORDS else words[: MAX_WORDS // 2] + words[-MAX_WORDS // 2 :]
-
-
-def _embed_word(embedder: Embedder, word: str) -> Vectors:
-    vector: Vectors = unit_vectors(embedder, [word])[0]
-    return vector

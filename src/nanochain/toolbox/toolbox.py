@@ -7,19 +7,19 @@ import warnings
 from collections.abc import Iterable, Iterator
 from copy import copy, deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.threads import in_thread
 from nanochain._core.tool_names import tool_aliases
 from nanochain.errors import InputError, NanochainWarning, checked_count
-from nanochain.models.chat import ChatModel
+from nanochain.models.chat import ModelLike
 from nanochain.search.memscore import MemScore, checked_memscore
-from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter
+from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter, Written
 from nanochain.tools.tool import Tool, ToolLike, as_tool
 
 if TYPE_CHECKING:
-    from nanochain.models.embedder import Embedder
+    from nanochain.models.embedder import MinimalEmbedder
     from nanochain.search.stores import Location
 
 KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
@@ -27,11 +27,36 @@ KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words wi
 Added = TypeVar("Added", bound=ToolLike)
 
 
-class Toolbox:
-    """Finds tools by meaning and by keyword. Nothing is embedded until the first search.
+class _Uses(NamedTuple):
+    total: int
+    last_time: float
 
-    `store`, `name`, `embedder` and `keyword_weight` are as for `vectorIndex`. An agent is offered the `k` best
-    tools and those in `always`. With a `memscore`, tools that were used lately or often rank higher.
+    @property
+    def importance(self) -> float:
+        """From 0, nearing 1 as uses add up."""
+        return self.total / (self.total + 3)
+
+
+_NEVER_USED = _Uses(0, -math.inf)
+
+
+class Toolbox:
+    """Finds the few tools that fit a request, by meaning and by keyword. Nothing is embedded until the first search.
+
+    It also supports `toolbox[name]`, `in`, `len`, iteration and `with`. Threads may share it.
+
+    Args:
+        tools: Functions, Tools or (name, description, function) tuples.
+        store: Where the tools' text and vectors are kept: None for memory, a folder, or a database URL.
+        name: Keeps several toolboxes in one store apart.
+        embedder: The embedding model. By default, `LocalEmbedder()`.
+        k: How many tools a search gives, and an agent is offered at first.
+        always: The tools, or their names, that an agent is offered whatever its task.
+        memscore: Makes tools that were used lately or often rank higher.
+        keyword_weight: From 0 (rank by meaning alone) to 1 (by keywords alone).
+
+    Raises:
+        InputError: An argument is not valid, or two different tools have one name.
     """
 
     def __init__(
@@ -40,7 +65,7 @@ class Toolbox:
         *,
         store: "Location" = None,
         name: str = "tools",
-        embedder: "Embedder | None" = None,
+        embedder: "MinimalEmbedder | None" = None,
         k: int = 5,
         always: Iterable[str | ToolLike] = (),
         memscore: MemScore | None = None,
@@ -54,78 +79,110 @@ class Toolbox:
         self.memscore: MemScore | None = checked_memscore(memscore)
         self.always: list[str] = []
         self._id_of = id_of
-        self._tools: dict[str, Tool] = {}  # by id in the index
-        self._pending: dict[str, Tool] = {}
-        self._uses: dict[str, tuple[int, float]] = {}  # how often, and when last
-        self._lock = ForkSafeLock()  # for those three; never held over slow work
-        self._writing = ForkSafeLock(fork_wait=0)
-        for each in tools:
-            self.add(each)
-        for wanted in [always] if isinstance(always, str) else always:
-            self.always.append(wanted if isinstance(wanted, str) else self._register(as_tool(wanted)).name)
+        self._tools: dict[str, Tool] = {}  # By id in the index, as are the next two.
+        self._unstored: dict[str, Tool] = {}
+        self._uses: dict[str, _Uses] = {}
+        self._lock = ForkSafeLock()  # Guards those three, and is never held during slow work.
+        self._write_lock = ForkSafeLock(fork_wait=0)
+
+        for tool in tools:
+            self.add(tool)
+        if isinstance(always, str):
+            always = [always]
+        for wanted in always:
+            if isinstance(wanted, str):
+                self.always.append(wanted)
+            else:
+                self.always.append(self._register(as_tool(wanted)).name)
         if self._tools:  # An empty one is about to be filled by decorators.
             self._check_always()
         self._index = ToolIndex(store, name, embedder, keyword_weight)
 
     def add(self, tool: Added, *, replace: bool = False) -> Added:
-        """Register a tool and give it back as it was, so that this can decorate a function."""
+        """Register a tool and return it unchanged, so that this can decorate a function.
+
+        Args:
+            tool: A function, a Tool or a (name, description, function) tuple.
+            replace: Let it take the place of a tool with the same name.
+        """
         self._register(as_tool(tool), replace)
         return tool
 
     def remove(self, name: str) -> bool:
-        """Take a tool out of the toolbox and its store. Warns and gives False if neither has it."""
+        """Take a tool out of the toolbox and its store. If neither has it, warn and return False.
+
+        Args:
+            name: The tool's name.
+        """
         if not isinstance(name, str):
             raise InputError(f"remove takes a tool's name, not {name!r:.80}.")
         id = self._id_of(name)
-        with self._writing:
-            stored = self._index.delete([name])
+        with self._write_lock:
+            was_stored = self._index.delete([name]) > 0
             with self._lock:
-                registered = self._tools.pop(id, None)
-                self._pending.pop(id, None)
+                was_registered = self._tools.pop(id, None) is not None
+                self._unstored.pop(id, None)
                 self._uses.pop(id, None)
                 self.always = [each for each in self.always if each != name]
-        if not (stored or registered):
-            warnings.warn(self._unknown(name), NanochainWarning, stacklevel=2)
-        return bool(stored or registered)
+        if was_stored or was_registered:
+            return True
+        warnings.warn(self._describe_unknown(name), NanochainWarning, stacklevel=2)
+        return False
 
     def prune(self) -> list[str]:
-        """Delete the stored tools that are not registered here, and give their names."""
-        with self._writing:
+        """Delete the stored tools that are not registered here, and return their names."""
+        with self._write_lock:
             stale = [name for name in self._index.names() if name not in self]
             self._index.delete(stale)
         return stale
 
     def prepare(self) -> None:
         """Embed and store what is new now, rather than in the next search."""
-        with self._writing:
-            lost = self._index.lost(tool.name for tool in self._listed())
+        with self._write_lock:
+            missing = self._index.missing(self._tools)
             with self._lock:
-                ids = [*self._pending, *map(self._id_of, lost)]
-                due = {id: self._tools[id] for id in ids}
-            if due:
-                self._index.write(list(due.values()))
-                with self._lock:
-                    self._pending = {id: tool for id, tool in self._pending.items() if due.get(id) is not tool}
+                due = {id: self._tools[id] for id in [*self._unstored, *missing]}
+            if not due:
+                return
+            self._index.write(list(due.values()))
+            with self._lock:  # A tool that was replaced meanwhile is still to be stored.
+                self._unstored = {id: tool for id, tool in self._unstored.items() if due.get(id) is not tool}
 
     def search(self, query: str, k: int | None = None) -> list[Tool]:
-        """The `k` registered tools that fit best, best first. A tool's exact name always finds it."""
-        k = checked_count("k", self.k if k is None else k)
+        """Return the registered tools that fit best, best first.
+
+        Args:
+            query: A request. A tool's exact name always finds it.
+            k: How many tools to return. By default, the toolbox's own `k`.
+        """
+        if k is None:
+            k = self.k
+        k = checked_count("k", k)
         self._check_always()
-        if not (k and self._tools):
+        if k == 0 or not self._tools:
             return []
         self.prepare()
         scores = self._index.rank(query, k, self._tools)
-        if memscore := self.memscore:
-            scores = {id: memscore.score(score, *self._standing(id)) for id, score in scores.items()}
+        if self.memscore is not None:
+            for id, relevance in scores.items():
+                uses = self._uses.get(id, _NEVER_USED)
+                scores[id] = self.memscore.score(relevance, time.time() - uses.last_time, uses.importance)
         scores[self._id_of(query.strip())] = math.inf
-        found = map(self._tools.get, sorted(scores, key=lambda id: -scores[id]))
-        return [tool for tool in found if tool][:k]
+        found = [self._tools.get(id) for id in sorted(scores, key=scores.__getitem__, reverse=True)]
+        return [tool for tool in found if tool is not None][:k]
 
     async def asearch(self, query: str, k: int | None = None) -> list[Tool]:
+        """The async form of `search`."""
         return await in_thread(partial(self.search, query, k))
 
     def populate_tools(self, query: str, num_tools: int = 2, *, stored: bool = False) -> list[dict[str, Any]]:
-        """The best tools in OpenAI's function format. `stored` takes in those that other processes registered."""
+        """Return the best tools in the function format of OpenAI's Chat Completions.
+
+        Args:
+            query: A request.
+            num_tools: How many tools to return.
+            stored: Also search the tools that other processes have put in the store.
+        """
         checked_count("num_tools", num_tools)
         if stored:
             self.prepare()
@@ -136,52 +193,75 @@ class Toolbox:
         return [{"type": "function", "function": each | {"name": aliases[each["name"]]}} for each in definitions]
 
     def call(self, name: str, /, **arguments: Any) -> Any:
-        """Validate the arguments, call the tool, and count the use."""
-        result = self[name := self._real_name(name)](**arguments)
-        self.record_use(name)
+        """Validate the arguments, call a tool, and count the use. This asks for no approval.
+
+        Args:
+            name: The tool's name, or the one that `populate_tools` gave it.
+            **arguments: The tool's arguments.
+        """
+        tool = self[self._real_name(name)]
+        result = tool(**arguments)
+        self.record_use(tool.name)
         return result
 
     async def acall(self, name: str, /, **arguments: Any) -> Any:
-        result = await self[name := self._real_name(name)].acall(**arguments)
-        self.record_use(name)
+        """The async form of `call`."""
+        tool = self[self._real_name(name)]
+        result = await tool.acall(**arguments)
+        self.record_use(tool.name)
         return result
 
     def record_use(self, name: str) -> None:
-        """Count a successful use, for MemScore. An unknown name is ignored."""
+        """Count a successful use, for `memscore`.
+
+        Args:
+            name: The tool's name. An unknown one is ignored.
+        """
         with self._lock:
             if name in self:
                 id = self._id_of(name)
-                self._uses[id] = self._uses.get(id, (0, 0.0))[0] + 1, time.time()
+                self._uses[id] = _Uses(self._uses.get(id, _NEVER_USED).total + 1, time.time())
 
     def write_examples(
         self,
-        model: ChatModel | str | None = None,
+        model: ModelLike = None,
         *,
         count: int = 5,
         prompt: str = EXAMPLES_PROMPT,
         concurrency: int = 8,
     ) -> int:
-        """Have a chat model write requests by which each tool is then also found. Gives how many tools got new ones.
+        """Have a chat model write example requests, by which each tool is then also found.
 
         They are stored, so a tool is paid for again only when its description, `count` or `prompt` changes.
+
+        Args:
+            model: The model, or its name.
+            count: How many requests to write for each tool, up to 50.
+            prompt: The instruction to the model.
+            concurrency: How many model calls run at once.
+
+        Returns:
+            How many tools got new examples.
         """
         writer = ExampleWriter(model, prompt, count, concurrency)
         self.prepare()  # A broken embedder should fail before the model is paid.
-        stored = self._index.examples(tools := list(self))
+        tools = list(self)
+        stored = self._index.examples(tools)
         due = [tool for tool in tools if stored.get(tool.name, {}).get("prompt") != writer.instruction]
         writer.write(due, self._save_examples)
         return len(due)
 
     def close(self) -> None:
+        """Release the store. The toolbox cannot be searched afterwards."""
         self._index.close()
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and self._id_of(name) in self._tools
 
     def __getitem__(self, name: str) -> Tool:
-        if not isinstance(name, str) or not (tool := self._tools.get(self._id_of(name))):
-            raise UnknownToolError(self._unknown(name))
-        return tool
+        if name not in self:
+            raise UnknownToolError(self._describe_unknown(name))
+        return self._tools[self._id_of(name)]
 
     def __iter__(self) -> Iterator[Tool]:
         with self._lock:
@@ -200,61 +280,70 @@ class Toolbox:
         return f"<Toolbox of {len(self)} tools>"
 
     def _register(self, given: Tool, replace: bool = False) -> Tool:
+        """Add a tool, and return it under the name that it got."""
+        tool = given
         with self._lock:
-            new = given if replace else self._named_apart(given)
-            id = self._id_of(new.name)
-            if replace or (old := self._tools.get(id)) is None:
-                self._tools[id] = self._pending[id] = new
-            elif _identity(old) != _identity(new):
-                raise InputError(f"Two tools are named {new.name!r}. Rename one, or use add(tool, replace=True).")
-        if new is not given:
-            message = f"Two OpenAPI operations are named {given.name!r}, so the later one is {new.name!r} here."
+            if not replace:
+                tool = self._renamed_if_taken(given)
+            id = self._id_of(tool.name)
+            if replace or id not in self._tools:
+                self._tools[id] = tool
+                self._unstored[id] = tool
+            elif _identity(self._tools[id]) != _identity(tool):
+                raise InputError(f"Two tools are named {tool.name!r}. Rename one, or use add(tool, replace=True).")
+        if tool is not given:
+            message = f"Two OpenAPI operations are named {given.name!r}, so the later one is {tool.name!r} here."
             warnings.warn(message, NanochainWarning, stacklevel=3)
-        return new
+        return tool
 
-    def _named_apart(self, tool: Tool) -> Tool:
+    def _renamed_if_taken(self, tool: Tool) -> Tool:
         """Users do not choose the names in OpenAPI specs, so an operation whose name is taken gets a number."""
-        named, number = tool, 1
-        while (operation := _operation(tool)) and named.name in self and _operation(self[named.name]) != operation:
-            named, number = copy(tool), number + 1
-            named.name = f"{tool.name}_{number}"
-        return named
+        operation = _operation(tool)
+        if operation is None:
+            return tool
+        renamed = tool
+        number = 1
+        while renamed.name in self and _operation(self[renamed.name]) != operation:
+            number += 1
+            renamed = copy(tool)
+            renamed.name = f"{tool.name}_{number}"
+        return renamed
 
     def _aliases(self, names: list[str]) -> dict[str, str]:
-        """Names that function calling accepts. `call` takes them too."""
+        """Return the name that function calling accepts for each of these."""
         aliases = tool_aliases(names)
-        return aliases if list(aliases.values()) == names else tool_aliases([*names, *(tool.name for tool in self)])
+        if list(aliases.values()) == names:
+            return aliases
+        return tool_aliases([*names, *(tool.name for tool in self)])  # An alias must not be another tool's.
 
-    def _real_name(self, alias: str) -> str:
-        known = {} if alias in self else tool_aliases(tool.name for tool in self)
-        return next((name for name in known if known[name] == alias), alias)
+    def _real_name(self, name: str) -> str:
+        if name not in self:
+            for real_name, alias in tool_aliases(tool.name for tool in self).items():
+                if alias == name:
+                    return real_name
+        return name
 
-    def _listed(self) -> Iterator[Tool]:
-        """Like iterating, but the list is copied only if it is read."""
-        yield from self
-
-    def _save_examples(self, written: dict[Tool, dict[str, Any]]) -> None:
-        with self._writing:
+    def _save_examples(self, written: Written) -> None:
+        with self._write_lock:
             current = [tool for tool in written if self._tools.get(self._id_of(tool.name)) is tool]
             self._index.write(current, {tool.name: written[tool] for tool in current})
-
-    def _standing(self, id: str) -> tuple[float, float]:
-        """The seconds since a tool was last used, and its importance, which nears 1 as uses add up."""
-        uses, last = self._uses.get(id, (0, -math.inf))
-        return time.time() - last, uses / (uses + 3)
 
     def _check_always(self) -> None:
         for name in self.always:
             if name not in self:
-                raise InputError(f"always names a tool that was not added. {self._unknown(name)}")
+                raise InputError(f"always names a tool that was not added. {self._describe_unknown(name)}")
 
-    def _unknown(self, name: object) -> str:
-        near = difflib.get_close_matches(str(name)[:200], [tool.name for tool in self], n=3)
-        advice = f"Did you mean {' or '.join(map(repr, near))}?" if near else "list(toolbox) shows its tools."
+    def _describe_unknown(self, name: object) -> str:
+        advice = "list(toolbox) shows its tools."
+        similar = difflib.get_close_matches(str(name)[:200], [tool.name for tool in self], n=3)
+        if similar:
+            advice = f"Did you mean {' or '.join(map(repr, similar))}?"
         return f"The toolbox has no tool named {name!r:.200}. {advice}"
 
 
 class UnknownToolError(InputError, KeyError):
+    """The toolbox has no tool of that name."""
+
     __str__ = InputError.__str__  # KeyError would put the message in quotes.
 
 
@@ -263,4 +352,7 @@ def _identity(tool: Tool) -> object:
 
 
 def _operation(tool: Any) -> object:
-    return hasattr(tool, "method") and (tool.origin, tool.method, tool.path, tool.description)
+    """Return what tells one OpenAPI operation from another, or None for any other kind of tool."""
+    if not hasattr(tool, "method"):
+        return None
+    return tool.origin, tool.method, tool.path, tool.description
