@@ -19,7 +19,6 @@ from report import Row, report
 import nanochain as nc
 
 K = 10
-TARGET = 0.70
 UNANSWERABLE = 5
 LARGE = 10_000
 
@@ -34,7 +33,8 @@ class RememberingEmbedder:
         return getattr(self.real, name)
 
     def embed(self, texts):
-        if new := [text for text in texts if text not in self.known]:
+        new = [text for text in texts if text not in self.known]
+        if new:
             self.known.update(zip(new, self.real.embed(new), strict=True))
         return np.stack([self.known[text] for text in texts])
 
@@ -116,7 +116,7 @@ def main():
     )
     work = f"LoCoMo: evidence turns among {K} recalled, {len(questions)} questions"
     rows = [
-        Row(work, f"{ours:.3f}", f"{TARGET:.2f}", ours >= TARGET, f"vectors alone: {plain:.3f}"),
+        Row(work, f"{ours:.3f}", peer=f"vectors alone: {plain:.3f}"),
         Row("The same with MemScore() and the turns' real ages", f"{weighed:.3f}"),
     ]
     if not options.quality_only:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
@@ -46,10 +46,10 @@ class Conversation:
         """All the messages, oldest first."""
         return self.summarized + self.buffer
 
-    @property
+    @cached_property
     def buffer_words(self) -> int:
         """The words in the buffer, roles included."""
-        return sum(count_words(f"{turn.role}: {turn.text}") for turn in self.buffer)
+        return _words_in(self.buffer)
 
     def with_messages(self, messages: Sequence[tuple[str, str]], key: str | None) -> Self:
         """Append (role, text) pairs to the buffer, unless they were already added under `key`."""
@@ -58,10 +58,14 @@ class Conversation:
         now = time.time()
         if self.buffer:  # Merging tells repeated messages apart by their times, and a clock may be coarse.
             now = max(now, math.nextafter(self.buffer[-1].time, math.inf))
-        buffer = self.buffer + tuple(Turn(role, text, now) for role, text in messages)
-        if key is None:
-            return replace(self, buffer=buffer)
-        return replace(self, buffer=buffer, keys=(*self.keys, key)[-KEPT_KEYS:])
+        added = tuple(Turn(role, text, now) for role, text in messages)
+        keys = self.keys
+        if key is not None:
+            keys = (*keys, key)[-KEPT_KEYS:]
+        longer = replace(self, buffer=self.buffer + added, keys=keys)
+        # Fill the cache, so that adding a message does not count the whole buffer again.
+        vars(longer)["buffer_words"] = self.buffer_words + _words_in(added)
+        return longer
 
     def with_summary(self, summary: str, earlier: str, covered: tuple[Turn, ...]) -> Self:
         """Replace the `earlier` summary, and move `covered` out of the buffer. If either has changed, do nothing."""
@@ -99,6 +103,10 @@ class Conversation:
         turns = tuple(Turn(role, text, when) for (role, text), when in zip(saved.messages, times, strict=False))
         boundary = max(len(turns) - saved.buffered, 0)
         return cls(saved.summary, turns[:boundary], turns[boundary:], tuple(saved.keys))
+
+
+def _words_in(turns: Sequence[Turn]) -> int:
+    return sum(count_words(f"{turn.role}: {turn.text}") for turn in turns)
 
 
 @dataclass
