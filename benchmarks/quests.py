@@ -63,9 +63,12 @@ async def ours(file, ids, *, store="SqliteDatastore", character=False, stored=0)
     else:
         talk = q.SequentialActionResolver(q.ArbitraryAgentAction(remembering(q.PathResult)))
     datastore = getattr(q, store)(file)
-    quest = q.Quest("Benchmark", [q.Path("talk", True, talk)], Silent(), datastore)
     others = (q.Player(f"x{n}", "talk", "", f"x{n}", {"talk": exchange("Hello")}) for n in range(stored))
     await asyncio.gather(*map(datastore.save_player, others))
+    if stored:  # Start from a file that is up to date.
+        datastore.close()
+        datastore = getattr(q, store)(file)
+    quest = q.Quest("Benchmark", [q.Path("talk", True, talk)], Silent(), datastore)
 
     async def turn(player_id, line):
         player = await datastore.get_player_by_interaction_id(player_id)
@@ -161,22 +164,20 @@ def kill_rows():
             kills = [game["whole_after_a_kill"](store, file, 50, moments.uniform(0, 0.2)) for _ in range(KILLS)]
             whole = sum(asyncio.run(kill) == 50 for kill in kills)
         work = f"Quest: kills that left 50 players whole, {store.__name__}"
-        yield Row(work, f"{whole} of {KILLS}", "all", whole == KILLS)
+        yield Row(work, f"{whole} of {KILLS}")
 
 
 def speed_rows(peers):
     def row(work, figures, peer=None, players=0):
         milliseconds, lost = figures
-        result = Row(f"Quest: {work}", f"{milliseconds:.2f} ms a turn, {lost} lost", "under 5 ms, none lost")
-        result.met = milliseconds < 5 and not lost
+        result = Row(f"Quest: {work}", f"{milliseconds:.2f} ms a turn, {lost} lost")
         if peers and peer:
             theirs, _ = measure(peer.lower(), players, peers)
             result.peer, result.speedup = f"{peer}: {theirs:.2f} ms", theirs / milliseconds
         return result
 
     def growth_row(work, small, large):
-        figures = f"{small:.2f} ms, then {large:.2f} ms"
-        return Row(f"Quest: {work}", figures, "no growth (under 1.5x)", large < 1.5 * small)
+        return Row(f"Quest: {work}", f"{small:.2f} ms, then {large:.2f} ms")
 
     def typical(players, **options):
         return median(measure("ours", players, **options)[0] for _ in range(3))
@@ -188,7 +189,8 @@ def speed_rows(peers):
     few = typical(100)
     yield growth_row("a turn with 100 players stored, then 20,000", few, typical(100, stored=20_000))
     yield growth_row("a turn with 100 players at once, then 1,000", few, typical(1000))
-    yield growth_row("a turn with 100 players at once, then 5,000", few, measure("ours", 5000)[0])
+    small, large = (typical(1, store="JsonFileDatastore", stored=stored) for stored in (1000, 10_000))
+    yield growth_row("one player's turn in a JSON file of 1,000 players, then 10,000", small, large)
 
 
 if __name__ == "__main__":

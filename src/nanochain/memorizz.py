@@ -1,4 +1,4 @@
-"""MemoRizz's MongoDB toolbox, as a face on `Toolbox`."""
+"""MemoRizz's MongoDB toolbox API, built on `Toolbox`."""
 
 import atexit
 import inspect
@@ -24,25 +24,43 @@ if TYPE_CHECKING:
     from nanochain.search.stores.mongodb import MongoStore
 
 # Python starts no threads while it exits, so what is left to store by then must fit one request.
-MOST_WAITING = 64
+MAX_WAITING = 64
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_open: list["_Shelf"] = []
+_open: list["_ToolCollection"] = []
 
 
 @dataclass
 class MongoDBToolsConfig:
-    mongo_uri: str | None = field(default=None, repr=False)  # It may hold a password. None means $MONGO_URI.
+    """The settings of `MongoDBTools`.
+
+    Attributes:
+        mongo_uri: The server. By default, `$MONGO_URI`.
+        db_name: The database.
+        collection_name: The collection that holds the tools.
+        embedding_model: The name of an OpenAI embedding model.
+        embeding_dimensions_size: The length of its vectors, or None for the model's own. The spelling is MemoRizz's.
+        vector_search_candidates: How many candidates Atlas's vector search considers.
+        vector_index_name: The name of Atlas's search index.
+    """
+
+    mongo_uri: str | None = field(default=None, repr=False)  # It may hold a password.
     db_name: str = "function_calling_db"
     collection_name: str = "tools"
     embedding_model: str = "text-embedding-3-small"
-    embeding_dimensions_size: int | None = 256  # MemoRizz's spelling
+    embeding_dimensions_size: int | None = 256
     vector_search_candidates: int = 150
     vector_index_name: str = "vector_index"
 
 
 def get_embedding(text: str, model: str = "text-embedding-3-small", dimensions: int | None = 256) -> list[float]:
-    """OpenAI's vector for the text, with newlines read as spaces."""
+    """Return OpenAI's vector for a text.
+
+    Args:
+        text: The text. Newlines are read as spaces.
+        model: The name of an embedding model.
+        dimensions: The vector's length, or None for the model's own.
+    """
     if not isinstance(text, str):
         raise InputError(f"get_embedding takes one string, not {text!r:.80}.")
     vector: list[float] = OpenAIEmbedder(model, dimensions=dimensions).embed([text.replace("\n", " ")])[0].tolist()
@@ -50,12 +68,21 @@ def get_embedding(text: str, model: str = "text-embedding-3-small", dimensions: 
 
 
 def get_mongodb_toolbox(config: MongoDBToolsConfig | None = None) -> Callable[..., Callable[[Function], Function]]:
-    """The `mongodb_toolbox` decorator factory of a new `MongoDBTools`."""
+    """Return the `mongodb_toolbox` method of a new `MongoDBTools`.
+
+    Args:
+        config: Its settings.
+    """
     return MongoDBTools(config).mongodb_toolbox
 
 
 class MongoDBTools:
-    """Tools in a MongoDB collection. `embedder` takes the place of the config's OpenAI model."""
+    """Tools in a MongoDB collection, for programs written for MemoRizz.
+
+    Args:
+        config: The server, the collection and the embedding model.
+        embedder: Takes the place of the config's OpenAI model.
+    """
 
     def __init__(self, config: MongoDBToolsConfig | None = None, *, embedder: Embedder | None = None) -> None:
         if not isinstance(config, MongoDBToolsConfig | None):
@@ -67,8 +94,8 @@ class MongoDBTools:
         self._embedder = embedder or OpenAIEmbedder(
             self.config.embedding_model, dimensions=self.config.embeding_dimensions_size
         )
-        self._shelves: dict[tuple[str, str], _Shelf] = {}
-        self._current = self._shelf(self.config)
+        self._collections: dict[tuple[str, str], _ToolCollection] = {}
+        self._current = self._collection(self.config)
         self.mongo_client: Any = self._current.store.client
         self.db: Any = self._current.store.database
 
@@ -84,10 +111,16 @@ class MongoDBTools:
         return self._current.store.collection
 
     def mongodb_toolbox(self, collection: Any = None) -> Callable[[Function], Function]:
-        """A decorator that registers a function, here or in another collection (pymongo's, or its name)."""
+        """Return a decorator that registers a function as a tool.
+
+        Args:
+            collection: Another collection to register it in: pymongo's object, or a name.
+        """
         if inspect.isroutine(collection):
             raise InputError("mongodb_toolbox makes the decorator, so call it: @mongodb_toolbox().")
-        other = None if collection is None else self._shelf(self._config_for(collection))
+        other = None
+        if collection is not None:
+            other = self._collection(self._config_for(collection))
 
         def register(function: Function) -> Function:
             (other or self._current).add(_tool_of(function))
@@ -96,12 +129,22 @@ class MongoDBTools:
         return register
 
     def populate_tools(self, user_query: str, num_tools: int = 2) -> list[dict[str, Any]]:
-        """The best tools in OpenAI's format: of those registered here or, if none is, of those in the collection."""
+        """Return the best tools in OpenAI's format, of those registered here or, if none is, of all in the collection.
+
+        Args:
+            user_query: A request.
+            num_tools: How many tools to return.
+        """
         current = self._current
-        for shelf in [current] if current.toolbox else [s for s in _open if s.place == current.place]:
-            shelf.save()
-        found = current.toolbox.populate_tools(user_query, num_tools, stored=not current.toolbox)
-        if not (found or current.toolbox) and num_tools and _has_legacy_tools(current.store):
+        if len(current.toolbox) > 0:
+            current.save()
+            return current.toolbox.populate_tools(user_query, num_tools)
+
+        for other in _open:  # Another instance may have registered tools that are not stored yet.
+            if other.place == current.place:
+                other.save()
+        found = current.toolbox.populate_tools(user_query, num_tools, stored=True)
+        if num_tools and not found and _has_legacy_tools(current.store):
             message = "The collection has only tools that MemoRizz stored. Run the code that registers them once more."
             warnings.warn(message, NanochainWarning, stacklevel=2)
         return found
@@ -112,18 +155,27 @@ class MongoDBTools:
         vector_index_definition: Mapping[str, Any] | None = None,
         index_name: str = "vector_index",
     ) -> bool:
-        """Make or reuse a collection, and use it from now on. The search index is defined to fit the embedder."""
-        sizes = set(map(int, re.findall(r'"(?:numD|d)imensions": (\d+)', json.dumps(vector_index_definition))))
-        if (size := self.config.embeding_dimensions_size) and sizes - {size}:
-            raise InputError(f"The index has {max(sizes - {size})} dimensions but the config has {size}. Change one.")
+        """Make or reuse a collection, use it from now on, and return True.
+
+        Args:
+            collection_name: The collection.
+            vector_index_definition: Only its dimensions are checked. The index is defined to fit the embedder.
+            index_name: The name of Atlas's search index.
+        """
+        expected = self.config.embeding_dimensions_size
+        for size in re.findall(r'"(?:numD|d)imensions": (\d+)', json.dumps(vector_index_definition)):
+            if expected and int(size) != expected:
+                raise InputError(f"The index has {size} dimensions but the config has {expected}. Change one.")
         config = replace(self.config, collection_name=collection_name, vector_index_name=index_name)
-        self._current, self.config = self._shelf(config), config
+        self._current = self._collection(config)
+        self.config = config
         return True
 
     def close(self) -> None:
         """Store the tools that are still waiting, and disconnect. This also happens when Python exits."""
-        while self._shelves:
-            self._shelves.popitem()[1].close()
+        while self._collections:
+            _, collection = self._collections.popitem()
+            collection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -136,13 +188,14 @@ class MongoDBTools:
             return replace(self.config, collection_name=collection)
         return replace(self.config, db_name=collection.database.name, collection_name=collection.name)
 
-    def _shelf(self, config: MongoDBToolsConfig) -> "_Shelf":
-        if (key := (config.db_name, config.collection_name)) not in self._shelves:
-            self._shelves[key] = _Shelf(self._uri, config, self._embedder)
-        return self._shelves[key]
+    def _collection(self, config: MongoDBToolsConfig) -> "_ToolCollection":
+        key = (config.db_name, config.collection_name)
+        if key not in self._collections:
+            self._collections[key] = _ToolCollection(self._uri, config, self._embedder)
+        return self._collections[key]
 
 
-class _Shelf:
+class _ToolCollection:
     """One collection, its Toolbox, and the tools that are waiting to be stored in it."""
 
     def __init__(self, uri: str, config: MongoDBToolsConfig, embedder: Embedder) -> None:
@@ -169,11 +222,12 @@ class _Shelf:
             warnings.warn(f"A second tool named {tool.name!r} replaces the first.", NanochainWarning, stacklevel=3)
         self.toolbox.add(tool, replace=True)
         self._waiting.append(tool.name)
-        if len(self._waiting) >= MOST_WAITING:
+        if len(self._waiting) >= MAX_WAITING:
             self.save()
 
     def save(self) -> None:
-        if names := self._waiting[:]:
+        names = list(self._waiting)
+        if names:
             self.toolbox.prepare()
             _publish(self.store, [self.toolbox[name] for name in names if name in self.toolbox])
             del self._waiting[: len(names)]
@@ -194,7 +248,8 @@ class _Shelf:
 def _tool_of(function: Callable[..., Any]) -> Tool:
     if isinstance(function, Tool):
         return function
-    if not (docstring := inspect.getdoc(function)):
+    docstring = inspect.getdoc(function)
+    if not docstring:
         raise InputError(f"{name_of(function)} has no docstring. Write one: it is how the tool is found.")
     tool = Tool(name_of(function), docstring, function)
     declared = inspect.signature(function).parameters

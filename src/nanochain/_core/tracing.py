@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nanochain._core.effects import StreamSteps, Wait
+from nanochain._core.effects import StreamSteps, relay
 from nanochain.errors import NanochainError
 
 if TYPE_CHECKING:
@@ -187,21 +187,14 @@ def traced(
     has an item. The consumer's own spans are not its children, and it may resume the stream in another thread.
     """
     with start() as span:
-        resume: Callable[[Any], Wait | Item] = steps.send
-        value: object = None
-        while True:
+
+        def pass_on(item: Item) -> StreamSteps[Item, None]:
+            span.deactivate()
             try:
-                step = resume(value)
-            except StopIteration as end:
-                record_result(span, end.value)
-                return cast(T, end.value)
-            is_item = not isinstance(step, Wait)
-            if is_item:
-                span.deactivate()
-            try:
-                value = yield step
-                resume = steps.send
-            except BaseException as error:
-                resume, value = steps.throw, error
-            if is_item:
+                yield item
+            finally:
                 span.activate()
+
+        result = yield from relay(steps, pass_on)
+        record_result(span, result)
+        return result

@@ -17,7 +17,13 @@ from nanochain._core.sqlite import Schema
 from nanochain.errors import InputError, NanochainError, StoreError
 from nanochain.quests.data import Player
 from nanochain.quests.entry import Change, Entry, checked_record
-from nanochain.quests.sqlite_datastore import SCHEMA, SqliteBackedDatastore, file_path, first_value
+from nanochain.quests.sqlite_datastore import (
+    CREATE_PLAYERS,
+    CREATE_TURNS,
+    SqliteBackedDatastore,
+    file_path,
+    first_value,
+)
 
 # A larger file is replaced after a delay that grows with its size, so that a save's cost does not.
 SMALL_FILE_BYTES = 256_000
@@ -27,7 +33,7 @@ _REMOVED = ""  # The journal's record of a player who may still be in the file.
 _JOURNAL = Schema(
     name="save file's journal",
     # `rewrites` tells other processes that the file has changed, which its size and time may not show.
-    migrations=[";".join(map(str, SCHEMA.migrations[:2])) + "; CREATE TABLE file AS SELECT 0 AS rewrites"],
+    migrations=[f"{CREATE_PLAYERS}; {CREATE_TURNS}; CREATE TABLE file AS SELECT 0 AS rewrites"],
     application_id=int.from_bytes(b"NCQJ"),
     private=True,
 )

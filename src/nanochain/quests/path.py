@@ -23,7 +23,13 @@ class AgentAction(ABC):
 
     @abstractmethod
     async def run(self, path: "Path", player: Player, player_actions: Sequence[PlayerAction]) -> PathResult:
-        """Do it. Changes to `player` are saved if the whole turn succeeds."""
+        """Carry out the action.
+
+        Args:
+            path: The path that is being ticked.
+            player: Whose turn it is. Changes to it are saved if the whole turn succeeds.
+            player_actions: What the player did. It is empty after a turn's first tick.
+        """
 
 
 class ActionResolver(ABC):
@@ -34,7 +40,12 @@ class ActionResolver(ABC):
 
     @abstractmethod
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> Sequence[AgentAction]:
-        """The actions to run, in order. With none, the path waits for the player."""
+        """Return the actions to run, in order. With none, the path waits for the player.
+
+        Args:
+            player: Whose turn it is.
+            player_actions: What the player did. It is empty after a turn's first tick.
+        """
 
 
 @dataclass
@@ -61,7 +72,12 @@ class Path:
             )
 
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> PathResult:
-        """Run every action that the resolver gives. An exception stops them and is returned as `error`."""
+        """Run every action that the resolver gives. An exception stops them and is returned as `error`.
+
+        Args:
+            player: Whose turn it is.
+            player_actions: What the player did.
+        """
         total = PathResult()
         try:
             for action in await self.action_resolver.tick(player, player_actions):

@@ -14,13 +14,15 @@ from nanochain.quests.data import Player
 from nanochain.quests.datastore import AtomicDatastore
 from nanochain.quests.entry import Change, Entry, decode_entry, decode_player, encode_player, encode_turn_state
 
-SCHEMA = Schema(
+CREATE_PLAYERS = """
+CREATE TABLE players (id TEXT PRIMARY KEY, interaction_id TEXT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX players_by_interaction ON players (interaction_id)
+"""
+CREATE_TURNS = "CREATE TABLE turns (player_id TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID"
+
+_SCHEMA = Schema(
     name="save file",
-    migrations=[
-        """CREATE TABLE players (id TEXT PRIMARY KEY, interaction_id TEXT NOT NULL, record TEXT NOT NULL);
-        CREATE INDEX players_by_interaction ON players (interaction_id)""",
-        "CREATE TABLE turns (player_id TEXT PRIMARY KEY, state TEXT NOT NULL) WITHOUT ROWID",
-    ],
+    migrations=[CREATE_PLAYERS, CREATE_TURNS],
     application_id=int.from_bytes(b"NCQU"),
     private=True,
 )
@@ -101,9 +103,9 @@ class SqliteDatastore(SqliteBackedDatastore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = file_path(path)
         if os.fspath(path) == ":memory:":
-            super().__init__(None, SCHEMA)
+            super().__init__(None, _SCHEMA)
         else:
-            super().__init__(self.path, SCHEMA)
+            super().__init__(self.path, _SCHEMA)
         self._database.query("SELECT 1")  # Refuse a bad file now, rather than in someone's turn.
 
 
