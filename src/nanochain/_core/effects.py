@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequ
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast
 
-from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
+from nanochain._core.threads import in_thread, run_coroutine
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -44,6 +44,7 @@ class _StreamClosed(BaseException):
 
 
 def _drive(steps: StreamSteps[Item, T], results: list[T]) -> Generator[Item, None, None]:
+    """Do each wait and yield each item. The result is appended to `results`, as an async generator cannot return it."""
     resume: Callable[[Any], Wait | Item] = steps.send
     value: object = None
     while True:
@@ -67,6 +68,7 @@ def _drive(steps: StreamSteps[Item, T], results: list[T]) -> Generator[Item, Non
 
 
 async def _adrive(steps: StreamSteps[Item, T], results: list[T]) -> AsyncGenerator[Item, None]:
+    """The async form of `_drive`."""
     resume: Callable[[Any], Wait | Item] = steps.send
     value: object = None
     while True:
@@ -196,38 +198,34 @@ def silent(steps: StreamSteps[object, T]) -> Steps[T]:
     return relay(steps, discard)
 
 
-def call(function: Callable[[], T | Awaitable[T]], *, timeout: float | None = None) -> Steps[T]:
-    """Call a user's function, sync or async. Raises TimeoutError after `timeout` seconds."""
+def call(function: Callable[[], T | Awaitable[T]]) -> Steps[T]:
+    """Call a user's function, sync or async."""
     result: Any
     if inspect.iscoroutinefunction(function):
         result = function()
-    elif timeout is None:
+    else:
         result = yield from wait(function)
-    else:  # A thread cannot be stopped, so an overdue call is left to end by itself.
-        future = in_daemon_thread(function)
-        result = yield from wait(
-            lambda: future.result(timeout), lambda: asyncio.wait_for(asyncio.wrap_future(future), timeout)
-        )
-    return cast(T, (yield from settle(result, timeout)))
+    return cast(T, (yield from settle(result)))
 
 
-def settle(result: T | Awaitable[T], timeout: float | None = None) -> Steps[T]:
+def settle(result: T | Awaitable[T]) -> Steps[T]:
     """Return a callback's result, awaiting it first if the callback was async."""
     if not inspect.isawaitable(result):
         return result
     awaitable: Awaitable[T] = result
 
-    async def bounded() -> T:
-        async with asyncio.timeout(timeout):
-            return await awaitable
+    async def await_it() -> T:
+        return await awaitable
 
-    return (yield from wait(lambda: run_coroutine(bounded()), bounded))
+    return (yield from wait(lambda: run_coroutine(await_it()), await_it))
 
 
 def overlap(jobs: Sequence[StreamSteps[Item, T]], limit: int = 32) -> StreamSteps[Item, list[T]]:
     """Run jobs concurrently under an async driver, and in turn under a sync one. Results keep the jobs' order."""
-    if len(jobs) > 1 and (yield from wait(lambda: False, lambda: asyncio.sleep(0, result=True))):
-        return (yield from _run_as_tasks(jobs, limit))
+    if len(jobs) > 1:
+        driver_is_async = yield from wait(lambda: False, lambda: asyncio.sleep(0, result=True))
+        if driver_is_async:
+            return (yield from _run_as_tasks(jobs, limit))
     results = []
     for job in jobs:
         result = yield from job

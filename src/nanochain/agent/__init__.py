@@ -1,4 +1,4 @@
-"""The agent: one loop, its two protocols, and YAML actions."""
+"""The agent: one loop, its two protocols, approval and teams."""
 
 from nanochain._core.lazy import submodule_loader
 

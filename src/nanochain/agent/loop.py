@@ -113,21 +113,22 @@ class Loop:
         state = self._state
         if state.open_turn is not None:
             yield from self._use_tools(state.open_turn)
-        if not state.invalid_outputs:
+        is_fixing_output = state.invalid_outputs > 0  # Then no tools are offered, and no step limit applies.
+        if not is_fixing_output:
             if self._calls_left() == 0:
                 self._scope.add_notice(f"The model used all {self._options.max_calls} of its tool calls.")
                 return (yield from self._ask_for_last_answer("max_steps"))
             if state.replies >= self._options.max_steps:
                 return (yield from self._ask_for_last_answer("max_steps"))
 
-        reply = yield from self._ask(with_tools=not state.invalid_outputs)
+        reply = yield from self._ask(with_tools=not is_fixing_output)
         state.replies += 1
-        if state.invalid_outputs:
+        if is_fixing_output:
             reading = Reading(answer=self._protocol.read(reply.message, {}).answer or reply.text)
         else:
             reading = self._protocol.read(reply.message, self._tools())
 
-        if reply.cut_off and not (reading.turn is not None and _calls_are_whole(reply)):
+        if reply.cut_off and (reading.turn is None or not _calls_are_whole(reply)):
             return (yield from self._cut_off(reading.answer))
         if reading.turn is not None:
             if all(self._repeats.is_stuck_on(call) for call in reading.turn.tool_calls):
@@ -136,7 +137,7 @@ class Loop:
             yield from open_turn(self._scope, reading.turn)
         elif reading.resembles_call and not self._last_said(self._prompts["text_call"]):
             self._ask_again(reply.text, self._prompts["text_call"])
-        elif reading.answer or state.invalid_outputs:
+        elif reading.answer or is_fixing_output:
             if reading.resembles_call:
                 self._scope.add_notice('A tool call written as text was not run. If that recurs, use protocol="text".')
             return (yield from self._answer(reading.answer))
@@ -197,7 +198,7 @@ class Loop:
     def _ask_for_last_answer(self, stop_reason: StopReason) -> StreamSteps[Event, Run | None]:
         """Make one more request, without tools, so that the work so far is not wasted."""
         yield from self._end_paragraph()
-        is_expected = self._options.max_calls is not None
+        is_expected = self._options.max_calls is not None  # Using up `max_calls` leads to an ordinary answer.
         self._stream = self._stream and is_expected
         try:
             reply = yield from self._ask(with_tools=False, extra=[Message("user", self._prompts["last_step"])])
@@ -290,7 +291,8 @@ class Loop:
         """How many calls the next reply may make."""
         if self._options.max_calls is None or not self._tools():
             return MAX_CALLS_PER_REPLY
-        return min(max(self._options.max_calls - len(self._state.steps), 0), MAX_CALLS_PER_REPLY)
+        unused = max(self._options.max_calls - len(self._state.steps), 0)
+        return min(unused, MAX_CALLS_PER_REPLY)
 
     def _end_paragraph(self) -> StreamSteps[Event, None]:
         if self._reply_stream is not None:
@@ -299,7 +301,8 @@ class Loop:
 
     def _stream_the_rest(self, answer: str) -> StreamSteps[Event, None]:
         if self._reply_stream is not None:
-            answer = answer[sum(map(len, self._reply_stream.sent)) :]
+            sent_chars = sum(len(piece) for piece in self._reply_stream.sent)
+            answer = answer[sent_chars:]
         if self._stream and answer:
             yield Event("text", answer)
 

@@ -122,7 +122,7 @@ class Scope:
     def _exchange_within(self, tokens_left: int, request: Request, show: ShowText | None) -> StreamSteps[Event, Reply]:
         last = self.state.last_request
         estimate = self._estimator.request_tokens(request)
-        room = tokens_left - predict_input_tokens(estimate, last)
+        room = tokens_left - predict_input_tokens(estimate, last)  # for the reply
         if room < max(last.output_tokens, _SHORTEST_REPLY_TOKENS):
             raise OverBudget
         if not last.input_tokens:  # The server has counted nothing yet, and may count more than the estimate.

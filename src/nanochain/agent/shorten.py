@@ -23,6 +23,7 @@ def shorten(state: RunState, rewrite_task: RewriteTask | None = None) -> str | N
     notice = _drop_attachments(state, keep_latest=True)
     if notice is None and len(state.task) > max(sum(result_sizes), earlier_size):
         notice = _shorten_task(state, rewrite_task)
+    # One long result goes before the conversation does, unless it is small beside that.
     if notice is None and 4 * max(result_sizes, default=0) > earlier_size:
         notice = _cut_results(state)
     notice = (

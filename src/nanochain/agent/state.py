@@ -93,8 +93,10 @@ class RunState:
             return dict.fromkeys(ids, approved)
         if isinstance(approved, list | tuple | set | frozenset):
             approved = dict.fromkeys(approved, True)
-        if isinstance(approved, Mapping) and all(id in ids and isinstance(approved[id], bool) for id in approved):
-            return {id: approved.get(id, False) for id in ids}
+        if isinstance(approved, Mapping):
+            is_valid = all(id in ids and isinstance(verdict, bool) for id, verdict in approved.items())
+            if is_valid:
+                return {id: approved.get(id, False) for id in ids}
         raise InputError(f"approved must be True, False, or a list of the ids to approve, from {ids}.")
 
 
