@@ -16,8 +16,8 @@ import nanochain as nc
 
 class Invoice(BaseModel):
     seller: str
-    number: str
-    date: datetime.date
+    number: str = Field(description="The invoice's number alone")
+    date: datetime.date = Field(description="As YYYY-MM-DD, so 31 January 2025 is 2025-01-31")
     total: float = Field(description="The amount to pay, with tax")
     currency: str = Field(description="Its ISO 4217 code", pattern="^[A-Z]{3}$")
 

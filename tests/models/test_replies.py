@@ -71,8 +71,13 @@ def test_an_error_in_on_text_is_the_callers_own(server, mode, kind):
 @pytest.mark.parametrize("mode", ["stream", "astream"])
 @pytest.mark.parametrize(
     "reply",
-    [events(*[delta(content="x" * 400)] * 20), events(*[{}] * 60), events(delta(content="x" * 6000))],
-    ids=["text", "events", "one event"],
+    [
+        events(*[delta(content="x" * 400)] * 20),
+        events(*[{}] * 60),
+        events(delta(content="x" * 6000)),
+        Raw({"choices": [{"message": {"content": "x" * 6000}}]}),
+    ],
+    ids=["text", "events", "one event", "not in events"],
 )
 def test_a_stream_past_the_limit_is_refused(server, monkeypatch, mode, reply):
     monkeypatch.setattr(endpoint, "MAX_STREAM_CHARACTERS", 5000)

@@ -157,8 +157,7 @@ class Post:
         connection = self._connection
         try:
             if "text/event-stream" not in response.headers.get("content-type", ""):
-                with self._explained():
-                    content = yield from connection.wait(response.read, response.aread)
+                content = yield from self._read_whole(response)
                 return self.decode(content)
             source = httpx2.EventSource(response, max_event_size=MAX_STREAM_CHARACTERS)
             read = partial(next, iter(source), None)
@@ -177,6 +176,18 @@ class Post:
             raise self._too_large()
         finally:
             yield from connection.wait(response.close, response.aclose)
+
+    def _read_whole(self, response: "httpx2.Response") -> Steps[bytes]:
+        read = partial(next, response.iter_bytes(), None)
+        read_async = partial(anext, response.aiter_bytes(), None)
+        content = bytearray()
+        while len(content) <= MAX_STREAM_CHARACTERS:
+            with self._explained():
+                chunk: Any = yield from self._connection.wait(read, read_async)
+            if chunk is None:
+                return bytes(content)
+            content += chunk
+        raise self._too_large()
 
     def decode(self, content: bytes | str) -> Json:
         """Read a body or an event. One that holds an error raises it."""
