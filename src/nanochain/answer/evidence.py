@@ -12,7 +12,7 @@ from nanochain.search.passage import Passage, Passages
 from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_file, within
 from nanochain.text.terminal import one_line
 
-CHARS_PER_PASSAGE = 3700  # With the instructions and the tools, six passages make a request of under 25,000.
+CHARS_PER_PASSAGE = 3600  # With the instructions and the tools, six passages make a request of under 25,000.
 SHORTEST_PASSAGE_CHARS = 250
 LIKELY_FILES = 5
 CLOSEST_LINE_CHARS = 300

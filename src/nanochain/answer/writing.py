@@ -16,7 +16,7 @@ from nanochain.models.chat import ChatModel
 from nanochain.search.index import vectorIndex
 from nanochain.tools.tool import Tool, tools_by_name
 
-SEARCH_RESULT_CHARS = 15_000
+SEARCH_RESULT_CHARS = 14_500  # The first request and three searches stay under 70,000.
 SPARE_REPLIES = 2  # for a reply that is empty, or is a call written as text
 MAY_SEARCH = (
     "If a fact that you need is missing from the passages, use the tools to look for it before you give up. "
