@@ -82,3 +82,13 @@ def test_a_table_that_grows_too_large_is_refused(text_of, monkeypatch):
 def test_rows_keep_their_own_values_and_labels(tmp_path, content, line):
     (tmp_path / "table.csv").write_text(content)
     assert line in next(nc.load_documents(tmp_path)).text.splitlines()
+
+
+def test_a_file_in_which_every_row_leaves_a_quote_open(text_of):
+    assert text_of("a.csv", 'Bell","4\n' * 12_000).splitlines() == ['Bell" | "4'] * 12_000
+
+
+def test_a_long_cell_after_a_stray_quote_stays_whole(text_of):
+    rows = "Bell,brass,4\n" * 300
+    text = text_of("a.csv", f'Item,Note,Price\nRod,"3 ft,5\n{rows}Oil,"' + "thin\n" * 300 + '",2\n')
+    assert text.endswith("Item: Oil | Note: " + "thin " * 300 + "| Price: 2")

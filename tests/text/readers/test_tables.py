@@ -93,6 +93,11 @@ def test_an_empty_column_between_figures_does_not_split_a_table(lines_of):
     assert lines_of("Item,Q1,,Q2,Q3 / Bell,1,,2,3")[-1] == "Item: Bell | Q1: 1 | Q2: 2 | Q3: 3"
 
 
+def test_hundreds_of_tables_side_by_side_lose_nothing(lines_of):
+    lines = lines_of(" / ".join(f"{row},," * 600 for row in ["Item,Price", "Bell,4", "Oil,3"]))
+    assert " ".join(lines).count("Item: Oil | Price: 3") == 600
+
+
 def test_an_empty_column_does_not_split_a_long_table(lines_of):
     assert lines_of("Item,Price,,Town,Shops" + " / Bell,4,,Hull,2" * 300)[-1] == (
         "Item: Bell | Price: 4 | Town: Hull | Shops: 2"

@@ -95,6 +95,8 @@ class _Lines:
     def __next__(self) -> str:
         if len(self.taken) >= _MAX_LINES_IN_A_ROW:
             raise StopIteration  # This ends the row. The reader asks again for the next one.
+        if self.taken and len(self._returned) > _SAMPLE_LINES:
+            raise StopIteration  # A quote that runs into these lines was just found never to close.
         if self._returned:
             line = self._returned.popleft()
         else:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 MAX_COLUMN_SPAN = 1000  # HTML's own limit
 _LONGEST_REPEATED_CELL = 200
 _ROWS_TO_FIND_A_GUTTER = 200
+_MOST_GUTTERS = 50  # The columns after these are read as one table.
 
 
 @dataclass(slots=True)
@@ -127,11 +128,14 @@ def repeated(text: str) -> str:
     return text[:_LONGEST_REPEATED_CELL].rpartition(" ")[0] + " …"
 
 
-def stack_tables(rows: Iterable[Row]) -> Iterator[Row | None]:
+def stack_tables(rows: Iterable[Row], gutters_left: int = _MOST_GUTTERS) -> Iterator[Row | None]:
     """A sheet's rows, with tables that stand side by side put one below the other.
 
     None separates two such tables. An empty row stands for one or more empty rows.
     """
+    if not gutters_left:
+        yield from rows
+        return
     gutter = None
     right_side: list[Row] = []
     for has_text, group in groupby(rows, key=lambda row: any(row.cells)):
@@ -142,7 +146,7 @@ def stack_tables(rows: Iterable[Row]) -> Iterator[Row | None]:
             continue
         opening = list(islice(group, _ROWS_TO_FIND_A_GUTTER))
         if gutter is None or any(row.cell(gutter) for row in opening):
-            yield from _set_apart(right_side)
+            yield from _set_apart(right_side, gutters_left - 1)
             right_side = []
             gutter = _find_gutter(opening)
         band = chain(opening, group)  # noqa: B031 (the rest of the group)
@@ -152,13 +156,13 @@ def stack_tables(rows: Iterable[Row]) -> Iterator[Row | None]:
         for row in band:
             yield row.select(range(gutter))
             right_side.append(row.select(range(gutter, len(row.cells))))
-    yield from _set_apart(right_side)
+    yield from _set_apart(right_side, gutters_left - 1)
 
 
-def _set_apart(rows: list[Row]) -> Iterator[Row | None]:
+def _set_apart(rows: list[Row], gutters_left: int) -> Iterator[Row | None]:
     if rows:
         yield None
-        yield from stack_tables(rows)
+        yield from stack_tables(rows, gutters_left)
         yield None
 
 
@@ -172,9 +176,8 @@ def _find_gutter(rows: list[Row]) -> int | None:
         if len(filled) > 1:
             used.update(row.joined)
         used.update(filled)
-    for gutter in range(2, max(used)):
-        if gutter in used or gutter - 1 not in used:
-            continue
+    gutters = [column for column in range(2, max(used)) if column not in used and column - 1 in used]
+    for gutter in gutters[:_MOST_GUTTERS]:
         left = [row.select(range(gutter)) for row in rows]
         right = [row.select(range(gutter, len(row.cells))) for row in rows]
         if _are_separate_tables(left, right):

@@ -4,6 +4,7 @@ Under a header, each value follows its column's name, so that a row can be read 
 doubt, the rows are plain cells between bars, and empty cells keep their places.
 """
 
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, pairwise
@@ -209,9 +210,10 @@ class _Body:
         self._prefixes = [_prefix(label) for label in labels]
         self._columns = columns
         self._header_line = _plain_line(Row(labels), columns)
-        labelled = sum(len(self._labelled_line(row)) for row in sample)
-        separated = sum(len(",".join(row.cells)) + 1 for row in sample)
-        self._labels_are_costly = labelled > _MAX_GROWTH * separated
+        labelled = "\n".join(map(self._labelled_line, sample))
+        separated = "\n".join(",".join(row.cells) for row in sample)
+        # Sizes in bytes, since one "€" makes Python store every character of a string in two.
+        self._labels_are_costly = sys.getsizeof(labelled) > _MAX_GROWTH * len(separated.encode(errors="replace"))
         self._written = 0
         self._room_in_passage = 0
 
