@@ -3,6 +3,7 @@ import subprocess
 import sys
 import uuid
 from dataclasses import astuple, replace
+from pathlib import Path
 
 import pytest
 
@@ -51,6 +52,15 @@ def test_get_embedding(server):
     assert (len(vector), type(vector[0]), server.requests[0]["input"]) == (256, float, ["two lines"])
     with pytest.raises(InputError):
         nc.get_embedding(["a"])
+
+
+def test_the_example_in_the_docs(server, monkeypatch):
+    monkeypatch.setenv("MONGO_URI", running("mongodb").url)
+    page = (Path(__file__).parents[1] / "docs/toolbox.md").read_text(encoding="utf-8")
+    names = {}
+    exec(page.split("```py\n")[1].split("```")[0], names)
+    with names["tools"]:
+        assert [each["function"]["name"] for each in names["definitions"]] == ["get_weather"]
 
 
 def test_a_memorizz_program(tools, server, capsys):

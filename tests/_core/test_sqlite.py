@@ -1,10 +1,11 @@
 import multiprocessing
 import os
 from dataclasses import replace
+from pathlib import PureWindowsPath
 
 import pytest
 
-from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema
+from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema, read_only_uri
 from nanochain.errors import StoreError
 from tests.support.forking import busy_threads, in_children, join_children, start_child
 
@@ -117,3 +118,8 @@ def test_a_child_forked_inside_a_transaction_is_refused_and_harms_nothing(tmp_pa
 def test_many_processes_create_one_file_at_once(tmp_path):
     in_children(lambda number: add(Database(tmp_path / "db", FIRST), number), 6)
     assert marks(Database(tmp_path / "db", FIRST)) == list(range(6))
+
+
+def test_the_uri_of_a_windows_share_names_no_host():
+    uri = read_only_uri(PureWindowsPath(r"\\server\team share\a#1.db"))
+    assert uri == "file:////server/team%20share/a%231.db?mode=ro&immutable=1"

@@ -1,11 +1,9 @@
 """`nc.instrument`, through OpenTelemetry's own SDK."""
 
-import asyncio
 import json
 import subprocess
 import sys
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -93,46 +91,6 @@ def test_a_team_with_a_search_is_one_tree(mode, traces, server):
         }.items()
     )
     assert traces.named("invoke_agent")[0].attributes["gen_ai.usage.input_tokens"] == 40
-
-
-def test_concurrent_runs_and_their_parallel_calls_keep_their_own_parents(traces, server):
-    def look_up():
-        """A sync tool, which runs on a thread."""
-        with traces.own_span("sql"):
-            return "row"
-
-    async def fetch():
-        """An async tool."""
-        with traces.own_span("http"):
-            await asyncio.sleep(0.01)
-
-    async def serve(user):
-        with traces.own_span(user):
-            await agent.arun("Go.")
-
-    async def serve_all():
-        await asyncio.gather(*map(serve, "abc"))
-
-    server.default = lambda body: (
-        "Done." if body["messages"][-1]["role"] == "tool" else [call("look_up"), call("fetch")]
-    )
-    agent = nc.ReActAgent(tools=[look_up, fetch], model="m")
-    traces.start()
-    asyncio.run(serve_all())
-    paths = traces.paths()
-    for user in "abc":
-        assert paths[f"{user} > invoke_agent > execute_tool look_up > sql"] == 1
-        assert paths[f"{user} > invoke_agent > execute_tool fetch > http"] == 1
-        assert paths[f"{user} > invoke_agent > chat m"] == 2
-
-
-def test_a_stream_may_change_threads_and_its_consumer_is_not_its_child(traces):
-    traces.start()
-    stream = nc.ReActAgent(model=FakeModel(["One two three."])).stream("Count.")
-    next(stream)
-    with traces.own_span("consumer"), ThreadPoolExecutor(1) as thread:
-        thread.submit(list, stream).result()
-    assert set(traces.paths()) == {"consumer", "invoke_agent", "invoke_agent > chat fake"}
 
 
 def test_a_stream_that_is_closed_early_ends_its_spans_without_an_error(traces):

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from nanochain._core.forks import ForkSafeLock
@@ -189,14 +189,14 @@ class Database:
 
     def _open_read_only(self, path: Path) -> sqlite3.Connection:
         """Open a file beside which SQLite cannot make its journal, such as one shipped in an image."""
-        with closing(_open(f"{path.absolute().as_uri()}?mode=ro&immutable=1")) as original:
+        with closing(_open(read_only_uri(path.absolute()))) as original:
             if self._checked_version(original) < len(self._schema.migrations):
                 copy = _open(":memory:")  # The file cannot be migrated, but a copy can.
                 original.backup(copy)
                 self._migrate(copy)
                 copy.execute("PRAGMA query_only = ON")
                 return copy
-        return _open(f"{path.absolute().as_uri()}?mode=ro&immutable=1")
+        return _open(read_only_uri(path.absolute()))
 
     def _checked_version(self, connection: sqlite3.Connection) -> int:
         version, application_id, tables = connection.execute(
@@ -245,7 +245,7 @@ class Database:
             )
         return StoreError(
             f"Cannot use {self._described()}: {error}. What was stored before is intact. Check that you can "
-            "write to its folder, that the folder is on a local disk, and that the disk is not full."
+            "write to its folder, and that the disk is not full. In place of a network share, use a database server."
         )
 
 
@@ -283,6 +283,14 @@ _abandoned: list[sqlite3.Connection] = []
 
 def _open(address: str) -> sqlite3.Connection:
     return sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def read_only_uri(path: PurePath) -> str:
+    """Return the URI that opens a file without locks or a journal."""
+    uri = path.as_uri()
+    if not uri.startswith("file:///"):  # A Windows share. SQLite refuses a host, but takes it as part of the path.
+        uri = uri.replace("file://", "file:////", 1)
+    return f"{uri}?mode=ro&immutable=1"
 
 
 def _is_read_only(path: Path) -> bool:

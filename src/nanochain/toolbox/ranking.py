@@ -5,7 +5,6 @@ arguments, so here every matching word adds to a tool's score, however long the 
 """
 
 import re
-from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from nanochain.models.embedder import Embedder, Vectors, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import bm25, idf, terms_of
+from nanochain.search.languages import language_of
 from nanochain.search.query import Keywords, QueryParser
 from nanochain.search.ranking import LEAST_FAMILIARITY, _keyword_share
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
@@ -21,7 +21,7 @@ SHORTLIST = 20
 FULL_MATCH_WORDS = 5  # A tool that alone has this many of the request's words gets a keyword score of about 1.
 WORD_WEIGHT = 0.25
 MAX_WORDS = 16
-CACHED_WORDS = 4096
+CACHED_WORDS = 16_384
 
 Scores = dict[str, float]
 
@@ -34,7 +34,7 @@ class ToolRanker:
         self._embedder = embedder
         self._keyword_weight = keyword_weight
         self._parser = QueryParser()
-        self._word_vector = lru_cache(CACHED_WORDS)(partial(_embed_word, embedder))
+        self._known_words: dict[str, Vectors] = {}
 
     def rank(self, query: str, vector: Vectors, k: int, where: Filter | None) -> Scores:
         """Return the scores, by id, of the best `k` tools or more, if so many pass the filter."""
@@ -89,23 +89,27 @@ class ToolRanker:
         vectors = self._store.vectors([PassageKey(revision, 0) for revision in revisions])
         if not words or not vectors:
             return {}
-        word_vectors = np.stack([self._word_vector(word) for word in words])
-        similarities = word_vectors @ np.stack(list(vectors.values())).T
+        similarities = self._word_vectors(words) @ np.stack(list(vectors.values())).T
         above_average = similarities - similarities.mean(axis=1, keepdims=True)
         credit = WORD_WEIGHT * self._embedder.familiarity(query) * above_average.max(axis=0)
         return {key.revision: value for key, value in zip(vectors, credit.tolist(), strict=True)}
+
+    def _word_vectors(self, words: list[str]) -> Vectors:
+        if len(self._known_words) > CACHED_WORDS:
+            self._known_words = {}
+        known = self._known_words  # Another thread may replace it, but never removes from it.
+        new = [word for word in words if word not in known]
+        if new:
+            known.update(zip(new, unit_vectors(self._embedder, new), strict=True))
+        return np.stack([known[word] for word in words])
 
 
 def _words(query: str) -> list[str]:
     """Return the distinct words, without stop words. Of too many, keep the first and the last."""
     distinct = dict.fromkeys(re.findall(r"[^\W\d_]{2,30}", query.lower()))
-    words = [word for word in distinct if terms_of(word)]
+    language = language_of(query)
+    words = [word for word in distinct if terms_of(word, language)]
     if len(words) > MAX_WORDS:
         half = MAX_WORDS // 2
         return words[:half] + words[-half:]
     return words
-
-
-def _embed_word(embedder: Embedder, word: str) -> Vectors:
-    vector: Vectors = unit_vectors(embedder, [word])[0]
-    return vector
