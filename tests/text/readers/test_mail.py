@@ -2,12 +2,16 @@ import struct
 from email.message import EmailMessage
 
 import pytest
+from compressed_rtf import compress
 
 from nanochain import NanochainWarning, load_documents
 from tests.text.readers.compound_files import compound_file
 from tests.text.readers.office_samples import picture, zipped
 
 HEADERS = "Subject: Café\nFrom: Sales <sales@example.com>\nTo: Shop <shop@example.com>"
+WRAPPED_HTML = rb"""{\rtf1\ansi\ansicpg1252\fromhtml1{\fonttbl{\f0 Arial;}{\f1\fcharset204 Arial;}}
+{\*\htmltag64 <p>}\htmlrtf{\f1\htmlrtf0 \'d6\'e5\'ed\'e0 \htmlrtf}\htmlrtf0
+{\*\htmltag84 <s>}\'a330{\*\htmltag92 </s>}60 {\*\htmltag84 &amp;}\htmlrtf &\htmlrtf0  tax}"""
 
 
 @pytest.fixture
@@ -115,13 +119,16 @@ def test_outlook_mail_with_a_file_and_another_mail(texts_of):
     [
         ({0x1000001E: "Цена".encode("cp1251"), 0x3FFD0003: 1251}, "Цена"),
         ({0x1000001F: "106", 0x10130102: b"\xa310<sup>6</sup>", 0x3FDE0003: 28591}, "£10^6"),
+        ({0x1000001F: "3060", 0x10090102: compress(rb"{\rtf1{\strike 30}60}")}, "~~30~~60"),
+        ({0x1000001F: "3060", 0x10090102: compress(WRAPPED_HTML)}, "Цена ~~£30~~60 & tax"),
     ],
-    ids=["a code page", "HTML"],
+    ids=["a code page", "HTML", "RTF", "HTML in RTF"],
 )
 def test_outlook_bodies(text_of, properties, body):
     assert text_of("a.msg", compound_file(outlook_mail(properties))) == f"{HEADERS}\n\n{body}"
 
 
-def test_an_outlook_body_that_is_only_rich_text_is_reported(text_of):
-    with pytest.warns(NanochainWarning, match="only as rich text"):
-        assert text_of("a.msg", compound_file(outlook_mail({0x10090102: b"LZFu"}))) == HEADERS
+def test_a_damaged_rich_body_leaves_the_plain_one(text_of):
+    with pytest.warns(NanochainWarning, match=r"formatted body of a\.msg is damaged"):
+        text = text_of("a.msg", compound_file(outlook_mail({0x1000001F: "Plain", 0x10090102: b"LZFu"})))
+    assert text == f"{HEADERS}\n\nPlain"

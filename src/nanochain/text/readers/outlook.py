@@ -1,15 +1,20 @@
 """Outlook's mail (.msg). It is turned into an ordinary mail, and read as one."""
 
 import struct
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
 from email.utils import format_datetime
 from itertools import count
 
+import compressed_rtf
+
+from nanochain.text.cleaning import clean_text
 from nanochain.text.decoding import codec_of_code_page, decode
-from nanochain.text.readers import InputFile
+from nanochain.text.readers import InputFile, office
 from nanochain.text.readers.compound import CompoundFile, utf16
 from nanochain.text.readers.mail import POLICY, read_message
+from nanochain.text.readers.office.rtf_html import unwrap_html
 
 # The numbers of properties, from Microsoft's [MS-OXPROPS]
 _SUBJECT = 0x0037
@@ -51,18 +56,36 @@ class _Folder:
         for name, value in self._headers().items():
             if value:
                 mail[name] = " ".join(value.split())
+        body, subtype = self._body()
+        mail.set_content(body, subtype=subtype)
+        for attachment in self._subfolders("__attach_version1.0_#"):
+            attachment._attach_to(mail, body)
+        return mail
+
+    def _body(self) -> tuple[str, str]:
+        """The richest version of the body, and "html" or "plain". The plain one lacks tables and struck-out text."""
         html = self._text(_HTML_BODY)
         if not html and self._bytes(_HTML_BODY):
             html = decode(self._bytes(_HTML_BODY), self._file.name, self._codec(_INTERNET_CODE_PAGE) or None)
         if html:
-            mail.set_content(html, subtype="html")
-        else:
-            mail.set_content(self._text(_BODY))
-            if not self._text(_BODY) and self._bytes(_RICH_BODY):
-                self._file.report(f"The body of {self._file.name} is stored only as rich text. Save it as .eml.")
-        for attachment in self._subfolders("__attach_version1.0_#"):
-            attachment._attach_to(mail, html)
-        return mail
+            return html, "html"
+        rtf = self._rich_body()
+        if not rtf:
+            return self._text(_BODY), "plain"
+        html = unwrap_html(rtf)
+        if html:
+            return html, "html"
+        return clean_text("".join(office.read(replace(self._file, data=rtf)))), "plain"
+
+    def _rich_body(self) -> bytes:
+        compressed = self._bytes(_RICH_BODY)
+        if not compressed:
+            return b""
+        try:
+            return bytes(compressed_rtf.decompress(compressed))
+        except Exception:  # The library raises no narrower kind.
+            self._file.report(f"The formatted body of {self._file.name} is damaged. Only its plain text is read.")
+            return b""
 
     def _headers(self) -> dict[str, str]:
         headers = {"Subject": self._text(_SUBJECT), "From": self._person(_SENDER_NAME, _SENDER_ADDRESSES)}
@@ -75,14 +98,14 @@ class _Folder:
             headers["Date"] = format_datetime(datetime(1601, 1, 1, tzinfo=UTC) + since_1601)
         return headers
 
-    def _attach_to(self, mail: EmailMessage, html: str) -> None:
+    def _attach_to(self, mail: EmailMessage, body: str) -> None:
         name = " ".join(self._text(*_FILE_NAMES).split()) or "attachment"
         inner_path = f"{self._path}__substg1.0_{_ATTACHMENT:04X}000D/"
         content_id = self._text(_CONTENT_ID)
         if f"{inner_path}__properties_version1.0" in self._streams:
             inner = _Folder(self._file, self._streams, inner_path, header_size=24, encoding=self._encoding)
             mail.add_attachment(inner.to_mail(), filename=name.removesuffix(".msg"))
-        elif content_id and f"cid:{content_id}" in html:
+        elif content_id and f"cid:{content_id}" in body:
             mail.add_attachment(self._bytes(_ATTACHMENT), "image", "png", disposition="inline", filename=name, cid="<>")
         else:
             mail.add_attachment(self._bytes(_ATTACHMENT), "application", "octet-stream", filename=name)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from lxml import etree
 
 from nanochain.text.cleaning import clean_text
-from nanochain.text.decoding import codec_of_code_page
 from nanochain.text.readers import InputFile, inline
 from nanochain.text.readers.equations import office_math
 from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Block, Notes, Style, join_blocks, script_of_offset
@@ -13,44 +12,20 @@ from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element
 from nanochain.text.readers.numbering import bullet
 from nanochain.text.readers.office.embedded import EQUATION, object_mark
-from nanochain.text.readers.office.rtf_groups import Group, Word, decode_text, parse_rtf
+from nanochain.text.readers.office.rtf_groups import (
+    SIGN_WORDS,
+    Group,
+    Word,
+    decode_text,
+    default_encoding,
+    parse_rtf,
+    read_fonts,
+)
 from nanochain.text.readers.office.word_fields import Fields
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
 from nanochain.text.readers.office.word_styles import heading_level
 from nanochain.text.readers.symbols import is_symbol_font
 
-_CODE_PAGES = {
-    77: 10000,
-    128: 932,
-    129: 949,
-    134: 936,
-    136: 950,
-    161: 1253,
-    162: 1254,
-    163: 1258,
-    177: 1255,
-    178: 1256,
-    186: 1257,
-    204: 1251,
-    222: 874,
-    238: 1250,
-    254: 437,
-}
-_SIGNS = {
-    "line": "\n",
-    "page": "\n",
-    "tab": "\t",
-    "emdash": "—",
-    "endash": "–",
-    "bullet": "•",
-    "nestcell": " | ",
-    "lquote": "‘",
-    "rquote": "’",
-    "ldblquote": "“",
-    "rdblquote": "”",
-    "emspace": " ",
-    "enspace": " ",
-}
 _SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked": "is_struck"}
 _SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
 _MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
@@ -89,12 +64,9 @@ class _Document:
         self._row: list[CellLayout] = []
         self._row_words: dict[str, int] = {}  # the settings of the row, and of its next cell
 
-        settings = root.words()
-        self._encoding = codec_of_code_page(settings.get("ansicpg", 0)) or "cp1252"
-        self._default_font = settings.get("deff", 0)
-        self._fonts: dict[int, tuple[str, str]] = {}  # the name and the encoding
-        for table in root.find_all("fonttbl"):
-            self._read_fonts(table)
+        self._encoding = default_encoding(root)
+        self._default_font = root.words().get("deff", 0)
+        self._fonts = read_fonts(root)
         self._heading_levels = {}
         for stylesheet in root.find_all("stylesheet"):
             for style in stylesheet.find_all("s"):
@@ -106,20 +78,6 @@ class _Document:
         self._set_font(state, self._default_font)
         self._add_items(self._root, state)
         return self._stream.finish() + list(dict.fromkeys(self._margins))
-
-    def _read_fonts(self, table: Group) -> None:
-        number = 0
-        encoding = self._encoding
-        for item in table.items:
-            if isinstance(item, Group) and not item.is_optional:
-                self._read_fonts(item)
-            elif isinstance(item, Word) and item.name == "f":
-                number = item.number
-                encoding = self._encoding
-            elif isinstance(item, Word) and item.name == "fcharset":
-                encoding = codec_of_code_page(_CODE_PAGES.get(item.number, 0)) or self._encoding
-            elif isinstance(item, bytearray) and item.strip():
-                self._fonts.setdefault(number, (item.decode("latin-1").strip("; "), encoding))
 
     def _set_font(self, state: _State, number: int) -> None:
         name, state.encoding = self._fonts.get(number, ("", self._encoding))
@@ -173,8 +131,8 @@ class _Document:
     def _add_mark(self, word: Word, state: _State) -> None:
         """Act on a word that stands for a sign, ends a paragraph, or lays out a table."""
         name, number = word
-        if name in _SIGNS:
-            self._add_text(_SIGNS[name], replace(state, style=state.style._replace(font="")))
+        if name in SIGN_WORDS:
+            self._add_text(SIGN_WORDS[name], replace(state, style=state.style._replace(font="")))
         elif name in ("par", "sect", "nestrow") and not state.is_deleted:
             self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table or name == "nestrow")
         elif name == "cell":

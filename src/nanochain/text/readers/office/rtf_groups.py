@@ -5,12 +5,47 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nanochain.text.decoding import codec_of_code_page
+
 _TOKEN = re.compile(
     rb"\\(?P<word>[a-zA-Z]+)(?P<number>-?\d{1,10})? ?|\\'(?P<hex>[0-9a-fA-F]{2})|\\(?P<sign>.)"
     rb"|(?P<brace>[{}])|(?P<text>[^\\{}]+)",
     re.DOTALL,
 )
 _SIGNS = {b"~": "\xa0", b"_": "-"}
+# The code page of each character set that a font can name.
+_CODE_PAGES = {
+    77: 10000,
+    128: 932,
+    129: 949,
+    134: 936,
+    136: 950,
+    161: 1253,
+    162: 1254,
+    163: 1258,
+    177: 1255,
+    178: 1256,
+    186: 1257,
+    204: 1251,
+    222: 874,
+    238: 1250,
+    254: 437,
+}
+SIGN_WORDS = {
+    "line": "\n",
+    "page": "\n",
+    "tab": "\t",
+    "emdash": "—",
+    "endash": "–",
+    "bullet": "•",
+    "nestcell": " | ",
+    "lquote": "‘",
+    "rquote": "’",
+    "ldblquote": "“",
+    "rdblquote": "”",
+    "emspace": " ",
+    "enspace": " ",
+}
 
 
 class Word(NamedTuple):
@@ -57,6 +92,34 @@ def decode_text(text: bytearray | str, encoding: str) -> str:
     if isinstance(text, str):
         return text
     return text.decode(encoding, "replace")
+
+
+def default_encoding(root: Group) -> str:
+    """The encoding of text whose font names none."""
+    return codec_of_code_page(root.words().get("ansicpg", 0)) or "cp1252"
+
+
+def read_fonts(root: Group) -> dict[int, tuple[str, str]]:
+    """The name and the encoding of each of a document's fonts, by its number."""
+    fonts: dict[int, tuple[str, str]] = {}
+    for table in root.find_all("fonttbl"):
+        _add_fonts(table, default_encoding(root), fonts)
+    return fonts
+
+
+def _add_fonts(table: Group, default: str, fonts: dict[int, tuple[str, str]]) -> None:
+    number = 0
+    encoding = default
+    for item in table.items:
+        if isinstance(item, Group) and not item.is_optional:
+            _add_fonts(item, default, fonts)
+        elif isinstance(item, Word) and item.name == "f":
+            number = item.number
+            encoding = default
+        elif isinstance(item, Word) and item.name == "fcharset":
+            encoding = codec_of_code_page(_CODE_PAGES.get(item.number, 0)) or default
+        elif isinstance(item, bytearray) and item.strip():
+            fonts.setdefault(number, (item.decode("latin-1").strip("; "), encoding))
 
 
 def parse_rtf(data: bytes) -> Group:
