@@ -48,3 +48,10 @@ def place(request, tmp_path):
 
 def found(index, query, k=10, where=None):
     return index.query_documents(query, k, where=where)["ids"]
+
+
+def failing(error):
+    def fail(*arguments):
+        raise error
+
+    return fail

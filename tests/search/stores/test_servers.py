@@ -1,27 +1,20 @@
-"""What is particular to the stores on servers."""
+"""What is particular to each server."""
 
-import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
-from nanochain.search.stores import chroma_server, postgres, redis, server, staged
+from nanochain.search.stores import chroma_api, postgres_search, postgres_session, postgres_tables, redis, shortlist
+from nanochain.search.stores.base import PassageKey, Query
 from nanochain.search.stores.mongodb import MongoStore
+from nanochain.store_tests.contract import entry_of, ids_found, vector_of
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS
-from tests.support.stores import found, on
-
-staging = on("mongodb", "redis", "chroma")
-
-
-def failing(error):
-    def fail(*arguments):
-        raise error
-
-    return fail
+from tests.support.stores import failing, found, on
 
 
 def add_pumps(index, count, first=0):
@@ -30,96 +23,65 @@ def add_pumps(index, count, first=0):
     index.add_documents(texts, ids=map(str, numbers), metadata=[{"n": n, "odd": n % 2} for n in numbers])
 
 
-@staging
-def test_a_writer_that_dies_changes_nothing_and_is_cleared_up_after(place, monkeypatch):
-    dying, other = place.open(), place.open()
-    dying.add_documents(["an old cat", "a dog"], ids=["k", "dog"])
-    monkeypatch.setattr(dying._store, "_put_heads", failing(SystemExit()))
-    with pytest.raises(SystemExit):  # Its 250 passages would take every place in a search.
-        dying.add_documents(["cat"] * 250, ids=["k", *map(str, range(249))])
-    assert other.query_documents("cat")["documents"] == ["an old cat", "a dog"]
-    other.add_documents(["a new cat"], ids=["k"])
-    assert other._store._count_passages() == 252  # For all that is known, the first writer is still at work.
-
-    later = time.time() + staged.ABANDONED_SECONDS + 1
-    monkeypatch.setattr(staged.time, "time", lambda: later)
-    other.delete_documents(["dog"])
-    assert (other._store._count_passages(), other._store._notes()) == (1, [])
-    assert other.query_documents("cat")["documents"] == ["a new cat"]
-
-
-@staging
-def test_a_write_that_is_held_up_is_dropped(place, monkeypatch):
-    index = place.open()
-    index.add_documents(["old"], ids=["k"])
-    monkeypatch.setattr(staged, "WRITE_SECONDS", -1)
-    with pytest.raises(StoreError, match="held up"):
-        index.add_documents(["new"], ids=["k"])
-    assert (index.query_documents("new")["documents"], index._store._count_passages()) == (["old"], 1)
-
-
-@staging
-def test_a_document_replaced_during_a_search_is_still_found(place, monkeypatch):
-    reader, writer = place.open(), place.open()
-    writer.add_documents(["old cat"], ids=["k"])
-    hits = reader._store._hits
-
-    def overtaken(*arguments):
-        before = hits(*arguments)
-        writer.add_documents(["new cat"], ids=["k"])
-        return before
-
-    monkeypatch.setattr(reader._store, "_hits", overtaken)
-    assert reader.query_documents("cat")["documents"] == ["new cat"]
+def sql(index, query):
+    with index._store._sessions.session() as session:
+        return session.rows(query)
 
 
 @on(*SERVERS)
 def test_a_large_index_gives_the_same_best_results(place, monkeypatch):
-    """With the thresholds lowered, vector indexes, cached counts and the skipping of common terms all take part."""
-    for module in (postgres, redis):
+    """With the thresholds lowered, vector indexes and the skipping of common terms take part."""
+    for module in (postgres_search, redis):
         monkeypatch.setattr(module, "EXACT_PASSAGES", 50)
-    for name, value in {"SAMPLE": 100, "COMMON": 100, "POSTINGS_PER_CANDIDATE": 2}.items():
-        monkeypatch.setattr(server, name, value)
-    monkeypatch.setattr(chroma_server, "REQUEST_CHARS", 500_000)
+    monkeypatch.setattr(shortlist, "POSTINGS_PER_CANDIDATE", 2)
     index, exact = place.open(), place.open(store=None)
     for each in (index, exact):
         add_pumps(each, 100)
-        add_pumps(each, 500, first=100)
+        add_pumps(each, 300, first=100)
     filters = [None, {"odd": 1}, {"n": 321}, {"n": {"$gte": 300}}, {"$or": [{"n": {"$lt": 5}}, {"n": 321}]}]
     for where in filters:
         [(id, score)] = exact.rank_documents("pump E0321 zonea zoneb", 1, where=where)
         assert index.rank_documents("pump E0321 zonea zoneb", 1, where=where) == [(id, pytest.approx(score, abs=1e-3))]
     assert sorted(found(index, "pump", where=filters[-1])) == ["0", "1", "2", "3", "321", "4"]
-    assert len(found(index, "pump", 1000)) == 600
+    assert len(found(index, "pump", 1000)) == 400
+
+
+@on("postgres", "redis")
+def test_among_many_passages_with_one_word_those_that_use_it_most_are_found(place):
+    index = place.open()
+    texts = [f"pump{' filler' * 9} n{number}" for number in range(60)]
+    texts[30] = "pump pump pump filler"
+    index.add_documents(texts, ids=map(str, range(60)))
+    [term] = index._ranker.parser.parse("pump", index._store).terms
+    assert ids_found(index._store, Query(None, {term: 1}, None, 1)) == ["30"]
 
 
 @on("postgres")
 def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, monkeypatch):
-    monkeypatch.setattr(postgres, "EXACT_PASSAGES", 50)
+    monkeypatch.setattr(postgres_search, "EXACT_PASSAGES", 50)
+    monkeypatch.setattr(postgres_session, "POOL_SIZE", 1)  # A connection reports only its own scans at once.
     index = place.open()
     options = "SELECT reloptions FROM pg_class WHERE relname = '#vectors'"
     add_pumps(index, 100)
-    assert index._store._tables.rows(options) == [(["lists=10"],)]
+    assert sql(index, options) == [(["lists=10"],)]
     add_pumps(index, 400, first=100)
-    assert index._store._tables.rows(options) == [(["lists=22"],)]
+    assert sql(index, options) == [(["lists=22"],)]
     assert found(index, "E0007", 1) == ["7"]
-    index._store._tables.rows("SELECT pg_stat_force_next_flush()")
-    assert index._store._tables.rows("SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '#vectors'") == [
-        (1,)
-    ]
+    sql(index, "SELECT pg_stat_force_next_flush()")
+    assert sql(index, "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '#vectors'") == [(1,)]
 
-    monkeypatch.setattr(postgres, "REBUILD_GROWTH", 1)
-    monkeypatch.setattr(postgres, "MOST_LISTS", 0)
+    monkeypatch.setattr(postgres_search, "REBUILD_GROWTH", 1)
+    monkeypatch.setattr(postgres_search, "MOST_LISTS", 0)
     with pytest.warns(NanochainWarning, match="Cannot build a vector index"):
         add_pumps(index, 1, first=500)
-    assert (len(index), index._store._tables.rows(options)) == (501, [(["lists=22"],)])
+    assert (len(index), sql(index, options)) == (501, [(["lists=22"],)])
 
 
 @on("postgres")
 def test_postgres_rolls_back_a_failed_write(place, monkeypatch):
     index = place.open()
     index.add_documents(["old"], ids=["k"])
-    monkeypatch.setattr(postgres, "_passages", lambda entry: [("too few columns",)])
+    monkeypatch.setattr(postgres_tables, "pack_terms", lambda terms: b"not an array")
     with pytest.raises(StoreError):
         index.add_documents(["new"], ids=["k"])
     assert index.query_documents("new")["documents"] == ["old"]
@@ -129,11 +91,21 @@ def test_postgres_rolls_back_a_failed_write(place, monkeypatch):
 def test_postgres_serves_a_user_who_may_only_read(place):
     owner = place.open()
     owner.add_documents(["cat"], ids=["k"])
-    owner._store._tables.rows("CREATE USER reader IN ROLE pg_read_all_data")
+    with owner._store._sessions.session() as session:
+        session.run("CREATE USER reader IN ROLE pg_read_all_data")
     reader = place.open(store=place.location.replace("postgres@", "reader@"))
     assert found(reader, "cat") == ["k"]
     with pytest.raises(StoreError, match="permission denied"):
         reader.add_documents(["dog"])
+
+
+@on("postgres")
+def test_postgres_serves_more_threads_than_its_pool_has_connections(place, monkeypatch):
+    monkeypatch.setattr(postgres_session, "POOL_SIZE", 1)
+    monkeypatch.setattr(postgres_session, "POOL_WAIT_SECONDS", 0.05)
+    index = place.open()
+    with index._store._sessions.session(), ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(len, [index, index])) == [0, 0]
 
 
 @on("redis")
@@ -150,6 +122,15 @@ def test_a_full_redis_refuses_writes_but_searches_and_deletes(place):
         index._store._redis.config_set("maxmemory", 0)
     left = {key.decode().rpartition(":")[2] for key in index._store._redis.scan_iter(f"*{place.name}*", 10_000)}
     assert left == {"identity", "totals"}
+
+
+@on("redis")
+def test_vectors_that_a_dead_writer_left_are_indexed_by_the_next_client(place, monkeypatch):
+    dying = place.store()
+    monkeypatch.setattr(dying, "_index_vectors", failing(SystemExit()))
+    with pytest.raises(SystemExit):
+        dying.write([entry_of("k", ["cat"])])
+    assert ids_found(place.store(), Query(vector_of("cat"), {}, None, 5)) == ["k"]
 
 
 @on("redis")
@@ -207,8 +188,8 @@ def test_mongodb_before_similarity_operators_and_after_an_upgrade(place):
     old.add_documents(["a black cat", "a dog"], ids=["cat", "dog"])
     assert isinstance(old._store.passages.find_one()["embedding"], list)
     assert dict(old.rank_documents("a cat", 2)) == pytest.approx(dict(new.rank_documents("a cat", 2)))
-    revision = new._store.records(["dog"])["dog"].revision
-    assert np.allclose(new._store.vectors(revision), FakeEmbedder().embed(["a dog"]))
+    key = PassageKey(new._store.records(["dog"])["dog"].revision, 0)
+    assert np.allclose(new._store.vectors([key])[key], FakeEmbedder().embed(["a dog"]))
 
 
 @on("chroma")
@@ -216,9 +197,33 @@ def test_passages_that_chromas_graph_misses_are_still_found(place, monkeypatch):
     index = place.open()
     index.add_documents(["a cat", "a dog", "a fish"])
     expected = dict(index.rank_documents("a cat", 3))
-    query = index._store._passages.query
-    monkeypatch.setattr(index._store._passages, "query", lambda vector, **how: query(vector, **how | {"n_results": 1}))
+    nearest = chroma_api.Collection.nearest
+    monkeypatch.setattr(chroma_api.Collection, "nearest", lambda self, vector, *_: nearest(self, vector, 1))
     assert dict(index.rank_documents("a cat", 3)) == pytest.approx(expected, abs=1e-5)
+
+
+@on("chroma")
+def test_chroma_lists_every_row_though_earlier_ones_are_deleted_meanwhile(place, monkeypatch):
+    monkeypatch.setattr(chroma_api, "MOST_ROWS", 4)
+    collection, ids = place.store()._pending, [f"{number:02}" for number in range(14)]
+    collection.write("add", [chroma_api.ChromaRow(id, {"n": 1}) for id in ids])
+    rows = collection.scan()
+    listed = [next(rows)[0] for _ in range(7)]
+    collection.delete(ids[:5])
+    assert listed + [id for id, _ in rows] == ids
+
+
+@on("chroma")
+def test_a_chroma_search_takes_the_same_few_requests_for_any_query(place, chroma_requests):
+    index = place.open()
+    add_pumps(index, 150)
+    index.search("pump")
+    counts = []
+    for query in ("fault", " ".join(f"E{number:04} zonea" for number in range(50))):
+        chroma_requests.clear()
+        index.search(query)
+        counts.append(sum("kind" not in str(body.get("where")) for body in chroma_requests))
+    assert max(counts) <= 7
 
 
 @on("chroma")
@@ -230,10 +235,12 @@ def test_chroma_options(place):
     index = place.open(store=f"{place.location.replace('//', '//ann:p%40ss@')}/?database=shop&token=t0ken")
     index.add_documents(["cat"])
     assert (len(index), len(place.open())) == (1, 0)
-    headers = index._store._client._server.get_request_headers()
+    headers = index._store._server._client().headers
     assert (headers["authorization"], headers["x-chroma-token"]) == ("Basic YW5uOnBAc3M=", "t0ken")
     with pytest.raises(InputError, match="not 'colour'"):
         place.open(store=f"{place.location}?colour=red")
+    with pytest.raises(StoreError, match="absent"):
+        place.open(store=f"{place.location}?database=absent")
 
 
 def test_an_address_hides_credentials_wherever_they_are():

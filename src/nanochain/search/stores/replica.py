@@ -112,6 +112,16 @@ class Replica:
             return self.current()
         return snapshot
 
+    def compare(self, documents: Sequence[str], heads: Sequence[Head]) -> None:
+        """Take in any of these documents whose heads show a write that has not reached the log yet."""
+        copies = {head.copy.document: head.copy for head in heads}
+        with self._lock:
+            snapshot = self._snapshot
+            if snapshot is None or self._lock.interrupted:
+                return
+            held = {key: snapshot.by_document[key].copy for key in documents if key in snapshot.by_document}
+            self._refresh(snapshot, [key for key in documents if held.get(key) != copies.get(key)])
+
     def clear(self) -> None:
         self._snapshot = None
 

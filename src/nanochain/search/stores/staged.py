@@ -60,7 +60,10 @@ class StagedStore(ServerStore):
 
     @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        return {head.id: Record(**json.loads(head.record)) for head in self._heads_of(ids)}
+        documents = list({short_key(id) for id in ids})
+        heads = self._get_heads(documents)  # From the server, so that a client that only writes needs no replica.
+        self._replica.compare(documents, heads)
+        return {head.id: Record(**json.loads(head.record)) for head in heads}
 
     @guarded
     def list_records(
