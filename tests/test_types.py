@@ -42,6 +42,7 @@ assert_type(model.stream("?", output=int).result, nc.Reply[int] | None)
 assert_type(model.map(["?"], output=Invoice)[0], nc.Reply[Invoice] | nc.ModelError)
 assert_type(model.complete("?").usage.cost, float | None)
 assert_type(agent.solve("?", output=Invoice).parsed, Invoice)
+assert_type(nc.ask("?", "folder", output=Invoice).parsed, Invoice)
 model.complete("?", output=Invoice | None)
 model.complete("?", output={"type": "object"})
 model.complete("?", output=Invoice).parsed.totl  # type: ignore[attr-defined]

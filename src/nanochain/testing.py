@@ -126,7 +126,7 @@ class FakeEmbedder:
         self.embedded: list[str] = []
 
     def embed(self, texts: Sequence[str]) -> "NDArray[np.float32]":
-        """Return one unit vector for each text."""
+        """Return one unit vector for each of the `texts`."""
         import numpy as np
 
         self.embedded += texts

@@ -176,3 +176,10 @@ def test_a_recorded_fallback_reply_is_used_only_in_replay_or_while_the_model_is_
         ("fake", True),
         ("main", False),
     ]
+
+
+def test_calls_with_missing_or_repeated_ids_get_their_own():
+    calls = [nc.ToolCall(call_id, "add") for call_id in ("a", "a", "", "")]
+    ids = [call.id for call in FakeModel([nc.Reply(nc.Message("assistant", "", calls))]).complete("?").tool_calls]
+    assert ids[0] == "a"
+    assert len(set(filter(None, ids))) == 4

@@ -196,7 +196,7 @@ class ChatModel:
     ) -> Stream[str, Reply[T]]:
         """Iterate over the reply's text, piece by piece. Afterwards the stream's `result` is the `Reply`.
 
-        It takes the arguments of `complete`. With `output=`, the text comes once it has been found valid.
+        It takes the same arguments as `complete`. With `output=`, the text comes once it has been found valid.
         """
         completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
         return Stream(completion.run(self.exchange, stream=True))
@@ -239,19 +239,20 @@ class ChatModel:
         return await run_async(self._map(prompts, concurrency, {"output": output, **settings}))
 
     # The library's own features call the next three, which are generators for a sync or an async driver.
+    # They have no docstrings, which keeps them out of the API reference.
 
     def steps(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
-        """What `complete` does, with the same options. With `stream`, yields the text on the way."""
+        # What `complete` does, with the same options. With `stream`, yields the text on the way.
         return Completion.of(self, prompt, **options).run(self.exchange, stream)
 
     def exchange(self, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
-        """One request and its reply, even an empty or cut one. With `stream`, yields the text on the way."""
+        # One request and its reply, even an empty or cut one. With `stream`, yields the text on the way.
         if overrides(self, ChatModel, "complete") or overrides(self, ChatModel, "acomplete"):
             return call_override(self, ChatModel, request, stream, self._exchange)
         return self._exchange(request, stream)
 
     def forget(self, request: Request) -> Steps[None]:
-        """Drop a useless reply from the cache, so that a rerun asks again."""
+        # Drops a useless reply from the cache, so that a rerun asks again.
         yield from self._exchanger.forget(self._with_defaults(request))
         if self.fallback:
             yield from self.fallback.forget(request)

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from nanochain._core.effects import Steps, StreamSteps, relay, settle, wait
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
-from nanochain.messages import Call, Message, Reply, Request, Usage, new_call_id
+from nanochain.messages import Call, Message, Reply, Request, Usage
 from nanochain.models.cache import Recording, ReplyCache, cache_key
 from nanochain.models.prices import with_cost
 from nanochain.models.providers import chat_completions
@@ -166,8 +166,10 @@ class Exchanger:
             message = replace(message, content=text)
             if not message.tool_calls:  # The provider's own copy holds the uncut text.
                 message = replace(message, provider_data={})
-        if not all(call.id for call in message.tool_calls):
-            calls = [replace(call, id=call.id or new_call_id()) for call in message.tool_calls]
+        ids = {call.id for call in message.tool_calls if call.id}
+        if len(ids) < len(message.tool_calls):  # Two calls with one id would share an approval and a result.
+            codec = Codec(request, "")
+            calls = [replace(call, id=codec.unique_id(call.id)) for call in message.tool_calls]
             message = replace(message, tool_calls=calls)
         usage = reply.usage
         if isinstance(self.provider, CustomProvider) and usage.cost is None:

@@ -1,25 +1,29 @@
 """Where requests go and with which key, and the official SDKs' clients that carry them."""
 
-import asyncio
 import inspect
 import os
 import sys
 from base64 import b64encode
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 from nanochain._core.effects import Steps, wait
 from nanochain._core.forks import after_fork
+from nanochain._core.loop_local import LoopLocal
 from nanochain._core.threads import run_coroutine
 from nanochain.errors import InputError, needs_extra
 
+if TYPE_CHECKING:
+    import httpx2
+
 T = TypeVar("T")
 
+_CONNECT_TIMEOUT = 5.0
 _DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
@@ -114,16 +118,19 @@ class Connection:
         self._http_client = http_client
         self._account = {"organization": organization, "project": project}
         self._is_foreign = is_foreign
-        self._async_clients: dict[asyncio.AbstractEventLoop, tuple[Any, object]] = {}
+        self._async_clients = LoopLocal(self._open_async_client)
 
-    def post(self, url: str, body: bytes, options: dict[str, Any], stream: bool) -> Steps[Any]:
+    def post(
+        self, url: str, body: bytes, headers: Mapping[str, str], timeout: float, stream: bool
+    ) -> Steps["httpx2.Response"]:
         """Send one request. The client's `post` takes a third of the CPU of its typed methods."""
         import httpx2
 
+        options = {"headers": headers, "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT))}
         arguments = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": stream}
 
         async def post_async() -> Any:
-            client = await self._async_client()
+            client = await self._async_clients.get()
             return await client.post(url, **arguments)
 
         return self.wait(lambda: self._sync_client.post(url, **arguments), post_async)
@@ -144,21 +151,13 @@ class Connection:
     def _sync_client(self) -> Any:
         return self._new_client(self.sdk.client_class, self._http_client)
 
-    async def _async_client(self) -> Any:
-        """Sockets belong to one event loop, so each loop has a client, closed as the loop shuts down."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._async_clients:
-            lifetime = self._async_client_lifetime(loop)
-            self._async_clients[loop] = await anext(lifetime), lifetime
-        return self._async_clients[loop][0]
-
-    async def _async_client_lifetime(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[Any, None]:
+    @asynccontextmanager
+    async def _open_async_client(self) -> AsyncIterator[Any]:
         # The default transport scans its whole pool on each request, which is slow with hundreds in flight.
         http_client = self._http_client or self.sdk.load().DefaultAioHttpClient()
         try:
             yield self._new_client(f"Async{self.sdk.client_class}", http_client)
         finally:
-            self._async_clients.pop(loop, None)
             if http_client is not self._http_client:
                 await http_client.aclose()
 

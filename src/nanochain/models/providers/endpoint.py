@@ -229,8 +229,6 @@ class Post:
         return Secrets.among(credentials) | Secrets.in_settings(endpoint.headers) | Secrets.among(endpoint.query)
 
     def _send(self, stream: bool) -> Steps["httpx2.Response"]:
-        import httpx2
-
         connection, endpoint = self._connection, self._endpoint
         self.may_retry = False
         self.retry_after = None
@@ -246,13 +244,11 @@ class Post:
             )
             error.status = 401
             raise error
-        options = {"timeout": httpx2.Timeout(endpoint.timeout, connect=min(endpoint.timeout, 5)), "headers": headers}
         logs: Any = nullcontext()
         if self._query:  # The HTTP library logs each URL.
             logs = self._secrets().kept_from_logs()
         with logs, self._explained():
-            response: httpx2.Response = yield from connection.post(self._url, self.content, options, stream)
-        return response
+            return (yield from connection.post(self._url, self.content, headers, endpoint.timeout, stream))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -19,7 +19,7 @@ from nanochain.models.providers.base import Attempt, BaseProvider
 from nanochain.models.providers.clients import Connection, sdk_for
 from nanochain.models.providers.endpoint import Endpoint, Post
 from nanochain.models.providers.refusals import TOOL_SETTINGS, Refusal, RequestRefusedError
-from nanochain.models.providers.truncation import characters_in, is_long, require_whole_prompt
+from nanochain.models.providers.truncation import NEVER_CUT_CHARACTERS, characters_in, require_whole_prompt
 from nanochain.models.providers.wire import Codec, Json, WireFormat, encode_json
 
 Api = Literal["chat", "responses", "anthropic"]
@@ -58,7 +58,7 @@ class ServerProvider(BaseProvider):
         self._detect_truncation = detect_truncation
         self._refused: dict[tuple[str, str], set[str]] = {}  # by server and model
         self._has_truncated = False
-        self._longest_prompt_read = 0
+        self._longest_prompt_read = NEVER_CUT_CHARACTERS
 
     def identity(self) -> str:
         return self.endpoint.connection().url
@@ -134,9 +134,7 @@ class ServerProvider(BaseProvider):
     ) -> StreamSteps[str, Json]:
         assembler = wire.assembler()
         # Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that.
-        is_unproven = (
-            self._detect_truncation and is_long(request) and characters_in(request) > self._longest_prompt_read
-        )
+        is_unproven = self._detect_truncation and characters_in(request) > self._longest_prompt_read
 
         def take(event: Json) -> StreamSteps[str, None]:
             with malformed():
@@ -157,12 +155,13 @@ class ServerProvider(BaseProvider):
         return body
 
     def _check_prompt_was_read(self, request: Request, reply: Reply, connection: Connection) -> None:
+        characters = characters_in(request)
         try:
-            require_whole_prompt(request, reply.usage, connection.url)
+            require_whole_prompt(request, characters, reply.usage, connection.url)
         except ContextOverflowError:
             self._has_truncated = True
             raise
-        self._longest_prompt_read = max(self._longest_prompt_read, characters_in(request))
+        self._longest_prompt_read = max(self._longest_prompt_read, characters)
 
 
 @contextmanager

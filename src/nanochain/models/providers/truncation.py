@@ -12,6 +12,8 @@ from nanochain.messages import Request, Usage
 MIN_CONTEXT_TOKENS = 500
 _CHARACTERS_PER_TOKEN = 4.2  # in ordinary prose
 _MARGIN = 0.8
+# A prompt no longer than this is never taken to have been cut.
+NEVER_CUT_CHARACTERS = int(MIN_CONTEXT_TOKENS * _CHARACTERS_PER_TOKEN / _MARGIN)
 # Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces.
 _PIECE = re.compile(r"[\u3040-\u9fff]|[^\w\s]?[^\W\d]+|\d{1,3}|[^\w\s]+")
 
@@ -21,19 +23,13 @@ def characters_in(request: Request) -> int:
     return sum(len(message.content) for message in request.messages)
 
 
-def is_long(request: Request) -> bool:
-    """Whether a cut in this prompt could be noticed."""
-    return characters_in(request) / _CHARACTERS_PER_TOKEN * _MARGIN > MIN_CONTEXT_TOKENS
-
-
-def require_whole_prompt(request: Request, usage: Usage, server: str) -> None:
-    """Raise ContextOverflowError if the server read much less than it was sent."""
+def require_whole_prompt(request: Request, characters: int, usage: Usage, server: str) -> None:
+    """Raise ContextOverflowError if the server read much less than the request's `characters`."""
     read = usage.input_tokens
     if usage.cached_tokens > read:  # Some gateways count the two apart.
         read += usage.cached_tokens
     if read < MIN_CONTEXT_TOKENS:
         return
-    characters = characters_in(request)
     if read >= _MARGIN * characters / _CHARACTERS_PER_TOKEN:
         return
     if read >= _MARGIN * sum(len(_PIECE.findall(message.content)) for message in request.messages):

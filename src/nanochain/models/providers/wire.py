@@ -108,13 +108,18 @@ class Codec:
         """A call's name and arguments, as both of OpenAI's APIs take them."""
         return {"name": self.alias(call.name), "arguments": json.dumps(call.arguments, ensure_ascii=False)}
 
-    def decode_call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
-        """A call with an id of its own, the tool's real name, and its arguments or else a `problem`."""
+    def unique_id(self, call_id: object) -> str:
+        """The id of the reply's next call, or a new one if it is missing or already taken."""
         if self._call_ids is None:
             self._call_ids = {call.id for message in self.request.messages for call in message.tool_calls}
         if not isinstance(call_id, str) or not call_id or call_id in self._call_ids:
             call_id = new_call_id()
         self._call_ids.add(call_id)
+        return call_id
+
+    def decode_call(self, call_id: Any, name: Any, arguments: Any) -> ToolCall:
+        """A call with an id of its own, the tool's real name, and its arguments or else a `problem`."""
+        call_id = self.unique_id(call_id)
         real_names = {alias: real for real, alias in self._aliases.items()}
         name = real_names.get(name, str(name or ""))
         if isinstance(arguments, str):
