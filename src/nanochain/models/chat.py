@@ -163,7 +163,7 @@ class ChatModel:
             ContextOverflowError: The prompt is too long for the model.
             ModelError: The request failed, or the reply is empty, invalid, or cut off by a limit that you did not set.
         """
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
         return run_sync(completion.run(self._exchange))
 
     async def acomplete(
@@ -178,7 +178,7 @@ class ChatModel:
         **settings: Any,
     ) -> Reply[T]:
         """The async form of `complete`, with the same arguments."""
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
         if overrides(self, ChatModel, "acomplete"):  # The override has run, and has called this.
             return await run_async(completion.run(self._exchange))
         return await run_async(completion.run(self.exchange))
@@ -198,7 +198,7 @@ class ChatModel:
 
         It takes the same arguments as `complete`. With `output=`, the text comes once it has been found valid.
         """
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
         return Stream(completion.run(self.exchange, stream=True))
 
     def astream(
@@ -213,7 +213,7 @@ class ChatModel:
         **settings: Any,
     ) -> AsyncStream[str, Reply[T]]:
         """The async form of `stream`, with the same arguments."""
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, settings)
+        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
         return AsyncStream(completion.run(self.exchange, stream=True))
 
     def map(
@@ -243,7 +243,7 @@ class ChatModel:
 
     def steps(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
         # What `complete` does, with the same options. With `stream`, yields the text on the way.
-        return Completion.of(self, prompt, **options).run(self.exchange, stream)
+        return Completion(self, prompt, **options).run(self.exchange, stream)
 
     def exchange(self, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
         # One request and its reply, even an empty or cut one. With `stream`, yields the text on the way.
@@ -271,7 +271,7 @@ class ChatModel:
     def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
         if isinstance(prompts, str):
             raise InputError("map takes a list of prompts. For one prompt, use complete.")
-        completions = [Completion.of(self, prompt, **options) for prompt in prompts]
+        completions = [Completion(self, prompt, **options) for prompt in prompts]
         return run_batch([partial(completion.run, self.exchange) for completion in completions], concurrency)
 
 

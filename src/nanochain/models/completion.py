@@ -1,8 +1,8 @@
 """One call of `ChatModel.complete`: its arguments as a request, and its tries until the reply is usable."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from nanochain._core.effects import Steps, StreamSteps, relay, settle, silent
 from nanochain._core.tool_definition import ToolLike, define_tools
@@ -37,12 +37,13 @@ class Completion:
         self,
         model: _Model,
         prompt: Prompt | Request,
-        attachments: Iterable[AttachmentLike],
-        tools: Tools,
-        output: Any,
-        stop: Stop,
-        on_text: OnText,
-        settings: Mapping[str, Any],
+        /,
+        attachments: Iterable[AttachmentLike] = (),
+        tools: Tools = (),
+        output: Any = None,
+        stop: Stop = None,
+        on_text: OnText = None,
+        **settings: Any,
     ) -> None:
         self._model = model
         self._on_text = on_text
@@ -58,22 +59,6 @@ class Completion:
             messages = _with_instruction(messages, self._output.instruction)
             schema = self._output.schema
         self._request = Request(messages, define_tools(tools), schema, as_stops(stop), (), checked_settings(settings))
-
-    @classmethod
-    def of(
-        cls,
-        model: _Model,
-        prompt: Prompt,
-        /,
-        attachments: Iterable[AttachmentLike] = (),
-        tools: Tools = (),
-        output: Any = None,
-        stop: Stop = None,
-        on_text: OnText = None,
-        **settings: Any,
-    ) -> Self:
-        """Take the arguments as `ChatModel.complete` does."""
-        return cls(model, prompt, attachments, tools, output, stop, on_text, settings)
 
     def run(self, exchange: Exchange, stream: bool = False) -> StreamSteps[str, Reply]:
         """Return a usable reply. With `stream`, yield its text on the way."""
