@@ -127,6 +127,13 @@ def test_the_default_embedder_finds_both_halves_of_a_request():
     assert len(toolbox.search("42")) == len(toolbox.search("word " + " ".join(chr(97 + n) * 3 for n in range(26)))) == 5
 
 
+def test_a_long_request_does_not_drown_the_words_that_name_its_tools():
+    trip = "We leave on Monday for a long family trip through the mountains, with two children and a dog."
+    tools = [tool(f"trip{number}", f"Plan a family trip, part {number}.") for number in range(30)]
+    tools += [tool("convert", "Exchange currency.", amount={"description": "In euros or francs"})]
+    assert "convert" in names(Toolbox(tools).search(f"{trip} Also exchange 200 euros for francs.", 3))
+
+
 def test_embedding_is_lazy_batched_and_never_repeated(tmp_path):
     embedder, batches = FakeEmbedder(), []
     embedder.embed = lambda texts, embed=embedder.embed: batches.append(texts) or embed(texts)

@@ -126,7 +126,7 @@ class SummaryBufferMemory:
         return count_words(text)
 
     def buffer_messages_string(self) -> str:
-        """Return the buffer as "role: message" lines. A message that imitates such a line is quoted with "> "."""
+        """Return the buffer as "role: message" lines. A message that imitates such a line is quoted, on one line."""
         return as_lines(self._storage.recent().buffer)
 
     def context(self) -> tuple[str, list[Message]]:

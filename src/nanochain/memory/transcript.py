@@ -12,8 +12,14 @@ _NOT_A_NAME = re.compile(r"[\W_]+")
 
 
 def quoted(label: str, text: str) -> str:
-    """Return "label: text", with every line after the first as a block quotation."""
-    return "\n> ".join(f"{label}: {text}".splitlines())
+    """Return "label: text" as one line. A text of several lines goes in quotation marks, with `\\n` between them.
+
+    A block quotation is not enough: a small model takes "> assistant: ..." for the assistant's own turn.
+    """
+    entry = f"{label}: {text}"
+    if entry.splitlines() == [entry]:
+        return entry
+    return "\\n".join(f'{label}: "{text}"'.splitlines())
 
 
 def as_lines(turns: Sequence[Turn]) -> str:
