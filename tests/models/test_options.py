@@ -85,3 +85,11 @@ def test_an_option_that_cannot_be_meant_is_the_callers_error_at_once(server, opt
     with pytest.raises(nc.InputError):
         nc.ChatModel().complete("?", **options)
     assert server.requests == []
+
+
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
+def test_an_event_loop_shuts_down_quietly_after_a_call(server, model_for, api, caplog):
+    server.default = "Hi."
+    for mode in ["async", "astream"] * 2:
+        complete(mode, model_for(api), "?")
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []

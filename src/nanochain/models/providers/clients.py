@@ -4,8 +4,8 @@ import inspect
 import os
 import sys
 from base64 import b64encode
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from importlib import import_module
@@ -151,15 +151,13 @@ class Connection:
     def _sync_client(self) -> Any:
         return self._new_client(self.sdk.client_class, self._http_client)
 
-    @asynccontextmanager
-    async def _open_async_client(self) -> AsyncIterator[Any]:
+    def _open_async_client(self) -> AbstractAsyncContextManager[Any]:
+        class_name = f"Async{self.sdk.client_class}"
+        if self._http_client is not None:  # Its owner closes it.
+            return nullcontext(self._new_client(class_name, self._http_client))
         # The default transport scans its whole pool on each request, which is slow with hundreds in flight.
-        http_client = self._http_client or self.sdk.load().DefaultAioHttpClient()
-        try:
-            yield self._new_client(f"Async{self.sdk.client_class}", http_client)
-        finally:
-            if http_client is not self._http_client:
-                await http_client.aclose()
+        client: AbstractAsyncContextManager[Any] = self._new_client(class_name, self.sdk.load().DefaultAioHttpClient())
+        return client
 
     def _new_client(self, class_name: str, http_client: Any) -> Any:
         library = self.sdk.load()
