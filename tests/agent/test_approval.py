@@ -124,6 +124,18 @@ def test_an_approval_does_not_pass_to_a_later_call_with_the_same_id(agent_for, l
     assert log == ["refund 1"]
 
 
+def test_two_calls_of_one_reply_that_share_an_id_get_a_verdict_each(agent_for, log):
+    class Provider:
+        def complete(self, request):
+            calls = [nc.ToolCall("1", "refund", {"order": order}) for order in "12"]
+            return nc.Reply(nc.Message("assistant", "", calls))
+
+    tools = agent_for().available_tools
+    agent = nc.ReActAgent(max_steps=1, tools=tools, model=Provider(), approve=lambda asked: "1" in str(asked.arguments))
+    assert [step.is_error for step in agent.solve("?").steps] == [False, True]
+    assert log == ["refund 1"]
+
+
 def test_an_old_result_is_erased_and_its_run_is_still_refused(agent_for, log, monkeypatch):
     monkeypatch.setattr("nanochain.agent.claims.KEPT_RESULTS", 1)
     agent = agent_for(call("refund", order="1"), call("refund", order="2"), "One.", "Two.")
