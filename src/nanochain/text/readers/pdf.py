@@ -1,5 +1,6 @@
 """PDF files, read by PDFium a range of pages at a time, so that several workers can share one file."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from io import BytesIO
@@ -10,6 +11,7 @@ from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import InputError
+from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN
 from nanochain.text.readers.pdf_page import read_page
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ MAX_PAGES = 50_000
 
 _PDFIUM = ForkSafeLock()  # PDFium is not thread-safe, even across files. This matters where there are no workers.
 _WITHOUT_TEXT = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_UNKNOWN}
+# Browsers and word processors, which break no words unless they are told to.
+_KEEPS_WORDS_WHOLE = re.compile("Skia|Microsoft|Office|Qt|WeasyPrint")
 _MAX_SCALE = 200 / 72  # 200 dots an inch
 
 
@@ -48,6 +52,7 @@ def read_pages(
         part = PdfPart([], [], len(pdf))
         if part.page_count > MAX_PAGES:
             raise InputError(f"{name} has over the limit of {MAX_PAGES:,} pages. Split the file.")
+        keeps_words_whole = _KEEPS_WORDS_WHOLE.search(_producer(pdf)) is not None
         for index in range(indexes.start, min(indexes.stop, part.page_count)):
             try:
                 page = pdf[index]
@@ -59,6 +64,8 @@ def read_pages(
                 continue
             with closing(page):
                 text, is_scan = read_page(page, annotations.read(page, index))
+            if keeps_words_whole:
+                text = text.replace(LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN)
             part.pages.append(text)
             if is_scan:
                 part.scans.append(index)
@@ -126,6 +133,13 @@ class _LazyAnnotations:
             file = BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
             self._reader = AnnotationReader(self._files.enter_context(file), self._hidden)
         return self._reader
+
+
+def _producer(pdf: PdfDocument) -> str:
+    try:
+        return str(pdf.get_metadata_value("Producer"))
+    except UnicodeError:
+        return ""
 
 
 def _annotation_kind(page: PdfPage, index: int) -> int:

@@ -53,7 +53,8 @@ def to_written_order(seen: str, page_is_right_to_left: bool) -> str:
     """A piece of a line, given from left to right, in the order it is written."""
     if not RIGHT_TO_LEFT.search(seen):
         return seen
-    if not page_is_right_to_left and not is_right_to_left(seen):
+    starts_at_right = page_is_right_to_left and not _LATIN_LETTER.search(seen.split()[-1])
+    if not starts_at_right and not is_right_to_left(seen):
         return _RIGHT_TO_LEFT_PART.sub(lambda part: _reverse(part[0]), seen)
     return _reverse(seen)
 
@@ -75,14 +76,15 @@ def _face_inwards(bracket: re.Match[str]) -> str:
 
 
 def _sorted_line(glyphs: Glyphs, line: range) -> list[int]:
-    drawn = [position for position in line if not glyphs.is_generated(position)]
+    # The spaces that PDFium adds have no width, and no reliable place.
+    drawn = [place for place in line if glyphs.text[place] != " " or glyphs.right(place) > glyphs.xs[place] + 0.1]
     marks = [position for position in drawn if unicodedata.category(glyphs.text[position]) == "Mn"]
     letters = [position for position in drawn if unicodedata.category(glyphs.text[position]) != "Mn"]
     if not letters:
         return list(line)
     # The letters of one ligature share an origin.
     clusters = [list(group) for _, group in groupby(letters, key=glyphs.xs.__getitem__)]
-    clusters.sort(key=lambda cluster: glyphs.xs[cluster[0]])
+    clusters.sort(key=lambda cluster: (glyphs.xs[cluster[0]], glyphs.text[cluster[-1]].isascii()))
     for cluster in clusters:
         if _SPELT_OUT_LIGATURE.fullmatch("".join(glyphs.text[position] for position in cluster)):
             cluster.reverse()

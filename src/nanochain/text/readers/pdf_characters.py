@@ -12,7 +12,6 @@ _IDEOGRAPHS = "厂几母民虎西见角贝车長镸长门青韦页风飞食马�
 _REPLACEMENTS = {
     **dict(zip(_RADICALS, _IDEOGRAPHS, strict=True)),
     **dict.fromkeys("\u2010\u2011\xad", "-"),  # A soft hyphen is only in a PDF if it is drawn.
-    **dict.fromkeys("\t\xa0\u2002\u2003\u2007\u2009\u202f\u2028\u2029", " "),
     "\u0640": "",  # the stroke that stretches an Arabic word
 }
 _ODD_CHARACTER = re.compile(f"[{_CONTROLS}{_SHAPES}{''.join(_REPLACEMENTS)}]")

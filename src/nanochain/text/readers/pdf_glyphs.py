@@ -6,7 +6,8 @@ import unicodedata
 from collections import Counter, deque
 from collections.abc import Sequence
 from ctypes import byref, c_double, c_void_p
-from itertools import repeat
+from itertools import accumulate, compress, count, repeat
+from operator import add
 
 from pypdfium2 import PdfTextPage, raw
 
@@ -19,6 +20,7 @@ _loose_box = fast(raw.FPDFText_GetLooseCharBox)
 _matrix = fast(raw.FPDFText_GetMatrix)
 _font_size = fast(raw.FPDFText_GetFontSize, c_double)
 _unicode = fast(raw.FPDFText_GetUnicode)
+_is_generated = fast(raw.FPDFText_IsGenerated)
 _text_object = fast(raw.FPDFText_GetTextObject, c_void_p)
 
 # PDFium writes origins straight into these, a batch at a time. The lock on PDFium guards them too.
@@ -32,6 +34,8 @@ _COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u
 _ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
 _ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
 _ANGLE_SAMPLES = 15
+_OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
+_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(r" (?<=[\u0900-\u109f\u1780-\u17ff]{2} )(?=\S)")
 
 
 class Glyphs:
@@ -52,13 +56,13 @@ class Glyphs:
         self._box_pointer = byref(self._box)
         self._matrix = raw.FS_MATRIX()
         self._matrix_pointer = byref(self._matrix)
-        count = text_page.count_chars()
-        self.indexes: Sequence[int] = range(count)
-        self.text = self._read_text(count)
+        length = text_page.count_chars()
+        self.indexes: Sequence[int] = range(length)
+        self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
         self.chars = list(self.text)
         self.xs: list[float] = []
         self.ys: list[float] = []
-        for start in range(0, count, _BATCH):
+        for start in range(0, length, _BATCH):
             batch = self.indexes[start : start + _BATCH]
             deque(map(_origin, repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS), maxlen=0)
             self.xs += _XS[: len(batch)]
@@ -135,7 +139,7 @@ class Glyphs:
             self._remove_accent(position, letter)
             attached = True
         if attached:
-            self.rearrange([position for position, char in enumerate(self.chars) if char])
+            self._drop_empty()
 
     def rearrange(self, positions: list[int]) -> None:
         """Keep only these positions, in this order."""
@@ -158,14 +162,43 @@ class Glyphs:
 
     def is_generated(self, position: int) -> bool:
         """Whether PDFium added this space or line break, rather than finding it in the file."""
-        return bool(raw.FPDFText_IsGenerated(self._text_page.raw, self.indexes[position]) == 1)
+        return bool(_is_generated(self._handle, self.indexes[position]) == 1)
 
-    def _read_text(self, count: int) -> str:
+    def find_spaces(self) -> list[int]:
+        """The position of each space."""
+        word_lengths = map(len, self.text.split(" "))
+        return list(map(add, accumulate(word_lengths), count()))[:-1]
+
+    def jumps(self, spaces: list[int]) -> set[int]:
+        """The spaces that stand for a move of the pen, on a page whose words are parted by real spaces."""
+        sample = spaces[:: len(spaces) // 20 + 1]
+        if 4 * sum(map(self.is_generated, sample)) > 3 * len(sample):  # TeX, for one, draws no spaces.
+            return set()
+        indexes = map(self.indexes.__getitem__, spaces)
+        return set(compress(spaces, map(_is_generated, repeat(self._handle), indexes)))
+
+    def close_up_syllables(self, objects: PageObjects) -> None:
+        """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
+        spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
+        if not spaces:
+            return
+        ink_ends = objects.ink_ends()
+        for space in spaces:
+            if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):
+                ink_end = ink_ends.get(_text_object(self._handle, self.indexes[space + 1]), 0)
+                if abs(self.xs[space + 1] - ink_end) < 0.15 * self.size(space - 1):
+                    self.chars[space] = ""
+        self._drop_empty()
+
+    def _drop_empty(self) -> None:
+        self.rearrange([position for position, char in enumerate(self.chars) if char])
+
+    def _read_text(self, length: int) -> str:
         text: str = self._text_page.get_text_range(errors="surrogatepass")
-        if len(text) == count:
+        if len(text) == length:
             return text
         # PDFium's text leaves out some characters and pairs others, so its positions would be out of step.
-        codes = map(_unicode, repeat(self._handle), range(count))
+        codes = map(_unicode, repeat(self._handle), range(length))
         text = "".join([chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes])
         return re.sub("\x02", self._hyphen_or_control, text)
 
@@ -174,8 +207,8 @@ class Glyphs:
             return LINE_END_HYPHEN
         return match[0]
 
-    def _sample(self, count: int) -> list[int]:
-        step = max(1, len(self.text) // count)
+    def _sample(self, size: int) -> list[int]:
+        step = max(1, len(self.text) // size)
         return [position for position in range(0, len(self.text), step) if not self.text[position].isspace()]
 
     def _letter_under(self, accent: int) -> int | None:

@@ -4,23 +4,37 @@ import re
 from collections import Counter
 
 LINE_END_HYPHEN = "\ufffe"  # PDFium's mark for a hyphen at the end of a line
+PROBABLY_TYPED_HYPHEN = "\ufdd0"  # the same, in a file from a program that seldom breaks words
 
 _HYPHEN_AND_TAIL = re.compile(LINE_END_HYPHEN + r"([^\W_]*)")
 _LAST_WORD = re.compile(r"[\w-]*\Z")
 _WORD = re.compile(r"\w+(?:-\w+)*")
 
 # The last resort, for a word that the document has nowhere else. These hardly ever start or end an unbroken word.
-_COMPOUND_HEADS = {"all", "cross", "half", "high", "long", "non", "quasi", "self", "short", "third", "well"}
-_COMPOUND_TAILS = {"based", "driven", "known", "level", "owned", "related", "scale", "specific", "term"}
+_COMPOUND_HEADS = {"all", "cross", "full", "half", "high", "long", "non", "quasi", "self", "short", "third", "well"}
+_COMPOUND_TAILS = {
+    "based",
+    "driven",
+    "free",
+    "known",
+    "level",
+    "making",
+    "owned",
+    "related",
+    "scale",
+    "specific",
+    "term",
+}
 _ENDINGS = {"er", "est", "ing", "ish", "ly", "ness", "es", "sense"}
 
 
 def join_broken_words(pages: list[str]) -> list[str]:
     """Decide on each hyphen at a line's end, by how the rest of the document spells its words."""
-    break_count = sum(page.count(LINE_END_HYPHEN) for page in pages)
-    if not break_count:
+    are_typed = any(PROBABLY_TYPED_HYPHEN in page for page in pages)
+    pages = [page.replace(PROBABLY_TYPED_HYPHEN, LINE_END_HYPHEN) for page in pages]
+    if not any(LINE_END_HYPHEN in page for page in pages):
         return pages
-    speller = _Speller(pages)
+    speller = _Speller(pages, are_typed)
 
     def join(match: re.Match[str]) -> str:
         if speller.is_one_word(_head(match), match[1]):
@@ -31,7 +45,7 @@ def join_broken_words(pages: list[str]) -> list[str]:
 
 
 class _Speller:
-    def __init__(self, pages: list[str]) -> None:
+    def __init__(self, pages: list[str], are_typed: bool) -> None:
         tokens: set[str] = set()
         for page in pages:
             tokens.update(page.split())
@@ -46,9 +60,9 @@ class _Speller:
         self._heads = {head for head, _ in self._pairs}
         breaks = [(_head(match), match[1]) for page in pages for match in _HYPHEN_AND_TAIL.finditer(page)]
         verdicts = Counter(self._as_spelt_elsewhere(head, tail) for head, tail in breaks)
-        # Word processors and browsers do not break words, so in their files every such hyphen was typed.
-        self._breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
-        self._keeps_words_whole = not self._breaks_words and (verdicts[False] > 1 or len(self._words) > 1000)
+        breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
+        has_shown_it = verdicts[False] > 1 or len(self._words) > 1000
+        self._keeps_words_whole = not breaks_words and (are_typed or has_shown_it)
 
     def is_one_word(self, head: str, tail: str) -> bool:
         is_one_case = tail[:1].islower() or (head.isupper() and tail[:1].isupper())

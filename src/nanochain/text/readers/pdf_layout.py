@@ -3,21 +3,23 @@
 The order of drawing is reading order for nearly all prose, columns included, so only tables are rearranged.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
+from nanochain.text.readers.pdf_objects import PageObjects
 from nanochain.text.readers.pdf_segments import Segment
 from nanochain.text.readers.pdf_tables import Table, find_tables, is_prose
 
 _FEWEST_LINES_OF_PROSE = 5
 
 
-def lay_out(segments: list[Segment], right_to_left: bool = False) -> str:
+def lay_out(segments: list[Segment], objects: PageObjects, right_to_left: bool) -> str:
     """The text of a page, given its segments in the order they were drawn."""
     for order, segment in enumerate(segments):
         segment.start = order
-    parts = [_flow_text(flow, right_to_left) for flow in _flows(segments)]
+    parts = [_flow_text(flow, objects, right_to_left) for flow in _flows(segments)]
     return "\n".join(parts).replace(LINE_END_HYPHEN + "\n", LINE_END_HYPHEN)
 
 
@@ -40,17 +42,22 @@ def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, 
     """Whether the segments at these indexes are mostly prose, as far as they stay between two heights."""
     heights = set()
     prose = 0
+    short_lines: Counter[int] = Counter()  # those that go on with a sentence, by their left edge
     for index in indexes[:200]:
         segment = segments[index]
         if not bottom - segment.size <= segment.y <= top + segment.size:
             break
         heights.add(round(segment.y))
-        prose += is_prose(segment)
+        if is_prose(segment):
+            prose += 1
+        elif segment.text[:1].islower() and segment.text.count(" ") >= 2:
+            short_lines[round(segment.left)] += 1
+    prose += max(short_lines.values(), default=0)
     return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len(heights)
 
 
-def _flow_text(flow: list[Segment], right_to_left: bool) -> str:
-    tables = find_tables(flow, right_to_left)
+def _flow_text(flow: list[Segment], objects: PageObjects, right_to_left: bool) -> str:
+    tables = find_tables(flow, objects, right_to_left)
     table_of: dict[int, Table] = {order: table for table in tables for order in table.orders}
     if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
         top = max(table.top for table in tables if table.is_drawn_by_columns)

@@ -1,6 +1,7 @@
-"""What is drawn on a PDF page: its fonts, thin horizontal lines and pictures."""
+"""What is drawn on a PDF page: its fonts, thin lines and pictures."""
 
 import ctypes
+from bisect import bisect_left
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_void_p
 from itertools import compress, repeat
@@ -38,11 +39,20 @@ class Rule(NamedTuple):
     right: float
 
 
+class VerticalRule(NamedTuple):
+    """A thin vertical line, which may be the border between two cells."""
+
+    x: float
+    bottom: float
+    top: float
+
+
 class PageObjects:
     """One pass over a page's objects, those in nested forms included. Fonts and objects are known by address.
 
     Attributes:
         rules: The thin horizontal lines, from the bottom up.
+        vertical_rules: The thin vertical lines, from left to right.
         font_names: The name of each font.
         picture_area: The area that pictures cover, counting overlaps twice.
         shape_count: How many other paths are drawn.
@@ -50,6 +60,7 @@ class PageObjects:
 
     def __init__(self, page: PdfPage) -> None:
         self.rules: list[Rule] = []
+        self.vertical_rules: list[VerticalRule] = []
         self.picture_area = 0.0
         self.shape_count = 0
         self._objects: list[int] = []
@@ -57,12 +68,25 @@ class PageObjects:
         self._top_level = list(map(_page_object, repeat(page.raw), range(raw.FPDFPage_CountObjects(page.raw))))
         self._visit(self._top_level, None)
         self.rules.sort()
+        self.vertical_rules.sort()
         self.font_names = {font: _font_name(font) for font in set(self._fonts) if font}
 
     def drawn_in(self, fonts: set[int]) -> dict[int, int]:
         """The font of each text object that is in one of these fonts."""
         pairs = zip(self._objects, self._fonts, strict=True)
         return {text_object: font for text_object, font in pairs if font and font in fonts}
+
+    def ink_ends(self) -> dict[int, float]:
+        """For each text object, where the last visible one before it ends."""
+        ends = {}
+        end = 0.0
+        left, bottom, right, top = c_float(), c_float(), c_float(), c_float()
+        for address in compress(self._objects, self._fonts):
+            ends[address] = end
+            _bounds(c_void_p(address), byref(left), byref(bottom), byref(right), byref(top))
+            if right.value - left.value > 0.1:
+                end = right.value
+        return ends
 
     def transform(self, matrix: PdfMatrix) -> None:
         """Move every object of the page, in memory only."""
@@ -98,12 +122,14 @@ class PageObjects:
             left, bottom, right, top = sides[0].value, sides[1].value, sides[2].value, sides[3].value
             if to_page:
                 left, bottom, right, top = to_page.on_rect(left, bottom, right, top)
+            if kind == raw.FPDF_PAGEOBJ_IMAGE:  # A scan may be stored as many thin strips.
+                self.picture_area += (right - left) * (top - bottom)
             if top - bottom <= _THICKEST_RULE:
                 if right - left > 1.5 * (top - bottom):
                     self.rules.append(Rule((top + bottom) / 2, left, right))
-            elif kind == raw.FPDF_PAGEOBJ_IMAGE:
-                self.picture_area += (right - left) * (top - bottom)
-            else:
+            elif right - left <= _THICKEST_RULE and top - bottom > 2 * _THICKEST_RULE:
+                self.vertical_rules.append(VerticalRule((left + right) / 2, bottom, top))
+            elif kind != raw.FPDF_PAGEOBJ_IMAGE:
                 self.shape_count += 1
 
     def _visit_form(self, form: Any, to_page: PdfMatrix | None) -> None:
@@ -113,6 +139,13 @@ class PageObjects:
         if to_page:
             matrix = matrix.multiply(to_page)
         self._visit(list(map(_form_object, repeat(form), range(raw.FPDFFormObj_CountObjects(form)))), matrix)
+
+
+def rules_between(rules: list[VerticalRule], left: float, right: float, y: float) -> list[float]:
+    """The x of each vertical rule that passes between two points at one height."""
+    first = bisect_left(rules, (left,))
+    last = bisect_left(rules, (right,), first)
+    return [rule.x for rule in rules[first:last] if rule.bottom <= y <= rule.top]
 
 
 def _font_name(font: int) -> str:

@@ -74,6 +74,7 @@ def _is_garbled(glyphs: Glyphs) -> bool:
 
 def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | None", to_upright: PdfMatrix) -> str:
     glyphs.attach_accents()
+    glyphs.close_up_syllables(objects)
     has_right_to_left = not glyphs.text.isascii() and RIGHT_TO_LEFT.search(glyphs.text) is not None
     if has_right_to_left:
         put_in_visual_order(glyphs)
@@ -81,14 +82,14 @@ def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | N
     if annotations and annotations.strikes:
         boxes = [to_upright.on_rect(*box) for box in annotations.strikes]
         rules = sorted(rules + [Rule(0.55 * bottom + 0.45 * top, left, right) for left, bottom, right, top in boxes])
-    segments = find_segments(glyphs, rules)
+    segments = find_segments(glyphs, rules, objects.vertical_rules)
     right_to_left = has_right_to_left and is_right_to_left(glyphs.text)
     if has_right_to_left:
         for segment in segments:
             segment.text = to_written_order(segment.text, right_to_left)
     for entry in annotations.entries if annotations else ():
         _insert(segments, entry.text, to_upright.on_rect(*entry.box))
-    return plain_characters(lay_out(segments, right_to_left)).strip()
+    return plain_characters(lay_out(segments, objects, right_to_left)).strip()
 
 
 def _insert(segments: list[Segment], text: str, box: "Box") -> None:

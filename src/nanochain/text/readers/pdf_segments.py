@@ -5,22 +5,28 @@ Raised, lowered and struck-out text and fractions are marked on the way. Distanc
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass
-from itertools import compress, groupby
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import compress, groupby, pairwise
 from operator import ne
+from statistics import median
 
 from nanochain.text.readers.inline import lowered, raised, struck
 from nanochain.text.readers.pdf_glyphs import Glyphs
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
-from nanochain.text.readers.pdf_objects import Rule
+from nanochain.text.readers.pdf_objects import Rule, VerticalRule, rules_between
 
 _CELL_GAP = 0.75  # wider than a space, even in a typewriter font
+_JUMP_GAP = 0.36  # enough between cells, where no space was typed
+_ALIGNED_JUMP_GAP = 0.12  # enough where other cells start at the same place
 _NARROWEST_LETTER = 0.2
 _SAME_BASELINE = 0.07
 _LONGEST_SCRIPT = 40  # characters
+_LONGEST_LATE_SCRIPT = 8
+_MOST_LATE_SCRIPTS = 200  # on a page, since each is compared with every run
 
 _LINE = re.compile(rf"\S[^\r\n{LINE_END_HYPHEN}]*{LINE_END_HYPHEN}?")
-_SPACES = re.compile(r"\s+")
+_WORD = re.compile(r"\S+")
 _SLASH_AND_DIGIT = re.compile(r"\s*[/⁄∕]\s*\d")
 
 
@@ -37,6 +43,7 @@ class Segment:
         joiner: What separates it from the text drawn before it: a line break, a space or nothing.
         start: Its first position among the page's glyphs.
         end: The position after its last.
+        starts_cell: Whether a border or a jump parts it from the text before it, however near that is.
     """
 
     text: str
@@ -47,11 +54,15 @@ class Segment:
     joiner: str = "\n"
     start: int = 0
     end: int = 0
+    starts_cell: bool = False
 
 
-def find_segments(glyphs: Glyphs, rules: list[Rule]) -> list[Segment]:
+def find_segments(glyphs: Glyphs, rules: list[Rule], vertical_rules: list[VerticalRule]) -> list[Segment]:
     """The page's segments, in the order they were drawn."""
-    runs = _find_runs(glyphs)
+    runs = _RunFinder(glyphs).find()
+    if vertical_rules:
+        runs = [part for run in runs for part in _cut_at_borders(run, glyphs, vertical_rules)]
+    runs = _place_late_scripts(runs, glyphs)
     if rules:
         heights = [rule.y for rule in rules]
         _strike_out(runs, glyphs, rules, heights)
@@ -59,22 +70,159 @@ def find_segments(glyphs: Glyphs, rules: list[Rule]) -> list[Segment]:
     return _join_neighbours(runs, glyphs)
 
 
-def _find_runs(glyphs: Glyphs) -> list[Segment]:
-    """Cut PDFium's lines into runs: at each change of baseline, and at each wide gap."""
-    runs: list[Segment] = []
-    ys = glyphs.ys
-    for line in _LINE.finditer(glyphs.text):
-        start = line.start()
-        end = start + len(line[0].rstrip())
-        first = len(runs)
-        heights = ys[start:end]
+class _RunFinder:
+    """Cuts PDFium's lines into runs: at each change of baseline, and at each wide gap."""
+
+    def __init__(self, glyphs: Glyphs) -> None:
+        self._glyphs = glyphs
+        self._spaces = glyphs.find_spaces()
+        self._jumps = glyphs.jumps(self._spaces)
+        self._jumps_to: dict[float, list[int]] = defaultdict(list)
+        for jump in self._jumps - {len(glyphs.xs) - 1}:
+            self._jumps_to[round(glyphs.xs[jump + 1], 1)].append(jump)
+
+    def find(self) -> list[Segment]:
+        runs: list[Segment] = []
+        for line in _LINE.finditer(self._glyphs.text):
+            start = line.start()
+            line_runs = self._line_runs(start, start + len(line[0].rstrip()))
+            line_runs[0].joiner = "\n"
+            runs += line_runs
+        return runs
+
+    def _line_runs(self, start: int, end: int) -> list[Segment]:
+        heights = self._glyphs.ys[start:end]
+        runs = []
         if heights.count(heights[0]) < len(heights):
             for step in compress(range(start + 1, end), map(ne, heights, heights[1:])):
-                if _starts_new_baseline(glyphs, start, step):
-                    _add_level_runs(runs, glyphs, start, step)
+                if _starts_new_baseline(self._glyphs, start, step):
+                    runs += self._level_runs(start, step)
                     start = step
-        _add_level_runs(runs, glyphs, start, end)
-        runs[first].joiner = "\n"
+        return runs + self._level_runs(start, end)
+
+    def _level_runs(self, start: int, end: int) -> list[Segment]:
+        glyphs = self._glyphs
+        text = glyphs.text
+        xs = glyphs.xs
+        while start < end and text[start].isspace():
+            start += 1
+        while start < end and text[end - 1].isspace():
+            end -= 1
+        if start == end:
+            return []
+        size = glyphs.size(start)
+        if not size:
+            return [_run(glyphs, start, end, size)]
+        runs = []
+        starts_cell = False
+        goes_back = False
+        first = start
+        jumps = self._jumps
+        shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
+        for space in self._spaces[bisect_left(self._spaces, start) : bisect_left(self._spaces, end)]:
+            # Nearly every space ends here, which saves asking PDFium for a width.
+            if 0 < xs[space + 1] - xs[space - 1] < shortest_step and space not in jumps and text[space + 1] != " ":
+                continue
+            if space < start or text[space - 1].isspace():
+                continue
+            next_word = space + 1
+            while text[next_word].isspace():
+                next_word += 1
+            gap = xs[next_word] - glyphs.right(space - 1)
+            is_jump = space in jumps and self._is_new_cell(next_word, gap / size)
+            steps_back = xs[next_word] - xs[space - 1] < -size
+            if is_jump or steps_back or gap > _CELL_GAP * size:
+                runs.append(_run(glyphs, start, space, size, starts_cell))
+                goes_back = goes_back or steps_back
+                starts_cell = is_jump
+                start = next_word
+                size = glyphs.size(start) or size
+                shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
+        runs.append(_run(glyphs, start, end, size, starts_cell))
+        if goes_back:
+            return _words_from_left(glyphs, first, end, size) or runs
+        return runs
+
+    def _is_new_cell(self, word: int, gap: float) -> bool:
+        """Whether a jump is wide, or lands in a column that a wide jump or a figure shows to be one."""
+        if gap > _JUMP_GAP:
+            return True
+        glyphs = self._glyphs
+        aligned = self._jumps_to[round(glyphs.xs[word], 1)]
+        if gap < _ALIGNED_JUMP_GAP or len(aligned) < 2:
+            return False
+        if len(aligned) > 2 and all(glyphs.text[jump - 1].isdigit() for jump in aligned):
+            return True
+        return any(glyphs.xs[word] - glyphs.right(jump - 1) > _CELL_GAP * glyphs.size(word) for jump in aligned)
+
+
+def _run(glyphs: Glyphs, start: int, end: int, size: float, starts_cell: bool = False) -> Segment:
+    text = "".join(glyphs.chars[start:end])
+    joiner = " " if glyphs.text[start - 1].isspace() else ""
+    return Segment(
+        text, glyphs.xs[start], glyphs.right(end - 1), glyphs.ys[start], size, joiner, start, end, starts_cell
+    )
+
+
+def _words_from_left(glyphs: Glyphs, start: int, end: int, size: float) -> list[Segment]:
+    """A line's words in the order they are seen, or nothing if they overlap.
+
+    Some programs leave gaps for the characters that a font lacks, and fill them after the rest of the line.
+    """
+    words = [_run(glyphs, *word.span(), size) for word in _WORD.finditer(glyphs.text, start, end)]
+    words.sort(key=lambda word: word.left)
+    if any(word.left < before.right - 0.2 * size for before, word in pairwise(words)):
+        return []
+    for word in words:
+        word.joiner = " "
+    return words
+
+
+def _cut_at_borders(run: Segment, glyphs: Glyphs, rules: list[VerticalRule]) -> list[Segment]:
+    """Cut a run wherever a table's border passes through one of its spaces."""
+    parts = [run]
+    for x in rules_between(rules, run.left, run.right, run.y + 0.3 * run.size):
+        halves = _cut(parts[-1], glyphs, x)
+        if halves:
+            halves[1].starts_cell = True
+            parts[-1:] = halves
+    return parts
+
+
+def _cut(run: Segment, glyphs: Glyphs, x: float) -> list[Segment]:
+    """The two halves of a run that has a space at `x`, or nothing if it has none there."""
+    for before, word in pairwise(_WORD.finditer(glyphs.text, run.start, run.end)):
+        if glyphs.xs[before.end() - 1] < x <= glyphs.xs[word.start()] and glyphs.right(before.end() - 1) <= x:
+            first = _run(glyphs, run.start, before.end(), run.size, run.starts_cell)
+            first.joiner = run.joiner
+            return [first, _run(glyphs, word.start(), run.end, run.size)]
+    return []
+
+
+def _place_late_scripts(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
+    """Move raised and lowered text to the text that it touches. A browser may draw it after all the rest."""
+    usual_size = median(run.size for run in runs[::5]) if runs else 0
+    late = [
+        run
+        for before, run in pairwise(runs)
+        if 0 < run.size < 0.92 * usual_size and len(run.text) <= _LONGEST_LATE_SCRIPT
+        if abs(run.y - before.y) > usual_size or abs(run.left - before.right) > 1.5 * usual_size
+    ]
+    for script in late[:_MOST_LATE_SCRIPTS]:
+        middle = (script.left + script.right) / 2
+        for index, run in enumerate(runs):
+            if abs(script.y - run.y) > 0.6 * run.size or not run.left < script.left < run.right + 0.3 * run.size:
+                continue
+            if script.size > 0.92 * run.size or not _shift(script, run, glyphs):
+                continue
+            parts = [run] if middle > run.right else _cut(run, glyphs, middle)
+            if parts:
+                moved = replace(script, joiner="", starts_cell=False)
+                runs[index : index + 1] = [parts[0], moved, *parts[1:]]
+                for following in runs[index + 2 : index + 3]:
+                    following.starts_cell &= following.left - script.right > _JUMP_GAP * run.size
+                runs = [other for other in runs if other is not script]
+                break
     return runs
 
 
@@ -92,35 +240,6 @@ def _starts_new_baseline(glyphs: Glyphs, start: int, step: int) -> bool:
     return shift > _SAME_BASELINE * size and abs(glyphs.ys[step] - glyphs.ys[step - 1]) > 0.02 * size
 
 
-def _add_level_runs(runs: list[Segment], glyphs: Glyphs, start: int, end: int) -> None:
-    text = glyphs.text
-    xs = glyphs.xs
-    while start < end and text[start].isspace():
-        start += 1
-    while start < end and text[end - 1].isspace():
-        end -= 1
-    if start == end:
-        return
-    size = glyphs.size(start)
-    joiner = " " if text[start - 1].isspace() else ""
-    shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
-    spaces = map(re.Match.span, _SPACES.finditer(text, start, end)) if size else ()
-    for word_end, next_word in spaces:
-        step = xs[next_word] - xs[word_end - 1]
-        if -size < step < shortest_step:  # nearly always, and it saves asking PDFium
-            continue
-        right = glyphs.right(word_end - 1)
-        if step < 0 or xs[next_word] - right > _CELL_GAP * size:
-            words = "".join(glyphs.chars[start:word_end])
-            runs.append(Segment(words, xs[start], right, glyphs.ys[start], size, joiner, start, word_end))
-            start = next_word
-            joiner = " "
-            size = glyphs.size(start) or size
-            shortest_step = (_CELL_GAP + _NARROWEST_LETTER) * size
-    words = "".join(glyphs.chars[start:end])
-    runs.append(Segment(words, xs[start], glyphs.right(end - 1), glyphs.ys[start], size, joiner, start, end))
-
-
 def _strike_out(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> None:
     for run in runs:
         lowest = bisect_left(heights, run.y + 0.15 * run.size)
@@ -134,9 +253,12 @@ def _strike_out(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights:
 
 
 def _ends_in_text(rule: Rule, run: Segment, runs: list[Segment]) -> bool:
-    """A strike starts and ends with text. A chart's grid line, or the edge of a box, does not."""
+    """A strike starts, runs and ends over text. A chart's grid line, or the edge of a box, does not."""
     margin = 0.6 * run.size
     line = [other for other in runs if abs(other.y - run.y) < 0.5 * run.size]
+    covered = sum(max(0, min(other.right, rule.right) - max(other.left, rule.left)) for other in line)
+    if covered < 0.7 * (rule.right - rule.left) - margin:
+        return False
     return all(
         any(other.left - margin <= tip <= other.right + margin for other in line) for tip in (rule.left, rule.right)
     )
@@ -150,10 +272,13 @@ def _with_strikes(run: Segment, glyphs: Glyphs, strikes: list[Rule]) -> str:
         else:
             middle = (glyphs.xs[position] + glyphs.right(position)) / 2
             flags.append(any(rule.left <= middle <= rule.right for rule in strikes))
-    text = ""
+    text = plain = ""
     for is_struck, group in groupby(zip(flags, glyphs.chars[run.start : run.end], strict=True), lambda pair: pair[0]):
         part = "".join(char for _, char in group)
-        if is_struck:
+        rest = run.text[len(plain) + len(part) :]
+        is_inside_word = all(char.isalnum() for char in (plain[-1:], part[:1], part[-1:], rest[:1]))
+        plain += part
+        if is_struck and not is_inside_word:  # There it is some drawing that crosses the text.
             part = struck(part)
         text += part
     return text
@@ -227,9 +352,7 @@ def _join_neighbours(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
             text = _mark_scripts(group, glyphs)
             main = max(group, key=lambda run: run.size * min(len(run.text), 3) ** 0.1)
             right = max(run.right for run in group)
-            segment = Segment(
-                text, segment.left, right, main.y, main.size, segment.joiner, segment.start, group[-1].end
-            )
+            segment = replace(segment, text=text, right=right, y=main.y, size=main.size, end=group[-1].end)
         segments.append(segment)
     return segments
 
@@ -238,8 +361,11 @@ def _continues(group: list[Segment], run: Segment) -> bool:
     """Whether a run goes on from those before it. It may step back, to put a subscript under a superscript."""
     last = group[-1]
     size = max(last.size, run.size)
-    if not last.size or not run.size or run.left - last.right > _CELL_GAP * size:
+    if run.starts_cell or not last.size or not run.size or run.left - last.right > _CELL_GAP * size:
         return False
+    is_beside = run.left > last.right + _ALIGNED_JUMP_GAP * size and min(len(run.text), len(last.text)) > 3
+    if is_beside and run.size == last.size and abs(run.y - last.y) > 0.3 * size:
+        return False  # cells that are centred on the height of their row
     if run.left > last.right - 0.5 * size:
         return abs(run.y - last.y) < 0.75 * size
     is_script = len(group) > 1 and size < 0.92 * group[-2].size
@@ -277,9 +403,14 @@ def _mark_scripts(runs: list[Segment], glyphs: Glyphs) -> str:
 def _marked(script: str, shift: int, before: str) -> str:
     if not any(map(str.isalnum, script)) and script not in "+-−":
         return script  # a prime, a currency sign or an asterisk
-    if shift < 0:
-        return lowered(script)
-    return raised(script, before)
+    if re.fullmatch(r"\(\w+\)", script) and shift > 0:
+        return "^" + script  # a footnote's mark, which has its own brackets
+    if shift > 0:
+        return raised(script, before)
+    subscript = lowered(script)
+    if subscript.startswith("_") and before[-1:].isalpha() and script[:1].isalpha():
+        return script  # A name such as V_DD is typed, and searched for, as VDD.
+    return subscript
 
 
 def _space_before(runs: list[Segment], index: int) -> str:
