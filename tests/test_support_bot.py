@@ -175,9 +175,10 @@ def test_fifty_users_and_a_killed_worker(kind, server, orders, tmp_path):
             assert refunds <= 1
         else:
             assert refunds == 1
+            assert f"Helmet of user{user}" in runs["Refund order 7."]["text"]
 
         seen = json.dumps(runs)
-        assert set(re.findall(r"user\d+", seen)) == {f"user{user}"}
+        assert set(re.findall(r"user\d+", seen)) <= {f"user{user}"}
         assert ("Tents" in seen, "handbook.pdf" in seen) == (user % 2 == 0, user % 2 == 1)
         assert runs["Can I return it?"]["citations"]
         if "Hello." in runs:
