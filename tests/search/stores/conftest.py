@@ -7,7 +7,7 @@ from tests.support.stores import place  # noqa: F401
 def check_chroma_cloud_quotas(verb, body):
     """The defaults on https://docs.trychroma.com/cloud/quotas-limits, which a self-hosted server does not enforce."""
     ids = body.get("ids") or []
-    assert len(ids) <= (1000 if verb == "query" else 300)
+    assert verb == "query" or len(ids) <= 300
     assert all(len(id.encode()) <= 128 for id in ids)
     if verb in ("get", "query"):
         assert body.get("limit", body.get("n_results")) <= 300

@@ -2,13 +2,22 @@
 
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
-from nanochain.search.stores import chroma_api, postgres_search, postgres_session, postgres_tables, redis, shortlist
+from nanochain.search.stores import (
+    chroma_api,
+    chroma_server,
+    postgres_search,
+    postgres_session,
+    postgres_tables,
+    redis,
+    shortlist,
+)
 from nanochain.search.stores.base import PassageKey, Query
 from nanochain.search.stores.mongodb import MongoStore
 from nanochain.store_tests.contract import entry_of, ids_found, vector_of
@@ -33,6 +42,8 @@ def test_a_large_index_gives_the_same_best_results(place, monkeypatch):
     """With the thresholds lowered, vector indexes and the skipping of common terms take part."""
     for module in (postgres_search, redis):
         monkeypatch.setattr(module, "EXACT_PASSAGES", 50)
+    monkeypatch.setattr(chroma_server, "FEW_PASSING", 50)
+    monkeypatch.setattr(chroma_api, "OWN_QUERY_IDS", 150)
     monkeypatch.setattr(shortlist, "POSTINGS_PER_CANDIDATE", 2)
     index, exact = place.open(), place.open(store=None)
     for each in (index, exact):
@@ -75,6 +86,22 @@ def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, m
     with pytest.warns(NanochainWarning, match="Cannot build a vector index"):
         add_pumps(index, 1, first=500)
     assert (len(index), sql(index, options)) == (501, [(["lists=22"],)])
+
+
+@on("postgres")
+@pytest.mark.parametrize(("offset", "uses_signs"), [(0, True), (30, False)])
+def test_postgres_indexes_only_the_signs_of_vectors_if_that_finds_neighbours(place, monkeypatch, offset, uses_signs):
+    for name in ("EXACT_PASSAGES", "BITS_FROM"):
+        monkeypatch.setattr(postgres_search, name, 100)
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(200, 128)).repeat(2, axis=0) + 0.2 * random.normal(size=(400, 128)) + offset
+    vectors = list((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32))
+    index = place.open()
+    index._store.write([replace(entry_of("k", ["cat"] * 400), vectors=vectors)])
+    [(definition,)] = sql(index, "SELECT pg_get_indexdef('#vectors'::regclass)")
+    assert ("bit_hamming_ops" in definition) == uses_signs
+    if uses_signs:
+        assert sorted(each.number for each in index._store.candidates(Query(vectors[6], {}, None, 2))) == [6, 7]
 
 
 @on("postgres")
@@ -211,6 +238,13 @@ def test_chroma_lists_every_row_though_earlier_ones_are_deleted_meanwhile(place,
     listed = [next(rows)[0] for _ in range(7)]
     collection.delete(ids[:5])
     assert listed + [id for id, _ in rows] == ids
+
+
+@on("chroma")
+def test_chroma_lists_many_documents_by_bucket(place, monkeypatch):
+    monkeypatch.setattr(chroma_server, "BUCKETS_FROM", 0)
+    place.store().write([entry_of(str(number), ["cat"]) for number in range(20)])
+    assert len(place.store().list_records()) == 20
 
 
 @on("chroma")

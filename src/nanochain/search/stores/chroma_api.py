@@ -19,8 +19,9 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.stores.server import REPLY_SECONDS, Json, batches, weighed_batches
 
 MOST_ROWS = 300  # in one read or write
-MOST_QUERY_IDS = 1000
-MOST_FIELDS = 31  # for a row's text. One more is left for its kind.
+CLOUD_QUERY_IDS = 1000  # How many rows a query can be told to choose from, on Chroma Cloud
+OWN_QUERY_IDS = 25_000  # and elsewhere.
+MOST_FIELDS = 31  # for a row's text. One more is left for finding the row.
 FIELD_BYTES = 4000
 REQUEST_BYTES = 8_000_000  # The server refuses a request over 40 MB.
 
@@ -51,6 +52,9 @@ class Server:
         self._url = f"{root}/api/v2/tenants/{tenant}/databases/{database}/"
         self._heartbeat = f"{root}/api/v2/heartbeat"
         self._connect_seconds = connect_seconds
+        self.most_query_ids = OWN_QUERY_IDS
+        if httpx2.URL(root).host.endswith(".trychroma.com"):
+            self.most_query_ids = CLOUD_QUERY_IDS
         # Credentials go in headers, since HTTP clients log URLs.
         self._headers = {"Content-Type": "application/json"}
         if token:

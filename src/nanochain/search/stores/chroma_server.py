@@ -12,14 +12,16 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import Filter
 from nanochain.search.stores import chroma_api as api
-from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageRange, StoredPassage
+from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
 from nanochain.search.stores.change_log import Copy
-from nanochain.search.stores.chroma_api import MOST_QUERY_IDS, MOST_ROWS, ChromaRow, from_fields, to_fields
+from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields, to_fields
 from nanochain.search.stores.replica import Head, Snapshot
 from nanochain.search.stores.server import CONNECT_SECONDS, Json, safe_name, weighed_batches
-from nanochain.search.stores.staged import Row, StagedStore, number_of, passage_keys, visible
+from nanochain.search.stores.staged import Row, StagedStore, number_of, row_keys, visible
 
 EF_SEARCH = 400
+FEW_PASSING = 1000
+BUCKETS_FROM = 10_000  # Each page of a listing takes longer than the last, so many heads are listed in 256 buckets.
 _SEARCHED = {"space": "ip", "ef_search": EF_SEARCH}
 _NOT_SEARCHED = {"max_neighbors": 2, "ef_construction": 2}
 
@@ -59,13 +61,17 @@ class ChromaStore(StagedStore):
         return [_as_head(*row) for row in self._heads.get(documents).items()]
 
     def _all_heads(self) -> Iterator[Head]:
-        return (_as_head(*row) for row in self._heads.scan())
+        buckets: list[Json | None] = [None]
+        if self._heads.count() > BUCKETS_FROM:
+            buckets = [{"bucket": f"{number:02x}"} for number in range(256)]
+        return (_as_head(*row) for bucket in buckets for row in self._heads.scan(bucket))
 
     def _put_heads(self, heads: Sequence[Head], existing: Collection[str]) -> None:
         rows = []
         for id, copy, record, terms in heads:
             text = "\n".join([json.dumps([id, *copy[1:]]), record, base64.b64encode(terms).decode()])
-            rows.append(ChromaRow(copy.document, to_fields(text, replacing=copy.document in existing)))
+            fields = to_fields(text, replacing=copy.document in existing)
+            rows.append(ChromaRow(copy.document, {"bucket": copy.document[:2], **fields}))
         self._heads.write("upsert", rows)
 
     def _drop_heads(self, documents: Sequence[str]) -> None:
@@ -106,8 +112,8 @@ class ChromaStore(StagedStore):
         found: dict[str, float] = {}
         passing = []
         if where is not None:
-            passing = snapshot.store.pending(where, MOST_QUERY_IDS + 1)  # The replica has no vectors.
-        if where is None or len(passing) > MOST_QUERY_IDS:
+            passing = snapshot.store.pending(where, FEW_PASSING + 1)  # The replica has no vectors.
+        if where is None or len(passing) > FEW_PASSING:
             sizes = {min(limit, MOST_ROWS), MOST_ROWS}
             if where is not None:
                 sizes = {MOST_ROWS}
@@ -117,9 +123,8 @@ class ChromaStore(StagedStore):
                     return found
             passing = snapshot.store.pending(where)
 
-        ranges = [PassageRange(revision, number, number) for revision, number in passing]
-        keys = [key for wanted in ranges for key in passage_keys(snapshot, wanted)]
-        if len(found) < min(limit, MOST_ROWS) and found.keys() >= set(keys):
+        keys = list(row_keys(snapshot, passing))
+        if found.keys() >= set(keys):
             return found
         return found | self._nearest_among(vector, keys, limit)
 
@@ -127,7 +132,9 @@ class ChromaStore(StagedStore):
         found: dict[str, float] = {}
         if len(keys) > MOST_ROWS:
             # Each request takes every nth key, so that none holds more of the nearest rows than it may return.
-            requests = math.ceil(max(len(keys) / MOST_QUERY_IDS, 2 * min(limit, len(keys)) / MOST_ROWS))
+            requests = math.ceil(len(keys) / self._server.most_query_ids)
+            if limit > MOST_ROWS:
+                requests = max(requests, math.ceil(2 * min(limit, len(keys)) / MOST_ROWS))
             for first in range(requests):
                 found |= self._embedded.nearest(vector, limit, keys[first::requests])
         if len(found) < min(limit, len(keys)):  # Among many equal vectors, Chroma's graph can lose its way.

@@ -3,7 +3,9 @@
 import math
 import warnings
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
 import psycopg
 
 from nanochain.errors import NanochainWarning
@@ -12,18 +14,20 @@ from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.keywords import Statistics
 from nanochain.search.stores.base import Candidate, Query
 from nanochain.search.stores.postgres_session import Session
-from nanochain.search.stores.postgres_tables import signed, unpack_terms, vector_literal
+from nanochain.search.stores.postgres_tables import array_literal, signed, unpack_terms, unpack_vector, vector_literal
 from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms
 
 EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
 MOST_LISTS = 1000
-PROBES = 6  # Lists searched, as a multiple of the square root of their number.
+BITS_FROM = 150_000  # Past this, the index holds only the vectors' signs, which are four times as quick to search.
+SAMPLE = 5000
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
 MERGE_EVERY = 200  # passages
 
 # The planner does not know how rare a term or a tag is, nor how much work it is to read a vector.
-USE_INDEXES = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0"
+USE_INDEXES = """SET LOCAL enable_seqscan = off; SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0;
+    SET LOCAL work_mem = '32MB' """
 
 _STATISTICS = """
 SELECT documents, passages, length, ARRAY(
@@ -35,6 +39,14 @@ SELECT id, revision, p.key - d.key, -(embedding <#> %s::vector), array_send(k.te
 FROM unnest(%b::bigint[]) wanted (key) JOIN #passages p USING (key) JOIN #keywords k USING (key)
 JOIN #documents d ON d.key = p.document
 """
+
+
+class _IndexKind(NamedTuple):
+    form: str  # What is indexed, with {} for the vector.
+    operator: str
+    operator_class: str
+    probes: int  # Lists searched, as a multiple of the square root of their number.
+    oversampling: int  # Results compared exactly, for each one that is kept.
 
 
 class Search:
@@ -52,7 +64,7 @@ class Search:
         self._query = query
         self._vector = vector
         self._statistics = statistics(session, list(query.terms))
-        self._few_pass = self._statistics.passages <= EXACT_PASSAGES or self._passing() <= EXACT_PASSAGES
+        self._few = self._few_passing()
 
     def candidates(self) -> list[Candidate]:
         keys = best_matches(self._query, self._statistics, self._shortlist)
@@ -68,21 +80,26 @@ class Search:
             for (id, revision, number, similarity, _), hashes, held in zip(rows, terms, counts, strict=True)
         ]
 
-    def _passing(self) -> int:
-        """How many passages pass the filter. Counting stops once they are too many to compare one by one."""
+    def _few_passing(self) -> list[int] | None:
+        """The keys of the passages that pass the filter, if it is quicker to start from them than to test results."""
         if self._query.where is None:
-            return self._statistics.passages
-        some = f"SELECT passages FROM #documents WHERE {filter_test(self._query.where)} LIMIT {EXACT_PASSAGES + 1}"
-        return int(self._session.value(f"SELECT coalesce(sum(passages), 0) FROM ({some}) documents"))
+            return None
+        # Starting from them costs a lookup for each. Otherwise, the fewer there are, the more results are tested.
+        most = math.isqrt(2 * self._query.limit * self._statistics.passages)
+        query = f"SELECT key, passages FROM #documents WHERE {filter_test(self._query.where)} LIMIT {most + 1}"
+        documents = self._session.rows(query)
+        if len(documents) > most or sum(passages for _, passages in documents) > EXACT_PASSAGES:
+            return None
+        return [key for first, passages in documents for key in range(first, first + passages)]
 
-    def _passing_rows(self, table: str, from_documents: bool) -> str:
+    def _passing(self, table: str) -> str:
         """The rows of a table that pass the filter. Each OFFSET stops the planner from rearranging the steps."""
         if self._query.where is None:
             return f"#{table} WHERE true"
+        if self._few is not None:
+            listed = f"SELECT * FROM #{table} WHERE key = ANY('{array_literal(self._few)}') OFFSET 0"
+            return f"({listed}) t WHERE true"
         test = filter_test(self._query.where)
-        if from_documents:
-            return f"""(SELECT key AS first, passages FROM #documents WHERE {test}) d,
-                LATERAL (SELECT * FROM #{table} WHERE key >= first AND key < first + passages OFFSET 0) t WHERE true"""
         return f"#{table} t WHERE EXISTS (SELECT FROM #documents WHERE key = t.document AND {test} OFFSET 0)"
 
     def _shortlist(self, terms: list[int], size: int) -> dict[int, Hashes]:
@@ -90,28 +107,28 @@ class Search:
         weights = zip(signed(list(self._query.terms)), self._query.terms.values(), strict=True)
         held = " + ".join(f"{weight:f}::float8 * ({term} = ANY(terms))::int" for term, weight in weights)
         density = f"cardinality(array_positions(terms, ({signed(terms)[0]})::int))::float8 / cardinality(terms)"
-        best = f"""SELECT key, terms FROM {self._passing_rows("keywords", self._few_pass)}
+        best = f"""SELECT key, terms FROM {self._passing("keywords")}
             AND terms && ARRAY{signed(terms)}::int[] ORDER BY {held} DESC, {density} DESC LIMIT {size}"""
         rows = self._session.rows(f"SELECT key, array_send(terms) FROM ({best}) best")
         return {key: unpack_terms(data) for key, data in rows}
 
     def _nearest(self, vector: str, dimensions: int) -> list[int]:
         limit = self._query.limit
-        if not self._few_pass and dimensions <= MOST_INDEXED_DIMENSIONS:
-            probes = round(PROBES * math.sqrt(_lists(self._statistics.passages)))
-            self._session.run(f"SET LOCAL ivfflat.probes = {probes}")
-            half = f"halfvec({dimensions})"
-            query = f"""SELECT key FROM {self._passing_rows("passages", False)} AND embedding IS NOT NULL
-                ORDER BY embedding::{half} <#> %s::{half} LIMIT {limit}"""
-            rows = self._session.rows(query, [vector])
-            if len(rows) == limit:
-                return [key for (key,) in rows]
-        self._session.run("SET LOCAL enable_seqscan = on")
-        query = f"""SELECT key FROM {self._passing_rows("passages", True)} AND embedding IS NOT NULL
-            ORDER BY embedding <#> %s::vector LIMIT {limit}"""
-        rows = self._session.rows(query, [vector])
-        self._session.run(USE_INDEXES)
-        return [key for (key,) in rows]
+        rows = f"SELECT key, embedding FROM {self._passing('passages')} AND embedding IS NOT NULL"
+
+        def best_of(shortlist: str) -> list[int]:
+            query = f"SELECT key FROM ({shortlist}) shortlist ORDER BY embedding <#> %(vector)s::vector LIMIT {limit}"
+            return [key for (key,) in self._session.rows(query, {"vector": vector})]
+
+        [(indexed, bits)] = self._session.rows("SELECT indexed, bits FROM #state")
+        if indexed and self._few is None and self._statistics.passages > EXACT_PASSAGES:
+            kind = _index_kind(bits, dimensions)
+            self._session.run(f"SET LOCAL ivfflat.probes = {round(kind.probes * math.sqrt(_lists(indexed)))}")
+            distance = f"{kind.form.format('embedding')} {kind.operator} {kind.form.format('%(vector)s::vector')}"
+            keys = best_of(f"{rows} ORDER BY {distance} LIMIT {kind.oversampling * limit}")
+            if len(keys) == limit:
+                return keys
+        return best_of(rows)
 
 
 def statistics(session: Session, terms: Sequence[int]) -> Statistics:
@@ -147,24 +164,49 @@ def maintain(session: Session, added: int, dimensions: int, place: str) -> None:
     if passages > outgrown and 0 < dimensions <= MOST_INDEXED_DIMENSIONS:
         embedded = passages - session.value("SELECT count(*) FROM #passages WHERE embedding IS NULL")
         if embedded > outgrown:
-            session.run("UPDATE #state SET indexed = %s", [embedded])
-            _build_vector_index(session, _lists(embedded), dimensions, place)
+            _build_vector_index(session, embedded, dimensions, place)
 
 
-def _build_vector_index(session: Session, lists: int, dimensions: int, place: str) -> None:
+def _build_vector_index(session: Session, passages: int, dimensions: int, place: str) -> None:
     """IVFFlat, as HNSW makes every later write many times slower. Its lists are drawn anew as the index grows."""
+    session.run("UPDATE #state SET indexed = %s", [passages])  # Even a build that fails is not tried again soon.
+    bits = passages > BITS_FROM and _signs_find_neighbours(session, passages)
+    kind = _index_kind(bits, dimensions)
     build = f"""SET LOCAL maintenance_work_mem = '1GB';
         CREATE INDEX #new_vectors ON #passages
-            USING ivfflat ((embedding::halfvec({dimensions})) halfvec_ip_ops) WITH (lists = {lists});
+            USING ivfflat (({kind.form.format("embedding")}) {kind.operator_class}) WITH (lists = {_lists(passages)});
         SET LOCAL lock_timeout = '30s';
         DROP INDEX IF EXISTS #vectors;
-        ALTER INDEX #new_vectors RENAME TO #vectors"""
+        ALTER INDEX #new_vectors RENAME TO #vectors;
+        UPDATE #state SET bits = {bits}"""
     try:
         with session.connection.transaction():
             session.run(build)
     except psycopg.Error as error:
         message = f"Cannot build a vector index at {place}: {error}. Nothing is lost, but search is slower."
         warnings.warn(message, NanochainWarning, stacklevel=2)
+
+
+def _signs_find_neighbours(session: Session, passages: int) -> bool:
+    """Whether, in a sample, a vector's nearest neighbour is nearly always among the nearest by signs alone.
+
+    That holds for most embedders, but not if vectors are short or sparse, or all point much the same way.
+    """
+    query = """SELECT vector_send(embedding) FROM #passages TABLESAMPLE SYSTEM (%s) REPEATABLE (0)
+        WHERE embedding IS NOT NULL"""
+    vectors = np.array([unpack_vector(data) for (data,) in session.rows(query, [min(100 * SAMPLE / passages, 100)])])
+    is_query = np.arange(len(vectors)) % 20 == 0
+    signs = np.where(vectors > 0, 1, -1).astype(np.float32)
+    nearest = (vectors[is_query] @ vectors[~is_query].T).argmax(axis=1)
+    agreement = signs[is_query] @ signs[~is_query].T
+    ranks = (agreement >= agreement[np.arange(len(nearest)), nearest, None]).sum(axis=1)
+    return bool(np.mean(ranks <= len(vectors) // 200) >= 0.95)
+
+
+def _index_kind(bits: bool, dimensions: int) -> _IndexKind:
+    if bits:
+        return _IndexKind(f"binary_quantize({{}})::bit({dimensions})", "<~>", "bit_hamming_ops", 7, 6)
+    return _IndexKind(f"{{}}::halfvec({dimensions})", "<#>", "halfvec_ip_ops", 4, 1)
 
 
 def _lists(passages: int) -> int:

@@ -31,7 +31,8 @@ CREATE TABLE #keywords (key bigint PRIMARY KEY, document bigint, terms int[]);
 CREATE INDEX #terms ON #keywords USING gin (terms);
 CREATE TABLE #frequencies (term int PRIMARY KEY, passages int) WITH (fillfactor = 50);
 CREATE TABLE #folders (root_key text PRIMARY KEY, root_and_state text);
-ALTER TABLE #state ADD documents bigint DEFAULT 0, ADD length bigint DEFAULT 0, ADD last_key bigint DEFAULT 0;
+ALTER TABLE #state ADD documents bigint DEFAULT 0, ADD length bigint DEFAULT 0, ADD last_key bigint DEFAULT 0,
+    ADD bits boolean DEFAULT false;
 UPDATE #state SET passages = 0, indexed = 0
 """
 _STATE = """
@@ -196,13 +197,14 @@ def _count(session: Session, documents: Sequence[DocumentTerms], sign: int) -> N
     terms, counts = np.unique(distinct_in_passage, return_counts=True)
     upsert = """INSERT INTO #frequencies AS f SELECT * FROM unnest(%s::int[], %s::int[])
         ON CONFLICT (term) DO UPDATE SET passages = f.passages + excluded.passages"""
-    listed = _array_literal(terms.view(np.int32).tolist())
-    session.run(upsert, [listed, _array_literal((sign * counts).tolist())])
+    listed = array_literal(terms.view(np.int32).tolist())
+    session.run(upsert, [listed, array_literal((sign * counts).tolist())])
     if sign < 0:
         session.run("DELETE FROM #frequencies WHERE term = ANY(%s::int[]) AND passages = 0", [listed])
     totals = "UPDATE #state SET documents = documents + %s, passages = passages + %s, length = length + %s"
     session.run(totals, [sign * len(documents), sign * len(lengths), sign * len(hashes)])
 
 
-def _array_literal(numbers: list[int]) -> str:
+def array_literal(numbers: list[int]) -> str:
+    """An array's text form, which is many times quicker to make than psycopg's."""
     return f"{{{str(numbers)[1:-1]}}}"

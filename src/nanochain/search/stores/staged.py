@@ -135,11 +135,7 @@ class StagedStore(ServerStore):
     @guarded
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         self._claim(vectors.values())
-        snapshot = self._replica.current()
-        wanted = {}
-        for (revision, number), vector in vectors.items():
-            for key in passage_keys(snapshot, PassageRange(revision, number, number)):
-                wanted[key] = vector
+        wanted = {row: vectors[key] for row, key in row_keys(self._replica.current(), vectors).items()}
         self._put_vectors(wanted)
         # Their documents may have been replaced and cleared away meanwhile.
         self._drop_rows(list(wanted.keys() - visible(self._replica.current(), wanted, None).keys()))
@@ -174,12 +170,12 @@ class StagedStore(ServerStore):
     ) -> list[list[T | None]]:
         """For each passage in each range, what `get` has under its key."""
         snapshot = self._replica.holding(wanted.revision for wanted in ranges)
-        listed = [passage_keys(snapshot, wanted) for wanted in ranges]
+        listed = [_range_keys(snapshot, wanted) for wanted in ranges]
         unique = {key for keys in listed for key in keys}
         found = get(list(unique))
         if len(found) < len(unique):  # The same revision may have a new copy.
             snapshot = self._replica.current()
-            listed = [passage_keys(snapshot, wanted) for wanted in ranges]
+            listed = [_range_keys(snapshot, wanted) for wanted in ranges]
             found |= get(list({key for keys in listed for key in keys} - unique))
         return [[found.get(key) for key in keys] for keys in listed]
 
@@ -192,10 +188,8 @@ class StagedStore(ServerStore):
         nearest = visible(snapshot, similarities, query.where)
         saw_change = any(copy_of(key) not in snapshot.by_copy for key in similarities)
 
-        found = {}
-        for candidate in matching:
-            for key in passage_keys(snapshot, PassageRange(candidate.revision, candidate.number, candidate.number)):
-                found[key] = candidate
+        by_key = {PassageKey(candidate.revision, candidate.number): candidate for candidate in matching}
+        found = {row: by_key[key] for row, key in row_keys(snapshot, by_key).items()}
         for key, vector in self._get_vectors(list(found.keys() - similarities.keys())).items():
             similarities[key] = float(vector @ query.vector)
         saw_change |= not similarities.keys() >= found.keys() or not similarities
@@ -360,7 +354,17 @@ def number_of(key: str) -> int:
     return int(key.rpartition(".")[2])
 
 
-def passage_keys(snapshot: Snapshot, wanted: PassageRange) -> list[str]:
+def row_keys(snapshot: Snapshot, keys: Iterable[PassageKey]) -> dict[str, PassageKey]:
+    """Those of the passages that exist, by their keys on the server."""
+    found = {}
+    for key in keys:
+        known = snapshot.by_revision.get(key.revision)
+        if known is not None and 0 <= key.number < known.copy.passages:
+            found[known.copy.passage_key(key.number)] = key
+    return found
+
+
+def _range_keys(snapshot: Snapshot, wanted: PassageRange) -> list[str]:
     """The keys on the server of the passages in a range."""
     known = snapshot.by_revision.get(wanted.revision)
     if known is None:
