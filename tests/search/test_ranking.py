@@ -1,6 +1,9 @@
 """Ranking, mostly with the real default embedder."""
 
+import pytest
+
 import nanochain as nc
+from nanochain.testing import FakeEmbedder
 
 
 def best(documents, query):
@@ -32,3 +35,88 @@ def test_keywords_take_over_in_a_script_that_the_embedder_does_not_know():
     assert best(documents, "返品はいつまでできますか？") == documents[1]
     documents = ["Возврат товара возможен в течение месяца.", "Как работает наш офис?"]
     assert best(documents, "Возможен ли возврат?") == documents[0]
+
+
+def report(company, year, source=None, income=1):
+    """A report that names its company on every page but the one with the figures."""
+    trades = ["rail", "ship", "farm", "mine", "port", "mill", "bank", "shop", "road", "wind"]
+    talk = [
+        f"{company} expects that its other income, net of the taxes on its {t} business, will vary." for t in trades
+    ]
+    rows = "".join(f"Cost line {n} $ {n}5 $ {n}6\n" for n in range(60))
+    pages = [f"{company} annual report {year}", *talk, f"Statement of earnings\n{rows}Net income $ {income}"]
+    return nc.Document.from_pages(source or f"{company.upper()}_{year}.pdf", pages)
+
+
+@pytest.fixture(scope="module")
+def reports():
+    return nc.vectorIndex([report(name, year) for name in ("Acme", "Borealis", "Corvid") for year in (2023, 2024)])
+
+
+def test_the_named_files_row_beats_boilerplate_and_other_files(reports):
+    passages = reports.search("What was Borealis's net income in 2023?")
+    assert passages.files == ["BOREALIS_2023.pdf"]
+    assert {passage.place for passage in passages[:2]} == {"BOREALIS_2023.pdf, page 1", "BOREALIS_2023.pdf, page 12"}
+    assert any("Net income" in passage.text for passage in passages[:2])
+
+
+@pytest.mark.parametrize(
+    ("query", "files"),
+    [
+        ("Compare Acme's and Corvid's net income in 2024", {"ACME_2024.pdf", "CORVID_2024.pdf"}),
+        ("compare acme and corvid net income in 2023", {"ACME_2023.pdf", "CORVID_2023.pdf"}),
+        ("How did Acme's net income change from 2023 to 2024?", {"ACME_2023.pdf", "ACME_2024.pdf"}),
+    ],
+)
+def test_each_file_of_a_comparison_comes_early(reports, query, files):
+    passages = reports.search(query)
+    assert set(passages.files) == {passage.source for passage in passages[:2]} == files
+    assert [passage.score for passage in passages] == sorted((passage.score for passage in passages), reverse=True)
+
+
+def test_a_query_that_names_no_file_gets_the_best_page_of_each(reports):
+    passages = reports.search("Compare net income", 7)
+    assert passages.files == []
+    assert len({passage.source for passage in passages}) == 6
+
+
+def test_a_file_is_named_by_its_title_too():
+    index = nc.vectorIndex(
+        [report(name, 2024, f"scan{n}.pdf") for n, name in enumerate(["Acme", "Borealis", "Corvid"])]
+    )
+    assert index.search("What was Borealis's net income?").files == ["scan1.pdf"]
+
+
+def test_names_do_not_hide_the_best_passage():
+    filler = "\n\n".join(f"Section {n}. Book early, keep your receipts, and ask about route {n}." for n in range(40))
+    handbook = "Holidays are 25 days a year.\n\nThe cap on travel expenses is 400 pounds a trip."
+    index = nc.vectorIndex([("travel.md", filler), ("expenses.md", filler), ("handbook.md", handbook)])
+    assert index.search("What is the cap on travel expenses?")[0].source == "handbook.md"
+
+
+def test_a_name_that_hundreds_of_files_share_favours_none_of_them():
+    documents = [(f"minutes/{n}.txt", f"Item {n} was deferred.") for n in range(1000, 1300)]
+    documents.append(("minutes/last.txt", "The roof is leaking."))
+    index = nc.vectorIndex(documents, embedder=FakeEmbedder())
+    assert index.search("minutes about the roof")[0].source == "minutes/last.txt"
+
+
+def test_a_document_that_is_cut_anew_is_not_ranked_by_its_old_terms():
+    index = nc.vectorIndex(embedder=FakeEmbedder())
+    text = "Nothing happened. " * 60 + "The parrot is Ziggy."
+    for index.chunk_size in (600, 50, 400):
+        [id] = index.add_documents([text])
+        assert "Ziggy" in index.search("parrot")[0].text
+        index.delete_documents([id])
+
+
+@pytest.mark.parametrize(
+    ("documents", "query"),
+    [
+        (["Die Häuser und die Gärten der Stadt sind alt.", "Das Auto ist nicht in der Garage."], "Haus"),
+        (["Гарантия на велосипеды — два года.", "Какой сегодня день?"], "Какой велосипед?"),
+        (["رقم الطلب ٤٤١٧", "رقم الطلب ٤٤١٨"], "4417"),
+    ],
+)
+def test_other_languages_need_no_setting(documents, query):
+    assert best(documents, query) == documents[0]

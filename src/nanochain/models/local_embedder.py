@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,7 +23,9 @@ from nanochain.text.worker_pool import core_count
 
 # An English vocabulary holds a few hundred characters of other scripts; a model that reads one holds more.
 TOKENS_OF_A_KNOWN_SCRIPT = 1000
+FLUENT_TOKENS_PER_WORD = 2  # A model of one language cuts the words of a distant one into more pieces than this.
 MAX_THREADS = 16
+_WORD = re.compile(r"[^\W\d_]+")
 
 Pooling = Literal["mean", "cls", "max", "lasttoken", "weightedmean"]
 
@@ -135,10 +138,16 @@ class LocalEmbedder(Embedder):
         Args:
             text: A query.
         """
-        letters = [] if text.isascii() else [letter for letter in text if letter.isalpha()]
-        if not letters:
+        if not text.isascii():
+            letters = [letter for letter in text if letter.isalpha()]
+            unknown = sum(_script(letter) not in self._scripts for letter in letters)
+            if unknown:
+                return 1 - unknown / len(letters)
+        words = [word for word in _WORD.findall(clean_text(text)) if word.islower()]  # Names are hard in any language.
+        tokens = len(self._model.tokenize(" ".join(words))) - len(self._model.tokenize(""))
+        if tokens <= FLUENT_TOKENS_PER_WORD * len(words) or len(self._scripts) > 1:
             return 1.0
-        return sum(_script(letter) in self._scripts for letter in letters) / len(letters)
+        return FLUENT_TOKENS_PER_WORD * len(words) / tokens
 
     @property
     def _model(self) -> OnnxModel:

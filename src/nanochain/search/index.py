@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from pathlib import Path
@@ -21,10 +20,10 @@ from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources
 from nanochain.search.keywords import stem
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
+from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking, ReplacedError
 from nanochain.search.results import Reranker
 from nanochain.search.stores import Engine, Location, local_folder, open_store
-from nanochain.search.stores.base import Query, Record, Store
+from nanochain.search.stores.base import Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.search.synced_folders import list_folders, remove_folder
@@ -259,7 +258,7 @@ class vectorIndex:
             return passages
 
         with retrieval_span(self.name, query, k):
-            return _retried(attempt)
+            return self._retried(attempt)
 
     async def asearch(self, query: str, k: int = 5, *, where: Where | None = None) -> Passages:
         """The async form of `search`, with the same arguments."""
@@ -289,7 +288,7 @@ class vectorIndex:
             }
 
         with retrieval_span(self.name, query_string, k):
-            return _retried(attempt)
+            return self._retried(attempt)
 
     def rank_documents(self, query: str, k: int, *, where: Where | None = None) -> list[tuple[str, float]]:
         """Return the id and score of the best documents, without their text.
@@ -301,7 +300,7 @@ class vectorIndex:
         """
         k, test = checked_count("k", k), self._filter(where)
         with retrieval_span(self.name, query, k):
-            return [(hit.id, hit.score) for hit in _retried(lambda: self._rank_documents(query, k, test))]
+            return [(hit.id, hit.score) for hit in self._retried(lambda: self._rank_documents(query, k, test))]
 
     def list_documents(self, query: str = "", k: int = 20, *, where: Where | None = None) -> list[Record]:
         """Return documents' records, which have `id`, `source`, `title`, `pages`, `paged` and `metadata`.
@@ -342,7 +341,7 @@ class vectorIndex:
                 raise InputError(f"{source!r:.200} has pages 1 to {records[0].pages}, so there is no page {page}.")
             return results.read_page(self._store, records[0], page)
 
-        return _retried(attempt)
+        return self._retried(attempt)
 
     def term_rarity(self, text: str, language: str | None = None) -> dict[str, float]:
         """Return the inverse document frequency of each of a text's terms in this index.
@@ -431,6 +430,14 @@ class vectorIndex:
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
                 self._writer().write(new, advance)
 
+    def _retried(self, attempt: Callable[[], T]) -> T:
+        for _ in range(READ_ATTEMPTS):
+            try:
+                return attempt()
+            except ReplacedError:
+                self._ranker.forget()
+        raise StoreError("The best documents were replaced during each of several searches. Search again.")
+
     def _rank(self, query: str, where: Filter | None, limit: int) -> Ranking:
         query = _checked_query(query)
         if not query:
@@ -458,15 +465,6 @@ def _best_of_each_document(hits: list[Hit]) -> list[Hit]:
     for hit in hits:
         best.setdefault(hit.id, hit)
     return list(best.values())
-
-
-def _retried(attempt: Callable[[], T]) -> T:
-    for _ in range(READ_ATTEMPTS):
-        try:
-            return attempt()
-        except results.ReplacedError:
-            continue
-    raise StoreError("The best documents were replaced during each of several searches. Search again.")
 
 
 def _checked_query(query: object) -> str:

@@ -49,7 +49,16 @@ _FUNCTION_WORDS = {
     "turkish": """ama ancak bir bu da daha de en gibi hangi hangisi her ile ise için kadar kaç ki kim mi mı nasıl ne
         neden nedir nerede o olan olarak sonra tarafından ve veya ya çok""",
 }
-STOP_WORDS = {language: frozenset(words.split()) for language, words in _FUNCTION_WORDS.items()}
+# Those of Arabic, Greek, Hindi and Russian, whose scripts tell them apart, so that they hold in any text.
+_OTHER_FUNCTION_WORDS = """
+    أن أو أي أين إلى التي الذي تلك ذلك على عن في كان كانت كم كيف لماذا ما ماذا متى مع من هذا هذه هل هو هي و
+    από για γιατί είναι η και με να ο οι ποια ποιο ποιος που πού πότε πώς σε στην στο τα την της τι το τον του των
+    और कब कहाँ कहां का कि कितना कितनी कितने किस किसने किसे की के कैसे को कौन क्या क्यों था थी थे ने पर में यह से है हैं
+    а без был была были было в во где для его и из их к как какая какие каким каких какое какой когда кто ли на не о
+    он она они от по почему при с сколько чем что это"""
+STOP_WORDS = {
+    language: frozenset(words.split() + _OTHER_FUNCTION_WORDS.split()) for language, words in _FUNCTION_WORDS.items()
+}
 LANGUAGES = tuple(STOP_WORDS)
 
 _WORD = re.compile(r"[^\W\d_]{2,}")

@@ -41,7 +41,7 @@ class Keywords:
         statistics: The size of the index.
         frequencies: How many passages hold the word, or 1 if none does.
         rarity: Its inverse document frequency among passages.
-        name_rarity: Its inverse document frequency among names, from 0 to 1.
+        name_frequencies: How many documents' names hold it.
         boosts: How many ordinary words it counts for.
         weights: Its share of the query. A passage that holds each ordinary word once scores about 1.
         terms: The weight of each term to look for in passages.
@@ -53,13 +53,12 @@ class Keywords:
         self.statistics = statistics
         self.frequencies = np.array([sum(frequencies[term] for term in word.terms) or 1 for word in words])
         self.rarity = idf(self.frequencies, max(statistics.passages, 1))
-        in_names = [sum(frequencies[term] for term in word.name_terms) or 1 for word in words]
-        documents = max(statistics.documents, 1)
-        self.name_rarity = idf(in_names, documents) / idf(1, documents)
+        self.name_frequencies = np.array([sum(frequencies[term] for term in word.name_terms) for word in words])
         self.boosts = np.where([is_code(word.token.lower()) for word in words], CODE_WEIGHT, 1.0)
         self.weights = self.shares(self.rarity)
         self.terms = _by_term([word.terms for word in words], self.weights)
-        self.name_terms = _by_term([word.name_terms for word in words], self.name_rarity)
+        name_rarity = idf(self.name_frequencies, statistics.documents)
+        self.name_terms = _by_term([word.name_terms for word in words], name_rarity)
 
     def shares(self, rarity: NDArray[np.float64]) -> NDArray[np.float64]:
         """The words' weights, given their rarity."""

@@ -1,32 +1,35 @@
 """The one ranking: choose the likeliest files, then the best passages in them, by meaning and by keyword."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nanochain.models.embedder import Embedder, Vectors, query_vector
-from nanochain.search.evidence import FileEvidence, weigh_file
+from nanochain.search import on_demand
+from nanochain.search.evidence import boilerplate_among, weigh_file
+from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_score, subjects_of
 from nanochain.search.filters import Filter
-from nanochain.search.keywords import DocumentTerms, bm25
+from nanochain.search.keywords import DocumentTerms
 from nanochain.search.query import Keywords, QueryParser
-from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
-from nanochain.search.writing import Writer
+from nanochain.search.stores.base import PassageKey, Query, Store
 
 KEYWORD_WEIGHT = 0.5
 CANDIDATES = 100  # by vector, and as many by keyword
-FILES = 8  # How many files are weighed whole, besides one for each further word of the query that is in a name.
-NAME_WEIGHT = 0.5
-NAME_CAP = 3.0
+FEWEST_FROM_A_FILE = 3  # of the passages of each file that is weighed whole
 NEIGHBOUR_SHARE = 0.5
-DISTINCT_RATE = 8  # A word singles a file out if it is this many times as common there as in the files chosen so far.
-BEST_PASSAGE_PLACE = 3  # The best passage on its own evidence ranks no lower than this, whatever its file.
+BEST_PASSAGE_PLACE = 3  # The best passage on its own evidence comes after this many others at most, whatever its file.
+BOILERPLATE_SHARE = 0.25  # What is left of the score of a passage that its file repeats many times.
+COMPARED_FOR_BOILERPLATE = 32  # of each file's best passages
 LEAST_FAMILIARITY = 0.1
-MOST_EMBEDDED = 4096  # for one search that keywords cannot answer
 CACHED_QUERIES = 512
+CACHED_FILES = 512
+CACHED_TERMS = 16_000_000  # 4 bytes each
+
+
+class ReplacedError(Exception):
+    """A writer has replaced or deleted a document during a search, which must start again."""
 
 
 class Hit(NamedTuple):
@@ -43,24 +46,11 @@ class Ranking(NamedTuple):
 
     Attributes:
         hits: The passages, best first, with scores from 0 to 1.
-        subjects: The ids of the documents that the query singles out by name or title, best first.
+        subjects: The ids of the documents that the query names, best first.
     """
 
     hits: list[Hit]
     subjects: list[str]
-
-
-@dataclass
-class _File:
-    """A document that a search has come upon. Each dict is keyed by passage number."""
-
-    id: str
-    revision: str
-    in_name: NDArray[np.bool_]  # for each word of the query
-    score: float = 0.0
-    evidence: FileEvidence | None = None
-    keywords: dict[int, float] = field(default_factory=dict)
-    similarities: dict[int, float] = field(default_factory=dict)
 
 
 class Ranker:
@@ -78,174 +68,135 @@ class Ranker:
         vector = self.query_vector(query)
         request = Query(vector, keywords.terms, where, limit)
         candidates = store.candidates(request)
-        if not candidates and self._embed(store, store.pending(where, MOST_EMBEDDED)):
-            candidates = store.candidates(request)
+        if on_demand.keywords_find_too_little(keywords, candidates):
+            candidates += on_demand.embed_more(store, self.embedder, request, candidates)
         named = []
         if keywords.name_terms and keyword_weight:
             named = store.candidates(Query(None, keywords.name_terms, where, limit))
-        if not candidates and not named:
+        files = files_of(keywords, candidates, named, limit)
+        if not files:
             return Ranking([], [])
+        self._add_similarities(store, files, vector)
 
-        familiarity = max(self.embedder.familiarity(query), LEAST_FAMILIARITY)
-        share = _keyword_share(1 - (1 - keyword_weight) * familiarity, candidates)
-        files = _files_of(keywords, candidates, named)
+        similarities = (similarity for file in files for similarity in file.similarities.values())
+        share = keyword_share(keyword_weight, self.embedder.familiarity(query), similarities)
         best_alone = _best_alone(files, share)
-        subjects: list[_File] = []
-        if keywords.words and keyword_weight and keywords.statistics.passages > keywords.statistics.documents:
-            chosen = _likeliest(files, share)
-            self._weigh(store, keywords, chosen, candidates, limit)
-            subjects = _subjects(chosen, share)
+        subjects = []
+        has_pages = keywords.statistics.passages > keywords.statistics.documents
+        if keywords.words and keyword_weight and has_pages:
+            chosen = likeliest(files, share)
+            self._weigh(store, keywords, chosen, limit)
+            self._add_similarities(store, files, vector)
+            subjects = subjects_of(keywords, chosen, share)
+        for file in files:
+            if not file.keywords:  # It was found by its name alone.
+                file.keywords[0] = 0.0
         self._add_similarities(store, files, vector)
 
         hits = _scored(files, share)
-        first = [next(hit for hit in hits if hit.id == file.id) for file in subjects if file.keywords]
-        if len(first) > 1:
-            hits = _promoted(hits, first, 1)
-        hits = _promoted(
-            hits, [hit for hit in hits if (hit.revision, hit.number) == best_alone], BEST_PASSAGE_PLACE + len(first[1:])
-        )
+        leaders = [next(hit for hit in hits if hit.id == file.id) for file in subjects]
+        hits = _promoted(hits, leaders, 1)
+        best = [hit for hit in hits if (hit.revision, hit.number) == best_alone]
+        hits = _promoted(hits, best, BEST_PASSAGE_PLACE + len(leaders[1:]))
         return Ranking(hits, [file.id for file in subjects])
 
-    def _weigh(
-        self, store: Store, keywords: Keywords, files: list[_File], candidates: list[Candidate], limit: int
-    ) -> None:
-        terms = self._terms_of(store, [file.revision for file in files])
-        weighed = []
+    def forget(self) -> None:
+        """Drop the cached terms. A document that is stored again may have been cut differently."""
+        self._terms = {}
+
+    def _weigh(self, store: Store, keywords: Keywords, files: list[FileMatch], limit: int) -> None:
+        """Score every passage of these files, and put the best `limit` of them all in the running."""
+        all_terms = self._terms_of(store, [file.revision for file in files])
+        totals = []
         for file in files:
-            if file.revision in terms:
-                file.evidence = weigh_file(keywords, terms[file.revision])
-                file.score += file.evidence.score
-                file.keywords = {n: float(file.evidence.passages[n]) for n in file.keywords}
-                weighed.append((file, file.evidence.passages))
-        if not weighed:
-            return
-        totals = np.concatenate([file.score + scores for file, scores in weighed])
-        threshold = np.sort(totals)[-limit:][0]
-        for file, scores in weighed:
-            best = np.argsort(-scores, kind="stable")[:limit]
-            count = max(np.count_nonzero((file.score + scores[best] >= threshold) & (scores[best] > 0)), 3)
-            file.keywords |= dict(zip(best[:count].tolist(), scores[best[:count]].tolist(), strict=True))
+            terms = all_terms.get(file.revision)
+            if terms is None or max(file.keywords, default=0) >= len(terms.lengths):
+                raise ReplacedError
+            file.evidence = evidence = weigh_file(keywords, terms, file.in_name)
+            file.score += evidence.length * (evidence.score + name_score(file.in_name) - file.score)
+            totals.append(file.score + evidence.passages)
+
+        threshold = np.sort(np.concatenate(totals))[-limit:][0]
+        for file, total in zip(files, totals, strict=True):
+            best = np.argsort(-total, kind="stable")[:limit]
+            count = np.count_nonzero((total[best] >= threshold) & (total[best] > file.score))
+            numbers = [*file.keywords, *best[: max(count, FEWEST_FROM_A_FILE)].tolist()]
+            file.keywords = dict(zip(numbers, (total[numbers] - file.score).tolist(), strict=True))
 
     def _terms_of(self, store: Store, revisions: list[str]) -> dict[str, DocumentTerms]:
-        known = self._terms
-        missing = [revision for revision in revisions if revision not in known]
+        cached = self._terms  # It is replaced and never changed, so threads need no lock.
+        wanted = {revision: cached[revision] for revision in revisions if revision in cached}
+        missing = [revision for revision in revisions if revision not in cached]
         if missing:
-            known = self._terms = known | store.terms(missing)
-        return known
+            wanted |= store.terms(missing)
+            if len(cached) > CACHED_FILES or sum(len(terms.hashes) for terms in cached.values()) > CACHED_TERMS:
+                cached = {}
+            self._terms = cached | wanted
+        return wanted
 
-    def _add_similarities(self, store: Store, files: list[_File], vector: Vectors) -> None:
-        wanted = {
-            PassageKey(file.revision, number): file
-            for file in files
-            for number in file.keywords.keys() - file.similarities.keys()
-        }
-        if not wanted:
-            return
-        vectors = store.vectors(list(wanted))
-        pending = [key for key in wanted if key not in vectors]
-        if pending:
-            vectors |= self._embed(store, pending)
-        for key, found in vectors.items():
-            wanted[key].similarities[key.number] = float(found @ vector)
-
-    def _embed(self, store: Store, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
-        vectors = Writer(store, self.embedder).embed_stored(keys)
-        if vectors:
-            store.add_vectors(vectors)
-        return vectors
+    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors) -> None:
+        """Fill in the cosines that passages in the running lack, embedding those that have no vector yet."""
+        wanted = {}
+        for file in files:
+            for number in file.keywords.keys() - file.similarities.keys():
+                wanted[PassageKey(file.revision, number)] = file
+        if wanted:
+            for key, found in on_demand.vectors_of(store, self.embedder, list(wanted)).items():
+                wanted[key].similarities[key.number] = float(found @ vector)
 
 
-def _keyword_share(keyword_weight: float, candidates: list[Candidate]) -> float:
-    """Some embedders put every cosine near 1. Their small differences must count for as much as others' do."""
-    lowest = min((each.similarity for each in candidates if each.similarity is not None), default=0.0)
-    spread = 1 - min(max(lowest, 0.5), 0.85)
-    return keyword_weight / (keyword_weight + (1 - keyword_weight) * 0.5 / spread)
+def keyword_share(keyword_weight: float, familiarity: float, similarities: Iterable[float]) -> float:
+    """How much of a score comes from keywords, from 0 to 1. The rest is the cosine.
+
+    Args:
+        keyword_weight: The user's setting.
+        familiarity: How well the embedder knows the query's language. Keywords make up for the rest.
+        similarities: The candidates' cosines. Some embedders put them all near 1, and their small differences
+            must count for as much as other embedders' large ones.
+    """
+    vector_weight = (1 - keyword_weight) * max(familiarity, LEAST_FAMILIARITY)
+    spread = 1 - min(max(min(similarities, default=0.0), 0.5), 0.85)
+    return (1 - vector_weight) / (1 - vector_weight + vector_weight * 0.5 / spread)
 
 
-def _files_of(keywords: Keywords, candidates: list[Candidate], named: list[Candidate]) -> list[_File]:
-    files: dict[str, _File] = {}
-    for candidate, in_name in zip(named, keywords.name_counts([each.counts for each in named]) > 0, strict=True):
-        score = NAME_WEIGHT * min(float(in_name.sum()), NAME_CAP)
-        files[candidate.revision] = _File(candidate.id, candidate.revision, in_name, score)
-    counts = keywords.counts([candidate.counts for candidate in candidates])
-    lengths = np.array([candidate.length for candidate in candidates])
-    scores = bm25(counts, lengths, keywords.weights, keywords.statistics.average_length).tolist()
-    unnamed = np.zeros(len(keywords.words), dtype=bool)
-    for candidate, score in zip(candidates, scores, strict=True):
-        if candidate.revision not in files:
-            files[candidate.revision] = _File(candidate.id, candidate.revision, unnamed)
-        file = files[candidate.revision]
-        file.keywords[candidate.number] = score
-        if candidate.similarity is not None:
-            file.similarities[candidate.number] = candidate.similarity
-    for file in files.values():
-        if not file.keywords:
-            file.keywords[0] = 0.0
-    return list(files.values())
+def _best_alone(files: list[FileMatch], share: float) -> tuple[str, int]:
+    """The revision and number of the passage that would be first if files counted for nothing."""
+    scores = [(score, file.revision, number) for file in files for number, score in file.own_scores(share).items()]
+    return max(scores, default=(0.0, "", 0))[1:]
 
 
-def _own_scores(file: _File, share: float) -> dict[int, float]:
-    return {n: (1 - share) * file.similarities.get(n, 0.0) + share * score for n, score in file.keywords.items()}
-
-
-def _best_alone(files: list[_File], share: float) -> PassageKey:
-    scores = [(score, file.revision, n) for file in files for n, score in _own_scores(file, share).items()]
-    return PassageKey(*max(scores)[1:])
-
-
-def _promise(file: _File, share: float) -> float:
-    return share * file.score + max(_own_scores(file, share).values())
-
-
-def _likeliest(files: list[_File], share: float) -> list[_File]:
-    ordered = sorted(files, key=lambda file: (-_promise(file, share), file.id))
-    chosen = ordered[:FILES]
-    covered = np.any([file.in_name for file in chosen], axis=0)
-    for file in sorted(ordered[FILES:], key=lambda file: -file.score)[:]:
-        if (file.in_name & ~covered).any() or (
-            file.score > chosen[0].score - 1e-9 and file.score and len(chosen) < 2 * FILES
-        ):
-            chosen.append(file)
-            covered |= file.in_name
-    return chosen
-
-
-def _subjects(files: list[_File], share: float) -> list[_File]:
-    subjects: list[_File] = []
-    named = np.zeros(len(files[0].in_name), dtype=bool)
-    rates = np.zeros(len(named))
-    for file in sorted(files, key=lambda file: -_promise(file, share)):
-        if file.evidence is None:
-            continue
-        own_rates = np.maximum(file.evidence.rates, file.in_name * 0.1)
-        distinct = (file.in_name | file.evidence.in_title) & (own_rates > DISTINCT_RATE * rates) & ~named
-        rival = subjects and (file.in_name & ~named).any() and file.in_name.sum() >= subjects[0].in_name.sum()
-        if distinct.any() or rival:
-            subjects.append(file)
-        elif subjects:
-            continue
-        named |= file.in_name
-        rates = np.maximum(rates, file.evidence.rates)
-    return subjects
-
-
-def _scored(files: list[_File], share: float) -> list[Hit]:
-    hits = []
+def _scored(files: list[FileMatch], share: float) -> list[Hit]:
+    """Every passage in the running, best first."""
+    ranked = []
     for file in files:
-        scores = _own_scores(file, share)
-        for number, own in scores.items():
-            best = max(own, scores.get(number - 1, own), scores.get(number + 1, own))
-            hits.append(Hit(file.id, file.revision, number, own + NEIGHBOUR_SHARE * (best - own) + share * file.score))
-    hits.sort(key=lambda hit: (-hit.score, hit))
-    top = max(hits[0].score, 1.0)
-    return [hit._replace(score=max(hit.score / top, 0.0)) for hit in hits]
+        for number, score in _in_context(file, share).items():
+            ranked.append((-score - share * file.score, file.id, number, file.revision))
+    ranked.sort()
+    top = max(-ranked[0][0], 1.0)
+    return [Hit(id, revision, number, max(-negated / top, 0.0)) for negated, id, number, revision in ranked]
+
+
+def _in_context(file: FileMatch, share: float) -> dict[int, float]:
+    """A passage rises towards a better neighbour, as answers run past a cut. Boilerplate falls."""
+    own = file.own_scores(share)
+    if len(own) == 1:
+        return own
+    if file.evidence is not None:
+        leading = sorted(own, key=lambda number: (-own[number], number))[:COMPARED_FOR_BOILERPLATE]
+        for number in boilerplate_among(file.evidence, leading):
+            own[number] *= BOILERPLATE_SHARE
+    scores = {}
+    for number, score in own.items():
+        best = max(score, own.get(number - 1, score), own.get(number + 1, score))
+        scores[number] = score + NEIGHBOUR_SHARE * (best - score)
+    return scores
 
 
 def _promoted(hits: list[Hit], chosen: list[Hit], place: int) -> list[Hit]:
-    head = hits[:place]
-    moved = [hit for hit in chosen if hit not in head]
+    """Move the chosen hits up to follow the first `place`. Their scores rise to keep the list in order."""
+    moved = [hit for hit in hits[place:] if hit in chosen]
+    if not moved:
+        return hits
+    floor = hits[place].score
     rest = [hit for hit in hits[place:] if hit not in moved]
-    floor = max((hit.score for hit in rest[:1]), default=0.0)
-    return (
-        head + sorted((hit._replace(score=max(hit.score, floor)) for hit in moved), key=lambda hit: -hit.score) + rest
-    )
+    return hits[:place] + [hit._replace(score=floor) for hit in moved] + rest

@@ -7,7 +7,7 @@ import numpy as np
 
 from nanochain.errors import ModelError
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.ranking import Hit
+from nanochain.search.ranking import Hit, ReplacedError
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
 
 PAGE_CONTEXT_CHARS = 6000
@@ -15,10 +15,6 @@ PLAIN_CONTEXT_CHARS = 2000
 CONTEXT_PASSAGES = 16  # on each side, at the default chunk size
 
 Reranker = Callable[[str, list[str]], Iterable[float]]
-
-
-class ReplacedError(Exception):
-    """A writer has replaced or deleted a document since it was ranked, so the search must start again."""
 
 
 def read_passages(store: Store, hits: Sequence[Hit], k: int, reach: int) -> Passages:

@@ -14,7 +14,7 @@ from nanochain.search.filters import Filter
 from nanochain.search.keywords import bm25, idf, terms_of
 from nanochain.search.languages import language_of
 from nanochain.search.query import Keywords, QueryParser
-from nanochain.search.ranking import LEAST_FAMILIARITY, _keyword_share
+from nanochain.search.ranking import keyword_share
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 
 SHORTLIST = 20
@@ -73,8 +73,7 @@ class ToolRanker:
         by_keyword = bm25(counts, lengths, keywords.rarity / full_match, statistics.average_length)
         by_meaning = np.array([candidate.similarity or 0.0 for candidate in candidates])
 
-        familiarity = max(self._embedder.familiarity(query), LEAST_FAMILIARITY)
-        share = _keyword_share(1 - (1 - self._keyword_weight) * familiarity, candidates)
+        share = keyword_share(self._keyword_weight, self._embedder.familiarity(query), by_meaning.tolist())
         scores: list[float] = (share * by_keyword + (1 - share) * by_meaning).tolist()
         return scores
 

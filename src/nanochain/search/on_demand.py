@@ -1,0 +1,56 @@
+"""Embedding during a search, for an index whose lazy sync left passages without vectors."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+from nanochain._core.progress import progress
+from nanochain.errors import NanochainWarning, StoreError
+from nanochain.models.embedder import Embedder, Vectors
+from nanochain.search.query import Keywords
+from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
+from nanochain.search.writing import Writer
+
+MOST_EMBEDDED = 1024  # for one search that keywords cannot answer
+MOST_CONSIDERED = 100_000  # pending passages, among which those are chosen
+ENOUGH_COVERAGE = 0.6  # of the query's words, by their rarity
+
+
+def vectors_of(store: Store, embedder: Embedder, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+    """The vectors of those of the passages that still exist. Any that are missing are made and stored."""
+    vectors = store.vectors(keys)
+    pending = [key for key in keys if key not in vectors]
+    if not pending:
+        return vectors
+    new: dict[PassageKey, Vectors] = {}
+    writer = Writer(store, embedder)
+    with progress("Embedding", len(pending), "passages") as advance:
+        for start in range(0, len(pending), embedder.batch_size):
+            batch = pending[start : start + embedder.batch_size]
+            new |= writer.embed_stored(batch)
+            advance(len(batch))
+    try:
+        store.add_vectors(new)
+    except StoreError as error:  # A read-only index can still be searched.
+        warnings.warn(f"New vectors were not kept, so searches stay slow. {error}", NanochainWarning, stacklevel=2)
+    return vectors | new
+
+
+def keywords_find_too_little(keywords: Keywords, candidates: list[Candidate]) -> bool:
+    """Whether no passage holds most of the query, or more of it than some passage would by chance."""
+    if not candidates:
+        return True
+    held = keywords.counts([candidate.counts for candidate in candidates]) > 0
+    best = float((held @ keywords.rarity).max())
+    by_chance = math.log(keywords.statistics.passages + 1)
+    return best <= min(ENOUGH_COVERAGE * keywords.rarity.sum(), by_chance)
+
+
+def embed_more(store: Store, embedder: Embedder, request: Query, known: list[Candidate]) -> list[Candidate]:
+    """Embed short files and the openings of long ones, and return the further candidates that this brings."""
+    pending = store.pending(request.where, MOST_CONSIDERED)
+    if not pending:
+        return []
+    vectors_of(store, embedder, sorted(pending, key=lambda key: key.number)[:MOST_EMBEDDED])
+    seen = {(candidate.revision, candidate.number) for candidate in known}
+    return [found for found in store.candidates(request) if (found.revision, found.number) not in seen]
