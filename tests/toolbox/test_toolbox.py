@@ -7,6 +7,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import nanochain as nc
@@ -127,11 +128,14 @@ def test_the_default_embedder_finds_both_halves_of_a_request():
     assert len(toolbox.search("42")) == len(toolbox.search("word " + " ".join(chr(97 + n) * 3 for n in range(26)))) == 5
 
 
-def test_a_long_request_does_not_drown_the_words_that_name_its_tools():
-    trip = "We leave on Monday for a long family trip through the mountains, with two children and a dog."
-    tools = [tool(f"trip{number}", f"Plan a family trip, part {number}.") for number in range(30)]
-    tools += [tool("convert", "Exchange currency.", amount={"description": "In euros or francs"})]
-    assert "convert" in names(Toolbox(tools).search(f"{trip} Also exchange 200 euros for francs.", 3))
+def test_a_long_request_does_not_drown_the_words_that_name_its_tool():
+    class Misled(FakeEmbedder):
+        def embed(self, texts):
+            return np.array([[0.96, 0.28] if "currency" in text else [1.0, 0.0] for text in texts])
+
+    tools = [tool("plan", "Plan a trip."), tool("convert", "Exchange currency, such as euros and francs.")]
+    story = " ".join(f"detail{number}" for number in range(60))
+    assert names(box(tools, embedder=Misled()).search(f"{story}. Exchange euros for francs.", 1)) == ["convert"]
 
 
 def test_embedding_is_lazy_batched_and_never_repeated(tmp_path):

@@ -124,6 +124,17 @@ class LocalEmbedder(Embedder):
             prompt = self._files.settings.query_prompt
         return self._embed(self._model, prompt, text)
 
+    def token_vectors(self, text: str) -> Vectors | None:
+        """Return a unit vector for each token, or None if this model's cannot be compared with those of passages.
+
+        Args:
+            text: A short text. Only its first `max_tokens` tokens are read.
+        """
+        vectors = self._model.token_vectors(self._model.tokenize(clean_text(text))[: self.max_tokens])
+        if vectors is None:
+            return None
+        return normalized(vectors)
+
     def count_tokens(self, text: str) -> int:
         """Return the length of a passage in tokens, with its prompt and the model's special tokens.
 

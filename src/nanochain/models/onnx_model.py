@@ -104,6 +104,12 @@ class OnnxModel:
             return _pool(tokens, (pooling,))
         return _pool(tokens, self._settings.pooling)
 
+    def token_vectors(self, ids: list[int]) -> Vectors | None:
+        """A vector for each token, or None if the model's own vectors are not simply pooled from those."""
+        if self._sentence_output:
+            return None
+        return self._run(ids, [self._token_output])[0]
+
     def _run(self, ids: list[int], outputs: list[str]) -> list[Vectors]:
         tokens = np.array([ids], dtype=np.int64)
         feed = {

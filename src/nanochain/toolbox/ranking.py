@@ -4,24 +4,21 @@ Documents are ranked file first, to find one answer. A request to tools is often
 arguments, so here every matching word adds to a tool's score, however long the request is.
 """
 
-import re
+from collections import defaultdict
 
 import numpy as np
 
-from nanochain.models.embedder import Embedder, Vectors, unit_vectors
+from nanochain.models.embedder import Embedder, Vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search.filters import Filter
-from nanochain.search.keywords import bm25, idf, terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import bm25, idf
 from nanochain.search.query import Keywords, QueryParser
 from nanochain.search.ranking import keyword_share
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 
 SHORTLIST = 20
 FULL_MATCH_WORDS = 5  # A tool that alone has this many of the request's words gets a keyword score of about 1.
-WORD_WEIGHT = 0.25
-MAX_WORDS = 16
-CACHED_WORDS = 16_384
+WORD_WEIGHT = 0.3
 
 Scores = dict[str, float]
 
@@ -34,7 +31,6 @@ class ToolRanker:
         self._embedder = embedder
         self._keyword_weight = keyword_weight
         self._parser = QueryParser()
-        self._known_words: dict[str, Vectors] = {}
 
     def rank(self, query: str, vector: Vectors, k: int, where: Filter | None) -> Scores:
         """Return the scores, by id, of the best `k` tools or more, if so many pass the filter."""
@@ -82,33 +78,24 @@ class ToolRanker:
 
         A sentence's vector blurs its details and its second wish, while keywords miss "pizza" in "restaurants".
         """
-        if not isinstance(self._embedder, LocalEmbedder):  # A hosted model would charge a request for each word.
+        if not isinstance(self._embedder, LocalEmbedder):  # A hosted model gives no vectors for single tokens.
             return {}
-        words = _words(query)
-        vectors = self._store.vectors([PassageKey(revision, 0) for revision in revisions])
-        if not words or not vectors:
+        tokens = self._embedder.token_vectors(query)
+        tools = self._tool_vectors(revisions)
+        if tokens is None or not tools:
             return {}
-        similarities = self._word_vectors(words) @ np.stack(list(vectors.values())).T
+        matrix = np.stack(list(tools.values()))
+        if matrix.shape[1] != tokens.shape[1]:  # The model joins several poolings.
+            return {}
+        similarities = tokens @ matrix.T
         above_average = similarities - similarities.mean(axis=1, keepdims=True)
         credit = WORD_WEIGHT * self._embedder.familiarity(query) * above_average.max(axis=0)
-        return {key.revision: value for key, value in zip(vectors, credit.tolist(), strict=True)}
+        return dict(zip(tools, credit.tolist(), strict=True))
 
-    def _word_vectors(self, words: list[str]) -> Vectors:
-        if len(self._known_words) > CACHED_WORDS:
-            self._known_words = {}
-        known = self._known_words  # Another thread may replace it, but never removes from it.
-        new = [word for word in words if word not in known]
-        if new:
-            known.update(zip(new, unit_vectors(self._embedder, new), strict=True))
-        return np.stack([known[word] for word in words])
-
-
-def _words(query: str) -> list[str]:
-    """Return the distinct words, without stop words. Of too many, keep the first and the last."""
-    distinct = dict.fromkeys(re.findall(r"[^\W\d_]{2,30}", query.lower()))
-    language = language_of(query)
-    words = [word for word in distinct if terms_of(word, language)]
-    if len(words) > MAX_WORDS:
-        half = MAX_WORDS // 2
-        return words[:half] + words[-half:]
-    return words
+    def _tool_vectors(self, revisions: list[str]) -> dict[str, Vectors]:
+        """Return the mean of each tool's first two passages, which are usually its description and its parameters."""
+        keys = [PassageKey(revision, number) for revision in revisions for number in (0, 1)]
+        found = defaultdict(list)
+        for key, vector in self._store.vectors(keys).items():
+            found[key.revision].append(vector)
+        return {revision: np.mean(vectors, axis=0) for revision, vectors in found.items()}
