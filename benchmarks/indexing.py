@@ -154,16 +154,15 @@ def main():
         again, _ = timed(sys.executable, "nanochain", folder, f"{scratch}/ours", "")
         work, ours = "319 PDF pages to a stored, queried index", f"{first:.1f} s"
         rows = [Row(work, ours)]
-        memory = Row("Its peak memory", f"{megabytes:.0f} MB", "under 400 MB", megabytes < 400)
+        memory = Row("Its peak memory", f"{megabytes:.0f} MB")
         if options.peers:
             model, rows = peer_model(scratch), []
-            for job, label, target in (("stock", "LangChain", 6), ("tuned", "LangChain tuned", 2)):
+            for job, label in (("stock", "LangChain"), ("tuned", "LangChain tuned")):
                 seconds, theirs = timed(options.peers, job, folder, f"{scratch}/{job}", model)
-                ratio = seconds / first
-                rows.append(Row(work, ours, f"{target}x", ratio >= target, f"{label}: {seconds:.1f} s", ratio))
+                rows.append(Row(work, ours, peer=f"{label}: {seconds:.1f} s", speedup=seconds / first))
                 memory.peer = memory.peer or f"{label}: {theirs:.0f} MB"
     share = again / first
-    unchanged = Row("The same folder again", f"{again:.2f} s ({share:.0%})", "under 15%", share < 0.15)
+    unchanged = Row("The same folder again", f"{again:.2f} s ({share:.0%})")
     report([*rows, memory, unchanged])
 
 

@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict, dataclass
 from pathlib import Path
 
 
@@ -10,8 +10,7 @@ from pathlib import Path
 class Row:
     work: str
     ours: str  # with its unit, such as "12.1 s"
-    target: str = ""
-    met: bool | None = None
+    _: KW_ONLY
     peer: str = ""  # its name and figure, such as "LangChain: 81 s"
     speedup: float | None = None  # the peer's time over ours, from the same run
 

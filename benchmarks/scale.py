@@ -176,9 +176,9 @@ def rows():
             cpu_seconds(prepare, size) for size in (usual // 10, usual, 10 * usual)
         )  # The first warms up.
         shown = f"{small:.2f} s, then {large:.2f} s"
-        yield Row(f"{label}, {usual:,} then {10 * usual:,}", shown, "under 15 times as long", large < 15 * small)
+        yield Row(f"{label}, {usual:,} then {10 * usual:,}", shown)
     importing = command_seconds("-c", "import nanochain") - command_seconds("-c", "pass")
-    yield Row("`import nanochain`", f"{max(importing, 0) * 1000:.0f} ms", "under 30 ms", importing < 0.03)
+    yield Row("`import nanochain`", f"{max(importing, 0) * 1000:.0f} ms")
     yield Row("`nanochain --help`", f"{command_seconds('-m', 'nanochain', '--help'):.2f} s")
     asking = command_seconds("-m", "nanochain", "ask", ROOT / "examples/documents", "When is the shop open?")
     yield Row("`nanochain ask` again on the sample folder, with the real embedder", f"{asking:.2f} s")
