@@ -8,7 +8,14 @@ TEXTS = {"a": "Rent 90", "b": "Tea 4", "c": "Otters swim"}
 
 @pytest.mark.parametrize(
     ("text", "sources"),
-    [("It is 4.", "b"), ("90 and 4.", "ab"), ("They swim.", "c"), ("Yes.", "abc"), ("The documents do not say.", "")],
+    [
+        ("It is 4.", "b"),
+        ("90 and 4.", "ab"),
+        ("They swim.", "c"),
+        ("Yes.", "abc"),
+        ("Quite so, my friend.", "abc"),
+        ("The documents do not say.", ""),
+    ],
 )
 def test_sources_are_inferred_for_an_answer_without_marks(text, sources):
     passages = [nc.Passage(passage, name) for name, passage in TEXTS.items()]

@@ -6,11 +6,15 @@ from nanochain.search.keywords import terms_of
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage
 
-SUPPORTED_SHARE = 0.4  # of the answer's new words. "The documents do not say" has fewer than this in any passage.
+SUPPORTED_SHARE = 0.4  # of the answer's new words
+DECLINING_WORDS = "documents passages"  # The instructions ask for these when the answer is not there.
 
 
 def likely_sources(text: str, question: str, shown: Sequence[Passage]) -> list[Passage]:
-    """The fewest passages that hold what the answer adds to the question: its figures, or else its words."""
+    """The fewest passages that hold what the answer adds to the question: its figures, or else its words.
+
+    If no passage does, as for a bare "Yes", it may rest on any of them. An answer that declines rests on none.
+    """
     if not shown:
         return []
     language = language_of(shown[0].context)
@@ -18,10 +22,10 @@ def likely_sources(text: str, question: str, shown: Sequence[Passage]) -> list[P
     held = [added & set(terms_of(passage.context, language)) for passage in shown]
     supported = set().union(*held)
     figures = {term for term in supported if term[0].isdigit()}
-    if len(added) <= 1 and not supported:  # A bare "Yes" may rest on any of them.
+    if not figures and len(supported) <= SUPPORTED_SHARE * len(added):
+        if added.intersection(terms_of(DECLINING_WORDS, language)):
+            return []
         return list(shown)
-    if not figures and len(supported) < SUPPORTED_SHARE * len(added):
-        return []
 
     unexplained = figures or supported
     chosen: list[Passage] = []
