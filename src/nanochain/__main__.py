@@ -1,3 +1,3 @@
-from nanochain.cli.commands import main
+from nanochain.cli import main
 
 main()

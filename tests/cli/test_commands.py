@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from mcp import Client, StdioServerParameters
 
-from nanochain.cli.commands import main
+from nanochain.cli import main
 from tests.support.openai_server import call, error
 
 DOCUMENTS = Path(__file__).parents[2] / "examples" / "documents"

@@ -1,1 +1,5 @@
 """The `nanochain` command."""
+
+from nanochain.cli.commands import main
+
+__all__ = ["main"]
