@@ -1,7 +1,9 @@
 """Small PDFs for tests, written with pypdf."""
 
+from io import BytesIO
+
 from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, NumberObject
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject, NumberObject, RectangleObject
 
 
 def dictionary(**entries):
@@ -41,3 +43,36 @@ def make_pdf(*pages):
         page[NameObject("/Resources")] = dictionary(Font=dictionary(F=font))
         page.replace_contents(stream(content))
     return writer
+
+
+def saved(writer):
+    writer.write(buffer := BytesIO())
+    return buffer.getvalue()
+
+
+def placed(cells):
+    """A page that draws each (x, y, text) in the order given."""
+    return " ".join(f"BT /F 10 Tf {x} {y} Td ({text}) Tj ET" for x, y, text in cells).encode()
+
+
+def typeset(*flowables):
+    """A PDF that ReportLab lays out. A string is a paragraph in its markup."""
+    from reportlab.platypus import Paragraph, SimpleDocTemplate
+
+    SimpleDocTemplate(buffer := BytesIO()).build([Paragraph(each) if type(each) is str else each for each in flowables])
+    return buffer.getvalue()
+
+
+def nested_forms(depth):
+    """A tiny PDF in which each form draws the next ten times."""
+    writer = make_pdf(b"/X Do")
+    resources = writer.pages[0]["/Resources"]
+    inner = dictionary(Font=resources["/Font"])
+    content = b"BT /F 9 Tf (x) Tj ET"
+    for _ in range(depth):
+        form = stream(content)
+        form.update(dictionary(Subtype="Form", BBox=RectangleObject([0, 0, 9, 9]), Resources=inner))
+        inner = dictionary(XObject=dictionary(X=writer._add_object(form)))
+        content = b"/X Do " * 10
+    resources.update(inner)
+    return saved(writer)

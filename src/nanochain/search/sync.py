@@ -30,10 +30,10 @@ from nanochain.search.synced_records import (
 from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
 from nanochain.text.folders import checked_path
 from nanochain.text.key_files import KeyFileError
-from nanochain.text.loading import describe_ignored, find_files, read_files
+from nanochain.text.loading import describe_ignored, find_files
 from nanochain.text.options import ReadOptions
 from nanochain.text.readers import NoTextError
-from nanochain.text.reading import FileResult
+from nanochain.text.reading import FileResult, read_files
 from nanochain.text.registry import reader_version, why_unsupported
 
 SMALL_FOLDER_PASSAGES = 600  # The local model embeds these in a few seconds.

@@ -10,8 +10,7 @@ from nanochain.errors import InputError
 from nanochain.text.git_ignore import IgnoreRules
 from nanochain.text.key_files import is_key_file, why_key_file
 from nanochain.text.options import ReadOptions
-from nanochain.text.registry import extension as extension
-from nanochain.text.registry import is_supported
+from nanochain.text.registry import extension, is_supported
 from nanochain.text.selection import GlobSet, is_clutter, is_hidden, is_named, leads_to_named
 
 
@@ -59,6 +58,7 @@ def walk(root: Path, extensions: Container[str] | None = None, options: ReadOpti
     try:
         root.stat()
         if root.is_dir():
+            _check_globs(root, options)
             files = dict(_FolderWalk(root, options, found).files())
         else:
             files = {_storable(root.name): root}
@@ -78,6 +78,20 @@ def walk(root: Path, extensions: Container[str] | None = None, options: ReadOpti
         else:
             found.unsupported[source] = files[source]
     return found
+
+
+def _check_globs(root: Path, options: ReadOptions) -> None:
+    """Refuse a glob that starts with the folder's own path. It would match nothing, and so leave nothing out."""
+    folder = root.absolute()
+    for option, globs in (("include", options.include), ("exclude", options.exclude)):
+        for glob in globs or ():
+            path = Path(os.path.expanduser(glob))  # noqa: PTH111 - Path.expanduser can raise.
+            if not path.absolute().is_relative_to(folder):
+                continue
+            inside = path.absolute().relative_to(folder)
+            first_name = path.relative_to(path.anchor).parts[:1]
+            if 0 < len(inside.parts) < len(path.parts) and not root.joinpath(*first_name).exists():
+                raise InputError(f"{option}= takes paths from the folder: write {inside.as_posix()!r}, not {glob!r}.")
 
 
 class _FolderWalk:

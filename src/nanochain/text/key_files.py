@@ -50,7 +50,7 @@ def why_key_file(source: str) -> str:
 
 def check_for_keys(data: bytes, source: str) -> None:
     """Raise KeyFileError for a private key, a token in a known issuer's form, or a random secret in a setting."""
-    start = data[:_SEARCHED_BYTES]
+    start = data[:_SEARCHED_BYTES].replace(b"\0", b"")  # In UTF-16, every other byte of a key is 0.
     issued = [key for pattern in _ISSUED_KEYS for key in pattern.findall(start)]
     if _PRIVATE_KEY.search(start) or any(map(_looks_real, issued)) or _sets_a_secret(start, source):
         raise KeyFileError(why_key_file(source))

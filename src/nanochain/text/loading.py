@@ -13,13 +13,9 @@ from nanochain.errors import InputError, NanochainWarning
 from nanochain.text.document import Document
 from nanochain.text.folders import FoundFiles, checked_path, is_url, walk
 from nanochain.text.options import Globs, Ocr, ReadOptions
-from nanochain.text.parsing import MAX_FILE_BYTES as MAX_FILE_BYTES
-from nanochain.text.parsing import read_bytes as read_bytes
 from nanochain.text.readers import NoTextError
-from nanochain.text.reading import FileResult as FileResult
-from nanochain.text.reading import read_data
-from nanochain.text.reading import read_files as read_files
-from nanochain.text.registry import HOW_TO_READ_PICTURES, file_type, is_image, why_unsupported
+from nanochain.text.reading import FileResult, read_data, read_files
+from nanochain.text.registry import HOW_TO_READ_PICTURES, is_image, why_unsupported
 
 _MOST_FILES_NAMED = 50
 
@@ -40,7 +36,8 @@ def load_documents(
 
     Args:
         path_or_url: A file, a folder, or an http or https URL.
-        encoding: The encoding of text files, such as "cp1252". By default it is detected.
+        encoding: The encoding of text files, such as "cp1252". By default it is detected. Files that are
+            plainly Unicode are read as such, so one name serves a mixed folder.
         include: A glob or a list of globs, such as "*.pdf" or "reports/". Only files that match are read.
         exclude: A glob or a list of globs. Files that match are not read, even inside a zip file or a mail.
         ocr: How scans and images are read. True reads them on this machine, with the `ocr` extra. A ChatModel that
@@ -108,11 +105,6 @@ def load_files_from_path(
 def find_files(root: str | os.PathLike[str], options: ReadOptions | None = None) -> FoundFiles:
     """The files under a folder, or the one file, sorted by whether they can be read."""
     return walk(checked_path(root), options=options or ReadOptions())
-
-
-def read_document(path: Path, source: str, encoding: str | None = None) -> Document:
-    """Read one file, as plain text if its type has no reader. Any failure is an InputError that names it."""
-    return parse_document(read_bytes(path, source, MAX_FILE_BYTES), file_type(path.name), source, encoding)
 
 
 def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:

@@ -26,11 +26,14 @@ T = TypeVar("T")
 CACHE_DAYS = 30
 PAGE_LIMITS = Limits(seconds=300, memory_bytes=4_000_000_000)
 
-_CACHE_VERSION = 1  # Raise this when the same picture would be read as different text.
+_CACHE_VERSION = 2  # Raise this when the same picture would be read as different text.
 _DAY_SECONDS = 24 * 60 * 60
 _CONCURRENT_REQUESTS = 4
 _MOST_PAGES_NAMED = 20
 _NO_TEXT = "[no text]"
+_PARTLY_UNREAD = "\n[partly unread]"  # ends the reading of a page with many lines that OCR could not read
+_MOST_UNREAD_SHARE = 0.2
+_TRY_A_MODEL = "For other scripts than Latin, Greek, Chinese and Japanese, or handwriting, pass a vision model as ocr=."
 _PROMPT = (
     "Transcribe all the text in this image exactly, in reading order and in its own language. "
     'Write each row of a table on one line, with " | " between cells, and keep empty cells. '
@@ -51,32 +54,45 @@ def start_ocr(job: ParseJob, pages: list[int], ocr: Ocr, group: TaskGroup) -> Sc
     return {page: reader.start(page) for page in pages}
 
 
-def finish_ocr(source: str, pages: list[str], scans: Scans) -> None:
-    """Wait for the scans, with a progress bar, and put their text into `pages`."""
+def finish_ocr(source: str, pages: list[str], scans: Scans) -> list[str]:
+    """Wait for the scans, with a progress bar, and put their text into `pages`. Returns notes for the user."""
     if not scans:
-        return
+        return []
+    partly_unread = []
     with progress(f"OCR of {source.rpartition('/')[2][:30]!r}", len(scans), "pages") as advance:
-        for index, text in zip(scans, _in_order(scans), strict=True):
+        for index, reading in zip(scans, _in_order(scans), strict=True):
+            text = reading.removesuffix(_PARTLY_UNREAD)
+            if text != reading:
+                partly_unread.append(index)
             # A scan may carry some real text too, such as a stamp or a note, which OCR may have seen as well.
             seen = "".join(text.split())
             unseen = [line for line in pages[index].splitlines() if "".join(line.split()) not in seen]
             pages[index] = "\n".join([text, *unseen]).strip()
             advance(1)
+    if not partly_unread:
+        return []
+    return [f"OCR could not read some lines on page {_listed(partly_unread)} of {source}. {_TRY_A_MODEL}"]
 
 
 def why_no_text(source: str, ocr: Ocr) -> str:
     """A message for a file in which no page has text."""
+    if ocr is True:
+        return f"{source} has no text layer, and OCR found no text in it. {_TRY_A_MODEL}"
     if ocr:
-        return f"{source} has no text layer, and OCR found no text in it."
+        return f"{source} has no text layer, and the model found no text in it."
     return f"{source} has no text layer, as with a scan. {HOW_TO_READ_PICTURES}"
 
 
 def why_pages_unread(source: str, pages: list[int]) -> str:
     """A message for the scanned pages of a file that is read without OCR."""
+    return f"{source} has only pictures on page {_listed(pages)}. {HOW_TO_READ_PICTURES}"
+
+
+def _listed(pages: list[int]) -> str:
     listed = ", ".join(str(index + 1) for index in pages[:_MOST_PAGES_NAMED])
     if len(pages) > _MOST_PAGES_NAMED:
         listed += f" and {len(pages) - _MOST_PAGES_NAMED} more"
-    return f"{source} has only pictures on page {listed}. {HOW_TO_READ_PICTURES}"
+    return listed
 
 
 def prune_ocr_cache() -> None:
@@ -168,10 +184,14 @@ class _ScanReader:
 
 def _text_of(job: ParseJob, page: int) -> str:
     with reader_errors(job):
-        from nanochain.text.readers.image import page_picture, recognise
+        from nanochain.text.readers.image import page_picture
+        from nanochain.text.readers.image_text import recognise
 
         threads = max(1, core_count() // ocr_pool.size)
-        return recognise(page_picture(job.content, job.source, job.reader, page), threads)
+        text, unread_share = recognise(page_picture(job.content, job.source, job.reader, page), threads)
+    if unread_share > _MOST_UNREAD_SHARE:
+        return text + _PARTLY_UNREAD
+    return text
 
 
 def _jpeg_of(job: ParseJob, page: int) -> bytes:

@@ -1,5 +1,6 @@
 """The options that load_documents, sync and ask share."""
 
+import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ def _checked_globs(option: str, globs: Globs) -> tuple[str, ...]:
     for pattern in patterns:
         if not isinstance(pattern, str) or not pattern.strip():
             raise InputError(f'{option}= takes globs such as "*.pdf" or "drafts/", not {pattern!r}.')
-    return patterns
+    # A backslash parts folders, as on Windows, unless it escapes a character that is special in a glob.
+    return tuple(re.sub(r"\\(?![][?!# ])", "/", pattern) for pattern in patterns)
 
 
 def _checked_ocr(ocr: Ocr) -> bool | VisionModel:

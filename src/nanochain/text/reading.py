@@ -266,8 +266,8 @@ class _FileRead:
             scans.update(part.scans)
             unread += part.parsed.scans
             notes += [note for note in part.parsed.notes if note not in notes]
+        notes += finish_ocr(job.source, pages, scans)
         pages = join_broken_words(pages)
-        finish_ocr(job.source, pages, scans)
         if not any(pages):
             raise NoTextError(why_no_text(job.source, self._ocr))
         if unread and not scans:

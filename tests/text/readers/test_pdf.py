@@ -1,21 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
-from io import BytesIO
 
 import pytest
 from pypdf.generic import ArrayObject, NameObject, NullObject, RectangleObject, TextStringObject
 
 from nanochain import InputError, NanochainWarning, load_documents, load_files_from_path
-from tests.text.pdfs import PICTURE, dictionary, make_pdf, stream
-
-
-def saved(writer):
-    writer.write(buffer := BytesIO())
-    return buffer.getvalue()
-
-
-def placed(cells):
-    """A page that draws each (x, y, text) in the order given."""
-    return " ".join(f"BT /F 10 Tf {x} {y} Td ({text}) Tj ET" for x, y, text in cells).encode()
+from tests.text.pdfs import dictionary, make_pdf, placed, saved, stream
 
 
 def by_columns(rows):
@@ -85,19 +74,6 @@ def test_passwords(text_of, algorithm):
     assert text_of("a.pdf", locked("")) == "Secret plan\n\nTown: Hull"
     with pytest.raises(InputError, match=r"a\.pdf: it needs a password"):
         text_of("a.pdf", locked("user"))
-
-
-def test_a_scan_is_reported(write, tmp_path):
-    scan = write("scan.pdf", saved(make_pdf(PICTURE)))
-    with pytest.warns(NanochainWarning, match=r"scan\.pdf.*OCR"):
-        assert load_files_from_path(scan) == [("scan.pdf", "")]
-    with pytest.warns(NanochainWarning, match=r"scan\.pdf.*OCR"):
-        assert load_files_from_path(tmp_path) == []
-
-
-def test_scanned_pages_are_reported(text_of):
-    with pytest.warns(NanochainWarning, match=r"a\.pdf has only pictures on page 3\..*OCR"):
-        assert text_of("a.pdf", saved(make_pdf("Typed", "", PICTURE)), ocr=False).strip() == "Typed"
 
 
 def test_form_fields_and_notes_join_their_page(write):

@@ -1,9 +1,7 @@
 """Pictures of text: image files and scanned PDF pages. All of this runs in a worker process."""
 
-from functools import cache
 from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -48,12 +46,6 @@ def to_jpeg(picture: Image.Image) -> bytes:
     return file.getvalue()
 
 
-def recognise(picture: Image.Image, threads: int) -> str:
-    """The text in a picture, by the models that come with rapidocr."""
-    result = _engine(threads)(picture)
-    return "\n".join(result.txts or ())
-
-
 def _open(content: Path | bytes, name: str) -> Image.Image:
     try:
         return Image.open(BytesIO(content) if isinstance(content, bytes) else content, formats=_FORMATS)
@@ -61,21 +53,3 @@ def _open(content: Path | bytes, name: str) -> Image.Image:
         raise InputError(f"Cannot read {name}: it is damaged, or not an image. Save it again as PNG.") from None
     except Image.DecompressionBombError as error:
         raise InputError(f"Cannot read {name}: it has too many pixels. Save a smaller copy. {error}") from None
-
-
-@cache
-def _engine(threads: int) -> Any:
-    import rapidocr
-
-    # Given the path of each model, rapidocr never tries to download one.
-    models = Path(rapidocr.__file__).parent / "models"
-    settings: dict[str, object] = {
-        "Global.log_level": "critical",
-        "EngineConfig.onnxruntime.intra_op_num_threads": threads,
-    }
-    for step in ("Det", "Cls", "Rec"):
-        found = sorted(models.glob(f"*_{step.lower()}_*.onnx"))
-        if not found:
-            raise ImportError(f"rapidocr has no {step} model in {models}")
-        settings[f"{step}.model_path"] = str(found[-1])
-    return rapidocr.RapidOCR(params=settings)

@@ -4,23 +4,59 @@ The order of drawing is reading order for nearly all prose, columns included, so
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
+from math import inf
+from statistics import median_low
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
-from nanochain.text.readers.pdf_objects import PageObjects
+from nanochain.text.readers.pdf_objects import Rule, VerticalRule
 from nanochain.text.readers.pdf_segments import Segment
-from nanochain.text.readers.pdf_tables import Table, find_tables, is_prose
+from nanochain.text.readers.pdf_tables import Table, by_lines, find_tables, is_prose
 
 _FEWEST_LINES_OF_PROSE = 5
 
 
-def lay_out(segments: list[Segment], objects: PageObjects, right_to_left: bool) -> str:
+def lay_out(
+    segments: list[Segment],
+    rules: Sequence[Rule] = (),
+    vertical_rules: Sequence[VerticalRule] = (),
+    right_to_left: bool = False,
+) -> str:
     """The text of a page, given its segments in the order they were drawn."""
     for order, segment in enumerate(segments):
         segment.start = order
-    parts = [_flow_text(flow, objects, right_to_left) for flow in _flows(segments)]
+    parts = []
+    for flow in _flows(segments):
+        tables = find_tables(flow, list(rules), list(vertical_rules), right_to_left)
+        parts.append(_flow_text(flow, tables, right_to_left))
     return "\n".join(parts).replace(LINE_END_HYPHEN + "\n", LINE_END_HYPHEN)
+
+
+def in_reading_order(segments: list[Segment]) -> list[Segment]:
+    """Order segments that were never drawn, such as a scan's: line by line, and a column of prose at a time."""
+    lines = by_lines(segments)
+    gutter = _gutter(lines)
+    ordered = []
+    for is_crossed, group in groupby(lines, key=lambda line: any(part.left < gutter < part.right for part in line)):
+        block = list(group)
+        left = [part for line in block for part in line if part.right <= gutter]
+        right = [part for line in block for part in line if part.right > gutter]
+        if not is_crossed and min(sum(map(is_prose, left)), sum(map(is_prose, right))) >= 3:
+            ordered += in_reading_order(left) + in_reading_order(right)
+            continue
+        for first, *others in block:
+            ordered += [replace(first, joiner="\n"), *(replace(other, joiner=" ") for other in others)]
+    return ordered
+
+
+def _gutter(lines: list[list[Segment]]) -> float:
+    """Where most lines of prose start that have other prose wholly to their left. It may be left of everything."""
+    prose = [segment for line in lines for segment in line if is_prose(segment)]
+    first_end = min((segment.right for segment in prose), default=0)
+    starts = [segment.left - 0.3 * segment.size for segment in prose if segment.left > first_end]
+    return median_low(starts or [-inf])
 
 
 def _flows(segments: list[Segment]) -> Iterator[list[Segment]]:
@@ -56,8 +92,7 @@ def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, 
     return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len(heights)
 
 
-def _flow_text(flow: list[Segment], objects: PageObjects, right_to_left: bool) -> str:
-    tables = find_tables(flow, objects, right_to_left)
+def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) -> str:
     table_of: dict[int, Table] = {order: table for table in tables for order in table.orders}
     if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
         top = max(table.top for table in tables if table.is_drawn_by_columns)

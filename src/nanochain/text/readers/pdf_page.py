@@ -45,7 +45,7 @@ def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
         text = ""
         if not is_garbled:
             text = _text_of(glyphs, objects, annotations, to_upright)
-    is_scan = is_garbled or _is_scan(text, page, objects)
+    is_scan = is_garbled or _is_scan(text, glyphs, page, objects)
     if annotations and annotations.lines:
         text = "\n".join([text, "", *annotations.lines]).strip()
     return PageText(text, is_scan)
@@ -89,7 +89,7 @@ def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | N
             segment.text = to_written_order(segment.text, right_to_left)
     for entry in annotations.entries if annotations else ():
         _insert(segments, entry.text, to_upright.on_rect(*entry.box))
-    return plain_characters(lay_out(segments, objects, right_to_left)).strip()
+    return plain_characters(lay_out(segments, objects.rules, objects.vertical_rules, right_to_left)).strip()
 
 
 def _insert(segments: list[Segment], text: str, box: "Box") -> None:
@@ -108,10 +108,14 @@ def _insert(segments: list[Segment], text: str, box: "Box") -> None:
         segments.insert(index + 1, entry)
 
 
-def _is_scan(text: str, page: PdfPage, objects: PageObjects) -> bool:
+def _is_scan(text: str, glyphs: Glyphs, page: PdfPage, objects: PageObjects) -> bool:
     if not text:
         return objects.picture_area > 0 or objects.shape_count >= _FEWEST_OUTLINED_LETTERS
-    if len(text) > _LONGEST_STAMP:
+    if not objects.picture_area:
         return False
-    width, height = page.get_size()
-    return bool(objects.picture_area > 0.7 * width * height)
+    left, bottom, right, top = page.get_bbox()
+    if objects.picture_area < 0.6 * (right - left) * (top - bottom):
+        return False
+    # A court or a signing service may stamp any amount of text on the margins of a scan.
+    margin = 0.1 * (top - bottom)
+    return sum(bottom + margin < y < top - margin for y in glyphs.ys) <= _LONGEST_STAMP

@@ -10,7 +10,7 @@ from math import inf
 from statistics import median
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
-from nanochain.text.readers.pdf_objects import PageObjects, Rule, VerticalRule, rules_between
+from nanochain.text.readers.pdf_objects import Rule, VerticalRule, rules_between
 from nanochain.text.readers.pdf_segments import Segment
 from nanochain.text.readers.table_grid import Row
 from nanochain.text.readers.table_headers import is_figure
@@ -60,16 +60,18 @@ def is_prose(segment: Segment) -> bool:
     return segment.text.count(" ") >= 5 or segment.right - segment.left > 18 * segment.size > 0
 
 
-def find_tables(segments: list[Segment], objects: PageObjects, right_to_left: bool) -> list[Table]:
+def find_tables(
+    segments: list[Segment], rules: list[Rule], vertical_rules: list[VerticalRule], right_to_left: bool
+) -> list[Table]:
     """The tables among segments whose `start` is their place in the order of drawing."""
-    drawn_lines = _lines(segments)
+    drawn_lines = by_lines(segments)
     lines = [_cells(line) if len(line) > 1 else line for line in drawn_lines]
     tables = []
     regions = list(_regions(lines))
     while regions:
         first, last = regions.pop()
-        boxed = _fill_boxes(lines[first:last], objects.vertical_rules)
-        grid = _grid(boxed or lines[first:last], objects.rules)
+        boxed = _fill_boxes(lines[first:last], vertical_rules)
+        grid = _grid(boxed or lines[first:last], rules)
         if not grid:
             regions += _halves(lines, first, last)
             continue
@@ -84,7 +86,8 @@ def find_tables(segments: list[Segment], objects: PageObjects, right_to_left: bo
     return tables
 
 
-def _lines(segments: list[Segment]) -> list[Line]:
+def by_lines(segments: list[Segment]) -> list[Line]:
+    """The upright segments, line by line from the top."""
     lines: list[Line] = []
     for segment in sorted(segments, key=lambda segment: -segment.y):
         if not segment.size:
