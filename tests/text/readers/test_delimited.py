@@ -92,3 +92,13 @@ def test_a_long_cell_after_a_stray_quote_stays_whole(text_of):
     rows = "Bell,brass,4\n" * 300
     text = text_of("a.csv", f'Item,Note,Price\nRod,"3 ft,5\n{rows}Oil,"' + "thin\n" * 300 + '",2\n')
     assert text.endswith("Item: Oil | Note: " + "thin " * 300 + "| Price: 2")
+
+
+def test_two_stray_quotes_in_one_column_swallow_no_rows(text_of):
+    text = text_of("a.csv", 'Item,Size,Price\nPipe,"12,4\nBell,3,5\nNail,2",6\nPump,1,7')
+    assert "Item: Bell | Size: 3 | Price: 5" in text.splitlines()
+
+
+def test_an_address_whose_lines_look_like_rows_is_one_cell(text_of):
+    text = text_of("a.csv", 'Name,Address,Age\nAnn,"1, High St\nOld Town, Hull, UK\nHU1, 2AB",34')
+    assert text.endswith("Address: 1, High St Old Town, Hull, UK HU1, 2AB | Age: 34")

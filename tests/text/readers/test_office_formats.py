@@ -45,13 +45,15 @@ WORKBOOK = [
     *["# Staff", "Role | Desk\nRole: Clerk | Desk: 1\nRole: Buyer | Desk: 2"],
     *["# Marks", "Dose: 10^6\n~~Cancelled order~~"],
 ]
+# Only in .xlsx does a filter declare the header.
+UNDECLARED_HEADER = {"Role: ": "", "Desk: ": ""}
 # What LibreOffice does not save in the old formats, or saves as an object.
 DIFFERENCES = {
     "doc": {"1/2": "[unread equation]", "\n\n[Picture: A site map]": ""},
     "rtf": {"☐": "", "☒": ""},
     "ppt": {"~~": "", "\n\n[Picture: A site map]": ""},
-    "xls": {" by Legal": ""},
-    "ods": {" by Legal": ""},
+    "xls": {" by Legal": ""} | UNDECLARED_HEADER,
+    "ods": {" by Legal": ""} | UNDECLARED_HEADER,
 }
 
 

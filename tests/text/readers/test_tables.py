@@ -30,6 +30,16 @@ def lines_of(text_of):
             "Item,Net,Tax / Bell,4,1 / Oil,4,1 / Pump,3,1 / Town,Shops,Staff / Hull,2,9",
             "Town: Hull | Shops: 2 | Staff: 9",
         ),
+        ("Item,Price / Bell,4", "Item: Bell | Price: 4"),
+        ("Artikel,Preis / Klingel,4 / Pumpe,12", "Artikel: Pumpe | Preis: 12"),
+        ("Item,Price / Bell,on request / Pump,£12 / Lock,30", "Item: Bell | Price: on request"),
+        ("Fruit,Crates / Apple,3 / Pear,5", "Fruit: Pear | Crates: 5"),
+        ("Bolt,Pitch (mm) / Fine,1 / Coarse,2", "Bolt: Fine | Pitch (mm): 1"),
+        ("Bolt,Pitch / Aa,1 / Bb,2 / Cc,3 / Dd,4 / Ee,5 / Ff,6", "Bolt: Ff | Pitch: 6"),
+        ("Name,Town / Ann,Hull / Bo,York", "Name: Bo | Town: York"),
+        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,ask,sold out / Lock,30,1", "Item: Lock | Net: 30 | Tax: 1"),
+        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 / Oil,1,1 / Pump,Ask,Ask / Lock,30,1", "Item: Lock | Net: 30 | Tax: 1"),
+        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,Ask,Exempt / Lock,30,1 /  / Oil,2,1", "Lock | 30 | 1"),
         ("name,town / Ann,Hull / Bo,York", "name: Ann | town: Hull"),
         ("Name,Email / Ann,a@x.org / Bo,b@x.org / Cy,c@x.org", "Name: Cy | Email: c@x.org"),
         ("Name,Team" + " / Ann,Sales / Bo,Repairs" * 6, "Name: Bo | Team: Repairs"),
@@ -53,7 +63,16 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Bell,TBC / Pump,19 / Lock,12",
         "Bell,1999 / Pump,19",
         "A-1,Bell,ask / A-2,Pump,19",
-        "Part,,Cost / a,b,c / x,y,3",
+        "Name,Ann / Age,34 / Height,170",
+        "Name,James / Age,34 / Shoe,9",
+        "Name,Ann Price / Age,34 / Shoe,9",
+        "Town,Leeds / Shops,2 / Vans,3",
+        "Supplier,Bolt & Co / Net,100.00 / VAT,20.00 / Total,120.00",
+        "Potilas,Aino / Syke,72 / Pituus,170",
+        "Name,Ann,Town,Hull / Age,34,Height,170 / Weight,60,Shoe,5",
+        "Name,Ann / Age,34 / Height,170 / Weight,60 / Shoe,5 / Chest,90 / Waist,70 / Hat,56",
+        "Bell,free / Pump,12 / Lock,30",
+        "Name,Date / Town,Age",
         "Height,Weight / Ann,170,60 / Bo,180,80",
     ],
 )
@@ -75,6 +94,7 @@ def test_a_row_after_a_gap_is_not_taken_for_a_header(lines_of):
             "Town: Hull | 2023 / In: 1 | 2023 / Out: 2 | 2024 / In: 3 | 2024 / Out: 4",
         ),
         ("Town,Sales, / ,Q1,Q2 / Hull,1,2", "Town: Hull | Sales / Q1: 1 | Sales / Q2: 2"),
+        ("Item,Price,,Stock / ,Net,Gross, / Bell,4,5,9", "Item: Bell | Price / Net: 4 | Price / Gross: 5 | Stock: 9"),
         ("Item,Weight,Price / ,kg,EUR / Bell,1,4", "Item: Bell | Weight / kg: 1 | Price / EUR: 4"),
     ],
 )
@@ -87,6 +107,16 @@ def test_tables_side_by_side_stay_apart(lines_of):
         *["Item | Price", "Item: Bell | Price: 4", "Item: Oil | Price: 3"],
         *["Town | Shops", "Town: Hull | Shops: 2", "Town: York | Shops: 3", "Town: Bath | Shops: 1"],
     ]
+
+
+def test_tables_side_by_side_in_a_document_stay_apart(text_of):
+    page = "<table><tr><td>Item<td>Price<td><td>Town<td>Staff<tr><td>Bell<td>4<td><td>Hull<td>3</table>"
+    assert text_of("a.html", page) == "Item | Price\nItem: Bell | Price: 4\nTown | Staff\nTown: Hull | Staff: 3"
+
+
+def test_an_empty_column_after_every_column_does_not_split_a_table(lines_of):
+    lines = lines_of("Name,,Age,,Role,,Year / Ann,,34,,Clerk,,2020 / Bo,,41,,Buyer,,2019")
+    assert lines[-1] == "Name: Bo | Age: 41 | Role: Buyer | Year: 2019"
 
 
 def test_an_empty_column_between_figures_does_not_split_a_table(lines_of):

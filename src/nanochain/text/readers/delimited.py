@@ -68,8 +68,11 @@ def _has_stray_quote(lines: list[str], cells: list[str], separator: str, width: 
     quoted = rf' *"(?:[^"]|"")*+" *|(?! *")[^{re.escape(separator)}\n]*'
     if not re.fullmatch(rf"(?>{quoted})(?:{re.escape(separator)}(?>{quoted}))*\n?", "".join(lines)):
         return True
-    # Two stray quotes can pair up. Then each line is a whole row, and together they are not.
-    return len(cells) != width and all(line.count(separator) + 1 == width for line in lines)
+    # Two stray quotes can pair up. Then each line is a whole row.
+    if width < 2 or any(line.count(separator) + 1 != width for line in lines):
+        return False
+    is_prose = any(f"{separator} " in cell for cell in cells if "\n" in cell)
+    return len(cells) != width or (len(lines) > 2 and not is_prose)
 
 
 def _split_line(line: str, separator: str) -> list[str]:

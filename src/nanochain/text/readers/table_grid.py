@@ -176,7 +176,7 @@ def _find_gutter(rows: list[Row]) -> int | None:
         if len(filled) > 1:
             used.update(row.joined)
         used.update(filled)
-    gutters = [column for column in range(2, max(used)) if column not in used and column - 1 in used]
+    gutters = [column for column in range(2, max(used)) if column not in used and {column - 2, column - 1} <= used]
     for gutter in gutters[:_MOST_GUTTERS]:
         left = [row.select(range(gutter)) for row in rows]
         right = [row.select(range(gutter, len(row.cells))) for row in rows]

@@ -1,7 +1,8 @@
 """Deciding whether a table opens with a header.
 
 A row is a header if the file declares it, or if it stands out from the columns below it: names above figures,
-bold above regular type. Without such evidence there is no header, because a wrong label changes a meaning.
+bold above regular type, common names of columns. Without such evidence there is no header, because a wrong label
+changes a meaning.
 """
 
 import re
@@ -10,13 +11,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
+from nanochain.text.readers.column_names import is_column_name
 from nanochain.text.readers.table_grid import Row
 
 MAX_HEADER_ROWS = 4
 _LONGEST_LABEL = 120
+# Under one row of words, a form seldom has so many answers in a row that are all figures of one kind.
+_MANY_FIGURES = 6
+_TOO_MANY_FOR_A_FORM = 30
 
 _DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
 _FIGURE = re.compile(r"[^\w]*(?:[A-Z]{1,3}\W{1,2}|[A-Z]{3})?\d[\d\W]*(?:[eE][-+]?\d+|[^\W\d]{1,4}\W?)?")
+_PLURAL_OR_WITH_UNIT = re.compile(r"\w+s|.+[)\]%]")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/–]\d{1,4}){0,2}|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?/\d{4}|\d\d?:\d\d")
 # What people write in place of a missing figure. It is neither a figure nor a column's name.
@@ -31,13 +37,13 @@ class Header:
         labels: Each column's name, or "" if it has none.
         height: How many rows the header takes.
         figure_shapes: For each named column of amounts or dates, the patterns of its values.
-        is_marked: The file sets the header apart, by declaring it or in bold.
+        is_certain: The file sets the header apart, or its labels are common names of columns.
     """
 
     labels: list[str]
     height: int
     figure_shapes: dict[int, set[str]]
-    is_marked: bool
+    is_certain: bool
 
     def fits(self, row: Row, *, after_title: bool = False) -> bool:
         """Whether a row that is set apart from the table still belongs under this header."""
@@ -61,6 +67,13 @@ class Header:
                 return False
         return not any(map(is_figure, row.cells))
 
+    def is_unlike(self, row: Row) -> bool:
+        """Whether a row of words is not written as this header is, and so is no second header."""
+        names = [cell for cell in row.cells if cell]
+        if len(set(names)) < len(names):
+            return True
+        return any(name[0].islower() for name in names) and not any(label[:1].islower() for label in self.labels)
+
 
 def is_figure(cell: str) -> bool:
     """Whether a cell is a number, an amount with its unit, a date or a time."""
@@ -72,7 +85,7 @@ def find_header(rows: Sequence[Row]) -> Header | None:
     declared = len(list(takewhile(lambda row: row.is_header, rows)))
     if 0 < declared <= MAX_HEADER_ROWS and declared < len(rows):
         labels = _stack_labels([row.spread() for row in rows[:declared]])
-        return Header(labels, declared, _figure_shapes(labels, rows[declared:]), is_marked=True)
+        return Header(labels, declared, _figure_shapes(labels, rows[declared:]), is_certain=True)
     for height in range(1, min(MAX_HEADER_ROWS, len(rows))):
         levels = _header_levels(rows[:height])
         if levels is None:
@@ -103,10 +116,14 @@ def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
 
 
 def _has_subheadings(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
-    """Whether the lower row names the columns of the upper row's merged cells, beside a shared corner."""
-    if not upper.joined or any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
+    """Whether the lower row goes on with the upper row's header, beside a shared corner."""
+    if any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
         return False
     stub = upper.filled[0]
+    if not upper.joined:
+        if not body or lower.filled[0] <= stub or not any(map(_has_letters, _values(lower.cells))):
+            return False
+        return all(is_figure(body[0].cell(column)) for column in lower.filled)
     if stub == lower.filled[0] and body and all(row.filled[0] < stub for row in body):
         return True  # Both rows leave the corner above the rows' names empty.
     return lower.is_bold or stub > lower.filled[0] or lower.cell(stub) in ("", upper.cell(stub))
@@ -131,8 +148,11 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
     is_bold = all(row.is_bold for row in top) and not body[0].is_bold
     if not is_bold and _may_be_a_form(top[0], body):
         return None
-    if figure_shapes or is_bold or _stands_out_from_text(labels, body):
-        return Header(labels, len(top), figure_shapes, is_bold)
+    # Names in the next row too are the captions of an empty form.
+    names_go_on = is_column_name(body[0].cell(top[0].filled[0])) and _are_column_names(body[0].cells)
+    is_certain = is_bold or (_are_column_names(labels) and not names_go_on)
+    if figure_shapes or is_certain or _stands_out_from_text(labels, body):
+        return Header(labels, len(top), figure_shapes, is_certain)
     return None
 
 
@@ -140,9 +160,30 @@ def _may_be_a_form(first: Row, body: list[Row]) -> bool:
     """Whether the rows could as well be pairs of a caption and an answer, as "Name | Ann" above "Age | 34" are."""
     if first.has_caption and body[0].has_caption:
         return True
-    if len(body) > 1 or first.filled != body[0].filled or len(first.filled) % 2:
+    if len(first.filled) % 2 or first.filled[0] != body[0].filled[0] or len(body) >= _TOO_MANY_FOR_A_FORM:
         return False
-    return not any(is_figure(body[0].cells[column]) for column in first.filled[::2])
+    captions = _values([row.cell(column) for row in body for column in first.filled[::2]])
+    answers = [first.cells[column] for column in first.filled[1::2]]
+    if not captions or any(map(is_figure, captions)) or any(map(is_column_name, answers)):
+        return False
+    if "".join(first.cells).islower() and not captions[0].islower():
+        return False  # The names of fields, as programs write them.
+    if len(body) >= _MANY_FIGURES:
+        return sum(map(is_column_name, captions)) > 1
+    return any(map(_may_name_a_measure, captions)) or not any(map(_may_name_a_measure, answers))
+
+
+def _may_name_a_measure(cell: str) -> bool:
+    return is_column_name(cell) or _PLURAL_OR_WITH_UNIT.fullmatch(cell) is not None
+
+
+def _are_column_names(cells: list[str]) -> bool:
+    """Whether at least half the cells are common names of columns, and not only those where a form has captions."""
+    filled = [cell for cell in cells if cell]
+    known = [is_column_name(cell) for cell in filled]
+    if 2 * sum(known) < len(known) or len(set(filled)) < len(filled):
+        return False
+    return any(known[1::2]) or (len(known) > 1 and known[-1])
 
 
 def _could_be_names(cells: list[str], body: list[Row]) -> bool:

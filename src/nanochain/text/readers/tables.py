@@ -7,7 +7,7 @@ doubt, the rows are plain cells between bars, and empty cells keep their places.
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
 from statistics import median_high
 
 from nanochain.errors import InputError
@@ -63,6 +63,11 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
         if row.is_header and not above.is_header and any(map(is_figure, row.cells)):
             row.is_header = False  # Totals are often set in header cells.
             row.is_bold = True
+    # Several empty columns only space a table out. A single one may stand between two tables.
+    used = {column for row in rows for column in (*row.filled, *row.joined)}
+    if max(used) - min(used) == len(used):
+        parts = groupby(stack_tables(rows), key=lambda row: row is None)
+        return "\n".join(format_table(filter(None, part)) for is_gap, part in parts if not is_gap)
     return format_table(rows)
 
 
@@ -142,7 +147,7 @@ class _TableWriter:
         if self._after_gap or row.is_header or (self._header and self._header.is_interrupted_by(row)):
             header = self._start_block(row, ahead)
             if header:
-                return _plain_line(Row(header.labels), self._columns)
+                return _plain_line(Row(header.labels), self._columns).rstrip(" |")
         self._previous = row
         self._rows_since_gap += 1
         if self._body:
@@ -173,15 +178,18 @@ class _TableWriter:
 
         sample = _sample(row, ahead)
         header = find_header(sample)
-        if header is None and fits:
+        may_be_data = header is not None and self._may_be_data(row, header)
+        if (header is None and fits) or (may_be_data and self._body and self._header and self._header.is_unlike(row)):
             self._body = self._last_body
             return None
         if header is None and not follows_gap:
             return None
 
         self._columns = _columns_of(sample)
-        if header is None or self._may_be_data(row, header):
+        if header is None or may_be_data:
             self._body = None
+            if may_be_data:
+                self._header = None  # The rows below may be under either header.
             if _is_preamble(row, sample):
                 self._after_gap = True
                 self._columns = range(self._columns.start, row.width)
@@ -195,11 +203,13 @@ class _TableWriter:
     def _may_be_data(self, row: Row, header: Header) -> bool:
         """Whether a seeming header could as well be an odd row of the table above it."""
         previous = self._previous
-        if header.is_marked or previous is None or previous.width != row.width:
+        if header.is_certain or previous is None or previous.width != row.width:
             return False
         if self._header and self._header.labels == header.labels:
             return False
-        return len(header.figure_shapes) < 2 and header.fits(previous)
+        if len(header.figure_shapes) > 1 and any(map(is_figure, row.cells)):
+            return False  # years or dates above amounts
+        return header.fits(previous)
 
 
 class _Body:
