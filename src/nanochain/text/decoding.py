@@ -11,7 +11,9 @@ from nanochain.errors import InputError
 # The encodings that today's programs save in. Those of DOS, the classic Mac and ISO 8859 are older.
 _CURRENT_ENCODING = re.compile(r"utf|cp125|cp874|cp9|big5|euc|gb|iso2022|koi8-[ru]|shift|tis")
 # chardet often prefers these seldom-used DOS code pages for a Windows text with a few signs, such as "€".
-_NEVER_GUESSED = ["cp720", "cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
+_RARE_DOS = ["cp720", "cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
+# HZ and UTF-7 would change plain ASCII. Shift JIS 2004 ties with the Shift JIS that Windows saves.
+_NEVER_GUESSED = [*_RARE_DOS, "hz", "utf-7", "shift_jis_2004"]
 _EXCERPT_CHARS = 20
 _MOST_READINGS = 3
 _CODE_PAGE_NAMES = {
@@ -63,10 +65,13 @@ def choose_encoding(data: bytes, name: str, named: str | None) -> str:
         return named
     if best["confidence"] < chardet.MINIMUM_THRESHOLD:
         close = [other["encoding"] or found for other in others if 2 * other["confidence"] >= best["confidence"]]
-        if _CURRENT_ENCODING.match(found):
+        current = [encoding for encoding in [found, *close] if _CURRENT_ENCODING.match(encoding)]
+        if current and _read_alike(data, found, current[0]):
             # Some older encoding comes close for any English text with curly quotes, which is no cause for doubt.
-            close = [encoding for encoding in close if _CURRENT_ENCODING.match(encoding)]
-        _refuse_if_ambiguous(data, name, found, close)
+            close = current
+        rivals = [encoding for encoding in close if not _read_alike(data, found, encoding)]
+        if rivals:
+            raise _ambiguity(data, name, found, rivals)
     return found
 
 
@@ -91,21 +96,21 @@ def decoding_errors(name: str, encoding: str | None) -> Iterator[None]:
         raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
 
 
-def _refuse_if_ambiguous(data: bytes, name: str, best: str, rivals: list[str]) -> None:
-    if not rivals:
-        return
+def _read_alike(data: bytes, first: str, second: str) -> bool:
+    return first == second or data.decode(first, "replace") == data.decode(second, "replace")
+
+
+def _ambiguity(data: bytes, name: str, best: str, rivals: list[str]) -> InputError:
+    """The error that shows how each encoding reads the place where two of them part."""
     text = data.decode(best, "replace")
+    rivals = sorted(rivals, key=lambda rival: (not _CURRENT_ENCODING.match(rival), rival != "cp1252"))
+    difference = len(os.path.commonprefix([text, data.decode(rivals[0], "replace")]))  # noqa: RUF071 (not paths)
+    excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
+    readings = {text[excerpt]: best}
     for rival in rivals:
-        other = data.decode(rival, "replace")
-        if other == text:
-            continue
-        difference = len(os.path.commonprefix([text, other]))  # noqa: RUF071 (these are not paths)
-        excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
-        readings = {text[excerpt]: best}
-        for encoding in sorted(rivals, key=lambda each: not _CURRENT_ENCODING.match(each)):
-            readings.setdefault(data.decode(encoding, "replace")[excerpt], encoding)
-        listed = [f"{reading!r} as {encoding}" for reading, encoding in readings.items()]
-        raise InputError(
-            f"Cannot tell the encoding of {name}: it reads {', or '.join(listed[:_MOST_READINGS])}. "
-            "Pass the right one as encoding=, or save the file as UTF-8."
-        )
+        readings.setdefault(data.decode(rival, "replace")[excerpt], rival)
+    listed = [f"{reading!r} as {encoding}" for reading, encoding in readings.items()]
+    return InputError(
+        f"Cannot tell the encoding of {name}: it reads {', or '.join(listed[:_MOST_READINGS])}. "
+        "Pass the right one as encoding=, or save the file as UTF-8."
+    )
