@@ -132,3 +132,17 @@ def test_a_damaged_rich_body_leaves_the_plain_one(text_of):
     with pytest.warns(NanochainWarning, match=r"formatted body of a\.msg is damaged"):
         text = text_of("a.msg", compound_file(outlook_mail({0x1000001F: "Plain", 0x10090102: b"LZFu"})))
     assert text == f"{HEADERS}\n\nPlain"
+
+
+def test_an_attachment_is_read_in_the_charset_that_it_declares(texts_of):
+    message = mail()
+    message.add_attachment("Helmet £45", charset="cp1252", filename="prices.txt")
+    message.add_attachment("Kask Ł45", charset="cp1250", filename="Prices v1.2")
+    texts = texts_of("a.eml", bytes(message))
+    assert texts["a.eml/prices.txt"].strip() == "Helmet £45"
+    assert texts["a.eml/Prices v1.2.txt"].strip() == "Kask Ł45"
+
+
+def test_a_figure_that_the_sender_wrapped_is_joined(texts_of):
+    message = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\nPay 10 \r\n00\r\n-- \r\nAnn"
+    assert texts_of("a.eml", message) == {"a.eml": "Pay 1000\n-- \nAnn"}

@@ -64,3 +64,24 @@ def test_repeated_and_hidden_rows(text_of):
     with pytest.warns(NanochainWarning, match="some rows of sheet 'A'"):
         text = text_of("a.ods", package("spreadsheet", f'<table:table table:name="A">{rows}</table:table>'))
     assert text == "# A\n\nBell | 4\nBell | 4"
+
+
+def test_a_shape_that_libreoffice_hides_is_left_out(text_of):
+    hidden = '<draw:rect xmlns:o="http://openoffice.org/2010/draw" o:display="none"><text:p>Draft</text:p></draw:rect>'
+    with pytest.warns(NanochainWarning, match="some shapes"):
+        assert (
+            text_of("a.odp", package("presentation", f"<draw:page>{hidden}{shape('Plan', '1cm')}</draw:page>"))
+            == "Plan"
+        )
+
+
+def test_a_line_through_that_has_only_a_type_strikes_out(text_of):
+    style = (
+        '<office:automatic-styles xmlns:s="urn:oasis:names:tc:opendocument:xmlns:style:1.0"><s:style s:name="T1">'
+        '<s:text-properties s:text-line-through-type="single"/></s:style></office:automatic-styles>'
+    )
+    body = '<office:text><text:p><text:span text:style-name="T1">30</text:span>60</text:p></office:text>'
+    content = (
+        f"<office:document-content {DECLARATIONS}>{style}<office:body>{body}</office:body></office:document-content>"
+    )
+    assert text_of("a.odt", zipped({"content.xml": content})) == "~~30~~60"

@@ -16,6 +16,7 @@ FONTS = r"{\fonttbl{\f0 Arial;}{\f1\fcharset204 Arial;}{\f2\fcharset128 MS Minch
         (r'{\field{\*\fldinst HYPERLINK "x"}{\fldrslt Shop}}', "Shop"),
         (r"{\field{\*\fldinst FORMCHECKBOX {\*\formfield{\fftype1\ffres1}}}{\fldrslt}} Yes", "☒ Yes"),
         (r"Take {\field{\*\fldinst EQ \\f(1,2)}{\fldrslt}}", "Take  1/2"),
+        (r"{\field{\*\fldinst EQ \\* jc2 \\* hps10 \\o\\ad(\\s\\up 9(guide),base)}{\fldrslt}}", "base"),
         (r"Text{\footer Draft {\field{\*\fldinst PAGE}{\fldrslt 2}}}", "Text\n\nDraft"),
     ],
 )

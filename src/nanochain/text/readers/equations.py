@@ -2,12 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from nanochain.text.readers.markup import Element, all_text, local_name
 
 _ATOM = re.compile(r"\d+(?:[.,]\d+)?|[^\W\d_]{3,}|.", re.DOTALL)
 _NUMERIC_FRACTION = re.compile(r"\d+/\d+")
+_NO_BAR = re.compile(r"0(?:\.0+)?[a-z]*")
+_ROWS = {"math", "mrow", "mstyle", "semantics"}
 _PRIMES = "′″‴'°*†"
 _INVISIBLE_OPERATORS = {0x2061: " ", 0x2062: "", 0x2063: ",", 0x2064: " ", 0x200B: ""}
 _NOT_SHOWN = {"del", "moveFrom", "annotation", "annotation-xml", "mphantom", "none", "mprescripts"}
@@ -81,17 +83,23 @@ def mathml(element: Element) -> str:
         if name == "mi" and len(text) > 1:
             return _Scripted(text)
         return text
+    if name in _ROWS:
+        return _join(map(mathml, _row_items(element)))
     children = [mathml(child) for child in element]
     first, second, third = [*children, "", "", ""][:3]
     match name:
+        case "mfrac" if _NO_BAR.fullmatch(element.get("linethickness", "")):
+            return f"{first} choose {second}"
         case "mfrac":
             return _fraction(first, second)
         case "mover" if len(second) == 1 and not second.isalnum():
             return _enclosed(first) + second  # an accent
         case "msup" | "mover":
             return _scripts(_base(first), "", second)
-        case "msub" | "munder" | "msubsup" | "munderover" | "mmultiscripts":
+        case "msub" | "munder" | "msubsup" | "munderover":
             return _scripts(_base(first), second, third)
+        case "mmultiscripts":
+            return _multiscripts(element, children)
         case "msqrt":
             return _root(_join(children), "")
         case "mroot":
@@ -103,6 +111,26 @@ def mathml(element: Element) -> str:
         case "mtable":
             return "; ".join(children)
     return _join(children)
+
+
+def _row_items(row: Element) -> Iterator[Element]:
+    """What stands side by side in a row. The edges of a row inside it are not shown."""
+    for child in row:
+        if local_name(child) in _ROWS:
+            yield from _row_items(child)
+        else:
+            yield child
+
+
+def _multiscripts(element: Element, children: list[str]) -> str:
+    """A base, the scripts after it, then a marker and the scripts before it, as an isotope has."""
+    marker = [*map(local_name, element), "mprescripts"].index("mprescripts")
+    base, lower, upper = [*children[:marker], "", "", ""][:3]
+    lower_before, upper_before = [*children[marker + 1 :], "", ""][:2]
+    text = _scripts(_base(base), lower, upper)
+    if lower_before or upper_before:
+        return f" {_scripts('', lower_before, upper_before)} {text}"
+    return text
 
 
 def _setting(element: Element, name: str, default: str = "") -> str:

@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from lxml import etree
@@ -27,7 +28,7 @@ _PARAGRAPHS = (
 )
 _LINES = "br button caption center dd div dt figcaption legend li summary td textarea th tr"
 _NEWLINES = dict.fromkeys(_LINES.split(), 1) | dict.fromkeys([*_PARAGRAPHS.split(), *_HEADINGS], 2)
-_SCRIPTS = {"sup": RAISED, "super": RAISED, "sub": LOWERED}
+_SCRIPTS = {"sup": RAISED, "sub": LOWERED}
 _STYLED_TAGS = {"sup", "sub", "s", "strike", "del", "b", "strong", "font"}
 _LIST_STYLES = {
     **dict.fromkeys(["lower-alpha", "lower-latin"], "a"),
@@ -38,6 +39,7 @@ _LIST_STYLES = {
 _XML_CONTROLS = re.compile("[\x00-\x1f\ufffe\uffff]")
 _MAX_SCRIPT_DEPTH = 5
 _MAX_LIST_INDENT = 8
+_MAX_ANCESTORS = 30  # that a selector is tried on
 _SELF_CLOSING = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  # XHTML allows these, HTML does not.
 
 
@@ -120,7 +122,8 @@ class _PageWriter:
         if self._subtree or tag in ("math", "select") or tag.endswith(":math"):
             self._start_in_subtree(tag, attributes)
             return
-        properties = self._stylesheet.properties(tag, attributes)
+        ancestors = ((element.tag, element.attributes) for element in islice(reversed(self._open), _MAX_ANCESTORS))
+        properties = self._stylesheet.properties(tag, attributes, ancestors)
         if self._is_left_out(tag, attributes, properties):
             if tag in ("td", "th") and properties.get("visibility") == "hidden":
                 self._add_cell(Cell(""))  # It still takes up its column.
@@ -263,7 +266,7 @@ class _PageWriter:
     def _start_in_subtree(self, tag: str, attributes: Mapping[str, str]) -> None:
         name = re.sub(r"[^a-z-]", "", tag.rpartition(":")[2]).lstrip("-") or "unknown"
         element = etree.Element(name)
-        for key in ("open", "close", "selected"):
+        for key in ("open", "close", "linethickness", "selected"):
             if key in attributes:
                 element.set(key, _XML_CONTROLS.sub(" ", attributes[key]))
         if self._subtree:
@@ -285,8 +288,8 @@ class _PageWriter:
 def _restyle(style: Style, tag: str, attributes: Mapping[str, str], properties: Mapping[str, str]) -> Style:
     script = _SCRIPTS.get(tag, "")
     if tag not in _NEWLINES and not script:
-        script = _SCRIPTS.get(properties.get("vertical-align", ""), "")
-    is_struck = tag in ("s", "strike", "del") or "line-through" in properties.get("text-decoration", "")
+        script = css.script(properties)
+    is_struck = tag in ("s", "strike", "del") or css.strikes(properties)
     is_bold = tag in ("b", "strong") or properties.get("font-weight") in ("bold", "600", "700", "800", "900")
     fonts = properties.get("font-family") or attributes.get("face") or style.font
     return Style(

@@ -2,20 +2,25 @@
 
 import codecs
 import mimetypes
+import re
 from collections.abc import Iterator
 from email import message_from_bytes, policy
 from email.headerregistry import HeaderRegistry, UnstructuredHeader
 from email.message import EmailMessage
+from pathlib import PurePath
 from typing import Any
 
 from nanochain.errors import InputError
 from nanochain.text.decoding import decode
 from nanochain.text.readers import InputFile
+from nanochain.text.readers.builtin import READERS
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.html import html_to_text
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _SIGNATURES = {"application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature"}
+_EXTENSION = re.compile(r"\.\d?[A-Za-z]\w*$")
+_SOFT_LINE_END = re.compile(r"(?<!^--) \n", re.MULTILINE)
 # Mail programs write these names for the larger Windows encodings.
 _SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
 
@@ -100,16 +105,22 @@ def _payload(part: Any) -> bytes:
     return bytes(part.get_payload(decode=True) or b"")
 
 
-def _body_text(file: InputFile, part: Any, hidden: HiddenContent) -> str:
-    data = _payload(part)
+def _declared_text(file: InputFile, part: EmailMessage) -> str | None:
+    """A part's text in the charset that it declares, or None if that is missing or wrong."""
     try:
         charset = codecs.lookup(part.get_content_charset("")).name
-        text = decode(data, file.name, _SUPERSETS.get(charset, charset))
-    except (LookupError, InputError):  # The charset is missing or wrong.
-        text = decode(data, file.name, file.options.encoding)
+        return decode(_payload(part), file.name, _SUPERSETS.get(charset, charset))
+    except (LookupError, InputError):
+        return None
+
+
+def _body_text(file: InputFile, part: Any, hidden: HiddenContent) -> str:
+    text = _declared_text(file, part) or decode(_payload(part), file.name, file.options.encoding)
     text = text.replace("\r\n", "\n")
     if part.get_content_subtype() == "html":
         return html_to_text(text, hidden)
+    if str(part.get_param("delsp")).lower() == "yes":
+        text = _SOFT_LINE_END.sub("", text)  # The sender broke lines inside words.
     return text.strip()
 
 
@@ -118,7 +129,9 @@ def _add_attachment(file: InputFile, part: EmailMessage) -> None:
     extension = mimetypes.guess_extension(part.get_content_type()) or ""
     if part.get_content_type() == "message/rfc822":
         name = name.removesuffix(".eml") + ".eml"
-    elif "." not in name:
+    elif not _EXTENSION.search(name):
         name += extension
     data = _payload(part)
+    if READERS.get(PurePath(name).suffix.lower()) in ("plain", "delimited"):  # These cannot name their own encoding.
+        data = (_declared_text(file, part) or "").encode(errors="replace") or data
     file.add_member(name, len(data), lambda: data)

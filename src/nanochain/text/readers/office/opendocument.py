@@ -23,6 +23,7 @@ from nanochain.text.readers.office.slide_layout import Box, Shape, format_shapes
 from nanochain.text.readers.table_grid import Row
 
 _MANIFEST = "META-INF/manifest.xml"
+_LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
 _MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
 
@@ -65,7 +66,8 @@ def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterato
 
 def _shapes(parent: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Shape]:
     for element in parent.iterchildren(f"{DRAW}*"):
-        if element.get(f"{DRAW}display") == "none" and hidden.leaves_out("some shapes"):
+        display = element.get(f"{DRAW}display") or element.get(_LIBREOFFICE_DISPLAY)
+        if display == "none" and hidden.leaves_out("some shapes"):
             continue
         if element.tag != f"{DRAW}g":
             box = Box(*(_length(element.get(SVG + side, "")) for side in ("x", "y", "width", "height")))

@@ -58,8 +58,9 @@ class Styles:
         script, is_struck, is_hidden, is_bold, font = outer
         if f"{_STYLE}text-position" in settings:
             script = _script(settings[f"{_STYLE}text-position"].partition(" ")[0])
-        if f"{_STYLE}text-line-through-style" in settings:
-            is_struck = settings[f"{_STYLE}text-line-through-style"] != "none"
+        line = settings.get(f"{_STYLE}text-line-through-style") or settings.get(f"{_STYLE}text-line-through-type")
+        if line:
+            is_struck = line != "none"
         if f"{TEXT}display" in settings:
             is_hidden = settings[f"{TEXT}display"] == "none"
         if f"{_FORMATTING}font-weight" in settings:

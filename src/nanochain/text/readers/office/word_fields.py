@@ -10,6 +10,8 @@ _SYMBOL = re.compile(r'SYMBOL\s+(\d{1,5})\b(?:.*\\f\s*"([^"]*)")?', re.IGNORECAS
 _PAGE_NUMBER = re.compile(r"\s*(?:NUM)?PAGES?\b", re.IGNORECASE)  # Its stored result is that of just one page.
 _FRACTION = re.compile(r"\\f\s*\(([^(),;]*)[,;]([^(),;]*)\)", re.IGNORECASE)
 
+_PRONUNCIATION_GUIDE = re.compile(r"\\o\\a\w\(\\s\\up ?\d+\([^()]*\)[,;]([^()]*)\)")  # above the text itself
+
 
 @dataclass
 class _Field:
@@ -68,6 +70,9 @@ def _text_of_code(code: str) -> str:
         return from_symbol_font(chr(int(symbol[1])), symbol[2] or "")
     keyword, _, arguments = code.partition(" ")
     if keyword.upper() == "EQ":
+        guided = _PRONUNCIATION_GUIDE.search(arguments)
+        if guided:
+            return guided[1]
         return " " + _FRACTION.sub(_fraction, arguments.strip())
     if keyword.upper() == "EMBED":
         return object_mark(arguments)
