@@ -120,3 +120,14 @@ def test_a_document_that_is_cut_anew_is_not_ranked_by_its_old_terms():
 )
 def test_other_languages_need_no_setting(documents, query):
     assert best(documents, query) == documents[0]
+
+
+def test_a_comparison_does_not_look_for_one_name_in_the_others_file():
+    def company(name, rival, staff):
+        history = [f"In {year} {name} opened store {year % 97}." for year in range(1960, 2020)]
+        pages = [*history, f"{rival} is a competitor.", f"We have {staff} employees."]
+        return nc.Document.from_pages(f"{name}.pdf", pages)
+
+    index = nc.vectorIndex([company("Acme", "Corvid", 40), company("Corvid", "Acme", 900)], embedder=FakeEmbedder())
+    passages = index.search("Which has more employees, Acme or Corvid?", 2)
+    assert {passage.text for passage in passages} == {"We have 40 employees.", "We have 900 employees."}

@@ -106,7 +106,7 @@ def subjects_of(keywords: Keywords, files: list[FileMatch], share: float) -> lis
         evidence = file.evidence
         if evidence is None:
             continue
-        naming = _naming_words(keywords, file.in_name, evidence)
+        naming = naming_words(keywords, file)
         is_new = (naming & ~taken & (file.in_name | (evidence.rates > DISTINCT_RATE * rates))).any()
         if subjects and not is_new:
             # Another year or volume of the first: its name fits as well, by a word that no other has.
@@ -121,8 +121,11 @@ def subjects_of(keywords: Keywords, files: list[FileMatch], share: float) -> lis
     return subjects
 
 
-def _naming_words(keywords: Keywords, in_name: Flags, evidence: FileEvidence) -> Flags:
+def naming_words(keywords: Keywords, file: FileMatch) -> Flags:
     """For each word of the query, whether it names this file. Numbers and chance words in a title do not."""
+    in_name, evidence = file.in_name, file.evidence
+    if evidence is None:
+        return in_name
     tokens = [word.token for word in keywords.words]
     is_number = np.array([token.isdigit() for token in tokens])
     is_proper = np.array([not token.islower() for token in tokens])

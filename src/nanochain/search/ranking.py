@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 from functools import lru_cache, partial
+from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from nanochain.models.embedder import Embedder, Vectors, query_vector
 from nanochain.search import on_demand
-from nanochain.search.evidence import boilerplate_among, weigh_file
-from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_score, subjects_of
+from nanochain.search.evidence import Flags, boilerplate_among, weigh_file
+from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_score, naming_words, subjects_of
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms
 from nanochain.search.query import Keywords, QueryParser
@@ -18,6 +19,7 @@ from nanochain.search.stores.base import PassageKey, Query, Store
 KEYWORD_WEIGHT = 0.5
 CANDIDATES = 100  # by vector, and as many by keyword
 FEWEST_FROM_A_FILE = 3  # of the passages of each file that is weighed whole
+PAGES_OF_EACH_SUBJECT = 2  # So many pages from each file of a comparison take the first places, in turn.
 NEIGHBOUR_SHARE = 0.5
 BEST_PASSAGE_PLACE = 3  # The best passage on its own evidence comes after this many others at most, whatever its file.
 BOILERPLATE_SHARE = 0.25  # What is left of the score of a passage that its file repeats many times.
@@ -82,38 +84,46 @@ class Ranker:
         share = keyword_share(keyword_weight, self.embedder.familiarity(query), similarities)
         best_alone = _best_alone(files, share)
         subjects = []
-        has_pages = keywords.statistics.passages > keywords.statistics.documents
-        if keywords.words and keyword_weight and has_pages:
-            chosen = likeliest(files, share)
-            self._weigh(store, keywords, chosen, limit)
-            self._add_similarities(store, files, vector)
-            subjects = subjects_of(keywords, chosen, share)
+        has_long_files = keywords.statistics.passages > keywords.statistics.documents
+        if keywords.words and keyword_weight and has_long_files:
+            subjects = self._weigh_likeliest(store, keywords, vector, likeliest(files, share), limit, share)
         for file in files:
             if not file.keywords:  # It was found by its name alone.
                 file.keywords[0] = 0.0
         self._add_similarities(store, files, vector)
-
-        hits = _scored(files, share)
-        leaders = [next(hit for hit in hits if hit.id == file.id) for file in subjects]
-        hits = _promoted(hits, leaders, 1)
-        best = [hit for hit in hits if (hit.revision, hit.number) == best_alone]
-        hits = _promoted(hits, best, BEST_PASSAGE_PLACE + len(leaders[1:]))
-        return Ranking(hits, [file.id for file in subjects])
+        return Ranking(_with_shares(_scored(files, share), subjects, best_alone), [file.id for file in subjects])
 
     def forget(self) -> None:
         """Drop the cached terms. A document that is stored again may have been cut differently."""
         self._terms = {}
 
-    def _weigh(self, store: Store, keywords: Keywords, files: list[FileMatch], limit: int) -> None:
-        """Score every passage of these files, and put the best `limit` of them all in the running."""
+    def _weigh_likeliest(
+        self, store: Store, keywords: Keywords, vector: Vectors, files: list[FileMatch], limit: int, share: float
+    ) -> list[FileMatch]:
+        """Weigh these files whole, and return those that the query names."""
+        self._weigh(store, keywords, files, limit, names=False)
+        self._add_similarities(store, files, vector)
+        subjects = subjects_of(keywords, files, share)
+        if len(subjects) > 1:
+            # One company's name is rare in another's report, but a comparison does not ask where it occurs.
+            names = np.any([naming_words(keywords, file) for file in subjects], axis=0)
+            self._weigh(store, keywords, subjects, limit, names)
+        return subjects
+
+    def _weigh(self, store: Store, keywords: Keywords, files: list[FileMatch], limit: int, names: Flags | bool) -> None:
+        """Score every passage of these files, and put the best `limit` of them all in the running.
+
+        `names` marks the words of the query that say which files are meant, besides those in a file's own name.
+        """
         all_terms = self._terms_of(store, [file.revision for file in files])
         totals = []
         for file in files:
             terms = all_terms.get(file.revision)
             if terms is None or max(file.keywords, default=0) >= len(terms.lengths):
                 raise ReplacedError
-            file.evidence = evidence = weigh_file(keywords, terms, file.in_name)
-            file.score += evidence.length * (evidence.score + name_score(file.in_name) - file.score)
+            file.evidence = evidence = weigh_file(keywords, terms, file.in_name | names)
+            as_note, as_book = file.in_name @ keywords.weights, evidence.score + name_score(file.in_name)
+            file.score = float((1 - evidence.length) * as_note + evidence.length * as_book)
             totals.append(file.score + evidence.passages)
 
         threshold = np.sort(np.concatenate(totals))[-limit:][0]
@@ -192,11 +202,27 @@ def _in_context(file: FileMatch, share: float) -> dict[int, float]:
     return scores
 
 
-def _promoted(hits: list[Hit], chosen: list[Hit], place: int) -> list[Hit]:
-    """Move the chosen hits up to follow the first `place`. Their scores rise to keep the list in order."""
-    moved = [hit for hit in hits[place:] if hit in chosen]
-    if not moved:
+def _with_shares(hits: list[Hit], subjects: list[FileMatch], best_alone: tuple[str, int]) -> list[Hit]:
+    """Give early places to each file of a comparison, and to the best passage of all. Scores stay in order."""
+    front = hits[:1]
+    if len(subjects) > 1:
+        pages = [_best_of_each_page(hits, file)[:PAGES_OF_EACH_SUBJECT] for file in subjects]
+        front += [hit for turn in zip_longest(*pages) for hit in turn if hit is not None]
+    ordered = list(dict.fromkeys(front + hits))
+    place = BEST_PASSAGE_PLACE + len(subjects[1:])
+    for hit in ordered[place:]:
+        if (hit.revision, hit.number) == best_alone:
+            ordered.remove(hit)
+            ordered.insert(place, hit)
+            break
+    if ordered == hits:
         return hits
-    floor = hits[place].score
-    rest = [hit for hit in hits[place:] if hit not in moved]
-    return hits[:place] + [hit._replace(score=floor) for hit in moved] + rest
+    return [hit._replace(score=displaced.score) for hit, displaced in zip(ordered, hits, strict=True)]
+
+
+def _best_of_each_page(hits: list[Hit], file: FileMatch) -> list[Hit]:
+    best: dict[int, Hit] = {}
+    for hit in hits:
+        if hit.id == file.id and file.evidence is not None:
+            best.setdefault(file.evidence.terms.pages[hit.number], hit)
+    return list(best.values())
