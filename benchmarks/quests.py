@@ -146,11 +146,17 @@ def run_side(side, players, options):
     print(json.dumps([1000 * seconds / (players * TURNS), players * TURNS - kept]))
 
 
-def measure(side, players, python=sys.executable, **options):
+def measure_once(side, players, python, options):
     """Milliseconds a turn, and turns lost or out of order, in a process of its own."""
     command = [python, __file__, "-", "--side", json.dumps([side, players, options])]
     quiet = os.environ | {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, env=quiet).stdout)
+
+
+def measure(side, players, python=sys.executable, **options):
+    """A short run is noisy, so it is the median of three. Turns lost in any of them count."""
+    runs = [measure_once(side, players, python, options) for _ in range(3 if players < 100 else 1)]
+    return median(milliseconds for milliseconds, _ in runs), sum(lost for _, lost in runs)
 
 
 def kill_rows():
@@ -189,7 +195,7 @@ def speed_rows(peers):
     few = typical(100)
     yield growth_row("a turn with 100 players stored, then 20,000", few, typical(100, stored=20_000))
     yield growth_row("a turn with 100 players at once, then 1,000", few, typical(1000))
-    small, large = (typical(1, store="JsonFileDatastore", stored=stored) for stored in (1000, 10_000))
+    small, large = (measure("ours", 1, store="JsonFileDatastore", stored=stored)[0] for stored in (1000, 10_000))
     yield growth_row("one player's turn in a JSON file of 1,000 players, then 10,000", small, large)
 
 
