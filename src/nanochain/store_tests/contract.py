@@ -146,10 +146,12 @@ class StoreContract:
     def test_a_long_document(self, store: Store, other: Store) -> None:
         texts = [" ".join(f"w{number}x{word}" for word in range(30)) + " " for number in range(350)]
         entry = entry_of("long", texts)
-        store.write([entry])
+        store.write([replace(entry, vectors=[None] * 10 + list(entry.vectors[10:]))])
         assert other.read([PassageRange(entry.record.revision)]) == [list(entry.passages)]
         assert other.terms([entry.record.revision])[entry.record.revision].to_bytes() == entry.terms.to_bytes()
-        assert len(other.candidates(Query(vector_of("cat"), {}, None, 1000))) == 350
+        assert len(other.candidates(Query(vector_of("cat"), {}, None, 1000))) == 340
+        found = other.candidates(Query(vector_of(texts[77]), {}, parse_where({"source": "long"}), 5))
+        assert 77 in [candidate.number for candidate in found]
 
     def test_replacing_leaves_nothing_of_the_old_document(self, store: Store, other: Store) -> None:
         old, new = entry_of("k", ["cat ", "cat"], version=1), entry_of("k", ["dog"], version=2)

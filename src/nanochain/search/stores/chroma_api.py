@@ -16,7 +16,7 @@ from pydantic_core import from_json, to_json
 from nanochain._core.address import Address
 from nanochain.errors import InputError
 from nanochain.models.embedder import Vectors
-from nanochain.search.stores.server import REPLY_SECONDS, Json, batches, weighed_batches
+from nanochain.search.stores.server import REPLY_SECONDS, SEARCH_ATTEMPTS, Json, batches, weighed_batches
 
 MOST_ROWS = 300  # in one read or write
 CLOUD_QUERY_IDS = 1000  # How many rows a query can be told to choose from, on Chroma Cloud
@@ -28,6 +28,10 @@ REQUEST_BYTES = 8_000_000  # The server refuses a request over 40 MB.
 
 class ChromaError(Exception):
     """The server has refused a request."""
+
+
+class MissingRowError(ChromaError):
+    """A query was told to choose from a row that does not exist, or a row was deleted while it was being read."""
 
 
 class ChromaRow(NamedTuple):
@@ -73,6 +77,8 @@ class Server:
         response = self._client().request(method, self._url + path, content=content)
         if missing_ok and response.status_code == 404:
             return None
+        if response.status_code == 500 and "Error finding id" in response.text:
+            raise MissingRowError(response.text)
         if not response.is_success:
             raise ChromaError(f"{response.status_code} {response.text}")
         return from_json(response.content)
@@ -99,7 +105,7 @@ class Server:
 
 
 class Collection:
-    """Reads give a dict by id of one column: "metadatas", "documents" or "embeddings"."""
+    """Reads give a dict by id of one column: "metadatas", "documents", "embeddings", or None for the id again."""
 
     def __init__(self, server: Server, id: str) -> None:
         self._server = server
@@ -108,25 +114,23 @@ class Collection:
     def count(self) -> int:
         return int(self._server.request("GET", f"{self._path}/count"))
 
-    def get(self, ids: Sequence[str], column: str = "metadatas") -> Json:
+    def get(self, ids: Sequence[str], column: str | None = "metadatas") -> Json:
         found: Json = {}
         for batch in batches(ids, MOST_ROWS):
-            reply = self._post("get", ids=batch, include=[column], limit=MOST_ROWS)
-            found.update(zip(reply["ids"], reply[column], strict=True))
+            found |= self._get(column, ids=batch)
         return found
 
     def scan(self, where: Json | None = None, column: str | None = "metadatas") -> Iterator[tuple[str, Any]]:
         """Yield every row once. Pages overlap, which shows when deletions have moved rows to an earlier page."""
-        include = [name for name in [column] if name]
         seen: set[str] = set()
         offset = 0
         while True:
-            reply = self._post("get", where=where, include=include, limit=MOST_ROWS, offset=offset)
-            ids = reply["ids"]
+            page = self._get(column, where=where, offset=offset)
+            ids = list(page)
             if offset and seen.isdisjoint(ids[:1]):
                 offset = max(offset - MOST_ROWS + 1, 0)
                 continue
-            yield from ((id, value) for id, value in zip(ids, reply[column or "ids"], strict=True) if id not in seen)
+            yield from ((id, value) for id, value in page.items() if id not in seen)
             seen.update(ids)
             if len(ids) < MOST_ROWS:
                 return
@@ -134,8 +138,18 @@ class Collection:
 
     def nearest(self, vector: Vectors, limit: int, ids: Sequence[str] | None = None) -> dict[str, float]:
         """The ids and inner products of up to `MOST_ROWS` nearest rows, among `ids` if they are given."""
-        limit = min(limit, MOST_ROWS)
-        reply = self._post("query", query_embeddings=[vector.tolist()], n_results=limit, ids=ids, include=["distances"])
+        search = {"query_embeddings": [vector.tolist()], "n_results": min(limit, MOST_ROWS), "include": ["distances"]}
+        for _ in range(SEARCH_ATTEMPTS):
+            try:
+                reply = self._post("query", ids=ids, **search)
+                break
+            except MissingRowError:
+                if ids is not None:
+                    ids = list(self.get(ids, None))
+                if ids == []:
+                    return {}
+        else:
+            raise MissingRowError("the rows kept changing during a search")
         return {id: 1 - distance for id, distance in zip(reply["ids"][0], reply["distances"][0], strict=True)}
 
     def write(self, verb: str, rows: Sequence[ChromaRow]) -> None:
@@ -148,6 +162,14 @@ class Collection:
     def delete(self, ids: Sequence[str]) -> None:
         for batch in batches(ids, MOST_ROWS):
             self._post("delete", ids=batch)
+
+    def _get(self, column: str | None, **choice: object) -> Json:
+        request = {"include": [name for name in [column] if name], "limit": MOST_ROWS, **choice}
+        try:
+            reply = self._post("get", **request)
+        except MissingRowError:
+            reply = self._post("get", **request)
+        return dict(zip(reply["ids"], reply[column or "ids"], strict=True))
 
     def _post(self, verb: str, **body: object) -> Any:
         return self._server.request("POST", f"{self._path}/{verb}", body)

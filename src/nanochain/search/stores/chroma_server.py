@@ -121,6 +121,8 @@ class ChromaStore(StagedStore):
                 found = self._embedded.nearest(vector, size)
                 if len(visible(snapshot, found, where)) >= limit:
                     return found
+            if len(found) < MOST_ROWS and len(found) >= self._embedded.count():
+                return found
             passing = snapshot.store.pending(where)
 
         keys = list(row_keys(snapshot, passing))

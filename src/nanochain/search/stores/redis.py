@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -161,7 +162,8 @@ class RedisStore(ServerStore):
         self._redis: Any = Redis.from_url(url, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
         self._scripts = {name: self._redis.register_script(text) for name, text in redis_scripts.SCRIPTS.items()}
         if self._redis.exists(f"{self._prefix}unindexed"):  # Their writer may have died.
-            self._index_vectors()
+            with suppress(ResponseError):  # This user may only read.
+                self._index_vectors()
 
     def _disconnect(self) -> None:
         if hasattr(self, "_redis"):
