@@ -102,3 +102,10 @@ def test_two_stray_quotes_in_one_column_swallow_no_rows(text_of):
 def test_an_address_whose_lines_look_like_rows_is_one_cell(text_of):
     text = text_of("a.csv", 'Name,Address,Age\nAnn,"1, High St\nOld Town, Hull, UK\nHU1, 2AB",34')
     assert text.endswith("Address: 1, High St Old Town, Hull, UK HU1, 2AB | Age: 34")
+
+
+def test_one_late_wide_character_counts_against_the_labels_of_a_large_table(text_of, monkeypatch):
+    monkeypatch.setattr(tables, "_LABELLED_CHARS", 1000)
+    content = "Item,Price\n" + "Brass bell,4.50\n" * 200
+    assert text_of("a.csv", content + "Pump,12").endswith("Item: Pump | Price: 12")
+    assert text_of("a.csv", content + "Pump,€12").endswith("\nPump|€12")

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from io import BytesIO, TextIOWrapper
@@ -35,7 +36,20 @@ def read(file: InputFile) -> str:
         else:
             separator = max("\t;,|", key=lambda candidate: _usual_width(sample, candidate)[1])
         width, _ = _usual_width(sample, separator)
-        return format_sheet(map(Row, _rows(chain(sample, lines), separator, width)))
+        return format_sheet(
+            map(Row, _rows(chain(sample, lines), separator, width)), _character_cost(file.data, encoding)
+        )
+
+
+def _character_cost(data: bytes, encoding: str) -> float:
+    """The text's size in memory over the file's. One "€" makes Python store every character in two bytes."""
+    stream = TextIOWrapper(BytesIO(data), encoding)
+    characters = 0
+    widest = 1
+    for part in iter(lambda: stream.read(1 << 16), ""):
+        characters += len(part)
+        widest = max(widest, (sys.getsizeof(part * 2) - sys.getsizeof(part)) // len(part))
+    return max(1, widest * characters / len(data))
 
 
 def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:

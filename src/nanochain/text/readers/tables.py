@@ -4,7 +4,6 @@ Under a header, each value follows its column's name, so that a row can be read 
 doubt, the rows are plain cells between bars, and empty cells keep their places.
 """
 
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
@@ -79,9 +78,14 @@ def _is_page_layout(table: Sequence[Sequence[Cell]]) -> bool:
     return wide_rows == 0 or any(len(text) > _LONGEST_DATA_CELL or " | " in text for text in texts)
 
 
-def format_sheet(rows: Iterable[Row]) -> str:
-    """Write a sheet as text. It may hold titles, notes and several tables. Rows are read one at a time."""
-    return _join(_lines(stack_tables(map(_tidy, rows))))
+def format_sheet(rows: Iterable[Row], character_cost: float = 1) -> str:
+    """Write a sheet as text. It may hold titles, notes and several tables.
+
+    Args:
+        rows: The rows, which are read one at a time.
+        character_cost: How many times as much memory a character takes in a string as in the file.
+    """
+    return _join(_lines(stack_tables(map(_tidy, rows)), _MAX_GROWTH / character_cost))
 
 
 def _tidy(row: Row) -> Row:
@@ -104,15 +108,15 @@ def _join(lines: Iterator[str]) -> str:
             raise InputError(f"A table is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
 
 
-def _lines(rows: Iterable[Row | None]) -> Iterator[str]:
+def _lines(rows: Iterable[Row | None], max_growth: float = _MAX_GROWTH) -> Iterator[str]:
     source = iter(rows)
     ahead = deque(islice(source, _SAMPLE_ROWS))
-    writer = _TableWriter()
+    writer = _TableWriter(max_growth)
     while ahead:
         row = ahead.popleft()
         ahead.extend(islice(source, 1))
         if row is None:
-            writer = _TableWriter()
+            writer = _TableWriter(max_growth)
             continue
         line = writer.write(row, ahead)
         if line:
@@ -122,7 +126,8 @@ def _lines(rows: Iterable[Row | None]) -> Iterator[str]:
 class _TableWriter:
     """Follows rows from top to bottom, and knows which header each is under."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_growth: float) -> None:
+        self._max_growth = max_growth
         self._header: Header | None = None
         self._body: _Body | None = None  # None while the rows are plain
         self._last_body: _Body | None = None
@@ -195,7 +200,7 @@ class _TableWriter:
                 self._columns = range(self._columns.start, row.width)
             return None
         self._header = header
-        self._body = self._last_body = _Body(header.labels, self._columns, sample[header.height :])
+        self._body = self._last_body = _Body(header.labels, self._columns, sample[header.height :], self._max_growth)
         self._header_rows_left = header.height - 1
         self._previous = row
         return header
@@ -215,15 +220,14 @@ class _TableWriter:
 class _Body:
     """Writes the rows under one header."""
 
-    def __init__(self, labels: list[str], columns: range, sample: list[Row]) -> None:
+    def __init__(self, labels: list[str], columns: range, sample: list[Row], max_growth: float) -> None:
         self._labels = labels
         self._prefixes = [_prefix(label) for label in labels]
         self._columns = columns
         self._header_line = _plain_line(Row(labels), columns)
         labelled = "\n".join(map(self._labelled_line, sample))
         separated = "\n".join(",".join(row.cells) for row in sample)
-        # Sizes in bytes, since one "€" makes Python store every character of a string in two.
-        self._labels_are_costly = sys.getsizeof(labelled) > _MAX_GROWTH * len(separated.encode(errors="replace"))
+        self._labels_are_costly = len(labelled) > max_growth * len(separated)
         self._written = 0
         self._room_in_passage = 0
 
