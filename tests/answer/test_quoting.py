@@ -66,3 +66,9 @@ def test_passages_are_quoted_as_they_are_given():
     answer = nc.ask("What is the rent?", passages)
     assert answer.text.startswith('"The rent is 90 pounds a week." [1]')
     assert answer.sources() == "[1] b.pdf, page 4"
+
+
+def test_a_row_that_says_its_years_comes_before_one_that_does_not():
+    pages = ["Net sales | 12 | 10 | 6", "Results\n| 2024 | 2023\nNet sales | 28 | 25"]
+    answer = nc.ask("What were net sales?", nc.vectorIndex([nc.Document.from_pages("a.pdf", pages)]))
+    assert answer.text.startswith('"| 2024 | 2023 … Net sales | 28 | 25"')

@@ -24,10 +24,12 @@ class Sentence(NamedTuple):
     Attributes:
         text: A sentence, or a table row after the lines that give its unit and years.
         label: For a row of figures, the words before them. Otherwise empty.
+        lacks_headings: Whether it is a row of figures with no line above it that says what its columns are.
     """
 
     text: str
     label: str = ""
+    lacks_headings: bool = False
 
 
 def sentences_of(passage: Passage) -> list[Sentence]:
@@ -53,7 +55,8 @@ def sentences_of(passage: Passage) -> list[Sentence]:
             if leads_in:
                 found[-1] = Sentence(f"{found[-1].text} {text}")
             elif position > start and label:
-                found.append(Sentence(" … ".join([*_column_headings(above), text]), label))
+                headings = _column_headings(above)
+                found.append(Sentence(" … ".join([*headings, text]), label, lacks_headings=not headings))
             elif position > start:
                 found.append(Sentence(text))
         above.append(block)
@@ -123,4 +126,4 @@ def _column_headings(above: list[str]) -> list[str]:
 
 def _is_stacked(line: str) -> bool:
     """Column headings that wrap come out of a PDF as a stack of very short lines."""
-    return 0 < len(line) <= STACKED_HEADING_CHARS and not _row_label(line)
+    return 0 < len(line) <= STACKED_HEADING_CHARS and "|" not in line and not _row_label(line)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from nanochain.answer.quotable import Sentence, sentences_of
@@ -26,6 +27,7 @@ WEAKEST_AMONG_FEW = 0.25  # Among few passages, a loose match is seldom an accid
 SHARE_OF_BEST = 0.85
 HEADING_FACTOR = 0.6
 HEADING_TERMS = 6
+BARE_ROW_FACTOR = 0.8
 
 
 @dataclass(frozen=True)
@@ -73,14 +75,17 @@ def closest_in_each_file(index: vectorIndex, question: str, passages: Passages) 
     vocabularies = [set().union(*(page_terms(passage, language) for passage in group)) for group in groups]
     # A word that only one of the files has says which file is meant, and not which sentence.
     files_with = Counter(term for vocabulary in vocabularies for term in vocabulary)
-    topic = _without_terms(question, {term for term, count in files_with.items() if count == 1}, language)
-    return [quote for group in groups for quote in _scored(index, topic, group, passages.files)[:1]]
+    names = {term for term, count in files_with.items() if count == 1 and not term.isdigit()}
+    quotes = []
+    for group in groups:
+        topic = _without_terms(question, names - _name_terms(group[0].source, language), language)
+        quotes += _scored(index, topic, group, passages.files)[:1]
+    return quotes
 
 
 def _without_terms(question: str, terms: set[str], language: str) -> str:
-    """The question without these terms' words, unless nothing would be left of it. Numbers stay."""
-    words = {term for term in terms if term.isalpha()}
-    rest = " ".join(word for word in question.split() if words.isdisjoint(terms_of(word, language)))
+    """The question without these terms' words, unless nothing would be left of it."""
+    rest = " ".join(word for word in question.split() if terms.isdisjoint(terms_of(word, language)))
     if terms_of(rest, language):
         return rest
     return question
@@ -110,16 +115,19 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
         return []
 
     vectors = index.embed_passages([each.sentence.label or each.sentence.text for each in candidates])
-    # In the file acme.pdf, the row "Net income" answers for "Acme's net income".
-    topics = {source: _without_terms(question, _name_terms(source, language), language) for source in named_files}
+    # In the file acme.pdf, the row "Net income" answers for "Acme's net income in 2019".
+    numbers = _numbers_in(question)
+    topics = {each: _without_terms(question, _name_terms(each, language) | numbers, language) for each in named_files}
     cosine_weight = COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
     quotes = []
     for (sentence, passage, terms, overlap), vector in zip(candidates, vectors, strict=True):
         wordings = {question, topics.get(passage.source, question)}
-        cosine = max(float(vector @ index.embed_query(wording)) for wording in wordings)
+        cosine = fmean(float(vector @ index.embed_query(wording)) for wording in wordings)
         score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
         if _tells_little(sentence, terms - set(rarity)):
             score *= HEADING_FACTOR
+        if sentence.lacks_headings:
+            score *= BARE_ROW_FACTOR
         quotes.append(Quote(sentence.text, passage, score))
     return sorted(quotes, key=lambda quote: -quote.score)
 
