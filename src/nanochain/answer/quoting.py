@@ -28,6 +28,7 @@ SHARE_OF_BEST = 0.85
 HEADING_FACTOR = 0.6
 HEADING_TERMS = 6
 BARE_ROW_FACTOR = 0.8
+UNASKED_WORD_FACTOR = 0.95
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
             score *= HEADING_FACTOR
         if sentence.lacks_headings:
             score *= BARE_ROW_FACTOR
+        # "Net income per share" is another figure than "Net income".
+        score *= UNASKED_WORD_FACTOR ** len(set(terms_of(sentence.label, language)) - set(rarity))
         quotes.append(Quote(sentence.text, passage, score))
     return sorted(quotes, key=lambda quote: -quote.score)
 
