@@ -56,3 +56,7 @@ def test_a_notebook(text_of):
         "A | B\nA: 1 | B: 2",
         "```text\nKeyError: 'a'\n```",
     ]
+
+
+def test_an_item_of_a_list_that_holds_a_comma_stays_one_item(text_of):
+    assert text_of("a.json", '{"staff": ["Lee, Ann", "Bo"]}') == 'staff: ["Lee, Ann", Bo]'

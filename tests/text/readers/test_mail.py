@@ -146,3 +146,9 @@ def test_an_attachment_is_read_in_the_charset_that_it_declares(texts_of):
 def test_a_figure_that_the_sender_wrapped_is_joined(texts_of):
     message = b"Content-Type: text/plain; format=flowed; delsp=yes\r\n\r\nPay 10 \r\n00\r\n-- \r\nAnn"
     assert texts_of("a.eml", message) == {"a.eml": "Pay 1000\n-- \nAnn"}
+
+
+def test_the_report_in_a_returned_mail_is_read(texts_of):
+    report = "--b\nContent-Type: message/delivery-status\n\nAction: failed\n--b--"
+    texts = texts_of("a.eml", f"Subject: Returned\nContent-Type: multipart/report; boundary=b\n\n{report}")
+    assert texts["a.eml/attachment.txt"].strip() == "Action: failed"

@@ -266,3 +266,17 @@ def test_boxes_laid_out_as_a_table_are_read_by_rows(text_of):
         for number, text in enumerate(texts):
             add_box(slide, text, left, 2 * number)
     assert text_of("a.pptx", saved(deck)).split() == ["Bell", "4", "Pump", "12", "Oil", "3"]
+
+
+def test_a_hidden_chart_on_a_sheet_is_reported(text_of):
+    book = openpyxl.Workbook()
+    book.active.append(["Sales"])
+    chart = BarChart()
+    chart.title = "Margins"
+    book.active.add_chart(chart)
+    parts = unzipped(saved(book))
+    drawing = "xl/drawings/drawing1.xml"
+    parts[drawing] = parts[drawing].replace(b"<cNvPr ", b'<cNvPr hidden="1" ')
+    with pytest.warns(NanochainWarning, match="some shapes"):
+        assert "Margins" not in text_of("a.xlsx", zipped(parts))
+    assert "Margins" in text_of("a.xlsx", zipped(parts), hidden=True)

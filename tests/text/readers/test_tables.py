@@ -71,6 +71,7 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Potilas,Aino / Syke,72 / Pituus,170",
         "Name,Ann,Town,Hull / Age,34,Height,170 / Weight,60,Shoe,5",
         "Name,Ann / Age,34 / Height,170 / Weight,60 / Shoe,5 / Chest,90 / Waist,70 / Hat,56",
+        "seed,0xdeadbeaf / 0,0xa475f5 / 1,0xb2d594",
         "Bell,free / Pump,12 / Lock,30",
         "Name,Date / Town,Age",
         "Height,Weight / Ann,170,60 / Bo,180,80",

@@ -43,7 +43,7 @@ def _fields(key: str, value: object) -> list[Field]:
     if not isinstance(value, list):
         return [Field(key, _scalar(value))]
     if not any(isinstance(item, list) for item in value):
-        return [Field(key, "[" + ", ".join(map(_scalar, value)) + "]")]
+        return [Field(key, "[" + ", ".join(map(_listed, value)) + "]")]
     return [field._replace(is_item=True) for item in value for field in _list_item(key, item)]
 
 
@@ -51,6 +51,13 @@ def _list_item(key: str, item: object) -> list[Field]:
     if isinstance(item, list) and not isinstance(item, _Object) and any(isinstance(each, list) for each in item):
         return [Field(key, children=_fields("", item))]
     return _fields(key, item)
+
+
+def _listed(value: object) -> str:
+    """An item of a list, in quotes if it would read as two."""
+    if isinstance(value, str) and ", " in value:
+        return json.dumps(value, ensure_ascii=False)
+    return _scalar(value)
 
 
 def _scalar(value: object) -> str:

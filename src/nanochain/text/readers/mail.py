@@ -127,6 +127,8 @@ def _body_text(file: InputFile, part: Any, hidden: HiddenContent) -> str:
 def _add_attachment(file: InputFile, part: EmailMessage) -> None:
     name = (part.get_filename() or "attachment").replace("/", "_")
     extension = mimetypes.guess_extension(part.get_content_type()) or ""
+    if not extension and part.get_content_maintype() in ("text", "message"):
+        extension = ".txt"  # such as the report in a returned mail
     if part.get_content_type() == "message/rfc822":
         name = name.removesuffix(".eml") + ".eml"
     elif not _EXTENSION.search(name):

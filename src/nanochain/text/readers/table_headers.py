@@ -200,10 +200,13 @@ def _could_be_names(cells: list[str], body: list[Row]) -> bool:
             return False
         if cell.endswith(":") and any(value.endswith(":") for value in values):
             return False  # the captions of a form
+        has_digits = _shape(cell) != cell
+        if has_digits and _has_letters(cell[:2]) and {value[:2] for value in values} == {cell[:2]}:
+            return False  # one more code, such as "0xff"
         if cell in periods:
             if len(periods) < 2 or 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) > len(values):
                 return False
-        elif _shape(cell) != cell and (not _has_letters(cell) or _shape(cell) in map(_shape, values)):
+        elif has_digits and (not _has_letters(cell) or _shape(cell) in map(_shape, values)):
             return False
     return True
 

@@ -154,12 +154,14 @@ class _Workbook:
         for part in self._package.linked(sheet_part, "drawing"):
             for shape in self._package.xml(part).iter("{*}sp", "{*}pic", "{*}graphicFrame"):
                 properties = shape.find("*/{*}cNvPr")
-                if is_true(attribute(properties, ".", "hidden")) or list(shape.iterancestors(FALLBACK)):
+                # A form control has a hidden shape here, and is read from its older markup below.
+                if list(shape.iterancestors(FALLBACK)) or shape.find(".//{*}compatExt") is not None:
                     continue
-                yield drawing.description(properties)
-                yield drawing.graphic(shape, self._package, part)
-                for body in shape.iterfind("{*}txBody"):
-                    yield join_blocks(drawing.text_body(body), "\n")
+                texts = [drawing.description(properties), drawing.graphic(shape, self._package, part)]
+                texts += [join_blocks(drawing.text_body(body), "\n") for body in shape.iterfind("{*}txBody")]
+                is_hidden = is_true(attribute(properties, ".", "hidden"))
+                if any(texts) and not (is_hidden and self._hidden.leaves_out("some shapes")):
+                    yield from texts
         for part in self._package.linked(sheet_part, "vmlDrawing"):
             for shape in parse_xml(self._package.read(part), recover=True).iter("{*}shape"):
                 if attribute(shape, "{*}ClientData", "ObjectType") in ("Checkbox", "Radio"):
