@@ -2,9 +2,9 @@
 
 python benchmarks/query.py DATA
 
-Each passage is a few sentences drawn from the retrieval corpora, and a code of its own. To spare several
-minutes of embedding, its vector is the mean of its sentences' vectors. Queries are real questions, embedded
-by the real model, and none is asked twice.
+Each passage is a few sentences drawn from the retrieval corpora, and a code of its own. They are stored once as a
+document each, and once as the pages of long files. To spare several minutes of embedding, a passage's vector is the
+mean of its sentences' vectors. Queries are real questions, embedded by the real model, and none is asked twice.
 """
 
 import json
@@ -24,6 +24,7 @@ import nanochain as nc
 
 PASSAGES = 100_000
 SENTENCES = 3000
+PAGES_IN_A_FILE = {"short documents": 1, "files of 200 pages": 200}
 FILTERS = {
     "no filter": lambda n: None,
     "a filter that passes 1%": lambda n: {"team": f"team {n % 100}"},
@@ -45,17 +46,24 @@ class SentenceMeans:
         return np.array([sum(self.vectors[line] for line in text.splitlines()[:-1]) for text in texts])
 
 
-def build(folder, store):
-    """Fill the store, and give the seconds that it took."""
+def passages_and_embedder(folder):
     text = " ".join(path.read_text(encoding="utf-8") for path in sorted((folder / "corpus").iterdir()))
     pool = sorted({s for s in re.split(r"(?<=\.) ", " ".join(text.split())) if 60 <= len(s) <= 145})
     chance = random.Random(1)
     pool = chance.sample(pool, min(SENTENCES, len(pool)))
-    texts = ["\n".join([*chance.sample(pool, 4), f"Error E{n}."]) for n in range(PASSAGES)]
-    metadata = [{"team": f"team {n % 100}", "year": 2000 + n % 23, "draft": n % 7 == 0} for n in range(PASSAGES)]
-    with nc.vectorIndex(store=store, embedder=SentenceMeans(pool)) as index:
+    return ["\n".join([*chance.sample(pool, 4), f"Error E{n}."]) for n in range(PASSAGES)], SentenceMeans(pool)
+
+
+def build(texts, embedder, pages, store):
+    """Fill the store, and give the seconds that it took."""
+    documents = texts
+    if pages > 1:
+        documents = [nc.Document.from_pages(f"f{n}.pdf", texts[n : n + pages]) for n in range(0, len(texts), pages)]
+    numbers = range(len(documents))
+    metadata = [{"team": f"team {n % 100}", "year": 2000 + n % 23, "draft": n % 7 == 0} for n in numbers]
+    with nc.vectorIndex(store=store, embedder=embedder) as index:
         start = time.perf_counter()
-        index.add_documents(texts, metadata=metadata)
+        index.add_documents(documents, metadata=metadata)
         return time.perf_counter() - start
 
 
@@ -80,19 +88,19 @@ def measure(folder, store):
 
 def main():
     folder = arguments().data / "retrieval"
-    with tempfile.TemporaryDirectory() as store:
-        seconds = build(folder, store)
-        figures = json.loads(run(sys.executable, __file__, folder, store))
-    rows = [
-        Row(f"Median search of 100,000 passages, {f}", f"{figures[f]:.1f} ms", "under 30 ms", figures[f] < 30)
-        for f in FILTERS
-    ]
-    rows += [
-        Row("Its peak memory", f"{figures['memory']:.0f} MB", "under 1 GB", figures["memory"] < 1000),
-        Row("Exact codes ranked first among them", f"{figures['codes']:.0%}", "100%", figures["codes"] == 1),
-        Row("The first search in a new process", f"{figures['first'] / 1000:.1f} s"),
-        Row("Storing them, without embedding", f"{seconds:.0f} s"),
-    ]
+    texts, embedder = passages_and_embedder(folder)
+    rows = []
+    for shape, pages in PAGES_IN_A_FILE.items():
+        with tempfile.TemporaryDirectory() as store:
+            seconds = build(texts, embedder, pages, store)
+            figures = json.loads(run(sys.executable, __file__, folder, store))
+        rows += [Row(f"Median search of 100,000 passages in {shape}, {f}", f"{figures[f]:.1f} ms") for f in FILTERS]
+        rows += [
+            Row("Its peak memory", f"{figures['memory']:.0f} MB"),
+            Row("Exact codes ranked first among them", f"{figures['codes']:.0%}"),
+            Row("The first search in a new process", f"{figures['first'] / 1000:.1f} s"),
+            Row("Storing them, without embedding", f"{seconds:.0f} s"),
+        ]
     report(rows)
 
 

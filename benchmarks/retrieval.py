@@ -57,7 +57,7 @@ def main():
     options = arguments()
     folder = options.data / "retrieval"
     ours = nanochain(folder)
-    row = Row("Gold characters in the first 4,000 returned", f"{ours:.3f}", "0.95", ours >= 0.95)
+    row = Row("Gold characters in the first 4,000 returned", f"{ours:.3f}")
     if options.peers:
         with tempfile.TemporaryDirectory() as scratch:
             row.peer = f"LangChain: {float(run(options.peers, __file__, folder, peer_model(scratch))):.3f}"

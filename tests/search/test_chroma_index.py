@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import nanochain as nc
 from nanochain.search.stores import sqlite
 from nanochain.search.stores.memory_index import MemoryIndex
 from tests.search.durable_worker import Embedder
+from tests.support.forking import in_children
 
 pytestmark = pytest.mark.filterwarnings("error::nanochain.errors.NanochainWarning")
 COUNT = 1100  # Enough for Chroma to write its graph to disk.
@@ -116,3 +118,15 @@ def test_a_small_index_never_imports_chroma(folder):
     )
     root = __file__.removesuffix("test_chroma_index.py") + "../.."
     subprocess.run([sys.executable, "-c", script, folder], check=True, cwd=root)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
+def test_a_child_forked_after_chroma_has_started_can_search_and_write(folder):
+    def use(_):
+        index.add_documents(["new"])
+        assert [index.search(text)[0].text for text in ("w77", "new")] == ["w77", "new"]
+
+    with opened(folder) as index:
+        assert index.search("w77")[0].id == "w77"
+        in_children(use)
+        assert index.search("new")[0].text == "new"

@@ -295,3 +295,63 @@ def test_a_notebook_shows_text_as_text():
     assert "&lt;script&gt;" in html
     assert "<script>" not in html
     assert "<i>" not in html
+
+
+def test_a_rerankers_order_is_final_everywhere():
+    def shortest_first(query, texts):
+        return [-len(text) for text in texts]
+
+    index = make("Otters swim in rivers.", "Tax.", "Otters swim.", reranker=shortest_first)
+    expected = ["Tax.", "Otters swim.", "Otters swim in rivers."]
+    passages = index.search("otters in rivers")
+    assert [passage.text for passage in passages] == expected
+    assert 1 >= passages[0].score > passages[-1].score >= 0
+    assert index.query_documents("otters in rivers")["documents"] == expected
+
+
+@pytest.mark.parametrize("scores", [[1], None, [1, float("nan")], ["a", "b"]])
+def test_a_rerankers_bad_result_is_named(scores):
+    with pytest.raises(nc.ModelError, match="one number for each of the 2"):
+        make("a cat", "a dog", reranker=lambda query, texts: scores).search("cat")
+
+
+def test_documents_are_listed_and_read_by_page_within_a_filter():
+    index = make(("notes.md", "# Otter notes\n" + prose("otter", 100)))
+    index.add_documents(nc.Document.from_pages("pay.pdf", ["Salaries.", "", "Bonuses."]), metadata={"team": "hr"})
+    assert [(r.source, r.pages, r.paged) for r in index.list_documents()] == [
+        ("notes.md", 2, False),
+        ("pay.pdf", 3, True),
+    ]
+    assert [record.title for record in index.list_documents("otter", 1)] == ["Otter notes"]
+    assert [index.read_page("pay.pdf", page).text for page in (1, 2, 3)] == ["Salaries.", "", "Bonuses."]
+    assert index.read_page("notes.md", 2).text.endswith("Sentence 99 is about the otter and little else.")
+    with pytest.raises(nc.InputError, match="pages 1 to 3"):
+        index.read_page("pay.pdf", 4)
+    public = {"team": {"$ne": "hr"}}
+    assert [record.source for record in index.list_documents("pay salaries", where=public)] == ["notes.md"]
+    assert index.search("Pay salaries", where=public).files == []
+    with pytest.raises(nc.InputError, match="no document"):
+        index.read_page("pay.pdf", where=public)
+
+
+def test_a_folder_gives_back_the_space_of_deleted_documents(tmp_path):
+    def size():
+        return sum(path.stat().st_size for path in tmp_path.iterdir())
+
+    with make(store=tmp_path) as index:
+        ids = index.add_documents([prose(f"word{n}", 10) for n in range(1000)])
+        before = size()
+        index.delete_documents(ids[:900])
+        assert size() < before / 5
+        assert "word950" in index.search("word950")[0].text
+
+
+@pytest.mark.parametrize("path", [r"\\server\share\index", r"\\?\UNC\server\share\index"])
+def test_a_windows_share_is_refused_with_advice(path):
+    with pytest.raises(nc.InputError, match="database server"):
+        make(store=path)
+
+
+def test_a_folders_name_is_not_indexed_as_a_word(tmp_path):
+    with pytest.raises(nc.InputError, match=r"sync\("):
+        nc.vectorIndex(str(tmp_path))

@@ -3,25 +3,40 @@
 import math
 import warnings
 from collections.abc import Sequence
+from heapq import nlargest
 
 from nanochain._core.progress import progress
 from nanochain.errors import NanochainWarning, StoreError
 from nanochain.models.embedder import Embedder, Vectors
+from nanochain.search.file_choice import FileMatch
 from nanochain.search.query import Keywords
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 from nanochain.search.writing import Writer
 
+SHORTLIST_SHARE = 0.7  # of the candidates that a search asks for
+EMBEDDED_FROM_A_FILE = 2
 MOST_EMBEDDED = 1024  # for one search that keywords cannot answer
 MOST_CONSIDERED = 100_000  # pending passages, among which those are chosen
 ENOUGH_COVERAGE = 0.6  # of the query's words, by their rarity
 
 
-def vectors_of(store: Store, embedder: Embedder, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
-    """The vectors of those of the passages that still exist. Any that are missing are made and stored."""
-    vectors = store.vectors(keys)
-    pending = [key for key in keys if key not in vectors]
+def shortlist(files: list[FileMatch], limit: int) -> list[PassageKey]:
+    """The passages worth embedding: the best by keyword, and the best few of each file that was weighed whole."""
+    scores = {}
+    leaders = []
+    for file in files:
+        own = {PassageKey(file.revision, number): file.score + score for number, score in file.keywords.items()}
+        scores.update(own)
+        if file.evidence is not None:
+            leaders += nlargest(EMBEDDED_FROM_A_FILE, own, key=own.__getitem__)
+    best = nlargest(int(limit * SHORTLIST_SHARE), scores, key=scores.__getitem__)
+    return list(dict.fromkeys(best + leaders))
+
+
+def embed(store: Store, embedder: Embedder, pending: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+    """Make, store and return the vectors of those of the passages that still exist."""
     if not pending:
-        return vectors
+        return {}
     new: dict[PassageKey, Vectors] = {}
     writer = Writer(store, embedder)
     with progress("Embedding", len(pending), "passages") as advance:
@@ -33,7 +48,7 @@ def vectors_of(store: Store, embedder: Embedder, keys: Sequence[PassageKey]) -> 
         store.add_vectors(new)
     except StoreError as error:  # A read-only index can still be searched.
         warnings.warn(f"New vectors were not kept, so searches stay slow. {error}", NanochainWarning, stacklevel=2)
-    return vectors | new
+    return new
 
 
 def keywords_find_too_little(keywords: Keywords, candidates: list[Candidate]) -> bool:
@@ -51,6 +66,6 @@ def embed_more(store: Store, embedder: Embedder, request: Query, known: list[Can
     pending = store.pending(request.where, MOST_CONSIDERED)
     if not pending:
         return []
-    vectors_of(store, embedder, sorted(pending, key=lambda key: key.number)[:MOST_EMBEDDED])
+    embed(store, embedder, sorted(pending, key=lambda key: key.number)[:MOST_EMBEDDED])
     seen = {(candidate.revision, candidate.number) for candidate in known}
     return [found for found in store.candidates(request) if (found.revision, found.number) not in seen]

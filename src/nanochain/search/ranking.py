@@ -78,7 +78,7 @@ class Ranker:
         files = files_of(keywords, candidates, named, limit)
         if not files:
             return Ranking([], [])
-        self._add_similarities(store, files, vector)
+        self._add_similarities(store, files, vector, limit)
 
         similarities = (similarity for file in files for similarity in file.similarities.values())
         share = keyword_share(keyword_weight, self.embedder.familiarity(query), similarities)
@@ -90,7 +90,7 @@ class Ranker:
         for file in files:
             if not file.keywords:  # It was found by its name alone.
                 file.keywords[0] = 0.0
-        self._add_similarities(store, files, vector)
+        self._add_similarities(store, files, vector, limit)
         return Ranking(_with_shares(_scored(files, share), subjects, best_alone), [file.id for file in subjects])
 
     def forget(self) -> None:
@@ -102,7 +102,7 @@ class Ranker:
     ) -> list[FileMatch]:
         """Weigh these files whole, and return those that the query names."""
         self._weigh(store, keywords, files, limit, names=False)
-        self._add_similarities(store, files, vector)
+        self._add_similarities(store, files, vector, limit)
         subjects = subjects_of(keywords, files, share)
         if len(subjects) > 1:
             # One company's name is rare in another's report, but a comparison does not ask where it occurs.
@@ -144,15 +144,20 @@ class Ranker:
             self._terms = cached | wanted
         return wanted
 
-    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors) -> None:
-        """Fill in the cosines that passages in the running lack, embedding those that have no vector yet."""
+    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors, limit: int) -> None:
+        """Fill in the cosines that passages in the running lack. The best of those without a vector get one now."""
         wanted = {}
         for file in files:
             for number in file.keywords.keys() - file.similarities.keys():
                 wanted[PassageKey(file.revision, number)] = file
-        if wanted:
-            for key, found in on_demand.vectors_of(store, self.embedder, list(wanted)).items():
-                wanted[key].similarities[key.number] = float(found @ vector)
+        if not wanted:
+            return
+        vectors = store.vectors(list(wanted))
+        if len(vectors) < len(wanted):
+            pending = [key for key in on_demand.shortlist(files, limit) if key in wanted and key not in vectors]
+            vectors |= on_demand.embed(store, self.embedder, pending)
+        for key, found in vectors.items():
+            wanted[key].similarities[key.number] = float(found @ vector)
 
 
 def keyword_share(keyword_weight: float, familiarity: float, similarities: Iterable[float]) -> float:
