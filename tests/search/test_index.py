@@ -355,3 +355,9 @@ def test_a_windows_share_is_refused_with_advice(path):
 def test_a_folders_name_is_not_indexed_as_a_word(tmp_path):
     with pytest.raises(nc.InputError, match=r"sync\("):
         nc.vectorIndex(str(tmp_path))
+
+
+def test_mentions_counts_a_words_passages_by_source():
+    index = make(("otters.txt", prose("otter", 30)), ("zoo.txt", "An otter."), ("tax.txt", "Tax is due."))
+    assert index.mentions("otter") == {"otters.txt": 3, "zoo.txt": 1}
+    assert index.mentions("otter", where={"source": "zoo.txt"}) == {"zoo.txt": 1}

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from pathlib import Path
@@ -23,7 +24,7 @@ from nanochain.search.passage import Passage, Passages
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking, ReplacedError
 from nanochain.search.results import Reranker
 from nanochain.search.stores import Engine, Location, local_folder, open_store
-from nanochain.search.stores.base import Record, Store
+from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.search.synced_folders import list_folders, remove_folder
@@ -342,6 +343,19 @@ class vectorIndex:
             return results.read_page(self._store, records[0], page)
 
         return self._retried(attempt)
+
+    def mentions(self, word: str, *, where: Where | None = None) -> Counter[str]:
+        """Among the passages that use a word most, count how many come from each source.
+
+        Args:
+            word: The word.
+            where: A filter, as for `search`.
+        """
+        keywords = self._ranker.parser.parse(_checked_query(word), self._store)
+        query = Query(None, keywords.terms | keywords.name_terms, self._filter(where), CANDIDATES // 2)
+        ids = [candidate.id for candidate in self._store.candidates(query)]
+        records = self._store.records(list(set(ids)))
+        return Counter(records[id].source for id in ids if id in records)
 
     def term_rarity(self, text: str, language: str | None = None) -> dict[str, float]:
         """Return the inverse document frequency of each of a text's terms in this index.
