@@ -106,6 +106,7 @@ class Database:
                         connection.execute("BEGIN IMMEDIATE")
                     else:
                         connection.execute("BEGIN")
+                    self._refuse_newer(connection.execute("PRAGMA user_version").fetchone()[0])
                     yield connection
                     self._check_usable()
                     connection.commit()
@@ -207,11 +208,15 @@ class Database:
             raise ForeignDatabaseError(
                 f"{self.path} is a database of something else. Give the {self._schema.name} its own file."
             )
+        self._refuse_newer(version)
+        return int(version)
+
+    def _refuse_newer(self, version: int) -> None:
+        """Another process may upgrade the file while this one has it open, so each transaction asks again."""
         if version > len(self._schema.migrations):
             raise StoreError(
                 f"Cannot use {self._described()}: it is from a newer nanochain (format {version}). Upgrade nanochain."
             )
-        return int(version)
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
         migrations = self._schema.migrations
