@@ -220,11 +220,16 @@ def settle(result: T | Awaitable[T]) -> Steps[T]:
     return (yield from wait(lambda: run_coroutine(await_it()), await_it))
 
 
+def driver_is_async() -> Steps[bool]:
+    """Whether the steps are running in an event loop."""
+    return wait(lambda: False, lambda: asyncio.sleep(0, result=True))
+
+
 def overlap(jobs: Sequence[StreamSteps[Item, T]], limit: int = 32) -> StreamSteps[Item, list[T]]:
     """Run jobs concurrently under an async driver, and in turn under a sync one. Results keep the jobs' order."""
     if len(jobs) > 1:
-        driver_is_async = yield from wait(lambda: False, lambda: asyncio.sleep(0, result=True))
-        if driver_is_async:
+        is_async = yield from driver_is_async()
+        if is_async:
             return (yield from _run_as_tasks(jobs, limit))
     results = []
     for job in jobs:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from itertools import islice
@@ -18,6 +18,7 @@ Schema = dict[str, Any]
 
 _MAX_PROBLEMS = 10
 _MAX_INLINED_DEPTH = 5
+JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 COMBINATORS = ("anyOf", "oneOf", "allOf")
 _HOLDS_SCHEMAS = (*COMBINATORS, "items", "prefixItems", "additionalProperties", "propertyNames", "contains")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
@@ -149,6 +150,20 @@ def rewrite_schemas(schema: Any, rewrite: Callable[[Schema], Schema]) -> Any:
     return rewrite(result)
 
 
+def with_note(schema: Schema, note: str) -> Schema:
+    """A copy of the schema with a note at the end of its description."""
+    return schema | {"description": f"{schema.get('description', '')} {note}".strip()}
+
+
+def without_properties(schema: Schema, names: Collection[str]) -> Schema:
+    """A copy of an object's schema that neither lists nor requires these properties."""
+    result = dict(schema)
+    result["properties"] = {name: each for name, each in schema["properties"].items() if name not in names}
+    if "required" in schema:
+        result["required"] = [name for name in schema["required"] if name not in names]
+    return result
+
+
 def compatible_schema(schema: Schema) -> Schema:
     """Rewrite a tool's parameters so that every provider accepts them.
 
@@ -185,7 +200,7 @@ def _flattened(schema: Schema) -> Schema:
                     required.append(name)
         if keyword != "allOf" and requirements and all(requirements):
             choices = " or ".join(f"({', '.join(each)})" for each in requirements)
-            flat["description"] = f"{flat.get('description', '')} Give {choices}.".strip()
+            flat = with_note(flat, f"Give {choices}.")
 
     properties = dict(schema.get("properties", {}))
     for name, options in shapes.items():
@@ -206,8 +221,8 @@ def _portable(schema: Schema) -> Schema:
         if isinstance(value, float) and not math.isfinite(value):  # JSON has no such number.
             del result[keyword]
     if isinstance(result.get("pattern"), str) and not is_portable_pattern(result["pattern"]):
-        note = f"It must match {result.pop('pattern')}"
-        result["description"] = f"{result.get('description', '')} {note}".strip()
+        pattern = result.pop("pattern")
+        result = with_note(result, f"It must match {pattern}")
     if not all(map(is_portable_pattern, result.get("patternProperties", ()))):
         del result["patternProperties"]
         result["additionalProperties"] = True

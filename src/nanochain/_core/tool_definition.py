@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from inspect import Parameter
 from typing import Any, TypeVar
 
-from nanochain._core.json_schema import Schema, compatible_schema, strict_schema
+from nanochain._core.json_schema import Schema, compatible_schema, strict_schema, without_properties
 from nanochain._core.signatures import (
     Function,
     Signature,
@@ -144,8 +144,4 @@ def _without_presets(schema: Schema, function: Function) -> Schema:
         return schema
     if function.args:
         raise InputError("Preset a tool's arguments by keyword, as in partial(tool, account=7).")
-    return schema | {
-        "properties": {name: part for name, part in schema["properties"].items() if name not in function.keywords},
-        "required": [name for name in schema.get("required", ()) if name not in function.keywords],
-        "additionalProperties": False,
-    }
+    return {"required": [], **without_properties(schema, function.keywords), "additionalProperties": False}

@@ -1,8 +1,7 @@
 """Repairing the input schemas that MCP servers list, since a provider refuses a request with one faulty tool."""
 
-from nanochain._core.json_schema import COMBINATORS, Schema, rewrite_schemas
+from nanochain._core.json_schema import COMBINATORS, JSON_TYPES, Schema, rewrite_schemas
 
-_JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _KEYWORD_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(["properties", "patternProperties", "$defs", "definitions"], (dict,)),
     **dict.fromkeys(["required", "enum", "prefixItems", *COMBINATORS], (list,)),
@@ -32,7 +31,7 @@ def _repair_keywords(schema: Schema) -> Schema:
     kinds = schema.get("type")
     if not isinstance(kinds, list):
         kinds = [kinds]
-    if not all(kind in _JSON_TYPES for kind in kinds):
+    if not all(kind in JSON_TYPES for kind in kinds):
         schema.pop("type", None)
     elif schema.get("nullable") is True and "null" not in kinds:  # As OpenAPI 3.0 writes it
         schema["type"] = [*kinds, "null"]

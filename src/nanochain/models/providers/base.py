@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
-from nanochain._core.effects import Steps, StreamSteps, call, run_sync, settle, wait
+from nanochain._core.effects import Steps, StreamSteps, call, driver_is_async, run_sync, settle, wait
 from nanochain.errors import InputError
 from nanochain.messages import Message, Reply, Request
 
@@ -75,7 +75,7 @@ class CustomProvider(BaseProvider):
 
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         provider = self._provider
-        is_async = yield from wait(lambda: False, _true)
+        is_async = yield from driver_is_async()
         if stream and is_async and hasattr(provider, "astream"):
             reply = yield from _follow(_AsyncPieces(aiter(provider.astream(request))))
         elif stream and hasattr(provider, "stream"):
@@ -87,10 +87,6 @@ class CustomProvider(BaseProvider):
         if not (isinstance(reply, Reply) and isinstance(reply.message, Message)):
             raise InputError(f'{self.name} must return Reply(Message("assistant", text)), not {reply!r:.80}.')
         return reply
-
-
-async def _true() -> bool:
-    return True
 
 
 class _Pieces:

@@ -7,20 +7,12 @@ from bisect import bisect_left
 from dataclasses import dataclass, field
 from functools import cache, partial
 
+from nanochain._core.json_schema import with_note, without_properties
 from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node
 from nanochain.tools.openapi.keywords import as_type
 from nanochain.tools.openapi.operations import FORM, MULTIPART, Body, Parameter, is_json, unique
-from nanochain.tools.openapi.schemas import (
-    BRIEF,
-    FULL,
-    MAX_BYTES,
-    NAMES_ONLY,
-    Converter,
-    Detail,
-    TooLarge,
-    without_properties,
-)
+from nanochain.tools.openapi.schemas import BRIEF, FULL, MAX_BYTES, NAMES_ONLY, Converter, Detail, TooLarge
 
 _FILE_NOTE = "The file's text, or a base64 data: URL. Not a path."
 _DEPTHS = range(1, 16)
@@ -53,7 +45,7 @@ class Arguments:
         if argument != name:
             argument = argument.strip("_") or "value"
         if not name.isascii():
-            schema = _with_note(schema, f"({name})")
+            schema = with_note(schema, f"({name})")
         if argument in self._taken:
             argument = f"{location}_{argument}"
         argument = unique(argument, self._taken)
@@ -183,7 +175,7 @@ def _prepare_fields(schema: Node, arguments: Arguments, presets: set[str], is_fo
     for name, each in schema["properties"].items():
         if is_form and _is_file(each):
             arguments.files.add(name)
-            schema["properties"][name] = _with_note(each, _FILE_NOTE)
+            schema["properties"][name] = with_note(each, _FILE_NOTE)
     return schema
 
 
@@ -202,7 +194,3 @@ def _is_file(schema: Node) -> bool:
     if schema.get("format") == "binary" or ("items" in schema and _is_file(schema["items"])):
         return True
     return any(map(_is_file, schema.get("anyOf", ())))
-
-
-def _with_note(schema: Node, note: str) -> Node:
-    return schema | {"description": f"{schema.get('description', '')} {note}".strip()}

@@ -5,10 +5,10 @@ import math
 import re
 from typing import Any
 
+from nanochain._core.json_schema import JSON_TYPES
 from nanochain._core.patterns import is_portable_pattern
 from nanochain.tools.openapi.document import Node
 
-_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _CONSTRAINTS = {*_BOUNDS, *_COUNTS, "format", "pattern", "readOnly", "uniqueItems"}
@@ -19,8 +19,8 @@ def type_of(node: Node) -> str | list[str] | None:
     """The JSON Schema type, or None if the node has none that is valid."""
     kind = node.get("type")
     if isinstance(kind, list):
-        return [each for each in _TYPES if each in kind] or None
-    if kind in _TYPES:
+        return [each for each in JSON_TYPES if each in kind] or None
+    if kind in JSON_TYPES:
         return str(kind)
     if kind == "file":
         return "string"

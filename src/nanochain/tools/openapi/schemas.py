@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from nanochain._core.json_schema import without_properties
 from nanochain.tools.openapi.document import Node, Spec
 from nanochain.tools.openapi.keywords import as_type, constraints_of, merged, nullable, shortened, type_of
 
@@ -254,12 +255,3 @@ def _without_read_only(schema: Node) -> Node:
     if read_only:
         return without_properties(schema, read_only)
     return schema
-
-
-def without_properties(schema: Node, names: set[str]) -> Node:
-    """A copy of an object's schema that neither lists nor requires these properties."""
-    result = dict(schema)
-    result["properties"] = {name: each for name, each in schema["properties"].items() if name not in names}
-    if "required" in schema:
-        result["required"] = [name for name in schema["required"] if name not in names]
-    return result
