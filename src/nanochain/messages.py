@@ -6,6 +6,7 @@ import mimetypes
 import os
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, cast
@@ -20,6 +21,7 @@ Parsed = TypeVar("Parsed", covariant=True, default=Any)
 ROLES = ("system", "developer", "user", "assistant", "tool")
 MAX_ATTACHMENT_BYTES = 50_000_000
 PDF = "application/pdf"
+_UNKNOWN_TYPE = "application/octet-stream"
 _IMAGE_SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -129,9 +131,13 @@ def _read_file(path: Path) -> bytes:
 
 def _media_type_of_url(url: str) -> str:
     if url.startswith("data:"):
-        header = url[:200].partition(",")[0]
+        header, _, start = url[:200].partition(",")
         if not header.endswith(";base64"):
             raise InputError("A data URL must be in base64, as in data:image/png;base64,iVBOR...")
+        with suppress(ValueError):  # Many programs label every image as a JPEG, and Anthropic refuses a wrong label.
+            found = _media_type_of_bytes(base64.b64decode(start[:16]))
+            if found != _UNKNOWN_TYPE:
+                return found
         return header.removeprefix("data:").partition(";")[0]
     guess = mimetypes.guess_type(urlsplit(url).path)[0]
     return guess or "image/*"
@@ -145,13 +151,14 @@ def _media_type_of_bytes(start: bytes) -> str:
         return "image/webp"
     if b"%PDF-" in start:
         return PDF
-    return "application/octet-stream"
+    return _UNKNOWN_TYPE
 
 
 class ToolSpec(Protocol):
     """What a model is told about a tool."""
 
     name: str
+    parameters: dict[str, Any]
 
     def definition(self) -> dict[str, Any]:
         """The tool's `name`, `description` and `parameters`, which is a JSON Schema."""
@@ -365,7 +372,7 @@ class _LazyCost:
 
 @dataclass(frozen=True, eq=False)
 class Usage:
-    """What one or more model calls used. Usages add up with `+`, and are equal if their token counts are.
+    """What one or more model calls used. Usages add up with `+` or `sum`, and are equal if their token counts are.
 
     Attributes:
         input_tokens: All the tokens read, cached ones included.
@@ -401,6 +408,11 @@ class Usage:
             charges or None,
             self.cache_write_tokens + other.cache_write_tokens,
         )
+
+    def __radd__(self, other: int) -> "Usage":
+        if other != 0:  # which `sum` starts from
+            return NotImplemented
+        return self
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Usage) and self._counts() == other._counts()

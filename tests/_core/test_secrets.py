@@ -62,3 +62,12 @@ def test_settings_are_not_secrets():
     assert secrets_among(settings) == []
     assert secrets_among(secret) == ["1234", "sid=abcd", "abcd"]
     assert secrets_in_url("http://ada:p%40ss@shop.test/?v=2&key=abcd") == ["p@ss", "p%40ss", "abcd"]
+
+
+def test_headers_given_as_pairs_are_searched():
+    assert secrets_among({"headers": [("Accept", "text/html"), ("X-Api-Key", "swordfish")]}) == ["swordfish"]
+
+
+@pytest.mark.parametrize("name", ["token_symbol", "password_policy", "authorization_status", "signature_style"])
+def test_a_setting_about_a_credential_is_not_one(name):
+    assert secrets_among({name: "ordinary"}) == []

@@ -95,7 +95,7 @@ def test_a_history_from_another_provider_goes_on_without_tools(server, model_for
 def test_failures(server, model_for, reply, kind, message):
     server.reply(reply)
     with pytest.raises(kind, match=message):
-        complete("stream", model_for("anthropic"), "Hi.")
+        complete("stream", model_for("anthropic", max_retries=0), "Hi.")
 
 
 def test_an_overloaded_service_is_retried_and_then_its_fallback_answers(server, model_for):

@@ -93,3 +93,7 @@ def test_the_cache_tells_attachments_apart(tmp_path):
 def test_what_cannot_be_sent_is_refused_and_never_dropped(prompt, attachments, message):
     with pytest.raises(nc.InputError, match=message):
         FakeModel().complete(prompt, attachments=attachments)
+
+
+def test_a_data_url_with_a_wrong_label_gets_the_type_of_its_bytes():
+    assert nc.Attachment(f"data:image/jpeg;base64,{PNG_64}").media_type == "image/png"

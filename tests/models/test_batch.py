@@ -120,3 +120,9 @@ def test_the_invoice_example_reports_a_failure_and_then_asks_only_about_that_fil
     assert capsys.readouterr().out.splitlines()[1:] == [
         f'{name},"A, B",1,2026-03-03,696.0,GBP' for name in ("cleaning.md", "lights.html", "tyres.txt")
     ]
+
+
+def test_every_prompt_gets_the_tools_and_attachments_of_an_iterator():
+    model = FakeModel(["One.", "Two."])
+    model.map(["1", "2"], tools=iter([("look", "Look.", str.upper)]), attachments=iter([b"%PDF-1.7"]))
+    assert [(len(each.tools), len(each.messages[0].attachments)) for each in model.requests] == [(1, 1), (1, 1)]

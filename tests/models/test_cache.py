@@ -97,3 +97,27 @@ def test_a_model_that_has_used_its_cache_can_go_to_another_process(server, tmp_p
     model = nc.ChatModel(cache=tmp_path)
     model.complete("?")
     assert pickle.loads(pickle.dumps(model)).complete("?").cached
+
+
+def test_a_query_tells_servers_apart_unless_it_is_a_key(server, tmp_path):
+    server.reply("East.", "West.")
+    queries = [{"region": "east", "key": "old"}, {"region": "west", "key": "old"}, {"region": "east", "key": "new"}]
+    replies = [nc.ChatModel(cache=tmp_path, extra_query=query).complete("?").text for query in queries]
+    assert replies == ["East.", "West.", "East."]
+
+
+def test_a_recording_from_1_0_replays_though_its_tool_is_now_offered_in_another_form(tmp_path):
+    def move(to: tuple[float, float]):
+        """Move."""
+
+    path = shutil.copy(FORMATS / "reply-cache-1-tuple.sqlite", tmp_path)
+    assert nc.ChatModel("recorded", cache=path, replay=True).complete("Stay.", tools=[move]).text == "Staying."
+
+
+def test_a_file_that_is_upgraded_while_it_is_open_is_refused(tmp_path):
+    model = FakeModel(["One.", "Two."], cache=tmp_path / "replies.sqlite")
+    model.complete("First?")
+    with closing(sqlite3.connect(tmp_path / "replies.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(nc.StoreError, match="newer"):
+        model.complete("Second?")

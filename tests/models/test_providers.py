@@ -183,3 +183,14 @@ def test_calls_with_missing_or_repeated_ids_get_their_own():
     ids = [call.id for call in FakeModel([nc.Reply(nc.Message("assistant", "", calls))]).complete("?").tool_calls]
     assert ids[0] == "a"
     assert len(set(filter(None, ids))) == 4
+
+
+def test_the_fallback_answers_when_anthropic_reports_no_credit_as_a_bad_request(server):
+    server.reply(error(400, "Your credit balance is too low to access the Anthropic API."))
+    assert nc.ChatModel(fallback=FakeModel(["Five."])).complete("?").text == "Five."
+
+
+def test_a_model_named_for_one_call_does_not_replace_the_fallback(server):
+    server.reply(error(503, "Down."), "Five.")
+    nc.ChatModel("main", fallback="backup", max_retries=0).complete("?", model="other")
+    assert [request["model"] for request in server.requests] == ["other", "backup"]

@@ -80,7 +80,7 @@ def test_an_error_in_on_text_is_the_callers_own(server, mode, kind):
     ids=["text", "events", "one event", "not in events"],
 )
 def test_a_stream_past_the_limit_is_refused(server, monkeypatch, mode, reply):
-    monkeypatch.setattr(endpoint, "MAX_STREAM_CHARACTERS", 5000)
+    monkeypatch.setattr(endpoint, "MAX_REPLY_CHARACTERS", 5000)
     monkeypatch.setattr(endpoint, "MAX_STREAM_EVENTS", 50)
     server.reply(reply)
     with pytest.raises(nc.ModelError, match="passed the limit"):
@@ -141,3 +141,24 @@ def test_only_a_known_hosted_model_has_a_cost(server, name, served, is_priced):
     server.reply(Raw({"model": served, "choices": [{"message": {"content": "Hi."}}], "usage": {"prompt_tokens": 9}}))
     usage = nc.ChatModel(name).complete("?").usage
     assert ((usage + nc.Usage(1, 1, cost=1)).cost is not None) == is_priced
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_unstreamed_reply_past_the_limit_is_refused(server, monkeypatch, mode):
+    monkeypatch.setattr(endpoint, "MAX_REPLY_CHARACTERS", 5000)
+    server.reply(Raw({"choices": [{"message": {"content": "x" * 6000}}]}), "Short.")
+    with pytest.raises(nc.ModelError, match="passed the limit"):
+        complete(mode, nc.ChatModel(), "?")
+    assert complete(mode, nc.ChatModel(), "?").text == "Short."
+
+
+@pytest.mark.parametrize("mode", ["sync", "stream"])
+@pytest.mark.parametrize("text", ["<thought>Hm.</thought>Five.", "[THINK]Hm.[/THINK]\nFive."])
+def test_reasoning_in_other_tags_is_left_out(server, mode, text):
+    server.reply(text)
+    assert complete(mode, nc.ChatModel(), "?").text == "Five."
+
+
+def test_usages_add_up_with_sum():
+    total = sum([nc.Usage(1, 2, cost=0.5), nc.Usage(3, 4, cost=0.25)])
+    assert (total.total_tokens, total.cost) == (10, 0.75)

@@ -293,3 +293,92 @@ def test_a_refusal_points_to_the_attachments_if_there_are_any(server, refusal):
     server.default = refusal
     plain, with_image = nc.ChatModel().map(["?", nc.Message("user", "?", attachments=[b"GIF89a"])])
     assert ("attachments" in str(plain), "attachments" in str(with_image)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    [
+        "员工出差结束后三十天内，应当提交报销申请，并附上发票。" * 400,
+        "従業員は出張から戻った後、三十日以内に経費を申請してください。" * 330,
+        "12,345 | 67.89 | 2024-01-15\n" * 350,
+    ],
+    ids=["Chinese", "Japanese", "figures"],
+)
+def test_a_cut_is_noticed_in_text_that_has_few_characters_to_a_token(server, prompt):
+    counts = [2050, len(prompt) // 4, len(prompt) // 2]  # cut, estimated by a gateway, and counted
+    server.reply(*[{"content": "Read.", "usage": {"prompt_tokens": count}} for count in counts])
+    with pytest.raises(nc.ContextOverflowError, match="cut the prompt"):
+        nc.ChatModel().complete(prompt)
+    assert [nc.ChatModel().complete(prompt).text for _ in range(2)] == ["Read.", "Read."]
+
+
+@pytest.mark.parametrize(
+    ("param", "is_overflow"),
+    [
+        ("messages[1].content", True),
+        ("input[0].content[0].text", True),
+        ("tools[1].function.description", False),
+        ("messages[2].tool_calls[0].id", False),
+        ("user", False),
+    ],
+)
+def test_a_string_that_is_too_long_is_an_overflow_only_in_the_prompt(server, param, is_overflow):
+    words = f"Invalid '{param}': string too long. Expected a string with maximum length 1024."
+    server.reply(error(400, words, {"code": "string_above_max_length", "param": param}))
+    with pytest.raises(nc.ModelError, match="string too long") as caught:
+        nc.ChatModel().complete("?", tools=[add])
+    assert isinstance(caught.value, nc.ContextOverflowError) == is_overflow
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Function calling with a response mime type: 'application/json' is unsupported",
+        "response_format is not supported with tools",
+    ],
+)
+def test_a_model_that_takes_tools_or_a_schema_but_not_both_keeps_its_tools(server, words):
+    server.reply(error(400, words), "5")
+    with pytest.warns(nc.NanochainWarning, match="output schema"):
+        assert nc.ChatModel().complete("?", tools=[add], output=int).parsed == 5
+    assert server.requests[1].keys() & {"tools", "response_format"} == {"tools"}
+
+
+def test_a_complaint_about_a_call_id_is_no_refusal_of_tools(server):
+    server.reply(error(400, "Unexpected tool call id abc in tool results"))
+    model = nc.ChatModel()
+    with pytest.raises(nc.ModelError, match="call id"):
+        model.complete("?", tools=[add])
+    assert not model.refuses_tools
+
+
+def test_a_refusal_that_names_the_responses_api_in_words_moves_there(server):
+    server.reply(error(400, "Function tools are not supported in Chat Completions. Use the Responses API."), "Five.")
+    with pytest.warns(nc.NanochainWarning, match="Responses"):
+        assert nc.ChatModel().complete("?", tools=[add]).text == "Five."
+    assert server.paths[-1].endswith("/responses")
+
+
+def test_a_rejected_call_goes_back_to_the_model_even_if_it_is_not_quoted(server):
+    server.reply(error(400, "Failed to call a function.", {"code": "tool_use_failed"}))
+    [rejected] = nc.ChatModel().complete("?", tools=[add]).tool_calls
+    assert "Failed to call a function." in rejected.problem
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    monkeypatch.setattr("nanochain.models.providers.endpoint._FIRST_RETRY_WAIT", 0)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("problem", [{"code": 429}, {"code": 502}, {"type": "overloaded_error"}])
+def test_a_passing_failure_inside_a_200_is_retried(server, no_backoff, mode, problem):
+    failure = {"error": {"message": "Busy.", **problem}}
+    server.reply(events(failure) if "stream" in mode else Raw(failure), "Five.")
+    assert complete(mode, nc.ChatModel(), "?").text == "Five."
+
+
+def test_a_stream_that_has_given_text_is_not_retried(server, no_backoff):
+    server.reply(events(delta(content="Fi"), {"error": {"message": "Busy.", "code": 502}}), "Five.")
+    with pytest.raises(nc.ModelError, match="Busy"):
+        list(nc.ChatModel().stream("?"))

@@ -31,7 +31,8 @@ _DESCRIPTIVE_NAME = re.compile(
     r"""^(max|min|num|n)_
     | (^|_)(sort|group|order|primary|foreign|partition|row|cache|object|issue|project|public)_keys?$
     | (^|_)(page|next|continuation|start|end|stop|pad)_tokens?$
-    | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$""",
+    | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$
+    | _(symbol|status|policy|scheme|method|mode|style|format|version|label|column)$""",
     re.VERBOSE,
 )
 _AMBIGUOUS_NAME = re.compile(r"keys?|session|signature")
@@ -129,7 +130,10 @@ def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> 
         if is_secret and len(items) == 2 and not name.lower().endswith(("keys", "tokens", "secrets")):
             items = [items[1] or items[0]]  # (user, password)
         for item in items:
-            if is_secret or isinstance(item, str):
+            if not is_secret and isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
+                item = dict([item])  # a header or a query parameter, as a pair
+                yield from _secrets_in_value(name, item, False, depth - 1)
+            elif is_secret or isinstance(item, str):
                 yield from _secrets_in_value(name, item, is_secret, depth - 1)
     elif isinstance(value, Mapping):
         holds_secrets = is_secret and not _AMBIGUOUS_NAME.fullmatch(name)  # such as `api_keys={...}`

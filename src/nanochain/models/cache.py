@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema
 from nanochain.errors import StoreError
-from nanochain.messages import Message, Reply, Request, Usage
+from nanochain.messages import Message, Reply, Request, ToolSpec, Usage
 
 _SCHEMA = Schema(
     "reply cache",
@@ -34,9 +34,17 @@ def cache_key(request: Request, server: str) -> str:
             entry.append([attachment.url, attachment.name, attachment.detail, attachment.offset])
         messages.append(entry)
     settings = {"model": request.model, **request.settings}
-    tools = [tool.definition() for tool in request.tools]
+    tools = [_as_declared(tool) for tool in request.tools]
     content = [settings, messages, tools, request.output_schema, list(request.stop)]
     return f"{_hash(json.dumps(content, sort_keys=True, default=str))} {_hash(server)[:16]}"
+
+
+def _as_declared(tool: ToolSpec) -> dict[str, object]:
+    """A tool with its own schema. The form that providers are offered may change, and recordings must outlast it."""
+    definition = tool.definition()
+    if definition.get("strict"):
+        return definition
+    return {**definition, "parameters": tool.parameters}
 
 
 def _hash(text: str) -> str:

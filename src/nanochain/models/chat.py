@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, run_async, run_sync
+from nanochain._core.tool_definition import define_tools
 from nanochain.errors import InputError
-from nanochain.messages import AttachmentLike, Message, Prompt, Reply, Request
+from nanochain.messages import AttachmentLike, Message, Prompt, Reply, Request, as_attachments
 from nanochain.models.batch import Batch, run_batch
 from nanochain.models.cache import ReplyCache
 from nanochain.models.completion import Completion, OnText, Stop, Tools
@@ -255,13 +256,17 @@ class ChatModel:
         # Drops a useless reply from the cache, so that a rerun asks again.
         yield from self._exchanger.forget(self._with_defaults(request))
         if self.fallback:
-            yield from self.fallback.forget(request)
+            yield from self.fallback.forget(self._for_fallback(request))
 
     def _exchange(self, request: Request, stream: bool) -> StreamSteps[str, Reply]:
         fallback = None
         if self.fallback:
-            fallback = partial(self.fallback.exchange, replace(request, stop=request.stop or self._stop), stream)
+            fallback = partial(self.fallback.exchange, self._for_fallback(request), stream)
         return self._exchanger.exchange(self._with_defaults(request), stream, self.on_call, fallback)
+
+    def _for_fallback(self, request: Request) -> Request:
+        settings = {name: value for name, value in request.settings.items() if name != "model"}
+        return replace(request, settings=settings, stop=request.stop or self._stop)
 
     def _with_defaults(self, request: Request) -> Request:
         settings = merged_settings(self.settings, request.settings)
@@ -271,6 +276,9 @@ class ChatModel:
     def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
         if isinstance(prompts, str):
             raise InputError("map takes a list of prompts. For one prompt, use complete.")
+        # Every prompt shares these, so each file is read and each schema built only once.
+        options["attachments"] = as_attachments(options.get("attachments") or ())
+        options["tools"] = define_tools(options.get("tools", ()))
         completions = [Completion(self, prompt, **options) for prompt in prompts]
         return run_batch([partial(completion.run, self.exchange) for completion in completions], concurrency)
 

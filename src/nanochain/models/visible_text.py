@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-_OPENINGS = ("<think>", "<thinking>", "<reasoning>")
-_CLOSING = re.compile("</(?:think|thinking|reasoning)>")
+_OPENINGS = ("<think>", "<thinking>", "<reasoning>", "<thought>", "[THINK]")
+_CLOSING = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]")
 _LONGEST_TAG = len("</reasoning>")
 # Some chat templates write the opening tag themselves. A tag in code, quotes or mid-sentence is only a mention.
 _BARE_CLOSING = re.compile(r"(?<![ `'\"])</think>|</think>(?=[ \t]*(?:\r?\n|$))")

@@ -120,14 +120,15 @@ class Connection:
         self._is_foreign = is_foreign
         self._async_clients = LoopLocal(self._open_async_client)
 
-    def post(
-        self, url: str, body: bytes, headers: Mapping[str, str], timeout: float, stream: bool
-    ) -> Steps["httpx2.Response"]:
-        """Send one request. The client's `post` takes a third of the CPU of its typed methods."""
+    def post(self, url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
+        """Send one request, and leave the response's body unread, so that the caller can limit its size.
+
+        The client's `post` takes a third of the CPU of its typed methods.
+        """
         import httpx2
 
         options = {"headers": headers, "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT))}
-        arguments = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": stream}
+        arguments = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": True}
 
         async def post_async() -> Any:
             client = await self._async_clients.get()

@@ -5,16 +5,16 @@ import random
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import aclosing, closing, contextmanager, nullcontext, suppress
 from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode
 
 from pydantic_core import from_json
 
 from nanochain._core.effects import Steps, StreamSteps, call, wait
-from nanochain._core.secrets import Secrets
+from nanochain._core.secrets import Secrets, names_a_credential
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_header, find_connection
 from nanochain.models.providers.refusals import explain, read_refusal
@@ -24,12 +24,13 @@ if TYPE_CHECKING:
     import httpx2
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 ApiKey = str | Callable[[], str | Awaitable[str]] | None
 
 TIMEOUT = 300.0
 MAX_RETRIES = 2
 MAX_RETRY_WAIT = 120.0
-MAX_STREAM_CHARACTERS = 100_000_000
+MAX_REPLY_CHARACTERS = 100_000_000
 MAX_STREAM_EVENTS = 500_000
 _FIRST_RETRY_WAIT = 0.5
 _LONGEST_BACKOFF = 8.0
@@ -85,6 +86,13 @@ class Endpoint:
             key = self.api_key
         return find_connection(self._sdk, self.base_url, key, self.http_client)
 
+    def address(self) -> str:
+        """The server's URL, with its query but no credentials. A gateway may route by the query."""
+        connection = self.connection()
+        parameters = [*parse_qsl(connection.query), *self.query.items()]
+        query = urlencode([(name, value) for name, value in parameters if not names_a_credential(name)])
+        return f"{connection.url}?{query}".removesuffix("?")
+
     def fetch(self, path: str, body: Json) -> Steps[Json]:
         """Post a request and return the response's body.
 
@@ -94,7 +102,7 @@ class Endpoint:
         post = Post(self, self.connection(), path, body)
         return self.with_retries(post, post.fetch)
 
-    def with_retries(self, post: "Post", attempt: Callable[[], Steps[T]]) -> Steps[T]:
+    def with_retries(self, post: "Post", attempt: Callable[[], StreamSteps[Item, T]]) -> StreamSteps[Item, T]:
         """Repeat an attempt after a passing failure, as long after as the server asks."""
         retries = 0
         while True:
@@ -103,7 +111,7 @@ class Endpoint:
             try:
                 return (yield from attempt())
             except ModelError as error:
-                if not post.may_retry:
+                if post.has_given_text or not post.may_retry:
                     raise
                 delay = post.retry_after
                 if delay is None:
@@ -123,12 +131,14 @@ class Post:
 
     Attributes:
         content: The encoded body.
+        has_given_text: Whether the caller has passed on a part of the reply, which another try would repeat.
         may_retry: Whether the last failure may pass.
         retry_after: How many seconds the server then asked us to wait, if it said.
     """
 
     def __init__(self, endpoint: Endpoint, connection: Connection, path: str, body: Json) -> None:
         self.content = encode_body(body)
+        self.has_given_text = False
         self.may_retry = False
         self.retry_after: float | None = None
         self._endpoint = endpoint
@@ -140,36 +150,32 @@ class Post:
 
     def fetch(self) -> Steps[Json]:
         """Try once, and return the response's body."""
-        response = yield from self._send(stream=False)
-        return self.decode(response.content)
+        response = yield from self._send()
+        return (yield from self._read_whole(response))
 
-    def open(self) -> Steps["httpx2.Response"]:
-        """Try once, and return the response with its body unread."""
-        return self._send(stream=True)
-
-    def events(self, response: "httpx2.Response") -> StreamSteps[Json, Json | bool]:
-        """Yield a stream's events, and return whether it ended with [DONE].
+    def events(self) -> StreamSteps[Json, Json | bool]:
+        """Try once. Yield the stream's events, and return whether it ended with [DONE].
 
         If the server did not stream, return its whole body instead.
         """
         import httpx2
 
         connection = self._connection
+        response = yield from self._send()
+        if "text/event-stream" not in response.headers.get("content-type", ""):
+            return (yield from self._read_whole(response))
         try:
-            if "text/event-stream" not in response.headers.get("content-type", ""):
-                content = yield from self._read_whole(response)
-                return self.decode(content)
-            source = httpx2.EventSource(response, max_event_size=MAX_STREAM_CHARACTERS)
+            source = httpx2.EventSource(response, max_event_size=MAX_REPLY_CHARACTERS)
             read = partial(next, iter(source), None)
             read_async = partial(anext, aiter(source), None)
             size = 0
             for _ in range(MAX_STREAM_EVENTS):
-                with self._explained():
+                with self._explained(may_retry=False):
                     event: Any = yield from connection.wait(read, read_async)
                 if event is None or event.data.strip() == "[DONE]":
                     return event is not None
                 size += len(event.data)
-                if size > MAX_STREAM_CHARACTERS:
+                if size > MAX_REPLY_CHARACTERS:
                     break
                 if event.data.strip():
                     yield self.decode(event.data)
@@ -177,17 +183,27 @@ class Post:
         finally:
             yield from connection.wait(response.close, response.aclose)
 
-    def _read_whole(self, response: "httpx2.Response") -> Steps[bytes]:
-        read = partial(next, response.iter_bytes(), None)
-        read_async = partial(anext, response.aiter_bytes(), None)
+    def _read_whole(self, response: "httpx2.Response") -> Steps[Json]:
         content = bytearray()
-        while len(content) <= MAX_STREAM_CHARACTERS:
-            with self._explained():
-                chunk: Any = yield from self._connection.wait(read, read_async)
-            if chunk is None:
-                return bytes(content)
-            content += chunk
-        raise self._too_large()
+
+        def add(chunk: bytes) -> None:
+            content.extend(chunk)
+            if len(content) > MAX_REPLY_CHARACTERS:
+                raise self._too_large()
+
+        def read() -> None:
+            with closing(response):
+                for chunk in response.iter_bytes():
+                    add(chunk)
+
+        async def read_async() -> None:
+            async with aclosing(response):
+                async for chunk in response.aiter_bytes():
+                    add(chunk)
+
+        with self._explained():
+            yield from self._connection.wait(read, read_async)
+        return self.decode(bytes(content))
 
     def decode(self, content: bytes | str) -> Json:
         """Read a body or an event. One that holds an error raises it."""
@@ -208,7 +224,9 @@ class Post:
         """Raise the error that a body holds despite its status of 200."""
         choices = data.get("choices")
         if data.get("error"):
-            raise self._refused(200, data)
+            error = self._refused(200, data)
+            self.may_retry = _may_pass(error)
+            raise error
         if choices and isinstance(choices, list) and isinstance(choices[0], dict) and choices[0].get("error"):
             raise self._refused(200, choices[0])
 
@@ -228,7 +246,7 @@ class Post:
         }
         return Secrets.among(credentials) | Secrets.in_settings(endpoint.headers) | Secrets.among(endpoint.query)
 
-    def _send(self, stream: bool) -> Steps["httpx2.Response"]:
+    def _send(self) -> Steps["httpx2.Response"]:
         connection, endpoint = self._connection, self._endpoint
         self.may_retry = False
         self.retry_after = None
@@ -248,15 +266,16 @@ class Post:
         if self._query:  # The HTTP library logs each URL.
             logs = self._secrets().kept_from_logs()
         with logs, self._explained():
-            return (yield from connection.post(self._url, self.content, headers, endpoint.timeout, stream))
+            return (yield from connection.post(self._url, self.content, headers, endpoint.timeout))
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, may_retry: bool = True) -> Iterator[None]:
         """Turn the client's errors into ours. They can quote the key, so none is chained."""
         try:
             yield
         except Exception as error:
             explanation = self._explain(error)
+            self.may_retry &= may_retry
             if explanation is None:
                 raise
             raise explanation from None
@@ -285,7 +304,7 @@ class Post:
         if isinstance(error, httpx2.SSEError):
             return self._too_large()
         if not isinstance(error, library.APIConnectionError):
-            return ModelError(f"The stream from {url} was cut off ({kind}). Try again.")
+            return ModelError(f"The reply from {url} was cut off ({kind}). Try again.")
         reason = self.redact(str(cause)) or kind
         return ModelError(f"Cannot reach {url} ({reason}). Check that the server is running, and base_url.")
 
@@ -299,7 +318,7 @@ class Post:
 
     def _too_large(self) -> ModelError:
         return ModelError(
-            f"The stream from {self._connection.url} passed the limit of {MAX_STREAM_CHARACTERS:,} characters "
+            f"The reply from {self._connection.url} passed the limit of {MAX_REPLY_CHARACTERS:,} characters "
             f"or {MAX_STREAM_EVENTS:,} events. Set max_tokens."
         )
 

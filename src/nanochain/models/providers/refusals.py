@@ -15,11 +15,18 @@ from nanochain.models.providers.wire import Json
 
 FILTERED = "The provider's content filter blocked the request or its reply. Reword the request."
 TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error", "string_above_max_length"}
+_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
 _FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _SCHEMA_CODES = {"invalid_function_parameters", "invalid_json_schema"}
 # Inside a stream the status is already 200, and the error's type stands for it.
-_STATUS_OF_CODE = {"invalid_request_error": 400, "rate_limit_error": 429, "rate_limit_exceeded": 429}
+_STATUS_OF_CODE = {
+    "invalid_request_error": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
+_OUTPUT_SCHEMA_NAMES = ("response_format", "text.format", "output_config", "json_schema", "response mime type")
+_PROMPT_TEXT = re.compile(r"$|(messages|input|instructions)(\[\d+\]\.(content|output).*)?$")  # as a `param`
 
 _OVERFLOW = re.compile(
     r"context[_ ](length|size|window|limit)|maximum (model |context |prompt )?length|too many (input )?tokens"
@@ -34,7 +41,7 @@ _BAD_TOOL = re.compile(r"invalid schema|\b(tools|function_declarations)(\[\d|\.\
 _NEEDS_SERVER_FLAG = re.compile(r"\btool.{0,60}requires --", re.IGNORECASE)
 _NO_TOOLS = re.compile(
     r"(support|allow|unknown|unrecogni[sz]ed|unexpected|extra|no endpoints).{0,60}"
-    r"\b(tool|function)(s|_choice| use| call)"
+    r"\b(tool|function)(s|_choice| use| call(?! id))"
     r"|\b(tool|function)(s|[_ ]choice| use| call\w*)\b.{0,80}(support|allowed|enabled|permitted|available)",
     re.IGNORECASE,
 )
@@ -69,6 +76,11 @@ class Refusal:
             return re.search(pattern, self.param) is not None
         return re.search(pattern, str(self)) is not None
 
+    @property
+    def blames_output_schema(self) -> bool:
+        """Whether this error blames the output schema, under any API's name for it."""
+        return any(map(self.names, _OUTPUT_SCHEMA_NAMES))
+
 
 class RequestRefusedError(ModelError):
     """The server found fault with the request itself."""
@@ -96,10 +108,13 @@ def read_refusal(status: int, body: Any) -> Refusal:
         return read_refusal(status, raw)
     if not isinstance(code, str):
         code = str(body.get("type") or "")
+    message = str(body.get("message") or body)[:5000]
+    if "credit balance is too low" in message:  # Anthropic answers 400, though the request is sound.
+        status = 402
     generation = body.get("failed_generation")
-    if generation is not None:
-        generation = str(generation)
-    return Refusal(status, str(body.get("message") or body)[:5000], code, str(body.get("param") or ""), generation)
+    if generation is not None or code == "tool_use_failed":
+        generation = str(generation or "")
+    return Refusal(status, message, code, str(body.get("param") or ""), generation)
 
 
 def _implied_status(error: Json) -> int:
@@ -148,6 +163,8 @@ def _error_about_content(refusal: Refusal, said: str, body: Json) -> ModelError 
         return ModelError(f"{said} {FILTERED}")
     if code in _OVERFLOW_CODES or status == 413:
         return overflow
+    if code == "string_above_max_length" and _PROMPT_TEXT.match(refusal.param):  # Not, say, a tool's description
+        return overflow
     if status == 429 and words.lower().startswith("request too large"):  # More than a whole minute's allowance
         return overflow
     # Local servers answer 500 to some bad requests, and routers 404 or 501 to a feature that they lack.
@@ -158,10 +175,12 @@ def _error_about_content(refusal: Refusal, said: str, body: Json) -> ModelError 
         if _TOO_MANY_TOOLS.search(words):
             return ModelError(f"{said} {len(body['tools'])} tools are too many. Put them in a Toolbox.")
         blames_a_setting = any(name in body and refusal.names(name) for name in TOOL_SETTINGS)
+        if "response_format" in body and refusal.blames_output_schema:  # Some models take either, but not both.
+            return None
         if code in _SCHEMA_CODES or _BAD_TOOL.search(words) or blames_a_setting:
             return None
         if _NEEDS_SERVER_FLAG.search(words) or (status != 500 and _NO_TOOLS.search(words)):
             return ToolsRefusedError(f'{said} Use a model that takes tools, or an agent with protocol="text".')
-    if code != "array_above_max_length" and _OVERFLOW.search(words):
+    if not code.endswith("_above_max_length") and _OVERFLOW.search(words):
         return overflow
     return None

@@ -34,7 +34,7 @@ _SUBSTITUTES = {
     "response_format": None,
     "max_tokens": "max_completion_tokens",
 }
-_SCHEMA_PARAMETERS = ("response_format", "text.format", "output_config.format", "output_config", "json_schema")
+_NAMES_RESPONSES = re.compile("/responses|Responses API", re.IGNORECASE)
 _USE_RESPONSES = "tools in Chat Completions"
 
 
@@ -61,7 +61,7 @@ class ServerProvider(BaseProvider):
         self._longest_prompt_read = NEVER_CUT_CHARACTERS
 
     def identity(self) -> str:
-        return self.endpoint.connection().url
+        return self.endpoint.address()
 
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         connection = self.endpoint.connection()
@@ -74,7 +74,7 @@ class ServerProvider(BaseProvider):
                 break
             except ToolsRefusedError as error:
                 # Some models take tools only in Responses, and their error says so.
-                if self._api or _USE_RESPONSES in refused or "/responses" not in str(error):
+                if self._api or _USE_RESPONSES in refused or not _NAMES_RESPONSES.search(str(error)):
                     raise
                 tools_refused = error
                 refused = refused | {_USE_RESPONSES}
@@ -112,7 +112,8 @@ class ServerProvider(BaseProvider):
         malformed = partial(_reading, post, f"{connection.url} sent a reply that does not follow the {api} API")
         try:
             if stream:
-                attempt.response = yield from self._stream(post, request, wire, malformed)
+                read_stream = partial(self._stream, post, request, wire, malformed)
+                attempt.response = yield from self.endpoint.with_retries(post, read_stream)
             else:
                 attempt.response = yield from self.endpoint.with_retries(post, post.fetch)
             with malformed():
@@ -141,10 +142,10 @@ class ServerProvider(BaseProvider):
                 text = assembler.add(event)
             may_truncate = self._has_truncated or event.get("system_fingerprint") == "fp_ollama"
             if text and not (is_unproven and may_truncate):
+                post.has_given_text = True
                 yield text
 
-        response = yield from self.endpoint.with_retries(post, post.open)
-        ending = yield from relay(post.events(response), take)
+        ending = yield from relay(post.events(), take)
         if isinstance(ending, dict):
             return ending
         with malformed():
@@ -203,7 +204,7 @@ def _schema_key(request: Request) -> str:
 
 def _blamed(refusal: Refusal, request: Request, content: bytes, chat_origin: str) -> set[str]:
     """The optional parts of a request that a refusal names."""
-    if request.output_schema and any(map(refusal.names, _SCHEMA_PARAMETERS)):
+    if request.output_schema and refusal.blames_output_schema:
         return {_schema_key(request)}
     blamed = set(filter(refusal.names, chat_completions.echoed_fields(request.messages, chat_origin)))
     for name in from_json(content).keys() & _SUBSTITUTES.keys():

@@ -14,8 +14,9 @@ _CHARACTERS_PER_TOKEN = 4.2  # in ordinary prose
 _MARGIN = 0.8
 # A prompt no longer than this is never taken to have been cut.
 NEVER_CUT_CHARACTERS = int(MIN_CONTEXT_TOKENS * _CHARACTERS_PER_TOKEN / _MARGIN)
-# Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces.
-_PIECE = re.compile(r"[\u3040-\u9fff]|[^\w\s]?[^\W\d]+|\d{1,3}|[^\w\s]+")
+# Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces,
+# and take at least a token for every two characters.
+_PIECE = re.compile(r"[\u3040-\u9fff]{1,2}|[^\w\s]?[^\W\d\u3040-\u9fff]+|\d{1,3}|[^\w\s]+")
 
 
 def characters_in(request: Request) -> int:
@@ -28,9 +29,11 @@ def require_whole_prompt(request: Request, characters: int, usage: Usage, server
     read = usage.input_tokens
     if usage.cached_tokens > read:  # Some gateways count the two apart.
         read += usage.cached_tokens
-    if read < MIN_CONTEXT_TOKENS:
+    if read < MIN_CONTEXT_TOKENS or characters <= NEVER_CUT_CHARACTERS:
         return
-    if read >= _MARGIN * characters / _CHARACTERS_PER_TOKEN:
+    # Gateways estimate tokens from characters, and so count too few in figures or Chinese. They seldom give a
+    # round number, as a server that cuts does.
+    if read >= _MARGIN * characters / _CHARACTERS_PER_TOKEN and not _is_a_context_size(read):
         return
     if read >= _MARGIN * sum(len(_PIECE.findall(message.content)) for message in request.messages):
         return
@@ -41,3 +44,8 @@ def require_whole_prompt(request: Request, characters: int, usage: Usage, server
     )
     error.usage = usage
     raise error
+
+
+def _is_a_context_size(tokens: int) -> bool:
+    """Whether the count is within a few tokens of a multiple of 1,024."""
+    return abs(tokens - 1024 * round(tokens / 1024)) <= 4
