@@ -35,6 +35,7 @@ pytestmark = pytest.mark.usefixtures("in_process")
         ("<ol type=a start=3><li>one<li value=9>two</ol>", "c. one\ni. two"),
         ("<input type=checkbox checked>Yes <select><option>A<option selected>B</select>", "☒ Yes B"),
         ("<table><tr><th>Name<td>Ann<tr><th>Age<td>34<tr><th>Size<td>9</table>", "Name | Ann\nAge | 34\nSize | 9"),
+        ("<table><tr><th><th><tr><td><td></table>after", "after"),
         ("", ""),
     ],
 )

@@ -34,14 +34,20 @@ _NAMES = frozenset(
     """.split()  # noqa: SIM905
 )
 _WORD = re.compile(r"[^\W\d_]+")
-_MOST_WORDS = 4
+# What may follow a name: a unit in brackets or in capitals, or a phrase such as "per day".
+_QUALIFIER = re.compile(r" ?[(\[].*|(?<=[a-z]) [A-Z]{2,3}$| (?:of|per|in) .*")
+_MOST_WORDS = 3
 
 
 def is_column_name(cell: str) -> bool:
     """Whether a cell is a common name of a column, as "Price", "Unit Price (EUR)" and "list_price" are."""
-    words = _WORD.findall(cell)
-    if not 0 < len(words) <= _MOST_WORDS or cell[0].isdigit():
+    words = _WORD.findall(_QUALIFIER.sub("", cell))
+    if not 0 < len(words) <= _MOST_WORDS or cell[0].isdigit() or cell[-1] in ",;.!?":
         return False
-    # A later word with a capital may be a surname, as in "Ann Price".
-    candidates = [words[0].lower(), *words[1:]]
-    return any(word in _NAMES or word.removesuffix("s") in _NAMES for word in candidates)
+    # A last word with a capital may be a surname, as in "Ann Price".
+    return _is_known(words[-1]) and (not words[-1].istitle() or _is_known(words[0]))
+
+
+def _is_known(word: str) -> bool:
+    word = word.lower()
+    return word in _NAMES or word.removesuffix("s") in _NAMES

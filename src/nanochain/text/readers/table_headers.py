@@ -148,9 +148,9 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
     is_bold = all(row.is_bold for row in top) and not body[0].is_bold
     if not is_bold and _may_be_a_form(top[0], body):
         return None
-    # Names in the next row too are the captions of an empty form.
-    names_go_on = is_column_name(body[0].cell(top[0].filled[0])) and _are_column_names(body[0].cells)
-    is_certain = is_bold or (_are_column_names(labels) and not names_go_on)
+    # Names down the first column too may be the captions of a form.
+    has_captions = any(is_column_name(row.cell(top[0].filled[0])) for row in body[:2])
+    is_certain = is_bold or (_are_column_names(labels) and (bool(figure_shapes) or not has_captions))
     if figure_shapes or is_certain or _stands_out_from_text(labels, body):
         return Header(labels, len(top), figure_shapes, is_certain)
     return None

@@ -64,7 +64,7 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
             row.is_bold = True
     # Several empty columns only space a table out. A single one may stand between two tables.
     used = {column for row in rows for column in (*row.filled, *row.joined)}
-    if max(used) - min(used) == len(used):
+    if used and max(used) - min(used) == len(used):
         parts = groupby(stack_tables(rows), key=lambda row: row is None)
         return "\n".join(format_table(filter(None, part)) for is_gap, part in parts if not is_gap)
     return format_table(rows)
