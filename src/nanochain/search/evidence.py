@@ -17,6 +17,7 @@ TOP_OF_PAGE_TERMS = 20  # A label this far down gets half of that.
 TITLE_TERMS = 100  # A word this far into a file gets half of the credit of its first word.
 BOILERPLATE_OVERLAP = 0.75  # Two passages that share this much of their terms say the same.
 BOILERPLATE_COPIES = 8
+_SKETCH_BITS = 11  # So many bits of a term's hash are enough to compare two passages.
 
 Scores = NDArray[np.float64]
 Numbers = NDArray[np.int64]
@@ -90,13 +91,13 @@ def boilerplate_among(evidence: FileEvidence, numbers: list[int]) -> list[int]:
     if len(numbers) < BOILERPLATE_COPIES:
         return []
     terms = evidence.terms
-    ends = terms.lengths.cumsum(dtype=np.int64)[numbers]
-    lengths = terms.lengths[numbers].astype(np.int64)
+    ends = terms.lengths.cumsum(dtype=np.int64)[numbers].tolist()
+    lengths = terms.lengths[numbers].tolist()
     hashes = np.concatenate([terms.hashes[end - length : end] for end, length in zip(ends, lengths, strict=True)])
-    distinct, columns = np.unique(hashes, return_inverse=True)
-    holds = np.zeros((len(numbers), len(distinct)), dtype=np.float32)
-    holds[np.arange(len(numbers)).repeat(lengths), columns] = 1
-    shared = holds @ holds.T
+    holds = np.zeros((len(numbers), 2**_SKETCH_BITS), dtype=bool)
+    holds[np.arange(len(numbers)).repeat(lengths), hashes >> (32 - _SKETCH_BITS)] = True
+    bits = np.packbits(holds, axis=1).view(np.uint64)
+    shared = np.bitwise_count(bits[:, None] & bits).sum(axis=2)
     mean_size = (shared.diagonal()[:, None] + shared.diagonal()) / 2
     words = evidence.holds[numbers]
     alike = (shared > BOILERPLATE_OVERLAP * mean_size) & (words[:, None] == words).all(axis=2)

@@ -42,8 +42,15 @@ class FileMatch:
         similarities = self.similarities
         return {n: (1 - share) * similarities.get(n, 0.0) + share * score for n, score in self.keywords.items()}
 
+    def best_passage(self, share: float) -> tuple[float, int]:
+        """The highest of `own_scores`, and its passage's number."""
+        best = (0.0, 0)
+        for number, score in self.keywords.items():
+            best = max(best, ((1 - share) * self.similarities.get(number, 0.0) + share * score, number))
+        return best
+
     def best_score(self, share: float) -> float:
-        return share * self.score + max(self.own_scores(share).values(), default=0.0)
+        return share * self.score + self.best_passage(share)[0]
 
 
 def files_of(keywords: Keywords, candidates: list[Candidate], named: list[Candidate], limit: int) -> list[FileMatch]:
@@ -80,7 +87,7 @@ def files_of(keywords: Keywords, candidates: list[Candidate], named: list[Candid
 
 def name_score(in_name: Flags) -> float:
     """What a long file earns for its name."""
-    return NAME_WEIGHT * min(int(in_name.sum()), MOST_NAME_WORDS)
+    return NAME_WEIGHT * min(in_name.tolist().count(True), MOST_NAME_WORDS)
 
 
 def likeliest(files: list[FileMatch], share: float) -> list[FileMatch]:

@@ -5,6 +5,7 @@ from collections import Counter
 
 DEFAULT_LANGUAGE = "english"
 SAMPLE_CHARS = 3000
+LEAD = 2  # Another language needs so many more function words in a text than the default has.
 
 # The keys are Snowball's names. These words also carry too little meaning to be search terms.
 _FUNCTION_WORDS = {
@@ -61,6 +62,7 @@ STOP_WORDS = {
 }
 LANGUAGES = tuple(STOP_WORDS)
 
+_ALL_STOP_WORDS = frozenset().union(*STOP_WORDS.values())
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
@@ -72,9 +74,11 @@ def language_of(text: str, default: str = DEFAULT_LANGUAGE) -> str:
         default: The answer unless another language clearly has more function words in the text.
     """
     start = max(len(text) - SAMPLE_CHARS, 0) // 2
-    words = set(_WORD.findall(text[start : start + SAMPLE_CHARS].lower()))
+    words = _ALL_STOP_WORDS.intersection(_WORD.findall(text[start : start + SAMPLE_CHARS].lower()))
+    if len(words - STOP_WORDS[default]) < LEAD:
+        return default
     hits = Counter({language: len(words & stop_words) for language, stop_words in STOP_WORDS.items()})
     [(best, most)] = hits.most_common(1)
-    if most >= hits[default] + 2:
+    if most >= hits[default] + LEAD:
         return best
     return default

@@ -1,5 +1,6 @@
 """An inverted index in memory: which rows hold a term, and how often."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ class Postings:
             run = np.concatenate([self._runs.pop(), run])
             run.sort()
         self._runs.append(run)
+
+    def frequencies(self, terms: Sequence[int]) -> list[int]:
+        """Return how many rows hold each term."""
+        starts = np.array(terms, dtype=np.uint64) << 32
+        totals = np.zeros(len(terms), dtype=np.int64)
+        for run in self._runs:
+            totals += run.searchsorted(starts | 0xFFFFFFFF) - run.searchsorted(starts)
+        return list(totals.tolist())
 
     def lookup(self, term: int) -> tuple[Rows, Rows]:
         """Return the rows that hold the term, in rising order, and how often each holds it."""

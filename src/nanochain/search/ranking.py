@@ -148,8 +148,9 @@ class Ranker:
         """Fill in the cosines that passages in the running lack. The best of those without a vector get one now."""
         wanted = {}
         for file in files:
-            for number in file.keywords.keys() - file.similarities.keys():
-                wanted[PassageKey(file.revision, number)] = file
+            for number in file.keywords:
+                if number not in file.similarities:
+                    wanted[PassageKey(file.revision, number)] = file
         if not wanted:
             return
         vectors = store.vectors(list(wanted))
@@ -176,8 +177,8 @@ def keyword_share(keyword_weight: float, familiarity: float, similarities: Itera
 
 def _best_alone(files: list[FileMatch], share: float) -> tuple[str, int]:
     """The revision and number of the passage that would be first if files counted for nothing."""
-    scores = [(score, file.revision, number) for file in files for number, score in file.own_scores(share).items()]
-    return max(scores, default=(0.0, "", 0))[1:]
+    (_, number), revision = max((file.best_passage(share), file.revision) for file in files)
+    return revision, number
 
 
 def _scored(files: list[FileMatch], share: float) -> list[Hit]:
@@ -213,7 +214,8 @@ def _with_shares(hits: list[Hit], subjects: list[FileMatch], best_alone: tuple[s
     if len(subjects) > 1:
         pages = [_best_of_each_page(hits, file)[:PAGES_OF_EACH_SUBJECT] for file in subjects]
         front += [hit for turn in zip_longest(*pages) for hit in turn if hit is not None]
-    ordered = list(dict.fromkeys(front + hits))
+    front = list(dict.fromkeys(front))
+    ordered = front + [hit for hit in hits if hit not in front]
     place = BEST_PASSAGE_PLACE + len(subjects[1:])
     for hit in ordered[place:]:
         if (hit.revision, hit.number) == best_alone:

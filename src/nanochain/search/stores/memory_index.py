@@ -190,10 +190,14 @@ class MemoryIndex:
     def document_keys(self, rows: Rows) -> Keys:
         return self._documents.keys[self._positions.values[rows]]
 
-    def frequency(self, term: int) -> int:
-        """How many passages hold the term."""
-        rows, _ = self._postings.lookup(term)
-        return int(np.count_nonzero(self.live[rows]))
+    def frequencies(self, terms: Sequence[int]) -> list[int]:
+        """How many passages hold each term."""
+        totals = self._postings.frequencies(terms)
+        if not self.live.all():  # The postings still have the rows of deleted documents.
+            for position in np.flatnonzero(totals):
+                rows, _ = self._postings.lookup(terms[position])
+                totals[position] = int(np.count_nonzero(self.live[rows]))
+        return totals
 
     def nearest(self, vector: Vectors, allowed: Mask, limit: int) -> Rows:
         """The allowed rows whose vectors are nearest."""

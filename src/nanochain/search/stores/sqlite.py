@@ -126,7 +126,7 @@ class SqliteStore:
         with self._database.transaction():
             state = self._state()
             index = self._current_index(state)
-            return Statistics(state.documents, state.passages, index.average_length, list(map(index.frequency, terms)))
+            return Statistics(state.documents, state.passages, index.average_length, index.frequencies(terms))
 
     def candidates(self, query: Query) -> list[Candidate]:
         with self._database.transaction():
