@@ -26,14 +26,14 @@ T = TypeVar("T")
 CACHE_DAYS = 30
 PAGE_LIMITS = Limits(seconds=300, memory_bytes=4_000_000_000)
 
-_CACHE_VERSION = 2  # Raise this when the same picture would be read as different text.
+_CACHE_VERSION = 3  # Raise this when the same picture would be read as different text.
 _DAY_SECONDS = 24 * 60 * 60
 _CONCURRENT_REQUESTS = 4
 _MOST_PAGES_NAMED = 20
 _NO_TEXT = "[no text]"
 _PARTLY_UNREAD = "\n[partly unread]"  # ends the reading of a page with many lines that OCR could not read
 _MOST_UNREAD_SHARE = 0.2
-_TRY_A_MODEL = "For other scripts than Latin, Greek, Chinese and Japanese, or handwriting, pass a vision model as ocr=."
+_TRY_A_MODEL = "For blurred print, handwriting or a script that it lacks, pass a vision model as ocr=."
 _PROMPT = (
     "Transcribe all the text in this image exactly, in reading order and in its own language. "
     'Write each row of a table on one line, with " | " between cells, and keep empty cells. '

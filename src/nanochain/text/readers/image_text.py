@@ -20,6 +20,7 @@ from nanochain.text.readers.pdf_segments import Segment
 
 Box = Any  # an array of four corners, clockwise from the one where the text starts at the top
 
+_SEARCHED_SIDE = 1280  # pixels
 _LOWEST_SCORE = 0.6
 _CELL_GAP = 0.65  # in heights of a line's box, which has a margin around the text
 _BOX_HEIGHT_IN_EMS = 1.25
@@ -30,10 +31,10 @@ _INK_CONTRAST = 50  # of 255
 def recognise(picture: Image.Image, threads: int) -> tuple[str, float]:
     """The text in a picture, which may be turned or askew, and the share of its lines that could not be read."""
     engine = _engine(threads)
-    found = engine(picture, use_det=True, use_cls=False, use_rec=False)
-    if found.boxes is None or not len(found.boxes):
+    boxes = _find_lines(picture, engine)
+    if not boxes:
         return "", 0
-    boxes = _turned_upright(list(found.boxes), picture, engine)
+    boxes = _turned_upright(boxes, picture, engine)
     along = sum((box[1] - box[0]) * _width(box) ** 2 for box in boxes)  # Long lines show the angle best.
     along /= np.linalg.norm(along)
     up = np.array([along[1], -along[0]])
@@ -47,7 +48,21 @@ def recognise(picture: Image.Image, threads: int) -> tuple[str, float]:
             segments.append(Segment(text, left + 0.2 * size, right - 0.2 * size, float(box.mean(axis=0) @ up), size))
         elif _width(box) > 4 * _height(box):  # Smaller ones are mostly icons.
             unread_width += _width(box)
+    if any("$" in segment.text for segment in segments):
+        for segment in segments:
+            if segment.text in ("S", "s"):  # A dollar sign that stands apart from its amount is often read so.
+                segment.text = "$"
     return lay_out(in_reading_order(segments)), unread_width / sum(map(_width, boxes))
+
+
+def _find_lines(picture: Image.Image, engine: Any) -> list[Box]:
+    """Finding lines takes fewer pixels than reading them, and most of the time."""
+    scale = min(_SEARCHED_SIDE / max(picture.size), 2)
+    copy = picture.resize((math.ceil(picture.width * scale), math.ceil(picture.height * scale)))
+    found = engine(copy, use_det=True, use_cls=False, use_rec=False)
+    if found.boxes is None:
+        return []
+    return [box / scale for box in found.boxes]
 
 
 def _turned_upright(boxes: list[Box], picture: Image.Image, engine: Any) -> list[Box]:
@@ -119,6 +134,8 @@ def _engine(threads: int) -> Any:
     models = Path(rapidocr.__file__).parent / "models"
     settings: dict[str, object] = {
         "Global.log_level": "critical",
+        "Det.limit_side_len": 32,  # or else it enlarges a narrow strip many times
+        "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
         "EngineConfig.onnxruntime.intra_op_num_threads": threads,
     }
     for step in ("Det", "Cls", "Rec"):

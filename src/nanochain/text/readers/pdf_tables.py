@@ -310,9 +310,12 @@ def _place(cell: Segment, lefts: list[float], rights: list[float]) -> PlacedLine
     words = cell.text.split()
     if len(words) == end - first and all(map(_AMOUNT.fullmatch, words)):
         return [(range(column, column + 1), replace(cell, text=word)) for column, word in enumerate(words, first)]
-    is_right_aligned = abs(cell.right - rights[end - 1]) < 0.5 * cell.size < cell.left - lefts[first]
-    if is_right_aligned and is_figure(cell.text):
-        first = end - 1
+    if is_figure(cell.text):
+        for column in range(first, end):
+            overlap = min(cell.right, rights[column]) - max(cell.left, lefts[column])
+            is_inside = lefts[first] + 1 < cell.left or cell.right < rights[end - 1] - 1  # unlike a merged cell
+            if is_inside and overlap > 0.5 * (cell.right - cell.left):
+                return [(range(column, column + 1), cell)]
     return [(range(first, end), cell)]
 
 
