@@ -117,10 +117,14 @@ def reader_errors(job: ParseJob) -> Iterator[None]:
     """Turn whatever a reader raises into an InputError that names the file."""
     try:
         yield
-    except (InputError, MemoryError, Warning):  # A warning arrives here if the caller made warnings errors.
+    except (MemoryError, Warning):  # A warning arrives here if the caller made warnings errors.
         raise
     except NanochainError as error:
-        raise InputError(str(error)) from error
+        if job.source not in str(error):
+            raise InputError(f"Cannot read {job.source}. {error}") from error
+        if not isinstance(error, InputError):
+            raise InputError(str(error)) from error
+        raise
     except ImportError as error:
         raise InputError(
             f"Cannot read {job.source}: its reader failed to load ({error}). The file is not at fault: "

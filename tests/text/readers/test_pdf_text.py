@@ -1,14 +1,18 @@
 """A PDF's words keep their meaning, however they are drawn."""
 
+import random
+import re
+import unicodedata
 from io import BytesIO
 
 import pytest
 from pypdf import PdfWriter, Transformation
 from pypdf.generic import ArrayObject, NameObject, NumberObject, RectangleObject, TextStringObject
+from pypdfium2 import PdfDocument
 from reportlab.pdfbase.cidfonts import UnicodeCIDFont
 from reportlab.pdfbase.pdfmetrics import registerFont
 
-from nanochain import NanochainWarning
+from nanochain import NanochainWarning, load_documents
 from tests.text.pdfs import dictionary, make_pdf, placed, saved, typeset
 
 
@@ -115,6 +119,34 @@ def test_a_hyphen_at_the_end_of_a_line(text_of, producer, drawn, text):
     writer = make_pdf(drawn)
     writer.add_metadata({"/Producer": producer})
     assert text_of("a.pdf", saved(writer)) == text
+
+
+def scribbled_page(chance):
+    """Words at random places, sizes and angles, among lines."""
+    words = [f"w{number}x" for number in range(chance.randint(1, 40))]
+    parts = []
+    for word in words:
+        x, y = (
+            30 * chance.randint(0, 9) + chance.choice([0, 3, 7]),
+            700 - chance.choice([3, 6, 12]) * chance.randint(0, 9),
+        )
+        size = chance.choice([10, 10, 10, 7, 1, 24, -10])
+        matrix = chance.choice(["1 0 0 1"] * 6 + ["0 1 -1 0", "1 0.3 0 1", "-1 0 0 1", "1 0 0.2 1"])
+        before, after = chance.choices(["", "", " ", "  ", "$ ", " 1.5 ", "-", "\xa8", "\xa0", " / ", "\x1c"], k=2)
+        parts.append(f"BT /F {size} Tf {matrix} {x} {y} Tm ({before}{word}{after}) Tj ET")
+        parts.append(chance.choice(["", "", f"{x} {y + 3} {chance.randint(4, 90)} 0.5 re f", f"{x} 580 0.5 130 re f"]))
+    return " ".join(parts).encode("latin-1")
+
+
+def test_no_arrangement_of_text_is_refused_or_loses_a_word(write):
+    chance = random.Random(1)
+    path = write("a.pdf", saved(make_pdf(*[scribbled_page(chance) for _ in range(300)])))
+    [document] = load_documents(path, ocr=False)
+    with PdfDocument(path) as pdf:
+        for number, page in enumerate(pdf, 1):
+            drawn = re.findall(r"\d+x", page.get_textpage().get_text_range())
+            read = document.text[slice(*document.page_span(number))]
+            assert [word for word in drawn if word not in unicodedata.normalize("NFKD", read).replace("~", "")] == []
 
 
 def with_annotations(page, *annotations):

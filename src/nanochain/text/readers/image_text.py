@@ -16,7 +16,7 @@ from PIL import Image
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_layout import in_reading_order, lay_out
-from nanochain.text.readers.pdf_segments import Segment
+from nanochain.text.readers.pdf_runs import Segment
 
 Box = Any  # an array of four corners, clockwise from the one where the text starts at the top
 

@@ -12,7 +12,7 @@ from statistics import median_low
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_objects import Rule, VerticalRule
-from nanochain.text.readers.pdf_segments import Segment
+from nanochain.text.readers.pdf_runs import Segment
 from nanochain.text.readers.pdf_tables import Table, by_lines, find_tables, is_prose
 
 _FEWEST_LINES_OF_PROSE = 5

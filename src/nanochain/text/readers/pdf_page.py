@@ -10,7 +10,8 @@ from nanochain.text.readers.pdf_characters import plain_characters, unreadable_s
 from nanochain.text.readers.pdf_glyphs import Glyphs
 from nanochain.text.readers.pdf_layout import lay_out
 from nanochain.text.readers.pdf_objects import PageObjects, Rule
-from nanochain.text.readers.pdf_segments import Segment, find_segments
+from nanochain.text.readers.pdf_runs import Segment
+from nanochain.text.readers.pdf_segments import find_segments
 
 if TYPE_CHECKING:
     from nanochain.text.readers.pdf_annotations import Annotations, Box

@@ -11,7 +11,7 @@ from statistics import median
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_objects import Rule, VerticalRule, rules_between
-from nanochain.text.readers.pdf_segments import Segment
+from nanochain.text.readers.pdf_runs import Segment
 from nanochain.text.readers.table_grid import Row
 from nanochain.text.readers.table_headers import is_figure
 from nanochain.text.readers.tables import format_table
@@ -427,9 +427,8 @@ def _row(lines: list[PlacedLine], width: int) -> Row:
                 before += " "
             cells[span.start] = before + text
             covered.update(span[1:])
-    return Row(
-        [cell.replace(LINE_END_HYPHEN, "-") if cell.endswith(LINE_END_HYPHEN) else cell for cell in cells], covered
-    )
+    cells = [cell[:-1] + "-" if cell.endswith(LINE_END_HYPHEN) else cell for cell in cells]
+    return Row(cells, {column for column in covered if not cells[column]})
 
 
 def _table_text(rows: list[Row], right_to_left: bool) -> str:
