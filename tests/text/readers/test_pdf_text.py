@@ -124,7 +124,8 @@ def test_a_hyphen_at_the_end_of_a_line(text_of, producer, drawn, text):
 def scribbled_page(chance):
     """Words at random places, sizes and angles, among lines."""
     words = [f"w{number}x" for number in range(chance.randint(1, 40))]
-    parts = []
+    # An upright heading keeps the page from being turned, after which PDFium finds other overprinted letters.
+    parts = [f"BT /F 2 Tf 9 800 Td ({'heading ' * 40}) Tj ET"]
     for word in words:
         x, y = (
             30 * chance.randint(0, 9) + chance.choice([0, 3, 7]),
