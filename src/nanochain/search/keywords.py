@@ -1,6 +1,7 @@
 """Text to search terms, and BM25 over them."""
 
 import re
+import string
 import unicodedata
 import zlib
 from collections import Counter
@@ -170,6 +171,8 @@ def tokens_of(word: str) -> list[str]:
         word = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), unicodedata.normalize("NFKC", word))
     elif word.isdigit() or (word.isalpha() and word[1:].islower()):
         return [word]
+    if _NUMBER.fullmatch(word):
+        return [_number_token(word)]
     tokens: list[str] = []
     for match in _RUNS.finditer(word):
         run = match[0]
@@ -178,7 +181,7 @@ def tokens_of(word: str) -> list[str]:
             if len(run) > 1:
                 tokens += [letter for letter in run if "\u3400" <= letter <= "\u9fff"]
         elif _NUMBER.fullmatch(run):
-            tokens.append(run.replace(",", "").replace(".", "p"))
+            tokens.append(_number_token(run))
         else:
             tokens += _parts_and_whole(run)
     return tokens
@@ -187,6 +190,8 @@ def tokens_of(word: str) -> list[str]:
 def stem(token: str, language: str) -> str:
     """The token's term, without case or accents. Empty for a stop word, unless it is written as an acronym."""
     word = token.lower()[:MAX_TERM_LENGTH]
+    if word.isdigit():
+        return word
     is_acronym = len(token) > 1 and token.isupper()
     if word in STOP_WORDS[language] and not is_acronym:
         return ""
@@ -196,6 +201,11 @@ def stem(token: str, language: str) -> str:
     if language == DEFAULT_LANGUAGE:  # Its stemmer knows no accents. The others need them.
         word = _without_accents(word)
     return _without_accents(_stemmer(_SCRIPT_STEMMERS.get(script, language)).stemWord(word))
+
+
+def _number_token(number: str) -> str:
+    """1,577.5 is 1577p5."""
+    return number.replace(",", "").replace(".", "p")
 
 
 def _parts_and_whole(run: str) -> list[str]:
@@ -228,9 +238,13 @@ class _WordCache(dict[str, bytes]):
         self._language = language
 
     def __missing__(self, word: str) -> bytes:
-        packed = pack_terms(word_terms(word, self._language))
+        bare = word.strip(string.punctuation)
         if word == _LINE_END_WORD:
             packed = LINE_END.to_bytes(4, "little")
+        elif bare != word:
+            packed = self[bare]
+        else:
+            packed = pack_terms(word_terms(word, self._language))
         if len(self) >= CACHED_WORDS:
             self.clear()
         if len(word) <= MAX_TERM_LENGTH:

@@ -1,6 +1,5 @@
 """Telling a text's language by its function words, so that its words are stemmed by the right rules."""
 
-import re
 from collections import Counter
 
 DEFAULT_LANGUAGE = "english"
@@ -62,8 +61,8 @@ STOP_WORDS = {
 }
 LANGUAGES = tuple(STOP_WORDS)
 
-_ALL_STOP_WORDS = frozenset().union(*STOP_WORDS.values())
-_WORD = re.compile(r"[^\W\d_]{2,}")
+# Single letters are left out, since tables and formulas are full of them.
+_TELLING_WORDS = frozenset(word for words in _FUNCTION_WORDS.values() for word in words.split() if len(word) > 1)
 
 
 def language_of(text: str, default: str = DEFAULT_LANGUAGE) -> str:
@@ -74,7 +73,7 @@ def language_of(text: str, default: str = DEFAULT_LANGUAGE) -> str:
         default: The answer unless another language clearly has more function words in the text.
     """
     start = max(len(text) - SAMPLE_CHARS, 0) // 2
-    words = _ALL_STOP_WORDS.intersection(_WORD.findall(text[start : start + SAMPLE_CHARS].lower()))
+    words = _TELLING_WORDS.intersection(text[start : start + SAMPLE_CHARS].lower().split())
     if len(words - STOP_WORDS[default]) < LEAD:
         return default
     hits = Counter({language: len(words & stop_words) for language, stop_words in STOP_WORDS.items()})

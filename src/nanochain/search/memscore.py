@@ -11,6 +11,11 @@ class MemScore:
     """`relevance * (1 + recency * 0.5 ** (age / half_life) + importance * item's importance)`.
 
     The two weights add up to at most 1, so nothing overtakes an item that is over twice as relevant.
+
+    Attributes:
+        recency: The extra share that a brand-new item gets.
+        importance: The extra share that an item of importance 1 gets.
+        half_life: The age in seconds at which the share for recency is halved.
     """
 
     recency: float = 0.05
@@ -26,7 +31,13 @@ class MemScore:
             raise InputError(f"MemScore's half_life must be a positive number of seconds, not {self.half_life!r}.")
 
     def score(self, relevance: float, age: float = math.inf, importance: float = 0.0) -> float:
-        """`age` is in seconds, and `importance` runs from 0 to 1."""
+        """Return an item's adjusted score.
+
+        Args:
+            relevance: How well it matches the query.
+            age: Its age in seconds.
+            importance: How much it matters, from 0 to 1.
+        """
         freshness = math.pow(0.5, max(age, 0) / self.half_life)
         return relevance * (1 + self.recency * freshness + self.importance * min(max(importance, 0), 1))
 
