@@ -116,3 +116,10 @@ def test_bad_arguments():
         find(said("a"), None)
     with pytest.raises(InputError, match="memscore must be"):
         find(said("a"), "a", memscore=0.5)
+
+
+def test_a_message_that_was_repeated_very_often_is_still_found():
+    memory = SummaryBufferMemory(10**9, embedder=FakeEmbedder())
+    for _ in range(250):
+        memory.add_exchange("zebra", "yak")
+    assert memory.recall("zebra", 1) == [("user", "zebra")]

@@ -87,7 +87,7 @@ def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: 
 
     # Borrowed credit never displaces the closest match, so a message is always found by its own words.
     closest = max(own.values())
-    top = max(scores.values(), default=0.0)
+    top = max(scores.values(), default=0.0) or 1.0  # All are 0 if every match has the same score.
     for position in scores:
         if own.get(position) == closest:
             scores[position] = top * 1.001
