@@ -1,8 +1,12 @@
+import os
+import sys
 import threading
 import time
+from importlib import import_module
 
 import pytest
 
+from nanochain._core import forks
 from nanochain._core.forks import ForkSafeLock
 from tests.support.forking import busy_threads, in_children
 
@@ -46,3 +50,23 @@ def test_a_lock_held_for_too_long_is_free_in_the_child_and_says_so():
     in_children(check)
     done.set()
     assert not lock.interrupted
+
+
+@pytest.mark.parametrize("wait_seconds", [30, 0])
+def test_a_child_can_use_a_module_that_another_thread_was_importing(wait_seconds, tmp_path, monkeypatch):
+    name = f"slow_module_{wait_seconds}"
+    (tmp_path / f"{name}.py").write_text("import os, time\ntime.sleep(0.4)\nfinished_in = os.getpid()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(forks, "IMPORT_WAIT_SECONDS", wait_seconds)
+    parent = os.getpid()
+
+    def check(_):
+        finished_in = import_module(name).finished_in
+        assert finished_in == parent or not wait_seconds
+
+    importer = threading.Thread(target=import_module, args=[name])
+    importer.start()
+    while name not in sys.modules:
+        time.sleep(0.001)
+    in_children(check)
+    importer.join()

@@ -2,15 +2,19 @@
 
 A lock that another thread holds at that moment stays locked in the child for ever, the data
 that it guards may be half changed, and pools and sockets are left without their threads.
+Python's lock on a module that is being imported is such a lock too.
 """
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 from weakref import WeakSet
 
 DEFAULT_FORK_WAIT_SECONDS = 2.0
+IMPORT_WAIT_SECONDS = 10.0
 _RETRY_SECONDS = 0.05
 
 
@@ -69,12 +73,17 @@ def _acquire_all() -> None:
     started = time.monotonic()
     while True:
         _registry_lock.acquire()
-        busy = _acquire_free_locks(waited=time.monotonic() - started)
-        if busy is None:
+        waited = time.monotonic() - started
+        busy = _acquire_free_locks(waited)
+        if busy is not None:
+            _release_all()
+            if busy._lock.acquire(timeout=_RETRY_SECONDS):
+                _held_for_fork().add(busy)
+        elif waited < IMPORT_WAIT_SECONDS and _imports_in_other_threads():
+            _release_all()
+            time.sleep(_RETRY_SECONDS)
+        else:
             break
-        _release_all()
-        if busy._lock.acquire(timeout=_RETRY_SECONDS):
-            _held_for_fork().add(busy)
     for lock in _held_for_fork():
         lock.before_fork()
 
@@ -103,7 +112,32 @@ def _release_all() -> None:
     _registry_lock.release()
 
 
+def _module_locks() -> dict[str, Any]:
+    """Python's own table, which has no public form: a weak reference to the lock of each module being imported."""
+    locks: dict[str, Any] = sys.modules["_frozen_importlib"]._module_locks
+    return locks
+
+
+def _imports_in_other_threads() -> list[str]:
+    names = []
+    for name, reference in _module_locks().copy().items():
+        lock = reference()
+        if lock is not None and lock.owner not in (None, threading.get_ident()):
+            names.append(name)
+    return names
+
+
+def _restart_unfinished_imports() -> None:
+    """An import may outlast the wait, or begin just before the fork. The child then does it again from the start."""
+    for name in _imports_in_other_threads():
+        del _module_locks()[name]
+        spec = getattr(sys.modules.get(name), "__spec__", None)
+        if getattr(spec, "_initializing", False):
+            del sys.modules[name]
+
+
 def _unlock_in_child() -> None:
+    _restart_unfinished_imports()
     for lock in list(_registry):
         if lock not in _held_for_fork():
             lock._lock = threading.RLock()
