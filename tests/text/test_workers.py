@@ -1,6 +1,5 @@
 """A bad file costs only itself, wherever the library is called from."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -57,10 +56,13 @@ def test_ctrl_c_stops_a_parse_and_its_worker(write):
 import os, signal, sys, threading, time, nanochain as nc
 from nanochain.text.reading import reader_pool
 
+workers = []
+
 def interrupt():
     while not reader_pool._workers:
         time.sleep(0.01)
-    print(*[worker._process.pid for worker in reader_pool._workers.values()], flush=True)
+    time.sleep(0.2)  # for the parse to start
+    workers.extend(reader_pool._workers.values())
     os.kill(os.getpid(), signal.SIGINT)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -68,13 +70,12 @@ threading.Thread(target=interrupt).start()
 try:
     list(nc.load_documents(sys.argv[1]))
 finally:
-    reader_pool.stop()  # It would wait for a worker that was still parsing.
+    print(workers[0]._process.wait(timeout=20))
 """
     bomb = write("a.pdf", nested_forms(9))
     done = subprocess.run([sys.executable, "-c", program, bomb], capture_output=True, check=False, timeout=50)
     assert done.returncode == -signal.SIGINT
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(done.stdout), 0)
+    assert int(done.stdout) == -signal.SIGKILL
 
 
 @linux_only

@@ -99,16 +99,6 @@ class WorkerPool:
             if was_killed:
                 worker.close()
 
-    def stop(self) -> None:
-        """Finish the queued tasks and end the workers now, rather than when they have been idle for a while."""
-        with self._has_tasks:
-            threads = list(self._threads)
-            self._is_stopping = True
-            self._has_tasks.notify_all()
-        for thread in threads:
-            thread.join()
-        self._is_stopping = False
-
     def _reset(self) -> None:
         for worker in self._workers.values():
             worker.disown()
@@ -118,7 +108,6 @@ class WorkerPool:
         self._has_tasks = threading.Condition()
         self._serial_numbers = itertools.count()
         self._idle_count = 0
-        self._is_stopping = False
 
     def _kill_workers(self) -> None:
         for worker in list(self._workers.values()):
@@ -134,7 +123,7 @@ class WorkerPool:
     def _run_next_task(self) -> bool:
         with self._has_tasks:
             self._idle_count += 1
-            self._has_tasks.wait_for(lambda: self._tasks or self._is_stopping, _IDLE_SECONDS)
+            self._has_tasks.wait_for(lambda: self._tasks, _IDLE_SECONDS)
             self._idle_count -= 1
             if not self._tasks:
                 self._threads.remove(threading.current_thread())

@@ -99,6 +99,13 @@ def test_damaged_fields_leave_the_page_text(text_of):
         assert text_of("a.pdf", annotated(field("A", "B", Ff="NotANumber"))) == "Cover\n\nForm"
 
 
+def test_attached_files_are_reported(text_of):
+    writer = make_pdf("Cover")
+    writer.add_attachment("terms.txt", b"Terms")
+    with pytest.warns(NanochainWarning, match=r"files attached to a\.pdf"):
+        assert text_of("a.pdf", saved(writer)) == "Cover"
+
+
 def test_threads(write):
     paths = [write(f"{number}.pdf", saved(make_pdf(*[f"file{number}"] * 30))) for number in range(4)] * 10
     with ThreadPoolExecutor(4) as pool:

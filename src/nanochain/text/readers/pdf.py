@@ -52,6 +52,8 @@ def read_pages(
         part = PdfPart([], [], len(pdf))
         if part.page_count > MAX_PAGES:
             raise InputError(f"{name} has over the limit of {MAX_PAGES:,} pages. Split the file.")
+        if indexes.start == 0 and pdf.count_attachments():
+            report(f"The files attached to {name} are left out. Save them beside it to read them.")
         keeps_words_whole = _KEEPS_WORDS_WHOLE.search(_producer(pdf)) is not None
         for index in range(indexes.start, min(indexes.stop, part.page_count)):
             try:

@@ -12,19 +12,7 @@ _WORD = re.compile(r"\w+(?:-\w+)*")
 
 # The last resort, for a word that the document has nowhere else. These hardly ever start or end an unbroken word.
 _COMPOUND_HEADS = {"all", "cross", "full", "half", "high", "long", "non", "quasi", "self", "short", "third", "well"}
-_COMPOUND_TAILS = {
-    "based",
-    "driven",
-    "free",
-    "known",
-    "level",
-    "making",
-    "owned",
-    "related",
-    "scale",
-    "specific",
-    "term",
-}
+_COMPOUND_TAILS = {"based", "driven", "free", "known", "level", "owned", "related", "scale", "specific", "term"}
 _ENDINGS = {"er", "est", "ing", "ish", "ly", "ness", "es", "sense"}
 
 
