@@ -29,7 +29,7 @@ def test_skipped_files_are_named_in_a_warning_and_a_notice(folder):
     (folder / "song.mp3").write_bytes(b"ID3")
     with pytest.warns(nc.NanochainWarning, match=r"song\.mp3") as warned:
         answer = nc.ask("Returns?", folder)
-    assert len(warned) == 1
+    assert [warning.filename for warning in warned] == [__file__]
     assert "song.mp3" in answer.notices[0]
     with pytest.raises(nc.InputError, match=r"song\.mp3"):
         nc.ask("Returns?", folder / "song.mp3")

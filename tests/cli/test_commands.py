@@ -3,6 +3,7 @@ import io
 import json
 import os
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -189,3 +190,31 @@ def test_serve_gives_a_real_client_the_folder_as_it_is_now(tmp_path, write_tool)
     assert all(tool.annotations.read_only_hint for tool in tools)
     assert "rent.txt" in before and "90 pounds" in before
     assert "120 pounds" in after
+
+
+@pytest.mark.filterwarnings("always::nanochain.NanochainWarning")
+def test_each_reason_for_unread_files_is_given_once_and_names_options(nanochain, tmp_path):
+    drive = tmp_path / "drive"
+    drive.mkdir()
+    (drive / "README").write_text("The printer is upstairs.")
+    (drive / "logo.png").write_bytes(b"png")
+    for number in range(40):
+        (drive / f"song{number:02}.mp3").write_bytes(b"ID3")
+        (drive / f"draft{number:02}.docx").touch()
+    code, out, err = nanochain("ask", drive, "Where is the printer?", "--no-ocr", "--json")
+    drafts, logo, songs = err.splitlines()
+    assert "draft00.docx: it has 0 bytes" in drafts and "draft05.docx and 34 more" in drafts
+    assert "song00.mp3" in songs and "register_reader" not in songs
+    assert "logo.png" in logo and "ocr=" not in logo
+    answer = json.loads(out)
+    assert (code, len(answer["notices"])) == (0, 3)
+    assert "upstairs" in answer["text"]
+
+
+def test_a_question_before_the_path_is_explained(nanochain):
+    code, _, err = nanochain("ask", "What is the rent?", DOCUMENTS)
+    assert code == 1 and "PATH first" in err
+
+
+def test_version(nanochain):
+    assert nanochain("--version") == (0, f"nanochain {version('nanochain')}\n", "")

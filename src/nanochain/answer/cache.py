@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import time
-import warnings
 from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
@@ -16,7 +15,9 @@ from pathlib import Path
 from nanochain._core.cache_folder import cache_folder
 from nanochain._core.files import write_atomically
 from nanochain._core.sqlite import DamagedDatabaseError
-from nanochain.errors import InputError, NanochainError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.answer.unread import describe_unread, warn_of_skipped
+from nanochain.errors import InputError, NanochainError
 from nanochain.models.embedder import MinimalEmbedder
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search.index import vectorIndex
@@ -30,7 +31,6 @@ from nanochain.text.options import Globs, Ocr, ReadOptions, VisionModel
 SOURCE_FILE = "source.json"
 SOURCE_VERSION = 1
 UNMOUNTED_SECONDS = 30 * 24 * 3600
-MOST_FILES_NAMED = 10
 
 
 def index_folder(
@@ -59,14 +59,15 @@ def index_folder(
     Raises:
         InputError: The path does not exist, or holds no document that can be read.
     """
-    index, _ = sync_cached_index(path, ReadOptions(encoding, include, exclude, ocr, hidden, follow_links))
+    index, report = sync_cached_index(path, ReadOptions(encoding, include, exclude, ocr, hidden, follow_links))
+    warn_of_skipped(report)
     return index
 
 
 def sync_cached_index(
     path: str | os.PathLike[str], options: ReadOptions, embedder: MinimalEmbedder | None = None
 ) -> tuple[vectorIndex, SyncReport]:
-    """Open a path's cached index, and sync it. Files that were not read are named in warnings."""
+    """Open a path's cached index, and sync it."""
     root = checked_path(path)
     index = open_cached_index(root, options, embedder)
     try:
@@ -86,28 +87,11 @@ def sync_lazily(index: vectorIndex, root: Path, options: ReadOptions) -> SyncRep
     """Sync a path that questions are about to be asked of."""
     report = index.sync(root, lazy="auto", **vars(options))
     if not len(index):
-        reasons = list(report.reasons.values())[:MOST_FILES_NAMED] or ["Check the path."]
-        raise InputError(f"Found no document to read in {root}. {' '.join(reasons)}")
-    if report.skipped:
-        warnings.warn(_describe_files("Skipped", report.skipped, report), NanochainWarning, stacklevel=2)
+        advice = "Check the path."
+        if options.include or options.exclude:
+            advice = "Check the path, and the globs in include= and exclude=."
+        raise InputError(f"Found no document to read in {root}. {' '.join(describe_unread(report)) or advice}")
     return report
-
-
-def describe_unread(report: SyncReport) -> list[str]:
-    """Notices of what a sync left out."""
-    notices = []
-    if report.skipped:
-        notices.append(_describe_files("Skipped", report.skipped, report))
-    if report.failed:
-        notices.append(_describe_files("Could not read", report.failed, report))
-    return notices + report.notes[:MOST_FILES_NAMED]
-
-
-def _describe_files(verb: str, names: list[str], report: SyncReport) -> str:
-    reasons = [report.reasons[name] for name in names[:MOST_FILES_NAMED]]
-    if len(names) > MOST_FILES_NAMED:
-        reasons.append("`nanochain index` lists them all.")
-    return " ".join([f"{verb} {len(names)} file(s).", *dict.fromkeys(reasons)])
 
 
 def open_cached_index(
@@ -127,8 +111,7 @@ def open_cached_index(
         store.mkdir(mode=0o700, parents=True, exist_ok=True)  # It holds the documents' text.
         _record_source(store, root)
     except (OSError, NanochainError) as error:
-        message = f"Cannot keep the index in {store}: {error}. Set NANOCHAIN_CACHE to another folder."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
+        warn(f"Cannot keep the index in {store}: {error}. Set NANOCHAIN_CACHE to another folder.")
         return vectorIndex(embedder=embedder)
     try:
         return vectorIndex(store=store, embedder=embedder)

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from nanochain.answer.cache import describe_unread, sync_cached_index
+from nanochain.answer.cache import sync_cached_index
+from nanochain.answer.unread import describe_unread, warn_of_skipped
 from nanochain.errors import InputError
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage
@@ -27,7 +28,9 @@ def open_source(source: object, options: ReadOptions, closing: ExitStack) -> tup
     if is_url(source):
         return closing.enter_context(vectorIndex(load_documents(source, **vars(options)))), []
     index, report = sync_cached_index(source, options)
-    return closing.enter_context(index), describe_unread(report)
+    closing.enter_context(index)
+    warn_of_skipped(report)
+    return index, describe_unread(report)
 
 
 def refuse_read_options(options: ReadOptions) -> None:

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, BadParameter, Option, Typer
+from typer import Argument, BadParameter, Exit, Option, Typer
 
 import nanochain as nc
-from nanochain.cli.console import report, report_progress, write, write_json
+from nanochain.cli.console import report, report_other_warnings, report_problem, report_progress, write, write_json
 from nanochain.cli.options import (
     Allow,
     AsJson,
@@ -39,6 +39,21 @@ MaxSearches = Annotated[int, Option(help="How many more searches and page reads 
 _OPTIONAL_PATH = "PATH is a file or a folder. With --store it may be left out."
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        write(f"nanochain {version('nanochain')}\n")
+        raise Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show the version and exit.")] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 @app.command()
 @with_option_groups
 def ask(
@@ -53,10 +68,8 @@ def ask(
     """Answer a question, citing files and pages. With no model, quote the best sentences."""
     path, question = _path_and_last(arguments, index_options, "QUESTION")
     model, only = model_options.open_if_named(), parse_filter(where)
-    with (
-        index_options.open_synced(path) as index,
-        nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events,
-    ):
+    index, unread = index_options.open_with_notices(path)
+    with index, nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events:
         for event in events:
             report_progress(event)
             if event.type == "text" and not as_json:
@@ -64,6 +77,7 @@ def ask(
     answer = events.result
     assert answer is not None
     if as_json:
+        answer.notices = unread + answer.notices
         write_json(answer.to_dict())
     elif answer.citations:
         write(f"\n\n{answer.sources()}\n")
@@ -98,19 +112,19 @@ def search(
 @app.command()
 @with_option_groups
 def index(path: Source, index_options: IndexOptions, as_json: AsJson = False) -> None:
-    """Read and embed all of a folder now, and list the files that were not read."""
+    """Index a whole folder now. Files that were not read are listed."""
     from nanochain.text.folders import checked_path
 
     root = checked_path(path)
-    with index_options.open(path, create=True) as documents, warnings.catch_warnings():
-        warnings.simplefilter("ignore", nc.NanochainWarning)  # Each file is listed below.
+    with index_options.open(path, create=True) as documents, warnings.catch_warnings(record=True) as caught:
         synced = documents.sync(root, **index_options.keywords())
         documents.embed_pending()
+    report_other_warnings(caught, synced)
     if as_json:
         write_json(synced)
         return
     for line in [*dict.fromkeys(synced.reasons.values()), *synced.notes]:
-        report(line)
+        report_problem(line)
     write(f"{synced}\n")
 
 
@@ -186,7 +200,7 @@ def serve(
     host: Annotated[str, Option(help="The address. Any but loopback needs $NANOCHAIN_MCP_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, Option(help="The port, with --http.")] = 8000,
 ) -> None:
-    """Serve a folder's search, read and list tools, and any other tools, to MCP clients."""
+    """Serve a folder or tools to MCP clients. They can search, read and list the folder's files."""
     from nanochain.cli.serving import FolderTools
     from nanochain.text.folders import checked_path
 
@@ -207,7 +221,10 @@ def serve(
 
 def _path_and_last(arguments: list[str], options: IndexOptions, last: str) -> tuple[str | None, str]:
     if len(arguments) == 2:
-        return arguments[0], arguments[1]
+        path, text = arguments
+        if not os.path.exists(path) and os.path.isdir(text):  # noqa: PTH110, PTH112 (Path raises for a long name)
+            raise InputError(f"There is no file or folder at {path[:300]!r}. Put PATH first, and {last} after it.")
+        return path, text
     if len(arguments) == 1 and options.store is not None:
         return None, arguments[0]
     raise BadParameter(f"Give PATH and {last}, or --store and {last}. Put quotes around one that has spaces.")
@@ -218,9 +235,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A legacy console shows "?" for what it cannot encode.
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: report(message)
+        warnings.showwarning = lambda message, *_, **__: report_problem(message)
         try:
             app(prog_name="nanochain")
         except NanochainError as error:
-            report(f"Error: {error}")
+            report_problem(f"Error: {error}")
             sys.exit(1)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from typing import TYPE_CHECKING
 
 from nanochain.text.terminal import one_line, printable
@@ -9,8 +10,23 @@ from nanochain.text.terminal import one_line, printable
 if TYPE_CHECKING:
     from nanochain.agent.run import Event
     from nanochain.messages import ToolCall
+    from nanochain.search.sync import SyncReport
 
 CALL_CHARS = 200
+
+# The library's advice names keywords. On the command line, it names the options that stand for them.
+OPTION_FOR = {
+    "hidden=True": "--hidden",
+    "follow_links=True": "--follow-links",
+    "ocr=False": "--no-ocr",
+    "ocr=True": "--ocr",
+    "include=": "--include",
+    "exclude=": "--exclude",
+    "encoding=": "--encoding",
+    "where=": "--where",
+    ", or use register_reader": "",
+    ", pass api_key=": "",
+}
 
 
 def write(text: str) -> None:
@@ -28,6 +44,26 @@ def write_json(value: object) -> None:
 def report(message: object) -> None:
     """Write a line of progress, a warning or an error."""
     print(printable(str(message)), file=sys.stderr, flush=True)
+
+
+def report_problem(message: object) -> None:
+    """Write a warning or an error from the library, above any progress bar."""
+    from tqdm import tqdm
+
+    text = str(message)
+    for keyword, option in OPTION_FOR.items():
+        text = text.replace(keyword, option)
+    with tqdm.external_write_mode(sys.stderr, nolock=True):
+        report(text)
+
+
+def report_other_warnings(caught: list[warnings.WarningMessage], synced: "SyncReport") -> None:
+    """Write those of a sync's warnings that are not also in its report."""
+    reported = [*(synced.reasons[name] for name in synced.failed), *synced.notes]
+    for warning in caught:
+        message = str(warning.message)
+        if not any(text in message for text in reported):
+            report_problem(message)
 
 
 def report_progress(event: "Event") -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import json
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,13 +14,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import BadParameter, Option
 
 import nanochain as nc
-from nanochain.cli.console import report
+from nanochain.cli.console import report_other_warnings, report_problem
 from nanochain.errors import InputError
 
 if TYPE_CHECKING:
     from nanochain.text.options import ReadOptions
-
-MOST_NOTES = 10
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Where = Annotated[str | None, Option(metavar="JSON", help="""A filter, such as '{"folders": {"$contains": "hr"}}'.""")]
@@ -119,24 +118,33 @@ class IndexOptions(FileOptions):
 
     def open_synced(self, path: str | None) -> "nc.vectorIndex":
         """Open the index and, if there is a path, bring it up to date. A large folder is embedded as needed."""
+        index, _ = self.open_with_notices(path)
+        return index
+
+    def open_with_notices(self, path: str | None) -> "tuple[nc.vectorIndex, list[str]]":
+        """Like `open_synced`, and also return what it reported of the files that were not read."""
         from nanochain.answer.cache import sync_cached_index, sync_lazily
         from nanochain.answer.sources import refuse_read_options
+        from nanochain.answer.unread import describe_unread
         from nanochain.text.folders import checked_path, is_url
 
         if path is None:
             refuse_read_options(self.read_options())
-            return self.open(None)
+            return self.open(None), []
         if is_url(path) and self.store is None:
-            return nc.vectorIndex(nc.load_documents(path, **self.keywords()), embedder=self._embedder())
-        if self.store is None:
-            index, synced = sync_cached_index(path, self.read_options(), self._embedder())
-        else:
-            root = checked_path(path)
-            index = self.open(path, create=True)
-            synced = sync_lazily(index, root, self.read_options())
-        for note in synced.notes[:MOST_NOTES]:
-            report(note)
-        return index
+            return nc.vectorIndex(nc.load_documents(path, **self.keywords()), embedder=self._embedder()), []
+        with warnings.catch_warnings(record=True) as caught:
+            if self.store is None:
+                index, synced = sync_cached_index(path, self.read_options(), self._embedder())
+            else:
+                root = checked_path(path)
+                index = self.open(path, create=True)
+                synced = sync_lazily(index, root, self.read_options())
+        report_other_warnings(caught, synced)
+        notices = describe_unread(synced)
+        for notice in notices:
+            report_problem(notice)
+        return index, notices
 
     def _embedder(self) -> "nc.LocalEmbedder | None":
         if self.embedder is None:

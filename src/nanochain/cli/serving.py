@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import nanochain as nc
+from nanochain.answer.unread import describe_failed
 from nanochain.errors import NanochainError, ToolError
 
 IDLE_FACTOR = 10  # Looking for changes takes at most a tenth of the time.
@@ -28,6 +29,7 @@ class FolderTools:
         self._options = options
         self._lock = threading.Lock()
         self._next_sync = 0.0
+        self._failures: list[str] = []
 
     def start(self) -> list[nc.Tool]:
         """Begin the first sync and return the tools at once, since a client gives up on a server that starts slowly."""
@@ -46,7 +48,10 @@ class FolderTools:
             self._sync()
         except NanochainError as error:
             raise ToolError(str(error)) from None
-        return tool.call(**arguments)
+        result = tool.call(**arguments)
+        if tool.name == "list_documents" and self._failures:  # A client does not show the server's warnings.
+            return "\n".join([str(result), "", "Not searchable:", *self._failures])
+        return result
 
     def _sync(self) -> None:
         with self._lock:
@@ -54,5 +59,6 @@ class FolderTools:
             if started < self._next_sync:
                 return
             report = self._index.sync(self._root, lazy="auto", **self._options)
+            self._failures = describe_failed(report)
             if not report.added and not report.changed:
                 self._next_sync = started + IDLE_FACTOR * (time.monotonic() - started)

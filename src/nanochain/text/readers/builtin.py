@@ -10,7 +10,9 @@ _SOURCE_CODE = """
 READERS = {
     ".pdf": "pdf",
     **dict.fromkeys([".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"], "image"),
-    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst"], "plain"),
+    **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".tex", ".qmd", ".rmd"], "plain"),
+    **dict.fromkeys(["readme", "license", "licence", "changelog"], "plain"),
+    ".vtt": "plain",
     **dict.fromkeys(_SOURCE_CODE, "plain"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
     **dict.fromkeys([".csv", ".tsv"], "delimited"),

@@ -101,4 +101,6 @@ def _read_text_in_disguise(file: InputFile) -> str:
 
 
 def _unknown_format(file: InputFile) -> InputError:
+    if not file.data:
+        return InputError(f"Cannot read {file.name}: it has 0 bytes. Copy or download it again.")
     return InputError(f"Cannot read {file.name}: it is damaged, or not an office file. Open it and save it again.")
