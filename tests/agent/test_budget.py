@@ -60,3 +60,22 @@ def test_a_server_that_refuses_so_high_a_limit_is_asked_without_one(server, comp
     run = nc.ReActAgent(tools=[("read", "", lambda page: PROSE)], token_budget=50_000).solve("?")
     assert (run.text, run.notices) == ("Done.", [])
     assert ["max_tokens" in body for body in server.requests] == [True, False, False]
+
+
+@pytest.mark.parametrize("text", ["ok", "some plain words " * 120, '{"id": "a"}\n' * 100])
+@pytest.mark.parametrize("calls", [1, 8])
+def test_a_reply_that_uses_all_that_is_left_after_a_call_stays_within_the_budget(server, text, calls):
+    def reply(body):
+        read = len(json.dumps([body["messages"], body["tools"]])) // 4
+        choice = {"message": {"content": "It begins"}, "finish_reason": "length"}
+        written = body["max_tokens"]
+        if len(server.requests) == 1:
+            tool_calls = [call("read", page=str(page)) for page in range(calls)]
+            choice = {"message": {"tool_calls": tool_calls}, "finish_reason": "tool_calls"}
+            written = 20
+        return Raw({"choices": [choice], "usage": {"prompt_tokens": read, "completion_tokens": written}})
+
+    server.default = reply
+    run = nc.ReActAgent(tools=[("read", "", lambda page: text)], token_budget=20_000).solve("Read on.")
+    assert (run.stop_reason, len(server.requests)) == ("token_budget", 2)
+    assert 10_000 < run.usage.total_tokens <= 20_000

@@ -104,6 +104,11 @@ def test_reprs_are_short_and_html_keeps_text_as_text():
     assert "<img" not in html.lower()
 
 
+def test_printing_a_run_passes_no_terminal_escapes():
+    run = nc.ReActAgent(model=FakeModel(["One\x1b[2J\x9b\n\ttwo"])).solve("?")
+    assert (str(run), run.text) == ("One[2J\n\ttwo", "One\x1b[2J\x9b\n\ttwo")
+
+
 def test_json_for_a_client_has_the_pending_calls_and_not_the_prompts():
     tools = [nc.Tool("wipe", "", lambda: None, needs_approval=True)]
     agent = nc.ReActAgent(tools=tools, model=FakeModel([FakeModel.call("wipe")]), system_prompt="Private rules.")

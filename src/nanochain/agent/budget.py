@@ -6,7 +6,8 @@ from nanochain.agent.state import LastRequest
 from nanochain.messages import Message, Request
 from nanochain.text.counting import estimate_tokens
 
-_MESSAGE_TOKENS = 8  # The role and the separators around a message or a call.
+_MESSAGE_TOKENS = 8  # The role and the separators around a message.
+_CALL_TOKENS = 40  # Many servers write a call as JSON, with its id, and repeat the id beside the result.
 _ATTACHMENT_TOKENS = 1600  # About the most that one image costs.
 _MAX_CORRECTION = 2
 
@@ -39,7 +40,7 @@ def message_tokens(message: Message) -> int:
     """Estimate the tokens in one message."""
     total = _MESSAGE_TOKENS + estimate_tokens(message.content) + _ATTACHMENT_TOKENS * len(message.attachments)
     for call in message.tool_calls:
-        total += _MESSAGE_TOKENS + estimate_tokens(call.name + json.dumps(call.arguments, ensure_ascii=False))
+        total += _CALL_TOKENS + estimate_tokens(call.name + json.dumps(call.arguments, ensure_ascii=False))
     return total
 
 

@@ -117,4 +117,7 @@ def _reachable_tools(start: Tool) -> Iterator[Tool]:
 
 
 def _refuse(call: ToolCall) -> bool:
-    raise ToolError(f"{call.name} needs approval. Give the action or agent an approve=, or call it from an agent.")
+    raise ToolError(
+        f"{call.name} needs approval. Give the action or agent an approve=, or pass it to another agent's tools= "
+        "as it is, without a timeout or a function around it."
+    )

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from nanochain.messages import Attachment, Parsed, ToolCall, Usage
 from nanochain.search.passage import Passage
+from nanochain.text.terminal import printable
 
 StopReason = Literal["answer", "approval", "max_steps", "loop", "token_budget", "length", "error"]
 
@@ -48,7 +49,7 @@ class Step:
 
 @dataclass(frozen=True, repr=False)
 class Run(Generic[Parsed]):
-    """The result of an agent's run. `str(run)` is its text.
+    """The result of an agent's run. `str(run)` is its text, without terminal control characters.
 
     Attributes:
         text: The answer. If the run stopped short of one, the text begins by saying why.
@@ -93,7 +94,7 @@ class Run(Generic[Parsed]):
         return json.dumps(data)
 
     def __str__(self) -> str:
-        return self.text
+        return printable(self.text)
 
     def __repr__(self) -> str:
         text = self.text

@@ -125,8 +125,10 @@ class Scope:
         room = tokens_left - predict_input_tokens(estimate, last)  # for the reply
         if room < max(last.output_tokens, _SHORTEST_REPLY_TOKENS):
             raise OverBudget
-        if not last.input_tokens:  # The server has counted nothing yet, and may count more than the estimate.
-            room = max(room - estimate // 2, room // 2, _SHORTEST_REPLY_TOKENS)
+        uncounted = estimate  # What the server has not seen yet, and may count as more than the estimate.
+        if last.input_tokens:
+            uncounted = max(estimate - last.estimated_tokens, 0)
+        room = max(room - uncounted // 2, room // 2, _SHORTEST_REPLY_TOKENS)
 
         settings = merged_settings(self.model.settings, request.settings)
         limits = [settings[name] for name in LENGTH_SETTINGS & settings.keys()]
