@@ -131,3 +131,9 @@ def test_a_comparison_does_not_look_for_one_name_in_the_others_file():
     index = nc.vectorIndex([company("Acme", "Corvid", 40), company("Corvid", "Acme", 900)], embedder=FakeEmbedder())
     passages = index.search("Which has more employees, Acme or Corvid?", 2)
     assert {passage.text for passage in passages} == {"We have 40 employees.", "We have 900 employees."}
+
+
+def test_a_name_is_found_with_its_words_run_together():
+    index = nc.vectorIndex([report("It", 2024, f"{name}.pdf") for name in ("northwaterworks", "bluebird", "other")])
+    assert index.search("Net income of North Water Works").files == ["northwaterworks.pdf"]
+    assert index.search("Net income of Blue Bird").files == ["bluebird.pdf"]

@@ -40,7 +40,7 @@ class Embedder(MinimalEmbedder, Protocol):
     batch_size: int = 4096
 
     def embed_query(self, text: str) -> NDArray[np.floating[Any]]:
-        """Return the vector of a query. Override this if the model treats queries and passages differently."""
+        """Return the vector of a query's `text`. Override this if the model treats queries and passages differently."""
         vector: Vectors = _checked(self, self.embed([text]), 1)[0]
         return vector
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +24,7 @@ class QueryWord:
     Attributes:
         token: The word as it was typed.
         terms: Its stem in each of the index's languages.
-        name_terms: The terms of documents whose name holds it, alone or run together with the word next to it.
+        name_terms: The terms of documents whose name holds it, alone or run together with the words after it.
     """
 
     token: str
@@ -103,9 +102,10 @@ def _name_terms(text: str) -> dict[str, list[int]]:
     language = language_of(text)
     tokens = [token for word in words_of(text) for token in tokens_of(word) if stem(token, language)]
     names = {token: [_name_term(token)] for token in list(dict.fromkeys(tokens))[:MAX_QUERY_WORDS]}
-    for first, second in pairwise(tokens[:MAX_QUERY_WORDS]):
-        if first.isalpha() and second.isalpha():  # "Best Buy" finds bestbuy.pdf.
-            names[first].append(_name_term(first + second))
+    for start, token in enumerate(tokens[:MAX_QUERY_WORDS]):
+        for run in (tokens[start : start + 2], tokens[start : start + 3]):
+            if len(run) > 1 and all(word.isalpha() for word in run):  # "Best Buy" finds bestbuy.pdf.
+                names[token].append(_name_term("".join(run)))
     return names
 
 

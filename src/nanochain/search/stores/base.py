@@ -140,10 +140,10 @@ class Store(Protocol):
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
     ) -> list[Record]:
-        """Return up to `limit` records that have this root and pass the filter. None means no restriction."""
+        """Return up to `limit` records that have this `root` and pass the filter `where`. None means no restriction."""
 
     def write(self, entries: Sequence[Entry]) -> None:
-        """Store documents with distinct ids, replacing any with the same id, even if the revision is the same.
+        """Store `entries`, whose ids differ, replacing any document with the same id, even at the same revision.
 
         Each is stored whole or not at all, and is durable and searchable on return.
         """
@@ -152,13 +152,13 @@ class Store(Protocol):
         """Remove documents, and return the ids of those that existed."""
 
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
-        """Return each range's passages in order. The list is empty if that revision is gone."""
+        """Return the passages of each of the `ranges`, in order. A list is empty if that revision is gone."""
 
     def statistics(self, terms: Sequence[int]) -> Statistics:
-        """Count over the whole index, whatever the filter. On a large index, close estimates will do."""
+        """Count the `terms` over the whole index, whatever the filter. On a large one, close estimates will do."""
 
     def candidates(self, query: Query) -> list[Candidate]:
-        """Return the `limit` passages nearest to the vector, and the `limit` that best match the terms.
+        """Return the `limit` passages nearest to the `query`'s vector, and the `limit` that best match its terms.
 
         Any sensible measure of a match will do, such as the summed weights of the terms that a passage holds.
         Each passage comes once, in any order, and a few more do no harm.
@@ -168,10 +168,10 @@ class Store(Protocol):
         """Return `Entry.terms` for those revisions that exist. `DocumentTerms.to_bytes` gives a form to keep."""
 
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
-        """Return the vectors of those passages that exist and have one."""
+        """Return the vectors of those `keys` whose passages exist and have one."""
 
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
-        """Return up to `limit` passages that have no vector, from documents that pass the filter."""
+        """Return up to `limit` passages that have no vector, from documents that pass the filter `where`."""
 
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         """Give vectors to pending passages. Ignore any passage that is gone or has a vector already."""
@@ -180,7 +180,7 @@ class Store(Protocol):
         """Return what `save_folder` has kept, by root."""
 
     def save_folder(self, root: str, state: dict[str, Any] | None) -> None:
-        """Keep a small JSON object for a synced folder, replacing any earlier one. None removes it."""
+        """Keep a small JSON `state` for the synced folder at `root`, replacing any earlier one. None removes it."""
 
     def close(self) -> None:
         """Release connections. Closing twice is harmless."""
