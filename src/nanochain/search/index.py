@@ -1,7 +1,6 @@
 """`vectorIndex`: documents in, ranked passages out, on any store."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
@@ -12,7 +11,8 @@ from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
 from nanochain._core.tracing import retrieval_span, sync_span
-from nanochain.errors import InputError, NanochainWarning, StoreError, checked_count
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, StoreError, checked_count
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search import results, writing
@@ -157,7 +157,7 @@ class vectorIndex:
             if len(unknown) > 10:
                 listed += ", ..."
             message = f"The index has no document for {len(unknown)} of these ids: {listed}."
-            warnings.warn(message, NanochainWarning, stacklevel=2)
+            warn(message)
         return len(deleted)
 
     def sync(
@@ -467,7 +467,10 @@ class vectorIndex:
         """The best passage of each of the best documents."""
         limit = max(CANDIDATES, k)
         hits = self._rank(query, where, limit).hits
-        while len(_best_of_each_document(hits)) < k and len(hits) >= limit:
+        while len(hits) >= limit:
+            found = len(_best_of_each_document(hits))
+            if found >= k or found >= len(self):
+                break
             limit *= 4  # A few long documents took all the places.
             hits = self._rank(query, where, limit).hits
         shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))

@@ -1,26 +1,26 @@
 """Embedding during a search, for an index whose lazy sync left passages without vectors."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from heapq import nlargest
 
 from nanochain._core.progress import progress
-from nanochain.errors import NanochainWarning, StoreError
+from nanochain._core.warn import warn
+from nanochain.errors import StoreError
 from nanochain.models.embedder import Embedder, Vectors
 from nanochain.search.file_choice import FileMatch
 from nanochain.search.query import Keywords
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 from nanochain.search.writing import Writer
 
-SHORTLIST_SHARE = 0.7  # of the candidates that a search asks for
+SHORTLIST = 70
 EMBEDDED_FROM_A_FILE = 2
 MOST_EMBEDDED = 1024  # for one search that keywords cannot answer
 MOST_CONSIDERED = 100_000  # pending passages, among which those are chosen
 ENOUGH_COVERAGE = 0.6  # of the query's words, by their rarity
 
 
-def shortlist(files: list[FileMatch], limit: int) -> list[PassageKey]:
+def shortlist(files: list[FileMatch]) -> list[PassageKey]:
     """The passages worth embedding: the best by keyword, and the best few of each file that was weighed whole."""
     scores = {}
     leaders = []
@@ -29,7 +29,7 @@ def shortlist(files: list[FileMatch], limit: int) -> list[PassageKey]:
         scores.update(own)
         if file.evidence is not None:
             leaders += nlargest(EMBEDDED_FROM_A_FILE, own, key=own.__getitem__)
-    best = nlargest(int(limit * SHORTLIST_SHARE), scores, key=scores.__getitem__)
+    best = nlargest(SHORTLIST, scores, key=scores.__getitem__)
     return list(dict.fromkeys(best + leaders))
 
 
@@ -47,7 +47,7 @@ def embed(store: Store, embedder: Embedder, pending: Sequence[PassageKey]) -> di
     try:
         store.add_vectors(new)
     except StoreError as error:  # A read-only index can still be searched.
-        warnings.warn(f"New vectors were not kept, so searches stay slow. {error}", NanochainWarning, stacklevel=2)
+        warn(f"New vectors were not kept, so searches stay slow. {error}")
     return new
 
 

@@ -20,7 +20,7 @@ KEYWORD_WEIGHT = 0.5
 CANDIDATES = 100  # by vector, and as many by keyword
 FEWEST_FROM_A_FILE = 3  # of the passages of each file that is weighed whole
 PAGES_OF_EACH_SUBJECT = 2  # So many pages from each file of a comparison take the first places, in turn.
-NEIGHBOUR_SHARE = 0.5
+NEIGHBOUR_SHARE = 0.5  # How far a passage rises towards a better neighbour.
 BEST_PASSAGE_PLACE = 3  # The best passage on its own evidence comes after this many others at most, whatever its file.
 BOILERPLATE_SHARE = 0.25  # What is left of the score of a passage that its file repeats many times.
 COMPARED_FOR_BOILERPLATE = 32  # of each file's best passages
@@ -78,7 +78,7 @@ class Ranker:
         files = files_of(keywords, candidates, named, limit)
         if not files:
             return Ranking([], [])
-        self._add_similarities(store, files, vector, limit)
+        self._add_similarities(store, files, vector)
 
         similarities = (similarity for file in files for similarity in file.similarities.values())
         share = keyword_share(keyword_weight, self.embedder.familiarity(query), similarities)
@@ -90,7 +90,7 @@ class Ranker:
         for file in files:
             if not file.keywords:  # It was found by its name alone.
                 file.keywords[0] = 0.0
-        self._add_similarities(store, files, vector, limit)
+        self._add_similarities(store, files, vector)
         return Ranking(_with_shares(_scored(files, share), subjects, best_alone), [file.id for file in subjects])
 
     def forget(self) -> None:
@@ -102,7 +102,7 @@ class Ranker:
     ) -> list[FileMatch]:
         """Weigh these files whole, and return those that the query names."""
         self._weigh(store, keywords, files, limit, names=False)
-        self._add_similarities(store, files, vector, limit)
+        self._add_similarities(store, files, vector)
         subjects = subjects_of(keywords, files, share)
         if len(subjects) > 1:
             # One company's name is rare in another's report, but a comparison does not ask where it occurs.
@@ -144,7 +144,7 @@ class Ranker:
             self._terms = cached | wanted
         return wanted
 
-    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors, limit: int) -> None:
+    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors) -> None:
         """Fill in the cosines that passages in the running lack. The best of those without a vector get one now."""
         wanted = {}
         for file in files:
@@ -155,7 +155,7 @@ class Ranker:
             return
         vectors = store.vectors(list(wanted))
         if len(vectors) < len(wanted):
-            pending = [key for key in on_demand.shortlist(files, limit) if key in wanted and key not in vectors]
+            pending = [key for key in on_demand.shortlist(files) if key in wanted and key not in vectors]
             vectors |= on_demand.embed(store, self.embedder, pending)
         for key, found in vectors.items():
             wanted[key].similarities[key.number] = float(found @ vector)

@@ -7,7 +7,6 @@ lock, and only while a manifest, written after each finished change, matches its
 import json
 import os
 import shutil
-import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -22,7 +21,7 @@ from nanochain._core.files import write_atomically
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.sqlite import Database
-from nanochain.errors import NanochainWarning
+from nanochain._core.warn import warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.stores.memory_index import vectors_after
 from nanochain.search.stores.sqlite_tables import Keys, State, read_state, schema_for
@@ -109,7 +108,7 @@ class ChromaIndex:
                 problem = error
         self._failed = True
         message = f"Chroma failed in {self._folder} ({problem}). Nothing is lost, but search is slower."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
+        warn(message)
         return []
 
     def _session(self, state: State, rebuild: bool) -> _Session:
