@@ -1,7 +1,6 @@
 """Files and folders to Documents."""
 
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -9,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nanochain._core.progress import progress
-from nanochain.errors import InputError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError
 from nanochain.text.document import Document
 from nanochain.text.folders import FoundFiles, checked_path, is_url, walk
 from nanochain.text.options import Globs, Ocr, ReadOptions
@@ -61,7 +61,7 @@ def load_documents(
     if found.unsupported and not root.is_dir():
         raise InputError(why_unsupported(root.name))
     if found.unsupported:
-        _warn(describe_unsupported(list(found.unsupported)))
+        warn(describe_unsupported(list(found.unsupported)))
     return _read_all(root, found, options)
 
 
@@ -113,7 +113,7 @@ def parse_document(data: bytes, kind: str, source: str, encoding: str | None = N
     if result.error:
         raise result.error
     for note in result.notes:
-        _warn(note)
+        warn(note)
     if len(result.documents) == 1:
         return result.documents[0]
     return Document(source, "\n\n".join(f"# {each.source}\n\n{each.text}" for each in result.documents))
@@ -143,9 +143,9 @@ def _listed(sources: list[str]) -> str:
 
 def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
     for problem in [*found.unreadable.values(), *found.refused.values()]:
-        _warn(problem)
+        warn(problem)
     if found.ignored:
-        _warn(describe_ignored(found.ignored))
+        warn(describe_ignored(found.ignored))
     is_alone = list(found.supported.values()) == [root]
     if is_alone:
         options = replace(options, include=list(found.supported))  # It is read even if it holds keys.
@@ -159,17 +159,13 @@ def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[D
 def _documents_of(result: FileResult, is_alone: bool) -> list[Document]:
     """Warn of what was left out. The error of a file that was given alone is raised, unless it is only a scan."""
     for note in result.notes:
-        _warn(note)
+        warn(note)
     if result.error is None:
         return result.documents
     if not is_alone:
-        _warn(f"Skipped a file. {result.error}")
+        warn(f"Skipped a file. {result.error}")
         return []
     if isinstance(result.error, NoTextError):
-        _warn(str(result.error))
+        warn(str(result.error))
         return [Document(result.source, "")]
     raise result.error
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, NanochainWarning, stacklevel=3)

@@ -12,7 +12,10 @@ from nanochain.text.readers.builtin import CONTAINER_READERS, READERS, SAVE_AS
 # Raise this when a built-in reader gives different text, so that the next sync reads every file again.
 READER_VERSION = 3
 
-HOW_TO_READ_PICTURES = "To read text in pictures by OCR, install the 'ocr' extra and do not pass ocr=False."
+HOW_TO_READ_PICTURES = (
+    "Reading pictures needs OCR, which is on by default with the 'ocr' extra. "
+    'To install that, run in your nanochain checkout: pip install ".[ocr]"'
+)
 
 CustomReader = Callable[[bytes, str], str | Sequence[str]]
 
@@ -74,8 +77,10 @@ def why_unsupported(name: str, kind: str | None = None) -> str:
     kind = kind or extension(name)
     if READERS.get(kind) == "image":
         return f"Cannot read {name} as text. {HOW_TO_READ_PICTURES}"
-    instead = SAVE_AS.get(kind, ".pdf or .txt")
-    return f"Cannot read {name}: its type is not supported. Save it as {instead}, or use register_reader."
+    advice = "If it holds text, save it as .pdf or .txt"
+    if kind in SAVE_AS:
+        advice = f"Save it as {SAVE_AS[kind]}"
+    return f"Cannot read {name}: its type is not supported. {advice}, or use register_reader."
 
 
 def reader_version(name: str, options: ReadOptions) -> str:

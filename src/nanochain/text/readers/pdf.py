@@ -92,7 +92,7 @@ def _open(content: Path | bytes, name: str) -> Iterator[PdfDocument]:
                 raise InputError(f"Cannot read {name}: it needs a password. Save a copy without one.") from None
             if error.err_code == raw.FPDF_ERR_FILE:
                 raise InputError(f"Cannot open {name}. Check its permissions.") from None
-            raise
+            raise InputError(f"Cannot read {name}: it is damaged, or not a PDF. Open it and save it again.") from None
         with pdf:
             if pdf.get_formtype() == raw.FORMTYPE_XFA_FULL:
                 raise InputError(f"Cannot read {name}: it is an XFA form. Print it to PDF from Adobe Reader.")
