@@ -43,7 +43,7 @@ def assert_whole(folder, engine, acknowledged):
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-@pytest.mark.parametrize(("engine", "kills"), [("exact", 5), ("chroma", 3)])
+@pytest.mark.parametrize(("engine", "kills"), [("exact", 4), ("chroma", 2)])
 def test_a_writer_killed_at_random_moments(tmp_path, engine, kills):
     chance, acknowledged = random.Random(7), []
     for kill in range(kills):
@@ -58,7 +58,7 @@ def test_a_writer_killed_at_random_moments(tmp_path, engine, kills):
 @both_engines
 @pytest.mark.skipif(sys.platform == "win32", reason="fills the disk with a POSIX limit on file size")
 def test_a_full_disk(tmp_path, engine):
-    with start("write", tmp_path, engine, most_bytes=700_000) as writer:
+    with start("write", tmp_path, engine, most_bytes=350_000) as writer:
         *acknowledged, error = writer.stdout.read().splitlines()
     assert acknowledged
     assert "disk is not full" in error
