@@ -8,6 +8,7 @@ import pytest
 
 from nanochain._core import forks
 from nanochain._core.forks import ForkSafeLock
+from nanochain.memory.conversation import Conversation
 from tests.support.forking import busy_threads, in_children
 
 
@@ -70,3 +71,20 @@ def test_a_child_can_use_a_module_that_another_thread_was_importing(wait_seconds
         time.sleep(0.001)
     in_children(check)
     importer.join()
+
+
+def test_a_child_can_use_a_cached_property_that_another_thread_was_computing():
+    started, done = threading.Event(), threading.Event()
+
+    class SlowBuffer:
+        def __iter__(self):
+            started.set()
+            done.wait()
+            return iter(())
+
+    threading.Thread(target=lambda: Conversation(buffer=SlowBuffer()).buffer_words, daemon=True).start()
+    started.wait()
+    try:
+        in_children(lambda _: Conversation().buffer_words)
+    finally:
+        done.set()

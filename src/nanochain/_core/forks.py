@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 from weakref import WeakSet
 
@@ -136,8 +137,20 @@ def _restart_unfinished_imports() -> None:
             del sys.modules[name]
 
 
+def _unlock_cached_properties() -> None:
+    """In Python 3.11, each `cached_property` has one lock for all the instances of its class."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("nanochain.") and module]
+    classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+    for owner in classes:
+        for attribute in vars(owner).values():
+            if isinstance(attribute, cached_property):
+                vars(attribute)["lock"] = threading.RLock()
+
+
 def _unlock_in_child() -> None:
     _restart_unfinished_imports()
+    if sys.version_info < (3, 12):
+        _unlock_cached_properties()
     for lock in list(_registry):
         if lock not in _held_for_fork():
             lock._lock = threading.RLock()
