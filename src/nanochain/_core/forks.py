@@ -5,6 +5,7 @@ that it guards may be half changed, and pools and sockets are left without their
 Python's lock on a module that is being imported is such a lock too.
 """
 
+import gc
 import os
 import sys
 import threading
@@ -72,6 +73,7 @@ def _acquire_all() -> None:
     # Other threads nest these locks in any order. To avoid a deadlock with them, let go of
     # everything when one is busy, and wait for that one with empty hands.
     started = time.monotonic()
+    _forking.had_threads = threading.active_count() > 1
     while True:
         _registry_lock.acquire()
         waited = time.monotonic() - started
@@ -139,17 +141,14 @@ def _restart_unfinished_imports() -> None:
 
 def _unlock_cached_properties() -> None:
     """In Python 3.11, each `cached_property` has one lock for all the instances of its class."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("nanochain.") and module]
-    classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
-    for owner in classes:
-        for attribute in vars(owner).values():
-            if isinstance(attribute, cached_property):
-                vars(attribute)["lock"] = threading.RLock()
+    for instance in gc.get_referrers(cached_property):
+        if type(instance) is cached_property:
+            vars(instance)["lock"] = threading.RLock()
 
 
 def _unlock_in_child() -> None:
     _restart_unfinished_imports()
-    if sys.version_info < (3, 12):
+    if sys.version_info < (3, 12) and _forking.had_threads:  # The search reads the whole heap.
         _unlock_cached_properties()
     for lock in list(_registry):
         if lock not in _held_for_fork():
