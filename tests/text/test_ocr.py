@@ -141,3 +141,12 @@ def test_readings_that_are_no_longer_used_are_deleted(server, model, text_of):
     ocr._prune.cache_clear()
     text_of("b.txt", "other")
     assert not entry.exists()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_logo_on_a_blank_page_is_not_a_scan_but_a_pictured_line_is(text_of):
+    logo = PICTURE.replace(b"200 0 0 200", b"40 0 0 60")
+    assert text_of("a.pdf", saved(make_pdf("Typed", logo)), ocr=False).strip() == "Typed"
+    line = PICTURE.replace(b"200 0 0 200", b"150 0 0 12")
+    with pytest.warns(NanochainWarning, match="only pictures on page 2"):
+        text_of("b.pdf", saved(make_pdf("Typed", line)), ocr=False)

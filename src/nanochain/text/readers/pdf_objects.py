@@ -55,6 +55,7 @@ class PageObjects:
         vertical_rules: The thin vertical lines, from left to right.
         font_names: The name of each font.
         picture_area: The area that pictures cover, counting overlaps twice.
+        longest_picture_side: The longest side of any picture.
         shape_count: How many other paths are drawn.
     """
 
@@ -62,6 +63,7 @@ class PageObjects:
         self.rules: list[Rule] = []
         self.vertical_rules: list[VerticalRule] = []
         self.picture_area = 0.0
+        self.longest_picture_side = 0.0
         self.shape_count = 0
         self._objects: list[int] = []
         self._fonts: list[int | None] = []
@@ -124,6 +126,7 @@ class PageObjects:
                 left, bottom, right, top = to_page.on_rect(left, bottom, right, top)
             if kind == raw.FPDF_PAGEOBJ_IMAGE:  # A scan may be stored as many thin strips.
                 self.picture_area += (right - left) * (top - bottom)
+                self.longest_picture_side = max(self.longest_picture_side, right - left, top - bottom)
             if top - bottom <= _THICKEST_RULE:
                 if right - left > 1.5 * (top - bottom):
                     self.rules.append(Rule((top + bottom) / 2, left, right))

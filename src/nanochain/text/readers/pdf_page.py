@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 _LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
 _FEWEST_OUTLINED_LETTERS = 50
+_LOGO_SHARE = 0.01  # of the page
+_LOGO_SIDE = 72  # points
 
 
 class PageText(NamedTuple):
@@ -110,12 +112,15 @@ def _insert(segments: list[Segment], text: str, box: "Box") -> None:
 
 
 def _is_scan(text: str, glyphs: Glyphs, page: PdfPage, objects: PageObjects) -> bool:
-    if not text:
-        return objects.picture_area > 0 or objects.shape_count >= _FEWEST_OUTLINED_LETTERS
+    if not text and objects.shape_count >= _FEWEST_OUTLINED_LETTERS:
+        return True
     if not objects.picture_area:
         return False
     left, bottom, right, top = page.get_bbox()
-    if objects.picture_area < 0.6 * (right - left) * (top - bottom):
+    covered = objects.picture_area / max((right - left) * (top - bottom), 1)
+    if not text:  # A logo on a blank page is not worth starting the OCR engine for.
+        return covered > _LOGO_SHARE or objects.longest_picture_side > _LOGO_SIDE
+    if covered < 0.6:
         return False
     # A court or a signing service may stamp any amount of text on the margins of a scan.
     margin = 0.1 * (top - bottom)
