@@ -72,6 +72,11 @@ def test_bad_arguments_fail_before_any_indexing(folder, arguments):
     assert not list(Path(os.environ["NANOCHAIN_CACHE"]).iterdir())
 
 
+def test_a_folder_before_the_question_is_explained(folder):
+    with pytest.raises(nc.InputError, match="question first"):
+        nc.ask(str(folder), "What does it weigh?")
+
+
 @pytest.mark.limit
 def test_an_overlong_question_is_refused(folder):
     with pytest.raises(nc.InputError, match="20,000"):

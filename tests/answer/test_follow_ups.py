@@ -49,3 +49,11 @@ def test_a_new_topic_is_not_dragged_back_to_the_old_one(folder):
     memory = nc.SummaryBufferMemory()
     nc.ask("How many days do I have to return a bicycle?", folder, memory=memory)
     assert nc.ask("What is the frame made of?", folder, memory=memory).text.startswith('"The frame is steel."')
+
+
+def test_a_follow_up_does_not_quote_the_earlier_answer_again():
+    index = nc.vectorIndex(["Frames are covered for five years. The battery is covered for two years."])
+    memory = nc.SummaryBufferMemory()
+    assert "five" in nc.ask("How long are frames covered?", index, memory=memory).text
+    text = nc.ask("And the battery?", index, memory=memory).text
+    assert "two years" in text and "five" not in text

@@ -169,6 +169,7 @@ def test_serve_gives_a_real_client_the_folder_as_it_is_now(tmp_path, write_tool)
     (tmp_path / "notes").mkdir()
     note = tmp_path / "notes" / "rent.txt"
     note.write_text("The rent is 90 pounds.")
+    (note.parent / "lease.docx").touch()
     arguments = ["-m", "nanochain", "serve", str(note.parent), write_tool]
 
     async def use():
@@ -176,6 +177,8 @@ def test_serve_gives_a_real_client_the_folder_as_it_is_now(tmp_path, write_tool)
             StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
         ) as client:
             tools = (await client.list_tools()).tools
+            listed = await client.call_tool("list_documents", {})
+            assert "Not searchable:\nCannot read lease.docx" in listed.content[0].text
             before = await client.call_tool("search_documents", {"query": "rent"})
             note.write_text("The rent is now 120 pounds.")
             for _ in range(200):  # A folder that did not change is left alone for a moment.

@@ -9,10 +9,11 @@ from nanochain._core.effects import Steps, StreamSteps, wait
 from nanochain.agent.citations import without_marks
 from nanochain.agent.run import Event, Run
 from nanochain.answer.evidence import Evidence, first_search
+from nanochain.answer.follow_ups import without_earlier_answer
 from nanochain.answer.inquiry import Inquiry
 from nanochain.answer.quoting import best_quotes
 from nanochain.answer.result import Answer
-from nanochain.answer.sources import Source, open_source, refuse_read_options
+from nanochain.answer.sources import Source, open_source, refuse_read_options, refuse_swapped_arguments
 from nanochain.answer.writing import write_answer
 from nanochain.errors import InputError
 from nanochain.models.spans import traced_run
@@ -47,6 +48,7 @@ def _answer(inquiry: Inquiry, source: Source, stream: bool) -> StreamSteps[Event
         if isinstance(source, list | tuple):
             evidence = _given_evidence(inquiry, source)
         else:
+            refuse_swapped_arguments(inquiry.question, source)
             index, notices = yield from wait(partial(open_source, source, inquiry.reading, closing))
             for notice in notices:
                 yield Event("notice", notice)
@@ -68,7 +70,10 @@ def _given_evidence(inquiry: Inquiry, passages: list[Passage] | tuple[Passage, .
     for passage in passages:
         if not isinstance(passage, Passage):
             kind = type(passage).__name__
-            raise InputError(f"A list as the source must hold Passages, not a {kind}. For texts, use a vectorIndex.")
+            raise InputError(
+                f"A list as the source must hold Passages, not a {kind}. For some files, give their folder with "
+                "include=. For several folders or for texts, use a vectorIndex."
+            )
     if inquiry.where is not None:
         raise InputError("where= filters a search, and a list of passages is not searched. Filter the list instead.")
     refuse_read_options(inquiry.reading)
@@ -87,7 +92,10 @@ def _quote(index: vectorIndex | None, evidence: Evidence) -> Run:
     evidence.write_message(shown, evidence.usual_chars())
     cited: dict[tuple[str, str, str], tuple[int, Passage]] = {}
     lines = []
-    for quote in best_quotes(index, evidence.query, evidence.passages):
+    quotes = best_quotes(index, evidence.query, evidence.passages)
+    if evidence.query != evidence.question:
+        quotes = without_earlier_answer(quotes, evidence.question, evidence.earlier_answer)
+    for quote in quotes:
         passage = quote.passage
         number, _ = cited.setdefault((passage.id, passage.place, passage.context), (len(cited) + 1, passage))
         lines.append(f'"{quote.text}" [{number}]')

@@ -28,6 +28,7 @@ class Evidence:
         passages: The results of the search, best first.
         likely_files: A line for each file that a further search might look in.
         closest: The best sentence of each file, if the question compares files.
+        earlier_answer: The last answer in the conversation, if there is one.
     """
 
     question: str
@@ -35,6 +36,7 @@ class Evidence:
     passages: Passages
     likely_files: list[str] = field(default_factory=list)
     closest: list[Quote] = field(default_factory=list)
+    earlier_answer: str = ""
 
     def usual_chars(self) -> int:
         """The length of the first message, unless the model's context turns out to be too small for it."""
@@ -59,8 +61,13 @@ class Evidence:
 def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:
     """Search for a question, in the light of those that were asked before it."""
     earlier = []
+    earlier_answer = ""
     if inquiry.memory is not None:
-        earlier = [text for role, text in inquiry.memory.all_messages if role.lower() in ("user", "human")]
+        for role, text in inquiry.memory.all_messages:
+            if role.lower() in ("user", "human"):
+                earlier.append(text)
+            else:
+                earlier_answer = text
     query = resolve_follow_up(index, inquiry.question, earlier, inquiry.where)
     count = max(RESULTS_PER_PASSAGE * inquiry.k, FEW_PASSAGES)
     found = index.search(query, count, where=inquiry.where)
@@ -68,7 +75,8 @@ def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:
     if query != inquiry.question and inquiry.model is not None:  # It may be a new topic after all.
         alone = index.search(inquiry.question, count, where=inquiry.where)
         passages = [passage for pair in zip_longest(found, alone) for passage in pair if passage is not None]
-    return Evidence(inquiry.question, query, Passages(passages, limit=inquiry.k, files=found.files))
+    results = Passages(passages, limit=inquiry.k, files=found.files)
+    return Evidence(inquiry.question, query, results, earlier_answer=earlier_answer)
 
 
 def describe_likely_files(index: vectorIndex, evidence: Evidence, where: Where | None) -> list[str]:

@@ -7,7 +7,7 @@ question's words. After "What was Acme's net income?", the page that fits "And Z
 
 from collections.abc import Sequence
 
-from nanochain.answer.quoting import page_terms
+from nanochain.answer.quoting import Quote, page_terms
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import terms_of
@@ -33,6 +33,17 @@ def resolve_follow_up(index: vectorIndex, question: str, earlier: Sequence[str],
     for following in later:
         resolved = " ".join([*_words_that_apply(index, resolved, following, where), following])
     return resolved
+
+
+def without_earlier_answer(quotes: list[Quote], question: str, earlier_answer: str) -> list[Quote]:
+    """Drop the quotes that only answer the earlier question again, unless there are no others."""
+    kept = []
+    for quote in quotes:
+        language = language_of(quote.passage.context)
+        shared_terms = set(terms_of(question, language)) & set(terms_of(quote.text, language))
+        if shared_terms or quote.text not in earlier_answer:
+            kept.append(quote)
+    return kept or quotes
 
 
 def _words_that_apply(index: vectorIndex, earlier: str, question: str, where: Where | None) -> list[str]:

@@ -33,6 +33,14 @@ def open_source(source: object, options: ReadOptions, closing: ExitStack) -> tup
     return index, describe_unread(report)
 
 
+def refuse_swapped_arguments(question: str, source: object) -> None:
+    """The command line takes the path first, so people try that order here too."""
+    if not isinstance(source, str) or is_url(source):
+        return
+    if os.path.exists(question) and not os.path.exists(source):  # noqa: PTH110 (Path raises for a long name)
+        raise InputError(f"There is no file or folder at {source[:300]!r}. Put the question first, then the source.")
+
+
 def refuse_read_options(options: ReadOptions) -> None:
     """An `exclude=` that did nothing would show the model the files that it was meant to hide."""
     if options != ReadOptions():

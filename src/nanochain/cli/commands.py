@@ -11,7 +11,15 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 import nanochain as nc
-from nanochain.cli.console import report, report_other_warnings, report_problem, report_progress, write, write_json
+from nanochain.cli.console import (
+    is_interactive,
+    report,
+    report_other_warnings,
+    report_problem,
+    report_progress,
+    write,
+    write_json,
+)
 from nanochain.cli.options import (
     Allow,
     AsJson,
@@ -216,6 +224,8 @@ def serve(
         options: dict[str, Any] = {}
         if http:
             options = {"transport": "http", "host": host, "port": port, "token": os.environ.get("NANOCHAIN_MCP_TOKEN")}
+        elif is_interactive():
+            report("Waiting for an MCP client on standard input. Put this command in its configuration, or add --http.")
         nc.serve_mcp(tools, allow_writes=allow or False, **options)
 
 

@@ -20,6 +20,7 @@ OPTION_FOR = {
     "follow_links=True": "--follow-links",
     "ocr=False": "--no-ocr",
     "ocr=True": "--ocr",
+    "model as ocr=": "model as ocr= in Python",
     "include=": "--include",
     "exclude=": "--exclude",
     "encoding=": "--encoding",
