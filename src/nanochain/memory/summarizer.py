@@ -1,11 +1,11 @@
 """Folding messages into a conversation's summary. A summary is never cut: the model shortens it."""
 
-import warnings
 from collections import deque
 from collections.abc import Sequence
 
 from nanochain._core.effects import Steps, run_sync
-from nanochain.errors import ContextOverflowError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import ContextOverflowError
 from nanochain.memory.conversation import Turn
 from nanochain.memory.transcript import quoted
 from nanochain.messages import Usage
@@ -93,13 +93,11 @@ class ConversationSummarizer:
             return summary
         problem = f"The model would not shorten the memory's summary to {SUMMARY_WORDS} words. It has {words}"
         if words <= self._most_words:
-            warnings.warn(f"{problem}, and is kept whole.", NanochainWarning, stacklevel=2)
+            warn(f"{problem}, and is kept whole.")
             return summary
-        warnings.warn(
+        warn(
             f"{problem}, so the earlier summary stays. The newer messages are in all_messages and recall(), "
-            "but not in the summary. Give the memory a stronger model=.",
-            NanochainWarning,
-            stacklevel=2,
+            "but not in the summary. Give the memory a stronger model=."
         )
         return earlier
 

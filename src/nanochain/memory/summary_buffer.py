@@ -1,7 +1,6 @@
 """`SummaryBufferMemory`: recent messages word for word, older ones as a summary, and all of them searchable."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +13,8 @@ from nanochain._core.file_lock import file_lock
 from nanochain._core.files import write_atomically
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.records import StoreLocation
-from nanochain.errors import InputError, ModelError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, ModelError
 from nanochain.memory.conversation import Conversation, merge
 from nanochain.memory.storage import LocalStorage, SharedStorage
 from nanochain.memory.summarizer import PROMPT, ConversationSummarizer
@@ -172,7 +172,7 @@ class SummaryBufferMemory:
             self._summarize(summarizer, keep=2)
         except ModelError as error:
             message = f"The memory kept every message, but could not summarise the older ones. {error}"
-            warnings.warn(message, NanochainWarning, stacklevel=2)
+            warn(message)
         return summarizer.usage
 
     def delete_last_message(self) -> None:

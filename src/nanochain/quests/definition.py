@@ -1,9 +1,9 @@
 """Finding the mistakes in a quest that show before anyone plays it."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 
-from nanochain.errors import InputError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError
 from nanochain.quests.actions import ChangePathAction, MessageAgentAction, SequentialActionResolver
 from nanochain.quests.path import Path
 
@@ -42,11 +42,9 @@ def _warn_of_endless_cycles(paths: Mapping[str, Path]) -> None:
             reached_from[here] = start
             here = _certain_successor(paths[here], paths)
         if here is not None and reached_from[here] == start:
-            warnings.warn(
+            warn(
                 f"Path {here!r} comes back to itself without waiting for the player, so every turn that "
-                "reaches it will fail. End one path of the cycle with next_action='player'.",
-                NanochainWarning,
-                stacklevel=4,
+                "reaches it will fail. End one path of the cycle with next_action='player'."
             )
 
 

@@ -3,7 +3,6 @@
 import difflib
 import math
 import time
-import warnings
 from collections.abc import Iterable, Iterator
 from copy import copy, deepcopy
 from functools import partial
@@ -12,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.threads import in_thread
 from nanochain._core.tool_names import tool_aliases
-from nanochain.errors import InputError, NanochainWarning, checked_count
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, checked_count
 from nanochain.models.chat import ModelLike
 from nanochain.search.memscore import MemScore, checked_memscore
 from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter, Written
@@ -126,7 +126,7 @@ class Toolbox:
                 self.always = [each for each in self.always if each != name]
         if was_stored or was_registered:
             return True
-        warnings.warn(self._describe_unknown(name), NanochainWarning, stacklevel=2)
+        warn(self._describe_unknown(name))
         return False
 
     def prune(self) -> list[str]:
@@ -293,7 +293,7 @@ class Toolbox:
                 raise InputError(f"Two tools are named {tool.name!r}. Rename one, or use add(tool, replace=True).")
         if tool is not given:
             message = f"Two OpenAPI operations are named {given.name!r}, so the later one is {tool.name!r} here."
-            warnings.warn(message, NanochainWarning, stacklevel=3)
+            warn(message)
         return tool
 
     def _renamed_if_taken(self, tool: Tool) -> Tool:
