@@ -120,6 +120,6 @@ def test_bad_arguments():
 
 def test_a_message_that_was_repeated_very_often_is_still_found():
     memory = SummaryBufferMemory(10**9, embedder=FakeEmbedder())
-    for _ in range(250):
-        memory.add_exchange("zebra", "yak")
-    assert memory.recall("zebra", 1) == [("user", "zebra")]
+    for word in ["zebra", "zebra", "yak"] * 150:
+        memory.add_message("user", word)
+    assert memory.recall("yak", 1) == [("user", "yak")]
