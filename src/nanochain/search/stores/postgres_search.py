@@ -205,7 +205,7 @@ def _signs_find_neighbours(session: Session, passages: int) -> bool:
 
 def _index_kind(bits: bool, dimensions: int) -> _IndexKind:
     if bits:
-        return _IndexKind(f"binary_quantize({{}})::bit({dimensions})", "<~>", "bit_hamming_ops", 7, 6)
+        return _IndexKind(f"binary_quantize({{}})::bit({dimensions})", "<~>", "bit_hamming_ops", 6, 6)
     return _IndexKind(f"{{}}::halfvec({dimensions})", "<#>", "halfvec_ip_ops", 4, 1)
 
 
