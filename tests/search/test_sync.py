@@ -400,6 +400,28 @@ def test_the_files_in_a_zip_follow_it(index, folder):
     assert (index.sync(folder).removed, texts(index)) == (["box.zip"], ["apples", "bananas", "unpacked"])
 
 
+@pytest.mark.filterwarnings("error")
+def test_what_a_reader_left_out_is_reported_until_the_file_changes(index, folder, tmp_path):
+    def make_box(folder):
+        with zipfile.ZipFile(folder / "box.zip", "w") as box:
+            box.writestr("x.txt", "xigua")
+            box.writestr("broken.pdf", "not a PDF")
+        with pytest.warns(nc.NanochainWarning, match="broken.pdf") as caught:
+            [note] = index.sync(folder).notes
+        assert caught[0].filename == __file__
+        return note
+
+    note = make_box(folder)
+    assert index.sync(folder).notes == [note]
+    moved = folder.rename(tmp_path / "moved")
+    assert index.sync(moved).notes == [note]
+    make_zip(moved / "box.zip", x="xigua")
+    assert index.sync(moved).notes == []
+    make_box(moved)
+    (moved / "box.zip").unlink()
+    assert index.sync(moved).notes == []
+
+
 def test_a_file_with_no_text_is_reported_each_time_but_read_once(index, folder, opened):
     make_zip(folder / "box.zip")
     for _ in range(2):

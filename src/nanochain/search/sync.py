@@ -1,7 +1,6 @@
 """Keeping an index in step with a folder."""
 
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from copy import deepcopy
@@ -10,7 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from nanochain._core.progress import progress
-from nanochain.errors import InputError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError
 from nanochain.search import synced_folders
 from nanochain.search.filters import from_sources
 from nanochain.search.stores.base import Record
@@ -54,7 +54,7 @@ class SyncReport:
         failed: Files and subfolders that could not be read. An earlier version, if any, stays in the index.
         unchanged: The other files.
         reasons: Why each skipped or failed file was not read.
-        notes: What was left out of the files that were read, such as a hidden sheet.
+        notes: What is left out of the files, such as a hidden sheet, whichever sync read them.
         moved_from: Where the folder was, if it has moved since the last sync.
     """
 
@@ -117,12 +117,15 @@ class _Sync:
         self._report_unread()
         # First, so that narrower access holds even for a file that then fails, or if the sync is interrupted.
         relabelled = self._apply_metadata()
-        self._read(self._files_to_read(), lazy)
-        self._remove_missing()  # Last, so that a renamed file can reuse its vectors.
-        if self._state != saved_state:
-            self._state.save(self._store, self._root)
+        try:
+            self._read(self._files_to_read(), lazy)
+            self._remove_missing()  # Last, so that a renamed file can reuse its vectors.
+        finally:  # The files that were stored before an interruption will not be read again, so keep their notes.
+            if self._state != saved_state:
+                self._state.save(self._store, self._root)
 
         report = self.report
+        report.notes = [note for _, notes in sorted(self._state.notes.items()) for note in notes]
         report.changed = sorted(report.changed + [file for file in report.unchanged if file in relabelled])
         report.unchanged = sorted(file for file in report.unchanged if file not in relabelled)
         report.skipped.sort()
@@ -281,9 +284,12 @@ class _Sync:
 
     def _report_result(self, result: FileResult) -> None:
         name = result.source
+        if result.error is None:
+            self._state.notes.pop(name, None)
+        if result.notes:
+            self._state.notes[name] = list(result.notes)
         for note in result.notes:
-            self.report.notes.append(note)
-            _warn(note)
+            warn(note)
         if isinstance(result.error, KeyFileError):
             del self._found.supported[name]  # So an earlier version is removed: it may hold the key too.
             self._skip(name, str(result.error))
@@ -301,6 +307,7 @@ class _Sync:
 
     def _remove_missing(self) -> None:
         self.report.removed = sorted(filter(self._is_missing, self._stored))
+        self._state.notes = {file: notes for file, notes in self._state.notes.items() if not self._is_missing(file)}
         self._outdated.update(record.id for file in self.report.removed for record in self._stored[file])
         ids = self._outdated - self._written
         if ids:
@@ -337,8 +344,4 @@ class _Sync:
         message = f"Skipped a file. {reason}"
         if name in self._stored:
             message += " Its earlier version stays in the index."
-        _warn(message)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, NanochainWarning, stacklevel=2)
+        warn(message)

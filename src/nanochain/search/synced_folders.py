@@ -1,14 +1,14 @@
 """What an index remembers of each synced folder, and how it tells a moved folder from an unmounted one."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nanochain.errors import InputError, NanochainWarning, StoreError
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, StoreError
 from nanochain.search.stores.base import Record, Store
 from nanochain.search.synced_files import DiskFile
 from nanochain.search.synced_records import file_of
@@ -26,6 +26,7 @@ class FolderState:
         paths: The paths by which it was synced. They differ from its root if they pass through a link.
         mounts: The mount points of the drives that held its files.
         without_text: For each file that gave no document, its stamp, its reader's version and the reason.
+        notes: For each file, what its reader left out.
         moved_from: The folders that it replaces, until their documents have been taken over.
         version: The format of this record.
     """
@@ -34,6 +35,7 @@ class FolderState:
     paths: list[str] = field(default_factory=list)
     mounts: list[str] = field(default_factory=list)
     without_text: dict[str, list[str]] = field(default_factory=dict)
+    notes: dict[str, list[str]] = field(default_factory=dict)
     moved_from: list[str] = field(default_factory=list)
     version: int = STATE_VERSION
 
@@ -163,6 +165,7 @@ def inherit(
             old.save(store, old_root)
         elif repointed or (root not in saved and _has_moved(old, records, files, metadata)):
             state.moved_from.append(old_root)
+            state.notes = old.notes | state.notes
             state.paths += [old_path for old_path in repointed if old_path != given_path(path)]
         else:
             continue
@@ -193,11 +196,9 @@ def _has_moved(old: FolderState, records: list[Record], files: Mapping[str, Disk
     same_metadata = metadata is None or metadata == old.metadata or (callable(metadata) and old.metadata is None)
     if not old.unmounted() and (renamed or same_metadata):
         return True
-    warnings.warn(
+    warn(
         f"The index also has these files from {records[0].root}, which is not there now. If that folder has moved "
-        "here, drop it with remove_folder.",
-        NanochainWarning,
-        stacklevel=2,
+        "here, drop it with remove_folder."
     )
     return False
 

@@ -1,14 +1,13 @@
 """MongoDB's vector search index, on Atlas and wherever else `mongot` runs."""
 
 import time
-import warnings
 from collections.abc import Callable
 
 from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 from pymongo.operations import SearchIndexModel
 
-from nanochain.errors import NanochainWarning
+from nanochain._core.warn import warn
 from nanochain.search.stores.server import Json
 
 WAIT_SECONDS = 300
@@ -90,9 +89,7 @@ class VectorSearchIndex:
 
     def _give_up(self, problem: str) -> None:
         self._usable = False
-        warnings.warn(
+        warn(
             f"The vector search index {self._name!r} on {self._passages.full_name} {problem}. Nothing is lost, "
-            "but search is slower. Check the index in Atlas, then open the store again.",
-            NanochainWarning,
-            stacklevel=2,
+            "but search is slower. Check the index in Atlas, then open the store again."
         )

@@ -1,14 +1,13 @@
 """Finding candidates in PostgreSQL, and keeping up the indexes that make it quick."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import psycopg
 
-from nanochain.errors import NanochainWarning
+from nanochain._core.warn import warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.keywords import Statistics
@@ -19,7 +18,7 @@ from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms
 
 EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
-MOST_LISTS = 1000
+MOST_LISTS = 1000  # Twice as many for signs. More would not be drawn within 1 GB of memory.
 BITS_FROM = 150_000  # Past this, the index holds only the vectors' signs, which are four times as quick to search.
 SAMPLE = 5000
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
@@ -45,7 +44,8 @@ class _IndexKind(NamedTuple):
     form: str  # What is indexed, with {} for the vector.
     operator: str
     operator_class: str
-    probes: int  # Lists searched, as a multiple of the square root of their number.
+    lists: int
+    probes: int  # How many lists are searched.
     oversampling: int  # Results compared exactly, for each one that is kept.
 
 
@@ -122,8 +122,8 @@ class Search:
 
         [(indexed, bits)] = self._session.rows("SELECT indexed, bits FROM #state")
         if indexed and self._few is None and self._statistics.passages > EXACT_PASSAGES:
-            kind = _index_kind(bits, dimensions)
-            self._session.run(f"SET LOCAL ivfflat.probes = {round(kind.probes * math.sqrt(_lists(indexed)))}")
+            kind = _index_kind(bits, dimensions, indexed)
+            self._session.run(f"SET LOCAL ivfflat.probes = {kind.probes}")
             distance = f"{kind.form.format('embedding')} {kind.operator} {kind.form.format('%(vector)s::vector')}"
             keys = best_of(f"{rows} ORDER BY {distance} LIMIT {kind.oversampling * limit}")
             if len(keys) == limit:
@@ -171,10 +171,10 @@ def _build_vector_index(session: Session, passages: int, dimensions: int, place:
     """IVFFlat, as HNSW makes every later write many times slower. Its lists are drawn anew as the index grows."""
     session.run("UPDATE #state SET indexed = %s", [passages])  # Even a build that fails is not tried again soon.
     bits = passages > BITS_FROM and _signs_find_neighbours(session, passages)
-    kind = _index_kind(bits, dimensions)
+    kind = _index_kind(bits, dimensions, passages)
     build = f"""SET LOCAL maintenance_work_mem = '1GB';
         CREATE INDEX #new_vectors ON #passages
-            USING ivfflat (({kind.form.format("embedding")}) {kind.operator_class}) WITH (lists = {_lists(passages)});
+            USING ivfflat (({kind.form.format("embedding")}) {kind.operator_class}) WITH (lists = {kind.lists});
         SET LOCAL lock_timeout = '30s';
         DROP INDEX IF EXISTS #vectors;
         ALTER INDEX #new_vectors RENAME TO #vectors;
@@ -183,8 +183,7 @@ def _build_vector_index(session: Session, passages: int, dimensions: int, place:
         with session.connection.transaction():
             session.run(build)
     except psycopg.Error as error:
-        message = f"Cannot build a vector index at {place}: {error}. Nothing is lost, but search is slower."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
+        warn(f"Cannot build a vector index at {place}: {error}. Nothing is lost, but search is slower.")
 
 
 def _signs_find_neighbours(session: Session, passages: int) -> bool:
@@ -203,11 +202,11 @@ def _signs_find_neighbours(session: Session, passages: int) -> bool:
     return bool(np.mean(ranks <= len(vectors) // 200) >= 0.95)
 
 
-def _index_kind(bits: bool, dimensions: int) -> _IndexKind:
+def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
+    """The numbers were chosen to find over 95% of the ten nearest vectors."""
+    lists = min(math.isqrt(passages), MOST_LISTS)
     if bits:
-        return _IndexKind(f"binary_quantize({{}})::bit({dimensions})", "<~>", "bit_hamming_ops", 6, 6)
-    return _IndexKind(f"{{}}::halfvec({dimensions})", "<#>", "halfvec_ip_ops", 4, 1)
-
-
-def _lists(passages: int) -> int:
-    return min(math.isqrt(passages), MOST_LISTS)
+        form = f"binary_quantize({{}})::bit({dimensions})"
+        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=6 * math.isqrt(lists), oversampling=6)
+    form = f"{{}}::halfvec({dimensions})"
+    return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)
