@@ -72,6 +72,11 @@ def test_bad_arguments_fail_before_any_indexing(folder, arguments):
     assert not list(Path(os.environ["NANOCHAIN_CACHE"]).iterdir())
 
 
+def test_a_filter_that_leaves_nothing_is_named_as_the_cause(folder):
+    [notice] = nc.ask("What does it weigh?", folder, where={"sorce": "kestrel.txt"}).notices
+    assert "filter" in notice
+
+
 def test_a_folder_before_the_question_is_explained(folder):
     with pytest.raises(nc.InputError, match="question first"):
         nc.ask(str(folder), "What does it weigh?")

@@ -21,6 +21,7 @@ from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage, Passages
 
 NOTHING_FOUND = "Nothing in the documents matches the question."
+NOTHING_PASSED = "The search found no passage within the filter. Check its keys and values."
 HOW_TO_CONNECT = (
     "These are quotations, since no chat model is set. For a written answer, set OPENAI_API_KEY, or set "
     "OPENAI_BASE_URL to a local server."
@@ -53,6 +54,9 @@ def _answer(inquiry: Inquiry, source: Source, stream: bool) -> StreamSteps[Event
             for notice in notices:
                 yield Event("notice", notice)
             evidence = yield from wait(partial(first_search, index, inquiry))
+            if inquiry.where and not evidence.passages:
+                notices.append(NOTHING_PASSED)
+                yield Event("notice", NOTHING_PASSED)
 
         if inquiry.model is not None and evidence.passages:
             run, marked = yield from write_answer(inquiry, inquiry.model, index, evidence, stream)

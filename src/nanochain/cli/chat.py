@@ -6,7 +6,15 @@ from pathlib import Path
 
 import nanochain as nc
 from nanochain.agent.offer import MAX_OFFERED
-from nanochain.cli.console import describe_call, is_interactive, read_line, report, report_progress, write
+from nanochain.cli.console import (
+    describe_call,
+    is_interactive,
+    read_line,
+    report,
+    report_problem,
+    report_progress,
+    write,
+)
 from nanochain.errors import InputError, ModelError
 
 
@@ -45,7 +53,7 @@ def converse(agent: nc.ReActAgent, memory_file: Path | None) -> None:
         except ModelError as error:
             if not is_interactive():
                 raise
-            report(f"\n{error}")
+            report_problem(f"\n{error}")
         except KeyboardInterrupt:
             if not is_interactive():
                 raise

@@ -172,7 +172,10 @@ def summarize(
 ) -> None:
     """Summarise a document, or a folder of them, of any length."""
     model = model_options.open(cache)
-    documents = nc.load_documents(path, **file_options.keywords())
+    with warnings.catch_warnings(record=True) as caught:  # They would break into the progress bar.
+        documents = list(nc.load_documents(path, **file_options.keywords()))
+    for warning in caught:
+        report_problem(warning.message)
     write(nc.get_recursive_summary(documents, model=model, max_words=max_words) + "\n")
 
 

@@ -48,14 +48,11 @@ def report(message: object) -> None:
 
 
 def report_problem(message: object) -> None:
-    """Write a warning or an error from the library, above any progress bar."""
-    from tqdm import tqdm
-
+    """Write a warning or an error from the library."""
     text = str(message)
     for keyword, option in OPTION_FOR.items():
         text = text.replace(keyword, option)
-    with tqdm.external_write_mode(sys.stderr, nolock=True):
-        report(text)
+    report(text)
 
 
 def report_other_warnings(caught: list[warnings.WarningMessage], synced: "SyncReport") -> None:
