@@ -8,6 +8,7 @@ Replies are kept in invoice-replies.sqlite, so a second run asks only about the 
 import csv
 import datetime
 import sys
+import warnings
 
 from pydantic import BaseModel, Field
 
@@ -23,7 +24,13 @@ class Invoice(BaseModel):
 
 
 def main(folder: str) -> int:
-    documents = list(nc.load_documents(folder))
+    with warnings.catch_warnings(record=True) as caught:  # A file that cannot be read gives a warning.
+        warnings.simplefilter("always", nc.NanochainWarning)
+        loaded = list(nc.load_documents(folder))
+    documents = [document for document in loaded if document.text.strip()]
+    problems = [str(warning.message) for warning in caught]
+    problems += [f"{document.source}: it has no text." for document in loaded if not document.text.strip()]
+
     prompts = [f"Extract the details of this invoice.\n\n{document.text}" for document in documents]
     results = nc.ChatModel(cache="invoice-replies.sqlite").map(prompts, output=Invoice, concurrency=8)
 
@@ -31,15 +38,16 @@ def main(folder: str) -> int:
     table.writeheader()
     for document, result in zip(documents, results, strict=True):
         if isinstance(result, nc.ModelError):
-            print(f"{document.source}: {result}", file=sys.stderr)
+            problems.append(f"{document.source}: {result}")
         else:
             table.writerow({"file": document.source, **result.parsed.model_dump()})
 
     usage = results.usage
-    print(f"{len(results)} files, {len(results.failed)} failed, {usage.total_tokens:,} tokens", file=sys.stderr)
-    if usage.cost is not None:
+    summary = f"{len(results) - len(results.failed)} invoices, {len(problems)} problems, {usage.total_tokens:,} tokens"
+    print(*problems, summary, sep="\n", file=sys.stderr)
+    if usage.cost:
         print(f"This run cost ${usage.cost:.4f}", file=sys.stderr)
-    return int(bool(results.failed))
+    return int(bool(problems))
 
 
 if __name__ == "__main__":

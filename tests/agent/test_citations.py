@@ -39,6 +39,7 @@ def test_marks_are_renumbered_and_invented_ones_dropped(written, shown, cited):
     [
         "The default ports are [80, 443]",
         "The port is [80]",
+        "The other port is [443]",
         "It lies in [0, 1]",
         "Sizes [2, 4, 8] fit",
         "From [1-100] on",

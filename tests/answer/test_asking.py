@@ -122,9 +122,10 @@ def test_subscripts_are_not_citations_and_the_prompt_can_be_replaced():
 def test_files_are_told_apart_by_the_names_in_them_too():
     index = nc.vectorIndex([report(f"{n}.pdf", company) for n, company in enumerate(COMPANIES)])
     model = FakeModel(["Done [1]."])
-    answer = nc.ask("Net income of Acme and Corvid", index, model=model, k=4)
+    answer = nc.ask("Net income of Acme and Corvid", index, model=model, k=4, max_searches=0)
     assert {"0.pdf, page 11", "2.pdf, page 11"} <= {passage.place for passage in answer.shown}
     assert "1.pdf" not in {passage.source for passage in answer.shown}
+    assert "- 2.pdf (12 pages): Corvid" in prompt(model)
     assert "closest line: (in billions) 2024 2023 … Net income $ 333 $ 99" in prompt(model)
 
 

@@ -122,6 +122,16 @@ def test_the_invoice_example_reports_a_failure_and_then_asks_only_about_that_fil
     ]
 
 
+def test_the_invoice_example_invents_no_row_for_a_file_without_text(server, tmp_path, monkeypatch, capsys):
+    main = runpy.run_path(Path(__file__).parents[2] / "examples" / "extract_invoices.py")["main"]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.txt").write_text("")
+    (tmp_path / "broken.pdf").write_text("Not a PDF.")
+    assert (main(tmp_path), server.requests) == (1, [])
+    errors = capsys.readouterr().err
+    assert "empty.txt" in errors and "broken.pdf" in errors
+
+
 def test_every_prompt_gets_the_tools_and_attachments_of_an_iterator():
     model = FakeModel(["One.", "Two."])
     model.map(["1", "2"], tools=iter([("look", "Look.", str.upper)]), attachments=iter([b"%PDF-1.7"]))

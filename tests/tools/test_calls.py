@@ -16,7 +16,7 @@ import pytest
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import AfterValidator, BaseModel, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter
 
 import nanochain as nc
 from nanochain._core import tracing
@@ -351,6 +351,15 @@ def test_no_value_inside_a_context_is_in_an_error(run, context):
         raise LookupError("No orders for acme-co")
 
     assert run(orders, context).text == "Error: LookupError: No orders for [redacted]"
+
+
+def test_a_validation_error_does_not_quote_a_shortened_context(run):
+    def orders(user: nc.Context):
+        TypeAdapter(int).validate_python(user)
+
+    text = run(orders, "FAKE" + "-long-session" * 9).text
+    assert "valid integer" in text
+    assert "FAKE" not in text
 
 
 @pytest.mark.parametrize("password", ["FAKE", "F@KE", "FA/KE+", "FA#KE", "12FAKE/"])

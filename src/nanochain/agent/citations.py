@@ -153,7 +153,10 @@ class CitationChecker:
             return True
 
         # One number that names no passage: an invented mark, unless the sources account for it.
-        if after == " [" or numbers[0] > len(self._shown) + _NEAR_MISS:
+        is_far = numbers[0] > len(self._shown) + _NEAR_MISS
+        if is_far and after == " [":  # A figure, followed by its own mark.
+            return False
+        if is_far or after == " [":
             return not self._is_in_sources(token["numbers"])
         return not self._is_in_sources(brackets)
 

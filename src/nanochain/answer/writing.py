@@ -33,8 +33,10 @@ def write_answer(
     if index is not None:
         if inquiry.max_searches and not model.refuses_tools:
             tools = index.as_tools(where=inquiry.where)
+        is_comparison = len(evidence.passages.files) > 1
+        if tools or is_comparison:  # The files' titles also say which of them is about whom.
             evidence.likely_files = yield from wait(partial(describe_likely_files, index, evidence, inquiry.where))
-        if len(evidence.passages.files) > 1:
+        if is_comparison:
             evidence.closest = yield from wait(partial(closest_in_each_file, index, evidence.query, evidence.passages))
 
     state = yield from _opening(inquiry, evidence, bool(tools))

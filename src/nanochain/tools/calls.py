@@ -8,8 +8,9 @@ from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_json
+from pydantic_core import ValidationError, to_json
 
+from nanochain._core.json_schema import describe_errors
 from nanochain._core.secrets import Secrets, attributes_of, secrets_among
 from nanochain._core.tracing import record_tool_result, tool_span
 from nanochain.errors import InputError, NanochainError
@@ -186,6 +187,8 @@ def describe_failure(error: BaseException) -> str:
     """An error in words for a model. Only one that is not nanochain's own needs its type's name."""
     if isinstance(error, NanochainError):
         return str(error)
+    if isinstance(error, ValidationError):  # Its own text quotes values cut short, which no mask would match.
+        return f"ValidationError: {describe_errors(error)}"
     return f"{type(error).__name__}: {error}"
 
 

@@ -314,6 +314,8 @@ class Post:
         if status == 200:
             verb = "reported"
         said = f"{self._connection.url} {verb}: {self.redact(str(refusal))[:500]}"
+        if not said.endswith((".", "!", "?")):  # Our advice follows it.
+            said += "."
         return explain(refusal, said, self._body, self._connection.sdk.key_variable)
 
     def _too_large(self) -> ModelError:

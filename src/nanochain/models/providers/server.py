@@ -1,7 +1,6 @@
 """The provider for a model behind an HTTP API: Chat Completions, Responses or Anthropic's Messages."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -11,7 +10,8 @@ from typing import Literal
 from pydantic_core import from_json
 
 from nanochain._core.effects import StreamSteps, relay
-from nanochain.errors import ContextOverflowError, InputError, ModelError, NanochainWarning, ToolsRefusedError
+from nanochain._core.warn import warn
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply, Request
 from nanochain.models.prices import with_cost
 from nanochain.models.providers import anthropic_messages, chat_completions, responses
@@ -92,7 +92,7 @@ class ServerProvider(BaseProvider):
 
         self._refused[connection.url, request.model] = refused
         for name in sorted(refused - known):
-            warnings.warn(_notice(name, request.model), NanochainWarning, stacklevel=2)
+            warn(_notice(name, request.model))
         in_force = [name for name in sorted(refused) if not name.startswith("{") or name == _schema_key(request)]
         return replace(reply, notices=tuple(_notice(name, request.model) for name in in_force))
 
