@@ -44,12 +44,15 @@ class FileMatch:
 
     def best_passage(self, share: float) -> tuple[float, int]:
         """The highest of `own_scores`, and its passage's number."""
-        best = (0.0, 0)
-        for number, score in self.keywords.items():
-            best = max(best, ((1 - share) * self.similarities.get(number, 0.0) + share * score, number))
-        return best
+        highest, best = 0.0, 0
+        for number, keyword_score in self.keywords.items():
+            score = (1 - share) * self.similarities.get(number, 0.0) + share * keyword_score
+            if score > highest:
+                highest, best = score, number
+        return highest, best
 
     def best_score(self, share: float) -> float:
+        """The score of its best passage, with the file's."""
         return share * self.score + self.best_passage(share)[0]
 
 
