@@ -47,15 +47,16 @@ class Evidence:
 
     def write_message(self, shown: list[Passage], max_chars: int) -> str:
         """The first message to the model. The passages in it are appended to `shown`."""
-        ending = [f"Question: {self.question}"]
+        question = f"Question: {self.question}"
+        opening = []  # Between the passages and the question, the list of files would distract a small model.
         files = "\n".join(["The likeliest files:", *self.likely_files])
         if self.likely_files and len(files) < max_chars // 10:
-            ending.insert(0, files)
+            opening.append(files)
         closest = [quote for quote in self.closest if len(quote.text) <= CLOSEST_LINE_CHARS]
-        room = max_chars - sum(len(part) + 2 for part in ending)
+        room = max_chars - sum(len(part) + 2 for part in [*opening, question])
         room -= sum(len(quote.text) + len(quote.passage.place) + 30 for quote in closest)
         passages = self.passages.for_model(shown, max(room, SHORTEST_PASSAGE_CHARS * max(len(self.passages.files), 1)))
-        return "\n\n".join([passages, *ending, *_closest_lines(closest, shown)])
+        return "\n\n".join([*opening, passages, question, *_closest_lines(closest, shown)])
 
 
 def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:
