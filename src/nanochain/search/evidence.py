@@ -153,6 +153,7 @@ def _share_of_line(terms: DocumentTerms, matches: _Matches) -> Scores:
     line_words = np.add.reduceat(is_word, line_ends - terms.lines, dtype=np.int64)
     matches_word = is_word[matches.positions]
     width = int(matches.words.max()) + 1
-    distinct = np.unique((lines * width + matches.words)[matches_word])
+    uses = np.sort((lines * width + matches.words)[matches_word])
+    distinct = uses[np.diff(uses, prepend=-1) > 0]  # Several times quicker than np.unique.
     matched = np.bincount(distinct // width, minlength=len(line_ends))
     return np.asarray(matches_word * matched[lines] / (line_words[lines] + 1))
