@@ -194,7 +194,7 @@ class MemoryIndex:
         """How many passages hold each term."""
         totals = self._postings.frequencies(terms)
         if not self.live.all():  # The postings still have the rows of deleted documents.
-            for position in np.flatnonzero(totals):
+            for position in np.flatnonzero(totals).tolist():
                 rows, _ = self._postings.lookup(terms[position])
                 totals[position] = int(np.count_nonzero(self.live[rows]))
         return totals
