@@ -28,6 +28,7 @@ class Evidence:
         passages: The results of the search, best first.
         likely_files: A line for each file that a further search might look in.
         closest: The best sentence of each file, if the question compares files.
+        reminder: An instruction that ends the message, if any.
         earlier_answer: The last answer in the conversation, if there is one.
     """
 
@@ -36,6 +37,7 @@ class Evidence:
     passages: Passages
     likely_files: list[str] = field(default_factory=list)
     closest: list[Quote] = field(default_factory=list)
+    reminder: str = ""
     earlier_answer: str = ""
 
     def usual_chars(self) -> int:
@@ -53,10 +55,11 @@ class Evidence:
         if self.likely_files and len(files) < max_chars // 10:
             opening.append(files)
         closest = [quote for quote in self.closest if len(quote.text) <= CLOSEST_LINE_CHARS]
-        room = max_chars - sum(len(part) + 2 for part in [*opening, question])
+        room = max_chars - sum(len(part) + 2 for part in [*opening, question, self.reminder])
         room -= sum(len(quote.text) + len(quote.passage.place) + 30 for quote in closest)
         passages = self.passages.for_model(shown, max(room, SHORTEST_PASSAGE_CHARS * max(len(self.passages.files), 1)))
-        return "\n\n".join([*opening, passages, question, *_closest_lines(closest, shown)])
+        parts = [*opening, passages, question, *_closest_lines(closest, shown), self.reminder]
+        return "\n\n".join(part for part in parts if part)
 
 
 def first_search(index: vectorIndex, inquiry: Inquiry) -> Evidence:

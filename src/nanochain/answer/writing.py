@@ -22,6 +22,8 @@ MAY_SEARCH = (
     "If a fact that you need is missing from the passages, use the tools to look for it before you give up. "
     "Search in the likeliest file, with the words that its page would use."
 )
+# The tools' definitions come between the instructions and the passages, and a small model then writes bare marks.
+REMINDER = "Answer in full sentences, then give the passage's number."
 CUT_OFF = "(The answer was cut off at the model's length limit.)"
 
 
@@ -62,14 +64,16 @@ def write_answer(
 
 def _opening(inquiry: Inquiry, evidence: Evidence, has_tools: bool) -> Steps[RunState]:
     state = RunState("", question=inquiry.question)
-    state.task = evidence.write_message(state.shown, evidence.usual_chars())
     system = [inquiry.prompt]
     if has_tools and inquiry.prompt == Inquiry.prompt:
         system.append(MAY_SEARCH)
+        if inquiry.output is None:
+            evidence.reminder = REMINDER
     if inquiry.memory is not None:
         summary, state.earlier = yield from wait(inquiry.memory.context)
         system.append(summary)
     if inquiry.output is not None:
         system.append(inquiry.output.instruction)
+    state.task = evidence.write_message(state.shown, evidence.usual_chars())
     state.system = "\n\n".join(part for part in system if part)
     return state
