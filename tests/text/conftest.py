@@ -48,5 +48,5 @@ def text_of(write):
 
 @pytest.fixture
 def in_process(monkeypatch):
-    """Run readers in this process, as a bundled application does, so that a test can patch their modules."""
+    """Run readers in this process, as a bundled application does, so that tests can patch and trace them."""
     monkeypatch.setattr("sys.frozen", True, raising=False)

@@ -8,6 +8,8 @@ from nanochain import NanochainWarning, load_documents
 from tests.text.readers.compound_files import compound_file
 from tests.text.readers.office_samples import picture, zipped
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 HEADERS = "Subject: Café\nFrom: Sales <sales@example.com>\nTo: Shop <shop@example.com>"
 WRAPPED_HTML = rb"""{\rtf1\ansi\ansicpg1252\fromhtml1{\fonttbl{\f0 Arial;}{\f1\fcharset204 Arial;}}
 {\*\htmltag64 <p>}\htmlrtf{\f1\htmlrtf0 \'d6\'e5\'ed\'e0 \htmlrtf}\htmlrtf0

@@ -5,6 +5,8 @@ from reportlab.platypus import Paragraph, Table
 
 from tests.text.pdfs import make_pdf, placed, saved, typeset
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 GRID = ("GRID", (0, 0), (-1, -1), 0.5, "black")
 STATEMENT = [["Item", "Paid in", "Paid out"], ["Refund", "40.00", ""], ["Rental", "", "40.00"]]
 STATEMENT_TEXT = ["Item | Paid in | Paid out", "Item: Refund | Paid in: 40.00", "Item: Rental | Paid out: 40.00"]

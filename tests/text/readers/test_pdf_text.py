@@ -15,6 +15,8 @@ from reportlab.pdfbase.pdfmetrics import registerFont
 from nanochain import NanochainWarning, load_documents
 from tests.text.pdfs import dictionary, make_pdf, placed, saved, typeset
 
+pytestmark = pytest.mark.usefixtures("in_process")
+
 
 @pytest.mark.parametrize(
     ("markup", "text"),
