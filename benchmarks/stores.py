@@ -1,6 +1,6 @@
 """Each database server beside LangChain's adapter: load rate and query time, and agreement with an index in memory.
 
-python benchmarks/stores.py DATA [--peers PYTHON] [--passages 100000] [--store NAME] [--gold-pages]
+python benchmarks/stores.py DATA [--peers PYTHON] [--passages 20000] [--store NAME] [--gold-pages]
 
 It starts the servers as the tests do, so set NANOCHAIN_TEST_SERVERS. Each contender gets a new server, and the
 same generated passages and vectors, looked up rather than embedded. LangChain's adapters (benchmarks/peers/stores.txt)
@@ -140,7 +140,7 @@ if __name__ == "__main__":
         parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
         parser.add_argument("data", type=Path)
         parser.add_argument("--peers", help="the interpreter that has LangChain's adapters")
-        parser.add_argument("--passages", type=int, default=20_000)
+        parser.add_argument("--passages", type=int, default=100_000)
         parser.add_argument("--store", action="append", choices=["mongodb", "postgres", "redis", "chroma"])
         parser.add_argument("--gold-pages", action="store_true")
         main(parser.parse_args())
