@@ -16,6 +16,7 @@ from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.postings import Rows
 from nanochain.search.stores import sqlite_tables as tables
+from nanochain.search.stores.arrays import Mask
 from nanochain.search.stores.base import (
     FORMAT_VERSION,
     Candidate,
@@ -28,7 +29,7 @@ from nanochain.search.stores.base import (
     check_dimensions,
     check_identity,
 )
-from nanochain.search.stores.memory_index import DocumentTable, Mask, MemoryIndex
+from nanochain.search.stores.memory_index import DocumentTable, MemoryIndex
 from nanochain.search.stores.sqlite_tables import LISTED, State, as_json, as_vectors
 
 if TYPE_CHECKING:
