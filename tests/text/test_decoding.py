@@ -40,6 +40,21 @@ def test_close_guesses_are_shown_and_none_is_read(text_of, name):
 
 
 @pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("ﾌﾘｺﾐ ﾀﾅｶ ｲﾁﾛｳ 5000\nﾃﾞﾝｷﾀﾞｲ 3000\n" * 5, "cp932"),
+        ("ﾔﾏﾀﾞ ﾀﾛｳ,1000\n", "cp932"),
+        ("Take ½ tablet in the morning, and tell the doctor if there is no change within the week.", "cp1252"),
+    ],
+    ids=["half-width katakana", "one line of it", "a half that is a ligature in Latin-9"],
+)
+def test_a_guess_without_a_clear_lead_is_not_read(text_of, text, encoding):
+    with pytest.raises(InputError, match=r"Cannot tell the encoding of a\.txt.*encoding="):
+        text_of("a.txt", text.encode(encoding))
+    assert text_of("a.txt", text.encode(encoding), encoding=encoding) == text
+
+
+@pytest.mark.parametrize(
     ("name", "declaration"),
     [("a.html", '<meta charset="iso-8859-1">'), ("a.xml", '<?xml version="1.0" encoding="windows-1252"?>')],
 )

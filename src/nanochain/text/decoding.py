@@ -2,18 +2,17 @@
 
 import codecs
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from nanochain.errors import InputError
 
-# The encodings that today's programs save in. Those of DOS, the classic Mac and ISO 8859 are older.
-_CURRENT_ENCODING = re.compile(r"utf|cp125|cp874|cp9|big5|euc|gb|iso2022|koi8-[ru]|shift|tis")
 # chardet often prefers these seldom-used DOS code pages for a Windows text with a few signs, such as "€".
-_RARE_DOS = ["cp720", "cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
-# HZ and UTF-7 would change plain ASCII. Shift JIS 2004 ties with the Shift JIS that Windows saves.
-_NEVER_GUESSED = [*_RARE_DOS, "hz", "utf-7", "shift_jis_2004"]
+_RARE_DOS = ["cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
+# Each of these ties with an encoding that Windows saves, and reads a few of its characters wrongly.
+_NEAR_TWINS = ["shift_jis_2004", "mac-cyrillic", "iso8859-8"]
+_CLEAR_LEAD = 0.05  # in chardet's confidence, which runs from 0 to 1
+_COMPARED_BYTES = 1_000_000  # at a time, to save memory
 _EXCERPT_CHARS = 20
 _MOST_READINGS = 3
 _CODE_PAGE_NAMES = {
@@ -49,10 +48,12 @@ def choose_encoding(data: bytes, name: str, named: str | None) -> str:
 
     import chardet
 
+    eras = chardet.EncodingEra
     best, *others = chardet.detect_all(
         data,
         ignore_threshold=True,
-        exclude_encodings=_NEVER_GUESSED,
+        encoding_era=eras.MODERN_WEB | eras.LEGACY_ISO | eras.LEGACY_MAC | eras.DOS,
+        exclude_encodings=[*_RARE_DOS, *_NEAR_TWINS],
         max_bytes=len(data) + 1,
         prefer_superset=True,
         compat_names=False,
@@ -63,15 +64,23 @@ def choose_encoding(data: bytes, name: str, named: str | None) -> str:
         if best["encoding"] and found.startswith(("utf-8", "utf-16", "utf-32")):
             return found
         return named
-    if best["confidence"] < chardet.MINIMUM_THRESHOLD:
-        close = [other["encoding"] or found for other in others if 2 * other["confidence"] >= best["confidence"]]
-        current = [encoding for encoding in [found, *close] if _CURRENT_ENCODING.match(encoding)]
-        if current and _read_alike(data, found, current[0]):
-            # Some older encoding comes close for any English text with curly quotes, which is no cause for doubt.
-            close = current
-        rivals = [encoding for encoding in close if not _read_alike(data, found, encoding)]
-        if rivals:
-            raise _ambiguity(data, name, found, rivals)
+    if not others:
+        return found
+
+    is_confident = best["confidence"] >= chardet.MINIMUM_THRESHOLD
+    if _read_alike(data, found, "cp1252"):
+        # Some other encoding comes near for any English text with a "£" or a curly quote. That is no cause for doubt.
+        if is_confident:
+            return found
+        close = 0.9 * best["confidence"]
+    elif is_confident:
+        close = best["confidence"]
+    else:
+        close = best["confidence"] - _CLEAR_LEAD
+    guesses = [other["encoding"] or found for other in others if other["confidence"] >= close]
+    rivals = [guess for guess in guesses if not _read_alike(data, found, guess)]
+    if rivals:
+        raise _ambiguity(data, name, found, rivals)
     return found
 
 
@@ -97,13 +106,14 @@ def decoding_errors(name: str, encoding: str | None) -> Iterator[None]:
 
 
 def _read_alike(data: bytes, first: str, second: str) -> bool:
-    return first == second or data.decode(first, "replace") == data.decode(second, "replace")
+    parts = (data[start : start + _COMPARED_BYTES] for start in range(0, len(data), _COMPARED_BYTES))
+    return all(part.decode(first, "replace") == part.decode(second, "replace") for part in parts)
 
 
 def _ambiguity(data: bytes, name: str, best: str, rivals: list[str]) -> InputError:
     """The error that shows how each encoding reads the place where two of them part."""
     text = data.decode(best, "replace")
-    rivals = sorted(rivals, key=lambda rival: (not _CURRENT_ENCODING.match(rival), rival != "cp1252"))
+    rivals = sorted(rivals, key=lambda rival: rival != "cp1252")
     difference = len(os.path.commonprefix([text, data.decode(rivals[0], "replace")]))  # noqa: RUF071 (not paths)
     excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
     readings = {text[excerpt]: best}
