@@ -1,3 +1,4 @@
+import io
 import os
 import sys
 import threading
@@ -8,6 +9,8 @@ import pytest
 
 from nanochain._core import forks
 from nanochain._core.forks import ForkSafeLock
+from nanochain._core.progress import progress, someone_is_watching
+from nanochain._core.sqlite import Database, Schema
 from nanochain.memory.conversation import Conversation
 from tests.support.forking import busy_threads, in_children
 
@@ -88,3 +91,63 @@ def test_a_child_can_use_a_cached_property_that_another_thread_was_computing():
         in_children(lambda _: Conversation().buffer_words)
     finally:
         done.set()
+
+
+class Terminal(io.StringIO):
+    """A stream whose writes stall, in this process, until they are let go."""
+
+    def __init__(self):
+        super().__init__()
+        self.stalled, self.go_on = threading.Event(), threading.Event()
+        self.parent = os.getpid()
+
+    def isatty(self):
+        return True
+
+    def write(self, text):
+        if os.getpid() == self.parent and text.strip():
+            self.stalled.set()
+            self.go_on.wait()
+        return super().write(text)
+
+
+def test_a_child_can_show_progress_though_another_thread_was_drawing_a_bar(monkeypatch):
+    terminal = Terminal()
+    monkeypatch.setattr(sys, "stderr", terminal)
+
+    def draw(_=None):
+        with progress("Indexing", 2, "files") as advance:
+            advance.__self__.refresh()
+        assert "Indexing" in terminal.getvalue()
+
+    thread = threading.Thread(target=draw, daemon=True)
+    thread.start()
+    terminal.stalled.wait()
+    try:
+        in_children(draw)
+    finally:
+        terminal.go_on.set()
+    thread.join()
+
+
+def test_a_program_that_only_imports_the_notebook_kernel_shows_no_progress():
+    import_module("ipykernel")
+    assert not someone_is_watching()
+
+
+def test_a_thread_can_drop_a_database_while_a_fork_holds_the_locks():
+    databases = [Database(None, Schema("test", ["CREATE TABLE notes (text)"]))]
+    databases[0].query("SELECT * FROM notes")
+    dropper = threading.Thread(target=databases.clear, daemon=True)
+    was_blocked = []
+
+    class DropsDuringTheFork(ForkSafeLock):
+        def before_fork(self):
+            if not was_blocked:
+                dropper.start()
+                dropper.join(20)
+                was_blocked.append(dropper.is_alive())
+
+    lock = DropsDuringTheFork()
+    in_children(lambda _: lock)
+    assert was_blocked == [False]

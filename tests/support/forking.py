@@ -2,6 +2,7 @@
 
 import multiprocessing
 import threading
+import time
 from contextlib import contextmanager
 
 CHILD_SECONDS = 60
@@ -15,9 +16,10 @@ def start_child(function, *arguments):
 
 def join_children(*children):
     """Fail if any child raised or hung. A child's traceback is in the captured stderr."""
+    deadline = time.monotonic() + CHILD_SECONDS
     try:
         for child in children:
-            child.join(CHILD_SECONDS)
+            child.join(max(deadline - time.monotonic(), 0))
         assert [child.exitcode for child in children] == [0] * len(children)
     finally:
         for child in children:
@@ -46,4 +48,5 @@ def busy_threads(*functions):
     finally:
         stop.set()
         for thread in threads:
-            thread.join()
+            thread.join(CHILD_SECONDS / 2)
+    assert not any(thread.is_alive() for thread in threads)

@@ -57,6 +57,19 @@ class ForkSafeLock:
     def __exit__(self, *exception: object) -> None:
         self._lock.release()
 
+    def acquire(self, blocking: bool = True) -> bool:
+        """Take the lock, and return whether that worked.
+
+        Args:
+            blocking: Whether to wait for it. A finalizer must not: the garbage collector runs it at any point in
+                any thread, which may hold something that the lock's holder is waiting for.
+        """
+        return self._lock.acquire(blocking)
+
+    def release(self) -> None:
+        """Let go of the lock."""
+        self._lock.release()
+
     def before_fork(self) -> None:
         """Runs in the parent, with the lock held, just before a fork. For subclasses to override."""
 

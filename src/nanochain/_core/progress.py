@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 def someone_is_watching() -> bool:
     """Whether this is a terminal or a notebook."""
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel.")
+    return in_notebook or (sys.stderr is not None and sys.stderr.isatty())
 
 
 @contextmanager
@@ -16,7 +17,7 @@ def progress(label: str, total: int | None, unit: str) -> Iterator[Callable[[int
     if not someone_is_watching():
         yield lambda done: None
         return
-    from tqdm import tqdm
+    from nanochain._core.progress_bar import Bar
 
-    with tqdm(desc=label, total=total, unit=f" {unit}", delay=1, leave=False) as bar:
+    with Bar(desc=label, total=total, unit=f" {unit}", delay=1, miniters=1, leave=False) as bar:
         yield bar.update

@@ -75,7 +75,7 @@ class Database:
         self._on_connect = on_connect
         self._closed = False
         self._slot = _ConnectionSlot(in_memory=path is None)
-        weakref.finalize(self, self._slot.disconnect_if_idle)
+        weakref.finalize(self, self._slot.abandon)
 
     @contextmanager
     def transaction(self, write: bool = False, *, durable: bool = True) -> Iterator[sqlite3.Connection]:
@@ -281,6 +281,14 @@ class _ConnectionSlot(ForkSafeLock):
             if self.connection is not None and not self.in_transaction and not self.interrupted:
                 self.connection.close()
                 self.connection = None
+
+    def abandon(self) -> None:
+        """The database is garbage. If a fork holds the lock, the connection is closed when it is freed instead."""
+        if self.acquire(blocking=False):
+            try:
+                self.disconnect_if_idle()
+            finally:
+                self.release()
 
 
 _abandoned: list[sqlite3.Connection] = []

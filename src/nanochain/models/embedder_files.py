@@ -167,7 +167,9 @@ class ModelFiles:
 
 def _from_hub(name: str, file: str, revision: str | None) -> Path | None:
     """The cached file, fetched first if need be, or None if the model has no such file."""
-    from tqdm import TqdmWarning, tqdm
+    from tqdm import TqdmWarning
+
+    from nanochain._core.progress_bar import Bar
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", TqdmWarning)  # In a notebook, the client asks for widgets that we never use.
@@ -180,7 +182,7 @@ def _from_hub(name: str, file: str, revision: str | None) -> Path | None:
             return Path(cached)
         if cached is not None:  # The cache remembers that there is no such file.
             return None
-        bar: Any = partial(tqdm, disable=not someone_is_watching(), leave=False)
+        bar: Any = partial(Bar, disable=not someone_is_watching(), leave=False)
         return Path(hf_hub_download(name, file, revision=revision, tqdm_class=bar))
     except RemoteEntryNotFoundError:
         return None

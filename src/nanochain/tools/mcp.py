@@ -99,7 +99,8 @@ class _Handle:
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
-        self.close = weakref.finalize(self, connection.close)
+        self.close = connection.close
+        weakref.finalize(self, connection.abandon)
 
 
 def _as_tool(listed: "types.Tool", handle: _Handle, may_write: bool) -> Tool:

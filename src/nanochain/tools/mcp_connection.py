@@ -1,11 +1,13 @@
 """A connection to an MCP server that any thread, event loop or forked process may use."""
 
 import asyncio
+import atexit
 import os
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -21,6 +23,7 @@ _MAX_QUOTED_CHARS = 1000
 
 # A forked child never frees its parent's event loops: that would unregister the parent's sockets and pipes.
 _inherited: list[object] = []
+_running: set["_Worker"] = set()
 
 
 class Connection:
@@ -59,6 +62,13 @@ class Connection:
         with self._lock:
             self._closed = True
             worker = self._own_worker()
+        if worker is not None:
+            worker.stop()
+            worker.wait()
+
+    def abandon(self) -> None:
+        """Like `close`, for the garbage collector, which must not wait for a lock or a thread."""
+        worker = self._own_worker()
         if worker is not None:
             worker.stop()
 
@@ -100,10 +110,14 @@ class _Worker:
         self._sessions: list[_Session] = []
         self._stopping = asyncio.Event()
         self._thread = threading.Thread(target=self._run, name="nanochain-mcp", daemon=True)
+        _running.add(self)
         self._thread.start()
 
     def stop(self) -> None:
-        self.loop.call_soon_threadsafe(self._stopping.set)
+        with suppress(RuntimeError):  # It has stopped already.
+            self.loop.call_soon_threadsafe(self._stopping.set)
+
+    def wait(self) -> None:
         if self._thread is not threading.current_thread():
             self._thread.join()
 
@@ -138,12 +152,23 @@ class _Worker:
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(self._close_when_stopped())
+        _running.discard(self)
 
     async def _close_when_stopped(self) -> None:
         await self._stopping.wait()
         for session in self._sessions:
             session.close()
         await asyncio.gather(*(session.task for session in self._sessions))
+
+
+@atexit.register
+def _stop_workers() -> None:
+    """End the servers that this process started, before its daemon threads are cut off."""
+    workers = [worker for worker in _running.copy() if worker.pid == os.getpid()]
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.wait()
 
 
 class _Session:
