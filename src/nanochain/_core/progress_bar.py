@@ -1,5 +1,6 @@
 """tqdm's bar, made safe for programs that fork. It has its own module because tqdm is slow to import."""
 
+from typing import ClassVar
 from weakref import WeakSet
 
 from tqdm import tqdm
@@ -15,5 +16,5 @@ class Bar(tqdm):  # type: ignore[type-arg]
     """
 
     _lock = ForkSafeLock(fork_wait=0)
-    _instances: "WeakSet[Bar]" = WeakSet()  # The bars that the lock guards.
+    _instances: ClassVar[WeakSet["Bar"]] = WeakSet()  # The bars that the lock guards.
     monitor_interval = 0  # No background thread.
