@@ -113,6 +113,16 @@ def add_clauses(document):
         add_paragraph(document, properties + run(text))
 
 
+def add_section_and_inner_table(document):
+    add_paragraph(document, '<w:pPr><w:numPr><w:numId w:val="90"/></w:numPr><w:sectPr/></w:pPr>' + run("Notice"))
+    document.add_heading("Annex", 2)
+    table = document.add_table(3, 2)
+    for cell, text in zip(table._cells, ["Goods", "Bells", "Sizes", "In mm", "Carrier", "Post"], strict=True):
+        cell.text = text
+    for cell, text in zip(table.cell(1, 1).add_table(2, 2)._cells, "1234", strict=True):
+        cell.text = text
+
+
 def add_footnote(document):
     notes = f"<w:footnotes {nsdecls('w')}>"
     notes += '<w:footnote w:type="separator" w:id="-1"><w:p/></w:footnote>'
@@ -142,6 +152,7 @@ def word_sample():
     add_type(document)
     add_form(document)
     add_clauses(document)
+    add_section_and_inner_table(document)
     add_footnote(document)
     fill_prices(document.add_table(4, 3))
     document.add_comment(document.add_paragraph("Signed in May").runs, "Check the date", author="Legal")
@@ -179,6 +190,8 @@ def deck_sample():
         add_box(columns, text, left, top)
     columns.notes_slide.notes_text_frame.text = "Speak slowly"
     add_slide_comment(deck, columns)
+    add_box(columns, "Our limit is 500", 1, 12)
+    columns.shapes[-1].element.nvSpPr.cNvPr.set("hidden", "1")
     secret.element.set("show", "0")
 
     paragraph = add_box(figures, "Dose: 10", 1, 5).paragraphs[0]
@@ -218,7 +231,7 @@ def workbook_sample():
     prices.merge_cells("B3:C3")
     prices["C5"].comment = Comment("Check the price", "Legal")
 
-    staff = book.create_sheet("Staff")
+    staff = book.create_sheet("Marks and staff")
     for row in [["Role", "Salary", "Desk"], ["Clerk", 31000, 1], ["Buyer", 42000, 2]]:
         staff.append(row)
     staff.column_dimensions["B"].hidden = True
@@ -230,6 +243,12 @@ def workbook_sample():
     marks["A1"] = CellRichText("Dose: 10", TextBlock(InlineFont(vertAlign="superscript"), "6"))
     marks["A2"] = "Cancelled order"
     marks["A2"].font = Font(name="Calibri", strike=True)
+    marks["A3"] = "Old offer"
+    marks.row_dimensions[3].hidden = True
+    marks["A4"] = 777
+    marks["A4"].number_format = ";;;"
+    marks["B2"] = "Old price"
+    marks["B2"].font = marks.column_dimensions["B"].font = Font(name="Calibri", strike=True)
     book.create_sheet("Margins")["A1"] = "We would accept 70."
     book["Margins"].sheet_state = "hidden"
     return saved(book)

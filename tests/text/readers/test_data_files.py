@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("in_process")
         ("a.yaml", "# Hours\r\nopen: no\r\n", "# Hours\nopen: no\n"),
         ("a.xml", '<r><i id="1"><n>Bell</n></i><i id="2"><paid/></i></r>', 'i › id: 1 | n: Bell\ni › id: 2 | paid: ""'),
         ("a.xml", "<p>10<sup>6</sup> <b>red</b><b>cells</b></p>", "10^6 red cells"),
+        ("a.xml", '<item>Bell<price net="4"/></item>', "Bell net: 4"),
         ("a.xml", "<p>Fish & chips</p>", "<p>Fish & chips</p>"),
     ],
 )

@@ -217,6 +217,20 @@ def test_what_programs_export_under_the_name_xls(text_of, content):
     assert text_of("a.xls", content).endswith("\nItem: Bell | Tax: 20%")
 
 
+def test_an_xml_spreadsheet_keeps_its_meaning(text_of):
+    html = 'xmlns="http://www.w3.org/TR/REC-html40"'
+    rows = f"""<Row ss:Hidden="1"><Cell><Data>Old offer</Data></Cell></Row>
+    <Row><Cell><ss:Data {html}><B>1</B><I>0</I><Sup>6</Sup> <S>30</S>60</ss:Data>
+    <Comment ss:Author="Ann"><ss:Data>Ann: Check</ss:Data></Comment></Cell>
+    <Cell><Data ss:Type="Boolean">1</Data></Cell><Cell><Data ss:Type="DateTime">1899-12-31T08:30:00.000</Data></Cell>
+    </Row></Table>"""
+    with pytest.warns(NanochainWarning, match="some rows of sheet 'Rates'"):
+        text = text_of("a.xls", EXCEL_2003.replace("</Table>", rows))
+    assert "Old offer" not in text
+    assert "Item: 10^6 ~~30~~60 | Note: True | Tax: 08:30:00" in text
+    assert text.endswith("Comment by Ann: Check")
+
+
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [

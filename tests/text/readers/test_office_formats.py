@@ -25,6 +25,7 @@ DOCUMENT = [
     "Smoker: ☐ Yes ☒ No",
     "Plan: Gold",
     *["4. Rent", "4.1 It is due monthly", "(a) by transfer", "An aside", "5. Repairs"],
+    *["6. Notice", "## Annex", "Goods | Bells\nSizes | In mm; 1 \\| 2; 3 \\| 4\nCarrier | Post"],
     *["The fee is 25[^1]", "[^1]: Before tax."],
     PRICES,
     *["Signed in May", "Comment by Legal: Check the date"],
@@ -42,18 +43,16 @@ WORKBOOK = [
     "Real | Franc | Weight | Share | Day | Postcode\n"
     "Real: R$ 12 | Franc: CHF 7 | Weight: 2.5 kg | Share: 7.5% | Day: 2024-02-01 | Postcode: 00501",
     *["# Prices", f"Spring list\n{PRICES}", "Cell C5, in the row of Bell. Comment by Legal: Check the price"],
-    *["# Staff", "Role | Desk\nRole: Clerk | Desk: 1\nRole: Buyer | Desk: 2"],
-    *["# Marks", "Dose: 10^6\n~~Cancelled order~~"],
+    *["# Marks and staff", "Role | Desk\nRole: Clerk | Desk: 1\nRole: Buyer | Desk: 2"],
+    *["# Marks", "Dose: 10^6\n~~Cancelled order~~ | ~~Old price~~"],
 ]
-# Only in .xlsx does a filter declare the header.
-UNDECLARED_HEADER = {"Role: ": "", "Desk: ": ""}
 # What LibreOffice does not save in the old formats, or saves as an object.
 DIFFERENCES = {
     "doc": {"1/2": "[unread equation]", "\n\n[Picture: A site map]": ""},
     "rtf": {"☐": "", "☒": ""},
     "ppt": {"~~": "", "\n\n[Picture: A site map]": ""},
-    "xls": {" by Legal": ""} | UNDECLARED_HEADER,
-    "ods": {" by Legal": ""} | UNDECLARED_HEADER,
+    "xls": {" by Legal": ""},
+    "ods": {" by Legal": ""},
 }
 
 
@@ -73,7 +72,7 @@ def test_a_document(text_of, extension):
 
 @pytest.mark.parametrize("extension", ["pptx", "ppt", "odp"])
 def test_a_deck(write, extension):
-    with pytest.warns(NanochainWarning, match="hidden in .*: slide 2"):
+    with pytest.warns(NanochainWarning, match="hidden in .*: some shapes, slide 2"):
         [deck] = load_documents(write(f"a.{extension}", sample(extension)))
     assert deck.text == expected(DECK, extension)
     assert deck.page_at(deck.text.index("Figures")) == 3
@@ -81,16 +80,21 @@ def test_a_deck(write, extension):
 
 @pytest.mark.parametrize("extension", ["xlsx", "xls", "ods"])
 def test_a_workbook(text_of, extension):
-    with pytest.warns(NanochainWarning, match="column B of sheet 'Staff', sheet 'Margins'"):
+    with pytest.warns(NanochainWarning) as warnings:
         assert text_of(f"a.{extension}", sample(extension)) == expected(WORKBOOK, extension)
+    for hidden in ["column B of sheet 'Marks and staff'", "some rows of sheet 'Marks'", "some cells", "'Margins'"]:
+        assert hidden in str(warnings[0].message)
 
 
 @pytest.mark.parametrize(
     ("extension", "phrases"),
     [
         *[(extension, ["We would accept 70."]) for extension in ["docx", "doc", "rtf", "odt"]],
-        *[(extension, ["# Layoffs"]) for extension in ["pptx", "ppt", "odp"]],
-        *[(extension, ["Salary: 42000", "We would accept 70."]) for extension in ["xlsx", "xls", "ods"]],
+        *[(extension, ["# Layoffs", "Our limit is 500"]) for extension in ["pptx", "ppt", "odp"]],
+        *[
+            (extension, ["Salary: 42000", "Old offer", "777", "We would accept 70."])
+            for extension in ["xlsx", "xls", "ods"]
+        ],
     ],
 )
 def test_hidden_content_is_read_on_request(text_of, recwarn, extension, phrases):

@@ -24,6 +24,11 @@ def test_text(text_of, body, text):
     assert text_of("a.rtf", rf"{{\rtf1\ansi{FONTS}{body}}}") == text
 
 
+def test_a_western_font_in_a_cyrillic_document(text_of):
+    fonts = r"{\fonttbl{\f0\fcharset0 Arial;}{\f1 Arial;}}"
+    assert text_of("a.rtf", rf"{{\rtf1\ansi\ansicpg1251{fonts}\f0 caf\'e9 \f1 \'c4\'e0}}") == "café Да"
+
+
 def test_an_embedded_worksheet_is_reported(text_of):
     with pytest.warns(NanochainWarning, match=r"a\.rtf has embedded objects"):
         assert text_of("a.rtf", r"{\rtf1 See {\object{\*\objclass Excel.Sheet.8}}}") == "See [unread object]"

@@ -2,9 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nanochain.text.readers import inline
 from nanochain.text.readers.hidden import HiddenContent
@@ -14,10 +14,15 @@ from nanochain.text.readers.table_grid import Cell
 
 RAISED = "^"
 LOWERED = "_"
+SCRIPTS_BY_NAME = {"superscript": RAISED, "subscript": LOWERED}
+BOLD_WEIGHTS = {"bold", "600", "700", "800", "900"}
 _LONGEST_SCRIPT = 40
 _SMALLEST_OFFSET = 5
 _RUN_TOGETHER = re.compile("[A-Za-z0-9]{2}")  # "x^2" and "y" must not read "x^2y".
 _TYPED_FRACTION = re.compile(r"(\d?)\^(\d+)[/⁄]([₀-₉]+)")  # a raised number, a slash and a lowered one
+
+_Key = TypeVar("_Key")
+_Definition = TypeVar("_Definition")
 
 
 class Style(NamedTuple):
@@ -41,12 +46,30 @@ class Style(NamedTuple):
 PLAIN = Style()
 
 
+def lineage(styles: Mapping[_Key, _Definition], key: _Key, base_of: Callable[[_Definition], _Key]) -> list[_Definition]:
+    """A named style, then the one that it is based on, and so on. A loop among them ends the list."""
+    found: dict[_Key, _Definition] = {}
+    while key in styles and key not in found:
+        found[key] = styles[key]
+        key = base_of(styles[key])
+    return list(found.values())
+
+
 def script_of_offset(half_points: int) -> str:
     """The script of text that is moved up or down by hand. A slight move only aligns it."""
     if half_points >= _SMALLEST_OFFSET:
         return RAISED
     if half_points <= -_SMALLEST_OFFSET:
         return LOWERED
+    return ""
+
+
+def script_of_position(position: str) -> str:
+    """The script of text whose baseline is at a position such as "30000", "-25%", "0%" or "sub"."""
+    if position == "sub" or position.startswith("-"):
+        return LOWERED
+    if position.strip("0.%"):
+        return RAISED
     return ""
 
 
@@ -175,6 +198,18 @@ class Notes:
         waiting = self._waiting
         self._waiting = []
         return waiting
+
+    def placed_among(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Blocks that are still being read, each followed by the notes that reading it added."""
+        for block in blocks:
+            yield block
+            yield from self.take()
+        yield from self.take()
+
+
+def format_document(body: Iterable[Block], margins: Iterable[Block]) -> str:
+    """The text of a document's body, then of its headers and footers. Sections often repeat those."""
+    return join_blocks([*body, *dict.fromkeys(margins)])
 
 
 def join_blocks(blocks: Iterable[Block], gap: str = "\n\n") -> str:

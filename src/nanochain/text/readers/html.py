@@ -13,7 +13,7 @@ from nanochain.text.cleaning import clean_text
 from nanochain.text.decoding import decode
 from nanochain.text.readers import InputFile, css, inline
 from nanochain.text.readers.equations import mathml
-from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style
+from nanochain.text.readers.flow import BOLD_WEIGHTS, LOWERED, PLAIN, RAISED, Paragraph, Style
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element, integer
 from nanochain.text.readers.numbering import FORMATS_BY_EXAMPLE, bullet, format_number
@@ -290,7 +290,7 @@ def _restyle(style: Style, tag: str, attributes: Mapping[str, str], properties: 
     if tag not in _NEWLINES and not script:
         script = css.script(properties)
     is_struck = tag in ("s", "strike", "del") or css.strikes(properties)
-    is_bold = tag in ("b", "strong") or properties.get("font-weight") in ("bold", "600", "700", "800", "900")
+    is_bold = tag in ("b", "strong") or properties.get("font-weight") in BOLD_WEIGHTS
     fonts = properties.get("font-family") or attributes.get("face") or style.font
     return Style(
         script=(style.script + script)[:_MAX_SCRIPT_DEPTH],

@@ -63,7 +63,9 @@ def comment(author: str, text: str) -> str:
 
 
 def heading(level: int) -> str:
-    """The Markdown mark that opens a heading. The highest level is 1."""
+    """The Markdown mark that opens a heading. The highest level is 1, and 0 is no heading."""
+    if level < 1:
+        return ""
     return "#" * min(level, 6) + " "
 
 

@@ -55,6 +55,8 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
     if _is_page_layout(table):
         return "\n\n".join(cell.text for cells in table for cell in cells if cell.text)
     rows = place_cells(table)
+    for row in rows:
+        row.cells = [_inner_rows_apart(cell) for cell in row.cells]
     # Programs give every new table such a style, so it says nothing about a form of two columns.
     if has_header_style and rows[0].width > 2:
         rows[0].is_bold = True
@@ -68,6 +70,13 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
         parts = groupby(stack_tables(rows), key=lambda row: row is None)
         return "\n".join(format_table(filter(None, part)) for is_gap, part in parts if not is_gap)
     return format_table(rows)
+
+
+def _inner_rows_apart(cell: str) -> str:
+    """A cell is written on one line, so the rows of a table inside it need a mark between them."""
+    if " | " not in cell:
+        return cell
+    return "; ".join(filter(None, cell.splitlines()))
 
 
 def _is_page_layout(table: Sequence[Sequence[Cell]]) -> bool:

@@ -12,10 +12,10 @@ from nanochain.text.readers.records import Field, format_records
 
 _DECLARATION = re.compile(r"\A\s*<\?xml[^>]*\?>")
 _SCHEMA_ATTRIBUTES = "{http://www.w3.org/2001/XMLSchema-instance}"
-_STYLES = {
-    **dict.fromkeys(["sup", "superscript"], Style(script=RAISED)),
-    **dict.fromkeys(["sub", "subscript"], Style(script=LOWERED)),
-    **dict.fromkeys(["del", "strike"], Style(is_struck=True)),
+_STYLES = {  # The last name of each is Excel 2003's. Elsewhere, an <S> is a sentence.
+    **dict.fromkeys(["sup", "superscript", "Sup"], Style(script=RAISED)),
+    **dict.fromkeys(["sub", "subscript", "Sub"], Style(script=LOWERED)),
+    **dict.fromkeys(["del", "strike", "{http://www.w3.org/TR/REC-html40}S"], Style(is_struck=True)),
 }
 
 
@@ -38,9 +38,7 @@ def _field(element: Element, is_item: bool) -> Field:
         if not name.startswith(_SCHEMA_ATTRIBUTES):
             children.append(Field(name.rpartition("}")[2], value))
     if any(text and text.strip() for text in [element.text, *(child.tail for child in element)]):
-        paragraph = Paragraph(None)
-        _add_text(element, paragraph, PLAIN)
-        return Field(local_name(element), " ".join(paragraph.text().split()), children, is_item)
+        return Field(local_name(element), prose(element, gap=" "), children, is_item)
     uses = Counter(child.tag for child in element)
     for child in element:
         has_parts = len(child) > 0 or len(child.attrib) > 0
@@ -50,11 +48,18 @@ def _field(element: Element, is_item: bool) -> Field:
     return Field(local_name(element), children=children, is_item=is_item)
 
 
-def _add_text(element: Element, paragraph: Paragraph, style: Style) -> None:
-    """Prose with tags in it. Two tags that touch hold different words."""
-    paragraph.add(element.text or "", style)
-    for child in element:
-        _add_text(child, paragraph, _STYLES.get(local_name(child), style))
-        if not len(child) and not child.text:
-            paragraph.add(" ")
-        paragraph.add(child.tail or " ", style)
+def prose(element: Element, gap: str) -> str:
+    """Text with tags in it. `gap` goes between two tags that touch, which in most XML hold different words."""
+    paragraph = Paragraph(None)
+
+    def add(parent: Element, style: Style) -> None:
+        paragraph.add(parent.text or "", style)
+        for child in parent:
+            add(child, _STYLES.get(local_name(child)) or _STYLES.get(str(child.tag), style))
+            if not len(child) and not child.text:  # Its attributes are all that it says.
+                values = [f"{name.rpartition('}')[2]}: {value}" for name, value in child.items()]
+                paragraph.add(" ".join(["", *values, ""]))
+            paragraph.add(child.tail or gap, style)
+
+    add(element, PLAIN)
+    return " ".join(paragraph.text().split())

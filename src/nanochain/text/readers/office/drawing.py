@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from nanochain.text.readers import inline
 from nanochain.text.readers.equations import office_math
-from nanochain.text.readers.flow import LOWERED, RAISED, Block, Paragraph, Style, cell_of, join_blocks
+from nanochain.text.readers.flow import Block, Paragraph, Style, cell_of, join_blocks, script_of_position
 from nanochain.text.readers.markup import RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
 from nanochain.text.readers.numbering import bullet, format_number
 from nanochain.text.readers.office.number_formats import format_stored
@@ -88,12 +88,7 @@ def _paragraph(element: Element) -> Paragraph:
 def _style(properties: Element | None) -> Style:
     if properties is None:
         return Style()
-    baseline = properties.get("baseline", "0")
-    script = ""
-    if baseline.startswith("-"):
-        script = LOWERED
-    elif baseline.strip("0.%"):
-        script = RAISED
+    script = script_of_position(properties.get("baseline", "0"))
     font = attribute(properties, f"{A}latin", "typeface")
     is_struck = properties.get("strike", "noStrike") != "noStrike"
     return Style(script, is_struck, is_bold=is_true(properties.get("b")), font=font)

@@ -47,6 +47,8 @@ _ANCHOR = 0xF010
 
 _ENCRYPTED = 0xF3D1C4DF
 _TABLE_PROPERTY = 0x39F
+_FLAGS_PROPERTY = 0x3BF
+_HIDDEN = 0x20002  # the flag, and the bit that says it is in use
 _WORD_ART_PROPERTY = 0xC0
 _TITLE_TEXT = (0, 6)
 _SLIDE_NUMBER = 8
@@ -59,11 +61,12 @@ def read_legacy_slides(file: InputFile, streams: CompoundFile) -> list[str]:
     if number_at(user, 12, 4) == _ENCRYPTED:
         raise needs_password(file)
     with HiddenContent(file) as hidden:
-        return list(_Deck(streams.read("PowerPoint Document"), number_at(user, 16, 4)).pages(hidden))
+        return list(_Deck(streams.read("PowerPoint Document"), number_at(user, 16, 4), hidden).pages())
 
 
 class _Deck:
-    def __init__(self, data: bytes, last_edit: int) -> None:
+    def __init__(self, data: bytes, last_edit: int, hidden: HiddenContent) -> None:
+        self._hidden = hidden
         self._data = data
         self._offsets = _current_offsets(data, last_edit)
         self._document = self._stored(number_at(data, last_edit + 24, 4))
@@ -74,12 +77,12 @@ class _Deck:
             self._object_marks[embedded.find(_OBJECT_SETTINGS).data[8:12]] = object_mark(program)
         self._outline: list[list[Record]] = []  # the texts of the current slide's placeholders
 
-    def pages(self, hidden: HiddenContent) -> Iterator[str]:
+    def pages(self) -> Iterator[str]:
         notes = {entry[12:16]: entry for entry, _ in self._entries(instance=2)}
         for number, (entry, outline) in enumerate(self._entries(instance=0), 1):
             slide = self._stored(number_at(entry, 0, 4))
             is_hidden = number_at(slide.find(_SHOW_SETTINGS).data, 10, 2) & 4
-            if is_hidden and hidden.leaves_out(f"slide {number}"):
+            if is_hidden and self._hidden.leaves_out(f"slide {number}"):
                 yield ""
                 continue
             self._outline = outline
@@ -113,15 +116,21 @@ class _Deck:
 
     def _shapes(self, group: Record) -> Iterator[Shape]:
         for child in group.children()[1:]:  # The first describes the group itself.
+            frame = child
             if child.kind == _GROUP:
                 frame = child.find(_SHAPE)
                 members = list(self._shapes(child))
                 if any(shape_properties(frame).get(_TABLE_PROPERTY, b"")):
-                    yield Shape(_table(members), _box(frame))
+                    shape = Shape(_table(members), _box(frame))
                 else:
-                    yield Shape(format_shapes(members), _box(frame))
+                    shape = Shape(format_shapes(members), _box(frame))
             elif child.kind == _SHAPE and number_at(child.find(_PLACEHOLDER).data, 4, 1) != _SLIDE_NUMBER:
-                yield self._shape(child)
+                shape = self._shape(child)
+            else:
+                continue
+            flags = number_at(shape_properties(frame).get(_FLAGS_PROPERTY, b""), 0, 4)
+            if not (shape.text and flags & _HIDDEN == _HIDDEN and self._hidden.leaves_out("some shapes")):
+                yield shape
 
     def _shape(self, shape: Record) -> Shape:
         text_records = shape.find(_TEXT_BOX).children()

@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from itertools import pairwise
 
 from nanochain.errors import InputError
@@ -16,7 +17,17 @@ from nanochain.text.readers.compound import (
     shape_properties,
     utf16,
 )
-from nanochain.text.readers.flow import LOWERED, RAISED, Block, Notes, Paragraph, Style, join_blocks, script_of_offset
+from nanochain.text.readers.flow import (
+    LOWERED,
+    RAISED,
+    Block,
+    Notes,
+    Paragraph,
+    Style,
+    format_document,
+    lineage,
+    script_of_offset,
+)
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import needs_password
 from nanochain.text.readers.numbering import ListCounter
@@ -30,7 +41,7 @@ from nanochain.text.readers.office.legacy_word_parts import (
     parse_properties,
     parse_table,
 )
-from nanochain.text.readers.office.word_fields import Fields
+from nanochain.text.readers.office.word_fields import Fields, form_value
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
 from nanochain.text.readers.symbols import from_symbol_font
 
@@ -58,7 +69,7 @@ _LIST = 0x460B
 
 _WORD_97 = 0xC0
 _TITLE_STYLE = 62
-_PARAGRAPH_MARK = re.compile("[\r\x07]")
+_PARAGRAPH_MARK = re.compile("[\r\x07\x0c]")
 _TOKEN = re.compile("[\x00-\x1f]|[^\x00-\x1f]+")
 _SIGNS = {"\t": "\t", "\x0b": "\n", "\x0c": "\n", "\x0e": "\n", "\x1e": "-"}
 _NOTE_PARTS = {"footnote": Part.FOOTNOTE_MARKS, "endnote": Part.ENDNOTE_MARKS, "comment": Part.COMMENT_MARKS}
@@ -72,7 +83,7 @@ def read_legacy_word(file: InputFile, streams: CompoundFile) -> str:
     if number_at(header, 2, 2) < _WORD_97:
         raise InputError(f"Cannot read {file.name}: it is from Word 95 or earlier. Save it as .docx.")
     with HiddenContent(file) as hidden:
-        return join_blocks(_Document(WordFile(streams), hidden).read())
+        return _Document(WordFile(streams), hidden).read()
 
 
 class _Document:
@@ -85,11 +96,11 @@ class _Document:
         self._counter = ListCounter()
         self._references = self._find_references()
 
-    def read(self) -> list[Block]:
+    def read(self) -> str:
         """The body, with each note after its paragraph, then the text boxes, headers and footers."""
         blocks = self._blocks(self._stories["body"], self._notes) + self._blocks(self._stories["text box"])
         margins = self._blocks(self._stories["header"]) + self._blocks(self._stories["header text box"])
-        return blocks + list(dict.fromkeys(margins))
+        return format_document(blocks, margins)
 
     def _find_references(self) -> dict[int, tuple[str, range, str]]:
         """The kind, the text and the author of the note that each position refers to."""
@@ -109,6 +120,8 @@ class _Document:
         stream = BlockStream(self._hidden, notes)
         start = story.start
         for mark in _PARAGRAPH_MARK.finditer(self._source.text, story.start, story.stop):
+            if mark[0] == "\x0c" and not self._source.ends_paragraph(mark.start()):
+                continue  # a page break. The same character ends the last paragraph of a section.
             style_id, own_properties = self._source.paragraph_at(mark.start())
             inherited = self._inherited(style_id)
             properties = inherited | own_properties
@@ -120,21 +133,17 @@ class _Document:
                 stream.end_row(_row_layout(properties), is_header=bool(_value(properties, _HEADER_ROW)))
             elif mark[0] == "\x07":
                 stream.end_cell(self._prefix(style_id, properties))
-            elif _value(properties, _ENDS_INNER_CELL) and not _value(properties, _ENDS_INNER_ROW):
-                stream.paragraph.add(" | ")
+            elif _value(properties, _ENDS_INNER_CELL) or _value(properties, _ENDS_INNER_ROW):
+                stream.end_inner_cell(ends_row=bool(_value(properties, _ENDS_INNER_ROW)))
             elif not is_gone and not _value(mark_properties, _DELETED):
                 stream.end_paragraph(self._prefix(style_id, properties), in_table=bool(_value(properties, _IN_TABLE)))
         return stream.finish()
 
     def _inherited(self, style_id: int) -> Properties:
         """The properties of a style, and of those that it is based on."""
-        lineage: list[int] = []
-        while style_id in self._source.styles and style_id not in lineage:
-            lineage.append(style_id)
-            style_id = self._source.styles[style_id].base
         properties: Properties = {}
-        for ancestor in reversed(lineage):
-            properties = _overlay(properties, self._source.styles[ancestor].properties)
+        for style in reversed(lineage(self._source.styles, style_id, lambda style: style.base)):
+            properties = _overlay(properties, style.properties)
         return properties
 
     def _run_properties(self, stored: bytes, inherited: Properties) -> Properties:
@@ -241,17 +250,13 @@ def _form_value(cursor: Cursor) -> str:
     if cursor.number(4) != 0xFFFFFFFF:
         return ""
     flags = number_at(cursor.take(6), 0, 2)
-    kind = flags & 3
-    chosen = flags >> 2 & 31
     cursor.take(2 * cursor.number(2) + 2)  # its name
     default = cursor.number(2)
-    if chosen == 25:
-        chosen = default
-    if kind == 1:
-        return inline.tick_box(chosen == 1)
-    if kind != 2:
-        return ""
-    for _ in range(5):  # its format, two texts for help and two macros
+    return form_value(flags & 3, flags >> 2 & 31, default, _choices(cursor))
+
+
+def _choices(cursor: Cursor) -> Iterator[str]:
+    for _ in range(5):  # the field's format, two texts for help and two macros
         cursor.take(2 * cursor.number(2) + 2)
-    count = number_at(cursor.take(6), 2, 2)
-    return dict(enumerate(cursor.text() for _ in range(count))).get(chosen, "")
+    for _ in range(number_at(cursor.take(6), 2, 2)):
+        yield cursor.text()

@@ -127,6 +127,12 @@ class WordFile:
                 properties = parse_properties(rest.take(rest.number(2))) | properties
         return number_at(stored, 0, 2), properties
 
+    def ends_paragraph(self, position: int) -> bool:
+        """Whether the character at a position is the last of its paragraph."""
+        offset, width, _ = self._locate(position)
+        paragraph = bisect_right(self._paragraph_ends, offset)
+        return self._paragraph_ends[paragraph : paragraph + 1] == [offset + width]
+
     def _locate(self, position: int) -> tuple[int, int, int]:
         piece = bisect_right(self._piece_starts, position) - 1
         offset, width = self._pieces[piece]

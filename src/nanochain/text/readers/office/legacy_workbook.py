@@ -1,17 +1,18 @@
 """Excel 97-2003 workbooks (.xls), through xlrd."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from io import StringIO
 from typing import Any
 
 import xlrd
 
-from nanochain.text.readers import InputFile, inline
+from nanochain.text.readers import InputFile
 from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import needs_password
 from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_text, format_value
-from nanochain.text.readers.office.sheets import Area, CellFormat, Sheet, format_workbook, make_row
+from nanochain.text.readers.office.sheets import Area, CellFormat, Sheet, cell_comment, format_workbook, make_row
 
 _SCRIPTS = {1: RAISED, 2: LOWERED}
 _BOLD_WEIGHT = 600
@@ -59,12 +60,15 @@ class _Workbook:
         sheet.rows = ((row, make_row(self._cells(source, row), self._hidden)) for row in range(source.nrows))
         sheet.merges = [Area(top, left, bottom - 1, right - 1) for top, bottom, left, right in source.merged_cells]
         sheet.hidden_columns = {column for column, settings in source.colinfo_map.items() if settings.hidden}
-        has_filter = ("_filterdatabase", source.number) in self._book.name_and_scope_map
-        if not has_filter:
-            rows = source.rowinfo_map.items()
-            sheet.hidden_rows = {row for row, settings in rows if settings.hidden and not settings.outline_level}
+        rows = source.rowinfo_map.items()
+        sheet.hidden_rows = {row for row, settings in rows if settings.hidden and not settings.outline_level}
+        filter_range = self._book.name_and_scope_map.get(("_filterdatabase", source.number))
+        if filter_range:
+            sheet.has_filter = True
+            with suppress(xlrd.XLRDError):  # The range's cells may have been deleted.
+                sheet.header_rows = {filter_range.area2d()[1]}
         for place, note in source.cell_note_map.items():
-            sheet.comments[place] = inline.comment(note.author.strip(), note.text.removeprefix(f"{note.author}:"))
+            sheet.comments[place] = cell_comment(note.author, note.text)
         return sheet
 
     def _cells(self, source: Any, row: int) -> Iterator[tuple[int, str, CellFormat]]:

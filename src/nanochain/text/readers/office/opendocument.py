@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from nanochain.text.readers import InputFile
-from nanochain.text.readers.flow import PLAIN, Block, join_blocks
+from nanochain.text.readers.flow import PLAIN, format_document
 from nanochain.text.readers.hidden import HiddenContent
-from nanochain.text.readers.markup import Element, Package, integer, local_name, needs_password
+from nanochain.text.readers.markup import Element, Package, integer, is_true, local_name, needs_password
 from nanochain.text.readers.office.number_formats import format_stored
-from nanochain.text.readers.office.opendocument_styles import DRAW, OFFICE, PRESENTATION, SVG, TABLE
+from nanochain.text.readers.office.opendocument_styles import DRAW, OFFICE, PRESENTATION, SVG, TABLE, TEXT
 from nanochain.text.readers.office.opendocument_text import TextReader, table_rows
 from nanochain.text.readers.office.sheets import (
     MAX_COLUMNS,
@@ -25,6 +25,7 @@ from nanochain.text.readers.table_grid import Row
 _MANIFEST = "META-INF/manifest.xml"
 _LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
+_FIRST_CELL = re.compile(r"\$?'?(?P<sheet>.*?)'?\.\$?[A-Z]+\$?(?P<row>\d+):")  # as in "'My sheet'.A1:"
 _MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
 
 
@@ -40,17 +41,9 @@ def read_opendocument(file: InputFile, package: Package) -> str | list[str]:
             return format_workbook(_sheets(body, reader, hidden), hidden)
         if local_name(body) in ("presentation", "drawing"):
             return list(_slides(body, reader, hidden))
-        return join_blocks(_document(body, reader))
-
-
-def _document(body: Element, reader: TextReader) -> Iterator[Block]:
-    """The body, with each note after its paragraph, then the headers and footers."""
-    for block in reader.blocks(body):
-        yield block
-        yield from reader.notes.take()
-    yield from reader.notes.take()
-    pages = reader.styles.roots[0].iterfind(f"{OFFICE}master-styles/{{*}}master-page")
-    yield from dict.fromkeys(block for page in pages for block in reader.blocks(page))
+        pages = reader.styles.roots[0].iterfind(f"{OFFICE}master-styles/{{*}}master-page")
+        margins = (block for page in pages for block in reader.blocks(page))
+        return format_document(reader.notes.placed_among(reader.blocks(body)), margins)
 
 
 def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[str]:
@@ -96,38 +89,49 @@ def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterato
         if settings.get(f"{TABLE}display") == "false" and hidden.leaves_out(f"sheet {name!r}"):
             continue
         sheet = Sheet(name)
-        first = 0
+        column_styles: list[str] = []
         for column in table.iter(f"{TABLE}table-column"):
-            end = min(first + _repeats(column, "columns"), MAX_COLUMNS)
+            columns = range(len(column_styles), min(len(column_styles) + _repeats(column, "columns"), MAX_COLUMNS))
+            column_styles += [column.get(f"{TABLE}default-cell-style-name", "")] * len(columns)
             if column.get(f"{TABLE}visibility") == "collapse":
-                sheet.hidden_columns.update(range(first, end))
-            first = end
-        ranges = [area.get(f"{TABLE}target-range-address", "") for area in body.iter(f"{TABLE}database-range")]
-        has_filter = any(address.lstrip("$'").startswith(name) for address in ranges)
-        sheet.rows = list(_rows(table, sheet, reader, hidden, has_filter))
+                sheet.hidden_columns.update(columns)
+        sheet.header_rows = set(_filter_rows(body, name))
+        sheet.has_filter = bool(sheet.header_rows)
+        sheet.rows = list(_rows(table, sheet, reader, hidden, column_styles))
         shapes = [*table.iterfind(f"{TABLE}shapes/*"), *table.iterfind(f".//{TABLE}table-cell/{DRAW}*")]
         sheet.drawings = [reader.shape(shape) for shape in shapes]
         yield sheet
 
 
+def _filter_rows(body: Element, sheet_name: str) -> Iterator[int]:
+    """The first row of each of a sheet's filters. A range that was only sorted has none."""
+    for area in body.iterfind(f"{TABLE}database-ranges/*"):
+        start = _FIRST_CELL.match(area.get(f"{TABLE}target-range-address", ""))
+        is_filter = is_true(area.get(f"{TABLE}display-filter-buttons")) or area.find(f"{TABLE}filter") is not None
+        if is_filter and start and start["sheet"].replace("''", "'") == sheet_name:
+            yield int(start["row"]) - 1
+
+
 def _rows(
-    table: Element, sheet: Sheet, reader: TextReader, hidden: HiddenContent, has_filter: bool
+    table: Element, sheet: Sheet, reader: TextReader, hidden: HiddenContent, column_styles: list[str]
 ) -> Iterator[tuple[int, Row]]:
     first = 0
     for element in table_rows(table):
         numbers = range(first, min(first + _repeats(element, "rows"), MAX_ROWS))
         first = numbers.stop
-        cells = list(_cells(element, numbers.start, sheet, reader))
+        cells = list(_cells(element, numbers.start, sheet, reader, column_styles))
         if not cells:
             continue
         is_grouped = local_name(next(element.iterancestors())) == "table-row-group"
-        if element.get(f"{TABLE}visibility") == "collapse" and not is_grouped and not has_filter:
+        if element.get(f"{TABLE}visibility") == "collapse" and not is_grouped:
             sheet.hidden_rows.update(numbers)
         for number in numbers:
             yield number, make_row(cells, hidden)
 
 
-def _cells(row: Element, number: int, sheet: Sheet, reader: TextReader) -> Iterator[tuple[int, str, CellFormat]]:
+def _cells(
+    row: Element, number: int, sheet: Sheet, reader: TextReader, column_styles: list[str]
+) -> Iterator[tuple[int, str, CellFormat]]:
     """A row's cells. A cell stores the text that it shows, in which only a date's order is unclear."""
     first = 0
     for cell in row:
@@ -141,11 +145,16 @@ def _cells(row: Element, number: int, sheet: Sheet, reader: TextReader) -> Itera
             sheet.merges.append(Area(number, columns.start, number + height - 1, columns.start + width - 1))
         for annotation in cell.iterfind(f"{OFFICE}annotation"):
             sheet.comments[number, columns.start] = reader.comment(annotation)
-        text = format_stored(cell.get(f"{OFFICE}date-value", ""), "General")
-        text = text or reader.paragraphs(cell) or cell.get(f"{OFFICE}value", "")
-        cell_format = CellFormat(style=reader.styles.text_style(cell.get(f"{TABLE}style-name", ""), PLAIN))
+        shown = reader.paragraphs(cell)
+        stored = cell.get(f"{OFFICE}value") or cell.get(f"{OFFICE}string-value", "")
+        text = format_stored(cell.get(f"{OFFICE}date-value", ""), "General") or shown or stored
+        pattern = "General"
+        if not shown and text != "0" and cell.find(f"{TEXT}p") is not None:
+            pattern = ";;;"  # It has a value, but its format shows nothing.
+        own_style = cell.get(f"{TABLE}style-name") or row.get(f"{TABLE}default-cell-style-name")
         for column in columns:
-            yield column, text, cell_format
+            style_name = own_style or "".join(column_styles[column : column + 1])
+            yield column, text, CellFormat(pattern, reader.styles.text_style(style_name, PLAIN))
 
 
 def _repeats(element: Element, what: str) -> int:

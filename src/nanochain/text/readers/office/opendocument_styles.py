@@ -1,8 +1,6 @@
 """The styles and the list formats of an OpenDocument file."""
 
-from collections.abc import Iterator
-
-from nanochain.text.readers.flow import LOWERED, RAISED, Style
+from nanochain.text.readers.flow import BOLD_WEIGHTS, Style, lineage, script_of_position
 from nanochain.text.readers.markup import Element, Package, integer, local_name
 from nanochain.text.readers.numbering import FORMATS_BY_EXAMPLE, ListLevel
 
@@ -46,7 +44,7 @@ class Styles:
         """The attributes of a style and of its groups of properties, with those that it inherits."""
         if name not in self._settings:
             settings: dict[str, str] = {}
-            for style in reversed(list(self._lineage(name))):
+            for style in reversed(self._lineage(name)):
                 for element in [style, *style]:
                     settings.update(element.items())
             self._settings[name] = settings
@@ -57,21 +55,21 @@ class Styles:
         settings = self.settings(name)
         script, is_struck, is_hidden, is_bold, font = outer
         if f"{_STYLE}text-position" in settings:
-            script = _script(settings[f"{_STYLE}text-position"].partition(" ")[0])
+            script = script_of_position(settings[f"{_STYLE}text-position"].partition(" ")[0])
         line = settings.get(f"{_STYLE}text-line-through-style") or settings.get(f"{_STYLE}text-line-through-type")
         if line:
             is_struck = line != "none"
         if f"{TEXT}display" in settings:
             is_hidden = settings[f"{TEXT}display"] == "none"
         if f"{_FORMATTING}font-weight" in settings:
-            is_bold = settings[f"{_FORMATTING}font-weight"] in ("bold", "600", "700", "800", "900")
+            is_bold = settings[f"{_FORMATTING}font-weight"] in BOLD_WEIGHTS
         font = settings.get(f"{_FORMATTING}font-family", font).strip("'\"")
         font = self._fonts.get(settings.get(f"{_STYLE}font-name", ""), font)
         return Style(script, is_struck, is_hidden, is_bold, font)
 
     def is_title(self, name: str) -> bool:
         """Whether a paragraph of this style is the document's title."""
-        return any(style.get(f"{_STYLE}name") == "Title" for style in list(self._lineage(name))[:2])
+        return any(style.get(f"{_STYLE}name") == "Title" for style in self._lineage(name)[:2])
 
     def is_numbered_heading(self, name: str) -> bool:
         """Whether a heading of this style takes its number from the outline."""
@@ -81,20 +79,8 @@ class Styles:
         """The levels of a list style. A list that names none takes that of its paragraph."""
         return self._lists.get(name or self.settings(paragraph_style).get(f"{_STYLE}list-style-name", ""), {})
 
-    def _lineage(self, name: str) -> Iterator[Element]:
-        seen = set()
-        while name in self._styles and name not in seen:
-            seen.add(name)
-            yield self._styles[name]
-            name = self._styles[name].get(f"{_STYLE}parent-style-name", "")
-
-
-def _script(position: str) -> str:
-    if position == "sub" or position.startswith("-"):
-        return LOWERED
-    if position.strip("0.%"):
-        return RAISED
-    return ""
+    def _lineage(self, name: str) -> list[Element]:
+        return lineage(self._styles, name, lambda style: style.get(f"{_STYLE}parent-style-name", ""))
 
 
 def _list_levels(style: Element) -> dict[int, ListLevel]:

@@ -7,7 +7,17 @@ from lxml import etree
 from nanochain.text.cleaning import clean_text
 from nanochain.text.readers import InputFile, inline
 from nanochain.text.readers.equations import office_math
-from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Block, Notes, Style, join_blocks, script_of_offset
+from nanochain.text.readers.flow import (
+    LOWERED,
+    PLAIN,
+    RAISED,
+    Block,
+    Notes,
+    Style,
+    format_document,
+    join_blocks,
+    script_of_offset,
+)
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element
 from nanochain.text.readers.numbering import bullet
@@ -21,7 +31,7 @@ from nanochain.text.readers.office.rtf_groups import (
     parse_rtf,
     read_fonts,
 )
-from nanochain.text.readers.office.word_fields import Fields
+from nanochain.text.readers.office.word_fields import NOT_CHOSEN, Fields, form_value
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
 from nanochain.text.readers.office.word_styles import heading_level
 from nanochain.text.readers.symbols import is_symbol_font
@@ -48,7 +58,7 @@ class _State:
 def read_rtf(file: InputFile) -> str:
     """The text of a document."""
     with HiddenContent(file) as hidden:
-        return join_blocks(_Document(parse_rtf(file.data), hidden).read())
+        return _Document(parse_rtf(file.data), hidden).read()
 
 
 class _Document:
@@ -72,12 +82,12 @@ class _Document:
             for style in stylesheet.find_all("s"):
                 self._heading_levels[style.words()["s"]] = heading_level(style.text("latin-1").strip("; "))
 
-    def read(self) -> list[Block]:
+    def read(self) -> str:
         """The body, with each note after its paragraph, then the headers and footers."""
         state = _State(self._encoding)
         self._set_font(state, self._default_font)
         self._add_items(self._root, state)
-        return self._stream.finish() + list(dict.fromkeys(self._margins))
+        return format_document(self._stream.finish(), self._margins)
 
     def _set_font(self, state: _State, number: int) -> None:
         name, state.encoding = self._fonts.get(number, ("", self._encoding))
@@ -133,8 +143,10 @@ class _Document:
         name, number = word
         if name in SIGN_WORDS:
             self._add_text(SIGN_WORDS[name], replace(state, style=state.style._replace(font="")))
-        elif name in ("par", "sect", "nestrow") and not state.is_deleted:
-            self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table or name == "nestrow")
+        elif name in ("par", "sect") and not state.is_deleted:
+            self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table)
+        elif name in ("nestcell", "nestrow"):
+            self._stream.end_inner_cell(ends_row=name == "nestrow")
         elif name == "cell":
             self._stream.end_cell(self._take_prefix(state))
         elif name == "row":
@@ -153,9 +165,7 @@ class _Document:
     def _take_prefix(self, state: _State) -> str:
         label = self._label
         self._label = ""
-        if state.heading_level:
-            return inline.heading(state.heading_level) + label
-        return label
+        return inline.heading(state.heading_level) + label
 
     def _add_group(self, group: Group, state: _State) -> None:
         name = group.name
@@ -225,13 +235,9 @@ def _form_value(field: Group, encoding: str) -> str:
     for form in field.find_all("formfield"):
         for settings in [form, *(item for item in form.items if isinstance(item, Group))]:
             words = settings.words()
-            chosen = words.get("ffres", 25)
-            if chosen == 25:
-                chosen = words.get("ffdefres", 0)
-            if words.get("fftype") == 1:
-                return inline.tick_box(chosen == 1)
-            if words.get("fftype") == 2:
-                return dict(enumerate(entry.text(encoding) for entry in form.find_all("ffl"))).get(chosen, "")
+            if "fftype" in words:
+                choices = (entry.text(encoding) for entry in form.find_all("ffl"))
+                return form_value(words["fftype"], words.get("ffres", NOT_CHOSEN), words.get("ffdefres", 0), choices)
     return ""
 
 

@@ -15,6 +15,7 @@ _TOKEN = re.compile(
 _SIGNS = {b"~": "\xa0", b"_": "-"}
 # The code page of each character set that a font can name.
 _CODE_PAGES = {
+    0: 1252,
     77: 10000,
     128: 932,
     129: 949,
@@ -38,7 +39,6 @@ SIGN_WORDS = {
     "emdash": "—",
     "endash": "–",
     "bullet": "•",
-    "nestcell": " | ",
     "lquote": "‘",
     "rquote": "’",
     "ldblquote": "“",

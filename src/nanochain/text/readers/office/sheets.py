@@ -41,7 +41,9 @@ class Sheet:
         name: The name on its tab.
         rows: The number and the cells of each row, in order. It may be an iterator, and may skip empty rows.
         hidden_columns: The columns that are not shown.
-        hidden_rows: The rows that were hidden by hand, not by a filter. Each is known before its row is given.
+        hidden_rows: The rows that are not shown, outside collapsed groups. Each is known before its row is given.
+        has_filter: A filter may be what hides those rows, so they are read.
+        header_rows: The rows that name the columns of a filter or of a table.
         merges: The merged cells.
         comments: The comments on each cell, by its row and column.
         drawings: The text of its text boxes, charts and pictures.
@@ -51,6 +53,8 @@ class Sheet:
     rows: Iterable[tuple[int, Row]] = ()
     hidden_columns: set[int] = field(default_factory=set)
     hidden_rows: set[int] = field(default_factory=set)
+    has_filter: bool = False
+    header_rows: set[int] = field(default_factory=set)
     merges: list[Area] = field(default_factory=list)
     comments: dict[tuple[int, int], str] = field(default_factory=dict)
     drawings: list[str] = field(default_factory=list)
@@ -86,6 +90,11 @@ def make_row(cells: Iterable[tuple[int, str, CellFormat]], hidden: HiddenContent
     return Row(texts, is_bold=bool(bold) and all(bold), has_caption=bold[:2] == [True, False])
 
 
+def cell_comment(author: str, text: str) -> str:
+    """A cell's comment, without the author's name that Excel puts at its start."""
+    return inline.comment(author.strip(), text.removeprefix(f"{author}:"))
+
+
 def column_name(column: int) -> str:
     """A column's letters: 0 is "A", and 26 is "AA"."""
     higher, letter = divmod(column, 26)
@@ -117,10 +126,12 @@ class _SheetWriter:
                 self._merge(number, row)
             if not has_text:
                 row = Row([])  # Only the lower part of a merged cell is here.
-            if number in self._sheet.hidden_rows and (not has_text or self._leaves_out("some rows")):
+            if self._is_hidden_row(number) and (not has_text or self._leaves_out("some rows")):
                 continue
             if self._sheet.hidden_columns and not self._hidden.is_read:
                 row = self._without_hidden_columns(row)
+            if number in self._sheet.header_rows:
+                row.is_bold = True
             if number in self._commented_rows:
                 self._row_names[number] = next(filter(None, row.cells), "")
             yield row
@@ -128,13 +139,16 @@ class _SheetWriter:
     def comments(self) -> Iterator[str]:
         """Each comment, after its cell's address and its row's first value. Call this after reading the rows."""
         for (row, column), text in sorted(self._sheet.comments.items()):
-            is_hidden = row in self._sheet.hidden_rows or column in self._sheet.hidden_columns
+            is_hidden = self._is_hidden_row(row) or column in self._sheet.hidden_columns
             if is_hidden and self._leaves_out("some comments"):
                 continue
             place = f"Cell {column_name(column)}{row + 1}"
             if self._row_names.get(row):
                 place += f", in the row of {repeated(self._row_names[row])}"
             yield f"{place}. {text}"
+
+    def _is_hidden_row(self, number: int) -> bool:
+        return number in self._sheet.hidden_rows and not self._sheet.has_filter
 
     def _merge(self, number: int, row: Row) -> None:
         self._open_merges = [(area, text) for area, text in self._open_merges if area.bottom >= number]

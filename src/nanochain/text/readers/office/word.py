@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from nanochain.text.readers import InputFile, inline
 from nanochain.text.readers.equations import office_math
-from nanochain.text.readers.flow import Block, Notes, Paragraph, Style, cell_of, join_blocks
+from nanochain.text.readers.flow import Block, Notes, Paragraph, Style, cell_of, format_document, join_blocks
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import (
     FALLBACK,
@@ -36,7 +36,7 @@ _LEFT_OUT = {FALLBACK, *(W + name for name in ("del", "moveFrom", "pPr", "rPr", 
 def read_word(file: InputFile, package: Package, part: str) -> str:
     """The text of the document whose main part is `part`."""
     with HiddenContent(file) as hidden:
-        return join_blocks(_Document(file, package, part, hidden).read())
+        return _Document(file, package, part, hidden).read()
 
 
 class _Document:
@@ -54,7 +54,7 @@ class _Document:
                 self._unread_notes[kind, note.get(f"{W}id")] = note
         self._custom_note: Element | None = None  # a reference whose mark is the next text
 
-    def read(self) -> list[Block]:
+    def read(self) -> str:
         """The body, with each note after its paragraph, then the headers and footers."""
         main_part = self._part
         root = self._package.xml(main_part)
@@ -62,14 +62,12 @@ class _Document:
         for kind in ("footnote", "endnote"):
             self._notes.formats[kind] = setting(section, f"{kind}Pr/numFmt", self._notes.formats[kind])
             self._notes.next_numbers[kind] = integer(setting(section, f"{kind}Pr/numStart"), 1)
-        blocks = []
-        for block in self._blocks(root):
-            blocks += [block, *self._notes.take()]
+        body = list(self._notes.placed_among(self._blocks(root)))
         margins: list[Block] = []
         for part in self._package.linked(main_part, "header", "footer"):
             self._part = part
             margins += self._blocks(self._package.xml(part))
-        return blocks + self._notes.take() + list(dict.fromkeys(margins))
+        return format_document(body, margins + self._notes.take())
 
     def _blocks(self, parent: Element) -> Iterator[Block]:
         paragraph = Paragraph(self._hidden)

@@ -1,15 +1,19 @@
 """Word's fields, which are alike in .docx, .doc and RTF files: a code that is not shown, then its result."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from nanochain.text.readers import inline
 from nanochain.text.readers.office.embedded import object_mark
 from nanochain.text.readers.symbols import from_symbol_font
 
+NOT_CHOSEN = 25
+_TICK_BOX = 1
+_DROP_DOWN = 2
 _SYMBOL = re.compile(r'SYMBOL\s+(\d{1,5})\b(?:.*\\f\s*"([^"]*)")?', re.IGNORECASE)
 _PAGE_NUMBER = re.compile(r"\s*(?:NUM)?PAGES?\b", re.IGNORECASE)  # Its stored result is that of just one page.
 _FRACTION = re.compile(r"\\f\s*\(([^(),;]*)[,;]([^(),;]*)\)", re.IGNORECASE)
-
 _PRONUNCIATION_GUIDE = re.compile(r"\\o\\a\w\(\\s\\up ?\d+\([^()]*\)[,;]([^()]*)\)")  # above the text itself
 
 
@@ -61,6 +65,17 @@ class Fields:
                 return ""
             self._open[-1].has_result = True
         return text
+
+
+def form_value(kind: int, chosen: int, default: int, choices: Iterable[str]) -> str:
+    """The tick box or the choice of a form field, from the numbers that .doc and RTF files both store."""
+    if chosen == NOT_CHOSEN:
+        chosen = default
+    if kind == _TICK_BOX:
+        return inline.tick_box(chosen == 1)
+    if kind == _DROP_DOWN:
+        return dict(enumerate(choices)).get(chosen, "")
+    return ""
 
 
 def _text_of_code(code: str) -> str:

@@ -49,6 +49,14 @@ class BlockStream:
         if self._notes:
             self._blocks += self._notes.take()
 
+    def end_inner_cell(self, *, ends_row: bool = False) -> None:
+        """End a cell or a row of a table inside a table. Each of its rows is a paragraph of the outer cell."""
+        if ends_row:
+            self._cell.append(Block(self.paragraph.text().removesuffix(" | ").strip()))
+            self.paragraph = Paragraph(self._hidden)
+        else:
+            self.paragraph.add(" | ")
+
     def end_cell(self, prefix: str = "") -> None:
         """End the paragraph and its cell."""
         self.end_paragraph(prefix, in_table=True)

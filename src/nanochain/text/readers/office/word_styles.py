@@ -1,16 +1,14 @@
 """The styles and the lists of a Word document."""
 
 import re
-from collections.abc import Iterator
 
 from nanochain.text.readers import inline
-from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Style, script_of_offset
+from nanochain.text.readers.flow import PLAIN, SCRIPTS_BY_NAME, Style, lineage, script_of_offset
 from nanochain.text.readers.markup import Element, attribute, integer, is_true
 from nanochain.text.readers.numbering import ListCounter, ListLevel
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 VALUE = f"{W}val"
-_SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
 _RUN_SETTINGS = [W + name for name in ("vertAlign", "position", "strike", "dstrike", "vanish", "b", "rFonts")]
 _BODY_TEXT = 9  # the outline level of a paragraph that is no heading
 
@@ -53,7 +51,7 @@ class Styles:
         """The type that a paragraph or character style gives, on top of `base`."""
         if (base, style_id) not in self._named_styles:
             style = base
-            for ancestor in reversed(list(self._lineage(style_id))):
+            for ancestor in reversed(self._lineage(style_id)):
                 style = _apply(ancestor.find(f"{W}rPr"), style)
             self._named_styles[base, style_id] = style
         return self._named_styles[base, style_id]
@@ -85,9 +83,7 @@ class Styles:
         if list_id in self._lists:
             depth = setting(properties, "numPr/ilvl") or self._inherit(style_id, "pPr/numPr/ilvl")
             label = self._label(list_id, depth, style_id)
-        if level:
-            return inline.heading(level) + label
-        return label
+        return inline.heading(level) + label
 
     def _label(self, list_id: str, stated_depth: str, style_id: str) -> str:
         definition = self._definition(list_id)
@@ -127,12 +123,8 @@ class Styles:
             self._inherited[style_id, path] = next(filter(None, values), "")
         return self._inherited[style_id, path]
 
-    def _lineage(self, style_id: str) -> Iterator[Element]:
-        seen = set()
-        while style_id in self._styles and style_id not in seen:
-            seen.add(style_id)
-            yield self._styles[style_id]
-            style_id = setting(self._styles[style_id], "basedOn")
+    def _lineage(self, style_id: str) -> list[Element]:
+        return lineage(self._styles, style_id, lambda style: setting(style, "basedOn"))
 
 
 def _apply(properties: Element | None, style: Style) -> Style:
@@ -144,7 +136,7 @@ def _apply(properties: Element | None, style: Style) -> Style:
     values = {name: element.get(VALUE, "1") for name, element in settings.items()}
     script, is_struck, is_hidden, is_bold, font = style
     if "vertAlign" in values:
-        script = _SCRIPTS.get(values["vertAlign"], "")
+        script = SCRIPTS_BY_NAME.get(values["vertAlign"], "")
     if "position" in values:
         script = script or script_of_offset(integer(values["position"]))
     if "strike" in values or "dstrike" in values:

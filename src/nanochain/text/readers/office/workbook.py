@@ -8,7 +8,7 @@ from io import BytesIO
 from lxml import etree
 
 from nanochain.text.readers import InputFile, inline
-from nanochain.text.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style, join_blocks
+from nanochain.text.readers.flow import PLAIN, SCRIPTS_BY_NAME, Paragraph, Style, join_blocks
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import (
     FALLBACK,
@@ -23,7 +23,15 @@ from nanochain.text.readers.markup import (
 )
 from nanochain.text.readers.office import drawing
 from nanochain.text.readers.office.number_formats import BUILT_IN_FORMATS, format_stored, format_text
-from nanochain.text.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, format_workbook, make_row
+from nanochain.text.readers.office.sheets import (
+    MAX_COLUMNS,
+    Area,
+    CellFormat,
+    Sheet,
+    cell_comment,
+    format_workbook,
+    make_row,
+)
 from nanochain.text.readers.table_grid import Row
 
 _S = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
@@ -34,7 +42,6 @@ _ADDRESS = re.compile(r"\$?([A-Z]{1,3})\$?(\d+)")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 # Excel spells these out in its own currency. A script that writes only the number means the standard's dollars.
 _DOLLAR_FORMATS = dict.fromkeys([5, 6, 7, 8, 42, 44], "$0")
-_SCRIPTS = {"superscript": RAISED, "subscript": LOWERED}
 
 
 def read_workbook(file: InputFile, package: Package, part: str) -> str:
@@ -79,20 +86,18 @@ class _Workbook:
 
         tables = [self._package.xml(path) for path in self._package.linked(part, "table")]
         tables += settings.findall(f"{_S}autoFilter")
-        header_rows = {_area(table.get("ref", "")).top for table in tables if table.get("headerRowCount") != "0"}
-        has_filter = bool(tables) or is_true(attribute(settings, f"{_S}sheetPr", "filterMode"))
-        sheet.rows = self._rows(markup, sheet, header_rows, has_filter)
+        sheet.header_rows = {_area(table.get("ref", "")).top for table in tables if table.get("headerRowCount") != "0"}
+        sheet.has_filter = bool(tables) or is_true(attribute(settings, f"{_S}sheetPr", "filterMode"))
+        sheet.rows = self._rows(markup, sheet)
         return sheet
 
-    def _rows(self, markup: bytes, sheet: Sheet, header_rows: set[int], has_filter: bool) -> Iterator[tuple[int, Row]]:
+    def _rows(self, markup: bytes, sheet: Sheet) -> Iterator[tuple[int, Row]]:
         number = -1
         for _, element in etree.iterparse(BytesIO(markup), tag=f"{_S}row", resolve_entities=False):
             number = integer(element.get("r"), number + 2) - 1
-            if is_true(element.get("hidden")) and not has_filter and not integer(element.get("outlineLevel")):
+            if is_true(element.get("hidden")) and not integer(element.get("outlineLevel")):
                 sheet.hidden_rows.add(number)
-            row = make_row(self._cells(element), self._hidden)
-            row.is_bold = row.is_bold or number in header_rows
-            yield number, row
+            yield number, make_row(self._cells(element), self._hidden)
             element.clear()
 
     def _cells(self, row: Element) -> Iterator[tuple[int, str, CellFormat]]:
@@ -138,7 +143,7 @@ class _Workbook:
         for note in notes.iter(f"{_S}comment"):
             author = dict(enumerate(authors)).get(integer(note.get("authorId")), "")
             text = "".join(map(_rich_text, note.iterfind(f"{_S}text")))
-            comments[_area(note.get("ref", ""))[:2]] = inline.comment(author, text.removeprefix(f"{author}:"))
+            comments[_area(note.get("ref", ""))[:2]] = cell_comment(author, text)
 
         # Excel also saves each thread as a note, for its older versions. The thread replaces that note.
         threads: dict[tuple[int, int], list[str]] = {}
@@ -193,7 +198,7 @@ def _cell_formats(styles: Element) -> dict[str, CellFormat]:
 def _font_style(font: Element) -> Style:
     settings = {str(setting.tag).removeprefix(_S): setting.get("val", "1") for setting in font}
     return Style(
-        script=_SCRIPTS.get(settings.get("vertAlign", ""), ""),
+        script=SCRIPTS_BY_NAME.get(settings.get("vertAlign", ""), ""),
         is_struck=is_true(settings.get("strike")),
         is_bold=is_true(settings.get("b")),
         font=settings.get("name") or settings.get("rFont", ""),

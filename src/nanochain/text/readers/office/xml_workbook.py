@@ -4,8 +4,17 @@ from nanochain.text.readers import InputFile
 from nanochain.text.readers.flow import Style
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element, all_text, attribute, integer, is_true, parse_xml
-from nanochain.text.readers.office.number_formats import format_stored
-from nanochain.text.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, format_workbook, make_row
+from nanochain.text.readers.office.number_formats import format_stored, format_text
+from nanochain.text.readers.office.sheets import (
+    MAX_COLUMNS,
+    Area,
+    CellFormat,
+    Sheet,
+    cell_comment,
+    format_workbook,
+    make_row,
+)
+from nanochain.text.readers.xml_data import prose
 
 _S = "{urn:schemas-microsoft-com:office:spreadsheet}"
 
@@ -37,8 +46,14 @@ def _sheet(name: str, element: Element, formats: dict[str | None, CellFormat], h
     for first, last, column in _positions(element, "Table/{*}Column", "Span"):
         if is_true(column.get(f"{_S}Hidden")):
             sheet.hidden_columns.update(range(first, min(last + 1, MAX_COLUMNS)))
+    for area in element.iterfind("{*}AutoFilter"):
+        sheet.has_filter = True
+        first_row = area.get("{urn:schemas-microsoft-com:office:excel}Range", "").partition("C")[0]  # as in "R1C1:R9C3"
+        sheet.header_rows.add(integer(first_row.removeprefix("R")) - 1)
     rows = []
     for number, _, row in _positions(element, "Table/{*}Row", "Span"):
+        if is_true(row.get(f"{_S}Hidden")):
+            sheet.hidden_rows.add(number)
         cells = []
         for left, right, cell in _positions(row, "Cell", "MergeAcross"):
             bottom = number + integer(cell.get(f"{_S}MergeDown"))
@@ -46,13 +61,21 @@ def _sheet(name: str, element: Element, formats: dict[str | None, CellFormat], h
                 sheet.merges.append(Area(number, left, bottom, right))
             cell_format = formats.get(cell.get(f"{_S}StyleID"), CellFormat())
             for data in cell.iterfind(f"{_S}Data"):
-                text = all_text(data)
-                if data.get(f"{_S}Type") in ("Number", "DateTime"):
-                    text = format_stored(text, cell_format.pattern)
-                cells.append((left, text, cell_format))
+                cells.append((left, _value(data, cell_format.pattern), cell_format))
+            for comment in cell.iterfind(f"{_S}Comment"):
+                sheet.comments[number, left] = cell_comment(comment.get(f"{_S}Author", ""), all_text(comment).strip())
         rows.append((number, make_row(cells, hidden)))
     sheet.rows = rows
     return sheet
+
+
+def _value(data: Element, pattern: str) -> str:
+    kind = data.get(f"{_S}Type")
+    if kind == "Boolean":
+        return str(is_true(data.text))
+    if kind in ("Number", "DateTime"):
+        return format_stored(all_text(data), pattern).removeprefix("1899-12-31 ")  # the day of a time without a date
+    return format_text(prose(data, gap=""), pattern)
 
 
 def _positions(parent: Element, path: str, span: str) -> list[tuple[int, int, Element]]:
