@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from nanochain import InputError
+
 pytestmark = pytest.mark.usefixtures("in_process")
 
 
@@ -61,3 +63,57 @@ def test_a_notebook(text_of):
 
 def test_an_item_of_a_list_that_holds_a_comma_stays_one_item(text_of):
     assert text_of("a.json", '{"staff": ["Lee, Ann", "Bo"]}') == 'staff: ["Lee, Ann", Bo]'
+
+
+CONTACTS = r"""BEGIN:VCARD
+VERSION:3.0
+N:Lee;Ann;;;
+FN:Ann Lee
+item1.TEL;TYPE=WORK:+44 1482 000000
+ADR:;;1 High St\, Old
+  Town;Hull;;;
+PHOTO;ENCODING=b;TYPE=JPEG:AAAA
+ BBBB
+END:VCARD
+BEGIN:VCARD
+VERSION:2.1
+FN;CHARSET=UTF-8;ENCODING=QUOTED-PRINTABLE:Bo M=C3=
+=BCller
+TEL;CELL:19800101
+BDAY:19800101
+END:VCARD
+"""
+CALENDAR = r"""BEGIN:VCALENDAR
+BEGIN:VTIMEZONE
+BEGIN:STANDARD
+DTSTART:16011028T020000
+END:STANDARD
+END:VTIMEZONE
+BEGIN:VEVENT
+DTSTART;TZID="Europe/London":20240501T090000
+DTEND:20240501T093000Z
+SUMMARY:Stocktake
+ATTENDEE;CN="Lee: Ann";RSVP=TRUE:mailto:ann@example.org
+DESCRIPTION:Bells\nand pumps
+END:VEVENT
+END:VCALENDAR
+"""
+
+
+def test_each_contact_is_a_line(text_of):
+    assert text_of("a.vcf", CONTACTS.replace("\n", "\r\n")).splitlines() == [
+        "name: Ann Lee | name parts: Lee, Ann | phone (WORK): +44 1482 000000 | address: 1 High St, Old Town, Hull",
+        "name: Bo Müller | phone (CELL): 19800101 | birthday: 1980-01-01",
+    ]
+
+
+def test_each_event_is_a_line(text_of):
+    assert text_of("a.ics", CALENDAR) == (
+        "summary: Stocktake | start (Europe/London): 2024-05-01 09:00 | end: 2024-05-01 09:30 UTC"
+        " | attendee (Lee: Ann): mailto:ann@example.org | description: Bells and pumps"
+    )
+
+
+def test_genome_data_is_not_taken_for_contacts(text_of):
+    with pytest.raises(InputError, match=r"a\.vcf: it holds no contacts"):
+        text_of("a.vcf", "##fileformat=VCFv4.2\n")

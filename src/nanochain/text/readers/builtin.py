@@ -22,6 +22,7 @@ READERS = {
     **dict.fromkeys([".mht", ".mhtml"], "office"),
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json_data"),
     ".xml": "xml_data",
+    **dict.fromkeys([".vcf", ".ics"], "cards"),
     ".ipynb": "notebook",
     ".epub": "epub",
     ".eml": "mail",
