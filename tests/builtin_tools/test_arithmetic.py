@@ -26,6 +26,16 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("round(2.5)", 3),
         ("round(-2.675, 2)", -2.68),
         ("round(1250, -2)", 1300),
+        ("floor(0.29 * 100)", 29),
+        ("ceil(1.1 * 100)", 110),
+        ("ceil(sqrt(2) ** 2)", 2),
+        ("0.3 // 0.1 + 0.3 % 0.1", 3),
+        ("1000000.1 - 1000000", 0.1),
+        ("0.1 + 0.2 - 0.3", 0),
+        ("1 / 3 * 3 - 1", 0),
+        ("3 ^ -1 * 3", 1),
+        ("round(1.000001 ^ 1000000, 4)", 2.7183),
+        ("gcd(120,360)", 120),
     ],
 )
 def test_values(expression, value):
@@ -38,6 +48,12 @@ def test_values(expression, value):
 )
 def test_only_arithmetic(expression):
     with pytest.raises(ToolError, match="not an arithmetic expression"):
+        calculator(expression)
+
+
+@pytest.mark.parametrize("expression", ["min(1,500, 2,300)", "max(1,000)"])
+def test_a_thousands_separator_is_not_read_as_a_comma_between_arguments(expression):
+    with pytest.raises(ToolError, match="without separators"):
         calculator(expression)
 
 

@@ -97,3 +97,21 @@ def test_a_huge_file_is_refused(root):
     os.truncate(root / "huge", MAX_READ_BYTES + 1)
     with pytest.raises(InputError, match="over the limit"):
         builtin_tool("Read File", root)("huge")
+
+
+def test_files_that_hold_keys_are_closed(tmp_path):
+    read, _, _ = file_tools(tmp_path)
+    (tmp_path / "prod.env").write_text("PASSWORD=FAKE")
+    (tmp_path / "deploy").write_text("-----BEGIN PRIVATE KEY-----\n" + "FAKE" * 20)
+    for name in ("prod.env", "deploy"):
+        with pytest.raises(ToolError, match="seems to hold a key"):
+            read(name)
+
+
+@pytest.mark.parametrize(("encoding", "text"), [("utf-16", "plain"), ("cp1252", "thé")])
+def test_text_is_not_added_to_a_file_that_it_would_garble(tmp_path, encoding, text):
+    _, _, write = file_tools(tmp_path)
+    (tmp_path / "menu.csv").write_text("café,2", encoding=encoding)
+    with pytest.raises(ToolError, match="not UTF-8"):
+        write(".", "menu.csv", text)
+    assert (tmp_path / "menu.csv").read_text(encoding=encoding) == "café,2"

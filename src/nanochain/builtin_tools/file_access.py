@@ -1,5 +1,6 @@
 """Reading, listing and writing files inside one folder."""
 
+import codecs
 import os
 import stat
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from pydantic import Field
 from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
 from nanochain.text.cleaning import clean_text
+from nanochain.text.key_files import KeyFileError, check_for_keys, is_key_file
 from nanochain.text.loading import parse_document
 from nanochain.text.parsing import read_bytes
 from nanochain.text.readers.builtin import READERS
@@ -22,6 +24,7 @@ from nanochain.tools.tool import Tool, tool
 MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 500
 _MAX_LISTED_DEPTH = 30
+_SAMPLE_BYTES = 1_000_000
 _TEXT_READERS = ("plain", "html", "delimited", "json_data", "xml_data")  # Their files are shown as written.
 
 
@@ -50,10 +53,13 @@ class _Folder:
             file_path: The file's path from the working folder.
         """
         path = self._inside(file_path)
+        data = read_bytes(path, file_path, MAX_READ_BYTES)
+        if _holds_keys(data, path.name):
+            raise ToolError(f"Refused: {file_path} seems to hold a key or a password, so it is closed to tools.")
         kind = file_type(path.name)
         if kind not in custom_readers and READERS.get(kind, "plain") in _TEXT_READERS:
             kind = ".txt"
-        return parse_document(read_bytes(path, file_path, MAX_READ_BYTES), kind, file_path).text
+        return parse_document(data, kind, file_path).text
 
     def read_directory(
         self, directory_paths: str | list[str] = ".", max_depth: Annotated[int, Field(ge=0)] | None = None
@@ -87,6 +93,8 @@ class _Folder:
         try:
             if path.exists() and not path.is_file():
                 raise ToolError(f"{name} is not a regular file. Give another file name.")
+            if mode == "a" and path.exists() and not _can_append(path, data):
+                raise ToolError(f"{name} is not UTF-8 text, so adding this would garble it. Write another file.")
             path.parent.mkdir(parents=True, exist_ok=True)
             if mode == "w" and path.exists():
                 path.open("ab").close()  # A read-only file is not to be replaced.
@@ -111,6 +119,27 @@ class _Folder:
         if any(part.startswith(".") for part in path.relative_to(self._root).parts):
             raise ToolError(f"Refused: {name} is hidden, and hidden files and folders are closed to tools.")
         return path
+
+
+def _holds_keys(data: bytes, name: str) -> bool:
+    try:
+        check_for_keys(data, name)
+    except KeyFileError:
+        return True
+    return is_key_file(name)
+
+
+def _can_append(path: Path, data: bytes) -> bool:
+    """Whether the file's start is UTF-8, or is in an older encoding that writes this data in the same way."""
+    with path.open("rb") as file:
+        start = file.read(_SAMPLE_BYTES)
+    if b"\0" in start:  # UTF-16, or not text
+        return False
+    try:
+        codecs.utf_8_decode(start)
+    except UnicodeDecodeError:
+        return data.isascii()
+    return True
 
 
 def _fitting_tree(path: Path, max_depth: int | None) -> list[str]:
