@@ -52,6 +52,18 @@ def test_tools_run_in_order_and_the_model_sees_every_earlier_result(load, log):
     assert len(prompt) < 25_000
 
 
+def test_a_result_is_passed_on_exactly_or_not_at_all(load):
+    def measure(size):
+        model = FakeModel([call("Make", size=size), call("Count", text="$RESULT_1")])
+        make = nc.tool(lambda size: "x" * size, name="Make")
+        [action] = load("Name: Measure\nDescription: Measures.\nTools: [Make, Count]", [make], model=model)
+        return action(objective="?")
+
+    assert measure(0) == "0"
+    with pytest.raises(nc.ToolError, match="cannot be passed on"):
+        measure(1_000_001)
+
+
 @pytest.mark.parametrize("approved", [True, False])
 @pytest.mark.parametrize("mode", MODES)
 def test_approval_inside_an_action_stops_the_run_and_repeats_nothing(mode, load, log, approved):

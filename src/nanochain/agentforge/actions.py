@@ -23,7 +23,7 @@ from nanochain.models.chat import ModelLike, as_model
 from nanochain.models.output import unfenced
 from nanochain.models.overflow import fit_context
 from nanochain.search.passage import Passages
-from nanochain.tools.calls import MAX_RESULT_CHARS, ToolResult, capped, precheck_call
+from nanochain.tools.calls import MAX_RESULT_CHARS, ToolResult, capped, precheck_call, render
 from nanochain.tools.tool import Tool, ToolLike, tools_by_name
 
 PROMPT = (
@@ -207,5 +207,13 @@ def _with_results(call: ToolCall, steps: Sequence[Step]) -> ToolCall:
         if isinstance(value, str):
             label = _RESULT_LABEL.fullmatch(value)
             if label and 0 < int(label[1]) <= len(steps):
-                arguments[name] = steps[int(label[1]) - 1].observation
+                arguments[name] = _whole_result(steps[int(label[1]) - 1])
     return replace(call, arguments=arguments)
+
+
+def _whole_result(step: Step) -> str:
+    if len(step.observation) > _KEPT_RESULT_CHARS:
+        raise ToolError(f"A result of over {_KEPT_RESULT_CHARS:,} characters cannot be passed on. Work on a part.")
+    if step.observation == render(""):
+        return ""
+    return step.observation
