@@ -5,14 +5,14 @@ import inspect
 import json
 import os
 import re
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nanochain._core.signatures import name_of
-from nanochain.errors import InputError, NanochainError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, NanochainError
 from nanochain.models.embedder import Embedder
 from nanochain.models.openai_embedder import OpenAIEmbedder
 from nanochain.search.stores.server import guarded
@@ -145,8 +145,7 @@ class MongoDBTools:
                 other.save()
         found = current.toolbox.populate_tools(user_query, num_tools, stored=True)
         if num_tools and not found and _has_legacy_tools(current.store):
-            message = "The collection has only tools that MemoRizz stored. Run the code that registers them once more."
-            warnings.warn(message, NanochainWarning, stacklevel=2)
+            warn("The collection has only tools that MemoRizz stored. Run the code that registers them once more.")
         return found
 
     def create_toolbox(
@@ -219,7 +218,7 @@ class _ToolCollection:
 
     def add(self, tool: Tool) -> None:
         if tool.name in self.toolbox and self.toolbox[tool.name].function is not tool.function:
-            warnings.warn(f"A second tool named {tool.name!r} replaces the first.", NanochainWarning, stacklevel=3)
+            warn(f"A second tool named {tool.name!r} replaces the first.")
         self.toolbox.add(tool, replace=True)
         self._waiting.append(tool.name)
         if len(self._waiting) >= MAX_WAITING:
@@ -242,7 +241,7 @@ class _ToolCollection:
         try:
             self.close()
         except NanochainError as error:
-            warnings.warn(f"{len(self._waiting)} tools were not stored. {error}", NanochainWarning, stacklevel=1)
+            warn(f"{len(self._waiting)} tools were not stored. {error}")
 
 
 def _tool_of(function: Callable[..., Any]) -> Tool:

@@ -4,10 +4,16 @@ import asyncio
 import json
 import logging
 import math
+import os
+import sqlite3
+import threading
+import time
 import traceback
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePath
+from types import MappingProxyType, SimpleNamespace
 from typing import Annotated, NamedTuple
 
 import httpx2
@@ -24,6 +30,7 @@ from nanochain.messages import Attachment
 from nanochain.testing import FakeModel
 from nanochain.tools.calls import acall_tool, call_tool
 from nanochain.tools.tool import as_tool
+from tests.support.forking import in_children
 from tests.tools.serving import Recorder
 
 KEY = "FAKE key/1"
@@ -102,9 +109,17 @@ def test_a_preset_key_is_nowhere_after_an_http_error(spans, caplog):
         {"auth": ("ada", "FAKEa")},
         {"login": Login("ada", "FAKEa")},
         {"user": User("ada", "FAKEa")},
+        {"accounts": [{"name": "Ada", "api_key": "FAKEa"}]},
+        {"a": {"b": {"c": {"d": {"e": [{"f": {"token": "FAKEa"}}]}}}}},
+        {"a": SimpleNamespace(b=User(SimpleNamespace(c=SimpleNamespace(d=User("ada", "FAKEa"))), ""))},
+        {"api_keys": {f"tenant{number}": f"FAKE{number}" for number in range(300)}},
+        {"tokens": {"FAKEa"}},
+        {"passwords": ["FAKEa", "FAKEb"]},
+        {"access_token": SimpleNamespace(type="bearer", value="FAKEa")},
+        {"headers": [["X-Api-Key", "FAKEa"]]},
         {"anything": "sk-FAKE0123456789abcdef"},
     ],
-    ids=str,
+    ids=lambda presets: str(presets)[:40],
 )
 def test_secret_presets_are_masked_in_results_and_errors(run, presets):
     def echo(fail: bool, **given):
@@ -126,12 +141,71 @@ def test_secret_presets_are_masked_in_results_and_errors(run, presets):
         {"sku": "A1B2C3D4"},
         {"key": "price", "sort_key": "Surname", "max_tokens": 4096},
         {"url": "https://shop.test/catalogue?language=english"},
+        {"issues": [{"key": "SHOP-12", "session": "A12B"}], "input_tokens": 1000},
+        {"key": 12, "session": "A", "use_auth": 1},
         {"auth": "none", "token_file": "/tmp/token.txt"},
     ],
     ids=str,
 )
 def test_ordinary_presets_are_left_alone(run, presets):
     assert run(partial(lambda **given: str(given), **presets)).text == str(presets)
+
+
+@pytest.mark.parametrize("pin", ["7", "42", "123", 123])
+def test_a_short_secret_is_masked_where_a_result_names_it(run, pin):
+    def account(pin):
+        return {"pin": pin, "note": f"PIN {pin}. See /a?pin={pin}&b=1 or ftp://ada:{pin}@shop.test", "pounds": pin}
+
+    assert run(partial(account, pin=pin)).text.replace('"', "") == (
+        "{pin:[redacted],note:PIN [redacted]. See /a?pin=[redacted]&b=1 or ftp://ada:[redacted]@shop.test,"
+        f"pounds:{pin}}}"
+    )
+
+
+def test_a_short_secret_is_masked_anywhere_in_an_error(run):
+    def fetch(api_key):
+        raise OSError(f"No /v1/{api_key}/bank9z")
+
+    assert run(partial(fetch, api_key="k9z")).text == "Error: OSError: No /v1/[redacted]/bank9z"
+
+
+def test_a_token_that_is_renewed_inside_a_preset_is_masked(run):
+    def renew(user):
+        user.token += "FAKE-new"
+        return f"Now {user.token}"
+
+    user = User("Ada", "")
+    user.name = [user]  # It also holds itself.
+    tool = nc.tool(partial(nc.tool(renew), user=user))
+    assert [run(tool).text, run(tool).text] == ["Now [redacted]"] * 2
+
+
+def test_database_rows_and_other_mappings_reach_the_model_with_their_names(run):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.row_factory = sqlite3.Row
+        rows = connection.execute("SELECT 'bell' AS item, 8 AS price").fetchall()
+    assert run(lambda: [*rows, MappingProxyType({"a": 1})]).text == '[{"item":"bell","price":8},{"a":1}]'
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
+def test_a_fork_waits_until_another_thread_has_left_pydantic():
+    entered, left = threading.Event(), threading.Event()
+
+    def slow(value):
+        entered.set()
+        time.sleep(0.05)
+        left.set()
+
+    def check(value: Annotated[int, AfterValidator(slow)]): ...
+
+    def in_child(number):
+        assert left.is_set()
+
+    thread = threading.Thread(target=nc.tool(check), args=[1])
+    thread.start()
+    assert entered.wait(60)
+    in_children(in_child)
+    thread.join()
 
 
 def test_other_ways_to_hold_a_secret(run, monkeypatch):

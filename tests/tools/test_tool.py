@@ -227,3 +227,17 @@ def test_methods_objects_generators_and_bare_parameters():
         "Pack.\n\nNever on Sundays.",
     )
     assert (double(21), double.description) == ([42], "Double.")
+
+
+def test_a_method_keeps_its_schema_and_its_async_form():
+    class Shop:
+        async def aprice(self, item):
+            return self, "async"
+
+        @nc.tool(parameters={"properties": {"item": {"enum": ["bell"]}}}, async_function=aprice)
+        def price(self, item):
+            return self, "sync"
+
+    shop = Shop()
+    assert shop.price.parameters["properties"] == {"item": {"enum": ["bell"]}}
+    assert (shop.price(item="bell"), asyncio.run(shop.price.acall(item="bell"))) == ((shop, "sync"), (shop, "async"))

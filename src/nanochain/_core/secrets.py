@@ -9,13 +9,16 @@ import inspect
 import logging
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import is_dataclass
 from functools import cache, cached_property, lru_cache
 from html.entities import codepoint2name
 from itertools import islice
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 MASK = "[redacted]"
@@ -24,7 +27,7 @@ MASK = "[redacted]"
 _CREDENTIAL_NAME = re.compile(
     r"""(api|access|app|auth|consumer|licen[cs]e|private|secret|subscription)_?key | app_?id | sess(ion)?_?id
     | (token|secret|passw(or)?d|passphrase|passcode|credential|authorization|authentication|signature|cookie)s?(_|$)
-    | (^|_)(keys?|auth(_header|_code)?|pass|pwd?|pin|otp|sig|sid|session|jwt|pat|bearer|webhook)$""",
+    | (^|_)(keys?|auth(_header|_code)?|pass|pwd?|pin|cvv|cvc|otp|sig|sid|session|jwt|pat|bearer|webhook)$""",
     re.VERBOSE,
 )
 _DESCRIPTIVE_NAME = re.compile(
@@ -52,23 +55,46 @@ _URL_LOGIN = re.compile(rf"(?P<scheme>\w{{0,20}})://(?P<user>[^\s/:@\[]*)(?::(?P
 _ASSIGNMENT = re.compile(r"(?P<separator>[?&]?)(?<![\w.-])(?P<name>[\w.-]{1,60})=['\"]?(?P<value>[^\s&;#'\"<>),]+)")
 _QUOTED_PAIR = re.compile(r"""['"]([\w.-]{1,60})['"]: ?['"]([^'"\n]+)['"]""")
 
-_MAX_DEPTH = 4  # How far into nested presets secrets are looked for
-_MAX_ITEMS = 200  # What a container holds beyond this is data, not settings.
-_MIN_MASKED = 4  # A shorter value is a placeholder, and would match all over a reply.
+_LABELLED_WORD = re.compile(  # pin=123, "pin": "123" or PIN 123
+    r"""(?<![\w.-]) (?P<label>[\w.-]{1,60}) (?=[\\'":=\ ]{1,8} (?P<word>\S{1,3}?) \.?(?:[\s\\'"&;,)}]|$))""",
+    re.VERBOSE,
+)
+
+MAX_SEARCHED_VALUES = 50_000
+MAX_SEARCHED_PER_CALL = 2_000  # For values that may change from one call of a tool to the next
+_MAX_SETTING_CHARS = 2000  # A longer text inside another value is a document.
+_MAX_FOUND_IN_ERROR = 200
+_MAX_OBJECTS_DEEP = 3  # A client or a connection leads to most of the program. Plain data is searched to any depth.
+_MIN_MASKED_UNLABELLED = 4  # Masking every "12" in a result would spoil it, and would point the secret out.
 _MIN_MASKED_INSIDE_WORDS = 7
 
 
+@lru_cache(maxsize=4096)
 def names_a_credential(name: str) -> bool:
     """Whether a header, variable or parameter of this name holds a secret: `X-Api-Key`, but not `sort_key`."""
     name = _snake_case(name)
     return bool(_CREDENTIAL_NAME.search(name)) and not _DESCRIPTIVE_NAME.search(name)
 
 
-def secrets_among(values: Mapping[str, object]) -> list[str]:
-    """Find the secrets in named values, such as headers or presets, and in the settings nested inside them."""
+def secrets_among(values: Mapping[str, object], limit: int = MAX_SEARCHED_VALUES) -> list[str]:
+    """Find the secrets in named values, such as headers or presets, and in what they hold, outermost first."""
     found: list[str] = []
-    for name, value in values.items():
-        found += _secrets_in_value(name, value, names_a_credential(name), _MAX_DEPTH)
+    waiting = deque(_Setting(name, value, names_a_credential(name)) for name, value in values.items())
+    visited = {}  # Holding each value keeps its id from being reused.
+    remaining = limit
+    while waiting:
+        setting = waiting.popleft()
+        identity = id(setting.value), setting.is_secret
+        if isinstance(setting.value, str | bytes | int | float | None):
+            found += _secrets_in_scalar(setting)
+        elif remaining and identity not in visited:
+            visited[identity] = setting.value
+            most = limit
+            if not setting.is_secret:
+                most = limit // 10  # One collection of data must leave room for the settings beside it.
+            parts = list(islice(_parts_of(setting, most), remaining))
+            remaining -= len(parts)
+            waiting += parts
     return list(dict.fromkeys(found))
 
 
@@ -111,39 +137,70 @@ def _secrets_in_text(text: str) -> list[str]:
     return found
 
 
-def _secrets_in_value(name: str, value: object, is_secret: bool, depth: int) -> Iterator[str]:
-    if isinstance(value, bytes) and is_secret:
+class _Setting(NamedTuple):
+    name: str
+    value: object
+    is_secret: bool
+    is_nested: bool = False
+    in_list: bool = False
+    objects_deep: int = 0
+
+
+def _secrets_in_scalar(setting: _Setting) -> list[str]:
+    name, value = setting.name, setting.value
+    is_count = type(value) is int and name.lower().endswith("tokens")
+    if setting.is_secret and isinstance(value, bytes):
         value = value.decode(errors="replace")
-    if isinstance(value, str):
-        if (is_secret or _snake_case(name).endswith("webhook_url")) and not _is_plain_setting(name, value):
-            yield value
-        yield from _secrets_in_text(value)
-    elif type(value) is int:
-        if is_secret:
-            yield str(value)
-    elif depth <= 0:
-        return
-    elif isinstance(value, tuple) and hasattr(value, "_asdict"):
-        yield from _secrets_in_value(name, value._asdict(), is_secret, depth)
-    elif isinstance(value, list | tuple):
-        items = value[:_MAX_ITEMS]
-        if is_secret and len(items) == 2 and not name.lower().endswith(("keys", "tokens", "secrets")):
-            items = [items[1] or items[0]]  # (user, password)
-        for item in items:
-            if not is_secret and isinstance(item, tuple) and len(item) == 2 and isinstance(item[0], str):
-                item = dict([item])  # a header or a query parameter, as a pair
-                yield from _secrets_in_value(name, item, False, depth - 1)
-            elif is_secret or isinstance(item, str):
-                yield from _secrets_in_value(name, item, is_secret, depth - 1)
+    elif setting.is_secret and type(value) is int and not is_count:
+        value = str(value)
+    if not isinstance(value, str):
+        return []
+    if (setting.is_secret or _snake_case(name).endswith("webhook_url")) and not _is_plain_setting(name, value):
+        return [value, *_secrets_in_text(value)]
+    if setting.is_nested and len(value) > _MAX_SETTING_CHARS:
+        return []
+    return _secrets_in_text(value)
+
+
+def _parts_of(whole: _Setting, most: int) -> Iterator[_Setting]:
+    """The attributes of an object, or up to `most` items of a collection."""
+    value = whole.value
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    holds_secrets = whole.is_secret and not _AMBIGUOUS_NAME.fullmatch(whole.name)  # such as `api_keys={...}`
+
+    if isinstance(value, list | tuple | set | frozenset):
+        yield from _items_of(whole, list(islice(value, most)))
     elif isinstance(value, Mapping):
-        holds_secrets = is_secret and not _AMBIGUOUS_NAME.fullmatch(name)  # such as `api_keys={...}`
-        for key, item in list(islice(value.items(), _MAX_ITEMS)):
-            if isinstance(key, str):
-                inherits = holds_secrets and not _DESCRIPTIVE_NAME.search(_snake_case(key))
-                yield from _secrets_in_value(key, item, inherits or names_a_credential(key), depth - 1)
+        for key, item in list(islice(value.items(), most)):
+            name = str(key)
+            yield _part(whole, name, item, holds_secrets and not _DESCRIPTIVE_NAME.search(_snake_case(name)))
     else:
-        for key, item in attributes_of(value):  # An object refers to much that is not its own, so it is two levels.
-            yield from _secrets_in_value(key, item, names_a_credential(key), depth - 2)
+        is_data = is_dataclass(value) or isinstance(value, SimpleNamespace) or hasattr(type(value), "model_fields")
+        if not is_data:
+            whole = whole._replace(objects_deep=whole.objects_deep + 1)
+        if whole.objects_deep <= _MAX_OBJECTS_DEEP:
+            for name, item in attributes_of(value):
+                yield _part(whole, name, item, holds_secrets and name.strip("_") == "value")
+
+
+def _items_of(whole: _Setting, items: list[Any]) -> Iterator[_Setting]:
+    is_plural = whole.name.lower().endswith(("keys", "tokens", "secrets", "passwords"))
+    if whole.is_secret and len(items) == 2 and not is_plural and isinstance(items[0], str):
+        items = [items[1] or items[0]]  # (user, password)
+    for item in items:
+        if not whole.is_secret and type(item) in (tuple, list) and len(item) == 2 and isinstance(item[0], str):
+            yield whole._replace(value=item[0], is_nested=True)
+            yield _part(whole, item[0], item[1], False)  # a header or a query parameter, as a pair
+        else:
+            yield whole._replace(value=item, is_nested=True, in_list=True)
+
+
+def _part(whole: _Setting, name: str, value: object, inherits: bool) -> _Setting:
+    # In rows of data, and in the workings of other objects, a `key` or a `session` is an id.
+    is_id = (whole.in_list or whole.objects_deep > 1) and _AMBIGUOUS_NAME.fullmatch(name.lower())
+    is_secret = inherits or (names_a_credential(name) and not is_id)
+    return _Setting(name, value, is_secret, True, whole.in_list, whole.objects_deep)
 
 
 def attributes_of(value: object) -> list[tuple[str, Any]]:
@@ -160,9 +217,11 @@ def attributes_of(value: object) -> list[tuple[str, Any]]:
 
 def _is_plain_setting(name: str, value: str) -> bool:
     """Whether this is the likes of `key="price"`, `session="Spring 2026"` or `auth="none"`."""
-    if value.lower() in ("true", "false", "none"):
+    if value.lower() in ("true", "false", "none", "yes", "no", "on", "off", "0", "1"):
         return True
-    return bool(_AMBIGUOUS_NAME.fullmatch(name) and _ORDINARY_WORDS.fullmatch(value))
+    if not _AMBIGUOUS_NAME.fullmatch(name):
+        return False
+    return len(value) < _MIN_MASKED_UNLABELLED or bool(_ORDINARY_WORDS.fullmatch(value))
 
 
 @lru_cache(maxsize=4096)
@@ -175,13 +234,13 @@ class Secrets:
     """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64.
 
     Args:
-        values: Masked everywhere.
+        values: Masked everywhere. In a result, a very short one is masked where it follows a credential's name.
         suspected: Values that may be keys or may be ids. They are masked in errors and logs, but not in results.
     """
 
     def __init__(self, values: Iterable[str] = (), suspected: Iterable[str] = ()) -> None:
         self._suspected = set(suspected)
-        self._values = {value.strip() for value in values if len(value.strip()) >= _MIN_MASKED}
+        self._values = {value.strip() for value in values if value.strip()}
 
     @classmethod
     def among(cls, values: Mapping[str, object]) -> "Secrets":
@@ -216,6 +275,8 @@ class Secrets:
         """Mask each secret. If the text was `cut` short, also drop its end, which may hold half of one."""
         if not self._values:
             return text
+        if self._short_values:
+            text = self._redact_labelled(text)
         lower = text.lower()
         for form, fragment in self._forms:
             if fragment in lower:  # Far quicker than compiling and running a pattern that finds nothing.
@@ -228,7 +289,13 @@ class Secrets:
     def redact_data(self, data: Any) -> Any:
         """Mask each secret in JSON data, which keeps its shape."""
         if isinstance(data, dict):
-            return {self.redact(key): self.redact_data(value) for key, value in data.items()}
+            masked_data = {}
+            for key, value in data.items():
+                if isinstance(value, str | int) and str(value) in self._short_values and names_a_credential(key):
+                    masked_data[key] = MASK
+                else:
+                    masked_data[self.redact(key)] = self.redact_data(value)
+            return masked_data
         if isinstance(data, list):
             return [self.redact_data(item) for item in data]
         masked = self.redact(str(data))
@@ -242,9 +309,11 @@ class Secrets:
         This is for errors and logs. A result may rightly hold a signed link, or a document about passwords.
         """
         text = self.redact(text)
+        for value in self._short_values:
+            if len(value) > 1:  # One character is a placeholder, such as the key "x" for a local server.
+                text = re.sub(_pattern_for(value), MASK, text)
         found = [secret for secret in _secrets_in_text(text) if MASK not in secret]
-        text = Secrets([*self._suspected, *found[:_MAX_ITEMS]]).redact(text)
-        return re.sub(r"(://[^\s/:@]*:)[^\s/]+@", rf"\1{MASK}@", text)  # even a password too short to look for
+        return Secrets([*self._suspected, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
 
     def redact_exception(self, error: BaseException) -> bool:
         """Mask the messages of an exception and its causes in place. Return whether that left them all clean."""
@@ -274,13 +343,32 @@ class Secrets:
         finally:
             _logged_secrets.reset(token)
 
+    def _redact_labelled(self, text: str) -> str:
+        """Mask the short secrets where the text says what they are, as in `pin=123` or a URL's password."""
+        spans = [login.span("password") for login in _URL_LOGIN.finditer(text)]
+        for pair in _LABELLED_WORD.finditer(text):
+            if pair["word"] in self._short_values and names_a_credential(pair["label"]):
+                spans.append(pair.span("word"))
+        pieces = []
+        position = 0
+        for start, end in sorted(spans):
+            if start >= position and text[start:end] in self._short_values:
+                pieces += [text[position:start], MASK]
+                position = end
+        return "".join(pieces) + text[position:]
+
+    @cached_property
+    def _short_values(self) -> set[str]:
+        secrets = [secret for value in self._values for secret in _with_inner_credentials(value)]
+        return {secret for secret in secrets if 0 < len(secret) < _MIN_MASKED_UNLABELLED}
+
     @cached_property
     def _forms(self) -> list[tuple[str, str]]:
         """Each encoding of each secret, longest first, with a fragment that further escaping leaves alone."""
         fragments = {}
         for value in self._values:
             for secret in _with_inner_credentials(value):
-                if len(secret) < _MIN_MASKED:
+                if len(secret) < _MIN_MASKED_UNLABELLED:
                     continue
                 for form in _fully_escaped(secret):
                     fragments[form] = form

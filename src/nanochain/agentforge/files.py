@@ -3,14 +3,14 @@
 import json
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from nanochain._core.safe_yaml import parse_yaml
-from nanochain.errors import InputError, NanochainError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, NanochainError
 from nanochain.text.decoding import decode
 from nanochain.text.folders import walk
 from nanochain.text.parsing import read_bytes
@@ -107,9 +107,9 @@ def read_definitions(
                 problem = f"{source}: {problem}"
             problems.append(problem)
     if not found.supported:
-        warnings.warn(f"Found no .yaml or .yml file in {folder}.", NanochainWarning, stacklevel=3)
+        warn(f"Found no .yaml or .yml file in {folder}.")
     for problem in problems:
-        warnings.warn(f"Not loaded: {problem}", NanochainWarning, stacklevel=3)
+        warn(f"Not loaded: {problem}")
     return built
 
 

@@ -85,7 +85,7 @@ def _find_function(definition: Definition, script: str, scripts: Scripts) -> Cal
         scripts.check(_undecorated(code), script, command)
     if owner is module:
         return code
-    if isinstance(code, Tool) and "self" in code.parameters["properties"]:
+    if isinstance(code, Tool) and "self" in inspect.signature(code.function).parameters:
         return code.with_function(_on_new_instance(owner, code.function))
     if inspect.isfunction(inspect.getattr_static(owner, command, None)):
         return _on_new_instance(owner, code)

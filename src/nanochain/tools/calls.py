@@ -10,8 +10,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import ValidationError, to_json
 
+from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
-from nanochain._core.secrets import Secrets, attributes_of, secrets_among
+from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, attributes_of, secrets_among
 from nanochain._core.tracing import record_tool_result, tool_span
 from nanochain.errors import InputError, NanochainError
 from nanochain.messages import Attachment, ToolCall
@@ -118,7 +119,7 @@ def secrets_of(tool: Tool, context: Any) -> Secrets:
     """What to mask in a result of the tool: its own secrets, and those of the context that it is given."""
     if context is None or not tool.takes_context:
         return tool.secrets
-    return tool.secrets | Secrets(secrets_among({"context": context}))
+    return tool.secrets | Secrets(secrets_among({"context": context}, MAX_SEARCHED_PER_CALL))
 
 
 def _texts_of(value: Any, depth: int = _CONTEXT_DEPTH) -> Iterator[str]:
@@ -203,12 +204,16 @@ def render(value: Any) -> str:
     if hasattr(value, "for_model"):
         return str(value.for_model())
     try:
-        return to_json(value, fallback=_as_json_data).decode()
+        with fork_guard():
+            return to_json(value, fallback=_as_json_data).decode()
     except ValueError:  # It is circular, or holds bytes that are not text.
         return str(value)
 
 
 def _as_json_data(value: Any) -> Any:
+    if hasattr(value, "keys"):  # A database row, a table or any other mapping
+        with suppress(TypeError, LookupError):
+            return dict(value)
     if hasattr(value, "tolist"):  # A NumPy array or number. Its `str` leaves out most of a long one.
         return value.tolist()
     if isinstance(value, KeysView | ValuesView | ItemsView):

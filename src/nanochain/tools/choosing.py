@@ -1,11 +1,11 @@
 """The `include=` and `allow_writes=` options, which every source of tools reads the same way."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from nanochain.errors import InputError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import InputError
 
 Names = str | Iterable[str]
 Labels = Mapping[str, list[str]]
@@ -35,7 +35,7 @@ def allowed_to_write(allow_writes: bool | Names, labels: Labels) -> set[str]:
         return set(labels)
     chosen, problem = _matching(allow_writes or (), labels, "allow_writes")
     if problem:
-        warnings.warn(problem, NanochainWarning, stacklevel=3)
+        warn(problem)
     return chosen
 
 

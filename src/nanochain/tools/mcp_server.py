@@ -3,7 +3,6 @@
 import hmac
 import socket
 import sys
-import warnings
 from collections.abc import Iterable
 from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,7 +10,8 @@ from urllib.parse import quote
 
 from nanochain._core.threads import run_coroutine
 from nanochain._core.tool_names import tool_aliases
-from nanochain.errors import InputError, NanochainWarning, needs_extra
+from nanochain._core.warn import warn
+from nanochain.errors import InputError, needs_extra
 from nanochain.messages import Attachment, ToolCall
 from nanochain.tools.calls import MAX_RESULT_CHARS, acall_tool
 from nanochain.tools.choosing import Names, allowed_to_write
@@ -79,11 +79,7 @@ def _tools_to_serve(sources: Iterable[ToolLike], allow_writes: bool | Names) -> 
     allowed = allowed_to_write(allow_writes, {name: [name] for name in tools})
     left_out = [name for name, tool in tools.items() if tool.needs_approval and name not in allowed]
     if left_out:
-        warnings.warn(
-            f"Not served, as they need approval: {', '.join(left_out)}. To serve one, name it in allow_writes=.",
-            NanochainWarning,
-            stacklevel=3,
-        )
+        warn(f"Not served, as they need approval: {', '.join(left_out)}. To serve one, name it in allow_writes=.")
     for name in left_out:
         del tools[name]
     return list(tools.values())

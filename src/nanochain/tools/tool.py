@@ -1,7 +1,6 @@
 """`Tool`: a named function with a JSON Schema, whatever its source."""
 
 import asyncio
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from functools import cached_property, partial
 from inspect import Parameter
@@ -21,13 +20,19 @@ from typing import (
 )
 
 from nanochain._core.json_schema import Schema, SchemaValidator
-from nanochain._core.secrets import Secrets, passwords_in_urls, secrets_among, secrets_in_environment
+from nanochain._core.secrets import (
+    MAX_SEARCHED_PER_CALL,
+    Secrets,
+    passwords_in_urls,
+    secrets_among,
+    secrets_in_environment,
+)
 from nanochain._core.signatures import Function, parameters_of, presets_of, variables_of
-from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
 from nanochain._core.tool_definition import ToolLike as ToolLike
 from nanochain.errors import InputError, ToolError
 from nanochain.tools.arguments import decode_json_strings, without_unset
+from nanochain.tools.running import arun_function, run_function
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -71,13 +76,16 @@ class Tool(ToolDefinition):
         super().__init__(name, description, function, parameters, strict=strict, bare_type=self._bare_type)
         if timeout is not None and timeout <= 0:
             raise InputError(f"The timeout of tool {name!r} must be a positive number of seconds, or None.")
+        self._given_parameters = parameters
         self.function = function
         self.async_function = async_function
         self.needs_approval = needs_approval
         self.read_only = read_only
         self.timeout = timeout
+        self._wrapped: Tool | None = None
         wrapped = wrapped_tool(function)
         if isinstance(wrapped, Tool):
+            self._wrapped = wrapped
             self.needs_approval = needs_approval or wrapped.needs_approval
             self.read_only = read_only or wrapped.read_only
 
@@ -86,21 +94,25 @@ class Tool(ToolDefinition):
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
         """Bind a decorated method to its instance, as for a plain method."""
-        declared = self._function_parameters
-        if instance is None or not declared or declared[0].name != "self":
+        if instance is None or not _takes_self(self.function):
             return self
-        return self.with_function(MethodType(self.function, instance))
+        bound = self.with_function(MethodType(self.function, instance))
+        bound.async_function = self.async_function
+        if self.async_function is not None and _takes_self(self.async_function):
+            bound.async_function = MethodType(self.async_function, instance)
+        return bound
 
     def with_function(self, function: Function) -> Self:
         """Make a tool with the same name, description and options that runs another function.
 
         Args:
-            function: Its annotations give the new tool's schema.
+            function: Its annotations give the new tool's schema, unless this one was given `parameters`.
         """
         return type(self)(
             self.name,
             self.description,
             function,
+            self._given_parameters,
             needs_approval=self.needs_approval,
             read_only=self.read_only,
             timeout=self.timeout,
@@ -202,13 +214,7 @@ class Tool(ToolDefinition):
         function = self._bind(self.function, values)
         try:
             with self.secrets.kept_from_logs():
-                if self.timeout is None:
-                    result = _call_sync(function)
-                else:
-                    result = in_daemon_thread(partial(_call_sync, function)).result(self.timeout)
-                if _is_pending(result):
-                    result = run_coroutine(_finish(result, self.timeout))
-                return result
+                return run_function(function, self.timeout)
         except Exception as error:
             replacement = self._replacement_for(error)
             if replacement is None:
@@ -224,10 +230,7 @@ class Tool(ToolDefinition):
         function = self._bind(self.async_function or self.function, values)
         try:
             with self.secrets.kept_from_logs():
-                if self.timeout is None:
-                    return await _call_async(function)
-                async with asyncio.timeout(self.timeout):
-                    return await _call_async(function)
+                return await arun_function(function, self.timeout)
         except asyncio.CancelledError:
             task = asyncio.current_task()
             if task is None or task.cancelling():
@@ -240,28 +243,46 @@ class Tool(ToolDefinition):
                 raise
         raise replacement
 
-    @cached_property
+    @property
     def secrets(self) -> Secrets:
         """The credentials among the function's presets and defaults. They are masked in all that a model is sent."""
+        secrets = self._first_secrets
+        if self._changeable_presets:  # A token inside one may have been renewed.
+            secrets |= Secrets(secrets_among(self._changeable_presets, MAX_SEARCHED_PER_CALL))
+        if self._wrapped is not None:
+            secrets |= self._wrapped.secrets
+        return secrets
+
+    @cached_property
+    def _first_secrets(self) -> Secrets:
         defaults = {each.name: each.default for each in parameters_of(self.function)}
         secrets = Secrets.among(defaults | presets_of(self.function))
+        if self.async_function is not None:
+            secrets |= Secrets.among(presets_of(self.async_function))
         # Of its variables, only a URL's password is masked in results: a tool may be meant to hand out a token.
         for value in variables_of(self.function).values():
             if isinstance(value, str):
                 secrets |= Secrets(passwords_in_urls(value))
-        wrapped = wrapped_tool(self.function)
-        if isinstance(wrapped, Tool):
-            return secrets | wrapped.secrets
         return secrets
+
+    @cached_property
+    def _changeable_presets(self) -> dict[str, Any]:
+        presets = presets_of(self.function)
+        return {name: value for name, value in presets.items() if not isinstance(value, str | bytes | int | float)}
 
     def _replacement_for(self, error: Exception) -> ToolError | None:
         """Mask the secrets in the function's error. Return an error to raise instead, if it will not do."""
         if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
             return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
-        secrets = self.secrets | Secrets(secrets_among(variables_of(self.function)) + secrets_in_environment())
+        secrets = self.secrets | Secrets(self._secrets_in_variables() + secrets_in_environment())
         if secrets.redact_exception(error):
             return None
         return ToolError(secrets.redact_error(f"{type(error).__name__}: {error}"))
+
+    def _secrets_in_variables(self) -> list[str]:
+        if self._wrapped is not None:
+            return self._wrapped._secrets_in_variables()
+        return secrets_among(variables_of(self.function), MAX_SEARCHED_PER_CALL)
 
     def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A copy of the arguments with the slips that models often make put right."""
@@ -309,31 +330,8 @@ class Tool(ToolDefinition):
         return partial(function, *positional, **keywords)
 
 
-def _call_sync(function: Callable[[], Any]) -> Any:
-    result = function()
-    if inspect.isgenerator(result):  # It has done nothing until it is read.
-        return list(result)
-    return result
-
-
-async def _call_async(function: Callable[[], Any]) -> Any:
-    if inspect.iscoroutinefunction(function):
-        return await function()
-    result = await in_thread(partial(_call_sync, function))
-    if _is_pending(result):
-        return await _finish(result)
-    return result
-
-
-def _is_pending(result: Any) -> bool:
-    return inspect.isawaitable(result) or inspect.isasyncgen(result)
-
-
-async def _finish(result: Any, timeout: float | None = None) -> Any:
-    async with asyncio.timeout(timeout):
-        if inspect.isasyncgen(result):
-            return [item async for item in result]
-        return await result
+def _takes_self(function: Function) -> bool:
+    return [each.name for each in parameters_of(function)[:1]] == ["self"]
 
 
 class FunctionTool(Tool, Generic[P, R]):

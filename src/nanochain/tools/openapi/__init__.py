@@ -5,11 +5,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nanochain._core.http import MAX_BYTES, TIMEOUT, is_url
+from nanochain._core.warn import warn
 from nanochain.errors import InputError
 from nanochain.tools.choosing import Names, allowed_to_write, included
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.document import Source, Spec
-from nanochain.tools.openapi.operations import Operation, read_operations, reported, warn
+from nanochain.tools.openapi.operations import Operation, read_operations, reported
 from nanochain.tools.openapi.schemas import Converter
 from nanochain.tools.openapi.tool import OperationTool
 from nanochain.tools.tool import Tool

@@ -1,14 +1,13 @@
 """A spec's operations in one shape, whether it is Swagger 2 or OpenAPI 3."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
-from nanochain.errors import InputError, NanochainWarning
+from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node, Spec
 
 METHODS = ("get", "put", "post", "delete", "options", "head", "patch", "trace")
@@ -78,11 +77,6 @@ def reported(spec: Spec, endpoint: str, problems: list[str], name: str = "") -> 
         problems.append(f"{spec.name}: skipped {endpoint}: {str(error).rstrip('.')}.")
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         problems.append(f"{spec.name}: skipped {endpoint}: it is not valid OpenAPI ({error!r}).")
-
-
-def warn(message: str) -> None:
-    """Warn the caller of the public function."""
-    warnings.warn(message, NanochainWarning, stacklevel=4)
 
 
 def read_operations(spec: Spec, problems: list[str]) -> list[Operation]:

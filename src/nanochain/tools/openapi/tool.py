@@ -66,10 +66,13 @@ class OperationTool(Tool):
         )
         self._offered_parameters = self.parameters  # The converter writes only what every provider takes.
 
-    @cached_property
+    @property
     def secrets(self) -> Secrets:
         """The credentials that the tools were loaded with."""
         return self._access.secrets
+
+    def _secrets_in_variables(self) -> list[str]:
+        return []  # `secrets` has them all, and the spec's own words are not secret.
 
     def _call(self, /, **arguments: Any) -> Any:
         return result_of(fetch(self._request(arguments), self._access.client))
