@@ -29,9 +29,9 @@ def _divide(dividend: Number, divisor: Number) -> Number:
 
 def _power(base: Number, exponent: Number) -> Any:
     exact = Fraction(base)
-    digits = abs(exponent) * Fraction(math.log10(max(abs(exact.numerator), exact.denominator)))
-    if digits > MAX_DIGITS:  # Too long to be exact. A float overflows if it is also too large.
-        return float(base) ** exponent
+    digits_of_base = math.log10(max(abs(exact.numerator), exact.denominator))
+    if abs(Fraction(exponent)) * Fraction(digits_of_base) > MAX_DIGITS:
+        return float(base) ** exponent  # Too long to be exact. This overflows if it is also too large.
     if exponent < 0:
         return exact**exponent
     return base**exponent
@@ -56,11 +56,11 @@ def _round(number: Number, places: int = 0) -> Number:
     return rounded
 
 
-def _exact(number: Number) -> int | Fraction:
+def _exact(number: Number) -> Fraction:
     """A float without the error in its last digits, which could tip it over a whole number."""
     if isinstance(number, float):
         return Fraction(f"{number:.15g}")
-    return number
+    return Fraction(number)
 
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
