@@ -20,6 +20,7 @@ class FakeSlack:
     def __init__(self):
         self.calls = defaultdict(list)  # The arguments of each accepted call, by method.
         self.refusals = defaultdict(deque)  # By method: an error code, or a whole response.
+        self.lost_replies = deque()  # For each coming post: None, or what to answer although it was taken.
         self.acks, self.sockets = {}, []
         self._numbers = count(1)
         app = web.Application()
@@ -62,12 +63,21 @@ class FakeSlack:
         if refusal is not None:
             return web.json_response({"ok": False, "error": refusal}) if isinstance(refusal, str) else refusal
         self.calls[method].append(arguments)
+        if method == "chat.postMessage" and self.lost_replies and (lost := self.lost_replies.popleft()) is not None:
+            return lost
+        if method == "conversations.replies":
+            return web.json_response(self._page_of_thread(arguments["ts"], int(arguments.get("cursor", 0))))
         replies = {
             "auth.test": {"url": "https://team.example/", "user_id": "UBOT", "bot_id": "B1", "team_id": "T1"},
             "apps.connections.open": {"url": str(self.server.make_url("/socket").with_scheme("ws"))},
             "users.info": {"user": {"profile": {"display_name": f"name of {arguments.get('user')}"}}},
         }
         return web.json_response({"ok": True, **replies.get(method, {})})
+
+    def _page_of_thread(self, thread, start):
+        messages = [{"text": "play"}, *(post for post in self.posts if post["thread_ts"] == thread)]
+        more = {"has_more": start + 2 < len(messages), "response_metadata": {"next_cursor": str(start + 2)}}
+        return {"ok": True, "messages": messages[start : start + 2], **more}
 
     async def _socket(self, request):
         socket = web.WebSocketResponse()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nanochain import ModelError
-from nanochain.quests import MessageAgentAction, Quest, ScriptedMessager, TerminalMessager
+from nanochain.quests import MessageAgentAction, Quest, ScriptedMessager, SqliteDatastore, TerminalMessager
 from nanochain.quests.quest import FAILED
 from nanochain.testing import FakeModel
 from tests.quests.helpers import LiveStore, script
@@ -82,7 +82,21 @@ def test_the_terminal_survives_a_failure_skips_blank_lines_and_resumes(monkeypat
     assert first.index(FAILED) < first.index("Chandler: Hello.")
     assert "secret" in caplog.text and "secret" not in first
     second = capsys.readouterr().out
-    assert "saved game" in second and "Still here." in second and "Dusk" not in second
+    assert "saved game" in second and "Dusk" not in second
+    assert second.index("Chandler: Hello.") < second.index(">") < second.index("Still here.")
+
+
+def test_a_resumed_game_shows_its_unsent_messages_once(monkeypatch, capsys, tmp_path):
+    class Broken(TerminalMessager):
+        async def send_messages(self, messages, do_send_message_hint):
+            raise BrokenPipeError
+
+    store, paths = SqliteDatastore(tmp_path / "players"), [script("a", MessageAgentAction("Your name?"))]
+    monkeypatch.setattr(sys, "stdin", io.StringIO(""))
+    asyncio.run(Quest("Test", paths, Broken(store), store).run())
+    for _ in range(2):
+        play_in_terminal(monkeypatch, "", paths, store)
+        assert capsys.readouterr().out.count("Your name?") == 1
 
 
 def test_the_terminal_prints_no_control_sequence(monkeypatch, capsys):

@@ -33,6 +33,7 @@ SECONDS_PER_POST = slack_api.SECONDS_PER_POST
 @pytest.fixture(autouse=True)
 def unpaced(monkeypatch):
     monkeypatch.setattr(slack_api, "SECONDS_PER_POST", 0)
+    monkeypatch.setattr(slack_api, "FIRST_RETRY_SECONDS", 0)
 
 
 def messager_for(**changes):
@@ -286,6 +287,39 @@ async def test_posts_are_paced_and_wait_as_long_as_slack_asks(clock, monkeypatch
             await messager.send_messages([Message("lost", "1.1")], True)
 
 
+@pytest.mark.parametrize("kind", ["text/html", "application/json"])
+@in_a_loop
+async def test_a_post_whose_reply_was_lost_is_not_repeated(kind):
+    slack = FakeSlack()
+    async with slack.server:
+        slack.lost_replies.extend([None, None, web.Response(status=502, text="{}", content_type=kind)])
+        slack.refusals["conversations.replies"].append(web.Response(status=503))
+        await messager_for(base_url=slack.url).send_messages([Message(text, "1.1") for text in "aaab"], True)
+    assert slack.texts("1.1") == list("aaab")
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@in_a_loop
+async def test_a_turn_that_was_half_sent_goes_on_where_it_stopped(restarted, caplog):
+    def quest():
+        messager = messager_for(datastore=store, base_url=slack.url)
+        return Quest("Test", [script("echo", *map(MessageAgentAction, ["a", "a", "b" * 3001]))], messager, store)
+
+    slack, store = FakeSlack(), SqliteDatastore(":memory:")
+    async with slack.server:
+        slack.refusals["chat.postMessage"].extend([None, None, None, "not_in_channel"])
+        sender = quest()
+        with pytest.raises(NanochainError, match="not_in_channel"):
+            await sender.start_interaction(new_player())
+        if restarted:
+            sender = quest()
+        else:  # A process remembers its own posts, even if it may not read the thread.
+            slack.refusals["conversations.replies"].append("missing_scope")
+        await sender.send_pending()
+    assert slack.texts("thread-one") == ["a", "a", "b" * 3000, "b"]
+    assert ("missing_scope" in caplog.text) is not restarted
+
+
 @in_a_loop
 async def test_reactions_are_skipped_while_slack_limits_them():
     async with playing() as slack:
@@ -306,8 +340,7 @@ async def test_a_bad_token_stops_the_start(token):
 
 
 @in_a_loop
-async def test_an_unreachable_slack_is_named(monkeypatch):
-    monkeypatch.setattr(slack_api, "MAX_OUTAGE_RETRIES", 0)
+async def test_an_unreachable_slack_is_named():
     slack = FakeSlack()
     async with slack.server:
         messager = messager_for(base_url=slack.url)

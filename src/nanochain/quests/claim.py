@@ -111,7 +111,7 @@ class Claim:
         """Send the outbox in order. What fails stays in it, and a recent failure is raised."""
         for outgoing in self.outbox:
             try:
-                await messager.send_messages(outgoing.messages, outgoing.can_reply)
+                await messager.send_messages(self._with_ids(outgoing), outgoing.can_reply)
             except Exception as error:
                 self._failed.add(outgoing.token)
                 if outgoing.failures < BLOCKING_FAILURES:
@@ -143,6 +143,13 @@ class Claim:
             return Entry(entry.player, tuple(outbox), entry.lease)
 
         await self._update_or_log(finish, "release")
+
+    def _with_ids(self, outgoing: Outgoing) -> list[Message]:
+        resent = outgoing.token != self._token
+        messages = []
+        for number, message in enumerate(outgoing.messages):
+            messages.append(replace(message, id=f"{outgoing.token}-{number}", resent=resent))
+        return messages
 
     def _schedule_renewal(self) -> None:
         def start() -> None:

@@ -22,12 +22,16 @@ class Message:
         interaction_id: The conversation to send it to, usually `player.interaction_id`.
         icon: The URL of the speaker's picture.
         name: The speaker's name.
+        id: Set by the quest on the messages of a saved turn. It is the same on every try to send one.
+        resent: Set by the quest if an earlier try failed or was cut short, so that it may have arrived already.
     """
 
     text: str
     interaction_id: str
     icon: str | None = None
     name: str | None = None
+    id: str | None = field(default=None, compare=False, repr=False)
+    resent: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass

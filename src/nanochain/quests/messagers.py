@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import sys
-import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import Future
+from functools import partial
 
+from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, NanochainError
 from nanochain.quests.data import Message, Player, PlayerAction
 from nanochain.quests.datastore import Datastore
 from nanochain.text.terminal import printable
+
+LAST_MESSAGES_KEY = "last_messages"
 
 Tick = Callable[[Player, Sequence[PlayerAction]], Awaitable[None]]
 StartInteraction = Callable[[Player], Awaitable[None]]
@@ -24,10 +26,11 @@ class Messager(ABC):
     """Carries a quest to its players. It creates them, with one interaction each."""
 
     start_path: str | None = None  # Where this messager's players begin, if not on the first path.
+    keeps_last_messages = False  # Whether each turn saves what it said in `messager_state["last_messages"]`.
 
     @abstractmethod
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
-        """Deliver one turn's messages. If this raises, they are kept and offered again later.
+        """Deliver one turn's messages. If this raises, they are kept and offered again later, with the same ids.
 
         Args:
             messages: What to tell the player, in order.
@@ -48,28 +51,38 @@ class TerminalMessager(Messager):
         name: The player's name.
     """
 
+    keeps_last_messages = True
+
     def __init__(self, datastore: Datastore, *, player_id: str = "terminal", name: str = "Player") -> None:
         self.datastore = datastore
         self.player_id = player_id
         self.name = name
         self._ended = False
+        self._has_just_spoken = False
 
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
         for message in messages:
             print(printable(_line(message)), end="\n\n", flush=True)
+        self._has_just_spoken = bool(messages)
         self._ended = not do_send_message_hint
 
     async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
         self._ended = False
-        if await self.datastore.get_player_by_id(self.player_id) is None:
+        player = await self.datastore.get_player_by_id(self.player_id)
+        if player is None:
             await self._turn("", tick, start_interaction)
-        else:
+        elif not self._has_just_spoken:  # Otherwise the last turn's messages were unsent, and have now been shown.
             print("Your saved game goes on from where you left it.\n")
-        while not self._ended:
-            text = await _read_line("> ")
-            if text is None:
-                return
-            await self._turn(text.strip(), tick, start_interaction)
+            last_messages = player.messager_state.get(LAST_MESSAGES_KEY, ())
+            await self.send_messages([Message(interaction_id=self.player_id, **each) for each in last_messages], True)
+        try:
+            while not self._ended:
+                text = await _read_line("> ")
+                if text is None:
+                    return
+                await self._turn(text.strip(), tick, start_interaction)
+        finally:
+            self._has_just_spoken = False
 
     async def _turn(self, text: str, tick: Tick, start_interaction: StartInteraction) -> None:
         player = await self.datastore.get_player_by_id(self.player_id)
@@ -141,17 +154,12 @@ def _line(message: Message) -> str:
 
 async def _read_line(prompt: str) -> str | None:
     """One line of input, or None at its end. A daemon thread reads it, so Ctrl-C need not wait for Enter."""
-    line: Future[str | None] = Future()
-    line.set_running_or_notify_cancel()
+    stdin = sys.stdin  # The thread holds on to it, or an exit during the read would try to close it, and abort.
+    return await in_thread(partial(_input, prompt, stdin))
 
-    def read(stdin: object) -> None:
-        try:
-            line.set_result(input(prompt))
-        except EOFError:
-            line.set_result(None)
-        except BaseException as error:
-            line.set_exception(error)
 
-    # The thread holds on to stdin, or an exit during the read would try to close it, and abort.
-    threading.Thread(target=read, args=[sys.stdin], daemon=True).start()
-    return await asyncio.wrap_future(line)
+def _input(prompt: str, stdin: object) -> str | None:
+    try:
+        return input(prompt)
+    except EOFError:
+        return None

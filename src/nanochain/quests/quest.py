@@ -13,7 +13,7 @@ from nanochain.quests.data import Message, PathResult, Player, PlayerAction, as_
 from nanochain.quests.datastore import OUTBOX_KEY, Datastore, entries_of, looked_up_in_vain
 from nanochain.quests.definition import checked_paths, no_such_path
 from nanochain.quests.interrupts import ended_by_ctrl_c
-from nanochain.quests.messagers import Messager
+from nanochain.quests.messagers import LAST_MESSAGES_KEY, Messager
 from nanochain.quests.path import Path
 
 MAX_TICKS_PER_TURN = 100
@@ -181,6 +181,9 @@ class Quest:
             result.messages.append(Message(FAILED, player.interaction_id))
             return result
 
+        if result.messages and getattr(self.messager, "keeps_last_messages", False):
+            said = [{"text": message.text, "name": message.name} for message in result.messages]
+            draft.messager_state[LAST_MESSAGES_KEY] = said
         kept: Player | None = draft
         if result.remove_this_player:
             kept = None

@@ -79,9 +79,10 @@ class SlackMessager(Messager):
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def send_messages(self, messages: Sequence[Message], do_send_message_hint: bool) -> None:
+        for thread in {message.interaction_id for message in messages if message.resent}:
+            await self._api.read_thread(await self._channel_of_thread(thread), thread)
         for post in posts(messages, do_send_message_hint):
-            channel = _channel.get(None) or await self._saved_channel(post["thread_ts"])
-            await self._api.call("chat_postMessage", channel=channel, **post)
+            await self._api.post(await self._channel_of_thread(post["thread_ts"]), post)
 
     async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
         self._tick = tick
@@ -195,8 +196,11 @@ class SlackMessager(Messager):
             return None
         return player
 
-    async def _saved_channel(self, thread: str) -> str:
-        """The channel of a thread whose messages are being sent again, with no event in hand."""
+    async def _channel_of_thread(self, thread: str) -> str:
+        channel = _channel.get(None)
+        if channel is not None:
+            return channel
+        # Messages are being sent again, with no event in hand.
         player = await self.datastore.get_player_by_interaction_id(thread)
         if player is None:
             return self.active_channel

@@ -1,6 +1,7 @@
 """Text on its way to and from Slack."""
 
 import html
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -65,21 +66,23 @@ def posts(messages: Sequence[Message], hint: bool) -> list[dict[str, Any]]:
     """The `chat.postMessage` arguments for a turn's messages, all but the channel."""
     result = []
     for message in messages:
-        for section in sections(message.text):
-            result.append(_post(message, section))
+        message_id = message.id or os.urandom(8).hex()
+        for number, section in enumerate(sections(message.text)):
+            result.append(_post(message, section, f"{message_id}-{number}"))
     if result and hint:
         result[-1]["blocks"].append(HINT)
     return result
 
 
-def _post(message: Message, section: str) -> dict[str, Any]:
+def _post(message: Message, section: str, post_id: str) -> dict[str, Any]:
+    # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
+    text = {"type": "mrkdwn", "text": section, "verbatim": True}
     return {
         "thread_ts": message.interaction_id,
         "username": message.name,
         "icon_url": message.icon,
         "text": section,
-        # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
-        "blocks": [{"type": "section", "text": {"type": "mrkdwn", "text": section, "verbatim": True}}],
+        "blocks": [{"type": "section", "block_id": post_id, "text": text}],
         "link_names": False,
         "unfurl_links": False,
         "unfurl_media": False,
