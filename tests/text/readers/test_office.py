@@ -227,7 +227,7 @@ def test_an_xml_spreadsheet_keeps_its_meaning(text_of):
     with pytest.warns(NanochainWarning, match="some rows of sheet 'Rates'"):
         text = text_of("a.xls", EXCEL_2003.replace("</Table>", rows))
     assert "Old offer" not in text
-    assert "Item: 10^6 ~~30~~60 | Note: True | Tax: 08:30:00" in text
+    assert "10^6 ~~30~~60 | Note: True | Tax: 08:30:00" in text
     assert text.endswith("Comment by Ann: Check")
 
 

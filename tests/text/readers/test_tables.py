@@ -22,13 +22,13 @@ def lines_of(text_of):
         (",2023,2024 / Sales,5,6", "Sales | 2023: 5 | 2024: 6"),
         (",2023,2024 / Sales,5,6 /  / Costs / Rent,1,2", "Rent | 2023: 1 | 2024: 2"),
         (",2023,2024 / Sales,5,6 / Tax,1,1 /  / ,2021,2022 / Rent,1,2", "Rent | 2021: 1 | 2022: 2"),
-        ("Item,Q1,Q2 / Bell,,6 / Pump,1,2", "Item: Bell | Q2: 6"),
+        ("Item,Q1,Q2 / Bell,,6 / Pump,1,2", "Bell | Q2: 6"),
         ("Item,Price / Bell,R$ 4 / Pump,R$ 5", "Item: Bell | Price: R$ 4"),
         ("Item,Price / Bell,4 /  / Shops / Town,Count / Hull,2 / York,3", "Town: Hull | Count: 2"),
         ("Item,Price / Bell,4 /  / Town,Boss,Shops / Hull,Ann,2", "Town: Hull | Boss: Ann | Shops: 2"),
         (
             "Item,Net,Tax / Bell,4,1 / Oil,4,1 / Pump,3,1 / Town,Shops,Staff / Hull,2,9",
-            "Town: Hull | Shops: 2 | Staff: 9",
+            "Hull | Shops: 2 | Staff: 9",
         ),
         ("Item,Price / Bell,4", "Item: Bell | Price: 4"),
         ("Artikel,Preis / Klingel,4 / Pumpe,12", "Artikel: Pumpe | Preis: 12"),
@@ -39,8 +39,8 @@ def lines_of(text_of):
         ("Bolt,Pitch (mm) / Fine,1 / Coarse,2", "Bolt: Fine | Pitch (mm): 1"),
         ("Bolt,Pitch / Aa,1 / Bb,2 / Cc,3 / Dd,4 / Ee,5 / Ff,6", "Bolt: Ff | Pitch: 6"),
         ("Name,Town / Ann,Hull / Bo,York", "Name: Bo | Town: York"),
-        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,ask,sold out / Lock,30,1", "Item: Lock | Net: 30 | Tax: 1"),
-        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 / Oil,1,1 / Pump,Ask,Ask / Lock,30,1", "Item: Lock | Net: 30 | Tax: 1"),
+        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,ask,sold out / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
+        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 / Oil,1,1 / Pump,Ask,Ask / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
         ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,Ask,Exempt / Lock,30,1 /  / Oil,2,1", "Lock | 30 | 1"),
         ("name,town / Ann,Hull / Bo,York", "name: Ann | town: Hull"),
         ("Name,Email / Ann,a@x.org / Bo,b@x.org / Cy,c@x.org", "Name: Cy | Email: c@x.org"),
@@ -86,6 +86,19 @@ def test_no_labels_are_invented(lines_of, content):
     assert cells == [row.split(",") for row in content.split(" / ")]
 
 
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("Name,Ann,Bo / Age,34,41 / Height,170,180", "Age | Ann: 34 | Bo: 41"),
+        ("Name,Ann,Bo / Age,34, / Height,170,180", "Age | Ann: 34"),
+        ("Year,2023,2024 / Sales,5,6 / Costs,3,4", "Sales | 2023: 5 | 2024: 6"),
+        ("Name,Ann,Bo / Age,34,41 / Town,Hull,York", "Town | Hull | York"),
+    ],
+)
+def test_captions_down_the_side_take_no_label(lines_of, content, line):
+    assert line in lines_of(content)
+
+
 def test_a_row_after_a_gap_is_not_taken_for_a_header(lines_of):
     lines = lines_of("Item,Price / Oil,3 / Bell,4 /  / Pump,sold out / Lock,12")
     assert lines[2:] == ["Item: Bell | Price: 4", "Pump | sold out", "Lock | 12"]
@@ -125,7 +138,7 @@ def test_an_empty_column_after_every_column_does_not_split_a_table(lines_of):
 
 
 def test_an_empty_column_between_figures_does_not_split_a_table(lines_of):
-    assert lines_of("Item,Q1,,Q2,Q3 / Bell,1,,2,3")[-1] == "Item: Bell | Q1: 1 | Q2: 2 | Q3: 3"
+    assert lines_of("Item,Q1,,Q2,Q3 / Bell,1,,2,3")[-1] == "Bell | Q1: 1 | Q2: 2 | Q3: 3"
 
 
 def test_hundreds_of_tables_side_by_side_lose_nothing(lines_of):

@@ -93,4 +93,4 @@ def test_a_row_that_starts_late_keeps_its_columns(text_of):
     for cell in late.tc_lst[:2]:
         late.remove(cell)
     late.get_or_add_trPr().append(parse_xml(f'<w:gridBefore {nsdecls("w")} w:val="2"/>'))
-    assert text_of("a.docx", saved(document)).splitlines()[1:] == ["Item: Rent | In: 1 | Out: 2", "Out: 9"]
+    assert text_of("a.docx", saved(document)).splitlines()[1:] == ["Rent | In: 1 | Out: 2", "Out: 9"]

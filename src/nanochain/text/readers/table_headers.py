@@ -19,6 +19,7 @@ _LONGEST_LABEL = 120
 # Under one row of words, a form seldom has so many answers in a row that are all figures of one kind.
 _MANY_FIGURES = 6
 _TOO_MANY_FOR_A_FORM = 30
+_CASES = (str.islower, str.isupper)
 
 _DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
 _FIGURE = re.compile(r"[^\w]*(?:[A-Z]{1,3}\W{1,2}|[A-Z]{3})?\d[\d\W]*(?:[eE][-+]?\d+|[^\W\d]{1,4}\W?)?")
@@ -38,12 +39,14 @@ class Header:
         height: How many rows the header takes.
         figure_shapes: For each named column of amounts or dates, the patterns of its values.
         is_certain: The file sets the header apart, or its labels are common names of columns.
+        has_doubtful_corner: The first label may name the rest of its own row, and not the column below it.
     """
 
     labels: list[str]
     height: int
     figure_shapes: dict[int, set[str]]
     is_certain: bool
+    has_doubtful_corner: bool = False
 
     def fits(self, row: Row, *, after_title: bool = False) -> bool:
         """Whether a row that is set apart from the table still belongs under this header."""
@@ -152,8 +155,30 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
     has_captions = any(is_column_name(row.cell(top[0].filled[0])) for row in body[:2])
     is_certain = is_bold or (_are_column_names(labels) and (bool(figure_shapes) or not has_captions))
     if figure_shapes or is_certain or _stands_out_from_text(labels, body):
-        return Header(labels, len(top), figure_shapes, is_certain)
+        has_doubtful_corner = not is_bold and len(top) == 1 and _may_be_turned(top[0], body)
+        return Header(labels, len(top), figure_shapes, is_certain, has_doubtful_corner)
     return None
+
+
+def _may_be_turned(first: Row, body: list[Row]) -> bool:
+    """Whether the names could as well run down the side, as in "Name | Ann | Bo" above "Age | 34 | 41"."""
+    side = first.filled[0]
+    if len(first.filled) < 3 or not _may_be_captions(first, body, [side]):
+        return False
+    answers = [_values(row.cells[side + 1 :]) for row in body]
+    return max(map(len, answers)) > 1 and all(len(set(map(is_figure, row))) <= 1 for row in answers)
+
+
+def _may_be_captions(first: Row, body: list[Row], columns: list[int]) -> bool:
+    """Whether these columns are as a form's captions are: a few words, all different, and written alike."""
+    if len(body) * len(columns) >= _TOO_MANY_FOR_A_FORM:
+        return False
+    for column in columns:
+        captions = _values([row.cell(column) for row in body])
+        if not captions or any(map(is_figure, captions)) or len(set(captions)) < len(captions):
+            return False
+    first_caption = body[0].cell(columns[0])
+    return not any(has_case("".join(first.cells)) and not has_case(first_caption) for has_case in _CASES)
 
 
 def _may_be_a_form(first: Row, body: list[Row]) -> bool:
@@ -237,7 +262,7 @@ def _stands_out_from_text(labels: list[str], body: list[Row]) -> bool:
         return False
     if not labels[0] and len(names) == len(labels) - 1 >= 2 and all(row.cell(0) for row in body):
         return True  # an empty corner above the rows' names
-    for has_case in (str.islower, str.isupper):
+    for has_case in _CASES:
         if all(map(has_case, names)) and not any(has_case(row.cell(row.filled[0])) for row in body):
             return True
     for column, label in enumerate(labels):

@@ -209,7 +209,7 @@ class _TableWriter:
                 self._columns = range(self._columns.start, row.width)
             return None
         self._header = header
-        self._body = self._last_body = _Body(header.labels, self._columns, sample[header.height :], self._max_growth)
+        self._body = self._last_body = _Body(header, self._columns, sample[header.height :], self._max_growth)
         self._header_rows_left = header.height - 1
         self._previous = row
         return header
@@ -229,11 +229,13 @@ class _TableWriter:
 class _Body:
     """Writes the rows under one header."""
 
-    def __init__(self, labels: list[str], columns: range, sample: list[Row], max_growth: float) -> None:
-        self._labels = labels
-        self._prefixes = [_prefix(label) for label in labels]
+    def __init__(self, header: Header, columns: range, sample: list[Row], max_growth: float) -> None:
+        self._labels = header.labels
+        self._prefixes = [_prefix(label) for label in header.labels]
+        if header.has_doubtful_corner:
+            self._prefixes[Row(header.labels).filled[0]] = ""
         self._columns = columns
-        self._header_line = _plain_line(Row(labels), columns)
+        self._header_line = _plain_line(Row(header.labels), columns)
         labelled = "\n".join(map(self._labelled_line, sample))
         separated = "\n".join(",".join(row.cells) for row in sample)
         self._labels_are_costly = len(labelled) > max_growth * len(separated)
