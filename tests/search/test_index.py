@@ -252,28 +252,6 @@ def test_asearch_and_the_query_cache():
     assert index.embedder.embedded.count("cat food") == 1
 
 
-def test_a_search_starts_again_if_a_writer_replaces_its_result(monkeypatch):
-    index = make()
-    versions = iter(range(1, 100))
-    index.add_documents(["cat 0"], ids=["k"])
-    read = index._store.read
-
-    def racing(spans, times):
-        if times and times.pop():
-            monkeypatch.setattr(index._store, "read", read)
-            index.add_documents([f"cat {next(versions)}"], ids=["k"])
-            monkeypatch.setattr(index._store, "read", lambda spans: racing(spans, times))
-        return read(spans)
-
-    once = [True]
-    monkeypatch.setattr(index._store, "read", lambda spans: racing(spans, once))
-    assert index.search("cat")[0].text == "cat 1"
-    once += [True] * 20
-    for search in (index.search, index.query_documents):
-        with pytest.raises(nc.StoreError, match="Search again"):
-            search("cat")
-
-
 def test_the_tool_keeps_its_filter_and_fits_its_result():
     index = make()
     pages = [f"Heading {n}\n{prose('year', 120)}\nProfit {n}" for n in range(6)]

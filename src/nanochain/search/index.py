@@ -21,8 +21,9 @@ from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources
 from nanochain.search.keywords import stem
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking, ReplacedError
+from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
 from nanochain.search.results import Reranker
+from nanochain.search.retrying import retried
 from nanochain.search.stores import Engine, Location, local_folder, open_store
 from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = "database"
 MAX_QUERY_CHARS = 100_000
 RERANKED = 50
-READ_ATTEMPTS = 5
 _TRACED_COUNTS = ("added", "changed", "removed", "skipped", "failed")
 
 T = TypeVar("T")
@@ -250,8 +250,8 @@ class vectorIndex:
         k, test = checked_count("k", k), self._filter(where)
         reach = results.CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
 
-        def attempt() -> Passages:
-            hits, subjects = self._rank(query, test, max(CANDIDATES, 2 * k))
+        def attempt(left_out: set[str]) -> Passages:
+            hits, subjects = self._rank(query, test, max(CANDIDATES, 2 * k), left_out)
             hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
             passages = results.read_passages(self._store, hits[: 2 * k], k, reach)
             sources = {passage.id: passage.source for passage in passages}
@@ -280,8 +280,8 @@ class vectorIndex:
         """
         k, test = checked_count("n_results", n_results), self._filter(where)
 
-        def attempt() -> dict[str, list[Any]]:
-            hits = self._rank_documents(query_string, k, test)
+        def attempt(left_out: set[str]) -> dict[str, list[Any]]:
+            hits = self._rank_documents(query_string, k, test, left_out)
             return {
                 "ids": [hit.id for hit in hits],
                 "documents": results.read_documents(self._store, hits),
@@ -301,7 +301,8 @@ class vectorIndex:
         """
         k, test = checked_count("k", k), self._filter(where)
         with retrieval_span(self.name, query, k):
-            return [(hit.id, hit.score) for hit in self._retried(lambda: self._rank_documents(query, k, test))]
+            hits = self._retried(lambda left_out: self._rank_documents(query, k, test, left_out))
+        return [(hit.id, hit.score) for hit in hits]
 
     def list_documents(self, query: str = "", k: int = 20, *, where: Where | None = None) -> list[Record]:
         """Return documents' records, which have `id`, `source`, `title`, `pages`, `paged` and `metadata`.
@@ -334,7 +335,9 @@ class vectorIndex:
         if allowed is not None:
             test = Joined("and", (test, allowed))
 
-        def attempt() -> Passage:
+        def attempt(left_out: set[str]) -> Passage:
+            if left_out:
+                raise StoreError(f"{source!r:.200} is being replaced faster than it can be read. Try again.")
             records = self._store.list_records(where=test, limit=1)
             if not records:
                 raise InputError(f"The index has no document {source!r:.200}. list_documents() gives those it has.")
@@ -444,35 +447,30 @@ class vectorIndex:
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
                 self._writer().write(new, advance)
 
-    def _retried(self, attempt: Callable[[], T]) -> T:
-        for _ in range(READ_ATTEMPTS):
-            try:
-                return attempt()
-            except ReplacedError:
-                self._ranker.forget()
-        raise StoreError("The best documents were replaced during each of several searches. Search again.")
+    def _retried(self, attempt: Callable[[set[str]], T]) -> T:
+        return retried(self._store, attempt, self._ranker.forget)
 
-    def _rank(self, query: str, where: Filter | None, limit: int) -> Ranking:
+    def _rank(self, query: str, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
         query = _checked_query(query)
         if not query:
             return Ranking([], [])
-        return self._ranker.rank(self._store, query, where, limit, self.keyword_weight)
+        return self._ranker.rank(self._store, query, where, limit, self.keyword_weight, left_out)
 
     def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
         if self.reranker is None:
             return hits
         return results.rerank(self._store, self.reranker, query, shortlist)
 
-    def _rank_documents(self, query: str, k: int, where: Filter | None) -> list[Hit]:
+    def _rank_documents(self, query: str, k: int, where: Filter | None, left_out: set[str]) -> list[Hit]:
         """The best passage of each of the best documents."""
         limit = max(CANDIDATES, k)
-        hits = self._rank(query, where, limit).hits
+        hits = self._rank(query, where, limit, left_out).hits
         while len(hits) >= limit:
             found = len(_best_of_each_document(hits))
             if found >= k or found >= len(self):
                 break
             limit *= 4  # A few long documents took all the places.
-            hits = self._rank(query, where, limit).hits
+            hits = self._rank(query, where, limit, left_out).hits
         shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
         return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
 

@@ -14,6 +14,7 @@ from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_sc
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms
 from nanochain.search.query import Keywords, QueryParser
+from nanochain.search.retrying import ReplacedError
 from nanochain.search.stores.base import PassageKey, Query, Store
 
 KEYWORD_WEIGHT = 0.5
@@ -28,10 +29,6 @@ LEAST_FAMILIARITY = 0.1
 CACHED_QUERIES = 512
 CACHED_FILES = 512
 CACHED_TERMS = 16_000_000  # 4 bytes each
-
-
-class ReplacedError(Exception):
-    """A writer has replaced or deleted a document during a search, which must start again."""
 
 
 class Hit(NamedTuple):
@@ -64,8 +61,10 @@ class Ranker:
         self.query_vector = lru_cache(CACHED_QUERIES)(partial(query_vector, embedder))
         self._terms: dict[str, DocumentTerms] = {}
 
-    def rank(self, store: Store, query: str, where: Filter | None, limit: int, keyword_weight: float) -> Ranking:
-        """Rank at least `limit` of the passages that pass the filter, if there are so many."""
+    def rank(
+        self, store: Store, query: str, where: Filter | None, limit: int, keyword_weight: float, left_out: set[str]
+    ) -> Ranking:
+        """Rank at least `limit` of the passages that pass the filter, except those of the documents `left_out`."""
         keywords = self.parser.parse(query, store)
         vector = self.query_vector(query)
         request = Query(vector, keywords.terms, where, limit)
@@ -75,7 +74,7 @@ class Ranker:
         named = []
         if keywords.name_terms and keyword_weight:
             named = store.candidates(Query(None, keywords.name_terms, where, limit))
-        files = files_of(keywords, candidates, named, limit)
+        files = [file for file in files_of(keywords, candidates, named, limit) if file.id not in left_out]
         if not files:
             return Ranking([], [])
         self._add_similarities(store, files, vector)
@@ -120,7 +119,7 @@ class Ranker:
         for file in files:
             terms = all_terms.get(file.revision)
             if terms is None or max(file.keywords, default=0) >= len(terms.lengths):
-                raise ReplacedError
+                raise ReplacedError(file.id)
             file.evidence = evidence = weigh_file(keywords, terms, file.in_name | names)
             as_note, as_book = file.in_name @ keywords.weights, evidence.score + name_score(file.in_name)
             file.score = float((1 - evidence.length) * as_note + evidence.length * as_book)

@@ -7,7 +7,8 @@ import numpy as np
 
 from nanochain.errors import ModelError
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.ranking import Hit, ReplacedError
+from nanochain.search.ranking import Hit
+from nanochain.search.retrying import ReplacedError
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
 
 PAGE_CONTEXT_CHARS = 6000
@@ -27,8 +28,8 @@ def read_passages(store: Store, hits: Sequence[Hit], k: int, reach: int) -> Pass
         ranges = [PassageRange(hit.revision, hit.number - reach, hit.number + reach) for hit in batch]
         for hit, nearby in zip(batch, store.read(ranges), strict=True):
             record = records.get(hit.id)
-            if not nearby or record is None or record.revision != hit.revision:
-                raise ReplacedError
+            if not nearby or nearby[-1].number < hit.number or record is None or record.revision != hit.revision:
+                raise ReplacedError(hit.id)
             centre = nearby[hit.number - nearby[0].number]
             if centre.text.strip():
                 passages.append(_passage(record, [centre], _context(nearby, centre), hit.score))
@@ -37,9 +38,7 @@ def read_passages(store: Store, hits: Sequence[Hit], k: int, reach: int) -> Pass
 
 def read_documents(store: Store, hits: Sequence[Hit]) -> list[str]:
     """The whole text of each hit's document."""
-    documents = store.read([PassageRange(hit.revision) for hit in hits])
-    if not all(documents):
-        raise ReplacedError
+    documents = _read_all(store, hits, [PassageRange(hit.revision) for hit in hits])
     return [_joined(passages) for passages in documents]
 
 
@@ -47,21 +46,19 @@ def read_page(store: Store, record: Record, page: int) -> Passage:
     """One page of a document, or one part of a document that has no pages."""
     terms = store.terms([record.revision]).get(record.revision)
     if terms is None:
-        raise ReplacedError
+        raise ReplacedError(record.id)
     numbers = np.flatnonzero(terms.pages == page).tolist()
     if not numbers:  # A page without text.
         return Passage("", record.source, page, metadata=deepcopy(record.metadata), id=record.id)
     [passages] = store.read([PassageRange(record.revision, numbers[0], numbers[-1])])
     if not passages:
-        raise ReplacedError
+        raise ReplacedError(record.id)
     return _passage(record, passages, passages, 1.0)
 
 
 def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[Hit]:
     """The hits that are not blank, in the reranker's order and with its scores."""
-    found = store.read([PassageRange(hit.revision, hit.number, hit.number) for hit in hits])
-    if not all(found):
-        raise ReplacedError
+    found = _read_all(store, hits, [PassageRange(hit.revision, hit.number, hit.number) for hit in hits])
     texts = {hit: passage.text.strip() for hit, [passage] in zip(hits, found, strict=True) if passage.text.strip()}
     if not texts:
         return []
@@ -71,6 +68,14 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
         scores = (1 + np.tanh(scores / 2)) / 2  # The logistic function, as for a cross-encoder's logits.
     kept = list(texts)
     return [kept[position]._replace(score=float(scores[position])) for position in order]
+
+
+def _read_all(store: Store, hits: Sequence[Hit], ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
+    found = store.read(ranges)
+    for hit, passages in zip(hits, found, strict=True):
+        if not passages:
+            raise ReplacedError(hit.id)
+    return found
 
 
 def _checked_scores(result: Iterable[float], count: int) -> np.ndarray:

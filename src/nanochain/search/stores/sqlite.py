@@ -2,8 +2,8 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -192,6 +192,15 @@ class SqliteStore:
         self._documents = self._index = None
         if self._chroma is not None:
             self._chroma.close()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Within this block, the calling thread sees no other's writes."""
+        with self._database.transaction() as connection:
+            try:
+                yield
+            finally:
+                connection.commit()  # Even a search that fails keeps the vectors that it made.
 
     def _state(self) -> State:
         with self._database.transaction() as connection:
