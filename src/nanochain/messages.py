@@ -212,11 +212,11 @@ class Message:
     def __post_init__(self) -> None:
         if self.role not in ROLES or not isinstance(self.content, str):
             raise InputError(f"A message needs text as its content, and one of the roles {', '.join(ROLES)}.")
-        vars(self)["encodings"] = {}
+        object.__setattr__(self, "encodings", {})
         if self.attachments:
             if self.role not in ("user", "tool"):
                 raise InputError(f"A {self.role} message cannot have attachments. Put them in a user message.")
-            vars(self)["attachments"] = as_attachments(self.attachments)
+            object.__setattr__(self, "attachments", as_attachments(self.attachments))
 
     def parts(self) -> list[str | Attachment]:
         """The pieces of text and the attachments, in reading order."""

@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import nanochain as nc
@@ -136,3 +137,23 @@ def test_every_prompt_gets_the_tools_and_attachments_of_an_iterator():
     model = FakeModel(["One.", "Two."])
     model.map(["1", "2"], tools=iter([("look", "Look.", str.upper)]), attachments=iter([b"%PDF-1.7"]))
     assert [(len(each.tools), len(each.messages[0].attachments)) for each in model.requests] == [(1, 1), (1, 1)]
+
+
+def test_the_first_of_many_async_requests_gets_going_before_the_last_is_built():
+    order = []
+
+    async def answer(request):
+        order.append("built")
+        await asyncio.sleep(0)
+        order.append("written")
+        return httpx2.Response(200, json={"choices": [{"message": {"content": "Yes."}}]})
+
+    async def ask_all():
+        async with httpx2.AsyncClient(transport=httpx2.MockTransport(answer)) as client:
+            model = nc.ChatModel(base_url="http://127.0.0.1:9/v1", http_client=client)
+            await model.acomplete("?")  # The client's first request waits for a thread.
+            order.clear()
+            return await model.amap(["?"] * 40, concurrency=40)
+
+    assert [reply.text for reply in asyncio.run(ask_all())] == ["Yes."] * 40
+    assert order.index("written") < 20

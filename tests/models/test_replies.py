@@ -1,12 +1,15 @@
 """What a caller is given: whole replies only, clean streams, typed results, usage and cost."""
 
+import gzip
+import json
 import pickle
 
+import httpx2
 import pytest
 from pydantic import BaseModel
 
 import nanochain as nc
-from nanochain.models.providers import endpoint
+from nanochain.models.providers import endpoint, error_bodies
 from nanochain.testing import FakeModel
 from tests.support.modes import MODES, complete
 from tests.support.openai_server import Raw, delta, events
@@ -162,3 +165,51 @@ def test_reasoning_in_other_tags_is_left_out(server, mode, text):
 def test_usages_add_up_with_sum():
     total = sum([nc.Usage(1, 2, cost=0.5), nc.Usage(3, 4, cost=0.25)])
     assert (total.total_tokens, total.cost) == (10, 0.75)
+
+
+@every_mode
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_half_a_character_does_not_cost_the_whole_reply(server, model_for, mode, api):
+    whole = server.answer
+    # The stand-in writes UTF-8, so the escape goes in afterwards.
+    server.answer = lambda path, body: with_escape(whole(path, body))
+
+    def with_escape(raw):
+        if not isinstance(raw.body, bytes):
+            raw.body = json.dumps(raw.body).encode()
+        raw.body = raw.body.replace(b"~", rb"\ud83d")
+        return raw
+
+    server.reply("Good ~ day, caf\u00e9.")
+    assert complete(mode, model_for(api), "?").text == "Good \ufffd day, caf\u00e9."
+
+
+def test_a_character_that_is_split_between_events_or_cut_in_utf8_is_mended(server):
+    split = events(delta(content="Hi <"), delta(content="> there <"), delta("stop"))
+    split.body = split.body.replace(b"<", rb"\ud83d").replace(b">", rb"\ude00")
+    server.reply(split, Raw(b'{"choices": [{"message": {"content": "caf\xc3"}}]}'))
+    assert complete("stream", nc.ChatModel(), "?").text == "Hi \U0001f600 there \ufffd"
+    assert nc.ChatModel().complete("?").text == "caf\ufffd"
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("api", ["chat", "anthropic"])
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+def test_only_the_start_of_an_errors_body_is_read(server, model_for, monkeypatch, mode, api, encoding):
+    monkeypatch.setattr(error_bodies, "MAX_ERROR_BYTES", 20)
+    body = b"Too much went wrong. Unread."
+    if encoding == "gzip":
+        body = gzip.compress(body)
+    server.reply(Raw(body, 502, {"content-encoding": encoding}, cut=True))  # Reading to its end would fail.
+    with pytest.raises(nc.ModelError, match=r"answered 502: Too much went wrong\. The server") as raised:
+        complete(mode, model_for(api, max_retries=0), "?")
+    assert raised.value.status == 502
+
+
+def test_the_limit_on_errors_holds_on_a_callers_client_but_not_for_its_other_requests(server, monkeypatch):
+    monkeypatch.setattr(error_bodies, "MAX_ERROR_BYTES", 20)
+    server.default = Raw(b"Too much went wrong. Unread.", 500)
+    with httpx2.Client() as client:
+        with pytest.raises(nc.ModelError, match=r"wrong\. The server"):
+            nc.ChatModel(http_client=client, max_retries=0).complete("?")
+        assert client.post(server.url, json={}).text.endswith("Unread.")

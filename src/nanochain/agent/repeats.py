@@ -8,6 +8,7 @@ from nanochain.agent.run import Step
 from nanochain.messages import ToolCall
 
 MAX_REPEATS = 3
+_to_sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 _CallKey = tuple[str, str]
 _ResultKey = tuple[_CallKey, int]
@@ -45,4 +46,4 @@ class Repeats:
 
 
 def _key(call: ToolCall) -> _CallKey:
-    return call.name, json.dumps(call.arguments, sort_keys=True, default=str)
+    return call.name, _to_sorted_json(call.arguments)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nanochain._core.effects import run_sync
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
 from nanochain.models.embedder import Embedder, Vectors
@@ -140,7 +139,7 @@ class OpenAIEmbedder(Embedder):
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
         endpoint = self._endpoint
-        response = run_sync(endpoint.fetch("/embeddings", {**self._settings, "input": batch}))
+        response = endpoint.fetch("/embeddings", {**self._settings, "input": batch})
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)

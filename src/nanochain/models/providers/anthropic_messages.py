@@ -116,7 +116,7 @@ def _encode_turns(messages: list[Message], codec: Codec) -> list[bytes]:
     """Neighbouring messages from one side form one turn, as all the results of a turn's calls must."""
     turns = []
     for role, neighbours in groupby(messages, key=_side):
-        blocks = json_array(codec.encoded(message, _encode_blocks) for message in neighbours)
+        blocks = json_array(codec.encoded(neighbours, _encode_blocks))
         if blocks != b"[]":
             turns.append(b'{"role":"%b","content":%b}' % (role, blocks))
     return turns

@@ -1,6 +1,6 @@
 """The Chat Completions wire format, which every compatible server speaks."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic_core import from_json
@@ -35,19 +35,24 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     return body
 
 
-def _encode_all(messages: Sequence[Message], codec: Codec) -> Iterator[bytes]:
+def _encode_all(messages: Sequence[Message], codec: Codec) -> list[bytes]:
     """A tool's result can hold only text, so its attachments follow the turn's results in a user message."""
+    encodings = codec.encoded(messages, _encode)
+    if not [message for message in messages if message.attachments]:
+        return encodings
+    items = []
     parts: list[Json] = []
-    for message in messages:
+    for message, encoded in zip(messages, encodings, strict=True):
         if parts and message.role != "tool":
-            yield encode_json({"role": "user", "content": parts})
+            items.append(encode_json({"role": "user", "content": parts}))
             parts = []
-        yield codec.encoded(message, _encode)
+        items.append(encoded)
         if message.attachments and message.role == "tool":
             parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:"))
             parts += map(_encode_part, message.attachments)
     if parts:
-        yield encode_json({"role": "user", "content": parts})
+        items.append(encode_json({"role": "user", "content": parts}))
+    return items
 
 
 def _encode(message: Message, codec: Codec) -> list[Json]:

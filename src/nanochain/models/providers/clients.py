@@ -1,8 +1,10 @@
 """Where requests go and with which key, and the official SDKs' clients that carry them."""
 
+import asyncio
 import inspect
 import os
 import sys
+import weakref
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
@@ -17,6 +19,7 @@ from nanochain._core.forks import after_fork
 from nanochain._core.loop_local import LoopLocal
 from nanochain._core.threads import run_coroutine
 from nanochain.errors import InputError, needs_extra
+from nanochain.models.providers import error_bodies
 
 if TYPE_CHECKING:
     import httpx2
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 5.0
+_STARTS_PER_TURN = 8
+_RETRY_HEADERS = ("x-stainless-retry-count", "x-stainless-read-timeout")
 _DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 
 
@@ -123,18 +128,28 @@ class Connection:
     def post(self, url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
         """Send one request, and leave the response's body unread, so that the caller can limit its size.
 
-        The client's `post` takes a third of the CPU of its typed methods.
+        The client's `post` takes a third of the CPU of its typed methods. It reads an error's body itself.
         """
         import httpx2
 
-        options = {"headers": headers, "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT))}
+        options = {
+            "headers": {**self._omitted_headers, **headers},
+            "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
+            "max_retries": 0,  # Endpoint retries, so that its callers can back off together.
+        }
         arguments = {"cast_to": httpx2.Response, "content": body, "options": options, "stream": True}
+
+        def post_sync() -> Any:
+            with error_bodies.limited():
+                return self._sync_client.post(url, **arguments)
 
         async def post_async() -> Any:
             client = await self._async_clients.get()
-            return await client.post(url, **arguments)
+            await _wait_for_turn()
+            with error_bodies.limited():
+                return await client.post(url, **arguments)
 
-        return self.wait(lambda: self._sync_client.post(url, **arguments), post_async)
+        return self.wait(post_sync, post_async)
 
     def wait(self, blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]]) -> Steps[T]:
         """Do an operation in its sync or async form. A caller's `http_client` allows only one of the two."""
@@ -149,8 +164,17 @@ class Connection:
         return wait(lambda: run_coroutine(run()), awaitable)
 
     @cached_property
+    def _omitted_headers(self) -> dict[str, object]:
+        """The client's reports on its own retries, which are off."""
+        return dict.fromkeys(_RETRY_HEADERS, self.sdk.load().omit)
+
+    @cached_property
     def _sync_client(self) -> Any:
-        return self._new_client(self.sdk.client_class, self._http_client)
+        http_client = self._http_client
+        if http_client is None:
+            http_client = self.sdk.load().DefaultHttpxClient()
+            weakref.finalize(self, http_client.close)
+        return self._new_client(self.sdk.client_class, http_client)
 
     def _open_async_client(self) -> AbstractAsyncContextManager[Any]:
         class_name = f"Async{self.sdk.client_class}"
@@ -165,12 +189,12 @@ class Connection:
         options: dict[str, Any] = self._account
         if self.sdk is ANTHROPIC:
             options = {"open_telemetry": False}  # The call has its span already.
+        error_bodies.add_limit(http_client)
         return getattr(library, class_name)(
             base_url=self.url,
             api_key=self.key or "none",
             default_headers=self._headers(library.omit),
             http_client=http_client,
-            max_retries=0,  # Endpoint retries, so that its callers can back off together.
             **options,
         )
 
@@ -188,5 +212,17 @@ class Connection:
         return headers
 
 
+async def _wait_for_turn() -> None:
+    """Let only a few requests start in one turn of the event loop.
+
+    A request is written in a later turn. If hundreds were built in one, none would leave before the last was
+    ready, and the loop would then sit idle while all of them waited for their replies.
+    """
+    starts = await _starts.get()
+    await starts.acquire()
+    asyncio.get_running_loop().call_soon(starts.release)
+
+
+_starts = LoopLocal(lambda: nullcontext(asyncio.Semaphore(_STARTS_PER_TURN)))
 shared_connection = lru_cache(maxsize=256)(Connection)
 after_fork(shared_connection.cache_clear)

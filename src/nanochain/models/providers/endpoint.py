@@ -1,6 +1,7 @@
 """JSON to and from a model's server, whole or streamed, with retries and errors that name their fix."""
 
 import asyncio
+import json
 import random
 import sys
 import time
@@ -13,12 +14,13 @@ from urllib.parse import parse_qsl, urlencode
 
 from pydantic_core import from_json
 
-from nanochain._core.effects import Steps, StreamSteps, call, wait
+from nanochain._core.effects import Steps, StreamSteps, call, run_sync, wait
 from nanochain._core.secrets import Secrets, names_a_credential
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_header, find_connection
 from nanochain.models.providers.refusals import explain, read_refusal
 from nanochain.models.providers.wire import Json, encode_body
+from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:
     import httpx2
@@ -93,14 +95,14 @@ class Endpoint:
         query = urlencode([(name, value) for name, value in parameters if not names_a_credential(name)])
         return f"{connection.url}?{query}".removesuffix("?")
 
-    def fetch(self, path: str, body: Json) -> Steps[Json]:
-        """Post a request and return the response's body.
+    def fetch(self, path: str, body: Json) -> Json:
+        """Post a request from sync code, and return the response's body.
 
         Raises:
             ModelError: The request failed, after any retries. Its `status` is the HTTP status, if there was one.
         """
         post = Post(self, self.connection(), path, body)
-        return self.with_retries(post, post.fetch)
+        return run_sync(self.with_retries(post, post.fetch))
 
     def with_retries(self, post: "Post", attempt: Callable[[], StreamSteps[Item, T]]) -> StreamSteps[Item, T]:
         """Repeat an attempt after a passing failure, as long after as the server asks."""
@@ -145,6 +147,7 @@ class Post:
         self._connection = connection
         self._body = body
         self._token: str | None = None
+        self._may_hold_surrogates = False
         self._query = "&".join(filter(None, [connection.query, urlencode(endpoint.query, doseq=True)]))
         self._url = f"{connection.url}{path}?{self._query}".removesuffix("?")  # The client is slow to join these.
 
@@ -178,7 +181,9 @@ class Post:
                 if size > MAX_REPLY_CHARACTERS:
                     break
                 if event.data.strip():
-                    yield self.decode(event.data)
+                    data = self._decode(event.data)
+                    self._raise_any_error(data)
+                    yield data
             raise self._too_large()
         finally:
             yield from connection.wait(response.close, response.aclose)
@@ -203,24 +208,39 @@ class Post:
 
         with self._explained():
             yield from self._connection.wait(read, read_async)
-        return self.decode(bytes(content))
+        return self.whole_body(self._decode(bytes(content)))
 
-    def decode(self, content: bytes | str) -> Json:
-        """Read a body or an event. One that holds an error raises it."""
+    def whole_body(self, data: Json) -> Json:
+        """A reply's body, whole or joined from its events, with U+FFFD for any half of a surrogate pair."""
+        if self._may_hold_surrogates:
+            data = json.loads(clean_text(json.dumps(data, ensure_ascii=False)))
+        self._raise_any_error(data)
+        return data
+
+    def _decode(self, content: bytes | str) -> Json:
         try:
             data = from_json(content)
         except ValueError:
-            data = None
+            data = self._decode_leniently(content)
         if not isinstance(data, dict):
             start = self.redact(repr(content[:2000]))[:100]
             raise ModelError(
                 f"{self._connection.url} sent something that is not a JSON object: {start}. "
                 "Check that base_url is an OpenAI-compatible API; most end in /v1."
             )
-        self.raise_any_error(data)
         return data
 
-    def raise_any_error(self, data: Json) -> None:
+    def _decode_leniently(self, content: bytes | str) -> object:
+        """Some servers cut text inside a character, and the next event may hold the rest of it."""
+        self._may_hold_surrogates = True
+        if isinstance(content, bytes):
+            content = content.decode(errors="replace")
+        try:
+            return json.loads(content)
+        except (ValueError, RecursionError):
+            return None
+
+    def _raise_any_error(self, data: Json) -> None:
         """Raise the error that a body holds despite its status of 200."""
         choices = data.get("choices")
         if data.get("error"):
@@ -313,7 +333,7 @@ class Post:
         verb = f"answered {status}"
         if status == 200:
             verb = "reported"
-        said = f"{self._connection.url} {verb}: {self.redact(str(refusal))[:500]}"
+        said = f"{self._connection.url} {verb}: {clean_text(self.redact(str(refusal))[:500])}"
         if not said.endswith((".", "!", "?")):  # Our advice follows it.
             said += "."
         return explain(refusal, said, self._body, self._connection.sdk.key_variable)

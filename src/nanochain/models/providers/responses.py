@@ -12,7 +12,7 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
     body: Json = {"store": False, "include": ["reasoning.encrypted_content"], "model": request.model}
     body.update(request.settings)
-    body["input"] = json_array(codec.encoded(message, _encode) for message in request.messages)
+    body["input"] = json_array(codec.encoded(request.messages, _encode))
     for name in LENGTH_SETTINGS & body.keys():
         body["max_output_tokens"] = body.pop(name)
     if "reasoning_effort" in body:

@@ -1,5 +1,6 @@
 """The provider for a model behind an HTTP API: Chat Completions, Responses or Anthropic's Messages."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -136,10 +137,12 @@ class ServerProvider(BaseProvider):
         assembler = wire.assembler()
         # Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that.
         is_unproven = self._detect_truncation and characters_in(request) > self._longest_prompt_read
+        # A server may send the two halves of a surrogate pair in two events.
+        characters = codecs.getincrementaldecoder("utf-16-le")(errors="replace")
 
         def take(event: Json) -> StreamSteps[str, None]:
             with malformed():
-                text = assembler.add(event)
+                text = characters.decode(assembler.add(event).encode("utf-16-le", "surrogatepass"))
             may_truncate = self._has_truncated or event.get("system_fingerprint") == "fp_ollama"
             if text and not (is_unproven and may_truncate):
                 post.has_given_text = True
@@ -152,8 +155,7 @@ class ServerProvider(BaseProvider):
             body = assembler.response(ending)
         if body is None:
             raise ModelError(f"The stream from {self.endpoint} was cut off before the reply ended. Try again.")
-        post.raise_any_error(body)
-        return body
+        return post.whole_body(body)
 
     def _check_prompt_was_read(self, request: Request, reply: Reply, connection: Connection) -> None:
         characters = characters_in(request)

@@ -21,7 +21,7 @@ _PIECE = re.compile(r"[\u3040-\u9fff]{1,2}|[^\w\s]?[^\W\d\u3040-\u9fff]+|\d{1,3}
 
 def characters_in(request: Request) -> int:
     """The length of the prompt's text."""
-    return sum(len(message.content) for message in request.messages)
+    return sum([len(message.content) for message in request.messages])
 
 
 def require_whole_prompt(request: Request, characters: int, usage: Usage, server: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
@@ -10,6 +11,7 @@ from nanochain._core.tool_names import tool_aliases
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
 Json = dict[str, Any]
+Encode = Callable[[Message, "Codec"], list[Json]]
 
 LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}  # three names for one limit
 
@@ -69,6 +71,12 @@ def count(data: Any, *path: str) -> int:
     return int(data or 0)
 
 
+@lru_cache(maxsize=256)
+def _changed_names(names: tuple[str, ...]) -> dict[str, str]:
+    """The alias of each tool name that servers do not take."""
+    return {name: alias for name, alias in tool_aliases(names).items() if name != alias}
+
+
 class Codec:
     """Translates one request's messages and tools for a server, and the reply's calls back.
 
@@ -82,18 +90,19 @@ class Codec:
         self.origin = origin
         self.refused = refused
         self.request = request
-        aliases = tool_aliases(tool.name for tool in request.tools)
-        self._aliases = {name: alias for name, alias in aliases.items() if name != alias}
+        self._aliases = _changed_names(tuple([tool.name for tool in request.tools]))
         self._call_ids: set[str] | None = None
         self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
 
-    def encoded(self, message: Message, encode: Callable[[Message, "Codec"], list[Json]]) -> bytes:
-        """The items that `encode` makes of a message, joined by commas. They are kept for the next request."""
-        encoded = message.encodings.get(self._dialect)
-        if encoded is None:
-            encoded = encode_json(encode(message, self))[1:-1]
-            message.encodings.clear()
-            message.encodings[self._dialect] = encoded
+    def encoded(self, messages: Iterable[Message], encode: Encode) -> list[bytes]:
+        """For each message, the items that `encode` makes of it, joined by commas. They are kept for next time."""
+        dialect = self._dialect
+        return [message.encodings.get(dialect) or self._encode(message, encode) for message in messages]
+
+    def _encode(self, message: Message, encode: Encode) -> bytes:
+        encoded = encode_json(encode(message, self))[1:-1]
+        message.encodings.clear()
+        message.encodings[self._dialect] = encoded
         return encoded
 
     def definitions(self) -> list[Json]:
@@ -102,7 +111,7 @@ class Codec:
 
     def alias(self, name: str) -> str:
         """The legal name of a tool, which may no longer be on offer."""
-        return self._aliases.get(name) or tool_aliases([name])[name] or "unnamed"
+        return self._aliases.get(name) or _changed_names((name,)).get(name, name) or "unnamed"
 
     def encode_call(self, call: ToolCall) -> Json:
         """A call's name and arguments, as both of OpenAI's APIs take them."""
