@@ -79,3 +79,60 @@ def test_a_reply_that_uses_all_that_is_left_after_a_call_stays_within_the_budget
     run = nc.ReActAgent(tools=[("read", "", lambda page: text)], token_budget=20_000).solve("Read on.")
     assert (run.stop_reason, len(server.requests)) == ("token_budget", 2)
     assert 10_000 < run.usage.total_tokens <= 20_000
+
+
+def chatting(server):
+    """Make the server count tokens, and tell summaries from answers. Returns the list of what it billed."""
+    billed = []
+
+    def reply(body):
+        text = "Noted."
+        if "Summarise the whole conversation" in body["messages"][-1]["content"]:
+            text = "They discussed the figures."
+        usage = {"prompt_tokens": len(json.dumps(body["messages"])) // 4, "completion_tokens": 10}
+        billed.append(sum(usage.values()))
+        return {"content": text, "usage": usage}
+
+    server.default = reply
+    return billed
+
+
+def test_a_summary_that_the_budget_cannot_cover_is_made_by_the_next_run(server, solve):
+    billed = chatting(server)
+    memory = nc.SummaryBufferMemory(500)
+    memory.add_exchange(PROSE * 68, "Noted.")
+    agent = nc.ReActAgent(memory=memory, token_budget=1900)
+
+    first = solve(agent, PROSE * 5)
+    assert (first.text, memory.summary, len(memory.buffer_messages)) == ("Noted.", "", 4)
+    second = solve(agent, "And now?")
+    assert (second.text, second.notices, memory.summary) == ("Noted.", [], "They discussed the figures.")
+    assert memory.summary in server.requests[-1]["messages"][0]["content"]
+    assert [first.usage.total_tokens, second.usage.total_tokens] == [billed[0], billed[1] + billed[2]]
+    assert second.usage.total_tokens <= 1900 < first.usage.total_tokens + second.usage.total_tokens
+
+
+def test_a_message_too_long_for_any_summary_neither_blocks_later_runs_nor_is_lost(server):
+    billed = chatting(server)
+    memory = nc.SummaryBufferMemory()
+    agent = nc.ReActAgent(memory=memory, token_budget=4000)
+    assert agent.solve(PROSE * 700).stop_reason == "token_budget"
+    runs = [agent.solve(f"Question {number}") for number in range(3)]
+    assert [run.text for run in runs] == ["Noted."] * 3
+    assert "token budget" in runs[-1].notices[0]
+    assert "Question 1" in json.dumps(server.requests[-1])
+    assert len(billed) == 3
+    assert memory.buffer_messages[0] == ("user", PROSE * 700)
+
+
+@pytest.mark.parametrize(
+    ("failure", "tokens"),
+    [(ConnectionError("down"), 0), (nc.Reply(nc.Message("assistant", "Half"), nc.Usage(500, 50), "length"), 550)],
+)
+def test_a_failed_summary_is_counted_and_does_not_cost_the_answer(failure, tokens):
+    memory = nc.SummaryBufferMemory(5, model=FakeModel([failure]))
+    memory.add_exchange("a", "b")
+    answer = nc.Reply(nc.Message("assistant", "Yes."), nc.Usage(10, 1))
+    with pytest.warns(nc.NanochainWarning, match="kept every message"):
+        run = nc.ReActAgent(memory=memory, model=FakeModel([answer])).solve("Well?")
+    assert (run.text, run.usage.total_tokens) == ("Yes.", 11 + tokens)

@@ -1,10 +1,12 @@
 """Runs that were saved in format 1, by the code that wrote that format."""
 
+import copy
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from pydantic import create_model
 
 import nanochain as nc
 from nanochain.testing import FakeEmbedder, FakeModel
@@ -83,3 +85,25 @@ def test_it_goes_on_after_an_error():
 def test_other_states_are_refused(change, message):
     with pytest.raises(nc.InputError, match=message):
         nc.ReActAgent().resume(STATES["text"] | change, approved=True)
+
+
+ERASE = nc.tool(lambda: "erased", name="erase", description="Erase it.", needs_approval=True)
+
+
+def test_a_resumed_run_gets_its_own_type_although_another_has_the_same_schema():
+    refund, charge = create_model("Refund", amount=int), create_model("Charge", amount=int)
+    agent = nc.ReActAgent(tools=[ERASE], model=FakeModel([FakeModel.call("erase"), '{"amount": 1}', '{"amount": 2}']))
+    paused = agent.solve("Refund it.", output=refund)
+    agent.solve("Charge it.", output=charge)
+    assert agent.resume(paused.state, approved=True).parsed == refund(amount=2)
+
+
+def test_a_run_is_valid_json_and_html_whatever_it_holds():
+    run = nc.ReActAgent(model=FakeModel(["NaN"])).solve("Divide.", output=float)
+    assert json.loads(run.to_json())["parsed"] is None
+    assert "caf\ufffd" in nc.Run("caf\udce9")._repr_html_()
+
+
+def test_an_agent_can_be_copied(server):
+    server.default = "Yes."
+    assert copy.deepcopy(nc.ReActAgent()).run("Well?") == "Yes."

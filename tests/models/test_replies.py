@@ -47,13 +47,22 @@ def test_reasoning_without_an_opening_tag_is_streamed_once_at_most(server):
     assert "".join(first) == server.default
     assert first.result.text == "It is four, I believe."
     assert "opening tag" in first.result.notices[0]
-    pieces = list(model.stream("?"))
+    pieces = list(nc.ChatModel().stream("?"))  # As `ask` makes one at each call.
     assert "".join(pieces) == "It is four, I believe."
     assert len(pieces) > 1
     server.reply("No thought.", {"content": "Let me see", "finish_reason": "length"})
     assert complete("stream", model, "?").text == "No thought."
     with pytest.raises(nc.ModelError, match="reasoning"):
         model.complete("?")
+
+
+def test_one_stray_closing_tag_does_not_end_streaming_for_good(server):
+    server.reply("As you asked:</think>\nDone.")
+    server.default = "A plain answer, in pieces."
+    model = nc.ChatModel()
+    model.complete("Write a closing tag.")
+    assert len(list(model.stream("?", model="another"))) > 1
+    assert [len(list(model.stream("?"))) > 1 for _ in range(4)] == [False, False, False, True]
 
 
 @every_mode
@@ -110,7 +119,9 @@ def test_a_value_is_found_among_words_and_fences(kind, text, value):
     assert FakeModel([text]).complete("?", output=kind).parsed == value
 
 
-@pytest.mark.parametrize("text", ["Either [1] or [2].", "Here: [[1, 2], [3", "See [1]. The list:\n[2, 3,", "None."])
+@pytest.mark.parametrize(
+    "text", ["Either [1] or [2].", "None were found [1].", "Here: [[1, 2], [3", "See [1]. The list:\n[2, 3,", "None."]
+)
 def test_a_list_in_doubt_is_asked_for_again(text):
     assert FakeModel([text, "[9]"]).complete("?", output=list[int]).parsed == [9]
 

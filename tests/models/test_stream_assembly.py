@@ -14,7 +14,7 @@ def piece(arguments="", name=None, **fields):
 
 
 def assembled(chunks):
-    assembler = chat_completions.assembler()
+    assembler = chat_completions.StreamAssembler()
     for chunk in chunks:
         assembler.add(chunk)
     return assembler.response(True)["choices"][0]["message"]

@@ -1,19 +1,15 @@
 """OpenTelemetry spans, named by the GenAI semantic conventions. Until `instrument()` is called they do nothing."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
-from nanochain._core.effects import StreamSteps, relay
 from nanochain.errors import NanochainError
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Tracer, TracerProvider
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ def uninstrument() -> None:
 class Span:
     """One traced operation, for a `with` block. This base class, used while tracing is off, records nothing.
 
-    In a generator that a driver runs, use `traced` instead of `with`.
+    In a generator that a driver runs, use `models.spans.traced` instead of `with`.
 
     Attributes:
         records_content: Whether `set_content` records anything, so that costly text need not be built.
@@ -176,25 +172,3 @@ def sync_span(index_name: str) -> Span:
     if _settings is None:
         return NO_SPAN
     return _RecordingSpan(_settings, f"sync {index_name}", {"gen_ai.data_source.id": index_name}, is_client=False)
-
-
-def traced(
-    steps: StreamSteps[Item, T], start: Callable[[], Span], record_result: Callable[[Span, T], None]
-) -> StreamSteps[Item, T]:
-    """Run a generator's steps inside a span.
-
-    The span is the current one during the steps and their waits, but not while the consumer of a stream
-    has an item. The consumer's own spans are not its children, and it may resume the stream in another thread.
-    """
-    with start() as span:
-
-        def pass_on(item: Item) -> StreamSteps[Item, None]:
-            span.deactivate()
-            try:
-                yield item
-            finally:
-                span.activate()
-
-        result = yield from relay(steps, pass_on)
-        record_result(span, result)
-        return result

@@ -8,12 +8,12 @@ finished result. A process that has lost its claim fails at its next write, so i
 import secrets
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from nanochain._core.effects import Steps, wait
 from nanochain._core.records import Records
 from nanochain._core.threads import in_daemon_thread
 from nanochain.agent.run import Step, StopReason
@@ -68,29 +68,36 @@ class Claim:
         self._writes = 0
         self._released = threading.Event()
 
-    def acquire(self, verdicts: dict[str, bool]) -> Steps[None]:
+    def acquire(self, verdicts: dict[str, bool]) -> None:
         """Take the run, with these verdicts on its pending calls. Raises InputError if another attempt has it."""
         change = partial(self._claimed, self.state.save(), verdicts)
-        record = yield from wait(partial(self._records.update, _key(self._run_id), change))
+        record = self._records.update(_key(self._run_id), change)
         self.state = load_state(record["state"])
         self.key = f"{self._run_id}:{len(record['approved'])}"
         self.stop_reason = record["stop_reason"]
-        if self.stop_reason is None:
-            in_daemon_thread(self._renew_until_released)
 
-    def checkpoint(self) -> Steps[None]:
-        """Write the run's progress."""
-        yield from wait(partial(self._update, self._progress()))
+    def keep_alive(self) -> None:
+        """Renew the claim in the background, until `release`."""
+        in_daemon_thread(self._renew_until_released)
 
-    def release(self, stop_reason: StopReason | None) -> Steps[None]:
-        """Give up the claim. Without a `stop_reason`, the run is unfinished and another attempt may go on."""
+    def checkpoint(self) -> Callable[[], None]:
+        """Copy the run's progress now, and return the function that writes that copy."""
+        return partial(self._update, self._progress())
+
+    def release(self, stop_reason: StopReason | None) -> Future[None]:
+        """Start to give up the claim. Without a `stop_reason`, the run is unfinished and another attempt may go on.
+
+        The write starts at once, since a web framework that has cancelled the run also cancels each later wait.
+        """
         self._released.set()
         changes = self._progress() | {"owner": None, "stop_reason": stop_reason}
-        # The write starts at once, since a web framework that has cancelled the run also cancels each later wait.
-        writing = in_daemon_thread(partial(self._update, changes))
-        yield from wait(writing.result)
-        if stop_reason is not None:
-            yield from wait(self._forget_old_results)
+
+        def write() -> None:
+            self._update(changes)
+            if stop_reason is not None:
+                self._forget_old_results()
+
+        return in_daemon_thread(write)
 
     def _claimed(self, given: Json, verdicts: dict[str, bool], record: Json | None) -> Json:
         record = record or {"version": FORMAT_VERSION}

@@ -17,6 +17,9 @@ class ActionHistory(threading.local):
         self._private: list[LabelledStep] = []  # The entries of a run or of another task.
         self._task: str | None = None
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return ActionHistory, ()  # A copy of an agent starts with no history.
+
     @property
     def entries(self) -> list[LabelledStep]:
         """The list that callers read and append to."""

@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from nanochain._core.effects import StreamSteps, wait
-from nanochain.agent.budget import OverBudget, TokenEstimator
 from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, open_turn
 from nanochain.agent.ending import build_run, checked_answer, finished_run
 from nanochain.agent.offer import Offer
@@ -21,6 +20,7 @@ from nanochain.agent.sources import checker_for
 from nanochain.agent.streaming import ReplyStream
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply
+from nanochain.models.budget import OverBudget
 from nanochain.models.output import OUTPUT_RETRIES, Output
 from nanochain.models.overflow import fit_context
 from nanochain.tools.calls import MAX_RESULT_CHARS
@@ -78,6 +78,7 @@ class Loop:
             self._offer = Offer(options.toolbox, scope.state.offered, options.prompts["search_tools"])
         if output is not None:
             self._state.output_schema = output.schema
+            self._state.output_type = output.type_name
         self._tools_refused = False
         self._protocol = self._new_protocol()
         self._reply_stream: ReplyStream | None = None
@@ -187,7 +188,7 @@ class Loop:
 
     def _cut_off(self, partial_answer: str) -> StreamSteps[Event, Run]:
         self._state.answer = partial_answer
-        if self._scope.reply_was_limited:
+        if self._scope.meter.reply_was_limited:
             run = build_run(self._state, "token_budget")
         else:
             run = build_run(self._state, "length")
@@ -258,7 +259,7 @@ class Loop:
         self._protocol = self._new_protocol()
         # If the server cut the prompt in silence, a smaller cut would go unnoticed, so get below what it read.
         tokens_read = error.usage.input_tokens
-        estimate = TokenEstimator().request_tokens(self._protocol.request({}))
+        estimate = self._scope.meter.request_tokens(self._protocol.request({}))
         if tokens_read < estimate < 2 * tokens_read:
             self._shorten(error)
         return True

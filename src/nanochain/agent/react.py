@@ -52,8 +52,7 @@ class ReActAgent:
             a call stops the run, and `resume` goes on from there.
         store: Where runs are claimed, so that an approval is spent once: a folder, or a postgresql:// or redis://
             URL. Paused runs are also kept there. By default, claims go in a file on this machine.
-        token_budget: The most tokens that one run may use, with its sub-agents. A memory's summary, which comes
-            after the answer, is not held to it.
+        token_budget: The most tokens that one run may use, with its sub-agents and its memory's summaries.
         max_result_chars: Where a tool's result is cut.
         prompts: Replaces any of the texts in `agent.prompts`, by name.
 
@@ -105,7 +104,7 @@ class ReActAgent:
         else:
             self._tools = tools_by_name(tools)
         self._store = store
-        self._outputs: dict[str, Output] = {}
+        self._outputs: dict[tuple[str, str], Output] = {}
         self._history = ActionHistory()
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from nanochain.messages import Attachment, Parsed, ToolCall, Usage
 from nanochain.search.passage import Passage
+from nanochain.text.cleaning import clean_text
 from nanochain.text.terminal import printable
 
 StopReason = Literal["answer", "approval", "max_steps", "loop", "token_budget", "length", "error"]
@@ -84,7 +85,7 @@ class Run(Generic[Parsed]):
     def to_dict(self) -> dict[str, Any]:
         """The run as plain JSON data, including its `state`."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "passages"}
-        data: dict[str, Any] = to_jsonable_python(values, fallback=str)
+        data: dict[str, Any] = to_jsonable_python(values, fallback=str, inf_nan_mode="null")
         return data
 
     def to_json(self) -> str:
@@ -116,7 +117,7 @@ class Run(Generic[Parsed]):
         for notice in self.notices:
             parts.append(_text_html(f"({notice})"))
         # The classes keep a notebook from reading dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return clean_text(f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>')
 
 
 @dataclass(frozen=True, slots=True)

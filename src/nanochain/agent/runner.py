@@ -20,11 +20,13 @@ from nanochain.agent.loop import Loop, LoopOptions
 from nanochain.agent.nested import unwrapped
 from nanochain.agent.run import Event, Run
 from nanochain.agent.scope import Approve, Scope
+from nanochain.agent.shorten import drop_earlier_messages
 from nanochain.agent.state import Approved, RunState, load_state
 from nanochain.agent.verbose import printed
 from nanochain.errors import InputError, StoreError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import AttachmentLike, Usage, as_attachments
+from nanochain.models.budget import message_tokens
 from nanochain.models.chat import ChatModel
 from nanochain.models.output import Output
 from nanochain.models.settings import checked_settings
@@ -33,6 +35,7 @@ from nanochain.tools.tool import Tool
 
 MemorySource = SummaryBufferMemory | Callable[[Any], SummaryBufferMemory]
 
+_LEFT_OUT = "Earlier messages were left out to fit the token budget. Raise it, or lower the memory's word_limit."
 _AGENT_OPTIONS = {
     "verbose",
     "max_steps",
@@ -69,7 +72,7 @@ class Runner:
     """An agent's configuration at the start of one run. A later change to the agent does not affect that run.
 
     Attributes:
-        outputs: The output types that the agent has been given, by schema, so that `resume` can find them.
+        outputs: The output types that the agent has been given, by name and schema, so that `resume` can find them.
         history: Takes the steps of each run that ends.
     """
 
@@ -80,7 +83,7 @@ class Runner:
     token_budget: int | None
     store: StoreLocation | None
     verbose: bool
-    outputs: dict[str, Output]
+    outputs: dict[tuple[str, str], Output]
     history: ActionHistory
 
     def tools(self) -> Iterable[Tool]:
@@ -108,8 +111,6 @@ class Runner:
             state.memory = "agent"
             memory = yield from self._own_memory(arguments.context)
         state.memory_fingerprint = _fingerprint(memory)
-        yield from self._write_opening(state, memory, output)
-
         run = yield from self._run(self._scope(state, arguments), memory, output, stream)
         self.history.replace_with_run(run.steps)
         yield Event("done", run=run)
@@ -132,25 +133,23 @@ class Runner:
         memory = yield from self._memory_to_resume(state, arguments)
         if state.memory_fingerprint not in (None, _fingerprint(memory)):
             raise InputError("This run was started with a memory of another id. Resume it for the same user.")
-        output = self._output_for(arguments.output)
-        if output is None and state.output_schema is not None:
-            # If another process had the type, the result stays plain JSON.
-            output = self.outputs.get(_schema_key(state.output_schema)) or Output.of(state.output_schema)
+        output = self._output_for(arguments.output) or self._saved_output(state)
 
         claim = Claim(open_records(self.store), state)
         try:
-            yield from claim.acquire(verdicts)
+            yield from wait(partial(claim.acquire, verdicts))
         except StoreError as error:
             raise StoreError(f"Nothing was run. {error} The agent's store= says where runs are claimed.") from None
         if claim.stop_reason is not None:
             return finished_run(claim.state, claim.stop_reason, output)
+        claim.keep_alive()
         try:
             run = yield from self._run(self._scope(claim.state, arguments, claim), memory, output, stream=False)
         except BaseException:
             with suppress(StoreError):  # The claim then lapses by itself.
-                yield from claim.release(None)
+                yield from wait(claim.release(None).result)
             raise
-        yield from claim.release(run.stop_reason)
+        yield from wait(claim.release(run.stop_reason).result)
         self.history.replace_with_run(run.steps)
         return run
 
@@ -160,8 +159,6 @@ class Runner:
         scope.approve = self.approve or scope.approve
         scope.token_budget = self.token_budget
         memory = yield from self._own_memory(scope.context)
-        if not scope.state.replies:
-            yield from self._write_opening(scope.state, memory, None)
         return (yield from self._run(scope, memory, None, stream=False))
 
     def _scope(self, state: RunState, arguments: RunArguments, claim: Claim | None = None) -> Scope:
@@ -176,6 +173,8 @@ class Runner:
     def _loop_and_save(
         self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None, stream: bool
     ) -> StreamSteps[Event, Run]:
+        if not scope.state.replies and not scope.state.id:  # It is neither a resumed run nor a paused sub-agent.
+            yield from self._write_opening(scope, memory, output)
         steps = Loop(scope, self.options, output, stream).run()
         if self.verbose:
             steps = printed(steps, scope.name)
@@ -197,18 +196,31 @@ class Runner:
         if scope.claim is not None:  # An attempt that died after this point has already added the exchange.
             steps_above = [len(caller.state.steps) for caller in scope.lineage()[1:]]  # A call's id may be reused.
             key = f"{scope.claim.key}:{scope.state.call_prefix}:{steps_above}"
-        summary_usage = yield from wait(partial(memory.add_exchange, scope.state.task, answer, self.model, key=key))
-        scope.spend(summary_usage)
+        add = partial(memory.add_exchange, key=key, token_budget=scope.tokens_left())
+        scope.spend((yield from wait(partial(add, scope.state.task, answer, self.model))))
 
-    def _write_opening(self, state: RunState, memory: SummaryBufferMemory | None, output: Output | None) -> Steps[None]:
+    def _read_memory(self, scope: Scope, memory: SummaryBufferMemory) -> Steps[str]:
+        """Give the state the conversation's recent messages, and return the note about the older ones."""
+        budget = scope.tokens_left()
+        if budget is not None:  # The last run may have had too little left for a summary.
+            scope.spend((yield from wait(partial(memory.summarize_if_full, self.model, token_budget=budget))))
+        note, scope.state.earlier = yield from wait(memory.context)
+        budget = scope.tokens_left()
+        if budget is not None and (yield from wait(lambda: memory.is_full)):
+            # Otherwise a buffer that is too large to summarize would stop every later run.
+            while scope.state.earlier and sum(map(message_tokens, scope.state.earlier)) > budget // 2:
+                drop_earlier_messages(scope.state)
+                scope.add_notice(_LEFT_OUT)
+        return note
+
+    def _write_opening(self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None) -> Steps[None]:
         """Give the state its system prompt and the conversation so far."""
         parts = [self.options.prompts["system"]]
         if memory is not None:
-            summary, state.earlier = yield from wait(memory.context)
-            parts.append(summary)
+            parts.append((yield from self._read_memory(scope, memory)))
         if output is not None:
             parts.append(output.instruction)
-        state.system = "\n\n".join(part for part in parts if part)
+        scope.state.system = "\n\n".join(part for part in parts if part)
 
     def _check_context(self, context: Any) -> None:
         if context is not None:
@@ -237,8 +249,17 @@ class Runner:
         if kind is None:
             return None
         output = Output.of(kind, self.options.prompts["output"])
-        self.outputs[_schema_key(output.schema)] = output
+        self.outputs[output.type_name, json.dumps(output.schema)] = output
         return output
+
+    def _saved_output(self, state: RunState) -> Output | None:
+        """The output type of a saved run. If another process had that type, the result stays plain JSON."""
+        if state.output_schema is None:
+            return None
+        for output in list(self.outputs.values()):
+            if output.schema == state.output_schema and state.output_type in ("", output.type_name):
+                return output
+        return Output.of(state.output_schema)
 
 
 def _fingerprint(memory: SummaryBufferMemory | None) -> str | None:
@@ -246,10 +267,6 @@ def _fingerprint(memory: SummaryBufferMemory | None) -> str | None:
     if memory is None or memory.id is None:
         return None
     return hashlib.sha256(repr(memory.id).encode()).hexdigest()[:16]
-
-
-def _schema_key(schema: dict[str, Any]) -> str:
-    return json.dumps(schema, sort_keys=True)
 
 
 def _outcome(run: Run) -> tuple[str, str, Usage]:

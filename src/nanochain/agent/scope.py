@@ -2,24 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
-from nanochain._core.effects import Steps, StreamSteps, relay, silent
-from nanochain.agent.budget import OverBudget, TokenEstimator, message_tokens, predict_input_tokens
+from nanochain._core.effects import Steps, StreamSteps, relay, silent, wait
 from nanochain.agent.claims import Claim
 from nanochain.agent.run import Event
-from nanochain.agent.state import LastRequest, RunState
-from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
+from nanochain.agent.state import RunState
+from nanochain.errors import ModelError
 from nanochain.messages import Reply, Request, ToolCall, Usage
+from nanochain.models.budget import TokenMeter
 from nanochain.models.chat import ChatModel
-from nanochain.models.providers.wire import LENGTH_SETTINGS
-from nanochain.models.settings import as_stops, merged_settings
+from nanochain.models.settings import as_stops
 
 Approve = Callable[[ToolCall], object]
 ShowText = Callable[[str], StreamSteps[Event, None]]
-
-_SHORTEST_REPLY_TOKENS = 16  # OpenAI refuses a lower limit.
-_LONGEST_REPLY_TOKENS = 128_000  # No model writes more, so a higher limit need not be sent.
 
 
 @dataclass
@@ -37,7 +34,7 @@ class Scope:
         parent: The scope of the run that called this one as a tool.
         name: The name of that tool.
         last_sent: The latest request.
-        reply_was_limited: Whether the budget set the length limit of that request.
+        meter: Measures the requests, and limits their replies to the budget.
     """
 
     state: RunState
@@ -50,10 +47,11 @@ class Scope:
     parent: "Scope | None" = None
     name: str | None = None
     last_sent: Request = field(default_factory=lambda: Request([]), init=False)
-    reply_was_limited: bool = field(default=False, init=False)
-    _longest_reply: int = field(default=_LONGEST_REPLY_TOKENS, init=False)
-    _estimator: TokenEstimator = field(default_factory=TokenEstimator, init=False)
+    meter: TokenMeter = field(init=False)
     _unsent_notices: list[str] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        self.meter = TokenMeter(self.state.last_request)
 
     def child(self, state: RunState, name: str) -> "Scope":
         """The scope of a sub-agent or action that this run calls."""
@@ -96,7 +94,7 @@ class Scope:
     def checkpoint(self) -> Steps[None]:
         """Write a resumed run's progress to its store. Does nothing in other runs."""
         if self.claim is not None:
-            yield from self.claim.checkpoint()
+            yield from wait(self.claim.checkpoint())
 
     def send(self, request: Request, show: ShowText | None = None) -> StreamSteps[Event, Reply]:
         """Send one request, and record its usage and notices. With `show`, the reply's text is streamed to it.
@@ -112,47 +110,12 @@ class Scope:
         if tokens_left is None:
             reply = yield from self._exchange(request, show)
         else:
-            reply = yield from self._exchange_within(tokens_left, request, show)
+            exchange = partial(self._exchange, show=show)
+            reply = yield from self.meter.send_within(tokens_left, request, self.model.settings, exchange)
         self.state.model = reply.model or self.model.name
         for notice in reply.notices:
             self.add_notice(notice)
         yield from self.notice_events()
-        return reply
-
-    def _exchange_within(self, tokens_left: int, request: Request, show: ShowText | None) -> StreamSteps[Event, Reply]:
-        last = self.state.last_request
-        estimate = self._estimator.request_tokens(request)
-        room = tokens_left - predict_input_tokens(estimate, last)  # for the reply
-        if room < max(last.output_tokens, _SHORTEST_REPLY_TOKENS):
-            raise OverBudget
-        uncounted = estimate  # What the server has not seen yet, and may count as more than the estimate.
-        if last.input_tokens:
-            uncounted = max(estimate - last.estimated_tokens, 0)
-        room = max(room - uncounted // 2, room // 2, _SHORTEST_REPLY_TOKENS)
-
-        settings = merged_settings(self.model.settings, request.settings)
-        limits = [settings[name] for name in LENGTH_SETTINGS & settings.keys()]
-        self.reply_was_limited = room < min([*limits, self._longest_reply])
-        if self.reply_was_limited:
-            reply = yield from self._exchange_with_limit(room, request, show)
-        else:
-            reply = yield from self._exchange(request, show)
-        self.state.last_request = LastRequest(estimate, reply.usage.input_tokens, reply.usage.output_tokens)
-        return reply
-
-    def _exchange_with_limit(self, limit: int, request: Request, show: ShowText | None) -> StreamSteps[Event, Reply]:
-        settings = {name: value for name, value in request.settings.items() if name not in LENGTH_SETTINGS}
-        try:
-            return (yield from self._exchange(replace(request, settings=settings | {"max_tokens": limit}), show))
-        except ModelError as error:
-            if error.status not in (400, 422) or isinstance(error, ToolsRefusedError):
-                raise
-            if isinstance(error, ContextOverflowError) and error.usage.total_tokens:
-                raise
-        # Servers refuse a limit above their own. If that was the cause, their own limit is within the budget.
-        self.reply_was_limited = False
-        reply = yield from self._exchange(request, show)
-        self._longest_reply = limit // 2
         return reply
 
     def _exchange(self, request: Request, show: ShowText | None) -> StreamSteps[Event, Reply]:
@@ -165,8 +128,5 @@ class Scope:
         except ModelError as error:
             self.spend(error.usage)
             raise
-        if reply.usage.total_tokens or reply.cached:
-            self.spend(reply.usage)
-        else:  # The server reports no usage.
-            self.spend(Usage(self._estimator.request_tokens(request), message_tokens(reply.message)))
+        self.spend(self.meter.usage_of(request, reply))
         return reply

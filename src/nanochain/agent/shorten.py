@@ -28,7 +28,7 @@ def shorten(state: RunState, rewrite_task: RewriteTask | None = None) -> str | N
         notice = _cut_results(state)
     notice = (
         notice
-        or _drop_earlier_messages(state)
+        or drop_earlier_messages(state)
         or _shorten_task(state, rewrite_task)
         or _drop_first_steps(state)
         or _drop_attachments(state, keep_latest=False)
@@ -82,7 +82,8 @@ def _cut_results(state: RunState) -> str | None:
     return "Long tool results were cut to fit the model's context."
 
 
-def _drop_earlier_messages(state: RunState) -> str | None:
+def drop_earlier_messages(state: RunState) -> str | None:
+    """Give up the older half of the messages before the task, and return a notice, or None if there are none."""
     if not state.earlier:
         return None
     kept = state.earlier[len(state.earlier) // 2 + 1 :]

@@ -11,21 +11,13 @@ from nanochain._core.json_schema import describe_errors
 from nanochain.agent.run import Step
 from nanochain.errors import InputError
 from nanochain.messages import Attachment, Message, ToolCall, Usage
+from nanochain.models.budget import LastRequest
 from nanochain.search.passage import Passage
 
 FORMAT_VERSION = 2
 INTERRUPTED = "Error: The call was interrupted, and may or may not have taken effect."
 
 Approved = bool | Collection[str] | Mapping[str, bool]
-
-
-@dataclass
-class LastRequest:
-    """The size of the latest request, from which a token budget predicts the next."""
-
-    estimated_tokens: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
 
 
 @dataclass
@@ -71,6 +63,7 @@ class RunState:
 
     # What `resume` needs
     output_schema: dict[str, Any] | None = None
+    output_type: str = ""  # Tells apart two types that have one schema.
     memory: Literal["none", "agent", "argument", "unknown"] = "none"  # Where the run's memory came from.
     memory_fingerprint: str | None = None
     uses_store: bool = False

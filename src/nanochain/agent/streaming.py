@@ -1,6 +1,7 @@
 """Turning the pieces of one streamed reply into text events for the reader."""
 
-from nanochain._core.effects import StreamSteps
+from collections.abc import Generator
+
 from nanochain.agent.citations import CitationChecker
 from nanochain.agent.protocols import Protocol, Tools
 from nanochain.agent.run import Event
@@ -23,7 +24,7 @@ class ReplyStream:
         self._beginning: list[str] | None = []  # None once the answer has started.
         self._whitespace = ""  # An answer is stripped, so this waits until more text follows.
 
-    def show(self, piece: str) -> StreamSteps[Event, None]:
+    def show(self, piece: str) -> Generator[Event, object, None]:
         """Take the reply's next piece."""
         if self._beginning is not None:
             self._beginning.append(piece)
@@ -45,7 +46,7 @@ class ReplyStream:
             self.sent.append(text)
             yield Event("text", text)
 
-    def end_paragraph(self) -> StreamSteps[Event, None]:
+    def end_paragraph(self) -> Generator[Event, object, None]:
         """End text that turned out not to be the answer, so that the answer does not run on from it."""
         rest = ""
         if self._checker is not None:

@@ -1,18 +1,18 @@
 """Folding messages into a conversation's summary. A summary is never cut: the model shortens it."""
 
+import math
 from collections import deque
 from collections.abc import Sequence
 
-from nanochain._core.effects import Steps, run_sync
 from nanochain._core.warn import warn
 from nanochain.errors import ContextOverflowError
 from nanochain.memory.conversation import Turn
 from nanochain.memory.transcript import quoted
 from nanochain.messages import Usage
+from nanochain.models.budget import OverBudget
 from nanochain.models.chat import ChatModel
-from nanochain.models.overflow import fit_context
-from nanochain.summarize import pieces, request_summary
-from nanochain.text.counting import count_words
+from nanochain.summarize import SummaryWriter, pieces
+from nanochain.text.counting import count_words, estimate_tokens
 
 PROMPT = (
     "Summarise the whole conversation above, with any earlier summary, in its own language. Keep names, figures, "
@@ -36,21 +36,32 @@ class ConversationSummarizer:
         model: The model that summarizes.
         prompt: The instruction that follows the messages.
         word_limit: The buffer's limit. A reply far longer than a full buffer is not taken as a summary.
+        token_budget: The most tokens for all the calls together.
     """
 
-    def __init__(self, model: ChatModel, prompt: str, word_limit: int) -> None:
-        self.usage = Usage()
-        self._model = model
+    def __init__(self, model: ChatModel, prompt: str, word_limit: int, token_budget: int | None) -> None:
+        self._writer = SummaryWriter(model, _ASKED_WORDS, token_budget)
         self._prompt = prompt
         self._most_words = word_limit + 3 * SUMMARY_WORDS
         self._request_words = _REQUEST_WORDS
 
+    @property
+    def usage(self) -> Usage:
+        """What the calls have used, failed ones included."""
+        return self._writer.usage
+
     def fold(self, summary: str, turns: Sequence[Turn]) -> str:
-        """Return a summary of the earlier summary and the messages. All their text reaches the model."""
+        """Return a summary of the earlier summary and the messages. All their text reaches the model.
+
+        Raises:
+            OverBudget: The budget does not cover all the messages.
+        """
         entries: deque[str] = deque()
         for turn in turns:
             for text in list(pieces(turn.text, _ENTRY_WORDS)) or [""]:
                 entries.append(quoted(turn.role, text))
+        text = "\n".join([summary, *entries])  # A fold that stopped halfway would be paid for and then lost.
+        self._writer.require_room(estimate_tokens(text), math.ceil(count_words(text) / self._request_words))
         while entries:
             summary = self._checked(self._shortened(self._fold_next(summary, entries)), summary)
         return summary
@@ -63,11 +74,11 @@ class ConversationSummarizer:
             batch.append(entries.popleft())
             words += count_words(batch[-1])
 
-        def attempt() -> Steps[str]:
+        def get_text() -> str:
             text = "\n".join(batch)
             if summary:
                 text = f"{quoted('Earlier summary', summary)}\n\n{text}"
-            return self._ask(text, self._prompt)
+            return text
 
         def halve(error: ContextOverflowError) -> bool:
             if len(batch) == 1:
@@ -77,13 +88,13 @@ class ConversationSummarizer:
             self._request_words = sum(map(count_words, batch))
             return True
 
-        return run_sync(fit_context(attempt, halve))
+        return self._writer.write(get_text, self._prompt, halve)
 
     def _shortened(self, summary: str) -> str:
         for _ in range(SHORTEN_TRIES):
             if count_words(summary) <= SUMMARY_WORDS:
                 break
-            shorter = run_sync(self._ask(summary, SHORTEN_PROMPT))
+            shorter = self._shorter(summary)
             summary = min(shorter, summary, key=count_words)
         return summary
 
@@ -101,7 +112,8 @@ class ConversationSummarizer:
         )
         return earlier
 
-    def _ask(self, text: str, prompt: str) -> Steps[str]:
-        reply = yield from request_summary(self._model, text, prompt, _ASKED_WORDS)
-        self.usage += reply.usage
-        return reply.text.strip()
+    def _shorter(self, summary: str) -> str:
+        try:
+            return self._writer.write(lambda: summary, SHORTEN_PROMPT, shrink=lambda error: False)
+        except OverBudget:  # The long summary is paid for, and the next fold asks again.
+            return summary

@@ -20,6 +20,7 @@ from nanochain.memory.storage import LocalStorage, SharedStorage
 from nanochain.memory.summarizer import PROMPT, ConversationSummarizer
 from nanochain.memory.transcript import as_chat, as_lines
 from nanochain.messages import Message, Usage
+from nanochain.models.budget import OverBudget
 from nanochain.models.chat import ChatModel, ModelLike, as_model
 from nanochain.text.counting import count_words
 
@@ -120,6 +121,11 @@ class SummaryBufferMemory:
         """The words in the buffer, roles included."""
         return self._storage.recent().buffer_words
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the buffer has reached `word_limit`."""
+        return self.buffer_word_count >= self.word_limit
+
     @staticmethod
     def count_words(text: str) -> int:
         """Count the words of `text` as `word_limit` does."""
@@ -153,7 +159,15 @@ class SummaryBufferMemory:
             except ModelError as error:
                 raise ModelError(f"The message was kept, but the older ones are not yet summarised. {error}") from None
 
-    def add_exchange(self, question: str, answer: str, model: ModelLike = None, *, key: str | None = None) -> Usage:
+    def add_exchange(
+        self,
+        question: str,
+        answer: str,
+        model: ModelLike = None,
+        *,
+        key: str | None = None,
+        token_budget: int | None = None,
+    ) -> Usage:
         """Add a user's message and its answer, side by side. If a summary fails, this only warns.
 
         Args:
@@ -161,18 +175,32 @@ class SummaryBufferMemory:
             answer: The assistant's message.
             model: The model that summarizes, if the memory has none of its own.
             key: Makes a retry safe: an exchange with the same key as one of the last 200 is not added again.
+            token_budget: The most tokens for a summary. One that would take more is put off.
 
         Returns:
             The usage of the model calls that summarized, if there were any.
         """
         if not self._add([("user", question), ("assistant", answer)], key):
             return Usage()
-        summarizer = self._summarizer(model)
+        return self.summarize_if_full(model, token_budget=token_budget)
+
+    def summarize_if_full(self, model: ModelLike = None, *, token_budget: int | None = None) -> Usage:
+        """Make a summary that was put off or that failed, of all but the last exchange. If it fails, this only warns.
+
+        Args:
+            model: The model that summarizes, if the memory has none of its own.
+            token_budget: The most tokens for the summary. One that would take more is put off.
+
+        Returns:
+            The usage of the model calls, if there were any.
+        """
+        summarizer = self._summarizer(model, token_budget)
         try:
             self._summarize(summarizer, keep=2)
-        except ModelError as error:
-            message = f"The memory kept every message, but could not summarise the older ones. {error}"
-            warn(message)
+        except OverBudget:
+            pass
+        except (ModelError, ConnectionError, TimeoutError) as error:
+            warn(f"The memory kept every message, but could not summarise the older ones. {error}")
         return summarizer.usage
 
     def delete_last_message(self) -> None:
@@ -293,8 +321,8 @@ class SummaryBufferMemory:
         conversation = self._storage.update(lambda conversation: conversation.with_messages(messages, key))
         return conversation.buffer_words >= self.word_limit
 
-    def _summarizer(self, model: ModelLike = None) -> ConversationSummarizer:
-        return ConversationSummarizer(as_model(self.model or model), self.prompt, self.word_limit)
+    def _summarizer(self, model: ModelLike = None, token_budget: int | None = None) -> ConversationSummarizer:
+        return ConversationSummarizer(as_model(self.model or model), self.prompt, self.word_limit, token_budget)
 
     def _summarize(self, summarizer: ConversationSummarizer, keep: int) -> None:
         """Summarize all but the last `keep` messages of a full buffer, or the whole of any buffer if `keep` is 0.

@@ -17,7 +17,7 @@ from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvide
 from nanochain.models.providers.wire import Codec, encode_body
 from nanochain.models.replies import is_finished, standard_finish_reason
 from nanochain.models.spans import traced_chat
-from nanochain.models.visible_text import VisibleText, untagged_reasoning_end, visible_text
+from nanochain.models.visible_text import UntaggedReasoners, VisibleText, visible_text
 
 OnCall = Callable[[Call], object]
 Fallback = Callable[[], StreamSteps[str, Reply]]
@@ -45,7 +45,6 @@ class Exchanger:
         self._cache = cache
         self._replay = replay
         self._names_server = names_server
-        self._starts_in_reasoning = False
 
     def exchange(
         self, request: Request, stream: bool, on_call: OnCall | None, fallback: Fallback | None
@@ -115,7 +114,8 @@ class Exchanger:
         """Ask the provider. Each piece of text that is yielded is also added to `shown`."""
         if request.tools and request.model in self.tool_refusals:
             raise ToolsRefusedError(self.tool_refusals[request.model])
-        visible = VisibleText(request.stop, self._starts_in_reasoning)
+        reasoners = self.provider.untagged_reasoners()
+        visible = VisibleText(request.stop, request.model in reasoners)
         attempts: list[Attempt] = []
         started = time.perf_counter()
 
@@ -129,7 +129,7 @@ class Exchanger:
         if stream:
             steps = relay(steps, show)
         try:
-            reply = self._cleaned((yield from steps), request)
+            reply = self._cleaned((yield from steps), request, reasoners)
         except ModelError as error:
             if isinstance(error, ToolsRefusedError):
                 self.tool_refusals[request.model] = str(error)
@@ -144,23 +144,26 @@ class Exchanger:
             rest = reply.text[len(streamed) :]
         else:
             rest = visible.end()
-            notice = f"{request.model} reasons without an opening tag, so this stream showed it. Later ones will not."
-            if self._starts_in_reasoning:
+            if request.model in reasoners:
+                notice = (
+                    f"{request.model} reasons without an opening tag, so this stream showed its reasoning. "
+                    "Later ones will not. To prevent it, turn on the server's reasoning parser."
+                )
                 reply = replace(reply, notices=(*reply.notices, notice))
         if rest:
             yield rest
         return reply
 
-    def _cleaned(self, reply: Reply, request: Request) -> Reply:
+    def _cleaned(self, reply: Reply, request: Request, reasoners: UntaggedReasoners) -> Reply:
         """The reply without reasoning, cut at the first stop sequence, and with a standard finish reason."""
         message = reply.message
         text, stopped = visible_text(message.content, request.stop)
         finish_reason = "stop"
         if not stopped:
             finish_reason = standard_finish_reason(reply)
-        if untagged_reasoning_end(message.content):
-            self._starts_in_reasoning = True
-        elif self._starts_in_reasoning and finish_reason == "length" and "</think>" not in message.content:
+        if finish_reason != "length" or "</think>" in message.content:
+            reasoners.observe(request.model, message.content)
+        elif request.model in reasoners:
             text = ""  # It never got to the answer.
         if text != message.content:
             message = replace(message, content=text)

@@ -23,6 +23,7 @@ OUTPUT_PROMPT = "Give your final answer as one JSON object, with nothing around 
 _WRAPPER = re.compile(r'\{\s*"value"\s*:')
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 _CODE_BLOCK = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)(?:```\s*$|\Z)", re.DOTALL | re.MULTILINE)
+_CITATION = re.compile(r"\[\d+\]")
 _OPENING_BRACKET = re.compile(r"[\[{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
 
@@ -44,6 +45,7 @@ class Output:
 
     Attributes:
         schema: The JSON Schema of the reply.
+        type_name: The type, as Python writes it. Empty for a JSON Schema.
         instruction: What the model is told.
     """
 
@@ -51,9 +53,11 @@ class Output:
         self.schema: dict[str, Any]
         self._adapter: TypeAdapter[Any]
         self._validator: SchemaValidator | None = None
+        self.type_name = ""
         if isinstance(kind, dict):
             self._use_schema(kind)
         else:
+            self.type_name = repr(kind)
             try:
                 self._use_type(kind)
             except (PydanticUserError, TypeError, NameError) as error:
@@ -136,6 +140,8 @@ def _find_json(text: str, may_be_list: bool) -> str:
     whole = [(start, value) for start, value in spans if _is_json(value)]
     # Brackets inside a sentence, such as a citation, give way to those that start a line or follow a colon.
     set_apart = [(start, value) for start, value in spans if text[:start].rstrip(" \t")[-1:] in ("", "\n", ":")]
+    if not set_apart and all(_CITATION.fullmatch(value) for _, value in spans):
+        return unfenced(text)
     for candidates in (set_apart, whole, spans):
         values = {value for _, value in candidates}
         if len(values) == 1:

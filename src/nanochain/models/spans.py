@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from nanochain._core.effects import StreamSteps
-from nanochain._core.tracing import Span, is_on, start_span, traced
+from nanochain._core.effects import StreamSteps, relay
+from nanochain._core.tracing import Span, is_on, start_span
 from nanochain.messages import Message, Reply, Request, Usage
 
 T = TypeVar("T")
@@ -20,6 +20,28 @@ _SETTING_ATTRIBUTES = {
     "max_completion_tokens": "gen_ai.request.max_tokens",
     "max_output_tokens": "gen_ai.request.max_tokens",
 }
+
+
+def traced(
+    steps: StreamSteps[Item, T], start: Callable[[], Span], record_result: Callable[[Span, T], None]
+) -> StreamSteps[Item, T]:
+    """Run a generator's steps inside a span.
+
+    The span is the current one during the steps and their waits, but not while the consumer of a stream
+    has an item. The consumer's own spans are not its children, and it may resume the stream in another thread.
+    """
+    with start() as span:
+
+        def pass_on(item: Item) -> StreamSteps[Item, None]:
+            span.deactivate()
+            try:
+                yield item
+            finally:
+                span.activate()
+
+        result = yield from relay(steps, pass_on)
+        record_result(span, result)
+        return result
 
 
 def traced_chat(steps: StreamSteps[Item, Reply], request: Request, provider: str) -> StreamSteps[Item, Reply]:

@@ -5,9 +5,30 @@ from collections.abc import Sequence
 
 _OPENINGS = ("<think>", "<thinking>", "<reasoning>", "<thought>", "[THINK]")
 _CLOSING = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]")
+_PLAIN_REPLIES_TO_FORGET = 3  # Any model can be led to write a closing tag once.
 _LONGEST_TAG = len("</reasoning>")
 # Some chat templates write the opening tag themselves. A tag in code, quotes or mid-sentence is only a mention.
 _BARE_CLOSING = re.compile(r"(?<![ `'\"])</think>|</think>(?=[ \t]*(?:\r?\n|$))")
+
+
+class UntaggedReasoners:
+    """The models whose replies have lately begun with reasoning that has no opening tag.
+
+    A stream cannot tell such reasoning from an answer until it ends, so it goes by the model's earlier replies.
+    """
+
+    def __init__(self) -> None:
+        self._plain_replies_left: dict[str, int] = {}
+
+    def __contains__(self, model: str) -> bool:
+        return self._plain_replies_left.get(model, 0) > 0
+
+    def observe(self, model: str, text: str) -> None:
+        """Learn from a reply that the model finished."""
+        if untagged_reasoning_end(text):
+            self._plain_replies_left[model] = _PLAIN_REPLIES_TO_FORGET
+        elif model in self and text.strip():
+            self._plain_replies_left[model] -= 1
 
 
 class VisibleText:

@@ -187,7 +187,9 @@ def _usage(usage: Json | None) -> Usage:
     )
 
 
-class _Assembler:
+class StreamAssembler:
+    """Joins one stream's events into a response's body."""
+
     def __init__(self) -> None:
         self._message: Json = {}
         self._usage: Json = {}
@@ -230,8 +232,3 @@ def _parsed_if_whole(text: str) -> Any:
         return from_json(text or "{}")
     except ValueError:
         return text
-
-
-def assembler() -> _Assembler:
-    """A new assembler, for one stream."""
-    return _Assembler()

@@ -4,12 +4,13 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, runtime_checkable
 
 from nanochain._core.effects import Steps, StreamSteps, call, driver_is_async, run_sync, settle, wait
 from nanochain.errors import InputError
 from nanochain.messages import Message, Reply, Request
+from nanochain.models.visible_text import UntaggedReasoners
 
 
 @runtime_checkable
@@ -55,6 +56,14 @@ class BaseProvider(ABC):
     @abstractmethod
     def identity(self) -> str:
         """What tells this provider's replies from another's in a shared cache."""
+
+    def untagged_reasoners(self) -> UntaggedReasoners:
+        """Which of its models reason without an opening tag."""
+        return self._untagged_reasoners
+
+    @cached_property
+    def _untagged_reasoners(self) -> UntaggedReasoners:
+        return UntaggedReasoners()
 
     def complete(self, request: Request) -> Reply:
         """Return the reply to one request."""

@@ -143,7 +143,9 @@ def _text(message: Json) -> str:
     return "".join(part["text"] for part in content if part["type"] == "text")
 
 
-class _Assembler:
+class StreamAssembler:
+    """Joins one stream's events into a response's body."""
+
     def __init__(self) -> None:
         self._pieces: dict[str, list[Any]] = {"content": []}
         self._calls: list[Json] = []
@@ -197,11 +199,6 @@ class _Assembler:
             message["tool_calls"].append({**call["extras"], "id": call["id"], "function": function})
         choice = {"message": message, "finish_reason": self._finish_reason}
         return {"model": self._model, "choices": [choice], "usage": self._usage}
-
-
-def assembler() -> _Assembler:
-    """A new assembler, for one stream."""
-    return _Assembler()
 
 
 def _starts_another_call(call: Json, call_id: str | None, function: Json) -> bool:

@@ -20,6 +20,7 @@ from nanochain._core.loop_local import LoopLocal
 from nanochain._core.threads import run_coroutine
 from nanochain.errors import InputError, needs_extra
 from nanochain.models.providers import error_bodies
+from nanochain.models.visible_text import UntaggedReasoners
 
 if TYPE_CHECKING:
     import httpx2
@@ -98,6 +99,7 @@ class Connection:
     Attributes:
         url: The base URL without its login and query, fit to show in an error.
         is_official: Whether this is the service that the SDK was made for.
+        untagged_reasoners: Its models that reason without an opening tag.
     """
 
     def __init__(
@@ -120,6 +122,7 @@ class Connection:
         if sdk is ANTHROPIC:  # Its paths begin with the version.
             self.url = self.url.removesuffix("/v1")
         self.key = key and checked_header("The API key", key)
+        self.untagged_reasoners = UntaggedReasoners()
         self._http_client = http_client
         self._account = {"organization": organization, "project": project}
         self._is_foreign = is_foreign

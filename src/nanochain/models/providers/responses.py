@@ -101,7 +101,9 @@ def _usage(usage: Json | None) -> Usage:
     )
 
 
-class _Assembler:
+class StreamAssembler:
+    """Joins one stream's events into a response's body."""
+
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json | None = None
@@ -133,8 +135,3 @@ class _Assembler:
 
     def response(self, saw_done: bool) -> Json | None:
         return self._response
-
-
-def assembler() -> _Assembler:
-    """A new assembler, for one stream."""
-    return _Assembler()

@@ -22,6 +22,7 @@ from nanochain.models.providers.endpoint import Endpoint, Post
 from nanochain.models.providers.refusals import TOOL_SETTINGS, Refusal, RequestRefusedError
 from nanochain.models.providers.truncation import NEVER_CUT_CHARACTERS, characters_in, require_whole_prompt
 from nanochain.models.providers.wire import Codec, Json, WireFormat, encode_json
+from nanochain.models.visible_text import UntaggedReasoners
 
 Api = Literal["chat", "responses", "anthropic"]
 FORMATS: dict[str, WireFormat] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic_messages}
@@ -63,6 +64,10 @@ class ServerProvider(BaseProvider):
 
     def identity(self) -> str:
         return self.endpoint.address()
+
+    def untagged_reasoners(self) -> UntaggedReasoners:
+        # This is the server's, since `ask` and others make a new ChatModel at each call.
+        return self.endpoint.connection().untagged_reasoners
 
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         connection = self.endpoint.connection()
@@ -134,7 +139,7 @@ class ServerProvider(BaseProvider):
     def _stream(
         self, post: Post, request: Request, wire: WireFormat, malformed: Callable[[], AbstractContextManager[None]]
     ) -> StreamSteps[str, Json]:
-        assembler = wire.assembler()
+        assembler = wire.StreamAssembler()
         # Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that.
         is_unproven = self._detect_truncation and characters_in(request) > self._longest_prompt_read
         # A server may send the two halves of a surrogate pair in two events.

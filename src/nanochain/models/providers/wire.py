@@ -37,8 +37,9 @@ class WireFormat(Protocol):
     def parse(self, response: Json, codec: "Codec") -> Reply:
         """The reply that a response's body holds."""
 
-    def assembler(self) -> Assembler:
-        """A new assembler, for one stream."""
+    @property
+    def StreamAssembler(self) -> Callable[[], Assembler]:
+        """The class that reads one stream."""
 
 
 def encode_json(value: object) -> bytes:
