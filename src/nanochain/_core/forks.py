@@ -30,6 +30,16 @@ def after_fork(reset: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+def take_locks_first() -> None:
+    """Make a fork wait for our locks before it runs the hooks of the libraries that have been imported so far.
+
+    Call it after importing a library that is used under a `ForkSafeLock` and has a fork hook of its own. Otherwise
+    that hook may stop the very thread that the fork is about to wait for.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_acquire_all)  # The newest hook runs first.
+
+
 class ForkSafeLock:
     """A re-entrant lock, for use in a `with` statement, that is never left locked in a forked child.
 
@@ -83,6 +93,8 @@ _forking = threading.local()
 
 
 def _acquire_all() -> None:
+    if getattr(_forking, "is_ready", False):
+        return
     # Other threads nest these locks in any order. To avoid a deadlock with them, let go of
     # everything when one is busy, and wait for that one with empty hands.
     started = time.monotonic()
@@ -100,6 +112,7 @@ def _acquire_all() -> None:
             time.sleep(_RETRY_SECONDS)
         else:
             break
+    _forking.is_ready = True
     for lock in _held_for_fork():
         lock.before_fork()
 
@@ -122,6 +135,7 @@ def _held_for_fork() -> set[ForkSafeLock]:
 
 
 def _release_all() -> None:
+    _forking.is_ready = False
     held = _held_for_fork()
     while held:
         held.pop()._lock.release()
