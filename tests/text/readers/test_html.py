@@ -30,6 +30,8 @@ pytestmark = pytest.mark.usefixtures("in_process")
         ("<math><mmultiscripts><mi>C</mi><mprescripts/><mn>6</mn><mn>14</mn></mmultiscripts></math>", "_6^14 C"),
         ("<math><mfrac linethickness=0><mn>5</mn><mn>2</mn></mfrac></math>", "5 choose 2"),
         ("x<sup>2</sup>y, 2<sup>n+1</sup>, Acme<sup>®</sup>", "x^2 y, 2^(n+1), Acme®"),
+        ("<ol reversed><li>Oil<ol reversed type=a><li>x<li>y</ol><li>Bell</ol>", "2. Oil\nb. x\na. y\n1. Bell"),
+        ("<noscript>Call us</noscript><dialog open>Saved</dialog>", "Call us\nSaved"),
         ("<ol reversed start=2 style='list-style: upper-roman'><li>two<li>one</ol>", "II. two\nI. one"),
         ('5 <font face="Symbol">m</font>g', "5 μg"),
         ("<ol type=a start=3><li>one<li value=9>two</ol>", "c. one\ni. two"),
@@ -58,7 +60,9 @@ def test_values_stay_in_their_columns_across_spans(text_of, rows):
     ]
 
 
-@pytest.mark.parametrize("hiding", ["hidden", 'style="display: none"', 'class="secret"'])
+@pytest.mark.parametrize(
+    "hiding", ["hidden", 'style="display: none"', 'style="visibility: collapse"', 'class="secret"']
+)
 def test_hidden_text_is_left_out_and_reported(text_of, hiding):
     page = f"<style>.secret{{visibility:hidden}}</style><p>Shown<p {hiding}>Unseen"
     with pytest.warns(NanochainWarning, match="hidden=True"):

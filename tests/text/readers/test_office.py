@@ -106,6 +106,8 @@ def test_sheets_have_headings_and_labelled_rows(text_of):
         (date(2024, 2, 1), "mmm-yy", "2024-02"),
         (501, "00000", "00501"),
         (date(2024, 2, 1), "dd/mm/yy", "2024-02-01"),
+        (date(2024, 2, 1), "aaa", "2024-02-01"),
+        (date(2024, 2, 5), "[$-411]ggge", "2024-02-05"),
         (datetime(2024, 2, 1, 9, 30), "dd/mm/yy hh:mm", "2024-02-01 09:30:00"),
     ],
 )

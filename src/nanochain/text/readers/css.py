@@ -30,7 +30,7 @@ def parse_declarations(text: str) -> dict[str, str]:
 
 def hides(properties: Mapping[str, str]) -> bool:
     """Whether these properties hide an element."""
-    return properties.get("display") == "none" or properties.get("visibility") == "hidden"
+    return properties.get("display") == "none" or properties.get("visibility") in ("hidden", "collapse")
 
 
 def strikes(properties: Mapping[str, str]) -> bool:

@@ -26,7 +26,7 @@ _PARAGRAPHS = (
     "address article aside blockquote details dl fieldset figure footer form header hr main nav ol p pre "
     "section table title ul"
 )
-_LINES = "br button caption center dd div dt figcaption legend li summary td textarea th tr"
+_LINES = "br button caption center dd dialog div dt figcaption legend li noscript summary td textarea th tr"
 _NEWLINES = dict.fromkeys(_LINES.split(), 1) | dict.fromkeys([*_PARAGRAPHS.split(), *_HEADINGS], 2)
 _SCRIPTS = {"sup": RAISED, "sub": LOWERED}
 _STYLED_TAGS = {"sup", "sub", "s", "strike", "del", "b", "strong", "font"}
@@ -37,6 +37,7 @@ _LIST_STYLES = {
     "upper-roman": "I",
 }
 _XML_CONTROLS = re.compile("[\x00-\x1f\ufffe\uffff]")
+_NUMBER_TO_COME = "\0"  # which no page holds
 _MAX_SCRIPT_DEPTH = 5
 _MAX_LIST_INDENT = 8
 _MAX_ANCESTORS = 30  # that a selector is tried on
@@ -84,8 +85,9 @@ class _Text:
 @dataclass
 class _List:
     number_format: str
-    next_number: int
+    next_number: int | None  # None if the list counts down from its length, which is known only at its end
     step: int = 1
+    first_piece: int = 0  # where it starts in its text
 
 
 @dataclass(slots=True)
@@ -125,7 +127,7 @@ class _PageWriter:
         ancestors = ((element.tag, element.attributes) for element in islice(reversed(self._open), _MAX_ANCESTORS))
         properties = self._stylesheet.properties(tag, attributes, ancestors)
         if self._is_left_out(tag, attributes, properties):
-            if tag in ("td", "th") and properties.get("visibility") == "hidden":
+            if tag in ("td", "th") and properties.get("visibility") in ("hidden", "collapse"):
                 self._add_cell(Cell(""))  # It still takes up its column.
             self._skipped.append(tag)
             return
@@ -155,6 +157,7 @@ class _PageWriter:
             self._lists.append(_List("bullet", 1))
         elif tag == "ol":
             self._lists.append(_ordered_list(attributes, properties))
+            self._lists[-1].first_piece = len(self._texts[-1].pieces)
         elif tag == "li":
             self._prefix = self._item_label(attributes)
         elif tag == "table":
@@ -178,6 +181,8 @@ class _PageWriter:
         if not self._lists or self._lists[-1].number_format == "bullet":
             return bullet(depth=min(len(self._lists[1:]), _MAX_LIST_INDENT))
         numbered = self._lists[-1]
+        if numbered.next_number is None:
+            return _NUMBER_TO_COME + ". "
         number = integer(attributes.get("value"), numbered.next_number)
         numbered.next_number = number + numbered.step
         return format_number(number, numbered.number_format) + ". "
@@ -210,7 +215,9 @@ class _PageWriter:
         elif tag == "pre":
             self._preformatted -= 1
         elif tag in ("ul", "ol"):
-            self._lists.pop()
+            ended = self._lists.pop()
+            if ended.next_number is None:
+                _count_down(self._texts[-1].pieces, ended)
         elif tag in ("td", "th"):
             content = self._texts.pop()
             columns = max(1, integer(element.attributes.get("colspan"), 1))
@@ -308,8 +315,14 @@ def _ordered_list(attributes: Mapping[str, str], properties: Mapping[str, str]) 
     if "reversed" not in attributes:
         return _List(number_format, integer(attributes.get("start"), 1))
     if "start" not in attributes:
-        return _List("bullet", 1)  # It counts down from its length, which is not known yet.
+        return _List(number_format, None)
     return _List(number_format, integer(attributes["start"], 1), step=-1)
+
+
+def _count_down(pieces: list[str], ended: _List) -> None:
+    waiting = [index for index in range(ended.first_piece, len(pieces)) if _NUMBER_TO_COME in pieces[index]]
+    for number, index in enumerate(reversed(waiting), 1):
+        pieces[index] = pieces[index].replace(_NUMBER_TO_COME, format_number(number, ended.number_format))
 
 
 def _input_value(attributes: Mapping[str, str]) -> str:

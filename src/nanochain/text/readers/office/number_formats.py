@@ -20,11 +20,12 @@ BUILT_IN_FORMATS = {
 }
 HIDING_FORMATS = {";;", ";;;"}  # They show nothing, and are a common way to hide a cell.
 
-_TOKEN = re.compile(r'"[^"]*"?|\[[^]]*]|[\\_*].|General|AM/PM|A/P|E[-+]|.', re.IGNORECASE | re.DOTALL)
+_TOKEN = re.compile(r'"[^"]*"?|\[[^]]*]|[\\_*].|General|aaa|AM/PM|A/P|E[-+]|.', re.IGNORECASE | re.DOTALL)
 _CONDITION = re.compile(r"\[([<>=]{1,2})\s*(-?[\d.]+)]")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
 _STORED_DATE = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)(?:T(?P<time>\d\d:\d\d:\d\d)[\d.]*Z?)?")
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)]")
+_EAST_ASIAN_DATE_CODES = {"aaa": "d", "e": "y"}  # a weekday, and the year of an era
 _DIGIT_TOKENS = {"0", "#", "?", "general", "@"}
 _SECONDS_IN_A_DAY = 86_400
 _LAST_DAY = 2_957_003  # of the year 9999, counted from 1904
@@ -165,7 +166,8 @@ def _parse_section(tokens: list[str]) -> _Section:
         condition = (comparison[1], float(comparison[2]))
     codes = [token.lower() for token in tokens]
     places = [place for place, code in enumerate(codes) if code in _DIGIT_TOKENS]
-    date_parts = "".join(code[0] for code in codes if code in set("ymdhs") or _ELAPSED.fullmatch(code))
+    date_codes = [_EAST_ASIAN_DATE_CODES.get(code, code) for code in codes]
+    date_parts = "".join(code[0] for code in date_codes if code in set("ymdhs") or _ELAPSED.fullmatch(code))
     if places and "ss." not in "".join(codes):
         date_parts = ""  # The letters are a unit that someone did not put in quotes.
     if not places:
