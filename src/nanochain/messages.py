@@ -444,6 +444,7 @@ class Request:
         stop_hint: More stop sequences, which only save tokens. The text is not cut at them here.
         settings: Such as `temperature` and `max_tokens`: the model's, with those of this call on top.
         model: The model's name.
+        budget_limit: The most tokens that a budget leaves for the reply. A provider finds it in `settings` too.
     """
 
     messages: Sequence[Message]
@@ -453,6 +454,7 @@ class Request:
     stop_hint: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     model: str = ""
+    budget_limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -136,3 +136,21 @@ def test_a_failed_summary_is_counted_and_does_not_cost_the_answer(failure, token
     with pytest.warns(nc.NanochainWarning, match="kept every message"):
         run = nc.ReActAgent(memory=memory, model=FakeModel([answer])).solve("Well?")
     assert (run.text, run.usage.total_tokens) == ("Yes.", 11 + tokens)
+
+
+@pytest.mark.parametrize("settings", [{}, {"max_tokens": 5000}])
+def test_a_recording_replays_under_any_budget_that_covers_it(server, tmp_path, settings):
+    server.reply("Yes.")
+    nc.ReActAgent(model=nc.ChatModel(cache=tmp_path, **settings)).run("Well?")
+    replaying = nc.ChatModel(cache=tmp_path, replay=True, **settings)
+    assert nc.ReActAgent(model=replaying, token_budget=1000).run("Well?") == "Yes."
+
+
+def test_the_limit_reaches_a_fallback_and_a_subclass():
+    class Logged(FakeModel):
+        def complete(self, prompt, **options):
+            return super().complete(prompt, **options)
+
+    backup = Logged(["Yes."])
+    nc.ReActAgent(model=FakeModel([nc.ModelError("Down.")], fallback=backup), token_budget=1000).run("Well?")
+    assert 500 < backup.requests[0].settings["max_tokens"] < 1000

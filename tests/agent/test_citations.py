@@ -49,6 +49,7 @@ def test_marks_are_renumbered_and_invented_ones_dropped(written, shown, cited):
         "The matrix [[1, 2], [2, 3]] is square",
         "The series [1, 1, 2] grows",
         "Set x = [2] there",
+        "Set x[2] = 1 there",
         "Read row[2], argv[0] and grid[9]",
         "See clause [7].",
         "See [2](https://example.com)",

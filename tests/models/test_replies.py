@@ -224,3 +224,10 @@ def test_the_limit_on_errors_holds_on_a_callers_client_but_not_for_its_other_req
         with pytest.raises(nc.ModelError, match=r"wrong\. The server"):
             nc.ChatModel(http_client=client, max_retries=0).complete("?")
         assert client.post(server.url, json={}).text.endswith("Unread.")
+
+
+def test_a_servers_error_cannot_control_the_terminal(server):
+    server.reply(Raw(b"\x1b[2JBad gateway", 502))
+    with pytest.raises(nc.ModelError, match="Bad gateway") as raised:
+        nc.ChatModel(max_retries=0).complete("?")
+    assert "\x1b" not in str(raised.value)

@@ -137,8 +137,8 @@ class CitationChecker:
         brackets = token[0].strip()
         all_shown = all(self._was_shown(number) for number in numbers)
         name = _NAME.search(before + token["space"])
-        if name and (not all_shown or self._is_in_sources(name[0] + brackets)):  # An index, as in row[2].
-            return False
+        if name and (not all_shown or after == " =" or self._is_in_sources(name[0] + brackets)):
+            return False  # An index, as in row[2].
         if len(numbers) > 1:
             has_its_own_mark = after == " ["
             has_repeats = len(set(numbers)) < len(numbers)

@@ -102,9 +102,8 @@ class TokenMeter:
         return reply
 
     def _send_with_limit(self, limit: int, request: Request, send: Send[Item]) -> StreamSteps[Item, Reply]:
-        settings = {name: value for name, value in request.settings.items() if name not in LENGTH_SETTINGS}
         try:
-            return (yield from send(replace(request, settings=settings | {"max_tokens": limit})))
+            return (yield from send(replace(request, budget_limit=limit)))
         except ModelError as error:
             if error.status not in (400, 422) or isinstance(error, ToolsRefusedError):
                 raise

@@ -16,6 +16,7 @@ from nanochain.models.providers import chat_completions
 from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvider
 from nanochain.models.providers.wire import Codec, encode_body
 from nanochain.models.replies import is_finished, standard_finish_reason
+from nanochain.models.settings import with_budget_limit
 from nanochain.models.spans import traced_chat
 from nanochain.models.visible_text import UntaggedReasoners, VisibleText, visible_text
 
@@ -73,6 +74,7 @@ class Exchanger:
         if recorded and (self._replay or not recorded.by_fallback):
             return (yield from _play_back(recorded.reply, request, stream, on_call))
 
+        request = with_budget_limit(request)
         shown: list[str] = []
         by_fallback = False
         try:

@@ -23,6 +23,7 @@ OUTPUT_PROMPT = "Give your final answer as one JSON object, with nothing around 
 _WRAPPER = re.compile(r'\{\s*"value"\s*:')
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*)```", re.DOTALL)
 _CODE_BLOCK = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)(?:```\s*$|\Z)", re.DOTALL | re.MULTILINE)
+_LONGEST_INDENT = 100
 _CITATION = re.compile(r"\[\d+\]")
 _OPENING_BRACKET = re.compile(r"[\[{]")
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
@@ -139,7 +140,7 @@ def _find_json(text: str, may_be_list: bool) -> str:
     spans = [(start, value) for start, value in _bracketed(text) if may_be_list or value.startswith("{")]
     whole = [(start, value) for start, value in spans if _is_json(value)]
     # Brackets inside a sentence, such as a citation, give way to those that start a line or follow a colon.
-    set_apart = [(start, value) for start, value in spans if text[:start].rstrip(" \t")[-1:] in ("", "\n", ":")]
+    set_apart = [(start, value) for start, value in spans if _is_set_apart(text, start)]
     if not set_apart and all(_CITATION.fullmatch(value) for _, value in spans):
         return unfenced(text)
     for candidates in (set_apart, whole, spans):
@@ -147,6 +148,11 @@ def _find_json(text: str, may_be_list: bool) -> str:
         if len(values) == 1:
             return values.pop()
     return unfenced(text)
+
+
+def _is_set_apart(text: str, start: int) -> bool:
+    before = text[max(start - _LONGEST_INDENT, 0) : start].rstrip(" \t")
+    return not before or before.endswith(("\n", ":"))
 
 
 def _bracketed(text: str) -> Iterator[tuple[int, str]]:

@@ -7,6 +7,7 @@ from nanochain._core.effects import StreamSteps, wait
 from nanochain.messages import Reply, Request
 from nanochain.models.completion import Exchange
 from nanochain.models.replies import UnusableReplyError
+from nanochain.models.settings import with_budget_limit
 
 _running: ContextVar[object] = ContextVar("running_override", default=None)
 
@@ -22,7 +23,7 @@ def call_override(
     """Get the reply from `model.complete`. It may change the text, so a stream gets that in one piece."""
     if _running.get() is model:  # The override itself asked, as through `self.stream`.
         return (yield from exchange(request, stream))
-    options = dict(request.settings)
+    options = dict(with_budget_limit(request).settings)
     if request.tools:
         options["tools"] = list(request.tools)
     if request.stop:

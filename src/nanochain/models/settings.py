@@ -1,12 +1,14 @@
 """Checking the settings that a caller gives for a model, before anything is sent."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 from nanochain._core.secrets import names_a_credential
 from nanochain.errors import InputError
+from nanochain.messages import Request
 from nanochain.models.providers.wire import LENGTH_SETTINGS, encode_json
 
 _MODEL_OPTIONS = [
@@ -104,6 +106,13 @@ def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> 
         spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
         settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def with_budget_limit(request: Request) -> Request:
+    """The request with its `budget_limit` as a setting. Until then it is kept apart, so that a cache ignores it."""
+    if request.budget_limit is None:
+        return request
+    return replace(request, settings=merged_settings(request.settings, {"max_tokens": request.budget_limit}))
 
 
 def as_stops(stop: str | Sequence[str] | None) -> list[str]:

@@ -21,6 +21,7 @@ from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_
 from nanochain.models.providers.refusals import explain, read_refusal
 from nanochain.models.providers.wire import Json, encode_body
 from nanochain.text.cleaning import clean_text
+from nanochain.text.terminal import printable
 
 if TYPE_CHECKING:
     import httpx2
@@ -333,7 +334,7 @@ class Post:
         verb = f"answered {status}"
         if status == 200:
             verb = "reported"
-        said = f"{self._connection.url} {verb}: {clean_text(self.redact(str(refusal))[:500])}"
+        said = f"{self._connection.url} {verb}: {printable(self.redact(str(refusal))[:500])}"
         if not said.endswith((".", "!", "?")):  # Our advice follows it.
             said += "."
         return explain(refusal, said, self._body, self._connection.sdk.key_variable)
