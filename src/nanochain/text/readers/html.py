@@ -266,7 +266,7 @@ class _PageWriter:
             self._prefix = ""
         self._paragraph = Paragraph(None)
         newlines = _NEWLINES[tag]
-        if tag in ("ul", "ol") and self._open and self._open[-1].tag == "li":
+        if tag in ("ul", "ol") and any(element.tag == "li" for element in self._open[-2:]):
             newlines = 1
         target.newlines = max(target.newlines, newlines)
 
