@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nanochain as nc
+from nanochain.search.stores.arrays import PassageArrays
 from nanochain.testing import FakeEmbedder
 from nanochain.text.counting import estimate_tokens
 
@@ -339,3 +340,16 @@ def test_mentions_counts_a_words_passages_by_source():
     index = make(("otters.txt", prose("otter", 30)), ("zoo.txt", "An otter."), ("tax.txt", "Tax is due."))
     assert index.mentions("otter") == {"otters.txt": 3, "zoo.txt": 1}
     assert index.mentions("otter", where={"source": "zoo.txt"}) == {"zoo.txt": 1}
+
+
+@pytest.mark.parametrize("share", [1.0, 0.5, 0.1])
+def test_a_large_scan_finds_the_same_rows_as_sorting_them_all(share):
+    random = np.random.default_rng(0)
+    vectors = random.integers(-126, 127, (4000, 16)).astype(np.float32)
+    vectors[:, 0] = 127  # So that the 8-bit form is exact.
+    arrays = PassageArrays()
+    arrays.add_rows(np.empty(0, np.uint32), np.zeros(len(vectors), np.uint32))
+    arrays.set_vectors(np.arange(len(vectors)), vectors)
+    allowed = random.random(len(vectors)) < share
+    products = vectors @ vectors[0]
+    assert sorted(products[arrays.nearest(vectors[0], allowed, 10)]) == sorted(products[allowed])[-10:]

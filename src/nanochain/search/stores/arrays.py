@@ -12,6 +12,8 @@ from nanochain.search.filters import Compared, Filter, Joined
 from nanochain.search.keywords import bm25
 from nanochain.search.postings import Postings, Rows
 
+SAMPLED_ONE_IN = 32
+
 Mask = NDArray[np.bool_]
 
 _COMPARISONS = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.less_equal}
@@ -118,15 +120,14 @@ class PassageArrays:
 
     def nearest(self, vector: Vectors, allowed: Mask, limit: int) -> Rows:
         """The allowed rows whose vectors are nearest."""
-        rows = np.flatnonzero(allowed & self.embedded)
-        if len(rows) <= limit:
-            return rows
-        query = _quantized(vector[None])[0]
-        if len(rows) < len(allowed) // 4:
-            products = np.asarray(simsimd.cdist(query, self._vectors.values[rows], "dot"))[0]
-        else:
-            products = np.asarray(simsimd.cdist(query, self._vectors.values, "dot"))[0][rows]
-        return _best(rows, products * self._scales.values[rows], limit)
+        usable = allowed & self.embedded
+        count = np.count_nonzero(usable)
+        if count <= limit:
+            return np.flatnonzero(usable)
+        if count >= len(usable) // 4:  # Scoring every row is then quicker than copying those that are usable.
+            return _best(self._similarities(vector, slice(None)), usable, limit)
+        rows = np.flatnonzero(usable)
+        return rows[_best(self._similarities(vector, rows), usable[rows], limit)]
 
     def matching(self, weights: dict[int, float], allowed: Mask, limit: int) -> Rows:
         """The allowed rows with the best BM25 scores."""
@@ -134,8 +135,7 @@ class PassageArrays:
         for term, weight in weights.items():
             rows, counts = self._postings.lookup(term)
             scores[rows] += bm25(counts[:, None], self.lengths[rows], [weight], self.average_length)
-        rows = np.flatnonzero(allowed & (scores > 0))
-        return _best(rows, scores[rows], limit)
+        return _best(scores, allowed & (scores > 0), limit)
 
     def counts(self, terms: Sequence[int], rows: Rows) -> NDArray[np.int64]:
         """How often each of the rows holds each of the terms."""
@@ -147,6 +147,12 @@ class PassageArrays:
                 table[:, column] = counts[places] * (holding[places] == rows)
         return table
 
+    def _similarities(self, vector: Vectors, rows: Rows | slice) -> Vectors:
+        """Numbers in the order of the rows' cosines with the vector."""
+        query, _ = _quantized(vector[None])
+        products = simsimd.cdist(query, self._vectors.values[rows], "dot", out_dtype="float32")
+        return np.asarray(np.asarray(products)[0] * self._scales.values[rows])
+
 
 def _quantized(vectors: Vectors) -> tuple[NDArray[np.int8], Vectors]:
     """Each row as integers, and the positive number that scales them back."""
@@ -154,7 +160,12 @@ def _quantized(vectors: Vectors) -> tuple[NDArray[np.int8], Vectors]:
     return np.rint(vectors / scales[:, None]).astype(np.int8), scales
 
 
-def _best(rows: Rows, scores: NDArray[Any], limit: int) -> Rows:
+def _best(scores: NDArray[Any], usable: Mask, limit: int) -> Rows:
+    """The usable positions with the highest scores."""
+    sample = scores[::SAMPLED_ONE_IN][usable[::SAMPLED_ONE_IN]]
+    if len(sample) > limit:  # Whatever is below the best of a sample is not among the best of all.
+        usable = usable & (scores >= np.partition(sample, -limit)[-limit])
+    rows = np.flatnonzero(usable)
     if len(rows) <= limit:
         return rows
-    return rows[np.argpartition(scores, -limit)[-limit:]]
+    return rows[np.argpartition(scores[rows], -limit)[-limit:]]

@@ -54,7 +54,7 @@ class DocumentTable:
         if self._seen is not None:
             last_passage = self._seen.last_passage
             removed = self._column("SELECT group_concat(document) FROM removals WHERE key > ?", self._seen.last_removal)
-            removed = removed[np.isin(removed, self.keys)]
+            removed = removed[removed <= last_passage]  # The others came and went unseen.
             self._live.values[self.keys.searchsorted(removed)] = False
         added = self._column("SELECT group_concat(key) FROM documents WHERE key > ?", last_passage)
         self._keys.extend(np.sort(added))

@@ -193,8 +193,8 @@ def _count(session: Session, documents: Sequence[DocumentTerms], sign: int) -> N
     lengths = np.concatenate([terms.lengths for terms in documents])
     hashes = np.concatenate([terms.hashes for terms in documents])
     passages = np.arange(len(lengths), dtype=np.uint64).repeat(lengths)
-    distinct_in_passage = np.unique(passages << 32 | hashes).astype(np.uint32)
-    terms, counts = np.unique(distinct_in_passage, return_counts=True)
+    uses, _ = np.unique(passages << 32 | hashes, return_counts=True)  # Without the counts, numpy is slower.
+    terms, counts = np.unique(uses.astype(np.uint32), return_counts=True)
     upsert = """INSERT INTO #frequencies AS f SELECT * FROM unnest(%s::int[], %s::int[])
         ON CONFLICT (term) DO UPDATE SET passages = f.passages + excluded.passages"""
     listed = array_literal(terms.view(np.int32).tolist())
