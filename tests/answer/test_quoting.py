@@ -3,6 +3,7 @@ import re
 import pytest
 
 import nanochain as nc
+from nanochain.answer.quoting import best_quotes
 from tests.answer.samples import COMPANIES
 
 NOTHING = "Nothing in the documents matches the question."
@@ -72,3 +73,17 @@ def test_a_row_that_says_its_years_comes_before_one_that_does_not():
     pages = ["Net sales | 12 | 10 | 6", "Results\n| 2024 | 2023\nNet sales | 28 | 25"]
     answer = nc.ask("What were net sales?", nc.vectorIndex([nc.Document.from_pages("a.pdf", pages)]))
     assert answer.text.startswith('"| 2024 | 2023 … Net sales | 28 | 25"')
+
+
+def test_another_files_like_sentence_is_not_quoted_beside_the_named_files():
+    texts = {
+        "Acme.txt": "There were 1,204 registered owners of our stock.",
+        "Zenith.txt": "There were 993 holders of our stock.",
+    }
+    index = nc.vectorIndex(list(texts.items()))
+    question = "How many holders of Acme's stock were there?"
+    passages = index.search(question)
+    passages.files = []
+    assert {quote.text for quote in best_quotes(index, question, passages)} == set(texts.values())
+    passages.files = ["Acme.txt"]
+    assert [quote.text for quote in best_quotes(index, question, passages)] == [texts["Acme.txt"]]

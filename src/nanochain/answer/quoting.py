@@ -62,6 +62,9 @@ def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Q
         return []
     if index.reranker is not None:  # Its order of the passages is final.
         return sorted(quotes, key=lambda quote: passages.index(quote.passage))[:QUOTES]
+    named = [quote for quote in quotes if quote.passage.source in passages.files]
+    if named and named[0].score >= SHARE_OF_BEST * quotes[0].score:  # Another company's figure would pass for Acme's.
+        quotes = named
     # Beside the row for order 1002, those for other orders are no answer, however alike they read.
     numbers = _numbers_in(question) & _numbers_in(quotes[0].text)
     quotes = [quote for quote in quotes if numbers <= _numbers_in(quote.text)]
