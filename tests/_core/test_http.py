@@ -142,3 +142,16 @@ def test_async_requests_reuse_a_connection_in_each_event_loop():
 
     with serve_app(client_port) as url:
         assert [len(asyncio.run(ports(url))) for _ in range(2)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "in_doubt"),
+    [("POST", httpx2.ReadTimeout, True), ("PUT", httpx2.ReadError, True), ("POST", httpx2.ConnectError, False)],
+)
+def test_a_write_with_no_reply_says_that_it_may_have_been_made(send, method, error, in_doubt):
+    def fail(request):
+        raise error("No reply")
+
+    with pytest.raises(ToolError) as caught:
+        send(Request(method, "http://shop.test/orders"), Recorder(fail).client)
+    assert ("whether the change was made" in str(caught.value)) is in_doubt

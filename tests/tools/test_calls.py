@@ -11,6 +11,7 @@ import time
 import traceback
 from contextlib import closing
 from dataclasses import dataclass
+from datetime import date, datetime
 from functools import partial
 from pathlib import PurePath
 from types import MappingProxyType, SimpleNamespace
@@ -317,6 +318,16 @@ def test_a_list_or_object_sent_as_a_json_string_is_read(run):
     schema = {"properties": {"to": {"$ref": "#/definitions/To"}}, "definitions": {"To": {"type": "object"}}}
     assert run(nc.Tool("t", "", dict, schema), to='{"a": 1}').value == {"to": {"a": 1}}
     assert run(pack, sizes="[4, ", by=None, note="").rejected
+
+
+@pytest.mark.parametrize("number", [2024, "20240131", 0])
+def test_a_number_is_not_read_as_a_date_in_1970(run, number):
+    def orders(since: datetime | None = None, days: tuple[date, ...] = (), period: int | date = 0):
+        return since, days, period
+
+    assert "is not a date" in run(orders, since=number).text
+    assert "is not a date" in run(orders, days=["2024-01-31", number]).text
+    assert run(orders, since="2024-01-31", period=2024).value == (datetime(2024, 1, 31), (), 2024)
 
 
 def test_every_offered_array_has_items(run):

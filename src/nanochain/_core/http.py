@@ -62,6 +62,7 @@ class Response:
         media_type: In lower case and without parameters, or "" if the server names none.
         charset: The encoding that the server declares.
         location: The absolute URL that a redirect names.
+        created: The address of what a write made or started, as the server wrote it.
         body: The bytes as received, with nothing masked.
         cut: Whether the body went on past `max_bytes`.
         secrets: The request's, and any that the client added.
@@ -73,6 +74,7 @@ class Response:
     media_type: str
     charset: str | None
     location: str | None
+    created: str | None
     body: bytes
     cut: bool
     secrets: Secrets
@@ -242,11 +244,13 @@ class _LimitedBody:
 
 def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
     secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
-    charset = location = None
+    charset = location = created = None
     if reply.charset_encoding:
         charset = reply.encoding
     if reply.has_redirect_location:
         location = str(reply.url.join(reply.headers["location"]))
+    elif reply.status_code in (201, 202) and "location" in reply.headers:
+        created = secrets.redact(reply.headers["location"])
     content_type = secrets.redact(reply.headers.get("content-type", ""))
     return Response(
         url=request.url,
@@ -255,6 +259,7 @@ def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
         media_type=content_type.partition(";")[0].strip().lower(),
         charset=charset,
         location=location,
+        created=created,
         body=bytes(body.data),
         cut=body.is_cut,
         secrets=secrets,
@@ -264,9 +269,14 @@ def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
 def _explain(error: Exception, request: Request) -> str:
     if isinstance(error, ToolError):  # The client's transport refused the request.
         return str(error)
-    if "Timeout" in type(error).__name__:
-        return f"{_host(request)} did not answer within {request.timeout:.3g} seconds."
-    return request.secrets.redact_error(f"The request to {_host(request)} failed: {type(error).__name__}: {error}")
+    kind = type(error).__name__
+    if "Timeout" in kind:
+        problem = f"{_host(request)} did not answer within {request.timeout:.3g} seconds."
+    else:
+        problem = f"The request to {_host(request)} failed: {kind}: {error}"
+    if request.method not in SAFE_METHODS and not kind.startswith("Connect"):
+        problem = f"{problem.rstrip('.')}. Check whether the change was made before trying again."
+    return request.secrets.redact_error(problem)
 
 
 def _host(request: Request) -> str:

@@ -1,7 +1,7 @@
 """YAML and JSON text to plain JSON data, within limits of size, nesting and alias expansion.
 
-Values are built from libyaml's events. PyYAML's own loaders take several times as long on a large spec, crash the
-process on deep nesting, and follow YAML 1.1, where the country `NO` is false and `12:30` is 750.
+Values are built from libyaml's events. PyYAML's own loaders take several times as long on a large spec, set no
+limit on aliases, and follow YAML 1.1, where the country `NO` is false and `12:30` is 750.
 """
 
 import json

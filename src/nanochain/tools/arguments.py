@@ -1,10 +1,16 @@
 """Correcting the slips that models often make in a call's arguments, before those are validated."""
 
 import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
 from nanochain._core.json_schema import COMBINATORS, Schema
+from nanochain.errors import InputError
+
+_NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
 
 
 def decode_json_strings(arguments: dict[str, Any], schema: Schema, *, scalars: bool = False) -> dict[str, Any]:
@@ -19,27 +25,45 @@ def decode_json_strings(arguments: dict[str, Any], schema: Schema, *, scalars: b
         return dict(arguments)
 
     def decode(value: Any, options: list[Schema]) -> Any:
-        if not options or (not scalars and _is_plain(value)):
+        if not scalars and _is_plain(value):
             return value
         if isinstance(value, str) and not _allows(options, "string"):
-            try:
-                value = json.loads(value)
-            except (ValueError, RecursionError):
-                return value
+            with suppress(ValueError, RecursionError):
+                return json.loads(value)
         elif type(value) in (int, float) and not _allows(options, "number") and not _allows(options, "integer"):
             return str(value)
-
-        if isinstance(value, list):
-            item_options = _alternatives(_item_schemas(options), schema)
-            return [decode(item, item_options) for item in value]
-        if isinstance(value, dict):
-            decoded = {}
-            for name, item in value.items():
-                decoded[name] = decode(item, _alternatives(_property_schemas(options, name), schema))
-            return decoded
         return value
 
-    return dict(decode(arguments, _alternatives([schema], schema)))
+    return dict(_map_values(arguments, _alternatives([schema], schema), schema, decode))
+
+
+def refuse_numbers_as_dates(arguments: dict[str, Any], schema: Schema) -> None:
+    """Raise InputError for the likes of 2024 or "20240131" as a date. pydantic would read seconds since 1970."""
+
+    def check(value: Any, options: list[Schema]) -> Any:
+        formats = {option.get("format") for option in options if option.get("type") != "null"}
+        is_date = bool(formats) and formats <= {"date", "date-time"}
+        if is_date and isinstance(value, str | int | float) and _NUMBER.fullmatch(str(value)):
+            raise InputError(f"{value!r} is not a date. Write one such as 2024-01-31 or 2024-01-31T09:30:00Z.")
+        return value
+
+    _map_values(arguments, _alternatives([schema], schema), schema, check)
+
+
+def _map_values(value: Any, options: list[Schema], root: Schema, change: Callable[[Any, list[Schema]], Any]) -> Any:
+    """Apply `change` to a value and then to all that it holds, each with the schemas that may describe it."""
+    if not options:
+        return value
+    value = change(value, options)
+    if isinstance(value, list):
+        item_options = _alternatives(_item_schemas(options), root)
+        return [_map_values(item, item_options, root, change) for item in value]
+    if isinstance(value, dict):
+        changed = {}
+        for name, item in value.items():
+            changed[name] = _map_values(item, _alternatives(_property_schemas(options, name), root), root, change)
+        return changed
+    return value
 
 
 def _is_plain(value: Any) -> bool:

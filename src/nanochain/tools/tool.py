@@ -31,7 +31,7 @@ from nanochain._core.signatures import Function, parameters_of, presets_of, vari
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
 from nanochain._core.tool_definition import ToolLike as ToolLike
 from nanochain.errors import InputError, ToolError
-from nanochain.tools.arguments import decode_json_strings, without_unset
+from nanochain.tools.arguments import decode_json_strings, refuse_numbers_as_dates, without_unset
 from nanochain.tools.running import arun_function, run_function
 
 P = ParamSpec("P")
@@ -194,6 +194,8 @@ class Tool(ToolDefinition):
             for name in self._hidden_names:
                 if name in arguments:
                     raise InputError(f"it takes no {name}.")
+            if self._takes_dates:
+                refuse_numbers_as_dates(arguments, self.parameters)
             if self._signature is None:
                 self._check_schema(arguments)
             else:
@@ -300,6 +302,10 @@ class Tool(ToolDefinition):
     @cached_property
     def _validator(self) -> SchemaValidator:
         return SchemaValidator(self.parameters)
+
+    @cached_property
+    def _takes_dates(self) -> bool:
+        return self._signature is not None and "'format': 'date" in str(self.parameters)
 
     @cached_property
     def _hidden_names(self) -> list[str]:

@@ -138,3 +138,16 @@ def test_masking_spares_plain_settings_and_keeps_json_whole():
     presets = {"units": "imperial", "account": 12345678}
     [tool] = nc.load_openapi_tools(spec, base_url="http://127.0.0.1", parameters=presets, http_client=client)
     assert tool() == reply
+
+
+@pytest.mark.parametrize(("preset", "name"), [("ownerId", "owner_id"), ("dc_owner", "dc:owner")])
+def test_a_preset_that_narrowly_misses_its_parameter_is_reported(preset, name):
+    with pytest.warns(nc.NanochainWarning, match=f"has '{preset}', but the model can still set") as caught:
+        load(spec_of({"parameters": [param(name)]}), parameters={preset: 7, "unused": 1})
+    assert [warning.filename.endswith("specs.py") for warning in caught] == [True]
+
+
+def test_an_empty_reply_says_where_the_new_thing_is():
+    wire = Recorder(lambda _: httpx2.Response(201, headers={"Location": "/items/7?appid=FAKE-key"}))
+    tool, _ = load(spec_of(method="post"), wire, parameters={"appid": "FAKE-key"})
+    assert tool() == "201 Created: /items/7?appid=[redacted]"

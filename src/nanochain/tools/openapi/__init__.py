@@ -1,6 +1,6 @@
 """An OpenAPI or Swagger spec as tools, one for each operation."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -102,6 +102,27 @@ def tools_for(
             tools.append(tool)
     if problems and not tools:
         raise InputError(f"No operation could be loaded. {problems[0]}")
-    for problem in problems:
+    for problem in problems + _misspelt_presets(access.presets, tools):
         warn(problem)
     return tools
+
+
+def _misspelt_presets(presets: Collection[str], tools: list[Tool]) -> list[str]:
+    """A preset that misses its parameter by case or punctuation leaves the model to choose that value."""
+    by_letters = {_letters(name): name for name in presets}
+    if not by_letters:
+        return []
+    problems = {}
+    for tool in tools:
+        for argument in tool.parameters["properties"]:
+            preset = by_letters.get(_letters(argument))
+            if preset is not None:
+                problems[argument] = (
+                    f"parameters= has {preset!r}, but the model can still set {argument!r} of {tool.name}. "
+                    "Spell the preset as the spec does."
+                )
+    return list(problems.values())
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))

@@ -23,6 +23,8 @@ def result_of(response: Response) -> Any:
         # It is masked before it is cut, so that no half of a secret is left.
         detail = shortened(response.secrets.redact_error(text or ""), _MAX_ERROR_CHARACTERS)
         raise ToolError(f"The server answered {status}. {detail}".strip())
+    if not response.body and response.created:
+        return f"{status}: {response.created}"
     if not response.body:
         return f"{status} (no content)"
     if text is None:
