@@ -255,3 +255,13 @@ def test_a_method_can_ask_for_approval(project):
     code = "import nanochain as nc\nclass Shop:\n  @nc.tool(needs_approval=True)\n  def run(self, n: int): return n + 1"
     tool = project.tool(code, Class="Shop", Args="n (int)")
     assert (tool.needs_approval, tool(n=1)) == (True, 2)
+
+
+def test_a_secret_default_in_args_is_used_but_never_shown(tmp_path):
+    (tmp_path / "keyed.py").write_text("def fetch(api_key, town): return f'{len(api_key)} {api_key} {town}'")
+    text = "Name: Fetch\nDescription: Gets.\nScript: keyed\nCommand: fetch\nArgs: api_key (str=FAKE1), town (str=Hull)"
+    (tmp_path / "fetch.yaml").write_text(text)
+    model = FakeModel([FakeModel.call("Fetch"), "Done."])
+    [tool] = load_yaml_tools(tmp_path)
+    assert ReActAgent(tools=[tool], model=model).solve("?").steps[0].observation == "5 [redacted] Hull"
+    assert "FAKE" not in str(tool.definition())

@@ -198,3 +198,11 @@ async def test_format_1_still_opens(store_class, tmp_path):
 async def test_a_killed_process_leaves_every_player_whole_and_nothing_told_is_lost(store_class, tmp_path):
     for delay in (0, 0.013, 0.047):
         assert await whole_after_a_kill(store_class, tmp_path / "players", 5, delay) == 5
+
+
+@in_a_loop
+async def test_a_key_that_json_would_turn_into_a_string_is_refused(store_class, tmp_path):
+    store = store_class(tmp_path / "players")
+    with pytest.raises(ValueError, match="the key 7 is not a string"):
+        await store.save_player(new_player(plugin_state={"rooms": [{"visits": {7: 1}}]}))
+    assert await store.get_player_by_id("one") is None

@@ -5,12 +5,13 @@ import inspect
 import os
 from collections.abc import Callable, Iterable
 from copy import deepcopy
-from functools import wraps
+from functools import partial, wraps
 from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
 from nanochain._core.json_schema import Schema
+from nanochain._core.secrets import secrets_among
 from nanochain._core.signatures import is_context
 from nanochain.agentforge.arguments import args_schema
 from nanochain.agentforge.catalogue import tool_for_script
@@ -124,7 +125,14 @@ def _make_tool(definition: Definition, code: Callable[..., Any]) -> Tool:
             for keyword in ("description", "enum", "minimum", "maximum"):
                 if keyword in known:
                     declared.setdefault(keyword, known[keyword])
-    return Tool(name, description, _with_defaults(code, schema, parameters), schema)
+    secret_defaults = {}
+    for argument, declared in schema["properties"].items():
+        if secrets_among({argument: declared.get("default")}):
+            secret_defaults[argument] = declared.pop("default")
+    function = _with_defaults(code, schema, parameters)
+    if secret_defaults:  # As presets, they are masked.
+        function = partial(function, **secret_defaults)
+    return Tool(name, description, function, schema)
 
 
 def _checked_parameters(function: Callable[..., Any], names: list[str]) -> list[Parameter]:

@@ -1,6 +1,7 @@
 """All that a datastore keeps for one player id, and its JSON form."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from nanochain.errors import InputError
 from nanochain.quests.data import Message, Player
 
 PLAYER_FIELDS = [field.name for field in fields(Player)]
+_MAYBE_CONVERTED_KEY = re.compile(r'":(?:(?<=\d":)|(?<=true":)|(?<=false":)|(?<=null":))')
 
 
 class Lease(NamedTuple):
@@ -89,11 +91,27 @@ def encode_player(player: Player | None) -> str | None:
     if player is None:
         return None
     try:
-        return json.dumps(checked_record({name: getattr(player, name) for name in PLAYER_FIELDS}))
+        record = checked_record({name: getattr(player, name) for name in PLAYER_FIELDS})
+        text = json.dumps(record)
+        if _MAYBE_CONVERTED_KEY.search(text):  # Far quicker than looking through every player
+            _check_keys(record)
     except (TypeError, ValueError, RecursionError) as error:
         raise InputError(
             f"Player {player.id!r} was not saved: {error}. Keep only JSON values in a player's state."
         ) from error
+    return text
+
+
+def _check_keys(value: Any) -> None:
+    """JSON would save the key 1 as "1", and the next turn would not find its value."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise TypeError(f"the key {key!r} is not a string")
+            _check_keys(item)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _check_keys(item)
 
 
 def decode_player(record: str | None) -> Player | None:

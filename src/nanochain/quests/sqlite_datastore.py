@@ -89,8 +89,11 @@ class SqliteBackedDatastore(AtomicDatastore):
         if player is None:
             connection.execute("DELETE FROM players WHERE id = ?", [player_id])
         else:
-            row = [player_id, player.interaction_id, encode_player(player)]
-            connection.execute("REPLACE INTO players VALUES (?, ?, ?)", row)
+            row = [encode_player(player), player_id, player.interaction_id]
+            # Most saves change only the record, which leaves both indexes alone.
+            changed = connection.execute("UPDATE players SET record = ? WHERE id = ? AND interaction_id = ?", row)
+            if changed.rowcount == 0:
+                connection.execute("REPLACE INTO players (record, id, interaction_id) VALUES (?, ?, ?)", row)
 
 
 class SqliteDatastore(SqliteBackedDatastore):
