@@ -4,22 +4,22 @@ A value is a secret because of its name (`api_key`, `Authorization`), its place 
 issuer's prefix (`sk-`, `ghp_`). Its length says nothing, and `city="New York"` is never masked.
 """
 
-import base64
 import inspect
 import logging
 import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import cache, cached_property, lru_cache
-from html.entities import codepoint2name
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+
+from nanochain._core.secret_forms import forms_of, pattern_for, with_inner_credentials
 
 MASK = "[redacted]"
 
@@ -47,7 +47,6 @@ _ISSUED_TOKEN = re.compile(
 )
 _RANDOM_LOOKING = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=.~-]+")  # letters mixed in among digits
 _OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+/=.~:-]*")  # neither a word, a number nor a path
-_AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key) +(\S+)", re.IGNORECASE)
 _BEARER_TOKEN = re.compile(r"\bBearer +((?=[\w.~+/-]*\d)[\w.~+/=-]+)")
 # A password may hold a bare `@` or `/`. Digits before a `/` are a port.
 _PASSWORD = r"[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}"
@@ -66,7 +65,6 @@ _MAX_SETTING_CHARS = 2000  # A longer text inside another value is a document.
 _MAX_FOUND_IN_ERROR = 200
 _MAX_OBJECTS_DEEP = 3  # A client or a connection leads to most of the program. Plain data is searched to any depth.
 _MIN_MASKED_UNLABELLED = 4  # Masking every "12" in a result would spoil it, and would point the secret out.
-_MIN_MASKED_INSIDE_WORDS = 7
 
 
 @lru_cache(maxsize=4096)
@@ -280,7 +278,7 @@ class Secrets:
         lower = text.lower()
         for form, fragment in self._forms:
             if fragment in lower:  # Far quicker than compiling and running a pattern that finds nothing.
-                text = re.sub(_pattern_for(form), MASK, text, flags=re.IGNORECASE)
+                text = re.sub(pattern_for(form), MASK, text, flags=re.IGNORECASE)
         if cut:
             longest_spelling = 12 * max(map(len, self._values))
             return text[:-longest_spelling]
@@ -311,7 +309,7 @@ class Secrets:
         text = self.redact(text)
         for value in self._short_values:
             if len(value) > 1:  # One character is a placeholder, such as the key "x" for a local server.
-                text = re.sub(_pattern_for(value), MASK, text)
+                text = re.sub(pattern_for(value), MASK, text)
         found = [secret for secret in _secrets_in_text(text) if MASK not in secret]
         return Secrets([*self._suspected, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
 
@@ -358,86 +356,20 @@ class Secrets:
         return "".join(pieces) + text[position:]
 
     @cached_property
+    def _all_values(self) -> set[str]:
+        return {secret for value in self._values for secret in with_inner_credentials(value) if secret}
+
+    @cached_property
     def _short_values(self) -> set[str]:
-        secrets = [secret for value in self._values for secret in _with_inner_credentials(value)]
-        return {secret for secret in secrets if 0 < len(secret) < _MIN_MASKED_UNLABELLED}
+        return {secret for secret in self._all_values if len(secret) < _MIN_MASKED_UNLABELLED}
 
     @cached_property
     def _forms(self) -> list[tuple[str, str]]:
-        """Each encoding of each secret, longest first, with a fragment that further escaping leaves alone."""
+        """Each form of each longer secret with its fragment, longest first."""
         fragments = {}
-        for value in self._values:
-            for secret in _with_inner_credentials(value):
-                if len(secret) < _MIN_MASKED_UNLABELLED:
-                    continue
-                for form in _fully_escaped(secret):
-                    fragments[form] = form
-                for form in _encodings(secret):
-                    fragments[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
+        for secret in self._all_values - self._short_values:
+            fragments |= forms_of(secret)
         return sorted(fragments.items(), key=lambda pair: -len(pair[0]))
-
-
-def _with_inner_credentials(secret: str) -> Iterator[str]:
-    """The secret and, if it is an Authorization header, the token or password inside."""
-    yield secret
-    header = _AUTHORIZATION.fullmatch(secret)
-    if header is None:
-        return
-    scheme, credentials = header.groups()
-    yield credentials
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            user, _, password = base64.b64decode(credentials).decode().partition(":")
-            yield password or user
-
-
-def _fully_escaped(secret: str) -> Iterator[str]:
-    yield "".join(f"%{byte:02x}" for byte in secret.encode(errors="replace"))
-    for escape in ("\\u{:04x}", "&#{};", "&#x{:x};"):
-        yield "".join(escape.format(ord(character)) for character in secret)
-
-
-def _encodings(secret: str) -> Iterator[str]:
-    """The secret, and what hex and base64 make of it."""
-    yield secret
-    if len(secret) < _MIN_MASKED_INSIDE_WORDS:
-        return
-    data = secret.encode(errors="replace")
-    yield data.hex()
-    for encode in (base64.b64encode, base64.urlsafe_b64encode):
-        yield encode(data).decode()
-        # Inside longer base64 it may start at any of three offsets, and both ends depend on its neighbours.
-        for offset, start in enumerate((0, 2, 3)):
-            end = (offset + len(data)) * 4 // 3
-            yield encode(bytes(offset) + data).decode()[start:end]
-
-
-def _pattern_for(form: str) -> str:
-    """A pattern for the form, however its punctuation is escaped. A short one or a number must be a whole word."""
-    pattern = re.sub("[^A-Za-z0-9]", lambda found: _character_pattern(found[0]), form)
-    if len(form) >= _MIN_MASKED_INSIDE_WORDS and not form.isdigit():
-        return pattern
-    word_start = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
-    return f"{word_start}{pattern}(?![a-z0-9])"
-
-
-@cache
-def _character_pattern(character: str) -> str:
-    """A pattern for every way to write one character that is not a plain letter or digit."""
-    code = ord(character)
-    utf8 = character.encode(errors="replace")
-    utf16_units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
-    spellings = [
-        "".join(f"%(?:25){{0,3}}{byte:02x}" for byte in utf8),
-        "".join(rf"\\{{1,4}}u{unit}" for unit in utf16_units),
-        "".join(rf"\\x{byte:02x}" for byte in utf8),
-        f"&(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos')});",
-        rf"\\{{0,7}}{re.escape(character)}",
-    ]
-    if code > 127:
-        spellings.append(re.escape(utf8.decode("latin-1")))
-    spellings += {" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, [])
-    return f"(?:{'|'.join(spellings)})"
 
 
 _logged_secrets: ContextVar[Secrets] = ContextVar("logged_secrets")
