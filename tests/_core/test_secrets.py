@@ -71,3 +71,8 @@ def test_headers_given_as_pairs_are_searched():
 @pytest.mark.parametrize("name", ["token_symbol", "password_policy", "authorization_status", "signature_style"])
 def test_a_setting_about_a_credential_is_not_one(name):
     assert secrets_among({name: "ordinary"}) == []
+
+
+def test_in_a_servers_environment_a_random_value_is_secret_unless_it_names_a_thing():
+    secrets = Secrets.in_settings({"PGDATABASE": "sales2024q1", "MODEL": "gpt4o2024", "SHOP": "FAKE1a2b"})
+    assert secrets.redact("sales2024q1 gpt4o2024 FAKE1a2b") == "sales2024q1 gpt4o2024 [redacted]"

@@ -9,12 +9,12 @@ import nanochain as nc
 from nanochain.messages import Attachment
 
 
-@nc.tool(name="Stock level", read_only=True)
-def stock(items: list[str], shop: nc.Context[str]) -> dict:
+@nc.tool(name="Stock level", read_only=True, strict=True)
+def stock(items: list[str], shop: nc.Context[str], left: int = 42) -> dict:
     """How many are left."""
     print("Counting", end="")
     os.write(1, b"noise\n")
-    return {"shop": shop, **dict.fromkeys(items, 42)}
+    return {"shop": shop, **dict.fromkeys(items, left)}
 
 
 async def leaflet() -> list:

@@ -50,6 +50,8 @@ def test_a_command_serves_an_agent_inside_a_running_loop_and_then_ends():
             assert model.requests[-1].messages[-1].content == "5"
             with pytest.raises(ToolError, match=r"Bad key \[redacted\] in production"):
                 await named(tools)["order"].acall()
+            with pytest.raises(InputError, match="cannot be sent as JSON"):
+                tools[0](a=1, note="half \ud83d")
             process = named(tools)["process"]()
             assert is_running(process)
         assert not is_running(process)

@@ -52,7 +52,8 @@ def test_the_sdks_client_lists_and_calls(url, mode):
             tools = (await client.list_tools()).tools
             marks = {tool.name: tool.annotations.read_only_hint for tool in tools}
             assert marks == {"Stock_level": True, "leaflet": False, "weather": False, "order": False}
-            assert list(tools[0].input_schema["properties"]) == ["items"]
+            schema = tools[0].input_schema
+            assert (list(schema["properties"]), schema["required"]) == (["items", "left"], ["items"])
 
             stock = await client.call_tool("Stock_level", {"items": ["nails"]})
             assert json.loads(stock.content[0].text) == {"shop": "Oslo", "nails": 42}

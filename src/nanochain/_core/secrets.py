@@ -40,7 +40,9 @@ _DESCRIPTIVE_NAME = re.compile(
 )
 _AMBIGUOUS_NAME = re.compile(r"keys?|session|signature")
 _ORDINARY_WORDS = re.compile(r"[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+)+")
-_PUBLIC_SETTING = re.compile(r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id)")
+_PUBLIC_SETTING = re.compile(
+    r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id|database|schema|table|bucket|model)"
+)
 
 _ISSUED_TOKEN = re.compile(
     r"(?<![\w-])(?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ)[\w.-]{12,}"
@@ -53,7 +55,6 @@ _PASSWORD = r"[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}"
 _URL_LOGIN = re.compile(rf"(?P<scheme>\w{{0,20}})://(?P<user>[^\s/:@\[]*)(?::(?P<password>{_PASSWORD}))?@")
 _ASSIGNMENT = re.compile(r"(?P<separator>[?&]?)(?<![\w.-])(?P<name>[\w.-]{1,60})=['\"]?(?P<value>[^\s&;#'\"<>),]+)")
 _QUOTED_PAIR = re.compile(r"""['"]([\w.-]{1,60})['"]: ?['"]([^'"\n]+)['"]""")
-
 _LABELLED_WORD = re.compile(  # pin=123, "pin": "123" or PIN 123
     r"""(?<![\w.-]) (?P<label>[\w.-]{1,60}) (?=[\\'":=\ ]{1,8} (?P<word>\S{1,3}?) \.?(?:[\s\\'"&;,)}]|$))""",
     re.VERBOSE,
@@ -366,7 +367,7 @@ class Secrets:
     @cached_property
     def _forms(self) -> list[tuple[str, str]]:
         """Each form of each longer secret with its fragment, longest first."""
-        fragments = {}
+        fragments: dict[str, str] = {}
         for secret in self._all_values - self._short_values:
             fragments |= forms_of(secret)
         return sorted(fragments.items(), key=lambda pair: -len(pair[0]))

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 import anyio
 from mcp import Client, SessionNotFoundError, types
+from pydantic_core import to_json
 
 from nanochain._core.forks import ForkSafeLock
-from nanochain.errors import ToolError
+from nanochain.errors import InputError, ToolError
 from nanochain.tools.mcp_target import Target
 
 T = TypeVar("T")
@@ -73,6 +74,10 @@ class Connection:
             worker.stop()
 
     def _submit_call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        try:
+            to_json(arguments)  # In the SDK's own writer, this failure would end the session.
+        except ValueError as error:
+            raise InputError(f"The arguments of {name} cannot be sent as JSON. {error}") from None
         timed_out = f"{name} did not finish within {self.target.timeout:g} seconds, and may still do so."
         return self._submit(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out)
 

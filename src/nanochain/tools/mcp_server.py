@@ -8,11 +8,13 @@ from contextlib import redirect_stdout, suppress
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote
 
+from nanochain._core.json_schema import compatible_schema
 from nanochain._core.threads import run_coroutine
 from nanochain._core.tool_names import tool_aliases
 from nanochain._core.warn import warn
 from nanochain.errors import InputError, needs_extra
 from nanochain.messages import Attachment, ToolCall
+from nanochain.text.cleaning import clean_text
 from nanochain.tools.calls import MAX_RESULT_CHARS, acall_tool
 from nanochain.tools.choosing import Names, allowed_to_write
 from nanochain.tools.tool import Tool, ToolLike, tools_by_name
@@ -102,8 +104,7 @@ def _build_server(tools: list[Tool], name: str, instructions: str | None, contex
         tool = by_alias[params.name]
         call = ToolCall(str(request.request_id), tool.name, params.arguments or {})
         result = await acall_tool(call, tool, context=context, max_chars=max_chars)
-        text = result.text.encode(errors="replace").decode()  # A lone surrogate cannot be sent.
-        content: list[types.ContentBlock] = [types.TextContent(text=text)]
+        content: list[types.ContentBlock] = [types.TextContent(text=clean_text(result.text))]
         content += map(_as_block, result.attachments)
         return types.CallToolResult(content=content, is_error=result.is_error)
 
@@ -123,7 +124,7 @@ def _describe(tool: Tool, alias: str) -> "types.Tool":
         name=alias,
         title=tool.name,
         description=tool.description,
-        input_schema=tool.definition()["parameters"],
+        input_schema=compatible_schema(tool.parameters),  # Never the strict form, where nothing is optional
         annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
     )
 
