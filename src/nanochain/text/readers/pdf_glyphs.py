@@ -3,19 +3,20 @@
 import math
 import re
 import unicodedata
+from array import array
 from collections import Counter, deque
 from collections.abc import Sequence
 from ctypes import byref, c_double, c_void_p
-from itertools import accumulate, compress, count, repeat
+from itertools import accumulate, compress, count, repeat, starmap
 from operator import add
 
 from pypdfium2 import PdfTextPage, raw
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
-from nanochain.text.readers.pdf_objects import PageObjects, fast
+from nanochain.text.readers.pdf_objects import PageObjects, call_for_each, fast
 from nanochain.text.readers.symbols import from_symbol_font, is_symbol_font
 
-_origin = fast(raw.FPDFText_GetCharOrigin)
+_origin = fast(raw.FPDFText_GetCharOrigin, None)
 _loose_box = fast(raw.FPDFText_GetLooseCharBox)
 _matrix = fast(raw.FPDFText_GetMatrix)
 _font_size = fast(raw.FPDFText_GetFontSize, c_double)
@@ -60,13 +61,14 @@ class Glyphs:
         self.indexes: Sequence[int] = range(length)
         self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
         self.chars = list(self.text)
-        self.xs: list[float] = []
-        self.ys: list[float] = []
+        self.xs = array("d")
+        self.ys = array("d")
         for start in range(0, length, _BATCH):
             batch = self.indexes[start : start + _BATCH]
-            deque(map(_origin, repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS), maxlen=0)
-            self.xs += _XS[: len(batch)]
-            self.ys += _YS[: len(batch)]
+            deque(starmap(_origin, zip(repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS)), maxlen=0)
+            self.xs.frombytes(bytes(_XS))
+            self.ys.frombytes(bytes(_YS))
+        del self.xs[length:], self.ys[length:]
 
     def right(self, position: int) -> float:
         """Where a character ends."""
@@ -122,7 +124,7 @@ class Glyphs:
         if not fonts:
             return
         symbol_objects = objects.drawn_in(fonts)
-        for position, text_object in enumerate(map(_text_object, repeat(self._handle), self.indexes)):
+        for position, text_object in enumerate(call_for_each(_text_object, self._handle, self.indexes)):
             if text_object in symbol_objects and not self.text[position].isspace():
                 self.chars[position] = _symbol(self.text[position], families[symbol_objects[text_object]])
 
@@ -145,8 +147,8 @@ class Glyphs:
         """Keep only these positions, in this order."""
         self.text = "".join(map(self.text.__getitem__, positions))
         self.chars = list(map(self.chars.__getitem__, positions))
-        self.xs = list(map(self.xs.__getitem__, positions))
-        self.ys = list(map(self.ys.__getitem__, positions))
+        self.xs = array("d", map(self.xs.__getitem__, positions))
+        self.ys = array("d", map(self.ys.__getitem__, positions))
         self.indexes = list(map(self.indexes.__getitem__, positions))
 
     def add_space(self, after: int) -> int:
@@ -175,7 +177,7 @@ class Glyphs:
         if 4 * sum(map(self.is_generated, sample)) > 3 * len(sample):  # TeX, for one, draws no spaces.
             return set()
         indexes = map(self.indexes.__getitem__, spaces)
-        return set(compress(spaces, map(_is_generated, repeat(self._handle), indexes)))
+        return set(compress(spaces, call_for_each(_is_generated, self._handle, indexes)))
 
     def close_up_syllables(self, objects: PageObjects) -> None:
         """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
@@ -198,7 +200,7 @@ class Glyphs:
         if len(text) == length:
             return text
         # PDFium's text leaves out some characters and pairs others, so its positions would be out of step.
-        codes = map(_unicode, repeat(self._handle), range(length))
+        codes = call_for_each(_unicode, self._handle, range(length))
         text = "".join([chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes])
         return re.sub("\x02", self._hyphen_or_control, text)
 

@@ -2,9 +2,9 @@
 
 import ctypes
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_float, c_int, c_void_p
-from itertools import compress, repeat
+from itertools import compress, repeat, starmap
 from operator import not_
 from typing import Any, NamedTuple
 
@@ -24,11 +24,16 @@ def fast(function: Any, returns: Any = c_int, takes: Any = None) -> Callable[...
     return unchecked
 
 
+def call_for_each(function: Callable[..., Any], parent: object, indexes: Iterable[int]) -> Iterator[Any]:
+    """The result of `function(parent, index)` for each index. Unlike `map`, `zip` reuses one tuple of arguments."""
+    return starmap(function, zip(repeat(parent), indexes))
+
+
 _page_object = fast(raw.FPDFPage_GetObject, c_void_p)
 _form_object = fast(raw.FPDFFormObj_GetObject, c_void_p)
 _object_type = fast(raw.FPDFPageObj_GetType, takes=[c_void_p])
 _bounds = fast(raw.FPDFPageObj_GetBounds)
-font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
+_font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
 
 
 class Rule(NamedTuple):
@@ -67,7 +72,8 @@ class PageObjects:
         self.shape_count = 0
         self._objects: list[int] = []
         self._fonts: list[int | None] = []
-        self._top_level = list(map(_page_object, repeat(page.raw), range(raw.FPDFPage_CountObjects(page.raw))))
+        indexes = range(raw.FPDFPage_CountObjects(page.raw))
+        self._top_level = list(call_for_each(_page_object, byref(page.raw.contents), indexes))
         self._visit(self._top_level, None)
         self.rules.sort()
         self.vertical_rules.sort()
@@ -110,7 +116,7 @@ class PageObjects:
             raw.FPDFPageObj_Transform(text_object, 1, 0, 0, 1, 0, 0)  # This makes PDFium measure it again.
 
     def _visit(self, objects: list[int], to_page: PdfMatrix | None) -> None:
-        fonts = list(map(font_of, objects))  # None for anything but text
+        fonts = list(starmap(_font_of, zip(objects)))  # None for anything but text
         self._objects += objects
         self._fonts += fonts
         sides = [c_float() for _ in range(4)]
@@ -141,7 +147,7 @@ class PageObjects:
         matrix = PdfMatrix.from_raw(own)
         if to_page:
             matrix = matrix.multiply(to_page)
-        self._visit(list(map(_form_object, repeat(form), range(raw.FPDFFormObj_CountObjects(form)))), matrix)
+        self._visit(list(call_for_each(_form_object, form, range(raw.FPDFFormObj_CountObjects(form)))), matrix)
 
 
 def rules_between(rules: list[VerticalRule], left: float, right: float, y: float) -> list[float]:

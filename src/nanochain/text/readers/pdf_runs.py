@@ -82,7 +82,7 @@ class _RunFinder:
     def _line_runs(self, start: int, end: int) -> list[Segment]:
         heights = self._glyphs.ys[start:end]
         runs = []
-        if heights.count(heights[0]) < len(heights):
+        if heights[1:].tobytes() != heights[:-1].tobytes():  # Most lines are level, and bytes compare fastest.
             for step in compress(range(start + 1, end), map(ne, heights, heights[1:])):
                 if _starts_new_baseline(self._glyphs, start, step):
                     runs += self._level_runs(start, step)
