@@ -76,3 +76,11 @@ def nested_forms(depth):
         content = b"/X Do " * 10
     resources.update(inner)
     return saved(writer)
+
+
+def with_q_given_as(char):
+    """A PDF whose font draws a q, and says that it is this character."""
+    writer = make_pdf(placed([(60, 700, "We require a quote for the work"), (60, 680, "by the end of May")]))
+    mapping = stream(f"begincmap 1 beginbfchar <71> <{ord(char):04x}> endbfchar endcmap".encode())
+    writer.pages[0]["/Resources"]["/Font"]["/F"][NameObject("/ToUnicode")] = writer._add_object(mapping)
+    return saved(writer)

@@ -100,6 +100,7 @@ def test_what_git_ignores(write, tmp_path):
         ("deploy.txt", PRIVATE_KEY),
         pytest.param("notes.txt", PRIVATE_KEY.encode("utf-16"), id="utf-16"),
         ("settings.py", 'API_TOKEN = "q8Zr2LmX7vB4nT9wK3sd"'),
+        pytest.param("dump.sql", "-- a row\n" * 40_000 + "sk-" + "a1B2c3D4e5F6g7H8" * 3, id="far into the file"),
         ("notes.md", "Use ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"),
     ],
 )
@@ -115,8 +116,23 @@ def test_files_that_hold_keys_are_left_out_unless_named(write, tmp_path, name, c
 
 def test_files_that_only_speak_of_keys_are_read(write, tmp_path):
     write("client.py", 'api_key = os.environ["API_KEY"]\nchecksum = "q8Zr2LmX7vB4nT9wK3sd"')
-    write("secrets.md", "Set OPENAI_API_KEY=sk-" + "x" * 40)
+    write("secrets.md", "Set OPENAI_API_KEY=sk-" + "x" * 40 + "\nnews/sk-hynix-reports-a-record-profit-in-2024")
     assert load(tmp_path) == (["client.py", "secrets.md"], "")
+
+
+@pytest.mark.parametrize("in_zip", [False, True])
+def test_many_files_with_one_problem_give_few_warnings(write, tmp_path, in_zip):
+    files = {f"photo {number:02}.pdf": "?" for number in range(20)}
+    if in_zip:
+        write("all.zip", zipped(files))
+    else:
+        for name, content in files.items():
+            write(name, content)
+    with pytest.warns(nc.NanochainWarning, match="damaged") as caught:
+        assert list(nc.load_documents(tmp_path)) == []
+    assert len(caught) == 4
+    said = " ".join(str(warning.message) for warning in caught)
+    assert [said.count(name) for name in files] == [1] * 20
 
 
 def test_members_are_cited_by_their_path_inside(write, tmp_path):

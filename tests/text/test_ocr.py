@@ -11,7 +11,7 @@ import nanochain as nc
 from nanochain import InputError, NanochainWarning
 from nanochain.text import ocr
 from tests.support.openai_server import error
-from tests.text.pdfs import PICTURE, make_pdf, placed, saved, typeset
+from tests.text.pdfs import PICTURE, make_pdf, placed, saved, typeset, with_q_given_as
 
 WHOLE_PAGE_PICTURE = PICTURE.replace(b"200 0 0 200 50 500", b"595 0 0 842 0 0")
 
@@ -55,6 +55,17 @@ def test_scanned_columns_are_read_one_at_a_time(local_ocr, text_of):
     lines = [Paragraph(f"{name} went to the shop to buy some milk") for name in names]
     text = text_of("a.png", encoded(photograph(typeset(BalancedColumns(lines))), "png"))
     assert [line[:3] for line in text.splitlines()] == names
+
+
+def test_raised_and_struck_out_text_keeps_its_meaning(local_ocr, text_of):
+    lines = ["Give 10<super>12</super> units", "It is <strike>$45.00</strike> $39.00 now", "Pay <u>1234</u> by May"]
+    text = text_of("a.png", encoded(photograph(typeset(*lines), 120), "png"))
+    assert text.splitlines() == ["Give 10^12 units", "It is ~~$45.00~~ $39.00 now", "Pay 1234 by May"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_letters_that_a_font_does_not_give_are_filled_in(local_ocr, text_of):
+    assert text_of("a.pdf", with_q_given_as(" ")) == "We require a quote for the work\nby the end of May"
 
 
 def test_each_page_of_a_tiff_is_read_once(local_ocr, write, monkeypatch):
@@ -102,7 +113,8 @@ def test_a_model_reads_only_the_scans_and_only_once(server, model, write):
     server.reply("Second page", "[no text]")
     path = write("a.pdf", saved(make_pdf("Typed", PICTURE, PICTURE)))
     for _ in range(2):
-        [document] = nc.load_documents(path, ocr=model)
+        with pytest.warns(NanochainWarning, match=r"no text in the pictures on page 3 of a\.pdf"):
+            [document] = nc.load_documents(path, ocr=model)
         assert document.text.strip() == "Typed\n\nSecond page"
     assert len(server.requests) == 2
     [part] = [part for part in server.requests[0]["messages"][0]["content"] if part["type"] == "image_url"]

@@ -5,8 +5,6 @@ import re
 from nanochain.errors import InputError
 from nanochain.text.readers.builtin import is_source_code
 
-_SEARCHED_BYTES = 200_000  # Files of keys are small, and searching a large one would cost as much as reading it.
-
 _KEY_FILE_NAME = re.compile(
     r"""\.env(\..+)? | .+\.(env|pem|p12|pfx|jks|keystore|kdbx|tfvars|tfstate)(\.json|\.txt)?
     | id_(rsa|dsa|ecdsa|ed25519)(\.txt)? | \.(netrc|npmrc|pypirc|pgpass|htpasswd|git-credentials)
@@ -19,7 +17,7 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----
 _ISSUED_KEYS = [
     re.compile(pattern)
     for pattern in [
-        rb"sk-(?<![\w-]...)([\w-]{32,})",
+        rb"sk-(?<![\w-]...)(?=[\w-]{0,200}?[A-Za-z0-9]{20})([\w-]{32,})",  # unlike the words of an address
         rb"k_live_(\w{20,})",
         rb"gh(?<!\w..)[opsu]_(\w{36,})",
         rb"github_pat_(\w{40,})",
@@ -31,6 +29,7 @@ _ISSUED_KEYS = [
 ]
 _SETTING = re.compile(rb"""[:=] *['"]?([\w+/=-]{20,200})['"]?,?\r?$""", re.MULTILINE)
 _SETTING_NAME = re.compile(rb"""([\w.-]+)['"]? *\Z""")
+_SECRET_WORD = re.compile(rb"[_a-z-]key|token|secret|passw", re.IGNORECASE)  # A bare "key" is as often an id.
 _PLACEHOLDER = re.compile(rb"example|sample|dummy|fake|your|xxxx|0000", re.IGNORECASE)
 
 
@@ -50,9 +49,9 @@ def why_key_file(source: str) -> str:
 
 def check_for_keys(data: bytes, source: str) -> None:
     """Raise KeyFileError for a private key, a token in a known issuer's form, or a random secret in a setting."""
-    start = data[:_SEARCHED_BYTES].replace(b"\0", b"")  # In UTF-16, every other byte of a key is 0.
-    issued = [key for pattern in _ISSUED_KEYS for key in pattern.findall(start)]
-    if _PRIVATE_KEY.search(start) or any(map(_looks_real, issued)) or _sets_a_secret(start, source):
+    data = data.replace(b"\0", b"")  # In UTF-16, every other byte of a key is 0.
+    issued = [key for pattern in _ISSUED_KEYS for key in pattern.findall(data)]
+    if _PRIVATE_KEY.search(data) or any(map(_looks_real, issued)) or _sets_a_secret(data, source):
         raise KeyFileError(why_key_file(source))
 
 
@@ -60,13 +59,15 @@ def _sets_a_secret(data: bytes, source: str) -> bool:
     if not is_source_code(source) and not source.lower().endswith(".json"):
         return False
     for setting in _SETTING.finditer(data):
-        name = _SETTING_NAME.search(data, max(0, setting.start() - 60), setting.start())
-        if name and _looks_real(setting[1]) and re.search(rb"\d[A-Za-z]+\d", setting[1]):
+        before = data[max(0, setting.start() - 60) : setting.start()].rpartition(b"\n")[2]
+        if not _SECRET_WORD.search(before):
+            continue
+        name = _SETTING_NAME.search(before)
+        is_random = _looks_real(setting[1]) and re.search(rb"\d[A-Za-z]+\d", setting[1])
+        if is_random and name and _SECRET_WORD.search(name[1]):
             from nanochain._core.secrets import names_a_credential
 
-            # A bare "key" or "signature" is as often an id or a checksum.
-            is_specific = re.search(rb"[_a-z-]key|token|secret|passw", name[1], re.IGNORECASE)
-            if is_specific and names_a_credential(name[1].decode()):
+            if names_a_credential(name[1].decode()):
                 return True
     return False
 

@@ -11,13 +11,12 @@ from nanochain._core.progress import progress
 from nanochain._core.warn import warn
 from nanochain.errors import InputError
 from nanochain.text.document import Document
+from nanochain.text.file_warnings import FileWarnings, listed
 from nanochain.text.folders import FoundFiles, checked_path, is_url, walk
 from nanochain.text.options import Globs, Ocr, ReadOptions
 from nanochain.text.readers import NoTextError
 from nanochain.text.reading import FileResult, read_data, read_files
 from nanochain.text.registry import HOW_TO_READ_PICTURES, is_image, why_unsupported
-
-_MOST_FILES_NAMED = 50
 
 
 def load_documents(
@@ -55,7 +54,8 @@ def load_documents(
     if is_url(path_or_url):
         from nanochain.text.web import read_url
 
-        return iter(_documents_of(read_url(str(path_or_url), options), is_alone=True))
+        with closing(FileWarnings()) as warnings:
+            return iter(_documents_of(read_url(str(path_or_url), options), warnings, is_alone=True))
     root = checked_path(path_or_url)
     found = find_files(root, options)
     if found.unsupported and not root.is_dir():
@@ -123,7 +123,7 @@ def describe_unsupported(sources: list[str]) -> str:
     """One message for all the files that have no reader."""
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
-    message = f"Skipped {len(sources)} files of types that cannot be read: {_listed(sources)}."
+    message = f"Skipped {len(sources)} files of types that cannot be read: {listed(sources)}."
     if any(map(is_image, sources)):
         message += f" {HOW_TO_READ_PICTURES}"
     return message
@@ -131,39 +131,37 @@ def describe_unsupported(sources: list[str]) -> str:
 
 def describe_ignored(sources: list[str]) -> str:
     """One message for all the files and folders that git ignores."""
-    return f"Left out what git ignores: {_listed(sorted(sources))}. To read one, give its whole path in include=."
-
-
-def _listed(sources: list[str]) -> str:
-    names = ", ".join(sources[:_MOST_FILES_NAMED])
-    if len(sources) > _MOST_FILES_NAMED:
-        names += f" and {len(sources) - _MOST_FILES_NAMED} more"
-    return names
+    return f"Left out what git ignores: {listed(sorted(sources))}. To read one, give its whole path in include=."
 
 
 def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
-    for problem in [*found.unreadable.values(), *found.refused.values()]:
-        warn(problem)
+    with closing(FileWarnings()) as warnings:
+        for source, problem in [*found.unreadable.items(), *found.refused.items()]:
+            warnings.warn(problem, source)
     if found.ignored:
         warn(describe_ignored(found.ignored))
     is_alone = list(found.supported.values()) == [root]
     if is_alone:
         options = replace(options, include=list(found.supported))  # It is read even if it holds keys.
     results = read_files(found.supported, options)
-    with progress("Reading", len(found.supported), "files") as advance, closing(results):
+    with (
+        closing(FileWarnings()) as warnings,
+        progress("Reading", len(found.supported), "files") as advance,
+        closing(results),
+    ):
         for result in results:
-            yield from _documents_of(result, is_alone)
+            yield from _documents_of(result, warnings, is_alone)
             advance(1)
 
 
-def _documents_of(result: FileResult, is_alone: bool) -> list[Document]:
+def _documents_of(result: FileResult, warnings: FileWarnings, is_alone: bool) -> list[Document]:
     """Warn of what was left out. The error of a file that was given alone is raised, unless it is only a scan."""
     for note in result.notes:
-        warn(note)
+        warnings.warn(note, result.source)
     if result.error is None:
         return result.documents
     if not is_alone:
-        warn(f"Skipped a file. {result.error}")
+        warnings.warn(f"Skipped a file. {result.error}", result.source)
         return []
     if isinstance(result.error, NoTextError):
         warn(str(result.error))

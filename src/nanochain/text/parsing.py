@@ -71,6 +71,7 @@ class Parsed:
         notes: Sentences for the user about what was left out.
         page_count: How many pages a PDF has in all.
         scans: The indexes of the pages that need OCR.
+        incomplete: The indexes of the other pages on which a font does not give every letter.
         members: The source of each file inside this one, and where it was unpacked.
         member_count: How many members were met, skipped ones included.
         member_bytes: The size of those that were unpacked.
@@ -80,6 +81,7 @@ class Parsed:
     notes: list[str] = field(default_factory=list)
     page_count: int = 0
     scans: list[int] = field(default_factory=list)
+    incomplete: list[int] = field(default_factory=list)
     members: dict[str, Path] = field(default_factory=dict)
     member_count: int = 0
     member_bytes: int = 0
@@ -97,7 +99,7 @@ def parse(job: ParseJob) -> Parsed:
             from nanochain.text.readers.pdf import read_pages
 
             part = read_pages(job.content, job.source, job.pages, job.options.hidden, parsed.notes.append)
-            parsed.content, parsed.scans, parsed.page_count = part
+            parsed.content, parsed.scans, parsed.incomplete, parsed.page_count = part
         elif job.reader == "image":
             from nanochain.text.readers.image import count_pages
 

@@ -223,7 +223,7 @@ class _FileRead:
             self._member_bytes += parsed.member_bytes
             self._text_chars += _length(parsed)
         self._check_limits()
-        part = _Part(parsed, start_ocr(job, parsed.scans, self._ocr, self._group))
+        part = _Part(parsed, start_ocr(job, parsed, self._ocr, self._group))
         if job.pages.start == 0:
             for pages in _later_page_ranges(parsed.page_count):
                 part.later_pages.append(self._start(replace(job, pages=pages)))
@@ -260,13 +260,15 @@ class _FileRead:
         pages = list(first.parsed.content or [])
         scans = dict(first.scans)
         unread = list(first.parsed.scans)
+        incomplete = list(first.parsed.incomplete)
         for wait_for_pages in first.later_pages:
             part = wait_for_pages()
             pages += part.parsed.content or []
             scans.update(part.scans)
             unread += part.parsed.scans
+            incomplete += part.parsed.incomplete
             notes += [note for note in part.parsed.notes if note not in notes]
-        notes += finish_ocr(job.source, pages, scans)
+        notes += finish_ocr(job.source, pages, scans, incomplete, self._ocr)
         pages = join_broken_words(pages)
         if not any(pages):
             raise NoTextError(why_no_text(job.source, self._ocr))

@@ -10,7 +10,7 @@ from nanochain.text.options import ReadOptions
 from nanochain.text.readers.builtin import CONTAINER_READERS, READERS, SAVE_AS
 
 # Raise this when a built-in reader gives different text, so that the next sync reads every file again.
-READER_VERSION = 3
+READER_VERSION = 4
 
 HOW_TO_READ_PICTURES = (
     "Reading pictures needs OCR, which is on by default with the 'ocr' extra. "

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from nanochain.text.readers.image_marks import with_marks
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_layout import in_reading_order, lay_out
 from nanochain.text.readers.pdf_runs import Segment
@@ -103,12 +104,16 @@ def _read(box: Box, picture: Image.Image, engine: Any) -> str:
     """A box's text, or "" if the model is unsure, or drops most characters, as it does in a script that it lacks."""
     if _height(box) > 2 * _width(box):  # a label that runs down the page
         box = np.roll(box, -1, axis=0)
-    result = engine(_crop(box, picture), use_det=False, use_cls=False, use_rec=True)
+    line = _crop(box, picture)
+    result = engine(line, use_det=False, use_cls=False, use_rec=True, return_word_box=True)
     if not getattr(result, "txts", None) or result.scores[0] < _LOWEST_SCORE:
         return ""
     text = " ".join(result.txts[0].split())
     if len(text.replace(" ", "")) < 0.6 * _width(box) / _height(box):
         return ""
+    [words] = result.word_results  # The model reads a line in even steps, and tells at which it found each character.
+    centres = [(step + 0.5) * line.width / words.line_txt_len for steps in words.word_cols for step in steps]
+    text = with_marks(text, centres, np.asarray(line.convert("L")))
     return re.sub(r"(?<=[^\W\d_])-$", LINE_END_HYPHEN, text)
 
 

@@ -29,10 +29,11 @@ _MAX_SCALE = 200 / 72  # 200 dots an inch
 
 
 class PdfPart(NamedTuple):
-    """The text of some pages, the indexes of those that need OCR, and how many pages the file has in all."""
+    """The text of some pages. `Parsed` describes the other fields."""
 
     pages: list[str]
     scans: list[int]
+    incomplete: list[int]
     page_count: int
 
 
@@ -49,7 +50,7 @@ def read_pages(
         report: Takes a sentence about something that was left out.
     """
     with _open(content, name) as pdf, closing(_LazyAnnotations(content, name, hidden, report)) as annotations:
-        part = PdfPart([], [], len(pdf))
+        part = PdfPart([], [], [], len(pdf))
         if part.page_count > MAX_PAGES:
             raise InputError(f"{name} has over the limit of {MAX_PAGES:,} pages. Split the file.")
         if indexes.start == 0 and pdf.count_attachments():
@@ -65,12 +66,14 @@ def read_pages(
                 part.pages.append("")
                 continue
             with closing(page):
-                text, is_scan = read_page(page, annotations.read(page, index))
+                text, is_scan, is_incomplete = read_page(page, annotations.read(page, index))
             if keeps_words_whole:
                 text = text.replace(LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN)
             part.pages.append(text)
             if is_scan:
                 part.scans.append(index)
+            if is_incomplete:
+                part.incomplete.append(index)
     return part
 
 

@@ -3,6 +3,10 @@
 import re
 import unicodedata
 
+from nanochain.text.cleaning import clean_text
+
+UNKNOWN = "\ufffd"  # stands for a letter that the font does not give
+
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\ufeff\uffff"
 # Ligatures, Arabic letter shapes, radicals and duplicates of ideographs, the letters of formulas, Ohm and Kelvin.
 _SHAPES = "\u2f00-\u2fd5\uf900-\ufdff\ufe70-\ufefc\U0001d400-\U0001d7ff\u210e\u2126\u212a\u212b\u037e"
@@ -16,7 +20,7 @@ _REPLACEMENTS = {
 }
 _ODD_CHARACTER = re.compile(f"[{_CONTROLS}{_SHAPES}{''.join(_REPLACEMENTS)}]")
 _SOFT_HYPHEN_AT_LINE_END = re.compile("\xad *\n")
-_UNREADABLE = re.compile(f"[{_CONTROLS}\ufffd\ue000-\uf8ff]")
+UNREADABLE = re.compile(f"[{_CONTROLS}{UNKNOWN}\ue000-\uf8ff]")
 
 _CYRILLIC_TWINS = "АВЕКМНОРСТХаеорсухіѕј"
 _LATIN_TWINS = "ABEKMHOPCTXaeopcyxisj"
@@ -30,7 +34,7 @@ def plain_characters(text: str) -> str:
     """The text as it would be typed, so that a search finds it. Signs with a meaning, such as ² and ½, stay."""
     if not text.isascii():
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
-        text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+        text = clean_text(text)
         if _CYRILLIC.search(text):
             text = _MIXED_WORD.sub(_in_one_alphabet, text)
     return unicodedata.normalize("NFC", _ODD_CHARACTER.sub(_replacement, text))
@@ -39,7 +43,7 @@ def plain_characters(text: str) -> str:
 def unreadable_share(text: str) -> float:
     """What share of a text is control codes and private characters, as a font without a character map gives."""
     visible = "".join(text.split())
-    return len(_UNREADABLE.findall(visible)) / max(len(visible), 1)
+    return len(UNREADABLE.findall(visible)) / max(len(visible), 1)
 
 
 def _replacement(match: re.Match[str]) -> str:

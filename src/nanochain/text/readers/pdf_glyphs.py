@@ -14,10 +14,11 @@ from pypdfium2 import PdfTextPage, raw
 
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_objects import PageObjects, call_for_each, fast
-from nanochain.text.readers.symbols import from_symbol_font, is_symbol_font
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
 _loose_box = fast(raw.FPDFText_GetLooseCharBox)
+_tight_box = fast(raw.FPDFText_GetCharBox)
+_has_map_error = fast(raw.FPDFText_HasUnicodeMapError)
 _matrix = fast(raw.FPDFText_GetMatrix)
 _font_size = fast(raw.FPDFText_GetFontSize, c_double)
 _unicode = fast(raw.FPDFText_GetUnicode)
@@ -55,6 +56,8 @@ class Glyphs:
         self._handle = byref(text_page.raw.contents)
         self._box = raw.FS_RECTF()
         self._box_pointer = byref(self._box)
+        self._sides = (c_double * 4)()
+        self._side_pointers = [byref(self._sides, 8 * side) for side in range(4)]
         self._matrix = raw.FS_MATRIX()
         self._matrix_pointer = byref(self._matrix)
         length = text_page.count_chars()
@@ -65,7 +68,7 @@ class Glyphs:
         self.ys = array("d")
         for start in range(0, length, _BATCH):
             batch = self.indexes[start : start + _BATCH]
-            deque(starmap(_origin, zip(repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS)), maxlen=0)
+            deque(starmap(_origin, zip(repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS)), maxlen=0)  # noqa: RUF058
             self.xs.frombytes(bytes(_XS))
             self.ys.frombytes(bytes(_YS))
         del self.xs[length:], self.ys[length:]
@@ -114,19 +117,34 @@ class Glyphs:
     def unmapped_share(self) -> float:
         """About what share of the characters are in fonts that do not say which characters they are."""
         sample = self._sample(40)
-        unmapped = [position for position in sample if raw.FPDFText_HasUnicodeMapError(self._text_page.raw, position)]
-        return len(unmapped) / max(len(sample), 1)
+        return sum(map(self.is_unmapped, sample)) / max(len(sample), 1)
 
-    def map_symbol_fonts(self, objects: PageObjects) -> None:
-        """Give the signs that Symbol and Wingdings draw, in place of the letters or private codes that stand in."""
-        families = {font: _family(name) for font, name in objects.font_names.items()}
-        fonts = {font for font, family in families.items() if is_symbol_font(family)}
-        if not fonts:
+    def is_unmapped(self, position: int) -> bool:
+        """Whether the font does not say which character this is. PDFium then gives the glyph's number."""
+        return bool(_has_map_error(self._handle, self.indexes[position]) == 1)
+
+    def has_ink(self, position: int) -> bool:
+        """Whether a character's glyph draws anything."""
+        _tight_box(self._handle, self.indexes[position], *self._side_pointers)
+        left, right, bottom, top = self._sides[:]
+        return bool(top > bottom and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
+
+    def fonts(self, font_by_object: dict[int, int]) -> dict[int, int]:
+        """The font at each position that one of these text objects draws."""
+        text_objects = enumerate(call_for_each(_text_object, self._handle, self.indexes))
+        return {position: font_by_object[each] for position, each in text_objects if each in font_by_object}
+
+    def replace(self, characters: dict[int, str]) -> None:
+        """Put another character, or none, at each of these positions."""
+        if not characters:
             return
-        symbol_objects = objects.drawn_in(fonts)
-        for position, text_object in enumerate(call_for_each(_text_object, self._handle, self.indexes)):
-            if text_object in symbol_objects and not self.text[position].isspace():
-                self.chars[position] = _symbol(self.text[position], families[symbol_objects[text_object]])
+        text = list(self.text)
+        for position, char in characters.items():
+            self.chars[position] = char
+            text[position] = char[:1] or " "
+        self.text = "".join(text)
+        if "" in characters.values():
+            self._drop_empty()
 
     def attach_accents(self) -> None:
         """Join each accent that is drawn on its own to the letter under it, as TeX's "M¨uller" needs."""
@@ -244,16 +262,3 @@ class Glyphs:
             self.chars[start:end] = [""] * (end - start)
         elif accent < letter:
             self.chars[accent:end] = [""] * (end - accent)
-
-
-def _family(font_name: str) -> str:
-    """The family of "SymbolMT" is Symbol, and that of "Wingdings2-Regular" is Wingdings 2."""
-    family = re.split("[-,]", font_name)[0].removesuffix("MT").strip()
-    return re.sub(r" ?(\d)$", r" \1", family)
-
-
-def _symbol(char: str, family: str) -> str:
-    """PDFium has often found the right sign already, and that must not be mapped again."""
-    if family.lower() == "symbol" and char in "°±×÷¬µ·®©":
-        return char
-    return from_symbol_font(char, family)

@@ -26,7 +26,7 @@ def fast(function: Any, returns: Any = c_int, takes: Any = None) -> Callable[...
 
 def call_for_each(function: Callable[..., Any], parent: object, indexes: Iterable[int]) -> Iterator[Any]:
     """The result of `function(parent, index)` for each index. Unlike `map`, `zip` reuses one tuple of arguments."""
-    return starmap(function, zip(repeat(parent), indexes))
+    return starmap(function, zip(repeat(parent), indexes))  # noqa: RUF058
 
 
 _page_object = fast(raw.FPDFPage_GetObject, c_void_p)
@@ -116,7 +116,7 @@ class PageObjects:
             raw.FPDFPageObj_Transform(text_object, 1, 0, 0, 1, 0, 0)  # This makes PDFium measure it again.
 
     def _visit(self, objects: list[int], to_page: PdfMatrix | None) -> None:
-        fonts = list(starmap(_font_of, zip(objects)))  # None for anything but text
+        fonts = list(starmap(_font_of, zip(objects)))  # noqa: RUF058 - None for anything but text
         self._objects += objects
         self._fonts += fonts
         sides = [c_float() for _ in range(4)]

@@ -7,6 +7,7 @@ from pypdfium2 import PdfMatrix, PdfPage
 
 from nanochain.text.readers.pdf_bidi import RIGHT_TO_LEFT, is_right_to_left, put_in_visual_order, to_written_order
 from nanochain.text.readers.pdf_characters import plain_characters, unreadable_share
+from nanochain.text.readers.pdf_fonts import map_symbol_fonts, mark_unknown_letters
 from nanochain.text.readers.pdf_glyphs import Glyphs
 from nanochain.text.readers.pdf_layout import lay_out
 from nanochain.text.readers.pdf_objects import PageObjects, Rule
@@ -23,10 +24,11 @@ _LOGO_SIDE = 72  # points
 
 
 class PageText(NamedTuple):
-    """A page's text, and whether it shows text that only OCR can read."""
+    """A page's text, whether it shows text that only OCR can read, and whether its fonts leave out some letters."""
 
     text: str
     is_scan: bool
+    is_incomplete: bool
 
 
 def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
@@ -43,15 +45,17 @@ def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
             to_upright = _turn_upright(page, objects, turns)
             objects = PageObjects(page)
             glyphs = Glyphs(stack.enter_context(closing(page.get_textpage())))
-        glyphs.map_symbol_fonts(objects)
+        map_symbol_fonts(glyphs, objects)
         is_garbled = _is_garbled(glyphs)
         text = ""
+        is_incomplete = False
         if not is_garbled:
+            is_incomplete = mark_unknown_letters(glyphs, objects)
             text = _text_of(glyphs, objects, annotations, to_upright)
     is_scan = is_garbled or _is_scan(text, glyphs, page, objects)
     if annotations and annotations.lines:
         text = "\n".join([text, "", *annotations.lines]).strip()
-    return PageText(text, is_scan)
+    return PageText(text, is_scan, is_incomplete and not is_scan)
 
 
 def _turn_upright(page: PdfPage, objects: PageObjects, turns: int) -> PdfMatrix:
