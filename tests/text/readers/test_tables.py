@@ -2,6 +2,8 @@ import pytest
 
 from nanochain.text.readers.tables import format_table
 
+STAFF = "Nimi,Paikka,Virka" + "".join(f" / Ann {x},{x}ton,Clerk / Bo {x},Hull,Buyer" for x in "BCDEF")
+
 
 @pytest.fixture
 def lines_of(text_of):
@@ -35,9 +37,14 @@ def lines_of(text_of):
         ("Item,Price / Bell,on request / Pump,£12 / Lock,30", "Item: Bell | Price: on request"),
         ("Bolt,Unit Price (EUR) / Fine,1", "Bolt: Fine | Unit Price (EUR): 1"),
         ("Bolt,Price per box / Fine,1", "Bolt: Fine | Price per box: 1"),
-        ("Fruit,Crates / Apple,3 / Pear,5", "Fruit: Pear | Crates: 5"),
+        ("Region,Sales / North,3 / South,5", "Region: South | Sales: 5"),
+        ("Item,Cost / Rent,300 / Food,50 / Travel,20", "Item: Rent | Cost: 300"),
         ("Bolt,Pitch (mm) / Fine,1 / Coarse,2", "Bolt: Fine | Pitch (mm): 1"),
-        ("Bolt,Pitch / Aa,1 / Bb,2 / Cc,3 / Dd,4 / Ee,5 / Ff,6", "Bolt: Ff | Pitch: 6"),
+        ("Bolt,Pitch" + "".join(f" / Size {'x' * n},{n}" for n in range(1, 31)), "Bolt: Size xx | Pitch: 2"),
+        ("Tuote,Hinta / Kello,4 / Kello,5", "Tuote: Kello | Hinta: 4"),
+        ("Nimi,Posti,Koti" + "".join(f" / A {x},{x}@x.fi,{x}" for x in "BCDE"), "A E | Posti: E@x.fi | Koti: E"),
+        (f"{STAFF} /  / Kim Lee,Hull,Driver", "Kim Lee | Paikka: Hull | Virka: Driver"),
+        (f"{STAFF} /  / Firm,Contact,Goods / Acme,Zoe,Bolts", "Acme | Zoe | Bolts"),
         ("Name,Town / Ann,Hull / Bo,York", "Name: Bo | Town: York"),
         ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,ask,sold out / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
         ("Item,Net,Tax / Bell,4,3 / Horn,5,2 / Oil,1,1 / Pump,Ask,Ask / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
@@ -78,6 +85,13 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Subject,Annual budget / Owner,Ann / Status,Open",
         "Bell,free / Pump,12 / Lock,30",
         "Name,Date / Town,Age",
+        "Potilas,Thomas / Syke,72 / Pituus,170",
+        "Potilas,Aino / Syke,72 / Pituus,170 / Paino,60 / Kenkä,38 / Huone,4 / Vuode,2",
+        "Firm,Acme (UK) / Vans,3 / Depots,2",
+        "Department,Sales / Staff,12 / Budget,400",
+        "Department,Sales / Head,Ann / Desks,4 / Phone,ext. 12",
+        "Event,Open day / Guests,80 / Tables,12",
+        "Role,Manager / Visits,12 / Desks,4",
         "Height,Weight / Ann,170,60 / Bo,180,80",
     ],
 )
@@ -121,9 +135,9 @@ def test_a_header_of_two_rows(lines_of, content, line):
 
 
 def test_tables_side_by_side_stay_apart(lines_of):
-    assert lines_of("Item,Price,,Town,Shops / Bell,4,,Hull,2 / Oil,3,,York,3 / ,,,Bath,1") == [
+    assert lines_of("Item,Price,,Town,Staff / Bell,4,,Hull,2 / Oil,3,,York,3 / ,,,Bath,1") == [
         *["Item | Price", "Item: Bell | Price: 4", "Item: Oil | Price: 3"],
-        *["Town | Shops", "Town: Hull | Shops: 2", "Town: York | Shops: 3", "Town: Bath | Shops: 1"],
+        *["Town | Staff", "Town: Hull | Staff: 2", "Town: York | Staff: 3", "Town: Bath | Staff: 1"],
     ]
 
 

@@ -1,8 +1,8 @@
 """Deciding whether a table opens with a header.
 
 A row is a header if the file declares it, or if it stands out from the columns below it: names above figures,
-bold above regular type, common names of columns. Without such evidence there is no header, because a wrong label
-changes a meaning.
+bold above regular type, a word above values that repeat or share a pattern. Without such evidence there is no header,
+because a wrong label changes a meaning. What the words mean only breaks a tie: see column_names.py.
 """
 
 import re
@@ -10,20 +10,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+from math import prod
 
 from nanochain.text.readers.column_names import is_column_name
 from nanochain.text.readers.table_grid import Row
 
 MAX_HEADER_ROWS = 4
 _LONGEST_LABEL = 120
-# Under one row of words, a form seldom has so many answers in a row that are all figures of one kind.
-_MANY_FIGURES = 6
-_TOO_MANY_FOR_A_FORM = 30
+_TOO_MANY_FOR_A_FORM = 30  # captions
+_UNLIKELY = 1 / 20  # for a row of data to stand out as a header does
 _CASES = (str.islower, str.isupper)
 
 _DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
 _FIGURE = re.compile(r"[^\w]*(?:[A-Z]{1,3}\W{1,2}|[A-Z]{3})?\d[\d\W]*(?:[eE][-+]?\d+|[^\W\d]{1,4}\W?)?")
-_PLURAL_OR_WITH_UNIT = re.compile(r"\w+s|.+[)\]%]")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/–]\d{1,4}){0,2}|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?/\d{4}|\d\d?:\d\d")
 # What people write in place of a missing figure. It is neither a figure nor a column's name.
@@ -39,6 +38,8 @@ class Header:
         height: How many rows the header takes.
         figure_shapes: For each named column of amounts or dates, the patterns of its values.
         is_certain: The file sets the header apart, or its labels are common names of columns.
+        body: The first rows below it.
+        may_be_a_form: It stands out, but so does the first line of a form.
         has_doubtful_corner: The first label may name the rest of its own row, and not the column below it.
     """
 
@@ -46,6 +47,8 @@ class Header:
     height: int
     figure_shapes: dict[int, set[str]]
     is_certain: bool
+    body: Sequence[Row]
+    may_be_a_form: bool = False
     has_doubtful_corner: bool = False
 
     def fits(self, row: Row, *, after_title: bool = False) -> bool:
@@ -60,6 +63,11 @@ class Header:
         for column, shapes in self.figure_shapes.items():
             matches += [_shape(value) in shapes for value in _values([row.cell(column)])]
         return any(matches) or not matches
+
+    def shares_a_value(self, row: Row) -> bool:
+        """Whether any cell of a row repeats one of the first values of its column."""
+        others = [other for other in self.body if other is not row]
+        return any(other.cell(column) == row.cells[column] for other in others for column in row.filled)
 
     def is_interrupted_by(self, row: Row) -> bool:
         """Whether a row has words wherever figures belong, and so may head another table."""
@@ -88,7 +96,8 @@ def find_header(rows: Sequence[Row]) -> Header | None:
     declared = len(list(takewhile(lambda row: row.is_header, rows)))
     if 0 < declared <= MAX_HEADER_ROWS and declared < len(rows):
         labels = _stack_labels([row.spread() for row in rows[:declared]])
-        return Header(labels, declared, _figure_shapes(labels, rows[declared:]), is_certain=True)
+        body = rows[declared:]
+        return Header(labels, declared, _figure_shapes(labels, body), is_certain=True, body=body)
     for height in range(1, min(MAX_HEADER_ROWS, len(rows))):
         levels = _header_levels(rows[:height])
         if levels is None:
@@ -148,16 +157,49 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
     if 2 * sum(row.width > len(labels) for row in body) > len(body):
         return None  # The names do not cover the columns, so they may be shifted.
     figure_shapes = _figure_shapes(labels, body)
-    is_bold = all(row.is_bold for row in top) and not body[0].is_bold
-    if not is_bold and _may_be_a_form(top[0], body):
+    if all(row.is_bold for row in top) and not body[0].is_bold:
+        return Header(labels, len(top), figure_shapes, is_certain=True, body=body)
+    words_decide = not _has_names_down_the_side(top[0], body, has_figures=bool(figure_shapes))
+    has_known_names = words_decide and _are_column_names(labels)
+    if not (figure_shapes or has_known_names or _stands_out_from_text(labels, body)):
         return None
-    # Names down the first column too may be the captions of a form.
-    has_captions = any(is_column_name(row.cell(top[0].filled[0])) for row in body[:2])
-    is_certain = is_bold or (_are_column_names(labels) and (bool(figure_shapes) or not has_captions))
-    if figure_shapes or is_certain or _stands_out_from_text(labels, body):
-        has_doubtful_corner = not is_bold and len(top) == 1 and _may_be_turned(top[0], body)
-        return Header(labels, len(top), figure_shapes, is_certain, has_doubtful_corner)
-    return None
+    return Header(
+        labels,
+        len(top),
+        figure_shapes,
+        is_certain=has_known_names,
+        body=body,
+        may_be_a_form=_may_be_a_form(top[-1], body, words_decide=words_decide),
+        has_doubtful_corner=len(top) == 1 and _may_be_turned(top[0], body),
+    )
+
+
+def _may_be_a_form(first: Row, body: list[Row], *, words_decide: bool) -> bool:
+    """Whether the rows could as well be pairs of a caption and an answer, as "Name | Ann" above "Age | 34" are."""
+    if first.has_caption and body[0].has_caption:
+        return True
+    if len(first.filled) % 2 or first.filled[0] != body[0].filled[0]:
+        return False
+    if words_decide and any(is_column_name(first.cells[column]) for column in first.filled[1::2]):
+        return False
+    return _may_be_captions(first, body, first.filled[::2])
+
+
+def _are_column_names(cells: list[str]) -> bool:
+    """Whether at least half the cells are common names of columns, and not only those where a form has captions."""
+    filled = [cell for cell in cells if cell]
+    known = [is_column_name(cell) for cell in filled]
+    if 2 * sum(known) < len(known) or len(set(filled)) < len(filled):
+        return False
+    return any(known[1::2]) or (len(known) > 1 and known[-1])
+
+
+def _has_names_down_the_side(first: Row, body: list[Row], *, has_figures: bool) -> bool:
+    """Whether the words point both ways, as in "Department | Sales" above "Staff | 12" and "Budget | 400"."""
+    names = sum(is_column_name(row.cell(first.filled[0])) for row in body)
+    if not has_figures:
+        return names > 0 and len(body) < _TOO_MANY_FOR_A_FORM
+    return len(first.filled) == 2 and 2 * names >= len(body)
 
 
 def _may_be_turned(first: Row, body: list[Row]) -> bool:
@@ -179,36 +221,6 @@ def _may_be_captions(first: Row, body: list[Row], columns: list[int]) -> bool:
             return False
     first_caption = body[0].cell(columns[0])
     return not any(has_case("".join(first.cells)) and not has_case(first_caption) for has_case in _CASES)
-
-
-def _may_be_a_form(first: Row, body: list[Row]) -> bool:
-    """Whether the rows could as well be pairs of a caption and an answer, as "Name | Ann" above "Age | 34" are."""
-    if first.has_caption and body[0].has_caption:
-        return True
-    if len(first.filled) % 2 or first.filled[0] != body[0].filled[0] or len(body) >= _TOO_MANY_FOR_A_FORM:
-        return False
-    captions = _values([row.cell(column) for row in body for column in first.filled[::2]])
-    answers = [first.cells[column] for column in first.filled[1::2]]
-    if not captions or any(map(is_figure, captions)) or any(map(is_column_name, answers)):
-        return False
-    if "".join(first.cells).islower() and not captions[0].islower():
-        return False  # The names of fields, as programs write them.
-    if len(body) >= _MANY_FIGURES:
-        return sum(map(is_column_name, captions)) > 1
-    return any(map(_may_name_a_measure, captions)) or not any(map(_may_name_a_measure, answers))
-
-
-def _may_name_a_measure(cell: str) -> bool:
-    return is_column_name(cell) or _PLURAL_OR_WITH_UNIT.fullmatch(cell) is not None
-
-
-def _are_column_names(cells: list[str]) -> bool:
-    """Whether at least half the cells are common names of columns, and not only those where a form has captions."""
-    filled = [cell for cell in cells if cell]
-    known = [is_column_name(cell) for cell in filled]
-    if 2 * sum(known) < len(known) or len(set(filled)) < len(filled):
-        return False
-    return any(known[1::2]) or (len(known) > 1 and known[-1])
 
 
 def _could_be_names(cells: list[str], body: list[Row]) -> bool:
@@ -265,25 +277,29 @@ def _stands_out_from_text(labels: list[str], body: list[Row]) -> bool:
     for has_case in _CASES:
         if all(map(has_case, names)) and not any(has_case(row.cell(row.filled[0])) for row in body):
             return True
+    chances = []
     for column, label in enumerate(labels):
         values = _values([row.cell(column) for row in body])
-        if label and len(values) >= 3 and _is_outlier(label, values):
-            return True
-    return False
+        if label and values:
+            chances.append(_chance_of_being_a_value(label, values))
+    return prod(sorted(chances)[:2]) <= _UNLIKELY  # Over many columns, any row has something odd.
 
 
-def _is_outlier(label: str, values: list[str]) -> bool:
-    shapes = set(map(_shape, values))
-    if len(shapes) == 1 and _shape(values[0]) != values[0]:
-        return True  # codes of one pattern
-    for sign in ("@", "://", "?"):
-        if sign not in label and all(sign in value for value in values):
-            return True
-    if len(values) >= 5 and min(map(len, values)) > max(20, 2 * len(label)):
-        return True
-    # A column of categories, in which hardly any value but the label occurs only once.
-    uses = Counter(values)
-    return len(values) >= 10 and sum(count == 1 for count in uses.values()) <= len(values) // 20
+def _chance_of_being_a_value(label: str, values: list[str]) -> float:
+    """How often a value would be as unlike the rest of its column as this label is."""
+    if set.intersection(*map(_features, values)) - _features(label):
+        return 1 / (len(values) + 1)
+    # The label is new to the column. That happens as often as values occur only once.
+    seen_once = sum(count == 1 for count in Counter(values).values())
+    return (seen_once + 1) / (len(values) + 1)
+
+
+def _features(cell: str) -> set[str]:
+    """What values of one kind have in common: digits, spaces, signs such as "@", or a small first letter."""
+    features = {character for character in _shape(cell) if not character.isalpha()}
+    if cell[0].islower():
+        features.add("lower case")
+    return features
 
 
 def _values(cells: list[str]) -> list[str]:

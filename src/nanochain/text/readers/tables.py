@@ -183,17 +183,22 @@ class _TableWriter:
         """Decide how this row and those directly below it are written. Returns a new header if one starts here."""
         follows_gap = self._after_gap
         self._after_gap = False
-        is_double_spaced = self._rows_since_gap <= 1
+        stands_alone = not (ahead and ahead[0] and any(ahead[0].cells))
+        is_double_spaced = self._rows_since_gap == 0 or (self._rows_since_gap == 1 and stands_alone)
         self._rows_since_gap = 0
         fits = self._header is not None and self._header.fits(row, after_title=self._previous is None)
         if fits and is_double_spaced and self._previous:
             self._body = self._last_body
             return None
+        if fits and self._header and not self._header.figure_shapes:
+            fits = self._header.shares_a_value(row)  # Under a table of words, any row of words could head another.
 
         sample = _sample(row, ahead)
         header = find_header(sample)
         may_be_data = header is not None and self._may_be_data(row, header)
-        if (header is None and fits) or (may_be_data and self._body and self._header and self._header.is_unlike(row)):
+        if header and header.may_be_a_form:
+            may_be_data = True
+        elif (header is None and fits) or (may_be_data and self._body and self._header and self._header.is_unlike(row)):
             self._body = self._last_body
             return None
         if header is None and not follows_gap:
