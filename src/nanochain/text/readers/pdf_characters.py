@@ -7,6 +7,7 @@ from nanochain.text.cleaning import clean_text
 
 UNKNOWN = "\ufffd"  # stands for a letter that the font does not give
 
+_USUAL = bytes(range(32, 127)).replace(b"`", b"") + b"\r\n"  # A backquote may be an accent.
 _CONTROLS = "\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\ufeff\uffff"
 # Ligatures, Arabic letter shapes, radicals and duplicates of ideographs, the letters of formulas, Ohm and Kelvin.
 _SHAPES = "\u2f00-\u2fd5\uf900-\ufdff\ufe70-\ufefc\U0001d400-\U0001d7ff\u210e\u2126\u212a\u212b\u037e"
@@ -32,12 +33,22 @@ _MIXED_WORD = re.compile(r"\b(?=[^\W\d_]*[a-zA-Zĸ])(?=[^\W\d_]*[\u0400-\u04ff])
 
 def plain_characters(text: str) -> str:
     """The text as it would be typed, so that a search finds it. Signs with a meaning, such as ² and ½, stay."""
-    if not text.isascii():
+    unusual = unusual_characters(text)
+    if "\xad" in unusual:
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
+    if clean_text(unusual) != unusual:
         text = clean_text(text)
-        if _CYRILLIC.search(text):
-            text = _MIXED_WORD.sub(_in_one_alphabet, text)
-    return unicodedata.normalize("NFC", _ODD_CHARACTER.sub(_replacement, text))
+        unusual = unusual_characters(text)
+    if _CYRILLIC.search(unusual):
+        text = _MIXED_WORD.sub(_in_one_alphabet, text)
+    if _ODD_CHARACTER.search(unusual):
+        text = _ODD_CHARACTER.sub(_replacement, text)
+    return unicodedata.normalize("NFC", text)
+
+
+def unusual_characters(text: str) -> str:
+    """The text without line ends and plain ASCII. On most pages it is short, and much faster to search."""
+    return text.encode(errors="surrogatepass").translate(None, _USUAL).decode(errors="surrogatepass")
 
 
 def unreadable_share(text: str) -> float:

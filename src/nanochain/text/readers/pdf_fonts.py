@@ -7,7 +7,7 @@ from nanochain.text.readers.pdf_glyphs import Glyphs
 from nanochain.text.readers.pdf_objects import PageObjects
 from nanochain.text.readers.symbols import from_symbol_font, is_symbol_font
 
-_SAMPLES = 50  # of a page's spaces and letters, since each costs a call to PDFium
+_SAMPLES = 40  # of a page's spaces and letters, since each costs a call to PDFium
 _INSIDE_WORD = re.compile(r"(?<=\S).\S")
 _BEYOND_LATIN_1 = re.compile("[^\x00-\xff]")  # Up to there, a glyph's number is usually its character too.
 
@@ -54,7 +54,9 @@ def mark_unknown_letters(glyphs: Glyphs, objects: PageObjects) -> bool:
     glyph inside a word has ink and is called a space, a control code or nothing at all.
     """
     text = glyphs.text
-    unreadable = [match.start() for match in UNREADABLE.finditer(text)]
+    unreadable = []
+    if UNREADABLE.search(glyphs.unusual):
+        unreadable = [match.start() for match in UNREADABLE.finditer(text)]
     unknown = _in_fonts_without_a_map(glyphs, objects, unreadable)
     suspects = unreadable + _spaces_with_ink(glyphs) + _unmapped_letters(glyphs)
     wrong = [position for position in suspects if _is_visible_glyph(glyphs, position)]
@@ -89,6 +91,8 @@ def _spaces_with_ink(glyphs: Glyphs) -> list[int]:
 
 
 def _unmapped_letters(glyphs: Glyphs) -> list[int]:
+    if not any(map(str.isalpha, glyphs.unusual)):
+        return []
     letters = [match.start() for match in _BEYOND_LATIN_1.finditer(glyphs.text) if match[0].isalpha()]
     if not any(map(glyphs.is_unmapped, letters[:: len(letters) // _SAMPLES + 1])):
         return []

@@ -12,6 +12,7 @@ from operator import add
 
 from pypdfium2 import PdfTextPage, raw
 
+from nanochain.text.readers.pdf_characters import unusual_characters
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_objects import PageObjects, call_for_each, fast
 
@@ -37,7 +38,8 @@ _ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
 _ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
 _ANGLE_SAMPLES = 15
 _OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
-_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(r" (?<=[\u0900-\u109f\u1780-\u17ff]{2} )(?=\S)")
+_SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
+_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern}{{2}} )(?=\S)")
 
 
 class Glyphs:
@@ -45,6 +47,7 @@ class Glyphs:
 
     Attributes:
         text: One character for each position, with PDFium's line breaks. It is for finding words and lines.
+        unusual: The `unusual_characters` of the text, which show quickly whether a kind of mending is needed.
         chars: What to write for each position. It may be empty, or several characters.
         xs: The x of each position's origin.
         ys: The y of each position's baseline.
@@ -63,6 +66,7 @@ class Glyphs:
         length = text_page.count_chars()
         self.indexes: Sequence[int] = range(length)
         self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
+        self.unusual = unusual_characters(self.text)
         self.chars = list(self.text)
         self.xs = array("d")
         self.ys = array("d")
@@ -127,7 +131,7 @@ class Glyphs:
         """Whether a character's glyph draws anything."""
         _tight_box(self._handle, self.indexes[position], *self._side_pointers)
         left, right, bottom, top = self._sides[:]
-        return bool(top > bottom and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
+        return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
 
     def fonts(self, font_by_object: dict[int, int]) -> dict[int, int]:
         """The font at each position that one of these text objects draws."""
@@ -143,11 +147,14 @@ class Glyphs:
             self.chars[position] = char
             text[position] = char[:1] or " "
         self.text = "".join(text)
+        self.unusual = unusual_characters(self.text)
         if "" in characters.values():
             self._drop_empty()
 
     def attach_accents(self) -> None:
         """Join each accent that is drawn on its own to the letter under it, as TeX's "M¨uller" needs."""
+        if not _ACCENT.search(self.unusual):
+            return
         attached = False
         for accent in _ACCENT.finditer(self.text):
             position = accent.start()
@@ -199,9 +206,9 @@ class Glyphs:
 
     def close_up_syllables(self, objects: PageObjects) -> None:
         """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
-        spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
-        if not spaces:
+        if not _SOUTH_ASIAN.search(self.unusual):
             return
+        spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
         ink_ends = objects.ink_ends()
         for space in spaces:
             if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):

@@ -82,7 +82,7 @@ def _is_garbled(glyphs: Glyphs) -> bool:
 def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | None", to_upright: PdfMatrix) -> str:
     glyphs.attach_accents()
     glyphs.close_up_syllables(objects)
-    has_right_to_left = not glyphs.text.isascii() and RIGHT_TO_LEFT.search(glyphs.text) is not None
+    has_right_to_left = RIGHT_TO_LEFT.search(glyphs.unusual) is not None
     if has_right_to_left:
         put_in_visual_order(glyphs)
     rules = objects.rules
