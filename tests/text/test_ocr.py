@@ -4,12 +4,13 @@ from io import BytesIO
 
 import pypdfium2
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 from reportlab.platypus import BalancedColumns, Paragraph, Table
 
 import nanochain as nc
 from nanochain import InputError, NanochainWarning
 from nanochain.text import ocr
+from nanochain.text.readers.image import page_picture
 from tests.support.openai_server import error
 from tests.text.pdfs import PICTURE, make_pdf, placed, saved, typeset, with_q_given_as
 
@@ -75,6 +76,19 @@ def test_each_page_of_a_tiff_is_read_once(local_ocr, write, monkeypatch):
     assert document.page_at(document.text.index("second")) == 2
     monkeypatch.setattr(ocr.ocr_pool, "call", lambda *_: pytest.fail("The page was read again."))
     assert [each.text for each in nc.load_documents(path.rename(path.with_name("copy.tif")))] == [document.text]
+
+
+def test_pictures_of_unusual_kinds_stay_legible():
+    def prepared(picture, kind, **options):
+        return page_picture(encoded(picture, kind, **options), "a", "image", 0)
+
+    assert prepared(Image.new("1", (600, 6000)), "png").size == (447, 4472)
+    assert prepared(Image.new("1", (200, 98)), "tiff", dpi=(204, 98)).size == (200, 204)
+    for ink, ground in [(255, 0), (0, 255)]:
+        picture = Image.new("LA", (9, 9))
+        ImageDraw.Draw(picture).point((4, 4), (ink, 255))
+        shades = prepared(picture, "png").convert("L")
+        assert (shades.getpixel((4, 4)), shades.getpixel((0, 0))) == (ink, ground)
 
 
 def test_a_scan_is_reported_without_ocr(write, tmp_path):

@@ -100,6 +100,7 @@ def parse(job: ParseJob) -> Parsed:
 
             part = read_pages(job.content, job.source, job.pages, job.options.hidden, parsed.notes.append)
             parsed.content, parsed.scans, parsed.incomplete, parsed.page_count = part
+            parsed.notes = list(dict.fromkeys(parsed.notes))  # Many pages may give the same note.
         elif job.reader == "image":
             from nanochain.text.readers.image import count_pages
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from nanochain.text.readers.image import LONGEST_STRIP, scale_to
 from nanochain.text.readers.image_marks import with_marks
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
 from nanochain.text.readers.pdf_layout import in_reading_order, lay_out
@@ -58,7 +59,7 @@ def recognise(picture: Image.Image, threads: int) -> tuple[str, float]:
 
 def _find_lines(picture: Image.Image, engine: Any) -> list[Box]:
     """Finding lines takes fewer pixels than reading them, and most of the time."""
-    scale = min(_SEARCHED_SIDE / max(picture.size), 2)
+    scale = min(scale_to(picture, _SEARCHED_SIDE), 2)
     copy = picture.resize((math.ceil(picture.width * scale), math.ceil(picture.height * scale)))
     found = engine(copy, use_det=True, use_cls=False, use_rec=False)
     if found.boxes is None:
@@ -139,6 +140,7 @@ def _engine(threads: int) -> Any:
     models = Path(rapidocr.__file__).parent / "models"
     settings: dict[str, object] = {
         "Global.log_level": "critical",
+        "Global.max_side_len": LONGEST_STRIP,
         "Det.limit_side_len": 32,  # or else it enlarges a narrow strip many times
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
         "EngineConfig.onnxruntime.intra_op_num_threads": threads,

@@ -46,7 +46,7 @@ def read_pages(
         content: The file's path or bytes.
         name: The file's source, for messages.
         indexes: The pages, counted from 0.
-        hidden: Whether to read hidden form fields and notes.
+        hidden: Whether to read hidden text, form fields and notes.
         report: Takes a sentence about something that was left out.
     """
     with _open(content, name) as pdf, closing(_LazyAnnotations(content, name, hidden, report)) as annotations:
@@ -66,7 +66,9 @@ def read_pages(
                 part.pages.append("")
                 continue
             with closing(page):
-                text, is_scan, is_incomplete = read_page(page, annotations.read(page, index))
+                text, is_scan, is_incomplete, has_hidden_text = read_page(page, annotations.read(page, index), hidden)
+            if has_hidden_text:
+                report(f"Text of {name} that is off the page or blacked out is left out. Pass hidden=True to read it.")
             if keeps_words_whole:
                 text = text.replace(LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN)
             part.pages.append(text)

@@ -7,13 +7,12 @@ from pypdf import PdfReader
 from pypdf.generic import DictionaryObject, NameObject, StreamObject, create_string_object
 
 from nanochain.text.readers.inline import tick_box
+from nanochain.text.readers.pdf_objects import Box
 
 _HIDDEN_FLAG = 1 << 1
 _PASSWORD_FLAG = 1 << 13
 _RADIO_FLAG = 1 << 15
 _PUSH_BUTTON_FLAG = 1 << 16
-
-Box = tuple[float, float, float, float]  # left, bottom, right, top
 
 
 class Entry(NamedTuple):

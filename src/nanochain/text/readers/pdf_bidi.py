@@ -23,7 +23,8 @@ _LEFT_TO_RIGHT_PART = re.compile(
     rf"\d*{_LATIN_LETTER.pattern}(?:[^{_LETTERS}]*{_LATIN_LETTER.pattern})?(?:[ .-]?\d+)*|{_NUMBER}"
 )
 _RIGHT_TO_LEFT_PART = re.compile(rf"[{_LETTERS}](?:(?:[\W\d]|[{_LETTERS}])*[{_LETTERS}])?")
-_SPELT_OUT_LIGATURE = re.compile("ل[اأإآ]|الله")  # PDFium gives these in the right order if they were one character.
+# PDFium gives these in the right order if they were one character.
+_SPELT_OUT_LIGATURE = re.compile("ل[اأإآ]|الله|صلى الله عليه وسلم")
 _BRACKET = re.compile(r"[()\[\]{}«»]")
 _OPENING = dict(zip("()[]{}«»", "(([[{{««", strict=True))
 _CLOSING = dict(zip("()[]{}«»", "))]]}}»»", strict=True))
@@ -78,8 +79,8 @@ def _face_inwards(bracket: re.Match[str]) -> str:
 def _sorted_line(glyphs: Glyphs, line: range) -> list[int]:
     # The spaces that PDFium adds have no width, and no reliable place.
     drawn = [place for place in line if glyphs.text[place] != " " or glyphs.right(place) > glyphs.xs[place] + 0.1]
-    marks = [position for position in drawn if unicodedata.category(glyphs.text[position]) == "Mn"]
-    letters = [position for position in drawn if unicodedata.category(glyphs.text[position]) != "Mn"]
+    marks = [position for position in drawn if _is_mark(glyphs.text[position])]
+    letters = [position for position in drawn if not _is_mark(glyphs.text[position])]
     if not letters:
         return list(line)
     # The letters of one ligature share an origin.
@@ -100,6 +101,11 @@ def _sorted_line(glyphs: Glyphs, line: range) -> list[int]:
             order.append(glyphs.add_space(order[-1]))
         order += cluster
     return order
+
+
+def _is_mark(char: str) -> bool:
+    """Whether a character belongs to the letter before it: a vowel sign, or the non-joiner inside a Persian word."""
+    return unicodedata.category(char) == "Mn" or char == "\u200c"
 
 
 def _is_word_gap(glyphs: Glyphs, left: int, right: int) -> bool:

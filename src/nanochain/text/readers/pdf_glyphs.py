@@ -14,7 +14,7 @@ from pypdfium2 import PdfTextPage, raw
 
 from nanochain.text.readers.pdf_characters import unusual_characters
 from nanochain.text.readers.pdf_hyphens import LINE_END_HYPHEN
-from nanochain.text.readers.pdf_objects import PageObjects, call_for_each, fast
+from nanochain.text.readers.pdf_objects import PageObjects, call_for_each, fast, has_dark_fill
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
 _loose_box = fast(raw.FPDFText_GetLooseCharBox)
@@ -40,6 +40,7 @@ _ANGLE_SAMPLES = 15
 _OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
 _SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
 _SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern}{{2}} )(?=\S)")
+_SPACE_BEFORE_SOUTH_ASIAN_LETTER = re.compile(f" ({_SOUTH_ASIAN.pattern})")
 
 
 class Glyphs:
@@ -133,6 +134,10 @@ class Glyphs:
         left, right, bottom, top = self._sides[:]
         return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
 
+    def is_dark(self, position: int) -> bool:
+        """Whether a character is filled with a dark colour."""
+        return has_dark_fill(raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position]))
+
     def fonts(self, font_by_object: dict[int, int]) -> dict[int, int]:
         """The font at each position that one of these text objects draws."""
         text_objects = enumerate(call_for_each(_text_object, self._handle, self.indexes))
@@ -210,6 +215,9 @@ class Glyphs:
             return
         spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
         ink_ends = objects.ink_ends()
+        for mark in _SPACE_BEFORE_SOUTH_ASIAN_LETTER.finditer(self.text):
+            if unicodedata.category(mark[1]) == "Mn":  # No word starts with a vowel sign or a tone mark.
+                self.chars[mark.start()] = ""
         for space in spaces:
             if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):
                 ink_end = ink_ends.get(_text_object(self._handle, self.indexes[space + 1]), 0)

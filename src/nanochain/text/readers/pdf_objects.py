@@ -3,7 +3,7 @@
 import ctypes
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
-from ctypes import byref, c_float, c_int, c_void_p
+from ctypes import byref, c_float, c_int, c_uint, c_void_p
 from itertools import compress, repeat, starmap
 from operator import not_
 from typing import Any, NamedTuple
@@ -11,6 +11,14 @@ from typing import Any, NamedTuple
 from pypdfium2 import PdfMatrix, PdfPage, raw
 
 _THICKEST_RULE = 4.0  # points; PDFium counts a stroke's width twice
+_TALLEST_BAR = 200  # points
+_DARKEST_GREY = 64  # of 255
+
+# PDFium writes red, green, blue and alpha into this. The lock on PDFium guards it too.
+_COLOUR = (c_uint * 4)()
+_COLOUR_SLOTS = [byref(_COLOUR, 4 * slot) for slot in range(4)]
+
+Box = tuple[float, float, float, float]  # left, bottom, right, top
 
 
 def fast(function: Any, returns: Any = c_int, takes: Any = None) -> Callable[..., Any]:
@@ -33,6 +41,7 @@ _page_object = fast(raw.FPDFPage_GetObject, c_void_p)
 _form_object = fast(raw.FPDFFormObj_GetObject, c_void_p)
 _object_type = fast(raw.FPDFPageObj_GetType, takes=[c_void_p])
 _bounds = fast(raw.FPDFPageObj_GetBounds)
+_fill_colour = fast(raw.FPDFPageObj_GetFillColor)
 _font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
 
 
@@ -62,6 +71,7 @@ class PageObjects:
         picture_area: The area that pictures cover, counting overlaps twice.
         longest_picture_side: The longest side of any picture.
         shape_count: How many other paths are drawn.
+        dark_bars: Those of them that have a dark fill, and might black out text.
     """
 
     def __init__(self, page: PdfPage) -> None:
@@ -70,6 +80,7 @@ class PageObjects:
         self.picture_area = 0.0
         self.longest_picture_side = 0.0
         self.shape_count = 0
+        self.dark_bars: list[Box] = []
         self._objects: list[int] = []
         self._fonts: list[int | None] = []
         indexes = range(raw.FPDFPage_CountObjects(page.raw))
@@ -140,6 +151,9 @@ class PageObjects:
                 self.vertical_rules.append(VerticalRule((left + right) / 2, bottom, top))
             elif kind != raw.FPDF_PAGEOBJ_IMAGE:
                 self.shape_count += 1
+                is_bar = min(right - left, top - bottom) > 6 and top - bottom < _TALLEST_BAR
+                if is_bar and has_dark_fill(c_void_p(address)) and _is_filled(address):
+                    self.dark_bars.append((left, bottom, right, top))
 
     def _visit_form(self, form: Any, to_page: PdfMatrix | None) -> None:
         own = raw.FS_MATRIX()
@@ -155,6 +169,22 @@ def rules_between(rules: list[VerticalRule], left: float, right: float, y: float
     first = bisect_left(rules, (left,))
     last = bisect_left(rules, (right,), first)
     return [rule.x for rule in rules[first:last] if rule.bottom <= y <= rule.top]
+
+
+def is_dark(shade: int) -> bool:
+    """Whether a shade from 0 to 255 is black, or nearly."""
+    return shade < _DARKEST_GREY
+
+
+def has_dark_fill(page_object: object) -> bool:
+    """Whether the colour that would fill an object is dark."""
+    return bool(_fill_colour(page_object, *_COLOUR_SLOTS)) and is_dark(max(_COLOUR[:3]))
+
+
+def _is_filled(path: int) -> bool:
+    fill_mode, is_stroked = c_int(), c_int()
+    raw.FPDFPath_GetDrawMode(ctypes.cast(path, raw.FPDF_PAGEOBJECT), fill_mode, is_stroked)
+    return bool(fill_mode.value != raw.FPDF_FILLMODE_NONE)
 
 
 def _font_name(font: int) -> str:

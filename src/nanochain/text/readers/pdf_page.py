@@ -9,13 +9,14 @@ from nanochain.text.readers.pdf_bidi import RIGHT_TO_LEFT, is_right_to_left, put
 from nanochain.text.readers.pdf_characters import plain_characters, unreadable_share
 from nanochain.text.readers.pdf_fonts import map_symbol_fonts, mark_unknown_letters
 from nanochain.text.readers.pdf_glyphs import Glyphs
+from nanochain.text.readers.pdf_hidden import find_hidden
 from nanochain.text.readers.pdf_layout import lay_out
-from nanochain.text.readers.pdf_objects import PageObjects, Rule
+from nanochain.text.readers.pdf_objects import Box, PageObjects, Rule
 from nanochain.text.readers.pdf_runs import Segment
 from nanochain.text.readers.pdf_segments import find_segments
 
 if TYPE_CHECKING:
-    from nanochain.text.readers.pdf_annotations import Annotations, Box
+    from nanochain.text.readers.pdf_annotations import Annotations
 
 _LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
 _FEWEST_OUTLINED_LETTERS = 50
@@ -24,14 +25,22 @@ _LOGO_SIDE = 72  # points
 
 
 class PageText(NamedTuple):
-    """A page's text, whether it shows text that only OCR can read, and whether its fonts leave out some letters."""
+    """A page's text.
+
+    Attributes:
+        text: What was read.
+        is_scan: Whether the page shows text that only OCR can read.
+        is_incomplete: Whether its fonts leave out some letters.
+        has_hidden_text: Whether text that cannot be seen was left out.
+    """
 
     text: str
     is_scan: bool
     is_incomplete: bool
+    has_hidden_text: bool
 
 
-def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
+def read_page(page: PdfPage, annotations: "Annotations | None", include_hidden: bool) -> PageText:
     """The text of a page, with its annotations. The page is changed in memory."""
     if page.get_rotation():
         page.set_rotation(0)  # Only the direction of the text itself matters.
@@ -49,13 +58,22 @@ def read_page(page: PdfPage, annotations: "Annotations | None") -> PageText:
         is_garbled = _is_garbled(glyphs)
         text = ""
         is_incomplete = False
+        hidden: dict[int, str] = {}
         if not is_garbled:
             is_incomplete = mark_unknown_letters(glyphs, objects)
-            text = _text_of(glyphs, objects, annotations, to_upright)
+            _mend(glyphs, objects)
+            rules = _rules_and_strikes(objects, annotations, to_upright)
+            segments = find_segments(glyphs, rules, objects.vertical_rules)
+            if not include_hidden:
+                hidden = find_hidden(page, glyphs, objects, segments)
+            if hidden:
+                glyphs.replace(hidden)
+                segments = find_segments(glyphs, rules, objects.vertical_rules)
+            text = _text_of(segments, glyphs, objects, annotations, to_upright)
     is_scan = is_garbled or _is_scan(text, glyphs, page, objects)
     if annotations and annotations.lines:
         text = "\n".join([text, "", *annotations.lines]).strip()
-    return PageText(text, is_scan, is_incomplete and not is_scan)
+    return PageText(text, is_scan, is_incomplete and not is_scan, bool(hidden))
 
 
 def _turn_upright(page: PdfPage, objects: PageObjects, turns: int) -> PdfMatrix:
@@ -79,19 +97,23 @@ def _is_garbled(glyphs: Glyphs) -> bool:
     return (share > 0.05 or " " not in sample) and len(sample) > 20 and glyphs.unmapped_share() > 0.7
 
 
-def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | None", to_upright: PdfMatrix) -> str:
-    glyphs.attach_accents()
-    glyphs.close_up_syllables(objects)
-    has_right_to_left = RIGHT_TO_LEFT.search(glyphs.unusual) is not None
-    if has_right_to_left:
-        put_in_visual_order(glyphs)
-    rules = objects.rules
-    if annotations and annotations.strikes:
-        boxes = [to_upright.on_rect(*box) for box in annotations.strikes]
-        rules = sorted(rules + [Rule(0.55 * bottom + 0.45 * top, left, right) for left, bottom, right, top in boxes])
-    segments = find_segments(glyphs, rules, objects.vertical_rules)
-    right_to_left = has_right_to_left and is_right_to_left(glyphs.text)
-    if has_right_to_left:
+def _rules_and_strikes(objects: PageObjects, annotations: "Annotations | None", to_upright: PdfMatrix) -> list[Rule]:
+    if not annotations or not annotations.strikes:
+        return objects.rules
+    boxes = [to_upright.on_rect(*box) for box in annotations.strikes]
+    return sorted(objects.rules + [Rule(0.55 * bottom + 0.45 * top, left, right) for left, bottom, right, top in boxes])
+
+
+def _text_of(
+    segments: list[Segment],
+    glyphs: Glyphs,
+    objects: PageObjects,
+    annotations: "Annotations | None",
+    to_upright: PdfMatrix,
+) -> str:
+    right_to_left = False
+    if RIGHT_TO_LEFT.search(glyphs.unusual):
+        right_to_left = is_right_to_left(glyphs.text)
         for segment in segments:
             segment.text = to_written_order(segment.text, right_to_left)
     for entry in annotations.entries if annotations else ():
@@ -99,7 +121,14 @@ def _text_of(glyphs: Glyphs, objects: PageObjects, annotations: "Annotations | N
     return plain_characters(lay_out(segments, objects.rules, objects.vertical_rules, right_to_left)).strip()
 
 
-def _insert(segments: list[Segment], text: str, box: "Box") -> None:
+def _mend(glyphs: Glyphs, objects: PageObjects) -> None:
+    glyphs.attach_accents()
+    glyphs.close_up_syllables(objects)
+    if RIGHT_TO_LEFT.search(glyphs.unusual):
+        put_in_visual_order(glyphs)
+
+
+def _insert(segments: list[Segment], text: str, box: Box) -> None:
     """Put a field's text beside the nearest printed text on its line, if there is any."""
     left, bottom, right, top = box
     line = [index for index, segment in enumerate(segments) if bottom - 0.3 * segment.size <= segment.y < top]
