@@ -3,9 +3,10 @@
 python benchmarks/stores.py DATA [--peers PYTHON] [--passages 20000] [--store NAME] [--gold-pages]
 
 It starts the servers as the tests do, so set NANOCHAIN_TEST_SERVERS. Each contender gets a new server, and the
-same generated passages and vectors, looked up rather than embedded. LangChain's adapters (benchmarks/peers/stores.txt)
-run as they come and search by vector alone. Its Redis adapter needs the search module, and its MongoDB one searches
-only on Atlas. With --gold-pages, the filings in DATA are indexed once and their questions are asked on each server.
+same generated passages and vectors, looked up rather than embedded. One process loads them, and a new one searches.
+LangChain's adapters (benchmarks/peers/stores.txt) run as they come and search by vector alone. Its Redis adapter
+needs the search module, and its MongoDB one searches only on Atlas. With --gold-pages, the filings in DATA are indexed
+once and their questions are asked on each server.
 """
 
 import argparse
@@ -35,27 +36,15 @@ def workload(count):
     return list(vectors)[:count], list(queries), generated.Lookup(vectors | queries)
 
 
-def measure(load, search, texts, queries):
-    """Passages a second, the milliseconds for each query, and each query's results."""
-    started = time.perf_counter()
-    load(texts)
-    rate = len(texts) / (time.perf_counter() - started)
-    times, results = [], []
-    for query in queries:
-        started = time.perf_counter()
-        results.append(search(query))
-        times.append(1000 * (time.perf_counter() - started))
-    return rate, times, results
-
-
-def nanochain(url, texts, queries, embedder):
+def nanochain(kind, url, embedder):
+    """A function that loads texts, and one that searches."""
     import nanochain as nc
 
-    with nc.vectorIndex(store=url, embedder=embedder) as index:
-        return measure(index.add_documents, lambda query: [p.text for p in index.search(query, K)], texts, queries)
+    index = nc.vectorIndex(store=url, embedder=embedder)
+    return index.add_documents, lambda query: [passage.text for passage in index.search(query, K)]
 
 
-def langchain(kind, url, texts, queries, embedder):
+def langchain(kind, url, embedder):
     if kind == "chroma":
         from langchain_chroma import Chroma
 
@@ -70,7 +59,6 @@ def langchain(kind, url, texts, queries, embedder):
         from pymongo import MongoClient
 
         store = MongoDBAtlasVectorSearch(MongoClient(url).peer.documents, embedder, auto_create_index=False)
-        queries = []
 
     def load(texts):
         for start in range(0, len(texts), PEER_BATCH):
@@ -79,27 +67,56 @@ def langchain(kind, url, texts, queries, embedder):
     def search(query):
         return [document.page_content for document in store.similarity_search(query, K)]
 
-    return measure(load, search, texts, queries)[:2]
+    return load, search
 
 
-def speed_rows(kind, start_server, work, exact, peers):
-    size = len(work[0])
+def child(contender, kind, url, size):
+    """Load so many passages and return their rate or, if the size is 0, each query's milliseconds and results."""
+    texts, queries, embedder = workload(int(size))
+    load, search = {"nanochain": nanochain, "langchain": langchain}[contender](kind, url, embedder)
+    if texts:
+        started = time.perf_counter()
+        load(texts)
+        return len(texts) / (time.perf_counter() - started)
+    times, results = [], []
+    for query in queries:
+        started = time.perf_counter()
+        results.append(search(query))
+        times.append(1000 * (time.perf_counter() - started))
+    return times, results
+
+
+def in_new_process(python, contender, kind, url, size=0):
+    output = subprocess.check_output([python, __file__, "--child", contender, kind, url, str(size)])
+    return json.loads(output.splitlines()[-1])
+
+
+def results_in_memory(size):
+    texts, queries, embedder = workload(size)
+    load, search = nanochain("memory", None, embedder)
+    load(texts)
+    return list(map(search, queries))
+
+
+def speed_rows(kind, start_server, size, exact, peers):
     with start_server() as server:
-        rate, times, results = nanochain(server.url, *work)
+        rate = in_new_process(sys.executable, "nanochain", kind, server.url, size)
+        times, results = in_new_process(sys.executable, "nanochain", kind, server.url)
     load = Row(f"{kind}: load {size:,} passages", f"{rate:,.0f}/s")
     query = Row(f"{kind}: median query, by vector and keyword", f"{median(times):.0f} ms")
-    first = Row(f"{kind}: first query of a process", f"{times[0]:,.0f} ms")
+    first = Row(f"{kind}: first search in a new process", f"{times[0]:,.0f} ms")
+    slowest = Row(f"{kind}: slowest later search", f"{max(times[1:]):,.0f} ms")
     if peers and kind != "redis":
         with start_server() as server:
-            output = subprocess.check_output([peers, __file__, "--child", kind, server.url, str(size)])
-        peer_rate, peer_times = json.loads(output.splitlines()[-1])
-        load.peer, load.speedup = f"LangChain: {peer_rate:,.0f}/s", rate / peer_rate
-        if peer_times:
-            query.peer = f"LangChain, by vector: {median(peer_times):.0f} ms"
-            query.speedup = median(peer_times) / median(times)
-            first.peer, first.speedup = f"LangChain: {peer_times[0]:,.0f} ms", peer_times[0] / times[0]
+            peer_rate = in_new_process(peers, "langchain", kind, server.url, size)
+            load.peer, load.speedup = f"LangChain: {peer_rate:,.0f}/s", rate / peer_rate
+            if kind != "mongodb":
+                peer_times, _ = in_new_process(peers, "langchain", kind, server.url)
+                query.peer = f"LangChain, by vector: {median(peer_times):.0f} ms"
+                query.speedup = median(peer_times) / median(times)
+                first.peer, first.speedup = f"LangChain: {peer_times[0]:,.0f} ms", peer_times[0] / times[0]
     agreement = mean(len(set(ours) & set(best)) / K for ours, best in zip(results, exact, strict=True))
-    return [load, query, first, Row(f"{kind}: top {K} shared with an index in memory", f"{agreement:.2f}")]
+    return [load, query, first, slowest, Row(f"{kind}: top {K} shared with an index in memory", f"{agreement:.2f}")]
 
 
 def gold_page_rows(folder, servers):
@@ -122,11 +139,10 @@ def main(options):
     from tests.support.databases import SERVERS
 
     servers = {kind: SERVERS[kind] for kind in options.store or SERVERS}
-    work = workload(options.passages)
-    *_, exact = nanochain(None, *work)
+    exact = results_in_memory(options.passages)
     rows = []
     for kind, start_server in servers.items():
-        rows += speed_rows(kind, start_server, work, exact, options.peers)
+        rows += speed_rows(kind, start_server, options.passages, exact, options.peers)
     if options.gold_pages:
         rows += gold_page_rows(options.data / "answers" / "filings", servers)
     report(rows)
@@ -135,7 +151,7 @@ def main(options):
 if __name__ == "__main__":
     os.environ.update(QUIET)
     if sys.argv[1:2] == ["--child"]:
-        print(json.dumps(langchain(*sys.argv[2:4], *workload(int(sys.argv[4])))))
+        print(json.dumps(child(*sys.argv[2:])))
     else:
         parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
         parser.add_argument("data", type=Path)

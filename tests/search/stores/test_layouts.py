@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from nanochain.errors import StoreError
-from nanochain.search.stores import change_log, postgres_tables, staged
+from nanochain.search.stores import change_log, commit, postgres_tables, staged
 from nanochain.search.stores.base import FORMAT_VERSION
 from nanochain.search.stores.server import safe_name
 from nanochain.testing import FakeEmbedder
@@ -116,7 +116,7 @@ def check_birds(index):
 @on(*SERVERS)
 def test_what_is_written_has_the_pinned_layout(place, monkeypatch, tmp_path):
     """If this fails, stored data has changed shape: raise FORMAT_VERSION, and pin the new layout beside the old."""
-    names = iter(["write", "first"])
+    names = iter("abcdefgh")
     monkeypatch.setattr(change_log.secrets, "token_urlsafe", lambda size: next(names))
     index = open_index(place)
     index.add_documents([Document("birds.pdf", TEXT, (0, 13))], ids=["k"], metadata={"year": 2020})
@@ -147,7 +147,7 @@ def test_an_upgrade_that_was_cut_short_is_finished(place, monkeypatch):
     with monkeypatch.context() as dying:
         dying.setattr(postgres_tables, "_count", failing(SystemExit()))
         dying.setattr(RedisStore, "_index_vectors", failing(SystemExit()))
-        dying.setattr(staged.StagedStore, "_finish", failing(SystemExit()))
+        dying.setattr(commit.Commit, "clear_away", failing(SystemExit()))
         with pytest.raises(SystemExit):
             open_index(place)
     check_birds(open_index(place))

@@ -9,9 +9,11 @@ import pytest
 
 from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
+from nanochain.search.filters import parse_where
 from nanochain.search.stores import (
     chroma_api,
     chroma_server,
+    mongodb,
     postgres_search,
     postgres_session,
     postgres_tables,
@@ -20,7 +22,7 @@ from nanochain.search.stores import (
 )
 from nanochain.search.stores.base import PassageKey, Query
 from nanochain.search.stores.mongodb import MongoStore
-from nanochain.store_tests.contract import entry_of, ids_found, vector_of
+from nanochain.store_tests.contract import FILTERS, METADATA, entry_of, ids_found, key_of, vector_of
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS
 from tests.support.stores import failing, found, on
@@ -195,6 +197,8 @@ def test_mongodb_options_and_a_collection_shared_with_another_program(place):
     index.add_documents(["cat"], ids=["k"])
     assert (store.collection.full_name, store.database.client) == (f"shop.{place.name}", store.client)
     assert (len(index), [record.id for record in store.list_records()], store.delete(["theirs"])) == (1, ["k"], [])
+    assert store.collection.distinct("_id") == ["k", "theirs"]
+    assert (store.delete(["k"]), store.collection.distinct("_id")) == (["k"], ["theirs"])
 
 
 @on("mongodb")
@@ -209,7 +213,38 @@ def test_mongodb_leaves_alone_a_collection_with_the_name_of_the_index(place):
 
 
 @on("mongodb")
-def test_mongodb_before_similarity_operators_and_after_an_upgrade(place):
+def test_mongodb_scans_once_and_then_keeps_the_vectors(place, monkeypatch):
+    monkeypatch.setattr(mongodb, "FEW_VECTORS", 1)
+    writer, reader, scans = place.store(), place.store(), []
+    scan = reader._nearest_by_scan
+    monkeypatch.setattr(reader, "_nearest_by_scan", lambda *arguments: scans.append(1) or scan(*arguments))
+
+    def nearest(word):
+        return *ids_found(reader, Query(vector_of(word), {}, None, 1)), len(scans)
+
+    lazy = entry_of("emu", ["emu"], lazy=True)
+    writer.write([entry_of("cat", ["cat"]), entry_of("dog", ["dog"]), lazy])
+    assert [nearest("cat"), nearest("dog")] == [("cat", 1), ("dog", 1)]
+    writer.add_vectors({key_of(lazy): vector_of("emu")})
+    writer.write([entry_of("cat", ["fox"])])
+    assert [nearest("emu"), nearest("fox")] == [("emu", 1), ("cat", 1)]
+    writer.write([entry_of("long", ["a", "b"], lazy=True)])
+    assert nearest("dog") == ("dog", 2)
+
+
+@on("mongodb")
+def test_mongodb_filters_alike_in_a_scan(place, monkeypatch):
+    store = place.store()
+    monkeypatch.setattr(store, "_nearest_in_memory", lambda *_: {})
+    store.write([entry_of(id, ["cat"], **metadata) for id, metadata in METADATA.items()])
+    for where, expected in FILTERS:
+        assert sorted(ids_found(store, Query(vector_of("cat"), {}, parse_where(where), 9))) == list(expected)
+        assert len(store._nearest_by_scan(vector_of("cat"), parse_where(where), 9)) == len(expected)
+
+
+@on("mongodb")
+def test_mongodb_before_similarity_operators_and_after_an_upgrade(place, monkeypatch):
+    monkeypatch.setattr(mongodb, "FEW_VECTORS", 0)
     old, new = place.open(), place.open()
     old._store._has_similarity = False
     old.add_documents(["a black cat", "a dog"], ids=["cat", "dog"])
@@ -241,10 +276,12 @@ def test_chroma_lists_every_row_though_earlier_ones_are_deleted_meanwhile(place,
 
 
 @on("chroma")
-def test_chroma_lists_many_documents_by_bucket(place, monkeypatch):
-    monkeypatch.setattr(chroma_server, "BUCKETS_FROM", 0)
-    place.store().write([entry_of(str(number), ["cat"]) for number in range(20)])
-    assert len(place.store().list_records()) == 20
+def test_a_first_chroma_search_reads_many_documents_in_a_few_requests(place, chroma_requests):
+    add_pumps(place.open(), 1000)
+    index = place.open()
+    chroma_requests.clear()
+    assert found(index, "E0777", 1) == ["777"]
+    assert len(chroma_requests) <= 11
 
 
 @on("chroma")
@@ -256,7 +293,7 @@ def test_a_chroma_search_takes_the_same_few_requests_for_any_query(place, chroma
     for query in ("fault", " ".join(f"E{number:04} zonea" for number in range(50))):
         chroma_requests.clear()
         index.search(query)
-        counts.append(sum("kind" not in str(body.get("where")) for body in chroma_requests))
+        counts.append(len(chroma_requests))
     assert max(counts) <= 7
 
 

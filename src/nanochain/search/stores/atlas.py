@@ -28,14 +28,14 @@ class VectorSearchIndex:
         self._usable = True
 
     def stage(self, vector: object, dimensions: int, limit: int, filter: Json) -> Json | None:
-        if limit > MOST_CANDIDATES or not self._is_ready(dimensions):
+        if limit > MOST_CANDIDATES or not self.is_ready(dimensions):
             return None
         candidates = min(max(self._num_candidates or CANDIDATES_PER_RESULT * limit, limit), MOST_CANDIDATES)
         return self._stage(vector, limit, filter, numCandidates=candidates)
 
     def wait_for(self, key: str, vector: object, dimensions: int) -> None:
         """The index follows writes in order, a moment late. Return once it has this passage."""
-        if self._is_ready(dimensions):
+        if self.is_ready(dimensions):
             probe = [self._stage(vector, 1, {"_id": {"$eq": key}}, exact=True), {"$project": {"_id": 1}}]
             self._wait(lambda: bool(list(self._passages.aggregate(probe))))
 
@@ -45,7 +45,7 @@ class VectorSearchIndex:
             search["filter"] = filter
         return {"$vectorSearch": search}
 
-    def _is_ready(self, dimensions: int) -> bool:
+    def is_ready(self, dimensions: int) -> bool:
         if self._usable and not self._queryable:
             try:
                 if not self._status():

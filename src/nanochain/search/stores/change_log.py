@@ -1,20 +1,26 @@
-"""A log of the writes to an index, on a server that offers nothing atomic but the insertion of one row.
+"""The versions of an index, on a server that offers nothing atomic but the insertion of one row.
 
-A write is *announced* before it begins, and *appended* to the log once it has taken effect. Readers follow the log to
-learn what has changed, and writers use it to clear away what is no longer needed, whoever wrote it.
+Each entry of the log names a *manifest*, which lists the index's segments. A write takes effect when it inserts the
+next entry, which only one writer can do. Beforehand it leaves *notes* of all that it stores or replaces, so that
+whatever ends up unused can be cleared away, even if the writer dies.
 """
 
 import json
 import secrets
 import time
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import NamedTuple, Protocol
 
-KEPT_CHANGES = 1000  # A reader that is further behind than this loads the index again.
+from nanochain.errors import StoreError
+from nanochain.search.stores.server import batches
+
+KEPT_ENTRIES = 1000  # A writer looks at older entries to learn whether its own got in.
 TRIM_EVERY = 100
 READ_AHEAD = 4
+PART_BYTES = 90_000  # A blob is stored in parts that fit a row on Chroma Cloud,
+NOTED_AT_ONCE = 1500  # and so is a long note.
+HELD_UP = "A write to the index was held up for too long, and may not have taken effect. Try again."
 
 
 class Values(Protocol):
@@ -33,33 +39,36 @@ class Values(Protocol):
         """Store a value, replacing any that exists."""
 
     def drop(self, kind: str, names: Sequence[str]) -> None:
-        """Remove those of the values that exist."""
+        """Remove those of the values that exist, in order of name."""
 
 
-class Copy(NamedTuple):
-    """One stored copy of a document. It never changes, except to gain vectors."""
+class Ref(NamedTuple):
+    """Names numbered rows on the server: the parts of a blob, or the passages of a copy of a document."""
 
-    document: str  # the short key of the document's id
     name: str
-    passages: int
-    parts: int  # How many values hold its terms. 0 if they are in its head.
+    size: int
 
-    def passage_key(self, number: int) -> str:
-        return f"{self.name}.{number}"
-
-    def part_names(self) -> list[str]:
-        return [f"{self.name}.{number}" for number in range(self.parts)]
+    def rows(self) -> list[str]:
+        return [f"{self.name}.{number}" for number in range(self.size)]
 
 
 class Position(NamedTuple):
-    """An entry of the log. Its write tells it from the same number in an index that was dropped and made again."""
+    """An entry of the log. Its manifest tells it from the same number in an index that was dropped and made again."""
 
     number: int
-    write: str
+    manifest: Ref
+
+
+class Note(NamedTuple):
+    """What a write stores or replaces, and when it said so."""
+
+    time: float
+    copies: list[Ref]
+    blobs: list[Ref]
 
 
 class ChangeLog:
-    """The values of the kinds "change" (a write's copies), "open" (when it began) and "log" (the writes in order)."""
+    """The values of the kinds "log", "note" and "blob"."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
@@ -67,77 +76,110 @@ class ChangeLog:
 
     def end(self) -> Position | None:
         """The last entry, or None if nothing was ever written."""
-        later = self.after(self._last_seen)
-        if later is None:
-            entries = [Position(int(number), write.decode()) for number, write in self._values.all("log").items()]
-            self._last_seen = max(entries, default=None)
-        elif later:
-            self._last_seen = later[-1]
-        return self._last_seen
+        end = self._last_seen
+        while True:
+            later = self._after(end)
+            if later is not None:
+                end = self._last_seen = [end, *later][-1]
+                return end
+            # A listing that is made while others write may stop short, so it is only a place to start from.
+            end = max((_position(*entry) for entry in self._values.all("log").items()), default=None)
+            if end is None:
+                return None
 
-    def start(self) -> Position:
-        """The last entry, after beginning the log if need be."""
-        end = self.end()
-        while end is None:
-            self._values.add("log", {"0": new_write().encode()})
-            end = self.end()
-        return end
+    def begin(self) -> None:
+        """Give an empty log its first entry."""
+        self._values.add("log", {_entry_name(0): json.dumps(blob_ref(b"")).encode()})
 
-    def after(self, position: Position | None) -> list[Position] | None:
+    def append(self, end: Position, manifest: Ref) -> bool:
+        """Put an entry straight after this one. Return False if another write has got there first."""
+        if self._after(end) != []:
+            return False
+        number = end.number + 1
+        self._values.add("log", {_entry_name(number): json.dumps(manifest).encode()})
+        later = self._after(end)
+        if not later:  # The log has been trimmed past here, or dropped.
+            raise StoreError(HELD_UP)
+        if later[0].manifest != manifest:
+            return False
+        if number % TRIM_EVERY == 0:
+            self._values.drop("log", sorted(n for n in self._values.all("log") if int(n) <= number - KEPT_ENTRIES))
+        return True
+
+    def add_notes(self, copies: Sequence[Ref], blobs: Sequence[Ref]) -> dict[str, Note]:
+        """Store notes of these copies and blobs, and return them by name."""
+        notes = {}
+        for start in range(0, max(len(copies), len(blobs)), NOTED_AT_ONCE):
+            part = slice(start, start + NOTED_AT_ONCE)
+            notes[new_name()] = Note(time.time(), list(copies[part]), list(blobs[part]))
+        self._values.add("note", {name: json.dumps(note).encode() for name, note in notes.items()})
+        return notes
+
+    def notes_before(self, moment: float) -> dict[str, Note]:
+        """The notes that are older than this Unix time, by name."""
+        found = {}
+        for name, value in self._values.all("note").items():
+            noted, copies, blobs = json.loads(value)
+            if noted < moment:
+                found[name] = Note(noted, list(map(Ref._make, copies)), list(map(Ref._make, blobs)))
+        return found
+
+    def drop_notes(self, names: Iterable[str]) -> None:
+        self._values.drop("note", list(names))
+
+    def add_blobs(self, blobs: Mapping[Ref, bytes]) -> None:
+        parts: dict[str, bytes] = {}
+        for ref, blob in blobs.items():
+            parts.update(zip(ref.rows(), map(bytes, batches(blob, PART_BYTES)), strict=True))
+        self._values.add("blob", parts)
+
+    def blobs(self, refs: Sequence[Ref]) -> dict[Ref, bytes]:
+        """Those of the blobs that exist whole."""
+        parts = self._values.get("blob", all_keys(refs))
+        whole = [ref for ref in refs if parts.keys() >= set(ref.rows())]
+        return {ref: b"".join(map(parts.__getitem__, ref.rows())) for ref in whole}
+
+    def drop_blobs(self, refs: Iterable[Ref]) -> None:
+        self._values.drop("blob", all_keys(refs))
+
+    def _after(self, position: Position | None) -> list[Position] | None:
         """The entries after this one, or None if it is not in the log any more."""
         if position is None:
             return None
         entries: list[Position] = []
         size = READ_AHEAD
         while True:
-            numbers = [str(position.number + step) for step in range(size)]
-            found = self._values.get("log", numbers)
-            if found.get(numbers[0]) != position.write.encode():
+            names = [_entry_name(position.number + step) for step in range(size)]
+            found = self._values.get("log", names)
+            run = [_position(name, found[name]) for name in takewhile(found.__contains__, names)]
+            if run[:1] != [position]:
                 return None
-            later = takewhile(found.__contains__, numbers[1:])
-            entries += [Position(int(number), found[number].decode()) for number in later]
-            if not found.keys() >= set(numbers):
+            entries += run[1:]
+            if len(run) < size:
                 return entries
-            position = entries[-1]
+            position = run[-1]
             size = min(8 * size, TRIM_EVERY)
 
-    def announce(self, write: str, copies: Sequence[Copy]) -> None:
-        """Record the copies that a write is about to store and to replace."""
-        self._values.add("open", {write: str(time.time()).encode()})
-        self._values.add("change", {write: zlib.compress(json.dumps(copies).encode(), 1)})
 
-    def append(self, write: str) -> None:
-        """Put a write at the end of the log."""
-        end = self._last_seen or self.start()
-        while True:
-            self._values.add("log", {str(end.number + 1): write.encode()})
-            later = self.after(end)
-            if later and later[0].write == write:
-                break
-            end = self.start()  # Another write took that number.
-        self._last_seen = later[-1]
-        if later[0].number % TRIM_EVERY == 0:
-            self._trim(later[0].number - KEPT_CHANGES)
-
-    def close(self, write: str) -> None:
-        """Record that nothing of a write is left to clear away."""
-        self._values.drop("open", [write])
-
-    def open_writes(self) -> dict[str, float]:
-        """The writes that have not been closed, and when each began."""
-        return {write: float(began) for write, began in self._values.all("open").items()}
-
-    def copies(self, writes: Sequence[str]) -> list[Copy]:
-        """The copies that these writes store or replace."""
-        changes = self._values.get("change", writes).values()
-        return [Copy(*copy) for change in changes for copy in json.loads(zlib.decompress(change))]
-
-    def _trim(self, last: int) -> None:
-        old = {number: write.decode() for number, write in self._values.all("log").items() if int(number) <= last}
-        self._values.drop("log", sorted(old, key=int))
-        self._values.drop("change", list(set(old.values()) - self.open_writes().keys()))
-
-
-def new_write() -> str:
-    """A name for a write."""
+def new_name() -> str:
+    """A name that no other writer will choose."""
     return secrets.token_urlsafe(9)
+
+
+def blob_ref(blob: bytes) -> Ref:
+    """A new name for a blob, and how many parts it takes."""
+    return Ref(new_name(), len(range(0, len(blob), PART_BYTES)))
+
+
+def all_keys(refs: Iterable[Ref]) -> list[str]:
+    """The keys of all their rows."""
+    return [key for ref in refs for key in ref.rows()]
+
+
+def _entry_name(number: int) -> str:
+    """Padded, so that trimming removes an entry before any later one."""
+    return f"{number:012}"
+
+
+def _position(name: str, value: bytes) -> Position:
+    return Position(int(name), Ref(*json.loads(value)))

@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,21 @@ from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import Filter
 from nanochain.search.stores import chroma_api as api
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
-from nanochain.search.stores.change_log import Copy
 from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields, to_fields
-from nanochain.search.stores.replica import Head, Snapshot
+from nanochain.search.stores.replica import Snapshot
 from nanochain.search.stores.server import CONNECT_SECONDS, Json, safe_name, weighed_batches
-from nanochain.search.stores.staged import Row, StagedStore, number_of, row_keys, visible
+from nanochain.search.stores.staged import Row, StagedStore, number_of
 
 EF_SEARCH = 400
 FEW_PASSING = 1000
-BUCKETS_FROM = 10_000  # Each page of a listing takes longer than the last, so many heads are listed in 256 buckets.
 _SEARCHED = {"space": "ip", "ef_search": EF_SEARCH}
-_NOT_SEARCHED = {"max_neighbors": 2, "ef_construction": 2}
+# Chroma builds a graph for every collection. In a sparse one, deletions can cut part of it off, and an insertion
+# that lands there then crashes the server or fails for good.
+_NOT_SEARCHED = {"max_neighbors": 32, "ef_construction": 32}
 
 
 class ChromaStore(StagedStore):
-    """A `Store` in four collections: the state, the heads, the passages with vectors, and those without."""
+    """A `Store` in three collections: the state, the passages with vectors, and those without."""
 
     advice = "Check that a Chroma server is running there, and the URL's credentials, tenant and database."
 
@@ -35,7 +35,6 @@ class ChromaStore(StagedStore):
         self._server = api.Server(self._address, CONNECT_SECONDS)
         self._server.ping()
         self._state = self._collection("state", _NOT_SEARCHED)
-        self._heads = self._collection("heads", _NOT_SEARCHED)
         self._embedded = self._collection("embedded", _SEARCHED)
         self._pending = self._collection("pending", _NOT_SEARCHED)
         self._use_values(_Values(self._state))
@@ -54,33 +53,11 @@ class ChromaStore(StagedStore):
         found = self._state.get(["format", "embedder", "dimensions", "upgrading"])
         return {name: row["value"] for name, row in found.items()}
 
-    def _count_heads(self) -> int:
-        return self._heads.count()
-
-    def _get_heads(self, documents: Sequence[str]) -> list[Head]:
-        return [_as_head(*row) for row in self._heads.get(documents).items()]
-
-    def _all_heads(self) -> Iterator[Head]:
-        buckets: list[Json | None] = [None]
-        if self._heads.count() > BUCKETS_FROM:
-            buckets = [{"bucket": f"{number:02x}"} for number in range(256)]
-        return (_as_head(*row) for bucket in buckets for row in self._heads.scan(bucket))
-
-    def _put_heads(self, heads: Sequence[Head], existing: Collection[str]) -> None:
-        rows = []
-        for id, copy, record, terms in heads:
-            text = "\n".join([json.dumps([id, *copy[1:]]), record, base64.b64encode(terms).decode()])
-            fields = to_fields(text, replacing=copy.document in existing)
-            rows.append(ChromaRow(copy.document, {"bucket": copy.document[:2], **fields}))
-        self._heads.write("upsert", rows)
-
-    def _drop_heads(self, documents: Sequence[str]) -> None:
-        self._heads.delete(documents)
-
     def _put_rows(self, rows: Sequence[Row]) -> None:
         written = []
-        for key, _, (_, start, page, text), vector in rows:
-            written.append(ChromaRow(key, to_fields(f"{json.dumps([start, page])}\n{text}"), vector))
+        for row in rows:
+            _, start, page, text = row.passage
+            written.append(ChromaRow(row.key, to_fields(f"{json.dumps([start, page])}\n{text}"), row.vector))
         self._embedded.write("add", [row for row in written if row.vector is not None])
         self._pending.write("add", [row for row in written if row.vector is None])
 
@@ -104,28 +81,27 @@ class ChromaStore(StagedStore):
         self._embedded.write("add", [ChromaRow(key, fields, vectors[key]) for key, fields in found.items()])
         self._pending.delete(list(found))
 
-    def _pending_keys(self) -> list[str]:
-        return [key for key, _ in self._pending.scan(column=None)]
+    def _pending_keys(self) -> Iterator[str]:
+        return (key for key, _ in self._pending.scan(column=None))
 
     def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
         """Chroma is given no filter. If too few of the nearest rows pass it, Chroma is told which rows do."""
         found: dict[str, float] = {}
-        passing = []
-        if where is not None:
-            passing = snapshot.store.pending(where, FEW_PASSING + 1)  # The replica has no vectors.
-        if where is None or len(passing) > FEW_PASSING:
+        with snapshot.arrays() as arrays:
+            passing = int(arrays.passing(where).sum())
+        if where is None or passing > FEW_PASSING:
             sizes = {min(limit, MOST_ROWS), MOST_ROWS}
             if where is not None:
                 sizes = {MOST_ROWS}
             for size in sorted(sizes):
                 found = self._embedded.nearest(vector, size)
-                if len(visible(snapshot, found, where)) >= limit:
+                if len(snapshot.visible(found, where)) >= limit:
                     return found
             if len(found) < MOST_ROWS and len(found) >= self._embedded.count():
                 return found
-            passing = snapshot.store.pending(where)
 
-        keys = list(row_keys(snapshot, passing))
+        with snapshot.arrays() as arrays:
+            keys = arrays.keys_of(np.flatnonzero(arrays.passing(where)))
         if found.keys() >= set(keys):
             return found
         return found | self._nearest_among(vector, keys, limit)
@@ -148,14 +124,13 @@ class ChromaStore(StagedStore):
         values = {"upgrading": upgrading, "format": FORMAT_VERSION}
         self._state.write("upsert", [ChromaRow(name, {"value": value}) for name, value in values.items()])
 
-    def _format_1_entries(self) -> Iterator[Entry]:
+    def _format_1_entries(self, converted: set[str]) -> Iterator[Entry]:
         documents = self._server.collection(f"{safe_name(self._name)}_documents")
         passages = self._server.collection(f"{safe_name(self._name)}_passages")
         if documents is None or passages is None:
             return
         for batch in weighed_batches(documents.scan(), lambda _: 1, MOST_ROWS):
-            converted = self._heads.get([document for document, _ in batch])
-            rows = {document: row for document, row in batch if document not in converted}
+            rows = {document: row for document, row in batch if json.loads(row["record"])["id"] not in converted}
             sizes = {document: json.loads(head)[3] for document, head in documents.get(list(rows), "documents").items()}
             for group in weighed_batches(rows, sizes.__getitem__, MOST_ROWS):
                 listed = [[f"{rows[each]['copy']}.{number}" for number in range(sizes[each])] for each in group]
@@ -202,12 +177,6 @@ def _value_row(kind: str, name: str, value: bytes, replacing: bool) -> ChromaRow
 
 def _as_values(rows: Json) -> dict[str, bytes]:
     return {id.partition(":")[2]: base64.b64decode(from_fields(fields)) for id, fields in rows.items()}
-
-
-def _as_head(document: str, fields: Json) -> Head:
-    names, record, terms = from_fields(fields).split("\n")
-    id, *copy = json.loads(names)
-    return Head(id, Copy(document, *copy), record, base64.b64decode(terms))
 
 
 def _as_passage(key: str, fields: Json) -> StoredPassage:

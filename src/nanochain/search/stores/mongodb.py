@@ -1,7 +1,7 @@
-"""An index in MongoDB: `$vectorSearch` where the server has it, and an exact scan in the server elsewhere."""
+"""An index in MongoDB: `$vectorSearch` where the server has it, and a scan of every vector elsewhere."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,11 @@ import numpy as np
 from nanochain.errors import needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
-from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
+from nanochain.search.filters import Compared, Filter, Joined, Tagged
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
-from nanochain.search.stores.change_log import Copy
-from nanochain.search.stores.replica import Head, Snapshot
-from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, Json, batches
-from nanochain.search.stores.staged import Row, StagedStore, number_of, visible
+from nanochain.search.stores.replica import Snapshot
+from nanochain.search.stores.server import CONNECT_SECONDS, REPLY_SECONDS, Json, batches, guarded
+from nanochain.search.stores.staged import Row, StagedStore, number_of
 
 with needs_extra("mongodb", "A MongoDB store"):
     import pymongo
@@ -28,12 +27,13 @@ from nanochain.search.stores.atlas import VectorSearchIndex
 
 SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
 KEYS_AT_ONCE = 10_000
+FEW_VECTORS = 2000  # So many are quicker to read than the collection is to scan.
 DUPLICATE_KEY = 11000
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
 _OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
-_OURS = {"nanochain_key": {"$gt": ""}}  # The main collection may also hold other programs' documents.
-_FORMAT_1_ONLY = {"revision": 1, "pieces": 1, "root": 1}
-_FORMAT_1 = {field: {"$exists": True} for field in ("copy", "record", *_FORMAT_1_ONLY)}
+_OURS = {"nanochain": True}  # The main collection may also hold other programs' documents.
+_FORMAT_1_FIELDS = ("copy", "record", "revision", "pieces", "root")
+_FORMAT_1 = {field: {"$exists": True} for field in _FORMAT_1_FIELDS}
 
 
 class MongoStore(StagedStore):
@@ -44,14 +44,16 @@ class MongoStore(StagedStore):
         name: The index's name.
         embedder: The embedder's name.
         database: By default the URL's, or else "nanochain".
-        collection: The first collection, and the prefix of the others. By default "nanochain:<name>".
+        collection: A collection for the documents' ids, and the prefix of the others. By default there is only
+            the prefix, "nanochain:<name>".
         index_name: The name of the vector search index.
         num_candidates: `numCandidates` for `$vectorSearch`. It is raised to a search's limit if it is less.
 
     Attributes:
         client: PyMongo's client.
         database: Its database.
-        collection: Has a document for each of the index's, with its id as `_id`.
+        collection: If it was named, has a document for each of the index's, with its id as `_id`. Other programs
+            may add fields to these.
         passages: Has their text and vectors.
     """
 
@@ -74,8 +76,17 @@ class MongoStore(StagedStore):
     ) -> None:
         self._database_name = database
         self._index_options = index_name, num_candidates
+        self._lists_ids = collection is not None
         self._has_indexes = False
+        self._has_scanned = False
         super().__init__(url, collection or f"nanochain:{name.replace('.', '~')}", embedder)
+
+    @guarded
+    def delete(self, ids: Sequence[str]) -> list[str]:
+        deleted = super().delete(ids)
+        for batch in batches(ids, KEYS_AT_ONCE):
+            self.collection.delete_many({"_id": {"$in": list(batch)}, **_OURS})
+        return deleted
 
     def _connect(self) -> None:
         options = self._address.unless_set(
@@ -105,53 +116,21 @@ class MongoStore(StagedStore):
             self._state.update_one({"_id": "identity"}, [{"$set": unless_set}], upsert=True)
         return self._state.find_one("identity") or {}
 
-    def _count_heads(self) -> int:
-        return self.collection.count_documents(_OURS)
-
-    def _get_heads(self, documents: Sequence[str]) -> list[Head]:
-        return list(map(_as_head, _find(self.collection, "nanochain_key", documents)))
-
-    def _all_heads(self) -> Iterator[Head]:
-        return map(_as_head, self.collection.find(_OURS))
-
-    def _put_heads(self, heads: Sequence[Head], existing: Collection[str]) -> None:
-        rows = [
-            {"_id": id, "nanochain_key": copy.document, "copy": copy[1:], "record": record, "terms": terms}
-            for id, copy, record, terms in heads
-        ]
-        # Inserting is quickest. A row that is there unforeseen, as in an upgrade, keeps any fields of others.
-        taken = _insert(self.collection, [row for row in rows if row["nanochain_key"] not in existing])
-        changes: list[Any] = [
-            pymongo.UpdateOne({"_id": row["_id"]}, {"$set": row, "$unset": _FORMAT_1_ONLY}, upsert=True)
-            for row in taken
-        ]
-        for row in rows:
-            if row["nanochain_key"] in existing:
-                changes.append(pymongo.ReplaceOne({"_id": row["_id"]}, row, upsert=True))
-        if changes:
-            self.collection.bulk_write(changes)
-
-    def _drop_heads(self, documents: Sequence[str]) -> None:
-        self.collection.delete_many({"nanochain_key": {"$in": list(documents)}})
-
     def _put_rows(self, rows: Sequence[Row]) -> None:
         if not self._has_indexes:
-            self.collection.create_index("nanochain_key")
-            self.passages.create_index("tags")
             self.passages.create_index("pending", sparse=True)
             self._has_indexes = True
         documents = []
-        record, fields = None, {}
         for row in rows:
-            if row.record is not record:
-                record = row.record
-                fields = {"tags": document_tags(record), "numbers": document_numbers(record)}
+            fields = {"tags": row.tags, "numbers": row.numbers}
             vector: Json = {"pending": True}
             if row.vector is not None:
                 vector = {"embedding": self._encoded(row.vector)}
             _, start, page, text = row.passage
             documents.append({"_id": row.key, **vector, **fields, "start": start, "page": page, "text": text})
         self.passages.insert_many(documents)
+        if self._lists_ids:
+            _insert(self.collection, [{"_id": row.id, **_OURS} for row in rows if row.passage.number == 0])
         self._wait_for_index({row.key: row.vector for row in rows if row.vector is not None})
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
@@ -159,10 +138,10 @@ class MongoStore(StagedStore):
             self.passages.delete_many({"_id": {"$in": list(batch)}})
 
     def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
-        return {row["_id"]: _as_passage(row) for row in _find(self.passages, "_id", keys, ["start", "page", "text"])}
+        return {row["_id"]: _as_passage(row) for row in _find(self.passages, keys, ["start", "page", "text"])}
 
     def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        found = _find(self.passages, "_id", keys, ["embedding"])
+        found = _find(self.passages, keys, ["embedding"])
         return {row["_id"]: _decoded(row["embedding"]) for row in found if "embedding" in row}
 
     def _put_vectors(self, vectors: Mapping[str, Vectors]) -> None:
@@ -175,30 +154,69 @@ class MongoStore(StagedStore):
         if updates and self.passages.bulk_write(updates).matched_count == len(updates):
             self._wait_for_index(vectors)
 
-    def _pending_keys(self) -> list[str]:
-        return [row["_id"] for row in self.passages.find({"pending": True}, ["_id"])]
+    def _pending_keys(self) -> Iterator[str]:
+        with self.passages.find({"pending": True}, ["_id"]) as rows:
+            yield from (row["_id"] for row in rows)
 
     def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
         wanted = limit
         while True:
-            found = self._nearest_rows(vector, where, wanted)
-            if len(found) < wanted or len(visible(snapshot, found, None)) >= limit:
+            found = (
+                self._nearest_in_search_index(vector, where, wanted)  # One that was dropped finds nothing.
+                or self._nearest_in_memory(snapshot, vector, where, wanted)
+                or self._nearest_by_scan(vector, where, wanted)
+            )
+            if len(found) < wanted or len(snapshot.visible(found)) >= limit:
                 return found
-            wanted *= 3  # Copies that no head names have taken places.
+            wanted *= 3  # Copies that are not in use have taken places.
 
-    def _nearest_rows(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
-        test = _test(where)
+    def _nearest_in_search_index(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+        if _compares(where):  # It filters only on fields that were declared in advance.
+            return {}
+        stage = self._index.stage(self._encoded(vector), self._dimensions, limit, _test(where))
+        if stage is None:
+            return {}
+        return self._scored(stage, vector, limit)
+
+    def _nearest_by_scan(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+        self._has_scanned = True
+        return self._scored({"$match": {**_test(where), "embedding": {"$exists": True}}}, vector, limit)
+
+    def _scored(self, choice: Json, vector: Vectors, limit: int) -> dict[str, float]:
+        """The keys and cosines of the nearest of the rows that a stage chooses."""
         score = {"$project": {"similarity": self._similarity(vector)}}
-        rows = []
-        if not _compares(where):  # A search index filters only on fields that were declared in advance.
-            stage = self._index.stage(self._encoded(vector), self._dimensions, limit, test)
-            if stage:
-                rows = list(self.passages.aggregate([stage, score], batchSize=limit + 1))
-        if not rows:  # An index that was dropped finds nothing, with no error.
-            embedded = {"$match": {**test, "embedding": {"$exists": True}}}
-            stages: list[Json] = [embedded, score, {"$sort": {"similarity": -1}}, {"$limit": limit}]
-            rows = list(self.passages.aggregate(stages, batchSize=limit + 1))
-        return {row["_id"]: row["similarity"] for row in rows}
+        stages: list[Json] = [choice, score, {"$sort": {"similarity": -1}}, {"$limit": limit}]
+        return {row["_id"]: row["similarity"] for row in self.passages.aggregate(stages, batchSize=limit + 1)}
+
+    def _nearest_in_memory(
+        self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int
+    ) -> dict[str, float]:
+        """Scan the replica, after reading the vectors that it lacks. Empty if the server had better do the scan."""
+        with snapshot.arrays() as arrays:
+            allowed = arrays.passing(where)
+            lacking = np.flatnonzero(allowed & ~arrays.embedded)
+            if len(lacking) > FEW_VECTORS and not self._is_worth_reading_vectors():
+                return {}
+            for start in range(0, len(lacking), KEYS_AT_ONCE):
+                rows = lacking[start : start + KEYS_AT_ONCE]
+                by_key = dict(zip(arrays.keys_of(rows), rows.tolist(), strict=True))
+                stored = list(_find(self.passages, list(by_key), ["embedding"]))
+                if len(stored) < len(by_key):  # A document has just been replaced.
+                    return {}
+                vectors = {by_key[row["_id"]]: _decoded(row["embedding"]) for row in stored if "embedding" in row}
+                if vectors:
+                    arrays.set_vectors(np.array(list(vectors)), np.array(list(vectors.values())))
+            keys = arrays.keys_of(arrays.nearest(vector, allowed, limit))
+        exact = self._get_vectors(keys)
+        if len(exact) < len(keys):
+            return {}
+        return {key: float(other @ vector) for key, other in exact.items()}
+
+    def _is_worth_reading_vectors(self) -> bool:
+        """It costs about two scans, so a process's first search does not. Each search asks for pending ones again."""
+        if not self._has_scanned or self._index.is_ready(self._dimensions):
+            return False
+        return self.passages.find_one({"pending": True}, ["_id"], skip=FEW_VECTORS) is None
 
     def _similarity(self, vector: Vectors) -> Json:
         both = ["$embedding", {"$literal": vector.tolist()}]  # A packed query would be unpacked for each passage.
@@ -220,17 +238,20 @@ class MongoStore(StagedStore):
     def _set_upgrading(self, upgrading: bool) -> None:
         self._state.update_one({"_id": "identity"}, {"$set": {"format": FORMAT_VERSION, "upgrading": upgrading}})
 
-    def _format_1_entries(self) -> Iterator[Entry]:
-        """Each new head replaces the old one, so an upgrade that is cut short goes on from where it was."""
+    def _format_1_entries(self, converted: set[str]) -> Iterator[Entry]:
         for head in self.collection.find(_FORMAT_1, batch_size=100).sort("_id"):
+            if head["_id"] in converted:
+                continue
             keys = [f"{head['copy']}.{number}" for number in range(head["pieces"])]
-            found = {row["_id"]: row for row in _find(self.passages, "_id", keys)}
+            found = {row["_id"]: row for row in _find(self.passages, keys)}
             passages = [_as_passage(found[key]) for key in keys]
             vectors = [_decoded(found[key]["embedding"]) for key in keys]
             yield upgrade_entry(json.loads(head["record"]), passages, vectors)
 
     def _drop_format_1(self) -> None:
-        for name in self.passages.index_information().keys() & {"terms_1", "document_1"}:
+        """The old records stay as a list of ids, with any fields that other programs have added."""
+        self.collection.update_many(_FORMAT_1, {"$set": _OURS, "$unset": dict.fromkeys(_FORMAT_1_FIELDS, 1)})
+        for name in self.passages.index_information().keys() & {"terms_1", "document_1", "tags_1"}:
             self.passages.drop_index(name)
         for name in self.collection.index_information().keys() & {"revision_1", "copy_1", "root_1"}:
             self.collection.drop_index(name)
@@ -245,7 +266,7 @@ class _Values:
         self._collection = collection
 
     def get(self, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        found = _find(self._collection, "_id", [f"{kind}:{name}" for name in names])
+        found = _find(self._collection, [f"{kind}:{name}" for name in names])
         return {row["_id"].partition(":")[2]: row["value"] for row in found}
 
     def all(self, kind: str) -> dict[str, bytes]:
@@ -263,15 +284,13 @@ class _Values:
             self._collection.delete_many({"_id": {"$in": [f"{kind}:{name}" for name in names]}})
 
 
-def _find(
-    collection: MongoCollection[Json], field: str, values: Sequence[str], wanted: list[str] | None = None
-) -> Iterator[Json]:
-    for batch in batches(values, KEYS_AT_ONCE):
-        yield from collection.find({field: {"$in": list(batch)}}, wanted, batch_size=len(batch) + 1)
+def _find(collection: MongoCollection[Json], keys: Sequence[str], fields: list[str] | None = None) -> Iterator[Json]:
+    for batch in batches(keys, KEYS_AT_ONCE):
+        yield from collection.find({"_id": {"$in": list(batch)}}, fields, batch_size=len(batch) + 1)
 
 
-def _insert(collection: MongoCollection[Json], rows: list[Json]) -> list[Json]:
-    """Insert rows, and return those whose `_id` was taken."""
+def _insert(collection: MongoCollection[Json], rows: list[Json]) -> None:
+    """Insert those of the rows whose `_id` is not taken."""
     try:
         if rows:
             collection.insert_many(rows, ordered=False)
@@ -279,12 +298,6 @@ def _insert(collection: MongoCollection[Json], rows: list[Json]) -> list[Json]:
         problems = error.details["writeErrors"]
         if error.details["writeConcernErrors"] or any(problem["code"] != DUPLICATE_KEY for problem in problems):
             raise
-        return [rows[problem["index"]] for problem in problems]
-    return []
-
-
-def _as_head(row: Json) -> Head:
-    return Head(row["_id"], Copy(row["nanochain_key"], *row["copy"]), row["record"], row["terms"])
 
 
 def _as_passage(row: Json) -> StoredPassage:

@@ -1,108 +1,133 @@
-"""The records and search terms of an index on a server, kept in this process's memory and up to date.
-
-It holds no text and no vectors. Keyword search and filters run on it exactly as they do on an index in memory.
-"""
+"""The segments of an index on a server, kept in this process's memory and up to date."""
 
 import json
-import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import StoreError
-from nanochain.search.keywords import DocumentTerms
-from nanochain.search.stores.base import Entry, Record, StoredPassage
-from nanochain.search.stores.change_log import ChangeLog, Copy, Position, Values
-from nanochain.search.stores.server import batches, weighed_batches
-from nanochain.search.stores.sqlite import SqliteStore
+from nanochain.search.filters import Filter
+from nanochain.search.stores.base import PassageKey, PassageRange
+from nanochain.search.stores.change_log import ChangeLog, Position, Ref
+from nanochain.search.stores.replica_arrays import ReplicaArrays
+from nanochain.search.stores.segments import Segment, StoredDocument, decode
+from nanochain.search.stores.server import weighed_batches
 
-OPEN_WRITES_SECONDS = 5  # How often to look for changes by writers that died before they reached the log.
-LOADED_AT_ONCE = 10_000  # passages
-_NO_TEXT = StoredPassage(0, 0, None, "")
-
-
-class Head(NamedTuple):
-    """The row that says which copy of a document is the current one."""
-
-    id: str
-    copy: Copy
-    record: str  # as JSON
-    terms: bytes  # Empty if they are in the copy's parts.
+PARTS_AT_ONCE = 100
 
 
-class Known(NamedTuple):
-    """A document in the replica."""
+class Version(NamedTuple):
+    """The index as of one entry of the log. It never changes."""
 
-    id: str
-    revision: str
-    copy: Copy
+    position: Position | None
+    segments: dict[Ref, Segment]
 
 
 class Snapshot:
-    """What the replica holds. The dicts are keyed by a document's short key, its revision, and its copy's name."""
+    """The documents of a version, by id, by revision, and by the name of their copy.
 
-    def __init__(self) -> None:
-        self.store = SqliteStore(None, "replica", "")
-        self.by_document: dict[str, Known] = {}
-        self.by_revision: dict[str, Known] = {}
-        self.by_copy: dict[str, Known] = {}
-        self.position: Position | None = None
+    Another thread may move it on to a later version, so look a document up only once.
+    """
 
-    def add(self, heads: Sequence[Head]) -> None:
-        entries = []
-        for head in heads:
-            size = head.copy.passages
-            terms = DocumentTerms.from_bytes(head.terms)
-            entries.append(Entry(Record(**json.loads(head.record)), [_NO_TEXT] * size, [None] * size, terms))
-        self.store.write(entries)
-        for head, entry in zip(heads, entries, strict=True):
-            self._forget(head.copy.document)
-            known = Known(head.id, entry.record.revision, head.copy)
-            self.by_revision[known.revision] = self.by_copy[known.copy.name] = known
-            self.by_document[known.copy.document] = known
+    def __init__(self, lock: ForkSafeLock) -> None:
+        self.version = Version(None, {})
+        self.by_id: dict[str, StoredDocument] = {}
+        self.by_revision: dict[str, StoredDocument] = {}
+        self.by_copy: dict[str, StoredDocument] = {}
+        self._lock = lock
+        self._arrays: ReplicaArrays | None = None
 
-    def remove(self, documents: Iterable[str]) -> None:
-        held = [document for document in documents if document in self.by_document]
-        if held:
-            self.store.delete([self.by_document[document].id for document in held])
-        for document in held:
-            self._forget(document)
+    @contextmanager
+    def arrays(self) -> Iterator[ReplicaArrays]:
+        """The arrays, which are built when first needed. The snapshot stands still meanwhile."""
+        with self._lock:
+            # Set aside meanwhile, so that an interrupt cannot leave half an update in use.
+            arrays, self._arrays = self._arrays, None
+            if arrays is None:
+                arrays = ReplicaArrays()
+                arrays.update(self.by_copy.values(), [])
+            yield arrays
+            self._arrays = arrays
 
-    def _forget(self, document: str) -> None:
-        known = self.by_document.pop(document, None)
-        if known is not None:
-            self.by_revision.pop(known.revision, None)
-            self.by_copy.pop(known.copy.name, None)
+    def move_to(self, version: Version) -> None:
+        arriving = _documents_only_in(version, self.version)
+        leaving = _documents_only_in(self.version, version)
+        added = [document for copy, document in arriving.items() if copy not in leaving]
+        removed = [document for copy, document in leaving.items() if copy not in arriving]
+        self.by_copy.update(arriving)
+        self.by_id.update({document.id: document for document in arriving.values()})
+        self.by_revision.update({document.revision: document for document in arriving.values()})
+        for document in removed:
+            del self.by_copy[document.copy]
+            for table, key in ((self.by_id, document.id), (self.by_revision, document.revision)):
+                if key in table and table[key].copy == document.copy:
+                    del table[key]
+        self.version = version
+
+        arrays, self._arrays = self._arrays, None
+        if arrays is not None:
+            arrays.update(added, removed)
+            if not arrays.is_mostly_deleted():
+                self._arrays = arrays
+
+    def row_keys(self, passages: Iterable[PassageKey]) -> dict[str, PassageKey]:
+        """Those of the passages that exist, by their keys on the server."""
+        found = {}
+        for passage in passages:
+            for key in self.range_keys(PassageRange(passage.revision, passage.number, passage.number)):
+                found[key] = passage
+        return found
+
+    def range_keys(self, wanted: PassageRange) -> list[str]:
+        """The keys on the server of the passages in a range."""
+        document = self.by_revision.get(wanted.revision)
+        if document is None:
+            return []
+        numbers = range(max(wanted.first, 0), min(wanted.last + 1, document.passages))
+        return [f"{document.copy}.{number}" for number in numbers]
+
+    def visible(self, keys: Iterable[str], where: Filter | None = None) -> dict[str, PassageKey]:
+        """Those of the rows that are in the current copy of a document that passes the filter."""
+        if where is not None:
+            with self.arrays() as arrays:
+                passing = arrays.passing(where)
+                keys = [key for key, row in arrays.rows_of(keys).items() if passing[row]]
+        found = {}
+        for key in keys:
+            copy, _, number = key.rpartition(".")
+            document = self.by_copy.get(copy)
+            if document is not None:
+                found[key] = PassageKey(document.revision, int(number))
+        return found
 
 
 class Replica:
-    """Loads a `Snapshot` when it is first needed, and from then on reads only what the log says has changed.
+    """Loads a `Snapshot` when it is first needed, and from then on reads only the segments that are new.
 
     Args:
-        values: The server's values.
-        get_heads: Returns the heads of documents, given their short keys.
-        all_heads: Yields every head.
+        log: The index's log.
+        place: Where the index is, for an error.
     """
 
-    def __init__(
-        self, values: Values, get_heads: Callable[[Sequence[str]], list[Head]], all_heads: Callable[[], Iterable[Head]]
-    ) -> None:
-        self._values = values
-        self._log = ChangeLog(values)
-        self._get_heads = get_heads
-        self._all_heads = all_heads
+    def __init__(self, log: ChangeLog, place: str) -> None:
+        self._log = log
+        self._place = place
         self._lock = ForkSafeLock(fork_wait=0)
         self._snapshot: Snapshot | None = None
-        self._open_writes_checked = 0.0
 
-    def current(self) -> Snapshot:
-        """The snapshot, with every write that has returned."""
+    def current(self, known: Mapping[Ref, Segment] | None = None) -> Snapshot:
+        """The snapshot, with every write that has returned. The `known` segments need not be read."""
         with self._lock:
-            if self._lock.interrupted:
-                self._snapshot, self._lock.interrupted = None, False
+            if self._snapshot is None or self._lock.interrupted:
+                self._snapshot, self._lock.interrupted = Snapshot(self._lock), False
             snapshot = self._snapshot
-            if snapshot is None or not self._catch_up(snapshot):
-                snapshot = self._snapshot = self._load()
+            position = self._log.end()
+            if position != snapshot.version.position:
+                version = self._read(position, {**snapshot.version.segments, **(known or {})})
+                self._snapshot = None  # An interrupt must not leave half an update in use.
+                snapshot.move_to(version)
+                self._snapshot = snapshot
             return snapshot
 
     def holding(self, revisions: Iterable[str]) -> Snapshot:
@@ -112,60 +137,33 @@ class Replica:
             return self.current()
         return snapshot
 
-    def compare(self, documents: Sequence[str], heads: Sequence[Head]) -> None:
-        """Take in any of these documents whose heads show a write that has not reached the log yet."""
-        copies = {head.copy.document: head.copy for head in heads}
-        with self._lock:
-            snapshot = self._snapshot
-            if snapshot is None or self._lock.interrupted:
-                return
-            held = {key: snapshot.by_document[key].copy for key in documents if key in snapshot.by_document}
-            self._refresh(snapshot, [key for key in documents if held.get(key) != copies.get(key)])
-
     def clear(self) -> None:
         self._snapshot = None
 
-    def _load(self) -> Snapshot:
-        snapshot = Snapshot()
-        snapshot.position = self._log.end()  # Taken first, so that what changes meanwhile is read again.
-        self._open_writes_checked = time.monotonic()
-        self._apply(snapshot, self._all_heads())
-        return snapshot
+    def _read(self, position: Position | None, known: dict[Ref, Segment]) -> Version:
+        """Read this version or, if writers clear away some of it meanwhile, a later one."""
+        while position is not None:
+            manifest = self._log.blobs([position.manifest]).get(position.manifest)
+            if manifest is not None:
+                refs = list(map(Ref._make, json.loads(manifest or b"[]")))
+                self._read_segments([ref for ref in refs if ref not in known], known)
+                if known.keys() >= set(refs):
+                    return Version(position, {ref: known[ref] for ref in refs})
+            earlier, position = position, self._log.end()
+            if position == earlier:
+                raise StoreError(
+                    f"The server has lost part of the index at {self._place}. "
+                    "Restore it from a backup, or drop its collections and add the documents again."
+                )
+        return Version(None, {})
 
-    def _catch_up(self, snapshot: Snapshot) -> bool:
-        entries = self._log.after(snapshot.position)
-        if entries is None:
-            return False
-        writes = [entry.write for entry in entries]
-        if time.monotonic() - self._open_writes_checked > OPEN_WRITES_SECONDS:
-            self._open_writes_checked = time.monotonic()
-            writes += self._log.open_writes()
-        if writes:
-            documents = {copy.document for copy in self._log.copies(list(set(writes)))}
-            for batch in batches(list(documents), LOADED_AT_ONCE):
-                self._refresh(snapshot, batch)
-        if entries:
-            snapshot.position = entries[-1]
-        return True
+    def _read_segments(self, refs: Sequence[Ref], known: dict[Ref, Segment]) -> None:
+        for batch in weighed_batches(refs, lambda ref: ref.size, PARTS_AT_ONCE):
+            for ref, blob in self._log.blobs(batch).items():
+                known[ref] = decode(blob)
 
-    def _refresh(self, snapshot: Snapshot, documents: Sequence[str]) -> None:
-        heads = self._get_heads(documents)
-        snapshot.remove(set(documents) - {head.copy.document for head in heads})
-        self._apply(snapshot, heads)
 
-    def _apply(self, snapshot: Snapshot, heads: Iterable[Head]) -> None:
-        new = (head for head in heads if head.copy.name not in snapshot.by_copy)
-        for batch in weighed_batches(new, lambda head: head.copy.passages, LOADED_AT_ONCE):
-            parts = self._values.get("terms", [name for head in batch for name in head.copy.part_names()])
-            whole, replaced = {}, []
-            for head in batch:
-                names = head.copy.part_names()
-                if parts.keys() >= set(names):
-                    whole[head.id] = head._replace(terms=head.terms + b"".join(parts[name] for name in names))
-                else:
-                    replaced.append(head)
-            snapshot.add(list(whole.values()))
-            for head in replaced:
-                if self._get_heads([head.copy.document]) == [head]:
-                    raise StoreError(f"The server has lost part of {head.id!r}. Delete that document and add it again.")
-                self._refresh(snapshot, [head.copy.document])
+def _documents_only_in(version: Version, other: Version) -> dict[str, StoredDocument]:
+    """The documents, by copy, of the segments that the other version lacks."""
+    segments = [segment for ref, segment in version.segments.items() if ref not in other.segments]
+    return {document.copy: document for segment in segments for document in segment.documents.values()}
