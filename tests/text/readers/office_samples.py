@@ -6,7 +6,7 @@ to save the samples in those formats in office_samples.zip.
 
 import subprocess
 import tempfile
-from datetime import date
+from datetime import date, datetime
 from functools import cache
 from io import BytesIO
 from pathlib import Path
@@ -123,6 +123,13 @@ def add_section_and_inner_table(document):
         cell.text = text
 
 
+def add_text_box(document, text):
+    shape = '<v:rect style="position:absolute;width:99pt;height:30pt"><v:textbox><w:txbxContent>'
+    shape += f"<w:p>{run(text)}</w:p></w:txbxContent></v:textbox></v:rect>"
+    drawing = f'<w:pict xmlns:v="urn:schemas-microsoft-com:vml">{shape}</w:pict>'
+    add_paragraph(document, f"<w:r>{drawing}</w:r>")
+
+
 def add_footnote(document):
     notes = f"<w:footnotes {nsdecls('w')}>"
     notes += '<w:footnote w:type="separator" w:id="-1"><w:p/></w:footnote>'
@@ -157,6 +164,8 @@ def word_sample():
     fill_prices(document.add_table(4, 3))
     document.add_comment(document.add_paragraph("Signed in May").runs, "Check the date", author="Legal")
     document.add_picture(picture(), Cm(1))._inline.docPr.set("descr", "A site map")
+    add_text_box(document, "Paid in full")
+    add_text_box(document, "Call first")
     document.sections[0].footer.paragraphs[0].text = "Draft only"
     return saved(document)
 
@@ -213,6 +222,36 @@ def deck_sample():
     return saved(deck)
 
 
+NUMBER_FORMATS = [  # a value, its format, and how it reads
+    (1234.567, "#,##0", "1234.567"),
+    (1 / 3, "General", "0.333333333333333"),
+    (0.07549, "0%", "7.549%"),
+    (7.5, '0"%"', "7.5%"),
+    (-5.25, '"£"0;[Red]("£"0)', "-£5.25"),
+    (-5, '0" CR";0" DR"', "5 DR"),
+    (0, '_("$"* #,##0_);_("$"* (#,##0);_("$"* "-"??_);_(@_)', "$0"),
+    (1234.5, "#,##0.00 [$€-407]", "1234.5 €"),
+    (2_540_000, '0.0,," m"', "2.54 m"),
+    (25, '[>=1000]0.0," t";0" kg"', "25 kg"),
+    (1.5, "# ?/?", "1.5"),
+    (123456, "0.0E+00", "123456"),
+    (5551234, "000-0000", "555-1234"),
+    (0, '"Yes";;"No"', "No"),
+    ("12", '"INV-"@', "INV-12"),
+    (True, "General", "True"),
+    (45, '0" days"', "45 days"),
+    (45, 'd" days"', "45 days"),
+    (2.5, 'd" days "h:mm', "2 days 12:00:00"),
+    (2, "dddd", "Monday"),
+    (1.5, "[h]:mm", "36:00:00"),
+    (0.5625, "h:mm AM/PM", "13:30:00"),
+    (date(2024, 2, 1), "mmm-yy", "2024-02"),
+    (date(2024, 2, 1), "d", "2024-02-01"),
+    (date(2024, 2, 1), '"Due "dd/mm/yy', "Due 2024-02-01"),
+    (datetime(2024, 2, 1, 9, 30), "dd/mm/yy hh:mm", "2024-02-01 09:30:00"),
+]
+
+
 def workbook_sample():
     book = openpyxl.Workbook()
     units = book.active
@@ -251,6 +290,9 @@ def workbook_sample():
     marks["B2"].font = marks.column_dimensions["B"].font = Font(name="Calibri", strike=True)
     book.create_sheet("Margins")["A1"] = "We would accept 70."
     book["Margins"].sheet_state = "hidden"
+    formats = book.create_sheet("Formats")
+    for row, (value, pattern, _) in enumerate(NUMBER_FORMATS, 1):
+        formats.cell(row, 1, value).number_format = pattern
     return saved(book)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nanochain import NanochainWarning, load_documents
-from tests.text.readers.office_samples import sample
+from tests.text.readers.office_samples import NUMBER_FORMATS, sample, unzipped, zipped
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -30,6 +30,7 @@ DOCUMENT = [
     PRICES,
     *["Signed in May", "Comment by Legal: Check the date"],
     "[Picture: A site map]",
+    *["Paid in full", "Call first"],
     "Draft only",
 ]
 DECK = [
@@ -45,6 +46,7 @@ WORKBOOK = [
     *["# Prices", f"Spring list\n{PRICES}", "Cell C5, in the row of Bell. Comment by Legal: Check the price"],
     *["# Marks and staff", "Role | Desk\nRole: Clerk | Desk: 1\nRole: Buyer | Desk: 2"],
     *["# Marks", "Dose: 10^6\n~~Cancelled order~~ | ~~Old price~~"],
+    *["# Formats", "\n".join(text for _, _, text in NUMBER_FORMATS)],
 ]
 # What LibreOffice does not save in the old formats, or saves as an object.
 DIFFERENCES = {
@@ -52,7 +54,7 @@ DIFFERENCES = {
     "rtf": {"☐": "", "☒": ""},
     "ppt": {"~~": "", "\n\n[Picture: A site map]": ""},
     "xls": {" by Legal": ""},
-    "ods": {" by Legal": ""},
+    "ods": {" by Legal": "", "True": "TRUE"},
 }
 
 
@@ -101,6 +103,33 @@ def test_hidden_content_is_read_on_request(text_of, recwarn, extension, phrases)
     text = text_of(f"a.{extension}", sample(extension), hidden=True)
     assert all(phrase in text for phrase in phrases)
     assert not any("hidden" in str(warning.message) for warning in recwarn)
+
+
+# LibreOffice saves no hidden text box or group in most formats, so these edits hide one.
+@pytest.mark.filterwarnings("ignore:.*embedded objects")
+@pytest.mark.parametrize(
+    ("extension", "part", "shown", "hidden", "phrase"),
+    [
+        ("docx", "word/document.xml", b"position:absolute;", b"visibility: hidden;", "Paid in full"),
+        ("odt", "content.xml", b'draw:name="Frame1"', b'draw:display="none"', "Paid in full"),
+        ("rtf", "", rb"{\sp{\sn shapeType}{\sv 202}}", rb"{\sp{\sn fHidden}{\sv 1}}", "Paid in full"),
+        ("doc", "", bytes.fromhex("bf0300000080"), bytes.fromhex("bf0302000280"), "Call first"),
+        ("ppt", "", bytes.fromhex("060000007f0000010001"), bytes.fromhex("06000000bf0302000200"), "Pump"),
+    ],
+    ids=["docx", "odt", "rtf", "doc", "a group in ppt"],
+)
+def test_a_hidden_shape_is_left_out(text_of, extension, part, shown, hidden, phrase):
+    data = sample(extension)
+    if part:
+        parts = unzipped(data)
+        data = zipped(parts | {part: parts[part].replace(shown, hidden, 1)})
+    else:
+        data = data.replace(shown, hidden, 1)
+    with pytest.warns(NanochainWarning, match="some shapes"):
+        text = text_of(f"a.{extension}", data)
+    assert phrase not in text
+    assert ("Paid in full" in text) != ("Call first" in text) or extension == "ppt"
+    assert phrase in text_of(f"a.{extension}", data, hidden=True)
 
 
 def test_an_equation_that_is_an_object_is_reported(text_of):

@@ -8,6 +8,10 @@ from typing import NamedTuple
 import olefile
 
 _CONTAINER = 0xF
+GROUP = 0xF003  # kinds of record
+SHAPE = 0xF004
+_FLAGS_PROPERTY = 0x3BF
+_HIDDEN = 0x20002  # the flag, and the bit that says it is in use
 _PROPERTY_TABLES = (0xF00B, 0xF122)
 DESCRIPTION = 0x381  # the property that holds a picture's description
 
@@ -119,3 +123,9 @@ def shape_properties(shape: Record) -> dict[int, bytes]:
                 value = long_values.take(number_at(value, 0, 4))
             properties[key & 0x3FFF] = value
     return properties
+
+
+def is_hidden_shape(shape: Record) -> bool:
+    """Whether a shape is hidden. A group is hidden if its first shape is."""
+    flags = number_at(shape_properties(shape).get(_FLAGS_PROPERTY, b""), 0, 4)
+    return flags & _HIDDEN == _HIDDEN

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from nanochain.text.readers import InputFile, inline
 from nanochain.text.readers.compound import (
     DESCRIPTION,
+    GROUP,
     MISSING,
+    SHAPE,
     CompoundFile,
     Cursor,
     Record,
+    is_hidden_shape,
     number_at,
     records,
     shape_properties,
@@ -39,16 +42,12 @@ _OBJECT = 4044
 _OUTLINE = 4080
 _EXTENSION = 5003
 _COMMENT = 12000
-_GROUP = 0xF003
-_SHAPE = 0xF004
 _TEXT_BOX = 0xF00D
 _ANCHOR_IN_GROUP = 0xF00F
 _ANCHOR = 0xF010
 
 _ENCRYPTED = 0xF3D1C4DF
 _TABLE_PROPERTY = 0x39F
-_FLAGS_PROPERTY = 0x3BF
-_HIDDEN = 0x20002  # the flag, and the bit that says it is in use
 _WORD_ART_PROPERTY = 0xC0
 _TITLE_TEXT = (0, 6)
 _SLIDE_NUMBER = 8
@@ -86,7 +85,7 @@ class _Deck:
                 yield ""
                 continue
             self._outline = outline
-            shapes = list(self._shapes(slide.find(_GROUP)))
+            shapes = list(self._shapes(slide.find(GROUP)))
             yield format_slide(
                 shapes, self._notes(notes.get(slide.find(_SLIDE_SETTINGS).data[16:20])), _comments(slide)
             )
@@ -117,19 +116,18 @@ class _Deck:
     def _shapes(self, group: Record) -> Iterator[Shape]:
         for child in group.children()[1:]:  # The first describes the group itself.
             frame = child
-            if child.kind == _GROUP:
-                frame = child.find(_SHAPE)
+            if child.kind == GROUP:
+                frame = child.find(SHAPE)
                 members = list(self._shapes(child))
                 if any(shape_properties(frame).get(_TABLE_PROPERTY, b"")):
                     shape = Shape(_table(members), _box(frame))
                 else:
                     shape = Shape(format_shapes(members), _box(frame))
-            elif child.kind == _SHAPE and number_at(child.find(_PLACEHOLDER).data, 4, 1) != _SLIDE_NUMBER:
+            elif child.kind == SHAPE and number_at(child.find(_PLACEHOLDER).data, 4, 1) != _SLIDE_NUMBER:
                 shape = self._shape(child)
             else:
                 continue
-            flags = number_at(shape_properties(frame).get(_FLAGS_PROPERTY, b""), 0, 4)
-            if not (shape.text and flags & _HIDDEN == _HIDDEN and self._hidden.leaves_out("some shapes")):
+            if not (shape.text and is_hidden_shape(frame) and self._hidden.leaves_out("some shapes")):
                 yield shape
 
     def _shape(self, shape: Record) -> Shape:

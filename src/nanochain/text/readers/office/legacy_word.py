@@ -12,6 +12,7 @@ from nanochain.text.readers.compound import (
     MISSING,
     CompoundFile,
     Cursor,
+    is_hidden_shape,
     number_at,
     records,
     shape_properties,
@@ -40,6 +41,7 @@ from nanochain.text.readers.office.legacy_word_parts import (
     WordFile,
     parse_properties,
     parse_table,
+    shape_id,
 )
 from nanochain.text.readers.office.word_fields import Fields, form_value
 from nanochain.text.readers.office.word_stream import BlockStream, CellLayout
@@ -98,9 +100,39 @@ class _Document:
 
     def read(self) -> str:
         """The body, with each note after its paragraph, then the text boxes, headers and footers."""
-        blocks = self._blocks(self._stories["body"], self._notes) + self._blocks(self._stories["text box"])
-        margins = self._blocks(self._stories["header"]) + self._blocks(self._stories["header text box"])
+        blocks = self._blocks(self._stories["body"], self._notes)
+        blocks += self._text_boxes("text box", Part.TEXT_BOXES, "body", Part.ANCHORS)
+        margins = self._blocks(self._stories["header"])
+        margins += self._text_boxes("header text box", Part.HEADER_TEXT_BOXES, "header", Part.HEADER_ANCHORS)
         return format_document(blocks, margins)
+
+    def _text_boxes(self, story: str, boxes: Part, anchor_story: str, anchors: Part) -> list[Block]:
+        """The blocks of the text boxes that are shown, in the order of their anchors."""
+        if not self._stories[story]:
+            return []
+        shapes = self._source.shapes()
+        positions, entries = parse_table(self._source.part(anchors), 26)
+        anchor_of = {number_at(entry, 0, 4): position for position, entry in zip(positions, entries, strict=False)}
+        bounds, entries = parse_table(self._source.part(boxes), 22)
+        shown = []
+        for (start, end), entry in zip(pairwise(bounds), entries[:-1], strict=False):  # The last is a spare.
+            if number_at(entry, 8, 2):
+                continue  # what is left of a deleted box (fReusable)
+            chain = shapes.get(number_at(entry, 14, 4), [MISSING])
+            anchor = anchor_of.get(shape_id(chain[0]))
+            properties = {}
+            if anchor is not None:
+                properties = self._properties_at(self._stories[anchor_story].start + anchor)
+            is_hidden = _value(properties, _HIDDEN) or any(map(is_hidden_shape, chain))
+            if _value(properties, _DELETED) or (is_hidden and self._hidden.leaves_out("some shapes")):
+                continue
+            shown.append((anchor or 0, start, end))
+        return [block for _, start, end in sorted(shown) for block in self._blocks(self._stories[story][start:end])]
+
+    def _properties_at(self, position: int) -> Properties:
+        """The properties of one character."""
+        style_id, _ = self._source.paragraph_at(position)
+        return self._run_properties(self._source.run_at(position)[1], self._inherited(style_id))
 
     def _find_references(self) -> dict[int, tuple[str, range, str]]:
         """The kind, the text and the author of the note that each position refers to."""

@@ -10,7 +10,18 @@ from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
 
-from nanochain.text.readers.compound import CompoundFile, Cursor, code_units, number_at, utf16
+from nanochain.text.readers.compound import (
+    GROUP,
+    MISSING,
+    SHAPE,
+    CompoundFile,
+    Cursor,
+    Record,
+    code_units,
+    number_at,
+    records,
+    utf16,
+)
 from nanochain.text.readers.numbering import ListLevel
 
 Properties = dict[int, bytes]  # the value of each property modifier (sprm)
@@ -20,6 +31,7 @@ FONT = 0x4A4F
 _MORE_PROPERTIES = (0x6646, 0x646B)  # They point to the rest of a long list, in the data stream.
 _VALUE_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 2, 5: 2, 7: 3}
 _PAGE = 512
+_SHAPE_HEADER = 0xF00A
 _NUMBER_FORMATS = {
     1: "upperRoman",
     2: "lowerRoman",
@@ -51,7 +63,12 @@ class Part(IntEnum):
     FONTS = 15
     PIECES = 33
     AUTHORS = 36
+    ANCHORS = 40
+    HEADER_ANCHORS = 41
     ENDNOTE_MARKS = 46
+    DRAWINGS = 50
+    TEXT_BOXES = 56
+    HEADER_TEXT_BOXES = 58
     LISTS = 73
     LIST_INSTANCES = 74
 
@@ -103,6 +120,18 @@ class WordFile:
         """The bytes of a structure."""
         offset, size = struct.unpack_from("<II", self._main, 0x9A + 8 * part)
         return self._table[offset : offset + size]
+
+    def shapes(self) -> dict[int, list[Record]]:
+        """Each shape by its id: the groups that it is in, the outermost first, and then the shape itself."""
+        data = self.part(Part.DRAWINGS)
+        shapes: dict[int, list[Record]] = {}
+        position = 8 + number_at(data, 4, 4)  # after the settings of all drawings
+        while position < len(data):
+            drawing = next(records(data, position + 1), MISSING)  # One byte says whose drawing it is.
+            for chain in _members(drawing.find(GROUP), []):
+                shapes[shape_id(chain[-1])] = chain
+            position += 9 + len(drawing.data)
+        return shapes
 
     def is_equation(self, object_id: int) -> bool:
         """Whether an embedded object is an equation."""
@@ -235,6 +264,19 @@ class WordFile:
             restarts=not (header[5] & 8 and header[26] == 0),
             font=self.fonts.get(number_at(font, 0, 2), ""),
         )
+
+
+def shape_id(shape: Record) -> int:
+    """The number by which anchors and text boxes refer to a shape."""
+    return number_at(shape.find(_SHAPE_HEADER).data, 0, 4)
+
+
+def _members(group: Record, outer: list[Record]) -> Iterator[list[Record]]:
+    for child in group.children()[1:]:  # The first describes the group itself.
+        if child.kind == GROUP:
+            yield from _members(child, [*outer, child.find(SHAPE)])
+        else:
+            yield [*outer, child]
 
 
 def _placeholder(character: str) -> str:

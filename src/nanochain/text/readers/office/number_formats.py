@@ -5,9 +5,11 @@ A number is never rounded, and its digits are not grouped. Dates are written as 
 
 import operator
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
+from itertools import dropwhile, takewhile
 
 # The formats that a file names only by number, where they change the meaning.
 BUILT_IN_FORMATS = {
@@ -25,9 +27,11 @@ _CONDITION = re.compile(r"\[([<>=]{1,2})\s*(-?[\d.]+)]")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
 _STORED_DATE = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)(?:T(?P<time>\d\d:\d\d:\d\d)[\d.]*Z?)?")
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)]")
-_EAST_ASIAN_DATE_CODES = {"aaa": "d", "e": "y"}  # a weekday, and the year of an era
+_EAST_ASIAN_DATE_CODES = {"aaa": "ddd", "e": "y"}  # a weekday, and the year of an era
 _DIGIT_TOKENS = {"0", "#", "?", "general", "@"}
 _SECONDS_IN_A_DAY = 86_400
+_DAYS_ALONE = re.compile(r"d+(?:h.*)?")  # with no month and no year
+_LONGEST_DURATION = 1000  # days. A larger number is a date, even if its format shows only a part of it.
 _LAST_DAY = 2_957_003  # of the year 9999, counted from 1904
 
 
@@ -38,9 +42,9 @@ class _Section:
     Attributes:
         condition: The comparison that selects it, such as (">=", 1000.0).
         date_parts: The letters of the parts of a date that it shows, with "[" for elapsed time.
-        prefix: The text before the number.
+        prefix: The text before the number or the date.
         digits: The pattern of the number, with any text between its digits. "" if no number is shown.
-        suffix: The text after the number.
+        suffix: The text after the number, or after the day of a date.
         scale: What the value is multiplied by.
     """
 
@@ -64,8 +68,10 @@ def format_value(value: float, pattern: str, *, is_1904: bool = False) -> str:
         return _digits(value)
     sections = _parse(pattern)
     section = _choose(sections, value)
+    if 0 <= value < _LONGEST_DURATION and _DAYS_ALONE.fullmatch(section.date_parts):
+        return section.prefix + _days(value, section, is_1904)
     if section.date_parts and 0 <= value <= _LAST_DAY:
-        return _date(value, section.date_parts, is_1904)
+        return section.prefix + _date(value, section.date_parts, is_1904)
     if "[" in section.date_parts and abs(value) <= _LAST_DAY:
         return "-" + _date(-value, section.date_parts, is_1904)
     if section.date_parts or not (section.digits or any(map(str.isalpha, section.prefix))):
@@ -166,12 +172,19 @@ def _parse_section(tokens: list[str]) -> _Section:
         condition = (comparison[1], float(comparison[2]))
     codes = [token.lower() for token in tokens]
     places = [place for place, code in enumerate(codes) if code in _DIGIT_TOKENS]
-    date_codes = [_EAST_ASIAN_DATE_CODES.get(code, code) for code in codes]
-    date_parts = "".join(code[0] for code in date_codes if code in set("ymdhs") or _ELAPSED.fullmatch(code))
+    date_parts = ""
+    for code in codes:
+        if code in set("ymdhs") or _ELAPSED.fullmatch(code):
+            date_parts += code[0]
+        date_parts += _EAST_ASIAN_DATE_CODES.get(code, "")
     if places and "ss." not in "".join(codes):
         date_parts = ""  # The letters are a unit that someone did not put in quotes.
+    if date_parts:
+        after_day = dropwhile(lambda token: token.lower() != "d", tokens)
+        unit = _leading_text(dropwhile(lambda token: token.lower() == "d", after_day))
+        return _Section(condition, date_parts, _leading_text(tokens).lstrip(), "", unit, 1)
     if not places:
-        return _Section(condition, date_parts, "".join(map(_literal, tokens)), "", "", 1)
+        return _Section(condition, "", "".join(map(_literal, tokens)), "", "", 1)
 
     start = places[0]
     end = places[-1] + 1
@@ -189,7 +202,16 @@ def _parse_section(tokens: list[str]) -> _Section:
         scale = 1  # Thousands with no "k" after them would read as units.
     if not re.fullmatch(r"0[-0 ().]*|[0#]*(?:\)? ?[-)] ?[0#]+)+", digits):
         digits = "#"
-    return _Section(condition, date_parts, prefix, digits, suffix, scale)
+    return _Section(condition, "", prefix, digits, suffix, scale)
+
+
+def _leading_text(tokens: Iterable[str]) -> str:
+    """The words before the next code of a date."""
+    leading = takewhile(lambda token: token[0] in '"\\[ ' and not _ELAPSED.fullmatch(token.lower()), tokens)
+    text = "".join(map(_literal, leading))
+    if any(map(str.isalpha, text)):
+        return text
+    return ""
 
 
 def _literal(token: str) -> str:
@@ -205,10 +227,24 @@ def _literal(token: str) -> str:
     return token
 
 
+def _days(days: float, section: _Section, is_1904: bool) -> str:
+    """A small number in a format for days, which is no date in 1900: a duration, or a day of the week."""
+    if section.date_parts.startswith("ddd"):
+        saturday = datetime(1899, 12, 30)  # Day 0. In the other system, it is a Friday.
+        text = f"{saturday + timedelta(int(days) - is_1904):%A}"
+    elif "h" in section.date_parts:
+        text = f"{int(days)}{section.suffix.rstrip() or ' d'}"
+    else:
+        return _digits(days) + section.suffix.rstrip()
+    if "h" in section.date_parts:
+        text += " " + _date(days % 1, "h", is_1904)
+    return text
+
+
 def _date(days: float, parts: str, is_1904: bool) -> str:
     seconds = round(days * _SECONDS_IN_A_DAY)
     has_date = "y" in parts or "d" in parts or set(parts) == {"m"}
-    if not has_date and ("[" in parts or days < 1000):
+    if not has_date and ("[" in parts or days < _LONGEST_DURATION):
         minutes, second = divmod(seconds, 60)
         hours, minute = divmod(minutes, 60)
         fraction = f"{abs(days * _SECONDS_IN_A_DAY) % 1:.3f}"

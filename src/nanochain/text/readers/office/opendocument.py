@@ -7,7 +7,7 @@ from nanochain.text.readers import InputFile
 from nanochain.text.readers.flow import PLAIN, format_document
 from nanochain.text.readers.hidden import HiddenContent
 from nanochain.text.readers.markup import Element, Package, integer, is_true, local_name, needs_password
-from nanochain.text.readers.office.number_formats import format_stored
+from nanochain.text.readers.office.opendocument_numbers import cell_value
 from nanochain.text.readers.office.opendocument_styles import DRAW, OFFICE, PRESENTATION, SVG, TABLE, TEXT
 from nanochain.text.readers.office.opendocument_text import TextReader, table_rows
 from nanochain.text.readers.office.sheets import (
@@ -23,7 +23,6 @@ from nanochain.text.readers.office.slide_layout import Box, Shape, format_shapes
 from nanochain.text.readers.table_grid import Row
 
 _MANIFEST = "META-INF/manifest.xml"
-_LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
 _FIRST_CELL = re.compile(r"\$?'?(?P<sheet>.*?)'?\.\$?[A-Z]+\$?(?P<row>\d+):")  # as in "'My sheet'.A1:"
 _MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
@@ -54,19 +53,18 @@ def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterato
             continue
         notes = page.iterfind(f"{PRESENTATION}notes/*[@{PRESENTATION}class='notes']")
         comments = map(reader.comment, page.iterfind("{*}annotation"))
-        yield format_slide(_shapes(page, reader, hidden), "\n".join(map(reader.shape, notes)), comments)
+        yield format_slide(_shapes(page, reader), "\n".join(map(reader.shape, notes)), comments)
 
 
-def _shapes(parent: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Shape]:
+def _shapes(parent: Element, reader: TextReader) -> Iterator[Shape]:
     for element in parent.iterchildren(f"{DRAW}*"):
-        display = element.get(f"{DRAW}display") or element.get(_LIBREOFFICE_DISPLAY)
-        if display == "none" and hidden.leaves_out("some shapes"):
+        if reader.leaves_out(element):
             continue
         if element.tag != f"{DRAW}g":
             box = Box(*(_length(element.get(SVG + side, "")) for side in ("x", "y", "width", "height")))
             yield Shape(reader.shape(element), box, element.get(f"{PRESENTATION}class") == "title")
             continue
-        members = list(_shapes(element, reader, hidden))
+        members = list(_shapes(element, reader))
         if members:
             left = min(member.box.left for member in members)
             top = min(member.box.top for member in members)
@@ -132,7 +130,7 @@ def _rows(
 def _cells(
     row: Element, number: int, sheet: Sheet, reader: TextReader, column_styles: list[str]
 ) -> Iterator[tuple[int, str, CellFormat]]:
-    """A row's cells. A cell stores the text that it shows, in which only a date's order is unclear."""
+    """A row's cells. Each also stores the text that it shows, but there a number is rounded."""
     first = 0
     for cell in row:
         columns = range(first, min(first + _repeats(cell, "columns"), MAX_COLUMNS))
@@ -147,13 +145,13 @@ def _cells(
             sheet.comments[number, columns.start] = reader.comment(annotation)
         shown = reader.paragraphs(cell)
         stored = cell.get(f"{OFFICE}value") or cell.get(f"{OFFICE}string-value", "")
-        text = format_stored(cell.get(f"{OFFICE}date-value", ""), "General") or shown or stored
         pattern = "General"
-        if not shown and text != "0" and cell.find(f"{TEXT}p") is not None:
+        if not shown and stored != "0" and cell.find(f"{TEXT}p") is not None:
             pattern = ";;;"  # It has a value, but its format shows nothing.
         own_style = cell.get(f"{TABLE}style-name") or row.get(f"{TABLE}default-cell-style-name")
         for column in columns:
             style_name = own_style or "".join(column_styles[column : column + 1])
+            text = cell_value(cell, reader.styles.number_format(style_name)) or shown or stored
             yield column, text, CellFormat(pattern, reader.styles.text_style(style_name, PLAIN))
 
 

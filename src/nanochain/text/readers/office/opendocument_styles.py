@@ -3,6 +3,7 @@
 from nanochain.text.readers.flow import BOLD_WEIGHTS, Style, lineage, script_of_position
 from nanochain.text.readers.markup import Element, Package, integer, local_name
 from nanochain.text.readers.numbering import FORMATS_BY_EXAMPLE, ListLevel
+from nanochain.text.readers.office.opendocument_numbers import NUMBER, format_code
 
 _PREFIX = "{urn:oasis:names:tc:opendocument:xmlns:"
 DRAW = _PREFIX + "drawing:1.0}"
@@ -27,6 +28,8 @@ class Styles:
         self._styles: dict[str, Element] = {}
         self._lists: dict[str, dict[int, ListLevel]] = {}
         self._fonts: dict[str, str] = {}
+        self._number_styles: dict[str, Element] = {}
+        self._format_codes: dict[str, str] = {}
         self._settings: dict[str, dict[str, str]] = {}
         for root in self.roots:
             for element in root.iterfind("*/*"):
@@ -39,6 +42,8 @@ class Styles:
                     self._lists[name] = _list_levels(element)
                 elif element.tag == f"{TEXT}outline-style":
                     self.outline = _list_levels(element)
+                elif str(element.tag).startswith(NUMBER):
+                    self._number_styles[name] = element
 
     def settings(self, name: str) -> dict[str, str]:
         """The attributes of a style and of its groups of properties, with those that it inherits."""
@@ -66,6 +71,13 @@ class Styles:
         font = settings.get(f"{_FORMATTING}font-family", font).strip("'\"")
         font = self._fonts.get(settings.get(f"{_STYLE}font-name", ""), font)
         return Style(script, is_struck, is_hidden, is_bold, font)
+
+    def number_format(self, name: str) -> str:
+        """The format code that a cell's style gives its number, or "" if it gives none."""
+        if name not in self._format_codes:
+            number_style = self.settings(name).get(f"{_STYLE}data-style-name", "")
+            self._format_codes[name] = format_code(number_style, self._number_styles)
+        return self._format_codes[name]
 
     def is_title(self, name: str) -> bool:
         """Whether a paragraph of this style is the document's title."""

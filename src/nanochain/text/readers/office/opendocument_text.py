@@ -16,6 +16,7 @@ from nanochain.text.readers.tables import format_cells, format_table
 
 _XML_ID = "{http://www.w3.org/XML/1998/namespace}id"
 _LINK = "{http://www.w3.org/1999/xlink}href"
+_LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
 _WHITESPACE = re.compile(r"[ \t\r\n]+")
 _SIGNS = {"tab": "\t", "line-break": "\n"}
 # Deleted text, stale copies of numbers, pronunciation guides, the templates of indexes, and descriptions of shapes.
@@ -61,8 +62,15 @@ class TextReader:
         """A comment with its author."""
         return inline.comment(annotation.findtext("{*}creator", ""), join_blocks(self.blocks(annotation)))
 
+    def leaves_out(self, shape: Element) -> bool:
+        """Whether a shape is hidden and is not to be read."""
+        display = shape.get(f"{DRAW}display") or shape.get(_LIBREOFFICE_DISPLAY)
+        return display == "none" and self._hidden.leaves_out("some shapes")
+
     def shape(self, shape: Element) -> str:
         """The text of a frame, a shape or a form control, or else its description."""
+        if self.leaves_out(shape):
+            return ""
         name = local_name(shape)
         if name == "control":
             return _control_value(self._controls.get(shape.get(f"{DRAW}control", "")))

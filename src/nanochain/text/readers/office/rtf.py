@@ -206,13 +206,25 @@ class _Document:
         elif group.name == "object":
             paragraph.add(object_mark("".join(program.text("latin-1") for program in group.find_all("objclass"))))
         else:
-            for setting in group.find_all("sp"):
-                if any(name.text("latin-1") == "wzDescription" for name in setting.find_all("sn")):
-                    description = "".join(value.text(self._encoding) for value in setting.find_all("sv"))
-                    paragraph.add_apart(inline.picture(description))
-                    break
-            for text_box in group.find_all("shptxt"):
-                paragraph.add_apart(join_blocks(self._blocks(text_box, _State(self._encoding)), "\n"), "\n")
+            self._add_shape(group)
+
+    def _add_shape(self, shape: Group) -> None:
+        """Add the descriptions and the text boxes of a shape, and of any shapes inside it."""
+        parts = [item for item in shape.items if isinstance(item, Group)]
+        settings = {}
+        for part in parts:
+            if part.name == "sp":
+                key = "".join(name.text("latin-1") for name in part.find_all("sn"))
+                settings[key] = "".join(value.text(self._encoding) for value in part.find_all("sv"))
+        if settings.get("fHidden") == "1" and self._hidden.leaves_out("some shapes"):
+            return
+        paragraph = self._stream.paragraph
+        paragraph.add_apart(inline.picture(settings.get("wzDescription", "")))
+        for part in parts:
+            if part.name == "shptxt":
+                paragraph.add_apart(join_blocks(self._blocks(part, _State(self._encoding)), "\n"), "\n")
+            elif part.name not in ("sp", "shprslt"):  # The second repeats the shape for older programs.
+                self._add_shape(part)
 
     def _blocks(self, group: Group, state: _State) -> list[Block]:
         """The blocks of a group that stands apart from the text around it."""

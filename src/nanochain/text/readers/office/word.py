@@ -181,9 +181,11 @@ class _Document:
     def _add_shapes(self, parent: Element, paragraph: Paragraph) -> None:
         for child in parent:
             name = local_name(child)
+            if name in ("docPr", "cNvPr") and is_true(child.get("hidden")) and self._hidden.leaves_out("some shapes"):
+                return
+            if _is_hidden_text_box(child) and self._hidden.leaves_out("some shapes"):
+                continue
             if name == "docPr":
-                if is_true(child.get("hidden")) and self._hidden.leaves_out("some shapes"):
-                    return
                 paragraph.add_apart(drawing.description(child))
             elif name == "txbxContent":
                 paragraph.add_apart(join_blocks(self._blocks(child), "\n"), "\n")
@@ -233,6 +235,12 @@ def _nearest(parent: Element, tags: set[str]) -> Iterator[Element]:
             yield child
         elif child.tag not in _LEFT_OUT:
             yield from _nearest(child, tags)
+
+
+def _is_hidden_text_box(shape: Element) -> bool:
+    """Whether a shape in the older markup (VML) is hidden, and has text to hide."""
+    is_hidden = "visibility:hidden" in shape.get("style", "").replace(" ", "")
+    return is_hidden and shape.find(f".//{W}txbxContent") is not None
 
 
 def _continues(properties: Element | None, merge: str) -> bool:
