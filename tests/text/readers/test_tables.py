@@ -178,3 +178,12 @@ def test_plain_rows_keep_their_empty_cells():
     rows = [["", "In", "Out"], ["Refund", "40", ""], ["Rent|al", "", "40"]]
     assert format_table(rows, 0) == "| In | Out\nRefund | 40 |\nRent\\|al | | 40"
     assert format_table(rows, 1) == "| In | Out\nRefund | In: 40\nRent|al | Out: 40"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    ["<td><td><td>Total due", "<td><td colspan=2>Total due", "<td colspan=3>Total due", "<td>Total due<td><td>"],
+)
+def test_the_caption_of_a_total_is_no_value_of_its_column(text_of, cells):
+    page = f"<table><tr><th>Day<th>Item<th>Price<th>Sum<tr><td>1/5/26<td>Bell<td>4<td>8<tr>{cells}<td>8</table>"
+    assert text_of("a.html", page).splitlines()[-1] == "Total due | Sum: 8"

@@ -50,6 +50,13 @@ class Row:
             return self.cells[column]
         return ""
 
+    def span(self, column: int) -> range:
+        """The columns that a cell covers."""
+        end = column + 1
+        while end in self.joined:
+            end += 1
+        return range(column, end)
+
     def spread(self) -> list[str]:
         """The cells, with a merged cell's text in each of its columns."""
         cells = [self.cell(column) for column in range(self.width)]

@@ -239,6 +239,7 @@ class _Body:
         self._prefixes = [_prefix(label) for label in header.labels]
         if header.has_doubtful_corner:
             self._prefixes[Row(header.labels).filled[0]] = ""
+        self._figure_columns = {column for column in columns if is_figure(_first_value(sample, column))}
         self._columns = columns
         self._header_line = _plain_line(Row(header.labels), columns)
         labelled = "\n".join(map(self._labelled_line, sample))
@@ -257,19 +258,27 @@ class _Body:
         return line
 
     def _labelled_line(self, row: Row) -> str:
+        if (row.joined or not row.cells[0] or 0 in self._figure_columns) and self._opens_with_caption(row):
+            column = row.filled[0]
+            amounts = Row([""] * (column + 1) + row.cells[column + 1 :], row.joined)
+            return f"{row.cells[column]} | {self._labelled_line(amounts)}"
         if row.joined:
             return " | ".join(self._merged_values(row))
         values = [prefix + cell for prefix, cell in zip(self._prefixes, row.cells, strict=False) if cell]
         values.extend(filter(None, row.cells[len(self._prefixes) :]))
         return " | ".join(values)
 
+    def _opens_with_caption(self, row: Row) -> bool:
+        """Whether words stand where figures belong, and name the amounts after them, as "Total due" does."""
+        caption, *amounts = filter(None, row.cells)
+        if not amounts or not any(map(str.isalpha, caption)) or is_figure(caption):
+            return False
+        return all(map(is_figure, amounts)) and not self._figure_columns.isdisjoint(row.span(row.filled[0]))
+
     def _merged_values(self, row: Row) -> Iterator[str]:
         for column in row.filled:
             cell = row.cells[column]
-            end = column + 1
-            while end in row.joined:
-                end += 1
-            labels = [label for label in dict.fromkeys(self._labels[column:end]) if label]
+            labels = [label for label in dict.fromkeys(self._labels[column : row.span(column).stop]) if label]
             if not labels or is_figure(cell) or len(cell) > _LONGEST_SPREAD_CELL:
                 # An amount across two columns is one amount, and must not be counted twice.
                 yield _prefix(" & ".join(labels)) + cell
@@ -284,6 +293,10 @@ class _Body:
         header_chars = len(self._header_line)
         self._room_in_passage = max(_PASSAGE_CHARS - header_chars, 2 * header_chars) - len(line)
         return f"\n{self._header_line}\n{line}"
+
+
+def _first_value(rows: list[Row], column: int) -> str:
+    return next((row.cell(column) for row in rows if row.cell(column)), "")
 
 
 def _prefix(label: str) -> str:
