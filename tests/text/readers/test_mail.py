@@ -154,3 +154,9 @@ def test_the_report_in_a_returned_mail_is_read(texts_of):
     report = "--b\nContent-Type: message/delivery-status\n\nAction: failed\n--b--"
     texts = texts_of("a.eml", f"Subject: Returned\nContent-Type: multipart/report; boundary=b\n\n{report}")
     assert texts["a.eml/attachment.txt"].strip() == "Action: failed"
+
+
+def test_quoted_words_do_not_read_as_the_senders(text_of):
+    body = "<p>No, 35.<blockquote><p>We offer 40.</p><blockquote>Is 30 all right?</blockquote></blockquote><p>Final."
+    text = text_of("a.eml", f"Subject: Offer\nContent-Type: text/html\n\n{body}")
+    assert text == "Subject: Offer\n\nNo, 35.\n\n> We offer 40.\n\n>> Is 30 all right?\n\nFinal."

@@ -94,3 +94,11 @@ def test_a_row_that_starts_late_keeps_its_columns(text_of):
         late.remove(cell)
     late.get_or_add_trPr().append(parse_xml(f'<w:gridBefore {nsdecls("w")} w:val="2"/>'))
     assert text_of("a.docx", saved(document)).splitlines()[1:] == ["Rent | In: 1 | Out: 2", "Out: 9"]
+
+
+def test_the_prompt_of_an_empty_field_is_not_its_answer(text_of):
+    document = docx.Document()
+    for settings, content in [("<w:showingPlcHdr/>", run("e.g. ") + run("30 days")), ("", run("60 days"))]:
+        field = f"<w:sdt><w:sdtPr>{settings}</w:sdtPr><w:sdtContent>{content}</w:sdtContent></w:sdt>"
+        add_paragraph(document, run("Notice: ") + field)
+    assert text_of("a.docx", saved(document)) == "Notice: [Not filled in: e.g. 30 days]\n\nNotice: 60 days"

@@ -1,4 +1,4 @@
-"""The little of CSS that changes what a page says: what is hidden, struck out, raised or lowered."""
+"""The little of CSS that changes what a page says: what is hidden, struck out, raised, lowered or set apart."""
 
 import re
 from collections import defaultdict
@@ -19,18 +19,28 @@ _NAME = re.compile(r"[.#][-\w]+")
 _TAG_OR_NAME = re.compile(r"[.#]?[-\w]+")
 _LENGTH = re.compile(r"([-+]?\d*\.?\d+)([a-z%]+)")
 _EMS = {"em": 1, "rem": 1, "ex": 0.5, "%": 0.01, "pt": 1 / 10, "px": 1 / 13.3}  # for type of a usual size
+_BOXES = {"block", "flex", "grid", "list-item", "table", "table-row", "table-cell"}
+_ROWS_OF_BOXES = {"flex", "inline-flex", "grid", "inline-grid"}
 _SMALLEST_OFFSET = 0.18  # in ems. A slighter move only aligns text.
 _SMALL_TYPE = 0.86
 
 
 def parse_declarations(text: str) -> dict[str, str]:
     """The properties that matter in a rule or a style attribute."""
-    return {name.lower(): value.strip().lower() for name, value in _DECLARATION.findall(text)}
+    properties = {name.lower(): value.strip().lower() for name, value in _DECLARATION.findall(text)}
+    if properties.get("display", "none") != "none":
+        properties["layout"] = properties["display"]  # It holds even where rules disagree on what is shown.
+    return properties
 
 
 def hides(properties: Mapping[str, str]) -> bool:
     """Whether these properties hide an element."""
     return properties.get("display") == "none" or properties.get("visibility") in ("hidden", "collapse")
+
+
+def stands_apart(properties: Mapping[str, str], parent: Mapping[str, str]) -> bool:
+    """Whether an inline element is laid out as a box of its own, and so does not run into the text beside it."""
+    return properties.get("layout") in _BOXES or parent.get("layout") in _ROWS_OF_BOXES
 
 
 def strikes(properties: Mapping[str, str]) -> bool:

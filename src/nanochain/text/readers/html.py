@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
+from textwrap import indent
 from typing import Any
 
 from lxml import etree
@@ -40,6 +41,7 @@ _XML_CONTROLS = re.compile("[\x00-\x1f\ufffe\uffff]")
 _NUMBER_TO_COME = "\0"  # which no page holds
 _MAX_SCRIPT_DEPTH = 5
 _MAX_LIST_INDENT = 8
+_MAX_QUOTE_DEPTH = 8
 _MAX_ANCESTORS = 30  # that a selector is tried on
 _SELF_CLOSING = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  # XHTML allows these, HTML does not.
 
@@ -49,18 +51,21 @@ def read(file: InputFile) -> str:
         return html_to_text(decode(file.data, file.name, file.options.encoding), hidden)
 
 
-def html_to_text(html: str, hidden: HiddenContent | None = None, stylesheets: Iterable[str] = ()) -> str:
+def html_to_text(
+    html: str, hidden: HiddenContent | None = None, stylesheets: Iterable[str] = (), *, is_mail: bool = False
+) -> str:
     """A page's text, with Markdown headings and one line for each list item and table row.
 
     Args:
         html: The page.
         hidden: Decides about hidden text. Without it, hidden text is left out.
         stylesheets: The CSS that the page links to.
+        is_mail: Quoted lines start with ">", as in a plain mail, so that they do not read as the sender's words.
     """
     stylesheet = css.Stylesheet()
     for text in stylesheets:
         stylesheet.add(text)
-    writer: Any = _PageWriter(hidden, stylesheet)
+    writer: Any = _PageWriter(hidden, stylesheet, is_mail)
     # Events, not a tree: the tree builder silently drops whatever is nested too deeply.
     parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
     parser.feed(_SELF_CLOSING.sub("", clean_text(html)).encode() or b" ")
@@ -74,8 +79,11 @@ class _Text:
     pieces: list[str] = field(default_factory=list)
     newlines: int = 0
     is_bold: bool = True
+    quote_depth: int = 0
 
     def add(self, line: str) -> None:
+        if self.quote_depth:
+            line = indent(line, ">" * min(self.quote_depth, _MAX_QUOTE_DEPTH) + " ")
         if self.pieces:
             self.pieces.append("\n" * max(1, self.newlines))
         self.pieces.append(line)
@@ -95,12 +103,15 @@ class _OpenElement:
     tag: str
     attributes: Mapping[str, str]
     outer_style: Style
+    properties: Mapping[str, str]
+    stands_apart: bool = False
 
 
 class _PageWriter:
     """Takes the parser's events, and writes the page's text."""
 
-    def __init__(self, hidden: HiddenContent | None, stylesheet: css.Stylesheet) -> None:
+    def __init__(self, hidden: HiddenContent | None, stylesheet: css.Stylesheet, is_mail: bool) -> None:
+        self._is_mail = is_mail
         self._hidden = hidden
         self._stylesheet = stylesheet
         self._open: list[_OpenElement] = []
@@ -131,13 +142,20 @@ class _PageWriter:
                 self._add_cell(Cell(""))  # It still takes up its column.
             self._skipped.append(tag)
             return
-        self._open.append(_OpenElement(tag, attributes, self._style))
+        parent_properties: Mapping[str, str] = {}
+        if self._open:
+            parent_properties = self._open[-1].properties
+        element = _OpenElement(tag, attributes, self._style, properties)
+        self._open.append(element)
         if properties or tag in _STYLED_TAGS:
             self._style = _restyle(self._style, tag, attributes, properties)
         if tag in _NEWLINES:
             self._end_line(tag)
             self._start_block(tag, attributes, properties)
         else:
+            if not self._style.script and css.stands_apart(properties, parent_properties):
+                element.stands_apart = True
+                self._paragraph.add(" ")
             self._start_inline(tag, attributes)
 
     def _is_left_out(self, tag: str, attributes: Mapping[str, str], properties: Mapping[str, str]) -> bool:
@@ -153,6 +171,8 @@ class _PageWriter:
             self._prefix = _HEADINGS[tag] + self._prefix.lstrip(" -")
         elif tag == "pre":
             self._preformatted += 1
+        elif tag == "blockquote" and self._is_mail:
+            self._texts[-1].quote_depth += 1
         elif tag == "ul":
             self._lists.append(_List("bullet", 1))
         elif tag == "ol":
@@ -207,6 +227,8 @@ class _PageWriter:
             self._end_block(element)
         elif tag == "thead":
             self._in_table_head = False
+        elif element.stands_apart:
+            self._paragraph.add(" ")
 
     def _end_block(self, element: _OpenElement) -> None:
         tag = element.tag
@@ -214,6 +236,8 @@ class _PageWriter:
             self._prefix = ""
         elif tag == "pre":
             self._preformatted -= 1
+        elif tag == "blockquote" and self._is_mail:
+            self._texts[-1].quote_depth -= 1
         elif tag in ("ul", "ol"):
             ended = self._lists.pop()
             if ended.next_number is None:

@@ -46,7 +46,7 @@ def read_web_archive(file: InputFile) -> str:
         page = _parse(file).get_body(("html", "plain"))
         if page is None:
             return ""
-        return _body_text(file, page, hidden)
+        return _body_text(file, page, hidden, is_mail=False)
 
 
 def read_message(file: InputFile, message: EmailMessage) -> str:
@@ -56,7 +56,7 @@ def read_message(file: InputFile, message: EmailMessage) -> str:
     with HiddenContent(file) as hidden:
         for part in _parts(message):
             if _is_body(part):
-                texts.append(_body_text(file, part, hidden))
+                texts.append(_body_text(file, part, hidden, is_mail=True))
             elif not _is_decoration(part, file):
                 _add_attachment(file, part)
     return "\n\n".join(filter(None, texts))
@@ -114,11 +114,11 @@ def _declared_text(file: InputFile, part: EmailMessage) -> str | None:
         return None
 
 
-def _body_text(file: InputFile, part: Any, hidden: HiddenContent) -> str:
+def _body_text(file: InputFile, part: Any, hidden: HiddenContent, *, is_mail: bool) -> str:
     text = _declared_text(file, part) or decode(_payload(part), file.name, file.options.encoding)
     text = text.replace("\r\n", "\n")
     if part.get_content_subtype() == "html":
-        return html_to_text(text, hidden)
+        return html_to_text(text, hidden, is_mail=is_mail)
     if str(part.get_param("delsp")).lower() == "yes":
         text = _SOFT_LINE_END.sub("", text)  # The sender broke lines inside words.
     return text.strip()

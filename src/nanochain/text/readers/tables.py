@@ -4,6 +4,7 @@ Under a header, each value follows its column's name, so that a row can be read 
 doubt, the rows are plain cells between bars, and empty cells keep their places.
 """
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
@@ -22,6 +23,7 @@ _LONGEST_DATA_CELL = 300
 _LABELLED_CHARS = 1_000_000
 _MAX_GROWTH = 2.2
 _PASSAGE_CHARS = 580
+_BREAK_BETWEEN_FIGURES = re.compile(r"(?<=\d)[^\S\n]*+\n\s*+(?=\d)")  # "1" above "200" must not read "1 200".
 
 
 def format_table(rows: Iterable[Sequence[str] | Row], header_rows: int | None = None) -> str:
@@ -98,6 +100,8 @@ def format_sheet(rows: Iterable[Row], character_cost: float = 1) -> str:
 
 
 def _tidy(row: Row) -> Row:
+    if "\n" in "".join(row.cells):
+        row.cells = [_BREAK_BETWEEN_FIGURES.sub("; ", cell) for cell in row.cells]
     row.cells = [" ".join(cell.split()) for cell in row.cells]
     return row
 

@@ -58,6 +58,7 @@ class _Document:
         """The body, with each note after its paragraph, then the headers and footers."""
         main_part = self._part
         root = self._package.xml(main_part)
+        _mark_prompts(root)
         section = root.find(f"{W}body/{W}sectPr")
         for kind in ("footnote", "endnote"):
             self._notes.formats[kind] = setting(section, f"{kind}Pr/numFmt", self._notes.formats[kind])
@@ -226,6 +227,16 @@ class _Document:
         if link is None:
             return ""
         return "".join(office.read_by_content(replace(self._file, data=self._package.read(link.path))))
+
+
+def _mark_prompts(root: Element) -> None:
+    """A form field that is still empty shows a prompt, such as "e.g. 30 days", which must not read as its answer."""
+    for flag in root.iter(f"{W}showingPlcHdr"):
+        field = next(flag.iterancestors(f"{W}sdt"), flag)
+        texts = field.findall(f"{W}sdtContent//{W}t")
+        if is_true(flag.get(VALUE, "1")) and any((text.text or "").strip() for text in texts):
+            texts[0].text = f"[Not filled in: {texts[0].text or ''}"
+            texts[-1].text = f"{texts[-1].text or ''}]"
 
 
 def _nearest(parent: Element, tags: set[str]) -> Iterator[Element]:
