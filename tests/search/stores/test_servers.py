@@ -93,8 +93,7 @@ def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, m
 @on("postgres")
 @pytest.mark.parametrize(("offset", "uses_signs"), [(0, True), (30, False)])
 def test_postgres_indexes_only_the_signs_of_vectors_if_that_finds_neighbours(place, monkeypatch, offset, uses_signs):
-    for name in ("EXACT_PASSAGES", "BITS_FROM"):
-        monkeypatch.setattr(postgres_search, name, 100)
+    monkeypatch.setattr(postgres_search, "EXACT_PASSAGES", 100)
     random = np.random.default_rng(0)
     vectors = random.normal(size=(200, 128)).repeat(2, axis=0) + 0.2 * random.normal(size=(400, 128)) + offset
     vectors = list((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32))

@@ -19,7 +19,7 @@ from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms
 EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
 MOST_LISTS = 1000  # Twice as many for signs. More would not be drawn within 1 GB of memory.
-BITS_FROM = 150_000  # Past this, the index holds only the vectors' signs, which are four times as quick to search.
+SIGN_PROBES = 186  # However many lists of signs there are, the nearest vectors lie in about so many.
 SAMPLE = 5000
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
 MERGE_EVERY = 200  # passages
@@ -170,7 +170,7 @@ def maintain(session: Session, added: int, dimensions: int, place: str) -> None:
 def _build_vector_index(session: Session, passages: int, dimensions: int, place: str) -> None:
     """IVFFlat, as HNSW makes every later write many times slower. Its lists are drawn anew as the index grows."""
     session.run("UPDATE #state SET indexed = %s", [passages])  # Even a build that fails is not tried again soon.
-    bits = passages > BITS_FROM and _signs_find_neighbours(session, passages)
+    bits = _signs_find_neighbours(session, passages)  # Signs are four times as quick to search.
     kind = _index_kind(bits, dimensions, passages)
     build = f"""SET LOCAL maintenance_work_mem = '1GB';
         CREATE INDEX #new_vectors ON #passages
@@ -207,6 +207,6 @@ def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
     lists = min(math.isqrt(passages), MOST_LISTS)
     if bits:
         form = f"binary_quantize({{}})::bit({dimensions})"
-        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=6 * math.isqrt(lists), oversampling=6)
+        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=SIGN_PROBES, oversampling=6)
     form = f"{{}}::halfvec({dimensions})"
     return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)
