@@ -1,5 +1,6 @@
 import pytest
 
+from nanochain.text.readers.table_grid import Row
 from nanochain.text.readers.tables import format_table
 
 STAFF = "Nimi,Paikka,Virka" + "".join(f" / Ann {x},{x}ton,Clerk / Bo {x},Hull,Buyer" for x in "BCDEF")
@@ -24,6 +25,11 @@ def lines_of(text_of):
         (",2023,2024 / Sales,5,6", "Sales | 2023: 5 | 2024: 6"),
         (",2023,2024 / Sales,5,6 /  / Costs / Rent,1,2", "Rent | 2023: 1 | 2024: 2"),
         (",2023,2024 / Sales,5,6 / Tax,1,1 /  / ,2021,2022 / Rent,1,2", "Rent | 2021: 1 | 2022: 2"),
+        ("Past,2023,2024 / Sales,5,6 / Tax,1,1 / Plan,2025,2026 / Sales,7,8", "Sales | 2025: 7 | 2026: 8"),
+        ("Past,2023,2024 / Sales,5,6 / Tax,1,1 / Units,2000,2001 / Rent,7,8", "Rent | 2023: 7 | 2024: 8"),
+        (",5/1/26,6/1/26" + " / Ann,8,7" * 41 + " / ,12/1/26,13/1/26 / Bo,4,3", "Bo | 12/1/26: 4 | 13/1/26: 3"),
+        ("Item,Price,Sum / Bell,4,8 / Oil,1,2 / ,VAT 20%,2", "VAT 20% | Sum: 2"),
+        ("Item,Price,Sum / Bell,CHF 4,8 / ,CHF 1,2", "Price: CHF 1 | Sum: 2"),
         ("Item,Q1,Q2 / Bell,,6 / Pump,1,2", "Bell | Q2: 6"),
         ("Item,Price / Bell,R$ 4 / Pump,R$ 5", "Item: Bell | Price: R$ 4"),
         ("Item,Price / Bell,4 /  / Shops / Town,Count / Hull,2 / York,3", "Town: Hull | Count: 2"),
@@ -187,3 +193,13 @@ def test_plain_rows_keep_their_empty_cells():
 def test_the_caption_of_a_total_is_no_value_of_its_column(text_of, cells):
     page = f"<table><tr><th>Day<th>Item<th>Price<th>Sum<tr><td>1/5/26<td>Bell<td>4<td>8<tr>{cells}<td>8</table>"
     assert text_of("a.html", page).splitlines()[-1] == "Total due | Sum: 8"
+
+
+@pytest.mark.parametrize(
+    ("bold_row", "line"),
+    [("Children,2-3 yrs,4-5 yrs", "Coat | 9 | 10"), ("Total,£28,£31", "Adults: Coat | S: 9 | M: 10")],
+)
+def test_a_bold_row_of_other_units_ends_the_labels(bold_row, line):
+    texts = ["Adults,S,M", "Shirt,8,9", "Hat,20,22", bold_row, "Coat,9,10"]
+    rows = [Row(text.split(","), is_bold=number in (0, 3)) for number, text in enumerate(texts)]
+    assert format_table(rows).splitlines()[-1] == line

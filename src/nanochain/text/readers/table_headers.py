@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, takewhile
 from math import prod
 
@@ -19,6 +20,7 @@ MAX_HEADER_ROWS = 4
 _LONGEST_LABEL = 120
 _TOO_MANY_FOR_A_FORM = 30  # captions
 _UNLIKELY = 1 / 20  # for a row of data to stand out as a header does
+_MOST_YEARS_APART = 10
 _CASES = (str.islower, str.isupper)
 
 _DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
@@ -69,6 +71,31 @@ class Header:
         others = [other for other in self.body if other is not row]
         return any(other.cell(column) == row.cells[column] for other in others for column in row.filled)
 
+    @cached_property
+    def _periods(self) -> dict[int, str]:
+        """The labels that are years or dates, by their columns."""
+        return {column: label for column, label in enumerate(self.labels) if _PERIOD.fullmatch(label)}
+
+    def is_succeeded_by(self, row: Row) -> bool:
+        """Whether a row names other years or dates in place of this header's, as next week's rota does."""
+        if len(self._periods) < 2:
+            return False
+        steps: set[int] = set()  # how many years later each column is
+        for column, label in self._periods.items():
+            cell = row.cell(column)
+            if not cell and steps:
+                continue  # The last block may be shorter.
+            if not _PERIOD.fullmatch(cell) or _shape(cell) != _shape(label):
+                return False
+            if _YEAR.fullmatch(label) and _YEAR.fullmatch(cell):
+                steps.add(int(cell) - int(label))
+            elif _shape(cell) in self.figure_shapes.get(column, ()):
+                return False
+            else:
+                steps.add(0)
+        has_several = sum(bool(row.cell(column)) for column in self._periods) > 1
+        return has_several and len(steps) == 1 and abs(steps.pop()) <= _MOST_YEARS_APART
+
     def is_interrupted_by(self, row: Row) -> bool:
         """Whether a row has words wherever figures belong, and so may head another table."""
         if len(self.figure_shapes) < 2 and not row.is_bold:
@@ -89,6 +116,14 @@ class Header:
 def is_figure(cell: str) -> bool:
     """Whether a cell is a number, an amount with its unit, a date or a time."""
     return len(cell) < 40 and _FIGURE.fullmatch(cell) is not None
+
+
+def may_be_a_later_header(row: Row, above: Row) -> bool:
+    """Whether a bold row has units, such as "2 hours", under plain figures. It may as well be a total."""
+    if not row.is_bold or not any(map(is_figure, row.cells)):
+        return False
+    columns = [column for column, cell in enumerate(above.cells) if is_figure(cell) and not _has_letters(cell)]
+    return len(columns) > 1 and all(_has_letters(row.cell(column)) for column in columns)
 
 
 def find_header(rows: Sequence[Row]) -> Header | None:
@@ -227,7 +262,7 @@ def _could_be_names(cells: list[str], body: list[Row]) -> bool:
     """False if any cell looks like one more value of its column."""
     periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
     years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
-    if any(abs(first - second) > 10 for first, second in pairwise(years)):
+    if any(abs(first - second) > _MOST_YEARS_APART for first, second in pairwise(years)):
         return False
     for column, cell in enumerate(cells):
         if not cell:

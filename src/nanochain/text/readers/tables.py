@@ -12,7 +12,7 @@ from statistics import median_high
 
 from nanochain.errors import InputError
 from nanochain.text.readers.table_grid import Cell, Row, place_cells, stack_tables
-from nanochain.text.readers.table_headers import Header, find_header, is_figure
+from nanochain.text.readers.table_headers import Header, find_header, is_figure, may_be_a_later_header
 
 MAX_TABLE_CHARS = 500_000_000
 _SAMPLE_ROWS = 40
@@ -162,6 +162,7 @@ class _TableWriter:
         if filled == 1 and self._is_title(row, ahead):
             self._previous = None
             return row.cells[row.filled[0]]
+        self._drop_outdated_header(row, ahead)
         if self._after_gap or row.is_header or (self._header and self._header.is_interrupted_by(row)):
             header = self._start_block(row, ahead)
             if header:
@@ -171,6 +172,16 @@ class _TableWriter:
         if self._body:
             return self._body.line(row)
         return _plain_line(row, self._columns)
+
+    def _drop_outdated_header(self, row: Row, ahead: deque[Row | None]) -> None:
+        """Stop labelling at a row of figures that may head the rows below it."""
+        if self._header is None:
+            return
+        if self._header.is_succeeded_by(row) and not _is_last(ahead):
+            self._header = None
+            self._after_gap = True
+        elif self._previous and may_be_a_later_header(row, self._previous) and not _is_last(ahead):
+            self._header = self._body = None
 
     def _is_title(self, row: Row, ahead: deque[Row | None]) -> bool:
         """Whether a row's only cell is a title or a note, rather than a value or the name of some columns."""
@@ -187,8 +198,7 @@ class _TableWriter:
         """Decide how this row and those directly below it are written. Returns a new header if one starts here."""
         follows_gap = self._after_gap
         self._after_gap = False
-        stands_alone = not (ahead and ahead[0] and any(ahead[0].cells))
-        is_double_spaced = self._rows_since_gap == 0 or (self._rows_since_gap == 1 and stands_alone)
+        is_double_spaced = self._rows_since_gap == 0 or (self._rows_since_gap == 1 and _is_last(ahead))
         self._rows_since_gap = 0
         fits = self._header is not None and self._header.fits(row, after_title=self._previous is None)
         if fits and is_double_spaced and self._previous:
@@ -262,7 +272,8 @@ class _Body:
         return line
 
     def _labelled_line(self, row: Row) -> str:
-        if (row.joined or not row.cells[0] or 0 in self._figure_columns) and self._opens_with_caption(row):
+        starts_under_words = row.cells[0] and not row.joined and 0 not in self._figure_columns
+        if not starts_under_words and self._opens_with_caption(row):
             column = row.filled[0]
             amounts = Row([""] * (column + 1) + row.cells[column + 1 :], row.joined)
             return f"{row.cells[column]} | {self._labelled_line(amounts)}"
@@ -275,8 +286,10 @@ class _Body:
     def _opens_with_caption(self, row: Row) -> bool:
         """Whether words stand where figures belong, and name the amounts after them, as "Total due" does."""
         caption, *amounts = filter(None, row.cells)
-        if not amounts or not any(map(str.isalpha, caption)) or is_figure(caption):
+        if not amounts or not caption[0].isalpha():
             return False
+        if is_figure(caption) and not caption.endswith("%"):
+            return False  # "CHF 20" is an amount, but "VAT 20%" is a caption.
         return all(map(is_figure, amounts)) and not self._figure_columns.isdisjoint(row.span(row.filled[0]))
 
     def _merged_values(self, row: Row) -> Iterator[str]:
@@ -335,6 +348,11 @@ def _sample(first: Row, ahead: deque[Row | None]) -> list[Row]:
         sample.append(row)
         after_gap = after_gap and len(row.filled) == 1
     return sample
+
+
+def _is_last(ahead: deque[Row | None]) -> bool:
+    """Whether a gap or the end comes next."""
+    return not (ahead and ahead[0] and any(ahead[0].cells))
 
 
 def _columns_of(sample: list[Row]) -> range:
