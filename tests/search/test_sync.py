@@ -446,3 +446,39 @@ def test_auto_embeds_a_small_folder_and_not_a_large_one(folder):
     assert index.embed_pending() == 0
     index.sync(make(folder, long=" ".join(f"word{n}" for n in range(5000))), lazy="auto")
     assert index.embed_pending() > 600
+
+
+def test_metadata_that_python_takes_as_equal_is_still_a_change(index, folder):
+    index.sync(folder, metadata={"level": 1})
+    index.sync(folder, metadata={"level": True})
+    index.sync(folder)
+    assert [record.metadata["level"] is True for record in index.list_documents()] == [True, True]
+
+
+def test_a_slow_sync_does_not_undo_access_that_another_narrows_meanwhile(folder, tmp_path):
+    other = nc.vectorIndex(store=tmp_path / "index", embedder=FakeEmbedder())
+    other.sync(folder, metadata={"access": "public"})
+    (folder / "new.txt").write_text("cherries")
+    (folder / "blank.zip").write_bytes(b"PK\x05\x06" + bytes(18))  # It gives the slow sync something to save.
+
+    class Slow(FakeEmbedder):
+        def embed(self, texts):
+            if "cherries" in texts:
+                other.sync(folder, metadata={"access": "private"})
+            return super().embed(texts)
+
+    slow = nc.vectorIndex(store=tmp_path / "index", embedder=Slow())
+    for index in (slow, other):
+        with pytest.warns(nc.NanochainWarning, match="blank.zip"):
+            index.sync(folder)
+        assert [record.metadata["access"] for record in index.list_documents()] == ["private"] * 3
+
+
+def test_many_files_with_one_problem_share_a_warning(index, folder):
+    names = [f"bad{number}.docx" for number in range(8)]
+    for name in names:
+        (folder / name).write_bytes(b"\0\1\2")
+    with pytest.warns(nc.NanochainWarning) as caught:
+        assert index.sync(folder).failed == names
+    assert len(caught) == 4
+    assert all(name in " ".join(str(each.message) for each in caught) for name in names)

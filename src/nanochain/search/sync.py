@@ -3,13 +3,11 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from nanochain._core.progress import progress
-from nanochain._core.warn import warn
 from nanochain.errors import InputError
 from nanochain.search import synced_folders
 from nanochain.search.filters import from_sources
@@ -28,6 +26,7 @@ from nanochain.search.synced_records import (
     with_parents,
 )
 from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
+from nanochain.text.file_warnings import FileWarnings
 from nanochain.text.folders import checked_path
 from nanochain.text.key_files import KeyFileError
 from nanochain.text.loading import describe_ignored, find_files
@@ -84,7 +83,8 @@ def sync_folder(
     if metadata is not None and not callable(metadata):
         metadata = checked_metadata(metadata)
     sync = _Sync(writer, checked_path(path), metadata, options)
-    sync.run(lazy=bool(lazy))
+    with closing(sync.warnings):
+        sync.run(lazy=bool(lazy))
     if lazy is not True:
         sync.embed_pending(only_if_few=lazy == "auto")
     return sync.report
@@ -93,6 +93,7 @@ def sync_folder(
 class _Sync:
     def __init__(self, writer: Writer, path: Path, metadata: FolderMetadata, options: ReadOptions) -> None:
         self.report = SyncReport()
+        self.warnings = FileWarnings()
         self._writer = writer
         self._store = writer.store
         self._path = path
@@ -113,7 +114,6 @@ class _Sync:
 
     def run(self, lazy: bool) -> None:
         self._open_folder()
-        saved_state = deepcopy(self._state)
         self._report_unread()
         # First, so that narrower access holds even for a file that then fails, or if the sync is interrupted.
         relabelled = self._apply_metadata()
@@ -121,8 +121,7 @@ class _Sync:
             self._read(self._files_to_read(), lazy)
             self._remove_missing()  # Last, so that a renamed file can reuse its vectors.
         finally:  # The files that were stored before an interruption will not be read again, so keep their notes.
-            if self._state != saved_state:
-                self._state.save(self._store, self._root)
+            self._close_folder()
 
         report = self.report
         report.notes = [note for _, notes in sorted(self._state.notes.items()) for note in notes]
@@ -154,10 +153,23 @@ class _Sync:
         moving = [record for root in state.moved_from for record in self._store.list_records(root)]
         self._stored = by_file(moving) | by_file(records)
         self._choose_metadata()  # This may raise, and nothing has been written yet.
-        if vars(state) != saved.get(self._root):
+        if not same_json(vars(state), saved.get(self._root, {})):
             state.save(self._store, self._root)
         if state.moved_from:
             self._move(moving, {record.id for record in records})
+
+    def _close_folder(self) -> None:
+        """Save the folder's state, but keep any metadata that another process has given the folder meanwhile."""
+        saved = self._store.folders().get(self._root, {})
+        latest = saved.get("metadata", self._state.metadata)
+        if digest(latest) != digest(self._state.metadata):
+            self._state.metadata = latest
+            if latest is not None:
+                self._stored = by_file(self._store.list_records(self._root))
+                self._metadata = dict.fromkeys(self._stored, latest)
+                self._apply_metadata()
+        if not same_json(vars(self._state), saved):
+            self._state.save(self._store, self._root)
 
     def _choose_metadata(self) -> None:
         files = sorted(self._files.keys() | self._stored.keys())
@@ -289,7 +301,7 @@ class _Sync:
         if result.notes:
             self._state.notes[name] = list(result.notes)
         for note in result.notes:
-            warn(note)
+            self.warnings.warn(note, name)
         if isinstance(result.error, KeyFileError):
             del self._found.supported[name]  # So an earlier version is removed: it may hold the key too.
             self._skip(name, str(result.error))
@@ -344,4 +356,4 @@ class _Sync:
         message = f"Skipped a file. {reason}"
         if name in self._stored:
             message += " Its earlier version stays in the index."
-        warn(message)
+        self.warnings.warn(message, name)
