@@ -149,7 +149,11 @@ def test_usage_and_cost_and_a_free_replay(server, model_for, tmp_path, api, read
 
 @pytest.mark.parametrize(
     ("name", "served", "is_priced"),
-    [("mine", None, False), ("deepseek-r1:8b", None, False), (None, "a.gguf", False), ("prod", "gpt-4o", True)],
+    [
+        *[(name, None, False) for name in ("mine", "deepseek-r1:8b", "deepseek-r1", "gpt-oss-120b", "mistral-nemo")],
+        (None, "a.gguf", False),
+        *[("prod", served, True) for served in ("gpt-4o", "o3", "gemini-2.5-flash")],
+    ],
 )
 def test_only_a_known_hosted_model_has_a_cost(server, name, served, is_priced):
     server.reply(Raw({"model": served, "choices": [{"message": {"content": "Hi."}}], "usage": {"prompt_tokens": 9}}))

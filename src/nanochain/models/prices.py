@@ -1,11 +1,15 @@
 """The cost of a call, from the price list that ships with genai-prices. Nothing is downloaded."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nanochain.messages import Usage
+
+# Nobody can run these on a server of their own, so an unknown address must be a gateway to their maker.
+_CLOSED_MODEL = re.compile(r"gpt-(?!oss)|^o\d|claude|gemini|grok")
 
 
 def with_cost(usage: Usage, response: dict[str, Any], model: str, url: str | None) -> Usage:
@@ -30,12 +34,11 @@ def _list_price(usage: Usage, names: list[str], url: str | None) -> float | None
         cache_read_tokens=usage.cached_tokens or None,
         cache_write_tokens=usage.cache_write_tokens or None,
     )
-    # A gateway is taken to charge the maker's price. A name like "deepseek-r1:8b" is a model run at home.
-    urls = [url, None]
-    if any(":" in name or name.endswith(".gguf") for name in names):
-        urls = [url for url in urls if url]
-    for api_url in urls:
-        for name in names:
-            with suppress(LookupError, ValueError):
-                return float(calc_price(tokens, name, provider_api_url=api_url).total_price)
+    lookups: list[tuple[str, str | None]] = [(name, url) for name in names if url]
+    # A local server may answer to any name, but it then gives its own, such as "qwen3:8b".
+    if not any(":" in name or name.endswith(".gguf") for name in names):
+        lookups += [(name, None) for name in names if _CLOSED_MODEL.search(name.lower())]
+    for name, api_url in lookups:
+        with suppress(LookupError, ValueError):
+            return float(calc_price(tokens, name, provider_api_url=api_url).total_price)
     return None
