@@ -301,8 +301,9 @@ def test_a_refusal_points_to_the_attachments_if_there_are_any(server, refusal):
         "员工出差结束后三十天内，应当提交报销申请，并附上发票。" * 400,
         "従業員は出張から戻った後、三十日以内に経費を申請してください。" * 330,
         "12,345 | 67.89 | 2024-01-15\n" * 350,
+        "Сотрудник представляет авансовый отчёт после возвращения. " * 260,
     ],
-    ids=["Chinese", "Japanese", "figures"],
+    ids=["Chinese", "Japanese", "figures", "Russian"],
 )
 def test_a_cut_is_noticed_in_text_that_has_few_characters_to_a_token(server, prompt):
     counts = [2050, len(prompt) // 4, len(prompt) // 2]  # cut, estimated by a gateway, and counted

@@ -15,8 +15,8 @@ _MARGIN = 0.8
 # A prompt no longer than this is never taken to have been cut.
 NEVER_CUT_CHARACTERS = int(MIN_CONTEXT_TOKENS * _CHARACTERS_PER_TOKEN / _MARGIN)
 # Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces,
-# and take at least a token for every two characters.
-_PIECE = re.compile(r"[\u3040-\u9fff]{1,2}|[^\w\s]?[^\W\d\u3040-\u9fff]+|\d{1,3}|[^\w\s]+")
+# and take at least a token for every two characters. Other scripts but Latin take one for every six.
+_PIECE = re.compile(r"[\u3040-\u9fff]{1,2}|[\u0370-\u1dff]{1,6}|[^\w\s]?[^\W\d\u3040-\u9fff]+|\d{1,3}|[^\w\s]+")
 
 
 def characters_in(request: Request) -> int:
