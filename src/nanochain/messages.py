@@ -215,7 +215,7 @@ class Message:
         object.__setattr__(self, "encodings", {})
         if self.attachments:
             if self.role not in ("user", "tool"):
-                raise InputError(f"A {self.role} message cannot have attachments. Put them in a user message.")
+                raise InputError(f"The {self.role} role cannot have attachments. Put them in a user message.")
             object.__setattr__(self, "attachments", as_attachments(self.attachments))
 
     def parts(self) -> list[str | Attachment]:

@@ -1,7 +1,6 @@
 """Summaries of texts of any length: pieces side by side, then merged in order."""
 
 import os
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
@@ -10,7 +9,8 @@ from pathlib import Path
 from nanochain._core.effects import Steps, run_sync, silent
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
-from nanochain.errors import ContextOverflowError, InputError, ModelError, NanochainWarning
+from nanochain._core.warn import warn
+from nanochain.errors import ContextOverflowError, InputError, ModelError
 from nanochain.messages import Message, Reply, Request, Usage
 from nanochain.models.budget import LastRequest, OverBudget, TokenMeter
 from nanochain.models.chat import ChatModel, ModelLike, as_model
@@ -88,8 +88,7 @@ def get_recursive_summary(
     summary = "\n\n".join(parts)
     words = count_words(summary)
     if words > max_words:
-        message = f"The model would not shorten the summary to {max_words} words. It has {words}, and is left whole."
-        warnings.warn(message, NanochainWarning, stacklevel=2)
+        warn(f"The model would not shorten the summary to {max_words} words. It has {words}, and is left whole.")
     return summary
 
 

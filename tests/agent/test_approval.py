@@ -251,7 +251,7 @@ def test_typed_output_across_a_stop(agent_for):
     states = [agent.solve("?", output=int).state for _ in range(3)]
     assert [agent.resume(states[0], approved=True).parsed for _ in range(2)] == [5, 5]
     assert agent_for('{"value": 6}').resume(states[1], approved=True, output=int).parsed == 6
-    assert agent_for('{"value": "x"}', '{"value": 7}').resume(states[2], approved=True).parsed == {"value": 7}
+    assert agent_for('{"value": "x"}', '{"value": 7}').resume(states[2], approved=True).parsed == 7
 
 
 def test_a_run_that_had_a_memory_is_not_resumed_without_it(agent_for, log):
@@ -265,6 +265,20 @@ def test_a_run_that_had_a_memory_is_not_resumed_without_it(agent_for, log):
     for _ in range(2):
         agent.resume(with_own, approved=True, memory=own)
     assert (own.all_messages, shared.all_messages) == ([("user", "Mine?"), ("assistant", "Done.")], [])
+
+
+@pytest.mark.parametrize(
+    ("output", "reply", "parsed"),
+    [
+        (list[int], "Here: [1, 2]", [1, 2]),
+        ({"type": "array"}, '{"value": [1]}', [1]),
+        ({"type": "object", "properties": {"value": {}}, "required": ["value"]}, '{"value": [1]}', {"value": [1]}),
+    ],
+)
+def test_another_process_parses_the_same_json_without_being_given_the_type(agent_for, output, reply, parsed):
+    state = agent_for(call("refund", order="1")).solve("?", output=output).state
+    for replies in ([reply], []):  # The second gets the stored result.
+        assert agent_for(*replies).resume(state, approved=True).parsed == parsed
 
 
 def test_cost_survives_a_stop(agent_for):

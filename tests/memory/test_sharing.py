@@ -123,6 +123,32 @@ def test_two_chats_taking_turns_see_each_other_and_stay_summarized(tmp_path):
         assert chats[n % 2].buffer_word_count < 30
 
 
+@pytest.mark.parametrize("summarized", [False, True])
+def test_what_another_program_cleared_does_not_come_back(tmp_path, summarized):
+    file = tmp_path / "m.json"
+    first = nc.SummaryBufferMemory(model=brief())
+    first.add_exchange("private", "noted")
+    first.summary = "A private note."
+    if summarized:
+        first.summarize_messages()
+    first.save(file)
+    second = nc.SummaryBufferMemory.load(file)
+    second.clear()
+    second.save(file)
+    first.add_exchange("q", "a")
+    first.save(file)
+    for memory in (first, nc.SummaryBufferMemory.load(file)):
+        assert (memory.summary, exchanges(memory)) == ("", [("q", "a")])
+
+
+def test_a_program_that_never_read_the_file_deletes_nothing_from_another(tmp_path):
+    chats = [nc.SummaryBufferMemory(), nc.SummaryBufferMemory()]
+    for n in range(4):
+        chats[n % 2].add_exchange(f"q{n}", "a")
+        chats[n % 2].save(tmp_path / "m.json")
+    assert sorted(exchanges(nc.SummaryBufferMemory.load(tmp_path / "m.json"))) == [(f"q{n}", "a") for n in range(4)]
+
+
 def test_a_deleted_message_stays_deleted_and_a_new_memory_replaces_the_file(tmp_path):
     file = tmp_path / "m.json"
     first = nc.SummaryBufferMemory()

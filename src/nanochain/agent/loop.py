@@ -79,6 +79,7 @@ class Loop:
         if output is not None:
             self._state.output_schema = output.schema
             self._state.output_type = output.type_name
+            self._state.output_is_wrapped = output.is_wrapped
         self._tools_refused = False
         self._protocol = self._new_protocol()
         self._reply_stream: ReplyStream | None = None

@@ -259,7 +259,9 @@ class Runner:
         for output in list(self.outputs.values()):
             if output.schema == state.output_schema and state.output_type in ("", output.type_name):
                 return output
-        return Output.of(state.output_schema)
+        output = Output(state.output_schema)
+        output.is_wrapped = state.output_is_wrapped
+        return output
 
 
 def _fingerprint(memory: SummaryBufferMemory | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
+from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
 from nanochain.agent.run import Step
 from nanochain.errors import InputError
@@ -64,6 +65,7 @@ class RunState:
     # What `resume` needs
     output_schema: dict[str, Any] | None = None
     output_type: str = ""  # Tells apart two types that have one schema.
+    output_is_wrapped: bool = False
     memory: Literal["none", "agent", "argument", "unknown"] = "none"  # Where the run's memory came from.
     memory_fingerprint: str | None = None
     uses_store: bool = False
@@ -71,7 +73,8 @@ class RunState:
 
     def save(self) -> dict[str, Any]:
         """The state as plain JSON data, which `load_state` reads."""
-        return {"version": FORMAT_VERSION, **_adapter().dump_python(self, mode="json")}
+        with fork_guard():
+            return {"version": FORMAT_VERSION, **_adapter().dump_python(self, mode="json")}
 
     def qualified(self, call: ToolCall) -> ToolCall:
         """One of this run's calls, with an id that is distinct across the whole team."""
@@ -99,18 +102,19 @@ def load_state(data: object) -> RunState:
         raise InputError("resume takes the `state` dict of a run that stopped for approval or after an error.")
     if data["version"] > FORMAT_VERSION:
         raise InputError(f"This state is from a newer nanochain (format {data['version']}). Upgrade to resume it.")
-    try:
-        if data["version"] == 1:
-            data = _from_format_1(data)
-        state = _adapter().validate_python(data)
-    except ValidationError as error:
-        problem = describe_errors(error)
-    except (AttributeError, KeyError, TypeError) as error:
-        problem = f"{type(error).__name__}: {error}"
-    else:
-        if state.id:
-            return state
-        problem = "it has no id"
+    with fork_guard():
+        try:
+            if data["version"] == 1:
+                data = _from_format_1(data)
+            state = _adapter().validate_python(data)
+        except ValidationError as error:
+            problem = describe_errors(error)
+        except (AttributeError, KeyError, TypeError) as error:
+            problem = f"{type(error).__name__}: {error}"
+        else:
+            if state.id:
+                return state
+            problem = "it has no id"
     raise InputError(f"This state is damaged ({problem}). Start the task again.")
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
 from nanochain.errors import InputError
 from nanochain.text.counting import count_words
@@ -94,10 +95,11 @@ class Conversation:
             raise InputError("This is not a saved memory. Pass what to_dict() or save() wrote.")
         if data["version"] > FORMAT_VERSION:
             raise InputError(f"This memory is from a newer nanochain (format {data['version']}). Upgrade to open it.")
-        try:
-            saved = _validator().validate_python(data)
-        except ValidationError as error:
-            raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
+        with fork_guard():
+            try:
+                saved = _validator().validate_python(data)
+            except ValidationError as error:
+                raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
 
         times = saved.times + [0.0] * len(saved.messages)  # Messages that were added by hand have no time.
         turns = tuple(Turn(role, text, when) for (role, text), when in zip(saved.messages, times, strict=False))
@@ -124,14 +126,17 @@ def _validator() -> TypeAdapter[_Saved]:
 
 
 def merge(base: Conversation, ours: Conversation, theirs: Conversation) -> Conversation:
-    """Combine two conversations that grew from `base`. Only the messages that we deleted are left out."""
+    """Combine two conversations that grew from `base`. A message that either has deleted stays deleted."""
     deleted = set(base.turns) - set(ours.turns)
-    their_turns = set(theirs.turns)
+    not_new = set(base.turns + theirs.turns)
     turns = tuple(turn for turn in theirs.turns if turn not in deleted)
-    turns += tuple(turn for turn in ours.turns if turn not in their_turns)
+    turns += tuple(turn for turn in ours.turns if turn not in not_new)
 
     # Use the summary that covers most. Messages that only the other one covers go back into the buffer.
-    usable = [each for each in (ours, theirs) if turns[: len(each.summarized)] == each.summarized]
+    preferred = (ours, theirs)
+    if ours.summary == base.summary:  # They may have edited or cleared it.
+        preferred = (theirs, ours)
+    usable = [each for each in preferred if turns[: len(each.summarized)] == each.summarized]
     best = max(usable, key=lambda each: len(each.summarized), default=Conversation())
     keys = tuple(dict.fromkeys(theirs.keys + ours.keys))[-KEPT_KEYS:]
     return Conversation(best.summary, best.summarized, turns[len(best.summarized) :], keys)

@@ -1,12 +1,13 @@
 """`SummaryBufferMemory`: recent messages word for word, older ones as a summary, and all of them searchable."""
 
 import json
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import UUID
 
 from nanochain._core.file_lock import file_lock
@@ -30,6 +31,11 @@ if TYPE_CHECKING:
     from nanochain.search.memscore import MemScore
 
 WORD_LIMIT = 1000
+
+
+class _FileContents(NamedTuple):
+    conversation: Conversation
+    lineage: str | None  # Changes when a memory replaces the file without having read it.
 
 
 class SummaryBufferMemory:
@@ -80,7 +86,7 @@ class SummaryBufferMemory:
         self._embedder = embedder
         self._memscore = memscore
         self._recall: Recall | None = None
-        self._files: dict[Path, Conversation] = {}  # What each file held when it was last loaded or saved.
+        self._files: dict[Path, _FileContents] = {}  # What each file held when it was last loaded or saved.
         self._lock = ForkSafeLock(fork_wait=0)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -264,22 +270,25 @@ class SummaryBufferMemory:
     def save(self, path: str | PathLike[str]) -> None:
         """Write the memory as JSON. A crash leaves the old file whole.
 
-        If this memory was loaded from the file or saved to it before, messages that another process has saved
-        there since are kept, and join this memory too. Any other file is replaced.
+        If this memory was loaded from the file or saved to it before, what another process has added or deleted
+        there since is kept, and applies to this memory too. Any other file is replaced.
 
         Args:
             path: The file. Its folder is made if need be.
         """
         file = Path(path).expanduser().resolve()
         with self._lock, file_lock(file):
-            base = self._files.get(file)
-            if base is not None and self.id is None and file.exists():
-                theirs = self._loaded(file)._storage.whole()
-                if theirs != base:
-                    self._storage.update(lambda ours: merge(base, ours, theirs))
+            lineage = None
+            if file.exists():
+                lineage = secrets.token_hex(8)
+                if file in self._files and self.id is None:
+                    lineage = self._merge_from(file)
             conversation = self._storage.whole()
-            write_atomically(file, json.dumps(self._as_dict(conversation)))
-            self._files[file] = conversation
+            data = self._as_dict(conversation)
+            if lineage is not None:
+                data["lineage"] = lineage
+            write_atomically(file, json.dumps(data))
+            self._files[file] = _FileContents(conversation, lineage)
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, missing_ok: bool = False, **options: Any) -> Self:
@@ -296,19 +305,27 @@ class SummaryBufferMemory:
         file = Path(path).expanduser().resolve()
         if missing_ok and not file.exists():
             memory = cls(**options)
-        else:
-            memory = cls._loaded(file, **options)
-        memory._files[file] = memory._storage.recent()
-        return memory
-
-    @classmethod
-    def _loaded(cls, file: Path, **options: Any) -> Self:
+            memory._files[file] = _FileContents(Conversation(), None)
+            return memory
         try:
-            return cls.from_dict(json.loads(file.read_bytes()), **options)
+            data = json.loads(file.read_bytes())
+            memory = cls.from_dict(data, **options)
         except OSError as error:
             raise InputError(f"Cannot read the memory at {file}: {error.strerror}. Check the path.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"Cannot load {file} as a memory: {error}") from None
+        memory._files[file] = _FileContents(memory._storage.recent(), data.get("lineage"))
+        return memory
+
+    def _merge_from(self, file: Path) -> str | None:
+        """Take in what others have saved to a file, and return its lineage."""
+        base, known_lineage = self._files[file]
+        theirs, lineage = self.load(file)._files[file]
+        if lineage != known_lineage:  # Its writer never saw our messages, so it did not delete them.
+            base = Conversation()
+        if theirs != base:
+            self._storage.update(lambda ours: merge(base, ours, theirs))
+        return lineage
 
     def _as_dict(self, conversation: Conversation) -> dict[str, Any]:
         data = conversation.to_dict()

@@ -11,6 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 from pydantic_core import from_json
 from typing_extensions import TypeVar
 
+from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import SchemaValidator, WithoutTitles, describe_errors, inline_definitions
 from nanochain.errors import InputError
 
@@ -46,6 +47,7 @@ class Output:
 
     Attributes:
         schema: The JSON Schema of the reply.
+        is_wrapped: Whether the result is the reply's "value".
         type_name: The type, as Python writes it. Empty for a JSON Schema.
         instruction: What the model is told.
     """
@@ -55,15 +57,16 @@ class Output:
         self._adapter: TypeAdapter[Any]
         self._validator: SchemaValidator | None = None
         self.type_name = ""
-        if isinstance(kind, dict):
-            self._use_schema(kind)
-        else:
-            self.type_name = repr(kind)
-            try:
-                self._use_type(kind)
-            except (PydanticUserError, TypeError, NameError) as error:
-                reason = str(error).splitlines()[0]
-                raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
+        with fork_guard():
+            if isinstance(kind, dict):
+                self._use_schema(kind)
+            else:
+                self.type_name = repr(kind)
+                try:
+                    self._use_type(kind)
+                except (PydanticUserError, TypeError, NameError) as error:
+                    reason = str(error).splitlines()[0]
+                    raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
     @staticmethod
@@ -81,24 +84,25 @@ class Output:
         Raises:
             InputError: The text holds no valid value. The message is fit to send to the model.
         """
-        found = _find_json(text, may_be_list=self._is_wrapped)
-        if self._is_wrapped and not _WRAPPER.match(found):
+        found = _find_json(text, may_be_list=self.is_wrapped)
+        if self.is_wrapped and not _WRAPPER.match(found):
             found = f'{{"value": {found}}}'
-        try:
-            value = self._adapter.validate_json(found)
-            if self._validator:
-                self._validator.validate(value)
-        except ValidationError as error:
-            raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
-        except InputError as error:
-            raise InputError(f"That answer is not valid: {error}.") from None
-        if self._is_wrapped:
+        with fork_guard():
+            try:
+                value = self._adapter.validate_json(found)
+                if self._validator:
+                    self._validator.validate(value)
+            except ValidationError as error:
+                raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
+            except InputError as error:
+                raise InputError(f"That answer is not valid: {error}.") from None
+        if self.is_wrapped:
             return dict(value)["value"]
         return value
 
     def _use_schema(self, schema: dict[str, Any]) -> None:
-        self._is_wrapped = not _is_object(schema)
-        if self._is_wrapped:
+        self.is_wrapped = not _is_object(schema)
+        if self.is_wrapped:
             schema = {"type": "object", "properties": {"value": inline_definitions(schema)}, "required": ["value"]}
         self.schema = schema
         self._adapter = TypeAdapter(dict[str, Any])
@@ -107,8 +111,8 @@ class Output:
     def _use_type(self, kind: Any) -> None:
         self._adapter = TypeAdapter(kind)
         self.schema = _schema_of(self._adapter)
-        self._is_wrapped = not _is_object(self.schema)
-        if self._is_wrapped:
+        self.is_wrapped = not _is_object(self.schema)
+        if self.is_wrapped:
             self._adapter = TypeAdapter(create_model("Result", value=kind))
             self.schema = _schema_of(self._adapter)
 

@@ -75,7 +75,7 @@ def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
             encode_json(value)
         except TypeError:
             raise InputError(
-                f"{name}= is not an option of ChatModel, and a {type(value).__name__} cannot be sent as JSON. "
+                f"{name}= is not an option of ChatModel, and its {type(value).__name__} cannot be sent as JSON. "
                 "Check its name and value."
             ) from None
     return settings

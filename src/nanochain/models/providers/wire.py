@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 
+from nanochain._core.fork_guard import fork_guard
 from nanochain._core.tool_names import tool_aliases
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
@@ -45,7 +46,8 @@ class WireFormat(Protocol):
 def encode_json(value: object) -> bytes:
     """Compact UTF-8 JSON. Half of a surrogate pair, which no server takes, becomes "?"."""
     try:
-        return to_json(value)
+        with fork_guard():
+            return to_json(value)
     except ValueError:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
