@@ -91,6 +91,7 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Subject,Annual budget / Owner,Ann / Status,Open",
         "Bell,free / Pump,12 / Lock,30",
         "Name,Date / Town,Age",
+        "Ann Lee,Bo Kim,Cy Day,Di Fox / Ed Roe,1",
         "Potilas,Thomas / Syke,72 / Pituus,170",
         "Potilas,Aino / Syke,72 / Pituus,170 / Paino,60 / Kenkä,38 / Huone,4 / Vuode,2",
         "Firm,Acme (UK) / Vans,3 / Depots,2",

@@ -196,6 +196,8 @@ def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) ->
         return Header(labels, len(top), figure_shapes, is_certain=True, body=body)
     words_decide = not _has_names_down_the_side(top[0], body, has_figures=bool(figure_shapes))
     has_known_names = words_decide and _are_column_names(labels)
+    if not has_known_names and len(body) == 1 and 2 * len(body[0].filled) <= sum(map(bool, labels)):
+        return None  # One half-empty row is no evidence.
     if not (figure_shapes or has_known_names or _stands_out_from_text(labels, body)):
         return None
     return Header(
