@@ -57,7 +57,7 @@ def test_children_forked_during_searches_and_writes_can_do_both(stored, tmp_path
         memory.add_message("user", word)
         assert memory.recall(word, 1) == [("user", word)]
 
-    use("first")  # A fork during the first call of a native library, such as pydantic's, can hang the child.
+    use("first")
     with busy_threads(lambda: use("zebra"), lambda: use("yak")):
         in_children(lambda number: use(["ant", "bee", "cat", "dog", "eel", "fox"][number]), 6)
 

@@ -1,3 +1,4 @@
+import gc
 import io
 import os
 import sys
@@ -76,7 +77,8 @@ def test_a_child_can_use_a_module_that_another_thread_was_importing(wait_seconds
     importer.join()
 
 
-def test_a_child_can_use_a_cached_property_that_another_thread_was_computing():
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_child_can_use_a_cached_property_that_another_thread_was_computing(frozen):
     started, done = threading.Event(), threading.Event()
 
     class SlowBuffer:
@@ -88,8 +90,11 @@ def test_a_child_can_use_a_cached_property_that_another_thread_was_computing():
     threading.Thread(target=lambda: Conversation(buffer=SlowBuffer()).buffer_words, daemon=True).start()
     started.wait()
     try:
+        if frozen:  # As servers do before they fork, to share memory.
+            gc.freeze()
         in_children(lambda _: Conversation().buffer_words)
     finally:
+        gc.unfreeze()
         done.set()
 
 

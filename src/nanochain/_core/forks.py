@@ -168,9 +168,13 @@ def _restart_unfinished_imports() -> None:
 
 def _unlock_cached_properties() -> None:
     """In Python 3.11, each `cached_property` has one lock for all the instances of its class."""
+    was_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()  # The search skips frozen objects.
     for instance in gc.get_referrers(cached_property):
         if type(instance) is cached_property:
             vars(instance)["lock"] = threading.RLock()
+    if was_frozen:
+        gc.freeze()
 
 
 def _unlock_in_child() -> None:

@@ -91,7 +91,6 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Subject,Annual budget / Owner,Ann / Status,Open",
         "Bell,free / Pump,12 / Lock,30",
         "Name,Date / Town,Age",
-        "Ann Lee,Bo Kim,Cy Day,Di Fox / Ed Roe,1",
         "Potilas,Thomas / Syke,72 / Pituus,170",
         "Potilas,Aino / Syke,72 / Pituus,170 / Paino,60 / Kenkä,38 / Huone,4 / Vuode,2",
         "Firm,Acme (UK) / Vans,3 / Depots,2",
@@ -105,6 +104,10 @@ def test_values_follow_their_own_heading(lines_of, content, line):
 def test_no_labels_are_invented(lines_of, content):
     cells = [[cell.strip() for cell in line.removesuffix("|").split("|")] for line in lines_of(content)]
     assert cells == [row.split(",") for row in content.split(" / ")]
+
+
+def test_one_half_empty_row_does_not_make_a_header_of_the_row_above(lines_of):
+    assert lines_of("Ann Lee,Bo Kim,Cy Day,Di Fox / Ed Roe,1")[1] == "Ed Roe | 1 | |"
 
 
 @pytest.mark.parametrize(
