@@ -10,6 +10,7 @@ from pymongo.errors import OperationFailure
 from nanochain.errors import NanochainWarning
 from nanochain.search.stores import atlas
 from nanochain.search.stores.mongodb import MongoStore
+from nanochain.store_tests.contract import entry_of, key_of, vector_of
 from tests.support.stores import found, on
 
 pytestmark = on("mongodb")
@@ -122,6 +123,20 @@ def test_an_index_that_was_dropped_does_not_empty_the_results(place, process, mo
     index.add_documents(["a cat"], ids=["cat"])
     monkeypatch.setattr(process, "search", lambda *_: [{"$match": {"_id": None}}])
     assert found(index, "zebra") == ["cat"]
+
+
+def test_a_passage_that_is_deleted_meanwhile_is_not_waited_for(place, process, monkeypatch):
+    monkeypatch.setattr(atlas, "WAIT_SECONDS", 5)
+    store, entry = place.store(), entry_of("k", ["cat"], lazy=True)
+    store.write([entry])
+
+    def deleting(*_):
+        place.store().delete(["k"])
+        return [{"$match": {"_id": None}}]
+
+    monkeypatch.setattr(process, "search", deleting)
+    store.add_vectors({key_of(entry): vector_of("cat")})
+    assert store._index.is_ready(16)
 
 
 @pytest.mark.parametrize(

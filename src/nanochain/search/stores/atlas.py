@@ -34,10 +34,10 @@ class VectorSearchIndex:
         return self._stage(vector, limit, filter, numCandidates=candidates)
 
     def wait_for(self, key: str, vector: object, dimensions: int) -> None:
-        """The index follows writes in order, a moment late. Return once it has this passage."""
+        """The index follows writes in order, a moment late. Return once it has this passage, or that is gone."""
         if self.is_ready(dimensions):
             probe = [self._stage(vector, 1, {"_id": {"$eq": key}}, exact=True), {"$project": {"_id": 1}}]
-            self._wait(lambda: bool(list(self._passages.aggregate(probe))))
+            self._wait(lambda: any(self._passages.aggregate(probe)) or not self._passages.find_one(key, ["_id"]))
 
     def _stage(self, vector: object, limit: int, filter: Json, **how: object) -> Json:
         search = {"index": self._name, "path": "embedding", "queryVector": vector, "limit": limit, **how}

@@ -32,8 +32,10 @@ class ReplicaArrays(PassageArrays):
         self._codes = GrowingArray(np.int32)
         self._holders = GrowingArray(np.int64)
         self._numbers = GrowingArray(np.float64)
+        self._last_filter: tuple[Filter, Mask] | None = None  # A search applies its filter several times.
 
     def update(self, added: Iterable[StoredDocument], removed: Iterable[StoredDocument]) -> None:
+        self._last_filter = None
         for batch in weighed_batches(added, lambda document: len(document.terms), TERM_BYTES_AT_ONCE):
             self._add(batch)
         self._exists.values[[self._positions.pop(document.copy) for document in removed]] = False
@@ -47,8 +49,10 @@ class ReplicaArrays(PassageArrays):
         """For each position, whether the document exists and passes the filter."""
         if where is None:
             return self._exists.values
-        self._read_fields()
-        return np.asarray(passing_mask(where, len(self.documents), self._having) & self._exists.values)
+        if self._last_filter is None or self._last_filter[0] != where:
+            self._read_fields()
+            self._last_filter = where, passing_mask(where, len(self.documents), self._having) & self._exists.values
+        return self._last_filter[1]
 
     def passing(self, where: Filter | None) -> Mask:
         """For each row, whether its document exists and passes the filter."""
