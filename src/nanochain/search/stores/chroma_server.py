@@ -24,6 +24,8 @@ _SEARCHED = {"space": "ip", "ef_search": EF_SEARCH}
 # Chroma builds a graph for every collection. In a sparse one, deletions can cut part of it off, and an insertion
 # that lands there then crashes the server or fails for good.
 _NOT_SEARCHED = {"max_neighbors": 32, "ef_construction": 32}
+# Each write makes the server read again all the rows since its last flush, and segments are large rows.
+_STATE = {**_NOT_SEARCHED, "sync_threshold": 50}
 
 
 class ChromaStore(StagedStore):
@@ -34,7 +36,7 @@ class ChromaStore(StagedStore):
     def _connect(self) -> None:
         self._server = api.Server(self._address, CONNECT_SECONDS)
         self._server.ping()
-        self._state = self._collection("state", _NOT_SEARCHED)
+        self._state = self._collection("state", _STATE)
         self._embedded = self._collection("embedded", _SEARCHED)
         self._pending = self._collection("pending", _NOT_SEARCHED)
         self._use_values(_Values(self._state))
