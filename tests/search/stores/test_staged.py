@@ -193,12 +193,14 @@ def test_a_writer_that_the_log_has_left_behind_does_not_claim_success(place, mon
 
 
 @both
-def test_a_document_replaced_during_a_search_is_still_found(place, monkeypatch):
-    reader, writer = place.store(), place.store()
-    writer.write([entry_of("k", ["old"])])
+@pytest.mark.parametrize("where", [None, {"source": {"$in": ["k", "other"]}}])
+def test_a_document_replaced_during_a_search_is_still_found(place, monkeypatch, where):
+    reader, writer, other = place.store(), place.store(), entry_of("other", ["dog"])
+    writer.write([entry_of("k", ["old"]), other])
     new = entry_of("k", ["new"])
     before(monkeypatch, reader, "_nearest", lambda: writer.write([new]))
-    assert [each.revision for each in reader.candidates(Query(vector_of("cat"), {}, None, 5))] == [new.record.revision]
+    found = reader.candidates(Query(vector_of("cat"), {}, parse_where(where), 5))
+    assert {each.revision for each in found} == {new.record.revision, other.record.revision}
 
 
 @both

@@ -15,7 +15,7 @@ from nanochain.search.stores import chroma_api as api
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
 from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields, to_fields
 from nanochain.search.stores.replica import Snapshot
-from nanochain.search.stores.server import CONNECT_SECONDS, Json, safe_name, weighed_batches
+from nanochain.search.stores.server import CONNECT_SECONDS, SEARCH_ATTEMPTS, Json, safe_name, weighed_batches
 from nanochain.search.stores.staged import Row, StagedStore, number_of
 
 EF_SEARCH = 400
@@ -102,11 +102,16 @@ class ChromaStore(StagedStore):
             if len(found) < MOST_ROWS and len(found) >= self._embedded.count():
                 return found
 
-        with snapshot.arrays() as arrays:
-            keys = arrays.keys_of(np.flatnonzero(arrays.passing(where)))
-        if found.keys() >= set(keys):
-            return found
-        return found | self._nearest_among(vector, keys, limit)
+        for _ in range(SEARCH_ATTEMPTS):
+            with snapshot.arrays() as arrays:
+                version, keys = snapshot.version, arrays.keys_of(np.flatnonzero(arrays.passing(where)))
+            if found.keys() >= set(keys):
+                break
+            found |= self._nearest_among(vector, keys, limit)
+            snapshot = self._replica.current()  # A document that was replaced meanwhile has other keys now.
+            if snapshot.version is version or len(snapshot.visible(keys)) == len(keys):
+                break
+        return found
 
     def _nearest_among(self, vector: Vectors, keys: list[str], limit: int) -> dict[str, float]:
         found: dict[str, float] = {}
