@@ -1,6 +1,7 @@
 """HTTP with limits on time, size and redirects, and with secrets kept out of errors and logs."""
 
 import asyncio
+import re
 import ssl
 import time
 from collections.abc import Mapping
@@ -24,6 +25,9 @@ MAX_REDIRECTS = 5
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CLIENT_DEFAULT_TIMEOUT = 5.0  # What a client has if its owner chose none
 _HEADERS_FOR_ANY_HOST = ("accept", "accept-language", "user-agent")
+_PAGING_HEADER = re.compile(
+    r"\bnext(\b|page|token|link)|cursor|continuation|pagination|total-?(count|pages|results)|^x-total$|^content-range$"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +67,7 @@ class Response:
         charset: The encoding that the server declares.
         location: The absolute URL that a redirect names.
         created: The address of what a write made or started, as the server wrote it.
+        paging: The headers that tell of more pages, as "name: value", with secrets masked.
         body: The bytes as received, with nothing masked.
         cut: Whether the body went on past `max_bytes`.
         secrets: The request's, and any that the client added.
@@ -75,6 +80,7 @@ class Response:
     charset: str | None
     location: str | None
     created: str | None
+    paging: list[str]
     body: bytes
     cut: bool
     secrets: Secrets
@@ -260,10 +266,20 @@ def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
         charset=charset,
         location=location,
         created=created,
+        paging=[secrets.redact(header) for header in _paging_headers(reply)],
         body=bytes(body.data),
         cut=body.is_cut,
         secrets=secrets,
     )
+
+
+def _paging_headers(reply: Any) -> list[str]:
+    headers = []
+    for name, value in reply.headers.items():
+        is_next_link = name == "link" and re.search(r"""rel\s*=\s*['"]?[\w ]*\bnext\b""", value, re.IGNORECASE)
+        if is_next_link or (value and _PAGING_HEADER.search(name)):
+            headers.append(f"{name}: {value}")
+    return headers
 
 
 def _explain(error: Exception, request: Request) -> str:

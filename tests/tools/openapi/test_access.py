@@ -5,6 +5,7 @@ import pytest
 
 import nanochain as nc
 from nanochain import InputError, ToolError, load_openapi_tools
+from nanochain.testing import FakeModel
 from tests.tools.openapi.specs import STRING, body, load, obj, param, spec_of
 from tests.tools.serving import Recorder
 
@@ -91,6 +92,80 @@ def test_presets_reach_a_body_with_variants():
     assert "owner" not in json.dumps(tool.parameters)
     tool(body={"b": "x", "owner": "you"})
     assert json.loads(wire.last.content) == {"b": "x", "owner": "me"}
+
+
+TASK = obj("owner_id", owner_id=STRING, title=STRING)
+TASKS = {"type": "array", "items": TASK}
+
+
+@pytest.mark.parametrize("schema", [TASKS, {"oneOf": [TASK, TASKS]}])
+def test_a_preset_fills_each_item_of_a_bulk_call(schema):
+    tool, wire = load(spec_of(body(schema), method="post"), parameters={"owner_id": "me"})
+    assert "owner_id" not in json.dumps(tool.parameters)
+    tool(body=[{"title": "a"}, {"title": "b", "owner_id": "you"}])
+    assert json.loads(wire.last.content) == [{"title": "a", "owner_id": "me"}, {"title": "b", "owner_id": "me"}]
+
+
+def test_a_preset_fills_its_only_place_however_deep_and_says_so():
+    with pytest.warns(nc.NanochainWarning, match="fills the nested field 'data.tasks.owner_id'"):
+        tool, wire = load(spec_of(body(obj(data=obj(tasks=TASKS))), method="post"), parameters={"owner_id": "me"})
+    tool(data={"tasks": [{"owner_id": "you"}]})
+    assert json.loads(wire.last.content) == {"data": {"tasks": [{"owner_id": "me"}]}}
+    with pytest.raises(InputError, match=r"data\.unlisted\.owner_id cannot be set"):
+        tool(data={"unlisted": [{"owner_id": "you"}]})
+
+
+@pytest.mark.parametrize(("style", "query"), [("deepObject", "filter%5Bowner_id%5D=me"), ("form", "owner_id=me")])
+def test_a_preset_holds_in_a_filter_even_if_it_is_left_out(style, query):
+    spec = spec_of({"parameters": [param("filter", schema=TASK, style=style)]})
+    tool, wire = load(spec, parameters={"owner_id": "me", "filter.owner_id": "me"})
+    for arguments in ({}, {"filter": {"owner_id": "you"}}):
+        tool(**arguments)
+        assert wire.target == f"/v1/items?{query}"
+
+
+@pytest.mark.parametrize(("name", "path"), [("id", "/{id}"), ("key", "/items")])
+def test_a_nested_field_that_may_mean_something_else_is_neither_overwritten_nor_open(name, path):
+    spec = spec_of(body(obj(tag=obj(**{name: STRING}))), path, "post")
+    with pytest.warns(nc.NanochainWarning, match=f"keeps the model from setting the nested field 'tag.{name}'"):
+        tool, wire = load(spec, parameters={name: "7"})
+    with pytest.raises(InputError, match="cannot be set"):
+        tool(tag={name: "8"})
+    tool(tag={})
+    assert [json.loads(request.content) for request in wire.sent] == [{"tag": {}}]
+    for choice, sent in [(None, "8"), ("9", "9")]:
+        tool, wire = load(spec, parameters={name: "7", f"tag.{name}": choice})
+        tool(tag={name: "8"})
+        assert json.loads(wire.last.content) == {"tag": {name: sent}}
+
+
+def test_a_security_scheme_has_no_hold_on_nested_fields():
+    spec = secured("byQuery", **body(obj(app=obj(appid=STRING))))
+    tool, wire = load(spec, parameters={"appid": "k"})
+    tool(app={"appid": "other"})
+    assert json.loads(wire.last.content) == {"app": {"appid": "other"}}
+
+
+@pytest.mark.parametrize("page", [[1, 2], {"items": [1, 2]}])
+@pytest.mark.parametrize(
+    ("header", "value", "shown"),
+    [
+        ("link", '</a?page=2&appid=FAKE-key>; rel="next"', '</a?page=2&appid=[redacted]>; rel="next"'),
+        ("x-next-cursor", "abc", "abc"),
+        ("x-total-count", "57", "57"),
+        ("link", '</a?page=1>; rel="prev"', None),
+        ("x-next-page", "", None),
+        ("x-nextjs-cache", "HIT", None),
+    ],
+)
+def test_a_model_is_told_of_more_pages_and_a_program_gets_plain_data(page, header, value, shown):
+    wire = Recorder(lambda _: httpx2.Response(200, json=page, headers={header: value}))
+    tool, _ = load(spec_of(), wire, parameters={"appid": "FAKE-key"})
+    assert tool() == page
+    run = nc.ReActAgent(tools=[tool], model=FakeModel([FakeModel.call("items"), "Done."])).solve("List them")
+    *notes, data = run.steps[0].observation.splitlines()
+    assert json.loads(data) == page
+    assert notes == [f"[This may be one page of several. {header}: {shown}]"] * bool(shown)
 
 
 def test_a_client_of_another_library_is_refused():

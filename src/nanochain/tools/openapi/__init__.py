@@ -36,7 +36,7 @@ def load_openapi_tools(
         spec: A path or URL of JSON or YAML, or a dict.
         base_url: Replaces the spec's server URL, path and all.
         parameters: Values hidden from the model, by the name of a parameter, body field, security scheme
-            or server variable.
+            or server variable, or by a nested field's path, such as "tasks.owner_id".
         headers: Sent with every call.
         include: Tool names, operation ids, tags, paths or "GET /path"; `*` matches anything.
         allow_writes: True, or the operations that may write without approval.
@@ -91,6 +91,7 @@ def tools_for(
     chosen = included(include, {each.name: [*labels[each.name], each.path, *each.tags] for each in operations})
     converter = Converter(spec)
     tools: list[Tool] = []
+    notices: list[str] = []
     for operation in operations:
         if operation.name not in chosen:
             continue
@@ -100,9 +101,10 @@ def tools_for(
                 operation, access, converter, may_write=may_write, timeout=timeout, max_bytes=max_response_bytes
             )
             tools.append(tool)
+            notices += tool._nested.notices
     if problems and not tools:
         raise InputError(f"No operation could be loaded. {problems[0]}")
-    for problem in problems + _misspelt_presets(access.presets, tools):
+    for problem in dict.fromkeys(problems + notices + _misspelt_presets(access.presets, tools)):
         warn(problem)
     return tools
 

@@ -66,6 +66,9 @@ class Access:
         self._base_url = base_url
         self._presets_in_lower_case = {name.lower(): value for name, value in self.presets.items()}
         self._schemes = _security_schemes(spec)
+        credentials = {name for each in self._schemes.values() for name in (each.name, each.key)}
+        self.field_presets = {name: value for name, value in self.presets.items() if name not in credentials}
+        self.left_to_model = presets.keys() - self.presets.keys()
         self._on_client = _client_values(client)
         self._client_url = str(getattr(client, "base_url", ""))
         self._credential_slots = {_slot(each.location, each.key) for each in self._schemes.values()}

@@ -8,6 +8,7 @@ from typing import Any
 from nanochain._core.http import Response
 from nanochain.errors import InputError, ToolError
 from nanochain.text.decoding import decode
+from nanochain.tools.calls import render
 from nanochain.tools.openapi.keywords import shortened
 from nanochain.tools.openapi.operations import is_json
 
@@ -15,8 +16,43 @@ _TEXT_TYPE = re.compile(r"^$|^text/|json|xml$|yaml|javascript|csv|graphql|urlenc
 _MAX_ERROR_CHARACTERS = 2000
 
 
+class _ListPage(list[Any]):
+    """Plain data to a program, while a model also reads that there is more."""
+
+    note = ""
+
+    def for_model(self) -> str:
+        return self.note + render(list(self))
+
+
+class _DictPage(dict[str, Any]):
+    note = ""
+
+    def for_model(self) -> str:
+        return self.note + render(dict(self))
+
+
 def result_of(response: Response) -> Any:
     """Parsed JSON, else text, else a description. An error status raises ToolError."""
+    content = _content_of(response)
+    if not response.paging:
+        return content
+    # The note comes first, where cutting a long result spares it.
+    note = f"[This may be one page of several. {'; '.join(response.paging)}]\n"
+    page: _ListPage | _DictPage
+    if isinstance(content, list):
+        page = _ListPage(content)
+    elif isinstance(content, dict):
+        page = _DictPage(content)
+    elif isinstance(content, str):
+        return note + content
+    else:
+        return content
+    page.note = note
+    return page
+
+
+def _content_of(response: Response) -> Any:
     status = f"{response.status} {response.reason}".strip()
     text = _text_of(response)
     if response.status >= 300 and response.status != 304:

@@ -11,6 +11,7 @@ from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.arguments import arguments_of
 from nanochain.tools.openapi.keywords import as_type, shortened
 from nanochain.tools.openapi.operations import Operation
+from nanochain.tools.openapi.presets import NestedPresets
 from nanochain.tools.openapi.results import result_of
 from nanochain.tools.openapi.schemas import MAX_BYTES, Converter
 from nanochain.tools.openapi.wire import Values, body_of, headers_of, url_of
@@ -54,6 +55,8 @@ class OperationTool(Tool):
         self._fallbacks = {each.name: each.fallback for each in fields if each.fallback is not None}
         hidden = {*access.presets, *(each.name for each in fields if each.hidden)}
         self._arguments = arguments_of(self._supplied.shown, operation.body, hidden, converter, room)
+        taken = {*self._arguments.preset_fields, *(each.name for each, _ in self._supplied.values)}
+        self._nested = NestedPresets(access, self._arguments, taken)
         read_only = operation.method in SAFE_METHODS
         super().__init__(
             operation.name,
@@ -121,6 +124,7 @@ class OperationTool(Tool):
                 f"Load the tools with {' and '.join(self._supplied.missing)}."
             )
         operation, access = self._operation, self._access
+        arguments = self._nested.applied(self._without_reserved(arguments))
         values = self._parameter_values(arguments) + self._supplied.values
         headers = {}
         if operation.accept and (access.client is None or access.client.headers.get("accept") == "*/*"):
@@ -137,13 +141,19 @@ class OperationTool(Tool):
         url = url_of(self._supplied.server, operation.path, values)
         return Request(operation.method, url, headers, content, access.secrets, self._http_timeout, self._max_bytes)
 
+    def _without_reserved(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """An exploded object's keys become parameters of their own, which must not stand in for a preset."""
+        arguments = dict(arguments)
+        for name, parameter in self._arguments.parameters.items():
+            value = arguments.get(name)
+            if parameter.explode and parameter.style == "form" and isinstance(value, dict):
+                arguments[name] = {key: item for key, item in value.items() if not self._access.is_reserved(key)}
+        return arguments
+
     def _parameter_values(self, arguments: dict[str, Any]) -> Values:
         values = []
         for name, parameter in self._arguments.parameters.items():
             value = arguments.get(name, parameter.fallback)
-            if parameter.explode and parameter.style == "form" and isinstance(value, dict):
-                # Its keys become parameters of their own, which must not stand in for a preset.
-                value = {key: item for key, item in value.items() if not self._access.is_reserved(key)}
             if value is not None:
                 values.append((parameter, value))
         return values
