@@ -208,6 +208,24 @@ async def test_a_datastore_of_your_own_keeps_unsent_messages_too():
     assert (await saved(restarted)).messager_state == {}
 
 
+@pytest.mark.parametrize("plays_again", [False, True])
+@in_a_loop
+async def test_a_datastore_of_your_own_keeps_the_last_words_of_an_ended_game(plays_again):
+    store = LiveStore()
+    offline = echoing(store, Flaky(lambda text: True))
+    await started(offline)
+    with pytest.raises(ConnectionError):
+        await play(offline, ["bye"])
+    assert await saved(offline) is None
+    restarted = echoing(store)
+    if plays_again:
+        await started(restarted)
+    for quest in (restarted, restarted, echoing(store, restarted.messager)):
+        await quest.send_pending()
+    assert told(restarted) == ["bye"]
+    assert list(store.players) == ["one"] * plays_again
+
+
 @in_a_loop
 async def test_a_running_quest_retries_by_itself(store, monkeypatch):
     class Listening(Flaky):

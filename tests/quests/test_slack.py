@@ -167,6 +167,24 @@ async def test_events_are_acknowledged_at_once_and_played_once_in_order_even_aft
     assert [(post["channel"], post["text"]) for post in restarted.posts] == [(CHANNEL, "four")]
 
 
+@pytest.mark.parametrize("open_store", [LiveStore, lambda: SqliteDatastore(":memory:")])
+@in_a_loop
+async def test_messages_that_were_waiting_at_a_stop_are_played_once_at_the_next_start(open_store):
+    async with playing(open_store()) as slack:
+        thread = await slack.write("U1", "<@UBOT>")
+        await slack.idle()
+        slack.gate.clear()
+        running = [await slack.write("U1", word, thread) for word in ("one", "two", "three")][:1]
+        running.append(await slack.write("U2", "<@UBOT>"))
+        await until(lambda: all(map(slack.reactions, running)))
+    for expected in [(["one", "two", "three"], ["Hello, name of U2"]), ([], [])]:
+        async with playing(slack.store) as restarted:
+            await restarted.write("U3", "Once this is acknowledged, the start is over.")
+            await restarted.idle()
+        assert (restarted.texts(thread), restarted.texts(running[1])) == expected
+    assert await slack.store.get_player_by_id(f"nanochain:waiting_in_{CHANNEL}") is None
+
+
 @in_a_loop
 async def test_play_goes_on_over_a_new_socket_and_past_longchains_busy_mark():
     async with playing() as slack:

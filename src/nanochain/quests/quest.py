@@ -18,7 +18,7 @@ from nanochain.quests.path import Path
 
 MAX_TICKS_PER_TURN = 100
 MAX_SPEECH_CHARACTERS = 40_000
-KEPT_ACTION_IDS = 20
+KEPT_ACTION_IDS = 100  # As many as may be waiting in Slack, where two processes can take up the same replies.
 RESEND_SECONDS = 10
 
 FAILED = "Something went wrong, so this turn was undone. Please try again."

@@ -12,12 +12,13 @@ from typing import Any
 from nanochain.errors import InputError, NanochainError, needs_extra
 from nanochain.quests.concurrency import PlayerLocks, Recent
 from nanochain.quests.data import Message, Player, PlayerAction
-from nanochain.quests.datastore import Datastore
+from nanochain.quests.datastore import Backlog, Datastore
 from nanochain.quests.messagers import Messager, StartInteraction, Tick, survived
 from nanochain.quests.slack_text import as_typed, posts
 
 MAX_WAITING_MESSAGES = 100  # For each player.
 SPOKEN_SUBTYPES = (None, "thread_broadcast", "file_share", "me_message")
+KEPT_FIELDS = ("type", "user", "channel", "ts", "thread_ts", "text")
 # Reactions that every workspace has.
 WORKING = "eyes"
 DONE = "white_check_mark"
@@ -73,6 +74,7 @@ class SlackMessager(Messager):
         self.admins = {admin.strip() for admin in admins}
         self.workspace_name = workspace_name
         self._api = SlackApi(bot_token, app_token, base_url)
+        self._backlog = Backlog(datastore, f"waiting_in_{active_channel}")  # Slack never repeats what was acknowledged.
         self._seen = Recent()
         self._locks = PlayerLocks()
         self._waiting: Counter[str] = Counter()
@@ -87,8 +89,12 @@ class SlackMessager(Messager):
     async def start(self, tick: Tick, start_interaction: StartInteraction) -> None:
         self._tick = tick
         self._start_interaction = start_interaction
+        self._seen = Recent()
+        left_over = await self._backlog.read()
         try:
             async with self._api.connected(self._on_event, self.reset_user_command, self._on_reset):
+                for event in sorted(left_over.values(), key=lambda event: event["ts"]):
+                    await self._on_event(event)
                 logger.info("Connected to Slack, and listening in %s.", self.active_channel)
                 await asyncio.Event().wait()
         finally:
@@ -102,29 +108,35 @@ class SlackMessager(Messager):
         if event["type"] == "message" and not _in_thread(event):
             return
         # A mention arrives as both types of event, and either may be delivered again.
-        key = (event["type"], event["channel"], event["ts"])
+        key = f"{event['type']} {event['channel']} {event['ts']}"
         if key not in self._seen:
             self._seen.add(key)
-            self._spawn(survived(self._in_order(event)))
+            self._spawn(self._in_order(key, event))
 
-    async def _in_order(self, event: Event) -> None:
+    async def _in_order(self, key: str, event: Event) -> None:
         user = event["user"]
         _channel.set(event["channel"])
         if self._waiting[user] >= MAX_WAITING_MESSAGES:
             self._spawn(self._react("add", DROPPED, event))
             self._whisper(event, "You have too many messages waiting. Send this one again in a while.")
+            await self._backlog.write(key, None)
             return
         self._waiting[user] += 1
+        kept = {name: event[name] for name in KEPT_FIELDS if name in event}
+        saving = asyncio.create_task(self._backlog.write(key, kept))  # A task, so that the event keeps its place.
         try:
             async with self._locks.hold(user):
+                await asyncio.shield(saving)
                 if event["type"] == "message":
-                    await self._on_reply(event)
+                    await survived(self._on_reply(event))
                 else:
-                    await self._on_mention(event)
+                    await survived(self._on_mention(event))
+                await self._backlog.write(key, None)
         finally:
             self._waiting[user] -= 1
             if not self._waiting[user]:
                 del self._waiting[user]
+            await saving
 
     async def _on_mention(self, event: Event) -> None:
         if _in_thread(event) and await self._owner(event):
