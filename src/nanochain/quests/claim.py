@@ -7,12 +7,14 @@ only if the lease is still its own, so that a process which stalled past its lea
 import asyncio
 import logging
 import os
+import random
 import socket
 import time
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from nanochain._core.forks import after_fork
 from nanochain.errors import StoreError
 from nanochain.quests.data import Message, Player
 from nanochain.quests.datastore import Entries
@@ -26,6 +28,8 @@ _FIRST_POLL_SECONDS = 0.002
 _LONGEST_POLL_SECONDS = 0.05
 
 logger = logging.getLogger("nanochain.quests")
+_tokens = random.Random()  # os.urandom would hand the GIL to the datastore's thread on every turn.
+after_fork(_tokens.seed)
 
 
 class Claim:
@@ -42,7 +46,7 @@ class Claim:
         self._entries = entries
         self._player_id = player_id
         self._interaction_id: str | None = None  # The saved one, which the turn may change in `saved`.
-        self._token = os.urandom(8).hex()
+        self._token = _tokens.randbytes(8).hex()
         self._released = False
         self._renewal: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._sent: set[str] = set()
