@@ -170,6 +170,42 @@ def test_a_short_secret_is_masked_anywhere_in_an_error(run):
     assert run(partial(fetch, api_key="k9z")).text == "Error: OSError: No /v1/[redacted]/bank9z"
 
 
+@pytest.mark.parametrize(
+    "presets",
+    [
+        {"cookie": "chocolate chip", "email_signature": "Kind regards", "trading_session": "London"},
+        {"token_ttl": 3600, "cookie_domain": "example.com", "signature_algorithm": "sha256", "token_id": 4521},
+        {"lookup_key": "customer", "stock": {"cookies": 1200, "keys": 4000}, "usage": {"tokens": {"input": 1200}}},
+        {"credentials": {"project_id": "shop-prod", "scopes": ["read", "write"], "realm": "Staff"}},
+    ],
+)
+def test_everyday_values_under_a_credentials_word_are_left_in_results(run, presets):
+    def show(**settings):
+        return settings
+
+    assert json.loads(run(nc.tool(partial(show, **presets), description="Show.")).text) == presets
+
+
+def test_a_key_is_masked_in_an_error_however_it_reached_the_function(run):
+    def connect(password, cookie=""):
+        raise OSError(f"mysql -p{password} {cookie}".strip())
+
+    def in_a_group():
+        try:
+            connect("".join(["s3", "cret"]))
+        except OSError as error:
+            raise ExceptionGroup("tasks", [error, ValueError("and more")]) from None
+
+    def parse(token: str):
+        raise ValueError(f"unexpected {token}")
+
+    supplied = nc.tool(lambda: weather("Oslo", "FAKE-literal"), name="weather", description="Weather.")
+    assert "k=[redacted]'" in run(supplied).text
+    assert run(in_a_group).text == "Error: OSError: mysql -p[redacted]; ValueError: and more"
+    assert run(partial(connect, password="s3cret", cookie="plainword")).text.endswith("-p[redacted] [redacted]")
+    assert run(parse, token="ELSE").text == "Error: ValueError: unexpected ELSE"
+
+
 def test_a_token_that_is_renewed_inside_a_preset_is_masked(run):
     def renew(user):
         user.token += "FAKE-new"

@@ -198,7 +198,7 @@ def _flattened(schema: Schema) -> Schema:
             for name in branch.get("required", ()):
                 if keyword == "allOf" or all(name in each for each in requirements):
                     required.append(name)
-        if keyword != "allOf" and requirements and all(requirements):
+        if keyword != "allOf" and all(requirements) and any(each != requirements[0] for each in requirements):
             choices = " or ".join(f"({', '.join(each)})" for each in requirements)
             flat = with_note(flat, f"Give {choices}.")
 

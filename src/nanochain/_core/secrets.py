@@ -8,6 +8,7 @@ import inspect
 import logging
 import os
 import re
+import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ from nanochain._core.secret_forms import forms_of, pattern_for, with_inner_crede
 
 MASK = "[redacted]"
 
-# These three read a name in snake_case.
+# These read a name in snake_case.
 _CREDENTIAL_NAME = re.compile(
     r"""(api|access|app|auth|consumer|licen[cs]e|private|secret|subscription)_?key | app_?id | sess(ion)?_?id
     | (token|secret|passw(or)?d|passphrase|passcode|credential|authorization|authentication|signature|cookie)s?(_|$)
@@ -33,13 +34,21 @@ _CREDENTIAL_NAME = re.compile(
 _DESCRIPTIVE_NAME = re.compile(
     r"""^(max|min|num|n)_
     | (^|_)(sort|group|order|primary|foreign|partition|row|cache|object|issue|project|public)_keys?$
+    | (^|_)(by|lookup|join|unique|index|id|dict|field|column|config|translation|idempotency)_keys?$
     | (^|_)(page|next|continuation|start|end|stop|pad)_tokens?$
     | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$
-    | _(symbol|status|policy|scheme|method|mode|style|format|version|label|column)$""",
+    | _(symbol|status|policy|scheme|method|mode|style|format|version|label|column|algorithm|level|prefix|hint)$
+    | (^|_)(domain|address|scopes?|realm|ttl|timeout|expiry|expires_(at|in))$""",
     re.VERBOSE,
 )
+_CERTAIN_NAME = re.compile(r"((api|access|auth|bearer|secret)_?(key|token)|passw(or)?d|secret)$")
 _AMBIGUOUS_NAME = re.compile(r"keys?|session|signature")
-_ORDINARY_WORDS = re.compile(r"[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+)+")
+# Names that have an everyday meaning too, so that plain words under them are not taken for a secret.
+_EVERYDAY_NAME = re.compile(r"keys?|(\w+_)?(session|signature|cookies?|webhook|pin)|(token|cookie|signature)_\w+")
+_ORDINARY_WORDS = re.compile(r"[A-Z]?[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+)+")
+_COUNTED_NAME = re.compile(
+    r"(tokens|keys|cookies?)$|^key$|(token|password|secret)_(?!value|code)"
+)  # Its number is no secret.
 _PUBLIC_SETTING = re.compile(
     r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id|database|schema|table|bucket|model)"
 )
@@ -102,6 +111,29 @@ def secrets_in_environment() -> list[str]:
     return secrets_among(_without_paths(os.environ))
 
 
+def secrets_in_frames(error: BaseException) -> list[str]:
+    """Find the keys in the functions that an error passed through, such as one that a lambda supplied."""
+    found = []
+    for link in _chain_of(error):
+        for frame, _ in traceback.walk_tb(link.__traceback__):
+            for name, value in list(frame.f_locals.items()):
+                # In a parser or a look-up, a `token` or a `key` is the very thing that the error must name.
+                if isinstance(value, str) and _CERTAIN_NAME.search(_snake_case(str(name))):
+                    found += secrets_among({name: value})
+    return found
+
+
+def _chain_of(error: BaseException) -> list[BaseException]:
+    """The error with its causes, and the members of any group among them."""
+    chain = [error]
+    for link in chain:
+        linked = [link.__cause__ or link.__context__]
+        if isinstance(link, BaseExceptionGroup):
+            linked += link.exceptions
+        chain += [each for each in linked if each is not None and each not in chain]
+    return chain
+
+
 def _without_paths(settings: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in settings.items() if not (value[:1] == "/" and os.path.exists(value))}  # noqa: PTH110
 
@@ -147,10 +179,9 @@ class _Setting(NamedTuple):
 
 def _secrets_in_scalar(setting: _Setting) -> list[str]:
     name, value = setting.name, setting.value
-    is_count = type(value) is int and name.lower().endswith("tokens")
     if setting.is_secret and isinstance(value, bytes):
         value = value.decode(errors="replace")
-    elif setting.is_secret and type(value) is int and not is_count:
+    elif setting.is_secret and type(value) is int and not _COUNTED_NAME.search(_snake_case(name)):
         value = str(value)
     if not isinstance(value, str):
         return []
@@ -173,7 +204,8 @@ def _parts_of(whole: _Setting, most: int) -> Iterator[_Setting]:
     elif isinstance(value, Mapping):
         for key, item in list(islice(value.items(), most)):
             name = str(key)
-            yield _part(whole, name, item, holds_secrets and not _DESCRIPTIVE_NAME.search(_snake_case(name)))
+            is_detail = isinstance(item, int) or name.endswith("_id") or _DESCRIPTIVE_NAME.search(_snake_case(name))
+            yield _part(whole, name, item, holds_secrets and not is_detail)
     else:
         is_data = is_dataclass(value) or isinstance(value, SimpleNamespace) or hasattr(type(value), "model_fields")
         if not is_data:
@@ -218,9 +250,9 @@ def _is_plain_setting(name: str, value: str) -> bool:
     """Whether this is the likes of `key="price"`, `session="Spring 2026"` or `auth="none"`."""
     if value.lower() in ("true", "false", "none", "yes", "no", "on", "off", "0", "1"):
         return True
-    if not _AMBIGUOUS_NAME.fullmatch(name):
-        return False
-    return len(value) < _MIN_MASKED_UNLABELLED or bool(_ORDINARY_WORDS.fullmatch(value))
+    if _AMBIGUOUS_NAME.fullmatch(name) and len(value) < _MIN_MASKED_UNLABELLED:
+        return True
+    return bool(_EVERYDAY_NAME.fullmatch(name) and _ORDINARY_WORDS.fullmatch(value))
 
 
 @lru_cache(maxsize=4096)
@@ -243,10 +275,13 @@ class Secrets:
 
     @classmethod
     def among(cls, values: Mapping[str, object]) -> "Secrets":
-        """The secrets in named values. One that looks random is suspected whatever its name, as is any `key`."""
+        """The secrets in named values. One that looks random is suspected whatever its name, as is `key="word"`."""
         suspected = []
         for name, value in values.items():
-            if isinstance(value, str) and (name == "key" or _RANDOM_LOOKING.fullmatch(value)):
+            if not isinstance(value, str):
+                continue
+            may_be_key = " " not in value and _EVERYDAY_NAME.fullmatch(name) and names_a_credential(name)
+            if may_be_key or _RANDOM_LOOKING.fullmatch(value):
                 suspected.append(value)
         return cls(secrets_among(values), suspected)
 
@@ -308,18 +343,17 @@ class Secrets:
         This is for errors and logs. A result may rightly hold a signed link, or a document about passwords.
         """
         text = self.redact(text)
-        for value in self._short_values:
-            if len(value) > 1:  # One character is a placeholder, such as the key "x" for a local server.
+        for value in self._all_values:
+            if len(value) in (2, 3):  # One character is a placeholder, such as the key "x" for a local server.
                 text = re.sub(pattern_for(value), MASK, text)
+            elif len(value) > 1 and not (value.isalpha() or value.isdigit()):  # Even inside a word, as in `-ps3cret`
+                text = text.replace(value, MASK)
         found = [secret for secret in _secrets_in_text(text) if MASK not in secret]
         return Secrets([*self._suspected, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
 
     def redact_exception(self, error: BaseException) -> bool:
         """Mask the messages of an exception and its causes in place. Return whether that left them all clean."""
-        seen: list[BaseException] = []
-        link: BaseException | None = error
-        while link is not None and link not in seen:
-            seen.append(link)
+        for link in _chain_of(error):
             if self.redact_error(str(link)) != str(link):
                 arguments = list(link.args)
                 for index, argument in enumerate(arguments):
@@ -328,7 +362,6 @@ class Secrets:
                 link.args = tuple(arguments)
                 if self.redact_error(str(link)) != str(link):
                     return False
-            link = link.__cause__ or link.__context__
         return True
 
     @contextmanager

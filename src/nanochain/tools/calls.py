@@ -188,6 +188,8 @@ def describe_failure(error: BaseException) -> str:
     """An error in words for a model. Only one that is not nanochain's own needs its type's name."""
     if isinstance(error, NanochainError):
         return str(error)
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its members.
+        return "; ".join(map(describe_failure, error.exceptions))
     if isinstance(error, ValidationError):  # Its own text quotes values cut short, which no mask would match.
         return f"ValidationError: {describe_errors(error)}"
     return f"{type(error).__name__}: {error}"

@@ -26,6 +26,7 @@ from nanochain._core.secrets import (
     passwords_in_urls,
     secrets_among,
     secrets_in_environment,
+    secrets_in_frames,
 )
 from nanochain._core.signatures import Function, parameters_of, presets_of, variables_of
 from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
@@ -276,7 +277,9 @@ class Tool(ToolDefinition):
         """Mask the secrets in the function's error. Return an error to raise instead, if it will not do."""
         if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
             return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
-        secrets = self.secrets | Secrets(self._secrets_in_variables() + secrets_in_environment())
+        secrets = self.secrets | Secrets(
+            self._secrets_in_variables() + secrets_in_environment() + secrets_in_frames(error)
+        )
         if secrets.redact_exception(error):
             return None
         return ToolError(secrets.redact_error(f"{type(error).__name__}: {error}"))
