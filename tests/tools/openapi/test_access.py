@@ -222,6 +222,11 @@ def test_a_preset_that_narrowly_misses_its_parameter_is_reported(preset, name):
     assert [warning.filename.endswith("specs.py") for warning in caught] == [True]
 
 
+def test_a_preset_that_narrowly_misses_a_nested_field_is_reported():
+    with pytest.warns(nc.NanochainWarning, match="has 'ownerId', but the model can still set 'owner_id'"):
+        load(spec_of(body(TASKS), method="post"), parameters={"ownerId": "me"})
+
+
 def test_an_empty_reply_says_where_the_new_thing_is():
     wire = Recorder(lambda _: httpx2.Response(201, headers={"Location": "/items/7?appid=FAKE-key"}))
     tool, _ = load(spec_of(method="post"), wire, parameters={"appid": "FAKE-key"})

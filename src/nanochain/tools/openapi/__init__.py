@@ -1,6 +1,6 @@
 """An OpenAPI or Swagger spec as tools, one for each operation."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -104,27 +104,6 @@ def tools_for(
             notices += tool._nested.notices
     if problems and not tools:
         raise InputError(f"No operation could be loaded. {problems[0]}")
-    for problem in dict.fromkeys(problems + notices + _misspelt_presets(access.presets, tools)):
+    for problem in dict.fromkeys(problems + notices):
         warn(problem)
     return tools
-
-
-def _misspelt_presets(presets: Collection[str], tools: list[Tool]) -> list[str]:
-    """A preset that misses its parameter by case or punctuation leaves the model to choose that value."""
-    by_letters = {_letters(name): name for name in presets}
-    if not by_letters:
-        return []
-    problems = {}
-    for tool in tools:
-        for argument in tool.parameters["properties"]:
-            preset = by_letters.get(_letters(argument))
-            if preset is not None:
-                problems[argument] = (
-                    f"parameters= has {preset!r}, but the model can still set {argument!r} of {tool.name}. "
-                    "Spell the preset as the spec does."
-                )
-    return list(problems.values())
-
-
-def _letters(name: str) -> str:
-    return "".join(filter(str.isalnum, name.lower()))

@@ -32,10 +32,12 @@ class NestedPresets:
         self._access = access
         self._layout = layout
         self._filled: dict[str, dict[str, Any]] = {}  # The values for each object, by its path
-        if not access.field_presets:
+        if not access.presets:
             return
         objects = [found for name, each in layout.schema["properties"].items() for found in _objects(each, name)]
         paths = {(parent, name) for parent, schema in objects for name in schema["properties"]}
+        top_level = [each.name for each in layout.parameters.values()] + list(layout.fields.values())
+        self._note_near_misses({*top_level, *(name for _, name in paths)})
         for name in access.field_presets.keys() & layout.preset_fields:  # A body may be one object or a list of them.
             self._filled.setdefault(layout.whole_body or "", {})[name] = access.presets[name]
         for parent, name in sorted(paths):
@@ -74,6 +76,16 @@ class NestedPresets:
             return False
         return f"{parent}.{name}" not in self._access.left_to_model
 
+    def _note_near_misses(self, names: set[str]) -> None:
+        """A preset that misses its field by case or punctuation leaves the model to choose that value."""
+        by_letters = {_letters(preset): preset for preset in self._access.presets}
+        for name in sorted(names - self._access.presets.keys()):
+            if _letters(name) in by_letters:
+                self.notices.append(
+                    f"parameters= has {by_letters[_letters(name)]!r}, but the model can still set {name!r}. "
+                    "Spell the preset as the spec does."
+                )
+
     def _decide(self, parent: str, name: str, fill: bool) -> None:
         path = f"{parent}.{name}"
         effect = "keeps the model from setting"
@@ -85,6 +97,10 @@ class NestedPresets:
                 f"The preset {name!r} {effect} the nested field {path!r}. In parameters=, give {path!r} its value, "
                 "or None to leave it to the model."
             )
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
 
 
 def _objects(schema: Node, path: str) -> Iterator[tuple[str, Node]]:
