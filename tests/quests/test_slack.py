@@ -1,5 +1,6 @@
 import asyncio
 import html
+import logging
 import sys
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -122,6 +123,7 @@ async def test_a_game_runs_in_its_thread_from_mention_to_end(monkeypatch, caplog
     }
     assert slack.reactions(thread) == slack.reactions(reply) == {"white_check_mark"}
     assert not slack.whispers and not caplog.records
+    assert logging.getLogger("nanochain.quests").isEnabledFor(logging.WARNING)
 
 
 @pytest.mark.parametrize(("workspace", "home"), [(None, "team.example"), ("club", "club.slack.com")])

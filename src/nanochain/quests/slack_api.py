@@ -147,7 +147,8 @@ class SlackApi:
             # Bolt's default calls Slack on the first events, which could reorder them.
             return AuthorizeResult.from_auth_test_response(bot_token=self._client.token, auth_test_response=identity)
 
-        app = AsyncApp(name="nanochain", client=self._client, authorize=authorize, logger=bolt_logger)
+        # Bolt sets the level of the logger that has the app's name.
+        app = AsyncApp(name=bolt_logger.name, client=self._client, authorize=authorize, logger=bolt_logger)
         app.event("app_mention")(on_event)
         app.event("message")(on_event)
         app.command(command)(on_command)
