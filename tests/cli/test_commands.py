@@ -221,3 +221,15 @@ def test_a_question_before_the_path_is_explained(nanochain):
 
 def test_version(nanochain):
     assert nanochain("--version") == (0, f"nanochain {version('nanochain')}\n", "")
+
+
+def test_serve_keeps_what_a_tools_script_prints_off_the_protocol(nanochain, tmp_path, monkeypatch):
+    (tmp_path / ".agentforge" / "tools").mkdir(parents=True)
+    (tmp_path / ".agentforge" / "tools" / "hum.yaml").write_text(
+        "Name: Hum\nDescription: Hums.\nScript: noisy_script\nCommand: hum"
+    )
+    (tmp_path / "noisy_script.py").write_text("print('Loading')\n\ndef hum():\n    return 'mm'\n")
+    served = []
+    monkeypatch.setattr("nanochain.serve_mcp", lambda tools, **options: served.extend(tools))
+    assert nanochain("serve", "--tools", tmp_path) == (0, "", "Loading\n")
+    assert [tool.name for tool in served] == ["Hum"]

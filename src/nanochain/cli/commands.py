@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -216,7 +216,8 @@ def serve(
     from nanochain.text.folders import checked_path
 
     with ExitStack() as closing:
-        tools = tool_options.load(closing)
+        with redirect_stdout(sys.stderr):  # What a tool's script prints must not reach the client.
+            tools = tool_options.load(closing)
         if path is not None:
             root = checked_path(path)
             tools += FolderTools(index_options.open(path, create=True), root, index_options.keywords()).start()

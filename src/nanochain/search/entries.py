@@ -70,11 +70,12 @@ def _document_terms(pages: list[int], packed: list[bytes]) -> DocumentTerms:
     is_term = marked != LINE_END
     terms_before = np.concatenate([[0], is_term.cumsum()])
     passage_edges = terms_before[list(accumulate((len(terms) // 4 for terms in packed), initial=0))]
-    line_edges = np.union1d(terms_before[:-1][~is_term], passage_edges)
+    line_edges = np.sort(np.concatenate([terms_before[:-1][~is_term], passage_edges]))
+    lines = line_edges[1:] - line_edges[:-1]  # np.diff and np.unique would double the time for a short document.
     return DocumentTerms(
         pages=np.array(pages, dtype=np.uint32),
-        lengths=np.diff(passage_edges).astype(np.uint32),
-        lines=np.diff(line_edges).astype(np.uint32),
+        lengths=(passage_edges[1:] - passage_edges[:-1]).astype(np.uint32),
+        lines=lines[lines > 0].astype(np.uint32),
         hashes=marked[is_term],
     )
 
