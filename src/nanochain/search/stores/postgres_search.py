@@ -207,6 +207,6 @@ def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
     lists = min(math.isqrt(passages), MOST_LISTS)
     if bits:
         form = f"binary_quantize({{}})::bit({dimensions})"
-        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=SIGN_PROBES, oversampling=6)
+        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=SIGN_PROBES, oversampling=10)
     form = f"{{}}::halfvec({dimensions})"
     return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)
