@@ -20,6 +20,7 @@ EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4
 MOST_LISTS = 1000  # Twice as many for signs. More would not be drawn within 1 GB of memory.
 SIGN_PROBES = 186  # However many lists of signs there are, the nearest vectors lie in about so many.
+CACHED_PASSAGES = 200_000  # Far past this, each exact comparison reads a page from outside the server's cache.
 SAMPLE = 5000
 MOST_INDEXED_DIMENSIONS = 4000  # pgvector's limit
 MERGE_EVERY = 200  # passages
@@ -207,6 +208,9 @@ def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
     lists = min(math.isqrt(passages), MOST_LISTS)
     if bits:
         form = f"binary_quantize({{}})::bit({dimensions})"
-        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, probes=SIGN_PROBES, oversampling=10)
+        oversampling = 10
+        if passages > CACHED_PASSAGES:
+            oversampling = 6
+        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, SIGN_PROBES, oversampling)
     form = f"{{}}::halfvec({dimensions})"
     return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)
