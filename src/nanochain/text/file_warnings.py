@@ -10,11 +10,11 @@ _MOST_LISTED = 50
 _MOST_REPEATS = 3
 
 
-def listed(items: Sequence[object]) -> str:
-    """Names or numbers for a message, with only a count for the end of a long list."""
-    text = ", ".join(map(str, items[:_MOST_LISTED]))
-    if len(items) > _MOST_LISTED:
-        text += f" and {len(items) - _MOST_LISTED} more"
+def listed(items: Sequence[object], most: int = _MOST_LISTED) -> str:
+    """Names or numbers for a message, with only a count for those after the first `most`."""
+    text = ", ".join(map(str, items[:most]))
+    if len(items) > most:
+        text += f" and {len(items) - most} more"
     return text
 
 

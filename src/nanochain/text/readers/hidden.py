@@ -2,6 +2,7 @@
 
 from types import TracebackType
 
+from nanochain.text.file_warnings import listed
 from nanochain.text.readers import InputFile
 
 _MOST_NAMED = 10
@@ -28,7 +29,5 @@ class HiddenContent:
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error or not self._left_out:
             return
-        listed = ", ".join(list(self._left_out)[:_MOST_NAMED])
-        if len(self._left_out) > _MOST_NAMED:
-            listed += f" and {len(self._left_out) - _MOST_NAMED} more"
-        self._file.report(f"Left out what is hidden in {self._file.name}: {listed}. Pass hidden=True to read it.")
+        names = listed(list(self._left_out), _MOST_NAMED)
+        self._file.report(f"Left out what is hidden in {self._file.name}: {names}. Pass hidden=True to read it.")
