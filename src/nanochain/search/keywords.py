@@ -98,6 +98,18 @@ class DocumentTerms:
         return cls(*[numbers[start:end] for start, end in pairwise(edges)])
 
 
+def hashes_and_lengths(terms: list[bytes]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """What `DocumentTerms.from_bytes` would give for each, joined. All at once is many times quicker."""
+    numbers = np.frombuffer(b"".join(terms), dtype="<u4")
+    sizes = np.array(list(map(len, terms))) // 4
+    starts = sizes.cumsum() - sizes
+    passages, lines = numbers[starts].astype(np.int64), numbers[starts + 1].astype(np.int64)
+    # Each document has four sections: its two sizes and its pages, its lengths, its lines, and its hashes.
+    section_sizes = np.column_stack([2 + passages, passages, lines, sizes - 2 - 2 * passages - lines])
+    sections = np.tile(np.arange(4, dtype=np.uint8), len(terms)).repeat(section_sizes.ravel())
+    return numbers[sections == 3], numbers[sections == 1]
+
+
 def idf(frequencies: ArrayLike, total: float) -> NDArray[np.float64]:
     """BM25's inverse document frequency, for terms that this many of `total` texts hold."""
     held = np.minimum(np.asarray(frequencies, dtype=np.float64), total)

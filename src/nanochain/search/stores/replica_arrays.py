@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nanochain.search.filters import Filter
+from nanochain.search.keywords import hashes_and_lengths
 from nanochain.search.postings import Rows
 from nanochain.search.stores.arrays import GrowingArray, Mask, PassageArrays, passing_mask
 from nanochain.search.stores.base import Candidate
@@ -93,7 +94,7 @@ class ReplicaArrays(PassageArrays):
         self._exists.extend(np.ones(len(documents), dtype=bool))
         self._first_rows.extend(len(self.lengths) + sizes.cumsum() - sizes)
         self._owners.extend(positions.repeat(sizes))
-        self.add_rows(*_hashes_and_lengths([document.terms for document in documents]))
+        self.add_rows(*hashes_and_lengths([document.terms for document in documents]))
 
     def _read_fields(self) -> None:
         codes, holders, numbers = [], [], []
@@ -112,15 +113,3 @@ class ReplicaArrays(PassageArrays):
         codes = [self._field_codes[name] for name in names if name in self._field_codes]
         uses = np.flatnonzero(np.isin(self._codes.values, np.array(codes, dtype=np.int32)))
         return self._holders.values[uses], self._numbers.values[uses]
-
-
-def _hashes_and_lengths(terms: list[bytes]) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """What `DocumentTerms.from_bytes` would give for each, joined. All at once is many times quicker."""
-    numbers = np.frombuffer(b"".join(terms), dtype="<u4")
-    sizes = np.array(list(map(len, terms))) // 4
-    starts = sizes.cumsum() - sizes
-    passages, lines = numbers[starts].astype(np.int64), numbers[starts + 1].astype(np.int64)
-    # Each document has four sections: its two sizes and its pages, its lengths, its lines, and its hashes.
-    section_sizes = np.column_stack([2 + passages, passages, lines, sizes - 2 - 2 * passages - lines])
-    sections = np.tile(np.arange(4, dtype=np.uint8), len(terms)).repeat(section_sizes.ravel())
-    return numbers[sections == 3], numbers[sections == 1]
