@@ -18,7 +18,7 @@ These names are public, and anything else may change.
 """
 SECTIONS = {  # A section's title, and the modules whose public names it lists.
     "Answers": ["answer"],
-    "Documents": ["text"],
+    "Documents": ["text", "loading"],
     "Search": ["search"],
     "Models": ["models", "messages"],
     "Agent": ["agent", "_core.tracing"],

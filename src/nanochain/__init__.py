@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from nanochain.errors import StoreError as StoreError
     from nanochain.errors import ToolError as ToolError
     from nanochain.errors import ToolNotFoundException as ToolNotFoundException
+    from nanochain.loading.loading import load_documents as load_documents
+    from nanochain.loading.loading import load_files_from_path as load_files_from_path
+    from nanochain.loading.registry import register_reader as register_reader
     from nanochain.memorizz import MongoDBTools as MongoDBTools
     from nanochain.memorizz import MongoDBToolsConfig as MongoDBToolsConfig
     from nanochain.memorizz import get_embedding as get_embedding
@@ -50,16 +53,13 @@ if TYPE_CHECKING:
     from nanochain.search.sync import SyncReport as SyncReport
     from nanochain.summarize import get_recursive_summary as get_recursive_summary
     from nanochain.text.document import Document as Document
-    from nanochain.text.loading import load_documents as load_documents
-    from nanochain.text.loading import load_files_from_path as load_files_from_path
-    from nanochain.text.registry import register_reader as register_reader
     from nanochain.text.splitting import Chunk as Chunk
     from nanochain.text.splitting import split_text as split_text
     from nanochain.text.splitting import text_splitter as text_splitter
     from nanochain.toolbox.toolbox import Toolbox as Toolbox
     from nanochain.tools.directory import ToolLoader as ToolLoader
     from nanochain.tools.mcp import load_mcp_tools as load_mcp_tools
-    from nanochain.tools.mcp_server import serve_mcp as serve_mcp
+    from nanochain.tools.mcp.server import serve_mcp as serve_mcp
     from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
     from nanochain.tools.tool import Tool as Tool
     from nanochain.tools.tool import tool as tool
@@ -87,13 +87,13 @@ _NAMES_BY_MODULE = {
     "search.sync": "SyncReport",
     "summarize": "get_recursive_summary",
     "text.document": "Document",
-    "text.loading": "load_documents load_files_from_path",
-    "text.registry": "register_reader",
+    "loading.loading": "load_documents load_files_from_path",
+    "loading.registry": "register_reader",
     "text.splitting": "Chunk split_text text_splitter",
     "toolbox.toolbox": "Toolbox",
     "tools.directory": "ToolLoader",
     "tools.mcp": "load_mcp_tools",
-    "tools.mcp_server": "serve_mcp",
+    "tools.mcp.server": "serve_mcp",
     "_core.signatures": "Context",
     "tools.openapi": "load_openapi_tools",
     "tools.tool": "Tool tool",

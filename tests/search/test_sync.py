@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import nanochain as nc
+from nanochain.loading import registry
 from nanochain.search.synced_files import stat_files
 from nanochain.testing import FakeEmbedder
-from nanochain.text import registry
 
 
 @pytest.fixture

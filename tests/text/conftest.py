@@ -21,32 +21,3 @@ def encoding():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(tiktoken.registry.ENCODINGS, "o200k_base", small)
         yield small
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return write
-
-
-@pytest.fixture
-def text_of(write):
-    """The text that a file of this name and content loads as."""
-    from nanochain import load_documents
-
-    def text_of(name, content, **options):
-        [document] = load_documents(write(name, content), **options)
-        return document.text
-
-    return text_of
-
-
-@pytest.fixture
-def in_process(monkeypatch):
-    """Run readers in this process, as a bundled application does, so that tests can patch and trace them."""
-    monkeypatch.setattr("sys.frozen", True, raising=False)

@@ -12,7 +12,6 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import Schema, WithoutTitles, describe_errors, inline_definitions
 from nanochain._core.secrets import secrets_among
 from nanochain.errors import InputError
@@ -141,9 +140,8 @@ class Signature:
             fields: dict[str, Any] = {}
             for number, parameter in enumerate(self._parameters):
                 fields[f"field{number}"] = Annotated[self._type_of(parameter, function), _field_for(parameter)]
-            with fork_guard():
-                self._model = create_model("Arguments", __config__=config, **fields)
-                schema = self._model.model_json_schema(schema_generator=WithoutTitles)
+            self._model = create_model("Arguments", __config__=config, **fields)
+            schema = self._model.model_json_schema(schema_generator=WithoutTitles)
         except (PydanticUserError, NameError) as error:
             raise InputError(
                 f"Tool {tool_name!r} has a parameter whose type has no JSON form ({str(error).splitlines()[0]}). "
@@ -166,11 +164,10 @@ class Signature:
         Raises:
             InputError: The arguments are not valid.
         """
-        with fork_guard():
-            try:
-                valid = self._model.model_validate(arguments, strict=False)  # JSON has no dates or tuples.
-            except ValidationError as error:
-                raise InputError(describe_errors(error)) from None
+        try:
+            valid = self._model.model_validate(arguments, strict=False)  # JSON has no dates or tuples.
+        except ValidationError as error:
+            raise InputError(describe_errors(error)) from None
         values = dict(valid.model_extra or {})
         for parameter, value in zip(self._parameters, vars(valid).values(), strict=True):
             if parameter.name in arguments or isinstance(parameter.default, FieldInfo):

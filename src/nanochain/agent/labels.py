@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain.models.output import unfenced
 from nanochain.tools.tool import Tool
 
@@ -129,8 +128,7 @@ def literal(text: str) -> Any:
     with suppress(ValueError, TypeError):
         return from_json(text, allow_inf_nan=False)
     try:  # literal_eval reads constants, and runs nothing.
-        with fork_guard():
-            return from_json(to_json(ast.literal_eval(text)), allow_inf_nan=False)
+        return from_json(to_json(ast.literal_eval(text)), allow_inf_nan=False)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         raise ValueError("not a literal") from None
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from nanochain._core.effects import AsyncStream, Stream, run_async, run_sync
 from nanochain._core.records import StoreLocation, open_records
+from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.claims import load_paused
 from nanochain.agent.dispatch import Dispatcher, Paused
 from nanochain.agent.ending import build_run
@@ -29,7 +30,7 @@ from nanochain.models.replies import require_usable
 from nanochain.models.visible_text import visible_text
 from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
-from nanochain.tools.tool import Tool, ToolLike, as_tool, tools_by_name
+from nanochain.tools.tool import Tool, as_tool, tools_by_name
 
 _REPR_TOOLS = 5
 

@@ -8,7 +8,6 @@ from typing import Any, Generic, Literal
 
 from pydantic_core import to_jsonable_python
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain.messages import Attachment, Parsed, ToolCall, Usage
 from nanochain.search.passage import Passage
 from nanochain.text.cleaning import clean_text
@@ -86,8 +85,7 @@ class Run(Generic[Parsed]):
     def to_dict(self) -> dict[str, Any]:
         """The run as plain JSON data, including its `state`."""
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "passages"}
-        with fork_guard():
-            data: dict[str, Any] = to_jsonable_python(values, fallback=str, inf_nan_mode="null")
+        data: dict[str, Any] = to_jsonable_python(values, fallback=str, inf_nan_mode="null")
         return data
 
     def to_json(self) -> str:
@@ -145,8 +143,7 @@ class Event:
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON data, without the fields that this type of event does not use."""
         values = {"type": self.type, "text": self.text, "call": self.call, "step": self.step, "agent": self.agent}
-        with fork_guard():
-            data: dict[str, Any] = to_jsonable_python({name: value for name, value in values.items() if value})
+        data: dict[str, Any] = to_jsonable_python({name: value for name, value in values.items() if value})
         if self.run is not None:
             data["run"] = self.run.to_dict()
         return data

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
 from nanochain.agent.run import Step
 from nanochain.errors import InputError
@@ -73,8 +72,7 @@ class RunState:
 
     def save(self) -> dict[str, Any]:
         """The state as plain JSON data, which `load_state` reads."""
-        with fork_guard():
-            return {"version": FORMAT_VERSION, **_adapter().dump_python(self, mode="json")}
+        return {"version": FORMAT_VERSION, **_adapter().dump_python(self, mode="json")}
 
     def qualified(self, call: ToolCall) -> ToolCall:
         """One of this run's calls, with an id that is distinct across the whole team."""
@@ -102,19 +100,18 @@ def load_state(data: object) -> RunState:
         raise InputError("resume takes the `state` dict of a run that stopped for approval or after an error.")
     if data["version"] > FORMAT_VERSION:
         raise InputError(f"This state is from a newer nanochain (format {data['version']}). Upgrade to resume it.")
-    with fork_guard():
-        try:
-            if data["version"] == 1:
-                data = _from_format_1(data)
-            state = _adapter().validate_python(data)
-        except ValidationError as error:
-            problem = describe_errors(error)
-        except (AttributeError, KeyError, TypeError) as error:
-            problem = f"{type(error).__name__}: {error}"
-        else:
-            if state.id:
-                return state
-            problem = "it has no id"
+    try:
+        if data["version"] == 1:
+            data = _from_format_1(data)
+        state = _adapter().validate_python(data)
+    except ValidationError as error:
+        problem = describe_errors(error)
+    except (AttributeError, KeyError, TypeError) as error:
+        problem = f"{type(error).__name__}: {error}"
+    else:
+        if state.id:
+            return state
+        problem = "it has no id"
     raise InputError(f"This state is damaged ({problem}). Start the task again.")
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from os import PathLike
 
 from nanochain._core.effects import StreamSteps
+from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.dispatch import Dispatcher, open_turn
 from nanochain.agent.labels import literal
 from nanochain.agent.nested import NestedTool
@@ -24,7 +25,7 @@ from nanochain.models.output import unfenced
 from nanochain.models.overflow import fit_context
 from nanochain.search.passage import Passages
 from nanochain.tools.calls import MAX_RESULT_CHARS, ToolResult, capped, precheck_call, render
-from nanochain.tools.tool import Tool, ToolLike, tools_by_name
+from nanochain.tools.tool import Tool, tools_by_name
 
 PROMPT = (
     "You carry out one step of a procedure. Call the step's tool with the arguments that best serve the objective, "

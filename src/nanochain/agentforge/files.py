@@ -11,9 +11,9 @@ from typing import Any, Literal, TypeVar
 from nanochain._core.safe_yaml import parse_yaml
 from nanochain._core.warn import warn
 from nanochain.errors import InputError, NanochainError
-from nanochain.text.decoding import decode
-from nanochain.text.folders import walk
-from nanochain.text.parsing import read_bytes
+from nanochain.loading.decoding import decode
+from nanochain.loading.folders import walk
+from nanochain.loading.parsing import read_bytes
 
 T = TypeVar("T")
 MAX_DEFINITION_BYTES = 1_000_000

@@ -10,10 +10,10 @@ from nanochain.answer.answering import answer_steps
 from nanochain.answer.inquiry import INSTRUCTIONS, MAX_SEARCHES, PASSAGES, Inquiry
 from nanochain.answer.result import Answer
 from nanochain.answer.sources import Source
+from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.chat import ModelLike, as_model, model_is_configured
 from nanochain.models.output import Output, OutputType, T
 from nanochain.search.filters import Where
-from nanochain.text.options import Globs, Ocr, ReadOptions
 
 if TYPE_CHECKING:
     from nanochain.memory.summary_buffer import SummaryBufferMemory

@@ -18,6 +18,8 @@ from nanochain._core.sqlite import DamagedDatabaseError
 from nanochain._core.warn import warn
 from nanochain.answer.unread import describe_unread, warn_of_skipped
 from nanochain.errors import InputError, NanochainError
+from nanochain.loading.folders import checked_path
+from nanochain.loading.options import Globs, Ocr, ReadOptions, VisionModel
 from nanochain.models.embedder import MinimalEmbedder
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search.index import vectorIndex
@@ -25,8 +27,6 @@ from nanochain.search.stores.sqlite import index_path
 from nanochain.search.sync import SyncReport
 from nanochain.search.synced_folders import mount_points
 from nanochain.search.writing import digest
-from nanochain.text.folders import checked_path
-from nanochain.text.options import Globs, Ocr, ReadOptions, VisionModel
 
 SOURCE_FILE = "source.json"
 SOURCE_VERSION = 1

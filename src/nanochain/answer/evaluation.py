@@ -15,6 +15,7 @@ from nanochain.answer.questions import Question, Questions, read_questions
 from nanochain.answer.result import Answer
 from nanochain.answer.sources import Searchable, open_source
 from nanochain.errors import InputError, ToolError
+from nanochain.loading.options import ReadOptions
 from nanochain.messages import Usage
 from nanochain.models.chat import ModelLike, as_model
 from nanochain.search.filters import Where
@@ -23,7 +24,6 @@ from nanochain.search.keywords import terms_of
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage
 from nanochain.search.tools import find_file
-from nanochain.text.options import ReadOptions
 from nanochain.text.terminal import one_line
 
 WHOLE_PAGE_SHARE = 0.8

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from nanochain.errors import InputError, checked_count
+from nanochain.loading.options import ReadOptions
 from nanochain.models.chat import ChatModel
 from nanochain.models.output import Output
 from nanochain.search.filters import Where, parse_where
 from nanochain.text.cleaning import clean_text
-from nanochain.text.options import ReadOptions
 
 if TYPE_CHECKING:
     from nanochain.memory.summary_buffer import SummaryBufferMemory

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_valid
 
 from nanochain._core.json_schema import describe_errors
 from nanochain.errors import InputError
-from nanochain.text.decoding import decode
+from nanochain.loading.decoding import decode
 
 Questions = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 

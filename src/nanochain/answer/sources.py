@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from nanochain.answer.cache import sync_cached_index
 from nanochain.answer.unread import describe_unread, warn_of_skipped
 from nanochain.errors import InputError
+from nanochain.loading.folders import is_url
+from nanochain.loading.loading import load_documents
+from nanochain.loading.options import ReadOptions
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage
-from nanochain.text.folders import is_url
-from nanochain.text.loading import load_documents
-from nanochain.text.options import ReadOptions
 
 Searchable = str | os.PathLike[str] | vectorIndex
 Source = Searchable | Sequence[Passage]

@@ -12,12 +12,12 @@ from pydantic import Field
 
 from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
+from nanochain.loading.formats import READERS
+from nanochain.loading.key_files import KeyFileError, check_for_keys, is_key_file
+from nanochain.loading.loading import parse_document
+from nanochain.loading.parsing import read_bytes
+from nanochain.loading.registry import custom_readers, file_type
 from nanochain.text.cleaning import clean_text
-from nanochain.text.key_files import KeyFileError, check_for_keys, is_key_file
-from nanochain.text.loading import parse_document
-from nanochain.text.parsing import read_bytes
-from nanochain.text.readers.builtin import READERS
-from nanochain.text.registry import custom_readers, file_type
 from nanochain.tools.choosing import as_names
 from nanochain.tools.tool import Tool, tool
 
@@ -25,7 +25,7 @@ MAX_READ_BYTES = 50_000_000
 MAX_LISTED = 500
 _MAX_LISTED_DEPTH = 30
 _SAMPLE_BYTES = 1_000_000
-_TEXT_READERS = ("plain", "html", "delimited", "json_data", "xml_data")  # Their files are shown as written.
+_TEXT_READERS = ("plain", "html", "tables.delimited", "json_data", "xml_data")  # Their files are shown as written.
 
 
 def file_tools(root: str | os.PathLike[str]) -> list[Tool]:

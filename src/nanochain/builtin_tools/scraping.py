@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from nanochain.errors import ToolError
-from nanochain.text.decoding import decode
+from nanochain.loading.decoding import decode
 from nanochain.tools.choosing import as_names
 from nanochain.tools.tool import Tool, tool
 
@@ -53,8 +53,8 @@ def _download(url: str, headers: dict[str, str], allowed_hosts: Collection[str])
 
 
 def _text(response: "Response", url: str) -> str:
-    from nanochain.text.loading import parse_document
-    from nanochain.text.readers.html import html_to_text
+    from nanochain.loading.loading import parse_document
+    from nanochain.readers.html import html_to_text
 
     kind = response.media_type or "text/html"
     if response.body.startswith(b"%PDF-"):

@@ -121,7 +121,7 @@ def search(
 @with_option_groups
 def index(path: Source, index_options: IndexOptions, as_json: AsJson = False) -> None:
     """Index a whole folder now. Files that were not read are listed."""
-    from nanochain.text.folders import checked_path
+    from nanochain.loading.folders import checked_path
 
     root = checked_path(path)
     with index_options.open(path, create=True) as documents, warnings.catch_warnings(record=True) as caught:
@@ -213,7 +213,7 @@ def serve(
 ) -> None:
     """Serve a folder or tools to MCP clients. They can search, read and list the folder's files."""
     from nanochain.cli.serving import FolderTools
-    from nanochain.text.folders import checked_path
+    from nanochain.loading.folders import checked_path
 
     with ExitStack() as closing:
         with redirect_stdout(sys.stderr):  # What a tool's script prints must not reach the client.

@@ -18,7 +18,7 @@ from nanochain.cli.console import report_other_warnings, report_problem
 from nanochain.errors import InputError
 
 if TYPE_CHECKING:
-    from nanochain.text.options import ReadOptions
+    from nanochain.loading.options import ReadOptions
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Where = Annotated[str | None, Option(metavar="JSON", help="""A filter, such as '{"folders": {"$contains": "hr"}}'.""")]
@@ -91,7 +91,7 @@ class FileOptions:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(FileOptions)}
 
     def read_options(self) -> "ReadOptions":
-        from nanochain.text.options import ReadOptions
+        from nanochain.loading.options import ReadOptions
 
         return ReadOptions(**self.keywords())
 
@@ -105,7 +105,7 @@ class IndexOptions(FileOptions):
     def open(self, path: str | None, *, create: bool = False) -> "nc.vectorIndex":
         """Open the index in `--store`, or else the cached index of a path. Nothing is synced."""
         from nanochain.answer.cache import open_cached_index
-        from nanochain.text.folders import checked_path
+        from nanochain.loading.folders import checked_path
 
         embedder = self._embedder()
         if self.store is not None and create:
@@ -126,7 +126,7 @@ class IndexOptions(FileOptions):
         from nanochain.answer.cache import sync_cached_index, sync_lazily
         from nanochain.answer.sources import refuse_read_options
         from nanochain.answer.unread import describe_unread
-        from nanochain.text.folders import checked_path, is_url
+        from nanochain.loading.folders import checked_path, is_url
 
         if path is None:
             refuse_read_options(self.read_options())

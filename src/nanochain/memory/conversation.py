@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
 from nanochain.errors import InputError
 from nanochain.text.counting import count_words
@@ -95,11 +94,10 @@ class Conversation:
             raise InputError("This is not a saved memory. Pass what to_dict() or save() wrote.")
         if data["version"] > FORMAT_VERSION:
             raise InputError(f"This memory is from a newer nanochain (format {data['version']}). Upgrade to open it.")
-        with fork_guard():
-            try:
-                saved = _validator().validate_python(data)
-            except ValidationError as error:
-                raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
+        try:
+            saved = _validator().validate_python(data)
+        except ValidationError as error:
+            raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
 
         times = saved.times + [0.0] * len(saved.messages)  # Messages that were added by hand have no time.
         turns = tuple(Turn(role, text, when) for (role, text), when in zip(saved.messages, times, strict=False))

@@ -14,12 +14,12 @@ from typing import Literal, get_args
 import numpy as np
 
 from nanochain.errors import InputError
+from nanochain.loading.worker_pool import core_count
 from nanochain.models.embedder import Embedder, Vectors, normalized
 from nanochain.models.embedder_files import DEFAULT_NAME, ModelFiles
 from nanochain.models.onnx_model import OnnxModel, shared_model
 from nanochain.text.cleaning import clean_text
 from nanochain.text.splitting import split_text
-from nanochain.text.worker_pool import core_count
 
 # An English vocabulary holds a few hundred characters of other scripts; a model that reads one holds more.
 TOKENS_OF_A_KNOWN_SCRIPT = 1000

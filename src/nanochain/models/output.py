@@ -11,7 +11,6 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError, create_mod
 from pydantic_core import from_json
 from typing_extensions import TypeVar
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import SchemaValidator, WithoutTitles, describe_errors, inline_definitions
 from nanochain.errors import InputError
 
@@ -57,16 +56,15 @@ class Output:
         self._adapter: TypeAdapter[Any]
         self._validator: SchemaValidator | None = None
         self.type_name = ""
-        with fork_guard():
-            if isinstance(kind, dict):
-                self._use_schema(kind)
-            else:
-                self.type_name = repr(kind)
-                try:
-                    self._use_type(kind)
-                except (PydanticUserError, TypeError, NameError) as error:
-                    reason = str(error).splitlines()[0]
-                    raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
+        if isinstance(kind, dict):
+            self._use_schema(kind)
+        else:
+            self.type_name = repr(kind)
+            try:
+                self._use_type(kind)
+            except (PydanticUserError, TypeError, NameError) as error:
+                reason = str(error).splitlines()[0]
+                raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
     @staticmethod
@@ -87,15 +85,14 @@ class Output:
         found = _find_json(text, may_be_list=self.is_wrapped)
         if self.is_wrapped and not _WRAPPER.match(found):
             found = f'{{"value": {found}}}'
-        with fork_guard():
-            try:
-                value = self._adapter.validate_json(found)
-                if self._validator:
-                    self._validator.validate(value)
-            except ValidationError as error:
-                raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
-            except InputError as error:
-                raise InputError(f"That answer is not valid: {error}.") from None
+        try:
+            value = self._adapter.validate_json(found)
+            if self._validator:
+                self._validator.validate(value)
+        except ValidationError as error:
+            raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
+        except InputError as error:
+            raise InputError(f"That answer is not valid: {error}.") from None
         if self.is_wrapped:
             return dict(value)["value"]
         return value

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from nanochain.loading.formats import is_source_code
 from nanochain.models.embedder import Embedder
 from nanochain.search.stores.base import StoredPassage
 from nanochain.text.document import Document
-from nanochain.text.readers.builtin import is_source_code
 from nanochain.text.splitting import split_text
 
 PASSAGE_CHARS = 600

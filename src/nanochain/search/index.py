@@ -13,6 +13,7 @@ from nanochain._core.threads import in_thread
 from nanochain._core.tracing import retrieval_span, sync_span
 from nanochain._core.warn import warn
 from nanochain.errors import InputError, StoreError, checked_count
+from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search import results, writing
@@ -31,7 +32,6 @@ from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.search.synced_folders import list_folders, remove_folder
 from nanochain.search.writing import DocumentLike, Metadata, Writer
 from nanochain.text.cleaning import clean_text
-from nanochain.text.options import Globs, Ocr, ReadOptions
 
 if TYPE_CHECKING:
     from nanochain.search.tools import ToolFilter

@@ -9,6 +9,14 @@ from typing import Any, Literal
 
 from nanochain._core.progress import progress
 from nanochain.errors import InputError
+from nanochain.loading.file_warnings import FileWarnings
+from nanochain.loading.folders import checked_path
+from nanochain.loading.input_file import NoTextError
+from nanochain.loading.key_files import KeyFileError
+from nanochain.loading.loading import describe_ignored, find_files
+from nanochain.loading.options import ReadOptions
+from nanochain.loading.reading import FileResult, read_files
+from nanochain.loading.registry import reader_version, why_unsupported
 from nanochain.search import synced_folders
 from nanochain.search.filters import from_sources
 from nanochain.search.stores.base import Record
@@ -26,14 +34,6 @@ from nanochain.search.synced_records import (
     with_parents,
 )
 from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
-from nanochain.text.file_warnings import FileWarnings
-from nanochain.text.folders import checked_path
-from nanochain.text.key_files import KeyFileError
-from nanochain.text.loading import describe_ignored, find_files
-from nanochain.text.options import ReadOptions
-from nanochain.text.readers import NoTextError
-from nanochain.text.reading import FileResult, read_files
-from nanochain.text.registry import reader_version, why_unsupported
 
 SMALL_FOLDER_PASSAGES = 600  # The local model embeds these in a few seconds.
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from nanochain._core.warn import warn
 from nanochain.errors import InputError, StoreError
+from nanochain.loading.folders import checked_path
 from nanochain.search.stores.base import Record, Store
 from nanochain.search.synced_files import DiskFile
 from nanochain.search.synced_records import file_of
-from nanochain.text.folders import checked_path
 
 STATE_VERSION = 1
 

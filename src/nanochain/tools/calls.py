@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import ValidationError, to_json
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.json_schema import describe_errors
 from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, attributes_of, secrets_among
 from nanochain._core.tracing import record_tool_result, tool_span
@@ -206,8 +205,7 @@ def render(value: Any) -> str:
     if hasattr(value, "for_model"):
         return str(value.for_model())
     try:
-        with fork_guard():
-            return to_json(value, fallback=_as_json_data).decode()
+        return to_json(value, fallback=_as_json_data).decode()
     except ValueError:  # It is circular, or holds bytes that are not text.
         return str(value)
 

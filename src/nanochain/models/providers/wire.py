@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 
-from nanochain._core.fork_guard import fork_guard
 from nanochain._core.tool_names import tool_aliases
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
@@ -46,8 +45,7 @@ class WireFormat(Protocol):
 def encode_json(value: object) -> bytes:
     """Compact UTF-8 JSON. Half of a surrogate pair, which no server takes, becomes "?"."""
     try:
-        with fork_guard():
-            return to_json(value)
+        return to_json(value)
     except ValueError:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 

@@ -12,7 +12,7 @@ from nanochain._core.http import Request, fetch, is_url
 from nanochain._core.safe_yaml import MAX_CHARACTERS, check_shape, parse_yaml
 from nanochain._core.secrets import Secrets, secrets_in_url
 from nanochain.errors import InputError, ToolError
-from nanochain.text.decoding import decode
+from nanochain.loading.decoding import decode
 
 Source = str | os.PathLike[str]
 Node = dict[str, Any]

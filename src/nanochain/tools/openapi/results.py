@@ -7,7 +7,7 @@ from typing import Any
 
 from nanochain._core.http import Response
 from nanochain.errors import InputError, ToolError
-from nanochain.text.decoding import decode
+from nanochain.loading.decoding import decode
 from nanochain.tools.calls import render
 from nanochain.tools.openapi.keywords import shortened
 from nanochain.tools.openapi.operations import is_json

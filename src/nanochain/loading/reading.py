@@ -1,0 +1,302 @@
+"""Reading many files at once: handing their parts to worker processes, and putting the results together."""
+
+import os
+import shutil
+import tempfile
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from nanochain.errors import InputError
+from nanochain.loading.formats import CONTAINER_READERS, IN_PROCESS_READERS
+from nanochain.loading.input_file import NoTextError
+from nanochain.loading.ocr import Scans, finish_ocr, prune_ocr_cache, start_ocr, why_no_text, why_pages_unread
+from nanochain.loading.options import Ocr, ReadOptions
+from nanochain.loading.parsing import (
+    MAX_FILE_BYTES,
+    ContainerLimitError,
+    Parsed,
+    ParseJob,
+    check_member_limits,
+    file_status,
+    parse,
+)
+from nanochain.loading.registry import custom_readers, file_type
+from nanochain.loading.selection import is_named
+from nanochain.loading.worker import Limits, WorkerError
+from nanochain.loading.worker_pool import TaskGroup, WorkerPool, core_count
+from nanochain.readers.pdf.hyphens import join_broken_words
+from nanochain.text.document import Document
+
+MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
+
+# A reader's limits grow with its file.
+TIME_LIMIT_SECONDS = 60
+SECONDS_PER_MEGABYTE = 3
+MEMORY_LIMIT_BYTES = 1_000_000_000
+MEMORY_PER_BYTE = 50
+
+_PAGES_PER_TASK = 48
+_MOST_TASKS_PER_CORE = 8  # for one PDF, since each task opens the file again
+_FILES_AHEAD_PER_CORE = 32
+_BYTES_AHEAD_PER_CORE = 50_000_000
+
+reader_pool = WorkerPool(core_count())
+
+
+@dataclass
+class FileResult:
+    """What reading one file gave.
+
+    Attributes:
+        source: The file's path from the folder.
+        documents: The file's own text, then the files inside it, each with a source such as "a.zip/b/c.pdf".
+        notes: Sentences for the user about what was left out.
+        error: Why the file could not be read. If it is set, there are no documents.
+    """
+
+    source: str
+    documents: list[Document] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    error: InputError | None = None
+
+
+def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[FileResult, None, None]:
+    """Read files, and yield a result for each in the order given. A bad file neither raises nor warns.
+
+    Worker processes read ahead while the caller handles a result. Close the generator if you stop early.
+
+    Args:
+        files: The path of each file, by its source.
+        options: How to read them.
+    """
+    prune_ocr_cache()
+    waiting = deque(enumerate(files.items()))
+    started: deque[_FileRead] = deque()
+    try:
+        while waiting or started:
+            while waiting and _has_room(started):
+                position, (source, path) = waiting.popleft()
+                started.append(_FileRead(_new_job(path.absolute(), source, options), options.ocr, position))
+            result = started[0].result()
+            started.popleft().close()
+            yield result
+    finally:
+        for file in started:
+            file.close()
+
+
+def read_data(data: bytes, source: str, kind: str, options: ReadOptions) -> FileResult:
+    """Read bytes that the caller chose, such as a download, with the reader for `kind`, such as ".pdf"."""
+    prune_ocr_cache()
+    job = replace(_new_job(data, source, options), kind=kind, may_hold_keys=True)
+    with closing(_FileRead(job, options.ocr, position=0)) as file:
+        return file.result()
+
+
+def _new_job(content: Path | bytes, source: str, options: ReadOptions, depth: int = 0) -> ParseJob:
+    return ParseJob(
+        content,
+        source,
+        file_type(source),
+        options.without_model(),
+        custom_kinds=tuple(custom_readers),
+        may_hold_keys=is_named(source, options),
+        depth=depth,
+        pages=range(_PAGES_PER_TASK),
+    )
+
+
+def _has_room(started: "deque[_FileRead]") -> bool:
+    if len(started) <= reader_pool.size:
+        return True
+    if len(started) >= _FILES_AHEAD_PER_CORE * reader_pool.size:
+        return False
+    return sum(file.size for file in started) < _BYTES_AHEAD_PER_CORE * reader_pool.size
+
+
+@dataclass
+class _Part:
+    """A finished task, with the tasks that it started. Calling one of those waits for its result."""
+
+    parsed: Parsed
+    scans: Scans
+    later_pages: list[Callable[[], "_Part"]] = field(default_factory=list)
+    members: list[tuple[ParseJob, Callable[[], "_Part"]]] = field(default_factory=list)
+
+
+class _FileRead:
+    """The reading of one file and all that is inside it. It starts at once."""
+
+    def __init__(self, job: ParseJob, ocr: Ocr, position: int) -> None:
+        self.size = 0
+        self._job = job
+        self._position = position
+        self._ocr = ocr
+        self._begin()
+
+    def result(self) -> FileResult:
+        """Wait for every part."""
+        if self._process_id != os.getpid():  # The tasks stayed with the parent of a fork.
+            self._begin()
+        result = FileResult(self._job.source)
+        try:
+            if self._error:
+                raise self._error
+            self._collect(self._job, self._first_part(), result)
+            if self._job.reader == "pdf" and _status(self._job) != self._status:
+                raise InputError(f"{self._job.source} changed while it was being read. Read it again.")
+        except InputError as error:
+            return FileResult(self._job.source, error=error)
+        if reader_pool.start_failure and not _runs_in_process(self._job):
+            result.notes.append(
+                f"Files are read without limits on time and memory: no worker process ({reader_pool.start_failure})."
+            )
+        return result
+
+    def close(self) -> None:
+        """Stop whatever still runs, and delete the unpacked members."""
+        if self._process_id != os.getpid():
+            return
+        self._group.cancel()
+        with self._lock:
+            for folder in self._unpack_folders:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _begin(self) -> None:
+        self._process_id = os.getpid()
+        self._group = TaskGroup(self._position)
+        self._lock = threading.Lock()
+        self._unpack_folders: list[Path] = []
+        self._member_count = 0
+        self._member_bytes = 0
+        self._text_chars = 0
+        self._error: InputError | None = None
+        try:
+            self._status = _status(self._job)
+        except InputError as error:
+            self._error = error
+            return
+        self.size = self._status[0]
+        self._first_part = self._start(self._job)
+
+    def _start(self, job: ParseJob) -> Callable[[], _Part]:
+        """Queue a job, and return a function that waits for it."""
+        if _runs_in_process(job):
+            return lambda: self._follow_up(job, parse(job))
+        future: Future[_Part] = reader_pool.submit(self._group, partial(self._parse_in_worker, job))
+        return future.result
+
+    def _parse_in_worker(self, job: ParseJob) -> _Part:
+        self._check_limits()
+        if job.reader in CONTAINER_READERS:
+            job = replace(job, unpack_folder=self._new_unpack_folder())
+        size, _ = _status(job)
+        seconds = TIME_LIMIT_SECONDS + SECONDS_PER_MEGABYTE * size / 10**6
+        limits = Limits(seconds, MEMORY_LIMIT_BYTES + MEMORY_PER_BYTE * size)
+        try:
+            parsed = reader_pool.call(self._group, partial(parse, job), limits)
+        except WorkerError as error:
+            raise InputError(f"Cannot read {job.source}: {error}. Open it and save it again, or split it.") from None
+        return self._follow_up(job, parsed)
+
+    def _new_unpack_folder(self) -> Path:
+        with self._lock:
+            try:
+                folder = Path(tempfile.mkdtemp(prefix="nanochain-"))
+            except OSError as error:
+                raise InputError(f"Cannot unpack {self._job.source}: {error}. Set TMPDIR to a folder.") from error
+            if self._group.is_cancelled:
+                folder.rmdir()
+            self._unpack_folders.append(folder)
+        return folder
+
+    def _follow_up(self, job: ParseJob, parsed: Parsed) -> _Part:
+        """Start the tasks that a finished one has revealed: further pages, scans and members."""
+        with self._lock:
+            self._member_count += parsed.member_count
+            self._member_bytes += parsed.member_bytes
+            self._text_chars += _length(parsed)
+        self._check_limits()
+        part = _Part(parsed, start_ocr(job, parsed, self._ocr, self._group))
+        if job.pages.start == 0:
+            for pages in _later_page_ranges(parsed.page_count):
+                part.later_pages.append(self._start(replace(job, pages=pages)))
+        for source, path in parsed.members.items():
+            member = _new_job(path, source, job.options, job.depth + 1)
+            part.members.append((member, self._start(member)))
+        return part
+
+    def _check_limits(self) -> None:
+        source = self._job.source
+        check_member_limits(source, self._member_count, self._member_bytes)
+        if self._text_chars > MAX_TEXT_CHARS:
+            raise ContainerLimitError(f"{source} has over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")
+
+    def _collect(self, job: ParseJob, first: _Part, result: FileResult) -> None:
+        """Add a file's document to the result, and then those of its members."""
+        content = first.parsed.content
+        result.notes += first.parsed.notes
+        if job.reader in ("pdf", "image"):
+            result.documents.append(self._collect_pages(job, first, result.notes))
+        elif isinstance(content, str):
+            result.documents.append(Document(job.source, content))
+        elif content is not None:
+            result.documents.append(Document.from_pages(job.source, content))
+        for member, wait_for_member in first.members:
+            try:
+                self._collect(member, wait_for_member(), result)
+            except ContainerLimitError:
+                raise
+            except InputError as error:
+                result.notes.append(f"Skipped a file. {error}")
+
+    def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> Document:
+        pages = list(first.parsed.content or [])
+        scans = dict(first.scans)
+        unread = list(first.parsed.scans)
+        incomplete = list(first.parsed.incomplete)
+        for wait_for_pages in first.later_pages:
+            part = wait_for_pages()
+            pages += part.parsed.content or []
+            scans.update(part.scans)
+            unread += part.parsed.scans
+            incomplete += part.parsed.incomplete
+            notes += [note for note in part.parsed.notes if note not in notes]
+        notes += finish_ocr(job.source, pages, scans, incomplete, self._ocr)
+        pages = join_broken_words(pages)
+        if not any(pages):
+            raise NoTextError(why_no_text(job.source, self._ocr))
+        if unread and not scans:
+            notes.append(why_pages_unread(job.source, unread))
+        if job.reader == "image" and len(pages) == 1:
+            return Document(job.source, pages[0])
+        return Document.from_pages(job.source, pages)
+
+
+def _runs_in_process(job: ParseJob) -> bool:
+    """A registered reader may be a closure, which cannot be sent. It runs on the caller's own thread."""
+    return job.reader == "custom" or job.reader in IN_PROCESS_READERS
+
+
+def _status(job: ParseJob) -> tuple[int, int]:
+    if isinstance(job.content, bytes):
+        return len(job.content), 0
+    return file_status(job.content, job.source, MAX_FILE_BYTES)
+
+
+def _length(parsed: Parsed) -> int:
+    if isinstance(parsed.content, list):
+        return sum(map(len, parsed.content))
+    return len(parsed.content or "")
+
+
+def _later_page_ranges(page_count: int) -> list[range]:
+    """The pages after a PDF's first task, in ranges that several workers can share."""
+    step = max(_PAGES_PER_TASK, min(page_count // (_MOST_TASKS_PER_CORE * reader_pool.size), 10 * _PAGES_PER_TASK))
+    return [range(start, min(start + step, page_count)) for start in range(_PAGES_PER_TASK, page_count, step)]

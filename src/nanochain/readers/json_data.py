@@ -1,0 +1,67 @@
+"""JSON and JSON Lines. Each record is a line in which every value follows its key, so that it can be read alone."""
+
+import json
+from collections.abc import Iterator
+
+from nanochain.loading.input_file import InputFile
+from nanochain.readers import plain
+from nanochain.readers.records import Field, format_records
+
+
+class _Object(list[tuple[str, object]]):
+    """An object's members in order. A dict would lose one of two with the same key."""
+
+
+# Numbers stay as they are written: 1.10 is not 1.1, and a long id is not rounded.
+_DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_float=str, parse_int=str, parse_constant=str)
+
+
+def read(file: InputFile) -> str:
+    text = plain.read(file)
+    try:
+        return "\n".join(format_records(_fields("", value)) for value in _values(text))
+    except (json.JSONDecodeError, RecursionError):
+        return text  # JSON with comments or a broken line is still text that a person can read.
+
+
+def _values(text: str) -> Iterator[object]:
+    """The one value of a JSON file, or the many of JSON Lines."""
+    position = 0
+    while True:
+        while position < len(text) and text[position].isspace():
+            position += 1
+        if position == len(text):
+            return
+        value, position = _DECODER.raw_decode(text, position)
+        yield value
+
+
+def _fields(key: str, value: object) -> list[Field]:
+    if isinstance(value, _Object) and not value:
+        return [Field(key, "{}")]
+    if isinstance(value, _Object):
+        return [Field(key, children=[field for member in value for field in _fields(*member)])]
+    if not isinstance(value, list):
+        return [Field(key, _scalar(value))]
+    if not any(isinstance(item, list) for item in value):
+        return [Field(key, "[" + ", ".join(map(_listed, value)) + "]")]
+    return [field._replace(is_item=True) for item in value for field in _list_item(key, item)]
+
+
+def _list_item(key: str, item: object) -> list[Field]:
+    if isinstance(item, list) and not isinstance(item, _Object) and any(isinstance(each, list) for each in item):
+        return [Field(key, children=_fields("", item))]
+    return _fields(key, item)
+
+
+def _listed(value: object) -> str:
+    """An item of a list, in quotes if it would read as two."""
+    if isinstance(value, str) and ", " in value:
+        return json.dumps(value, ensure_ascii=False)
+    return _scalar(value)
+
+
+def _scalar(value: object) -> str:
+    if isinstance(value, str) and value:
+        return value
+    return json.dumps(value)

@@ -1,0 +1,270 @@
+"""Rich Text Format. Tracked changes read as accepted."""
+
+from dataclasses import dataclass, replace
+
+from lxml import etree
+
+from nanochain.loading.input_file import InputFile
+from nanochain.readers import inline
+from nanochain.readers.equations import office_math
+from nanochain.readers.flow import (
+    LOWERED,
+    PLAIN,
+    RAISED,
+    Block,
+    Notes,
+    Style,
+    format_document,
+    join_blocks,
+    script_of_offset,
+)
+from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.markup import Element
+from nanochain.readers.numbering import bullet
+from nanochain.readers.office.embedded import EQUATION, object_mark
+from nanochain.readers.office.rtf_groups import (
+    SIGN_WORDS,
+    Group,
+    Word,
+    decode_text,
+    default_encoding,
+    parse_rtf,
+    read_fonts,
+)
+from nanochain.readers.office.word_fields import NOT_CHOSEN, Fields, form_value
+from nanochain.readers.office.word_stream import BlockStream, CellLayout
+from nanochain.readers.office.word_styles import heading_level
+from nanochain.readers.symbols import is_symbol_font
+from nanochain.text.cleaning import clean_text
+
+_SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked": "is_struck"}
+_SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
+_MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
+_NOT_CONTENT = {"fonttbl", "colortbl", "stylesheet", "info", "listtable", "nonshppict", "nonesttables", "xe", "tc"}
+_PICTURES = {"mmathPict", "shppict", "nonshppict", "pict"}  # An equation has one for programs that cannot draw it.
+_KNOWN_OPTIONAL = {"shppict", "nesttableprops", "ud", "do", "dptxbxtext"}
+
+
+@dataclass
+class _State:
+    """The settings that end with their group."""
+
+    encoding: str
+    style: Style = PLAIN
+    is_deleted: bool = False
+    in_table: bool = False
+    heading_level: int = 0
+
+
+def read_rtf(file: InputFile) -> str:
+    """The text of a document."""
+    with HiddenContent(file) as hidden:
+        return _Document(parse_rtf(file.data), hidden).read()
+
+
+class _Document:
+    def __init__(self, root: Group, hidden: HiddenContent) -> None:
+        self._root = root
+        self._hidden = hidden
+        self._fields = Fields()
+        self._notes = Notes()
+        self._stream = BlockStream(hidden, self._notes)
+        self._margins: list[Block] = []
+        self._label = ""  # the number or bullet of the current paragraph
+        self._author = ""  # of the next comment
+        self._row: list[CellLayout] = []
+        self._row_words: dict[str, int] = {}  # the settings of the row, and of its next cell
+
+        self._encoding = default_encoding(root)
+        self._default_font = root.words().get("deff", 0)
+        self._fonts = read_fonts(root)
+        self._heading_levels = {}
+        for stylesheet in root.find_all("stylesheet"):
+            for style in stylesheet.find_all("s"):
+                self._heading_levels[style.words()["s"]] = heading_level(style.text("latin-1").strip("; "))
+
+    def read(self) -> str:
+        """The body, with each note after its paragraph, then the headers and footers."""
+        state = _State(self._encoding)
+        self._set_font(state, self._default_font)
+        self._add_items(self._root, state)
+        return format_document(self._stream.finish(), self._margins)
+
+    def _set_font(self, state: _State, number: int) -> None:
+        name, state.encoding = self._fonts.get(number, ("", self._encoding))
+        state.style = state.style._replace(font=name)
+        if is_symbol_font(name):
+            state.encoding = "latin-1"
+
+    def _add_items(self, group: Group, outer: _State) -> None:
+        state = replace(outer)
+        for item in group.items:
+            if isinstance(item, Group):
+                self._add_group(item, state)
+            elif isinstance(item, Word):
+                self._change_state(item, state)
+                self._add_mark(item, state)
+            else:
+                self._add_text(decode_text(item, state.encoding), state)
+
+    def _add_text(self, text: str, state: _State) -> None:
+        if not state.is_deleted:
+            self._stream.paragraph.add(self._fields.shown(text), state.style)
+
+    def _change_state(self, word: Word, state: _State) -> None:
+        name, number = word
+        if name in _SWITCHES:
+            state.style = state.style._replace(**{_SWITCHES[name]: bool(number)})  # type: ignore[arg-type]
+        elif name in _SCRIPTS:
+            state.style = state.style._replace(script=_SCRIPTS[name])
+        elif name == "up" and number:
+            state.style = state.style._replace(script=script_of_offset(number))
+        elif name == "dn" and number:
+            state.style = state.style._replace(script=script_of_offset(-number))
+        elif name == "f":
+            self._set_font(state, number)
+        elif name in ("deleted", "mvf"):
+            state.is_deleted = bool(number)
+        elif name == "plain":
+            state.style = PLAIN
+            state.is_deleted = False
+            self._set_font(state, self._default_font)
+        elif name == "pard":
+            state.in_table = False
+            state.heading_level = 0
+        elif name == "intbl":
+            state.in_table = True
+        elif name == "s":
+            state.heading_level = self._heading_levels.get(number, 0)
+        elif name == "outlinelevel" and number < 9:
+            state.heading_level = number + 1
+
+    def _add_mark(self, word: Word, state: _State) -> None:
+        """Act on a word that stands for a sign, ends a paragraph, or lays out a table."""
+        name, number = word
+        if name in SIGN_WORDS:
+            self._add_text(SIGN_WORDS[name], replace(state, style=state.style._replace(font="")))
+        elif name in ("par", "sect") and not state.is_deleted:
+            self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table)
+        elif name in ("nestcell", "nestrow"):
+            self._stream.end_inner_cell(ends_row=name == "nestrow")
+        elif name == "cell":
+            self._stream.end_cell(self._take_prefix(state))
+        elif name == "row":
+            self._stream.end_row(self._row, is_header="trhdr" in self._row_words)
+        elif name == "trowd":
+            self._row = []
+            self._row_words = {}
+        elif name in ("trleft", "trhdr", "clmrg", "clvmrg"):
+            self._row_words[name] = number
+        elif name == "cellx":
+            words = self._row_words
+            merges = bool(words.pop("clmrg", 0)), bool(words.pop("clvmrg", 0))
+            self._row.append(CellLayout(words.get("trleft", 0), number, *merges))
+            words["trleft"] = number
+
+    def _take_prefix(self, state: _State) -> str:
+        label = self._label
+        self._label = ""
+        return inline.heading(state.heading_level) + label
+
+    def _add_group(self, group: Group, state: _State) -> None:
+        name = group.name
+        if name in ("listtext", "pntext"):
+            self._label = _list_label(join_blocks(self._blocks(group, state)))
+        elif name in _MARGINS:
+            self._margins += self._blocks(group, _State(self._encoding))
+        elif name == "field":
+            self._fields.begin(_form_value(group, state.encoding))
+            self._add_items(group, state)
+            self._add_text(self._fields.end(), replace(state, style=Style(is_hidden=state.style.is_hidden)))
+        elif name == "fldinst":
+            self._add_items(group, state)
+            self._fields.separate()
+        elif name == "atnauthor":
+            self._author = group.text(self._encoding).strip()
+        elif name == "annotation":
+            self._notes.add_comment(self._author, self._blocks(group, _State(self._encoding)))
+        elif name == "upr":  # the same text twice, the second time in Unicode
+            for unicode_text in group.find_all("ud"):
+                self._add_items(unicode_text, state)
+        elif name in ("footnote", "mmath", "shp", "shpgrp", "pict", "object"):
+            if not state.is_deleted and self._stream.paragraph.shows(state.style):
+                self._add_object(group, state)
+        elif name in _KNOWN_OPTIONAL or not (group.is_optional or name in _NOT_CONTENT):
+            self._add_items(group, state)
+
+    def _add_object(self, group: Group, state: _State) -> None:
+        paragraph = self._stream.paragraph
+        if group.name == "footnote":
+            kind = "footnote"
+            if "ftnalt" in group.words():
+                kind = "endnote"
+            paragraph.add(self._notes.add_note(kind, self._blocks(group, _State(self._encoding))))
+        elif group.name == "mmath":
+            equation = office_math(_math_element(group, etree.Element("math"), self._encoding))
+            paragraph.add_equation(equation.strip() or EQUATION)
+        elif group.name == "object":
+            paragraph.add(object_mark("".join(program.text("latin-1") for program in group.find_all("objclass"))))
+        else:
+            self._add_shape(group)
+
+    def _add_shape(self, shape: Group) -> None:
+        """Add the descriptions and the text boxes of a shape, and of any shapes inside it."""
+        parts = [item for item in shape.items if isinstance(item, Group)]
+        settings = {}
+        for part in parts:
+            if part.name == "sp":
+                key = "".join(name.text("latin-1") for name in part.find_all("sn"))
+                settings[key] = "".join(value.text(self._encoding) for value in part.find_all("sv"))
+        if settings.get("fHidden") == "1" and self._hidden.leaves_out("some shapes"):
+            return
+        paragraph = self._stream.paragraph
+        paragraph.add_apart(inline.picture(settings.get("wzDescription", "")))
+        for part in parts:
+            if part.name == "shptxt":
+                paragraph.add_apart(join_blocks(self._blocks(part, _State(self._encoding)), "\n"), "\n")
+            elif part.name not in ("sp", "shprslt"):  # The second repeats the shape for older programs.
+                self._add_shape(part)
+
+    def _blocks(self, group: Group, state: _State) -> list[Block]:
+        """The blocks of a group that stands apart from the text around it."""
+        outer = self._stream, self._label, self._fields
+        self._stream, self._label, self._fields = BlockStream(self._hidden), "", Fields()
+        self._add_items(group, state)
+        blocks = self._stream.finish()
+        self._stream, self._label, self._fields = outer
+        return blocks
+
+
+def _list_label(text: str) -> str:
+    """RTF stores each item's label as it is shown."""
+    if len(text) > 1 or (text.isalnum() and text != "o"):
+        return text + " "
+    return bullet(text)
+
+
+def _form_value(field: Group, encoding: str) -> str:
+    for form in field.find_all("formfield"):
+        for settings in [form, *(item for item in form.items if isinstance(item, Group))]:
+            words = settings.words()
+            if "fftype" in words:
+                choices = (entry.text(encoding) for entry in form.find_all("ffl"))
+                return form_value(words["fftype"], words.get("ffres", NOT_CHOSEN), words.get("ffdefres", 0), choices)
+    return ""
+
+
+def _math_element(group: Group, element: Element, encoding: str) -> Element:
+    """Fill an element with the Office Math Markup that a group spells, in which `\\mnum` is <num>."""
+    for item in group.items:
+        if isinstance(item, bytearray | str):
+            text = clean_text(decode_text(item, encoding))
+            etree.SubElement(element, "t").text = text
+            element.set("val", text.strip())
+        elif isinstance(item, Group) and item.name not in _PICTURES:
+            names = [name for name in item.words() if name.startswith("m") and len(name) > 1]
+            if names:
+                _math_element(item, etree.SubElement(element, names[0][1:]), encoding)
+            else:
+                _math_element(item, element, encoding)
+    return element

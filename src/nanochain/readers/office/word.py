@@ -1,0 +1,276 @@
+"""Word documents (.docx). Tracked changes read as accepted."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nanochain.loading.input_file import InputFile
+from nanochain.readers import inline
+from nanochain.readers.equations import office_math
+from nanochain.readers.flow import Block, Notes, Paragraph, Style, cell_of, format_document, join_blocks
+from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.markup import (
+    FALLBACK,
+    RELATIONSHIP,
+    Element,
+    Package,
+    attribute,
+    integer,
+    is_true,
+    local_name,
+)
+from nanochain.readers.office import drawing
+from nanochain.readers.office.embedded import object_mark
+from nanochain.readers.office.word_fields import Fields
+from nanochain.readers.office.word_styles import VALUE, Styles, W, is_on, setting
+from nanochain.readers.symbols import from_symbol_font
+from nanochain.readers.tables import format_cells
+from nanochain.readers.tables.grid import Cell
+
+_MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
+_WORD_2010 = "{http://schemas.microsoft.com/office/word/2010/wordml}"
+_SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
+_BLOCKS = {f"{W}p", f"{W}tbl", f"{W}altChunk", f"{_MATH}oMathPara", f"{_MATH}oMath"}
+# Deleted text, formatting, pronunciation guides, and the second copy of a shape for older programs.
+_LEFT_OUT = {FALLBACK, *(W + name for name in ("del", "moveFrom", "pPr", "rPr", "sdtPr", "rt"))}
+
+
+def read_word(file: InputFile, package: Package, part: str) -> str:
+    """The text of the document whose main part is `part`."""
+    with HiddenContent(file) as hidden:
+        return _Document(file, package, part, hidden).read()
+
+
+class _Document:
+    def __init__(self, file: InputFile, package: Package, part: str, hidden: HiddenContent) -> None:
+        self._file = file
+        self._package = package
+        self._part = part
+        self._hidden = hidden
+        self._styles = Styles(package.linked_xml(part, "styles"), package.linked_xml(part, "numbering"))
+        self._fields = Fields()
+        self._notes = Notes()
+        self._unread_notes: dict[tuple[str, str | None], Element] = {}
+        for kind in ("footnote", "endnote", "comment"):
+            for note in package.linked_xml(part, f"{kind}s").iterfind(W + kind):
+                self._unread_notes[kind, note.get(f"{W}id")] = note
+        self._custom_note: Element | None = None  # a reference whose mark is the next text
+
+    def read(self) -> str:
+        """The body, with each note after its paragraph, then the headers and footers."""
+        main_part = self._part
+        root = self._package.xml(main_part)
+        _mark_prompts(root)
+        section = root.find(f"{W}body/{W}sectPr")
+        for kind in ("footnote", "endnote"):
+            self._notes.formats[kind] = setting(section, f"{kind}Pr/numFmt", self._notes.formats[kind])
+            self._notes.next_numbers[kind] = integer(setting(section, f"{kind}Pr/numStart"), 1)
+        body = list(self._notes.placed_among(self._blocks(root)))
+        margins: list[Block] = []
+        for part in self._package.linked(main_part, "header", "footer"):
+            self._part = part
+            margins += self._blocks(self._package.xml(part))
+        return format_document(body, margins + self._notes.take())
+
+    def _blocks(self, parent: Element) -> Iterator[Block]:
+        paragraph = Paragraph(self._hidden)
+        for element in _nearest(parent, _BLOCKS):
+            name = local_name(element)
+            if name == "tbl":
+                yield Block(self._table(element))
+            elif name == "altChunk":
+                yield Block(self._embedded_file(element))
+            elif name != "p":
+                yield Block(office_math(element))
+            else:
+                properties = element.find(f"{W}pPr")
+                style_id = setting(properties, "pStyle")
+                style = self._styles.named(style_id)
+                self._add_content(element, paragraph, style)
+                if properties is None:
+                    yield from paragraph.finish()
+                elif self._has_paragraph_mark(properties, style, paragraph):
+                    yield from paragraph.finish(self._styles.paragraph_prefix(properties, style_id))
+                else:
+                    continue  # Its text runs on into the next paragraph, and it takes no number.
+                paragraph = Paragraph(self._hidden)
+        yield from paragraph.finish()
+
+    def _has_paragraph_mark(self, properties: Element, style: Style, paragraph: Paragraph) -> bool:
+        mark = properties.find(f"{W}rPr")
+        if mark is not None:
+            if mark.find(f"{W}del") is not None or mark.find(f"{W}moveFrom") is not None:
+                return False
+            style = self._styles.of_run(mark, style)
+        return not style.is_hidden or bool(paragraph.text().strip())
+
+    def _add_content(self, parent: Element, paragraph: Paragraph, style: Style) -> None:
+        for child in parent:
+            tag = child.tag
+            if tag == f"{W}r":
+                self._add_run(child, paragraph, style)
+            elif tag in (f"{_MATH}oMath", f"{_MATH}oMathPara"):
+                paragraph.add_equation(office_math(child))
+            elif tag == f"{W}sdt" and child.find(f"{W}sdtPr/{_WORD_2010}checkbox") is not None:
+                state = attribute(child, f"{W}sdtPr/{_WORD_2010}checkbox/{_WORD_2010}checked", f"{_WORD_2010}val")
+                paragraph.add(inline.tick_box(is_true(state)))
+            elif tag == f"{W}fldSimple":
+                self._fields.begin()
+                self._fields.shown(child.get(f"{W}instr", ""))
+                self._fields.separate()
+                self._add_content(child, paragraph, style)
+                paragraph.add(self._fields.end())
+            elif tag not in _LEFT_OUT:
+                self._add_content(child, paragraph, style)
+
+    def _add_run(self, run: Element, paragraph: Paragraph, style: Style) -> None:
+        for child in run:
+            name = local_name(child)
+            if name == "rPr":
+                style = self._styles.of_run(child, style)
+            elif name == "t":
+                self._add_text(child.text or "", paragraph, style)
+            elif name == "instrText":
+                self._fields.shown(child.text or "")
+            elif name in _SIGNS:
+                self._add_text(_SIGNS[name], paragraph, style)
+            elif name == "sym":
+                code = chr(int(child.get(f"{W}char", "FFFD"), 16))
+                self._add_text(from_symbol_font(code, child.get(f"{W}font", "")), paragraph, style._replace(font=""))
+            elif name == "fldChar":
+                paragraph.add(self._field_mark(child), Style(is_hidden=style.is_hidden))
+            elif name == "ruby":
+                self._add_content(child, paragraph, style)
+            elif name == "commentReference":
+                self._add_note(child)
+            elif name in ("footnoteReference", "endnoteReference") and paragraph.shows(style):
+                if is_true(child.get(f"{W}customMarkFollows")):
+                    self._custom_note = child
+                else:
+                    paragraph.add(self._add_note(child))
+            elif name in ("drawing", "pict", "object", "AlternateContent") and paragraph.shows(style):
+                self._add_shapes(child, paragraph)
+
+    def _add_text(self, text: str, paragraph: Paragraph, style: Style) -> None:
+        reference = self._custom_note
+        if reference is None:
+            paragraph.add(self._fields.shown(text), style)
+        else:
+            self._custom_note = None
+            paragraph.add(self._add_note(reference, text.strip()))
+
+    def _field_mark(self, mark: Element) -> str:
+        kind = mark.get(f"{W}fldCharType")
+        if kind == "end":
+            return self._fields.end()
+        if kind == "separate":
+            self._fields.separate()
+        else:
+            self._fields.begin(_form_value(mark))
+        return ""
+
+    def _add_note(self, reference: Element, mark: str = "") -> str:
+        """Read the note or comment that a reference points to, and return its mark."""
+        kind = local_name(reference).removesuffix("Reference")
+        note = self._unread_notes.pop((kind, reference.get(f"{W}id")), None)
+        if note is None:
+            return mark
+        blocks = list(self._blocks(note))
+        if kind != "comment":
+            return self._notes.add_note(kind, blocks, mark)
+        self._notes.add_comment(note.get(f"{W}author", ""), blocks)
+        return ""
+
+    def _add_shapes(self, parent: Element, paragraph: Paragraph) -> None:
+        for child in parent:
+            name = local_name(child)
+            if name in ("docPr", "cNvPr") and is_true(child.get("hidden")) and self._hidden.leaves_out("some shapes"):
+                return
+            if _is_hidden_text_box(child) and self._hidden.leaves_out("some shapes"):
+                continue
+            if name == "docPr":
+                paragraph.add_apart(drawing.description(child))
+            elif name == "txbxContent":
+                paragraph.add_apart(join_blocks(self._blocks(child), "\n"), "\n")
+            elif name == "OLEObject":
+                paragraph.add(object_mark(child.get("ProgID", "")))
+            elif name == "symEx":  # an emoji
+                paragraph.add(chr(int(attribute(child, ".", str(child.tag).replace("symEx", "char"), "FFFD"), 16)))
+            elif child.tag not in _LEFT_OUT:
+                if name == "graphic":
+                    paragraph.add_apart(drawing.graphic(child, self._package, self._part), "\n")
+                paragraph.add_apart(inline.picture(child.get("alt", "")))
+                self._add_shapes(child, paragraph)
+
+    def _table(self, table: Element) -> str:
+        rows = []
+        for row in _nearest(table, {f"{W}tr"}):
+            if row.find(f"{W}trPr/{W}del") is not None:
+                continue
+            if is_on(row, "trPr/hidden") and self._hidden.leaves_out("some rows"):
+                continue
+            is_header = is_on(row, "trPr/tblHeader")
+            cells = [Cell("")] * min(integer(setting(row, "trPr/gridBefore")), 63)
+            for element in _nearest(row, {f"{W}tc"}):
+                properties = element.find(f"{W}tcPr")
+                cell = cell_of(list(self._blocks(element)), integer(setting(properties, "gridSpan"), 1))
+                if cells and _continues(properties, "hMerge"):
+                    cells[-1] = cells[-1]._replace(columns=cells[-1].columns + cell.columns)
+                else:
+                    cells.append(cell._replace(is_header=is_header, continues_above=_continues(properties, "vMerge")))
+            rows.append(cells)
+        return format_cells(rows, has_header_style=self._styles.has_header_row(table))
+
+    def _embedded_file(self, chunk: Element) -> str:
+        """Programs that generate documents often include a web page or another document whole."""
+        from nanochain.readers import office
+
+        link = self._package.links(self._part).get(chunk.get(f"{RELATIONSHIP}id", ""))
+        if link is None:
+            return ""
+        return "".join(office.read_by_content(replace(self._file, data=self._package.read(link.path))))
+
+
+def _mark_prompts(root: Element) -> None:
+    """A form field that is still empty shows a prompt, such as "e.g. 30 days", which must not read as its answer."""
+    for flag in root.iter(f"{W}showingPlcHdr"):
+        field = next(flag.iterancestors(f"{W}sdt"), flag)
+        texts = field.findall(f"{W}sdtContent//{W}t")
+        if is_true(flag.get(VALUE, "1")) and any((text.text or "").strip() for text in texts):
+            texts[0].text = f"[Not filled in: {texts[0].text or ''}"
+            texts[-1].text = f"{texts[-1].text or ''}]"
+
+
+def _nearest(parent: Element, tags: set[str]) -> Iterator[Element]:
+    """The descendants with these tags, through any wrappers but not inside one another."""
+    for child in parent:
+        if child.tag in tags:
+            yield child
+        elif child.tag not in _LEFT_OUT:
+            yield from _nearest(child, tags)
+
+
+def _is_hidden_text_box(shape: Element) -> bool:
+    """Whether a shape in the older markup (VML) is hidden, and has text to hide."""
+    is_hidden = "visibility:hidden" in shape.get("style", "").replace(" ", "")
+    return is_hidden and shape.find(f".//{W}txbxContent") is not None
+
+
+def _continues(properties: Element | None, merge: str) -> bool:
+    if properties is None:
+        return False
+    element = properties.find(W + merge)
+    return element is not None and element.get(VALUE) != "restart"
+
+
+def _form_value(field_start: Element) -> str:
+    """The tick box or the choice of an old-style form field, which is not stored as text."""
+    box = field_start.find(f"{W}ffData/{W}checkBox")
+    if box is not None:
+        if box.find(f"{W}checked") is None:
+            return inline.tick_box(is_on(box, "default"))
+        return inline.tick_box(is_on(box, "checked"))
+    choices = field_start.find(f"{W}ffData/{W}ddList")
+    if choices is None:
+        return ""
+    entries = dict(enumerate(entry.get(VALUE, "") for entry in choices.iterfind(f"{W}listEntry")))
+    return entries.get(integer(setting(choices, "result") or setting(choices, "default")), "")

@@ -1,0 +1,279 @@
+"""The characters of a PDF page with their positions, mended where PDFium gives the wrong one."""
+
+import math
+import re
+import unicodedata
+from array import array
+from collections import Counter, deque
+from collections.abc import Sequence
+from ctypes import byref, c_double, c_void_p
+from itertools import accumulate, compress, count, repeat, starmap
+from operator import add
+
+from pypdfium2 import PdfTextPage, raw
+
+from nanochain.readers.pdf.characters import unusual_characters
+from nanochain.readers.pdf.hyphens import LINE_END_HYPHEN
+from nanochain.readers.pdf.objects import PageObjects, call_for_each, fast, has_dark_fill
+
+_origin = fast(raw.FPDFText_GetCharOrigin, None)
+_loose_box = fast(raw.FPDFText_GetLooseCharBox)
+_tight_box = fast(raw.FPDFText_GetCharBox)
+_has_map_error = fast(raw.FPDFText_HasUnicodeMapError)
+_matrix = fast(raw.FPDFText_GetMatrix)
+_font_size = fast(raw.FPDFText_GetFontSize, c_double)
+_unicode = fast(raw.FPDFText_GetUnicode)
+_is_generated = fast(raw.FPDFText_IsGenerated)
+_text_object = fast(raw.FPDFText_GetTextObject, c_void_p)
+
+# PDFium writes origins straight into these, a batch at a time. The lock on PDFium guards them too.
+_BATCH = 2048
+_XS = (c_double * _BATCH)()
+_YS = (c_double * _BATCH)()
+_X_SLOTS = [byref(_XS, 8 * slot) for slot in range(_BATCH)]
+_Y_SLOTS = [byref(_YS, 8 * slot) for slot in range(_BATCH)]
+
+_COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True))  # fmt: skip  # noqa: E501
+_ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
+_ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
+_ANGLE_SAMPLES = 15
+_OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
+_SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
+_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern}{{2}} )(?=\S)")
+_SPACE_BEFORE_SOUTH_ASIAN_LETTER = re.compile(f" ({_SOUTH_ASIAN.pattern})")
+
+
+class Glyphs:
+    """A page's characters in PDFium's order, which is the order they were drawn in.
+
+    Attributes:
+        text: One character for each position, with PDFium's line breaks. It is for finding words and lines.
+        unusual: The `unusual_characters` of the text, which show quickly whether a kind of mending is needed.
+        chars: What to write for each position. It may be empty, or several characters.
+        xs: The x of each position's origin.
+        ys: The y of each position's baseline.
+        indexes: PDFium's own index for each position.
+    """
+
+    def __init__(self, text_page: PdfTextPage) -> None:
+        self._text_page = text_page
+        self._handle = byref(text_page.raw.contents)
+        self._box = raw.FS_RECTF()
+        self._box_pointer = byref(self._box)
+        self._sides = (c_double * 4)()
+        self._side_pointers = [byref(self._sides, 8 * side) for side in range(4)]
+        self._matrix = raw.FS_MATRIX()
+        self._matrix_pointer = byref(self._matrix)
+        length = text_page.count_chars()
+        self.indexes: Sequence[int] = range(length)
+        self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
+        self.unusual = unusual_characters(self.text)
+        self.chars = list(self.text)
+        self.xs = array("d")
+        self.ys = array("d")
+        for start in range(0, length, _BATCH):
+            batch = self.indexes[start : start + _BATCH]
+            deque(starmap(_origin, zip(repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS)), maxlen=0)  # noqa: RUF058
+            self.xs.frombytes(bytes(_XS))
+            self.ys.frombytes(bytes(_YS))
+        del self.xs[length:], self.ys[length:]
+
+    def right(self, position: int) -> float:
+        """Where a character ends."""
+        _loose_box(self._handle, self.indexes[position], self._box_pointer)
+        right: float = self._box.right
+        return right
+
+    def centre(self, position: int) -> float:
+        """The x of the middle of a character's ink."""
+        left, _, right, _ = self._text_page.get_charbox(self.indexes[position])
+        return float(left + right) / 2
+
+    def size(self, position: int) -> float:
+        """A character's font size on the page, or 0 if it is not upright."""
+        index = self.indexes[position]
+        matrix = self._matrix
+        _matrix(self._handle, index, self._matrix_pointer)
+        font_size: float = _font_size(self._handle, index)
+        if matrix.a * font_size <= 5 * abs(matrix.b * font_size):
+            return 0
+        size: float = abs(font_size * matrix.d)
+        if size < 2:  # A Type 3 font may have any scale of its own.
+            _loose_box(self._handle, index, self._box_pointer)
+            size = max(size, 1.4 * (self._box.top - self._box.bottom), 0.1)
+        return size
+
+    def is_invisible(self, position: int) -> bool:
+        """Whether a character belongs to the text layer that OCR lays over a scan, whose positions are rough."""
+        text_object = raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position])
+        return bool(raw.FPDFTextObj_GetTextRenderMode(text_object) == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+
+    def quarter_turns(self) -> int:
+        """By how many right angles most of the text is turned anticlockwise."""
+        turns: Counter[int] = Counter()
+        for position in self._sample(_ANGLE_SAMPLES):
+            _matrix(self._handle, position, self._matrix_pointer)
+            font_size = _font_size(self._handle, position)
+            angle = math.atan2(self._matrix.b * font_size, self._matrix.a * font_size)
+            if math.isfinite(angle):
+                turns[round(angle / (math.pi / 2)) % 4] += 1
+        return max(turns, key=turns.__getitem__, default=0)
+
+    def unmapped_share(self) -> float:
+        """About what share of the characters are in fonts that do not say which characters they are."""
+        sample = self._sample(40)
+        return sum(map(self.is_unmapped, sample)) / max(len(sample), 1)
+
+    def is_unmapped(self, position: int) -> bool:
+        """Whether the font does not say which character this is. PDFium then gives the glyph's number."""
+        return bool(_has_map_error(self._handle, self.indexes[position]) == 1)
+
+    def has_ink(self, position: int) -> bool:
+        """Whether a character's glyph draws anything."""
+        _tight_box(self._handle, self.indexes[position], *self._side_pointers)
+        left, right, bottom, top = self._sides[:]
+        return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
+
+    def is_dark(self, position: int) -> bool:
+        """Whether a character is filled with a dark colour."""
+        return has_dark_fill(raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position]))
+
+    def fonts(self, font_by_object: dict[int, int]) -> dict[int, int]:
+        """The font at each position that one of these text objects draws."""
+        text_objects = enumerate(call_for_each(_text_object, self._handle, self.indexes))
+        return {position: font_by_object[each] for position, each in text_objects if each in font_by_object}
+
+    def replace(self, characters: dict[int, str]) -> None:
+        """Put another character, or none, at each of these positions."""
+        if not characters:
+            return
+        text = list(self.text)
+        for position, char in characters.items():
+            self.chars[position] = char
+            text[position] = char[:1] or " "
+        self.text = "".join(text)
+        self.unusual = unusual_characters(self.text)
+        if "" in characters.values():
+            self._drop_empty()
+
+    def attach_accents(self) -> None:
+        """Join each accent that is drawn on its own to the letter under it, as TeX's "M¨uller" needs."""
+        if not _ACCENT.search(self.unusual):
+            return
+        attached = False
+        for accent in _ACCENT.finditer(self.text):
+            position = accent.start()
+            letter = self._letter_under(position)
+            if letter is None:
+                continue
+            base = self.chars[letter].replace("ı", "i").replace("ȷ", "j")
+            self.chars[letter] = unicodedata.normalize("NFC", base + _COMBINING_FORMS.get(accent[0], accent[0]))
+            self._remove_accent(position, letter)
+            attached = True
+        if attached:
+            self._drop_empty()
+
+    def rearrange(self, positions: list[int]) -> None:
+        """Keep only these positions, in this order."""
+        self.text = "".join(map(self.text.__getitem__, positions))
+        self.chars = list(map(self.chars.__getitem__, positions))
+        self.xs = array("d", map(self.xs.__getitem__, positions))
+        self.ys = array("d", map(self.ys.__getitem__, positions))
+        self.indexes = list(map(self.indexes.__getitem__, positions))
+
+    def add_space(self, after: int) -> int:
+        """Make a new position that holds a space, for `rearrange` to put in its place."""
+        self.text += " "
+        self.chars.append(" ")
+        self.xs.append(self.right(after))
+        self.ys.append(self.ys[after])
+        if not isinstance(self.indexes, list):
+            self.indexes = list(self.indexes)
+        self.indexes.append(self.indexes[after])
+        return len(self.chars) - 1
+
+    def is_generated(self, position: int) -> bool:
+        """Whether PDFium added this space or line break, rather than finding it in the file."""
+        return bool(_is_generated(self._handle, self.indexes[position]) == 1)
+
+    def find_spaces(self) -> list[int]:
+        """The position of each space."""
+        word_lengths = map(len, self.text.split(" "))
+        return list(map(add, accumulate(word_lengths), count()))[:-1]
+
+    def jumps(self, spaces: list[int]) -> set[int]:
+        """The spaces that stand for a move of the pen, on a page whose words are parted by real spaces."""
+        sample = spaces[:: len(spaces) // 20 + 1]
+        if 4 * sum(map(self.is_generated, sample)) > 3 * len(sample):  # TeX, for one, draws no spaces.
+            return set()
+        indexes = map(self.indexes.__getitem__, spaces)
+        return set(compress(spaces, call_for_each(_is_generated, self._handle, indexes)))
+
+    def close_up_syllables(self, objects: PageObjects) -> None:
+        """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
+        if not _SOUTH_ASIAN.search(self.unusual):
+            return
+        spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
+        ink_ends = objects.ink_ends()
+        for mark in _SPACE_BEFORE_SOUTH_ASIAN_LETTER.finditer(self.text):
+            if unicodedata.category(mark[1]) == "Mn":  # No word starts with a vowel sign or a tone mark.
+                self.chars[mark.start()] = ""
+        for space in spaces:
+            if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):
+                ink_end = ink_ends.get(_text_object(self._handle, self.indexes[space + 1]), 0)
+                if abs(self.xs[space + 1] - ink_end) < 0.15 * self.size(space - 1):
+                    self.chars[space] = ""
+        self._drop_empty()
+
+    def _drop_empty(self) -> None:
+        self.rearrange([position for position, char in enumerate(self.chars) if char])
+
+    def _read_text(self, length: int) -> str:
+        text: str = self._text_page.get_text_range(errors="surrogatepass")
+        if len(text) == length:
+            return text
+        # PDFium's text leaves out some characters and pairs others, so its positions would be out of step.
+        codes = call_for_each(_unicode, self._handle, range(length))
+        text = "".join([chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes])
+        return re.sub("\x02", self._hyphen_or_control, text)
+
+    def _hyphen_or_control(self, match: re.Match[str]) -> str:
+        if raw.FPDFText_IsHyphen(self._text_page.raw, match.start()):
+            return LINE_END_HYPHEN
+        return match[0]
+
+    def _sample(self, size: int) -> list[int]:
+        step = max(1, len(self.text) // size)
+        return [position for position in range(0, len(self.text), step) if not self.text[position].isspace()]
+
+    def _letter_under(self, accent: int) -> int | None:
+        centre = self.centre(accent)
+        size = self.size(accent)
+        for distance in range(1, _ACCENT_REACH + 1):
+            for position in (accent + distance, accent - distance):
+                if not 0 <= position < len(self.text) or abs(self.ys[position] - self.ys[accent]) > 0.6 * size:
+                    continue
+                char = self.text[position]
+                if char in _COMBINING_FORMS or not (char.isalpha() or unicodedata.category(char) == "Sm"):
+                    continue
+                if abs(self.centre(position) - centre) < 0.4 * (self.right(position) - self.xs[position]):
+                    return position
+        return None
+
+    def _remove_accent(self, accent: int, letter: int) -> None:
+        """Drop the accent, and the spaces that PDFium added only because of it."""
+        self.chars[accent] = ""
+        start = accent
+        while start > 0 and self.is_generated(start - 1):
+            start -= 1
+        end = accent + 1
+        while end < len(self.text) and self.is_generated(end):
+            end += 1
+        if start == 0 or end == len(self.text):
+            return
+        size = self.size(letter)
+        is_level = abs(self.ys[end] - self.ys[start - 1]) < 0.3 * size
+        if is_level and abs(self.xs[end] - self.right(start - 1)) < 0.15 * size:
+            self.chars[start:end] = [""] * (end - start)
+        elif accent < letter:
+            self.chars[accent:end] = [""] * (end - accent)

@@ -1,0 +1,118 @@
+"""From a page's segments to its text: prose in the order it was drawn, and tables row by row.
+
+The order of drawing is reading order for nearly all prose, columns included, so only tables are rearranged.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from math import inf
+from statistics import median_low
+
+from nanochain.readers.pdf.hyphens import LINE_END_HYPHEN
+from nanochain.readers.pdf.objects import Rule, VerticalRule
+from nanochain.readers.pdf.runs import Segment
+from nanochain.readers.pdf.tables import Table, by_lines, find_tables, is_prose
+
+_FEWEST_LINES_OF_PROSE = 5
+
+
+def lay_out(
+    segments: list[Segment],
+    rules: Sequence[Rule] = (),
+    vertical_rules: Sequence[VerticalRule] = (),
+    right_to_left: bool = False,
+) -> str:
+    """The text of a page, given its segments in the order they were drawn."""
+    for order, segment in enumerate(segments):
+        segment.start = order
+    parts = []
+    for flow in _flows(segments):
+        tables = find_tables(flow, list(rules), list(vertical_rules), right_to_left)
+        parts.append(_flow_text(flow, tables, right_to_left))
+    return "\n".join(parts).replace(LINE_END_HYPHEN + "\n", LINE_END_HYPHEN)
+
+
+def in_reading_order(segments: list[Segment]) -> list[Segment]:
+    """Order segments that were never drawn, such as a scan's: line by line, and a column of prose at a time."""
+    lines = by_lines(segments)
+    gutter = _gutter(lines)
+    ordered = []
+    for is_crossed, group in groupby(lines, key=lambda line: any(part.left < gutter < part.right for part in line)):
+        block = list(group)
+        left = [part for line in block for part in line if part.right <= gutter]
+        right = [part for line in block for part in line if part.right > gutter]
+        if not is_crossed and min(sum(map(is_prose, left)), sum(map(is_prose, right))) >= 3:
+            ordered += in_reading_order(left) + in_reading_order(right)
+            continue
+        for first, *others in block:
+            ordered += [replace(first, joiner="\n"), *(replace(other, joiner=" ") for other in others)]
+    return ordered
+
+
+def _gutter(lines: list[list[Segment]]) -> float:
+    """Where most lines of prose start that have other prose wholly to their left. It may be left of everything."""
+    prose = [segment for line in lines for segment in line if is_prose(segment)]
+    first_end = min((segment.right for segment in prose), default=0)
+    starts = [segment.left - 0.3 * segment.size for segment in prose if segment.left > first_end]
+    return median_low(starts or [-inf])
+
+
+def _flows(segments: list[Segment]) -> Iterator[list[Segment]]:
+    """Cut the page where the text goes back up to start another column of prose, so that no table spans the two."""
+    start = 0
+    for index in range(1, len(segments)):
+        bottom, top = segments[index - 1].y, segments[index].y
+        if top - bottom < 3 * segments[index].size:
+            continue
+        if _is_column_of_prose(segments, range(index - 1, start - 1, -1), bottom, top) or _is_column_of_prose(
+            segments, range(index, len(segments)), bottom, top
+        ):
+            yield segments[start:index]
+            start = index
+    yield segments[start:]
+
+
+def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, top: float) -> bool:
+    """Whether the segments at these indexes are mostly prose, as far as they stay between two heights."""
+    heights = set()
+    prose = 0
+    short_lines: Counter[int] = Counter()  # those that go on with a sentence, by their left edge
+    for index in indexes[:200]:
+        segment = segments[index]
+        if not bottom - segment.size <= segment.y <= top + segment.size:
+            break
+        heights.add(round(segment.y))
+        if is_prose(segment):
+            prose += 1
+        elif segment.text[:1].islower() and segment.text.count(" ") >= 2:
+            short_lines[round(segment.left)] += 1
+    prose += max(short_lines.values(), default=0)
+    return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len(heights)
+
+
+def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) -> str:
+    table_of: dict[int, Table] = {order: table for table in tables for order in table.orders}
+    if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
+        top = max(table.top for table in tables if table.is_drawn_by_columns)
+        flow = sorted(flow, key=lambda segment: (segment.y <= top, segment.start not in table_of and segment.y <= top))
+    parts = []
+    for table, segments in groupby(flow, key=lambda segment: table_of.get(segment.start)):
+        if table is None:
+            parts.append(_prose_text(list(segments), right_to_left))
+        elif table in tables:
+            parts.append(table.text)
+            tables.remove(table)
+    return "\n".join(parts)
+
+
+def _prose_text(segments: list[Segment], right_to_left: bool) -> str:
+    lines: list[list[Segment]] = []
+    for segment in segments:
+        if not lines or segment.joiner == "\n":
+            lines.append([])
+        lines[-1].append(segment)
+    if right_to_left:
+        return "\n".join(" ".join(part.text for part in sorted(line, key=lambda part: -part.left)) for line in lines)
+    return "\n".join("".join([part.joiner + part.text for part in line]).strip() for line in lines)

@@ -1,0 +1,264 @@
+"""From runs to segments: stretches of a line with no wide gap, such as a line of prose or a table's cell.
+
+Raised, lowered and struck-out text and fractions are marked on the way. Distances are in ems, that is, font sizes.
+"""
+
+import re
+from bisect import bisect_left
+from dataclasses import replace
+from itertools import groupby, pairwise
+from statistics import median
+
+from nanochain.readers.inline import lowered, raised, struck
+from nanochain.readers.pdf.glyphs import Glyphs
+from nanochain.readers.pdf.objects import Rule, VerticalRule
+from nanochain.readers.pdf.runs import ALIGNED_JUMP_GAP, CELL_GAP, JUMP_GAP, Segment, cut_at_space, find_runs
+
+_LONGEST_SCRIPT = 40  # characters
+_LONGEST_LATE_SCRIPT = 8
+_MOST_LATE_SCRIPTS = 200  # on a page, since each is compared with every run
+
+
+_SLASH_AND_DIGIT = re.compile(r"\s*[/⁄∕]\s*\d")
+
+
+def find_segments(glyphs: Glyphs, rules: list[Rule], vertical_rules: list[VerticalRule]) -> list[Segment]:
+    """The page's segments, in the order they were drawn."""
+    runs = _place_late_scripts(find_runs(glyphs, vertical_rules), glyphs)
+    if rules:
+        heights = [rule.y for rule in rules]
+        _strike_out(runs, glyphs, rules, heights)
+        runs = _join_fractions(runs, glyphs, rules, heights)
+    return _join_neighbours(runs, glyphs)
+
+
+def _place_late_scripts(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
+    """Move raised and lowered text to the text that it touches. A browser may draw it after all the rest."""
+    usual_size = median(run.size for run in runs[::5]) if runs else 0
+    late = [
+        run
+        for before, run in pairwise(runs)
+        if 0 < run.size < 0.92 * usual_size and len(run.text) <= _LONGEST_LATE_SCRIPT
+        if abs(run.y - before.y) > usual_size or abs(run.left - before.right) > 1.5 * usual_size
+    ]
+    for script in late[:_MOST_LATE_SCRIPTS]:
+        middle = (script.left + script.right) / 2
+        for index, run in enumerate(runs):
+            if abs(script.y - run.y) > 0.6 * run.size or not run.left < script.left < run.right + 0.3 * run.size:
+                continue
+            if script.size > 0.92 * run.size or not _shift(script, run, glyphs):
+                continue
+            parts = [run] if middle > run.right else cut_at_space(run, glyphs, middle)
+            if parts:
+                moved = replace(script, joiner="", starts_cell=False)
+                runs[index : index + 1] = [parts[0], moved, *parts[1:]]
+                for following in runs[index + 2 : index + 3]:
+                    following.starts_cell &= following.left - script.right > JUMP_GAP * run.size
+                runs = [other for other in runs if other is not script]
+                break
+    return runs
+
+
+def _strike_out(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> None:
+    for run in runs:
+        lowest = bisect_left(heights, run.y + 0.15 * run.size)
+        highest = bisect_left(heights, run.y + 0.5 * run.size, lowest)
+        if lowest == highest:
+            continue
+        crossing = [rule for rule in rules[lowest:highest] if rule.left < run.right and rule.right > run.left]
+        strikes = [rule for rule in crossing if _ends_in_text(rule, run, runs)]
+        if strikes and not glyphs.is_invisible(run.start):
+            run.text = _with_strikes(run, glyphs, strikes)
+
+
+def _ends_in_text(rule: Rule, run: Segment, runs: list[Segment]) -> bool:
+    """A strike starts, runs and ends over text. A chart's grid line, or the edge of a box, does not."""
+    margin = 0.6 * run.size
+    line = [other for other in runs if abs(other.y - run.y) < 0.5 * run.size]
+    covered = sum(max(0, min(other.right, rule.right) - max(other.left, rule.left)) for other in line)
+    if covered < 0.7 * (rule.right - rule.left) - margin:
+        return False
+    return all(
+        any(other.left - margin <= tip <= other.right + margin for other in line) for tip in (rule.left, rule.right)
+    )
+
+
+def _with_strikes(run: Segment, glyphs: Glyphs, strikes: list[Rule]) -> str:
+    flags: list[bool] = []
+    for position in range(run.start, run.end):
+        if glyphs.text[position].isspace():
+            flags.append(flags[-1])
+        else:
+            middle = (glyphs.xs[position] + glyphs.right(position)) / 2
+            flags.append(any(rule.left <= middle <= rule.right for rule in strikes))
+    text = plain = ""
+    for is_struck, group in groupby(zip(flags, glyphs.chars[run.start : run.end], strict=True), lambda pair: pair[0]):
+        part = "".join(char for _, char in group)
+        rest = run.text[len(plain) + len(part) :]
+        is_inside_word = all(char.isalnum() for char in (plain[-1:], part[:1], part[-1:], rest[:1]))
+        plain += part
+        if is_struck and not is_inside_word:  # There it is some drawing that crosses the text.
+            part = struck(part)
+        text += part
+    return text
+
+
+def _join_fractions(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> list[Segment]:
+    """Replace each numerator and denominator that are stacked around a bar with one run, such as "1/2"."""
+    index = 1
+    while index < len(runs):
+        above, below = runs[index - 1], runs[index]
+        if below.left < above.right and 0.4 * above.size < above.y - below.y < 2.2 * above.size:
+            for bar in rules[bisect_left(heights, below.y) : bisect_left(heights, above.y)]:
+                if _spans(bar, above) and _spans(bar, below) and _join_fraction(runs, index, bar, glyphs):
+                    break
+        index += 1
+    return runs
+
+
+def _spans(bar: Rule, run: Segment) -> bool:
+    return bar.left - 0.2 * run.size <= run.left and run.right <= bar.right + 0.2 * run.size
+
+
+def _join_fraction(runs: list[Segment], index: int, bar: Rule, glyphs: Glyphs) -> bool:
+    size = runs[index].size
+    first = index - 1
+    while first > 0 and _spans(bar, runs[first - 1]) and 0 < runs[first - 1].y - bar.y < 1.1 * size:
+        first -= 1
+    last = index + 1
+    while last < len(runs) and _spans(bar, runs[last]) and 0 < bar.y - runs[last].y < 1.5 * size:
+        last += 1
+    numerator, denominator = runs[first:index], runs[index:last]
+    margins = []
+    for part in (numerator, denominator):
+        margin = part[0].left - bar.left
+        if abs(margin - (bar.right - part[-1].right)) > 0.4 * size:
+            return False
+        margins.append(margin)
+    # The bar is level with the text around it. An underlined heading or total has no such neighbour.
+    neighbours = [*runs[max(first - 1, 0) : first], *runs[last : last + 1]]
+    level = [run for run in neighbours if 0.1 * run.size < bar.y - run.y < 0.5 * run.size]
+    if min(margins) > 0.6 * size or not level:
+        return False
+    text = f"{_fraction_part(numerator, glyphs)}/{_fraction_part(denominator, glyphs)}"
+    fraction = Segment(text, bar.left, bar.right, level[0].y, level[0].size, " ", runs[first].start, runs[last - 1].end)
+    if not first or runs[first - 1] is not level[0]:
+        fraction.joiner = "\n"
+    if last < len(runs) and runs[last] is level[-1]:
+        runs[last].joiner = " " if runs[last].text[:1] not in ".,;:)" else ""
+    runs[first:last] = [fraction]
+    return True
+
+
+def _fraction_part(runs: list[Segment], glyphs: Glyphs) -> str:
+    text = _mark_scripts(runs, glyphs)
+    if re.fullmatch(r"[\d.,]+|\w", text):
+        return text
+    return f"({text})"
+
+
+def _join_neighbours(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
+    groups: list[list[Segment]] = []
+    for run in runs:
+        if groups and _continues(groups[-1], run):
+            groups[-1].append(run)
+        else:
+            groups.append([run])
+    segments = []
+    for group in groups:
+        segment = group[0]
+        if len(group) > 1:
+            text = _mark_scripts(group, glyphs)
+            main = max(group, key=lambda run: run.size * min(len(run.text), 3) ** 0.1)
+            right = max(run.right for run in group)
+            segment = replace(segment, text=text, right=right, y=main.y, size=main.size, end=group[-1].end)
+        segments.append(segment)
+    return segments
+
+
+def _continues(group: list[Segment], run: Segment) -> bool:
+    """Whether a run goes on from those before it. It may step back, to put a subscript under a superscript."""
+    last = group[-1]
+    size = max(last.size, run.size)
+    if run.starts_cell or not last.size or not run.size or run.left - last.right > CELL_GAP * size:
+        return False
+    is_beside = run.left > last.right + ALIGNED_JUMP_GAP * size and min(len(run.text), len(last.text)) > 3
+    if is_beside and run.size == last.size and abs(run.y - last.y) > 0.3 * size:
+        return False  # cells that are centred on the height of their row
+    if run.left > last.right - 0.5 * size:
+        return abs(run.y - last.y) < 0.75 * size
+    is_script = len(group) > 1 and size < 0.92 * group[-2].size
+    if is_script:
+        return abs(run.left - last.left) < 0.4 * size and abs(run.y - group[-2].y) < 0.6 * group[-2].size
+    return len(group) > 1 and 0 < group[-2].right - run.left + size < 1.5 * size and abs(run.y - last.y) < 0.6 * size
+
+
+def _mark_scripts(runs: list[Segment], glyphs: Glyphs) -> str:
+    """The text of neighbouring runs, with marks on those that are raised or lowered beside the others."""
+    base = runs[0]
+    if len(runs) > 1 and _shift(runs[0], runs[1], glyphs):  # It opens with a footnote's mark, or an isotope's.
+        base = runs[1]
+    shifts = []
+    for run in runs:
+        shift = _shift(run, base, glyphs)
+        if not shift:
+            base = run
+        shifts.append(shift)
+    text = ""
+    position = 0
+    for shift, members in groupby(shifts):
+        group = runs[position : position + len(list(members))]
+        space = _space_before(runs, position)
+        position += len(group)
+        if not shift:
+            text += space + "".join(_space_before(group, index) + run.text for index, run in enumerate(group))
+        elif _is_numerator(group, glyphs) or _is_numerator(runs[max(position - 3, 0) : position - 1][:1], glyphs):
+            text += (" " if text[-1:].isdigit() else space) + "".join(run.text for run in group)
+        else:
+            text += space + _marked(_mark_scripts(group, glyphs) if len(group) < len(runs) else "", shift, text)
+    return text.replace("⁄", "/")
+
+
+def _marked(script: str, shift: int, before: str) -> str:
+    if not any(map(str.isalnum, script)) and script not in "+-−":
+        return script  # a prime, a currency sign or an asterisk
+    if re.fullmatch(r"\(\w+\)", script) and shift > 0:
+        return "^" + script  # a footnote's mark, which has its own brackets
+    if shift > 0:
+        return raised(script, before)
+    subscript = lowered(script)
+    if subscript.startswith("_") and before[-1:].isalpha() and script[:1].isalpha():
+        return script  # A name such as V_DD is typed, and searched for, as VDD.
+    return subscript
+
+
+def _space_before(runs: list[Segment], index: int) -> str:
+    if not index:
+        return ""
+    last, run = runs[index - 1], runs[index]
+    gap = (run.left - last.right) / max(run.size, last.size)
+    if gap > 0.15 or (run.joiner == " " and gap > 0.08):
+        return " "
+    return ""
+
+
+def _shift(run: Segment, base: Segment, glyphs: Glyphs) -> int:
+    """1 if a run is raised beside its base, -1 if it is lowered, or else 0."""
+    rise = (run.y - base.y) / base.size
+    if -0.08 < rise < 0.15 or len(run.text) > _LONGEST_SCRIPT:
+        return 0
+    is_smaller = 0.4 < run.size / base.size < 0.92
+    # Some programs raise or lower a digit without making it smaller.
+    touches = base.text[-1:].isalnum() and abs(run.left - base.right) < 0.1 * base.size
+    is_moved_digit = touches and abs(rise) > 0.19 and run.text.lstrip("-−").isdigit() and run.size <= base.size
+    if not (is_smaller or is_moved_digit) or glyphs.is_invisible(run.start):
+        return 0
+    return 1 if rise > 0 else -1
+
+
+def _is_numerator(group: list[Segment], glyphs: Glyphs) -> bool:
+    """Whether these are the small digits before the slash of a fraction, as in 7⅝, rather than a power."""
+    if len(group) != 1 or not group[0].text.isdigit():
+        return False
+    slash = _SLASH_AND_DIGIT.match(glyphs.text, group[0].end)
+    return slash is not None and ("⁄" in slash[0] or glyphs.size(slash.end() - 1) < 1.1 * group[0].size)

@@ -1,0 +1,443 @@
+"""Finding the tables among a page's segments, by how they line up. A PDF does not say where its tables are."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
+from math import inf
+from statistics import median
+
+from nanochain.readers.pdf.hyphens import LINE_END_HYPHEN
+from nanochain.readers.pdf.objects import Rule, VerticalRule, rules_between
+from nanochain.readers.pdf.runs import Segment
+from nanochain.readers.tables import format_table
+from nanochain.readers.tables.grid import Row
+from nanochain.readers.tables.headers import is_figure
+
+# Distances are in ems, that is, font sizes.
+_SAME_LINE = 0.35
+_OVERLAPPING_LINES = 0.8
+_WIDEST_ROW_GAP = 6
+_WIDEST_LINE_GAP = 1.45
+_MOST_LINES_BETWEEN_ROWS = 6
+_MOST_LINES_IN_A_ROW = 7  # of short cells; more are rows of their own
+_MOST_COLUMNS = 60
+_BORDER_WIDTH = 3  # points, with room for borders that are slightly out of line
+
+_CURRENCY = re.compile(r"\(?[A-Z]{0,2}[$€£¥₹₩₽₺]\(?")
+_LIST_MARKER = re.compile(r"[^\w\s—–%)-]|[o–-]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|\^\(?\w{1,2}\)?")
+_AMOUNT = re.compile(r"[-($€£]*\d[\d.,]*[)%]*")
+_SUFFIX = re.compile(r"[)%]+|\^\S+")
+_DOT_LEADER = re.compile(r"(?: ?[.·…]){4,}")
+_ONLY_FIRST_CELL = re.compile(r"^([^|\n]+?)(?: \|)+$", re.MULTILINE)
+
+Line = list[Segment]  # from left to right
+PlacedLine = list[tuple[range, Segment]]  # each cell, with the columns that it is in
+
+
+@dataclass(eq=False)
+class Table:
+    """A table's text, its top line's height, and the places of its segments in the order of drawing."""
+
+    text: str
+    top: float
+    orders: list[int]
+    is_drawn_by_columns: bool
+
+
+@dataclass(slots=True)
+class _Column:
+    left: float
+    right: float
+    lines: set[int] = field(default_factory=set)  # those that have a cell in it
+    figures: int = 0
+
+
+def is_prose(segment: Segment) -> bool:
+    """Whether a segment is too long to be an ordinary cell."""
+    return segment.text.count(" ") >= 5 or segment.right - segment.left > 18 * segment.size > 0
+
+
+def find_tables(
+    segments: list[Segment], rules: list[Rule], vertical_rules: list[VerticalRule], right_to_left: bool
+) -> list[Table]:
+    """The tables among segments whose `start` is their place in the order of drawing."""
+    drawn_lines = by_lines(segments)
+    lines = [_cells(line) if len(line) > 1 else line for line in drawn_lines]
+    tables = []
+    regions = list(_regions(lines))
+    while regions:
+        first, last = regions.pop()
+        boxed = _fill_boxes(lines[first:last], vertical_rules)
+        grid = _grid(boxed or lines[first:last], rules)
+        if not grid:
+            regions += _halves(lines, first, last)
+            continue
+        rows, is_drawn_by_columns = grid
+        if boxed and not right_to_left and any(row.joined for row in rows):
+            text = format_table(rows)  # Only borders show for certain which cells are merged.
+        else:
+            text = _table_text(rows, right_to_left)
+        orders = [segment.start for line in drawn_lines[first:last] for segment in line]
+        top = max(segment.y for segment in drawn_lines[first])
+        tables.append(Table(text, top, orders, is_drawn_by_columns))
+    return tables
+
+
+def by_lines(segments: list[Segment]) -> list[Line]:
+    """The upright segments, line by line from the top."""
+    lines: list[Line] = []
+    for segment in sorted(segments, key=lambda segment: -segment.y):
+        if not segment.size:
+            continue
+        if lines and lines[-1][0].y - segment.y < _SAME_LINE * segment.size:
+            lines[-1].append(segment)
+        else:
+            lines.append([segment])
+    for line in lines:
+        if len(line) > 1:
+            line.sort(key=lambda segment: segment.left)
+    return lines
+
+
+def _cells(line: Line) -> Line:
+    """Join what is set apart but belongs together: a currency and its amount, a bullet and its item."""
+    cells = [line[0]]
+    for segment in line[1:]:
+        last = cells[-1]
+        gap = (segment.left - last.right) / segment.size
+        if len(last.text) <= 4 and _CURRENCY.fullmatch(last.text):
+            cells[-1] = replace(segment, text=last.text + segment.text)
+        elif gap < 2 and _SUFFIX.fullmatch(segment.text):
+            cells[-1] = replace(last, text=last.text + segment.text)
+        elif (gap < 0.4 and not segment.starts_cell) or (
+            gap < 4 and _introduces(last, segment, is_first=len(cells) == 1)
+        ):
+            cells[-1] = replace(last, text=f"{last.text} {segment.text}", right=max(last.right, segment.right))
+        else:
+            cells.append(segment)
+    return cells
+
+
+def _introduces(marker: Segment, item: Segment, is_first: bool) -> bool:
+    if len(marker.text) > 6 or not _LIST_MARKER.fullmatch(marker.text) or is_figure(item.text):
+        return False
+    return is_first or is_prose(item)
+
+
+def _regions(lines: list[Line]) -> Iterator[tuple[int, int]]:
+    """The first and last line of each stretch that may be a table: lines of several cells, and those between."""
+    groups: list[list[int]] = []
+    for number, line in enumerate(lines):
+        if len(line) < 2:
+            continue
+        if groups and _are_one_table(lines[groups[-1][-1] : number + 1]):
+            groups[-1].append(number)
+        else:
+            groups.append([number])
+    end = 0
+    for group in groups:
+        if len(group) < 2:
+            continue
+        first, last = group[0], group[-1] + 1
+        orders = [cell.start for line in lines[first:last] for cell in line]
+        drawn = range(min(orders), max(orders))
+        while first > end and len(lines[first - 1]) == 1 and _is_inside(lines[first - 1][0], lines[first], drawn):
+            first -= 1
+        while last < len(lines) and len(lines[last]) == 1:
+            cell = lines[last][0]
+            if not _is_inside(cell, lines[last - 1], drawn) and not _ends_last_row(cell, lines[last - 1], lines[first]):
+                break
+            last += 1
+        end = last
+        yield first, last
+
+
+def _halves(lines: list[Line], first: int, last: int) -> list[tuple[int, int]]:
+    """Cut a region at a gap much wider than its others, since it may be two tables with different columns."""
+    gaps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines[first:last])]
+    if len(gaps) < 3 or max(gaps) < 1.5 * median(gaps):
+        return []
+    middle = first + 1 + gaps.index(max(gaps))
+    halves = [(first, middle), (middle, last)]
+    return [(start, end) for start, end in halves if sum(len(line) > 1 for line in lines[start:end]) > 1]
+
+
+def _are_one_table(lines: list[Line]) -> bool:
+    """Whether the first and last of these lines are rows of one table, given the single cells between them."""
+    above, *between, below = lines
+    if len(between) > _MOST_LINES_BETWEEN_ROWS:
+        return False
+    if any(upper[0].y - lower[0].y > _WIDEST_ROW_GAP * upper[0].size for upper, lower in pairwise(lines)):
+        return False
+    for [cell] in between:
+        if is_prose(cell) and (_crosses(cell, above) or cell.text.endswith((".", ":"))) and _crosses(cell, below):
+            return False
+    return True
+
+
+def _crosses(cell: Segment, line: Line) -> bool:
+    return sum(cell.left < other.right and other.left < cell.right for other in line) > 1
+
+
+def _is_inside(cell: Segment, neighbour: Line, drawn: range) -> bool:
+    return cell.start in drawn and abs(cell.y - neighbour[0].y) < _WIDEST_LINE_GAP * cell.size
+
+
+def _ends_last_row(cell: Segment, above: Line, top: Line) -> bool:
+    """Whether a single cell below a table is the next line of its last cell, or a total in one of its columns."""
+    if cell.left < top[0].right or above[0].y - cell.y > 2 * cell.size:
+        return False
+    return is_figure(cell.text) or (cell.start == above[-1].start + 1 and abs(cell.left - above[-1].left) < cell.size)
+
+
+def _fill_boxes(lines: list[Line], rules: list[VerticalRule]) -> list[Line]:
+    """The cells, widened to their borders. Nothing, unless there are borders between all of them."""
+    widened = []
+    for line in lines:
+        borders = rules_between(rules, -inf, inf, line[0].y + 0.3 * line[0].size)
+        boxes = [bisect_right(borders, (cell.left + cell.right) / 2) for cell in line]
+        if len(set(boxes)) < len(line):
+            return []
+        cells = []
+        for box, cell in zip(boxes, line, strict=True):
+            if 0 < box < len(borders):
+                left = min(cell.left, borders[box - 1] + _BORDER_WIDTH)
+                cell = replace(cell, left=left, right=max(cell.right, borders[box] - _BORDER_WIDTH))
+            cells.append(cell)
+        widened.append(cells)
+    return widened
+
+
+def _grid(lines: list[Line], rules: list[Rule]) -> tuple[list[Row], bool] | None:
+    """The rows, and whether they were drawn column by column. None if the cells do not line up as a table's do."""
+    columns = _columns(lines)
+    widest = max(map(len, lines))
+    if not 2 <= len(columns) <= min(2 * widest + 1, _MOST_COLUMNS):
+        return None
+    lefts = [column.left for column in columns]
+    rights = [column.right for column in columns]
+    placed = []
+    misfits = 0
+    for line in lines:
+        cells = [part for cell in line for part in _place(cell, lefts, rights)]
+        if len(line) > 1:
+            misfits += sum(len(span) > 1 for span, _ in cells) + len(cells) - len({span.start for span, _ in cells})
+        placed.append(cells)
+    cell_count = sum(map(len, lines))
+    if misfits > 0.3 * cell_count or sum(len(column.lines) > 1 for column in columns) < 2:
+        return None
+    if cell_count < 0.3 * len(lines) * len(columns) and widest < 0.7 * len(columns):  # the labels of a chart
+        return None
+    rows, is_drawn_by_columns = _rows(placed, len(columns), rules)
+    full_rows = [row for row in rows if len(row.cells) - row.cells.count("") > 1]
+    has_figures = any(2 * column.figures >= len(column.lines) > 1 for column in columns[1:])
+    if len(full_rows) < 2 or (len(full_rows) < 3 and len(columns) < 3 and not has_figures):
+        return None
+    return rows, is_drawn_by_columns
+
+
+def _columns(lines: list[Line]) -> list[_Column]:
+    """Narrow cells are placed first, so that one that spans several columns does not join them."""
+    cells = [(cell.right - cell.left, number, cell) for number, line in enumerate(lines) for cell in line]
+    cells.sort(key=lambda entry: entry[0])
+    # Lines that overlap count as one, as when a heading is centred beside one of two lines.
+    steps = (upper[0].y - lower[0].y >= _OVERLAPPING_LINES * upper[0].size for upper, lower in pairwise(lines))
+    levels = list(accumulate(steps, initial=0))
+    cells_at = Counter(levels[number] for _, number, _ in cells)
+    columns: list[_Column] = []
+    lefts: list[float] = []
+    rights: list[float] = []
+    bridges = []
+    for _, number, cell in cells:
+        first = bisect_right(rights, cell.left)
+        end = bisect_left(lefts, cell.right)
+        is_alone = cells_at[levels[number]] == 1
+        if is_alone and end - first != 1:
+            continue
+        if end - first > 1:
+            bridges.append(cell)
+            continue
+        if end <= first:
+            columns.insert(first, _Column(cell.left, cell.right))
+            lefts.insert(first, cell.left)
+            rights.insert(first, cell.right)
+        column = columns[first]
+        if not is_alone:
+            column.left = lefts[first] = min(column.left, cell.left)
+            column.right = rights[first] = max(column.right, cell.right)
+        column.lines.add(levels[number])
+        column.figures += is_figure(cell.text)
+    return _merge_columns(columns, bridges, lines[0][0].size)
+
+
+def _merge_columns(columns: list[_Column], bridges: list[Segment], size: float) -> list[_Column]:
+    merged = columns[:1]
+    for column in columns[1:]:
+        last = merged[-1]
+        if last.lines.isdisjoint(column.lines) and _are_one_column(last, column, bridges, size):
+            merged[-1] = _Column(last.left, column.right, last.lines | column.lines, last.figures + column.figures)
+        else:
+            merged.append(column)
+    return merged
+
+
+def _are_one_column(left: _Column, right: _Column, bridges: list[Segment], size: float) -> bool:
+    """Whether neighbours that share no line are one column, whose cells are aligned in different ways."""
+    if right.left - left.right < size:
+        return True
+    is_bridged = any(cell.left < left.right and cell.right > right.left for cell in bridges)
+    if is_bridged and (2 * left.figures < len(left.lines) or 2 * right.figures < len(right.lines)):
+        return True
+    if left.figures or left.lines == right.lines:
+        return False
+    # a heading beside its values
+    return left.lines == {0} or (right.lines == {0} and right.left - left.right < 2 * size)
+
+
+def _place(cell: Segment, lefts: list[float], rights: list[float]) -> PlacedLine:
+    """A cell with the columns that it overlaps, or else the nearest. Figures that were run together are parted."""
+    first = bisect_right(rights, cell.left)
+    end = bisect_left(lefts, cell.right)
+    if end - first == 1:
+        return [(range(first, end), cell)]
+    if end <= first:
+        if first == len(lefts) or (first and cell.left - rights[first - 1] < lefts[first] - cell.right):
+            first -= 1
+        return [(range(first, first + 1), cell)]
+    words = cell.text.split()
+    if len(words) == end - first and all(map(_AMOUNT.fullmatch, words)):
+        return [(range(column, column + 1), replace(cell, text=word)) for column, word in enumerate(words, first)]
+    if is_figure(cell.text):
+        for column in range(first, end):
+            overlap = min(cell.right, rights[column]) - max(cell.left, lefts[column])
+            is_inside = lefts[first] + 1 < cell.left or cell.right < rights[end - 1] - 1  # unlike a merged cell
+            if is_inside and overlap > 0.5 * (cell.right - cell.left):
+                return [(range(column, column + 1), cell)]
+    return [(range(first, end), cell)]
+
+
+def _rows(lines: list[PlacedLine], width: int, rules: list[Rule]) -> tuple[list[Row], bool]:
+    """Lines are one row if the drawing goes back up among them, as it does after a cell of several lines."""
+    earliest_below = [0] * len(lines)
+    earliest = 10**9
+    for number in reversed(range(len(lines))):
+        earliest = min(earliest, *(cell.start for _, cell in lines[number]))
+        earliest_below[number] = earliest
+    groups: list[list[PlacedLine]] = []
+    latest = -1
+    for number, line in enumerate(lines):
+        if groups and (earliest_below[number] < latest or _continues_row(line, groups[-1])):
+            groups[-1].append(line)
+        else:
+            groups.append([line])
+        latest = max(latest, *(cell.start for _, cell in line))
+    rows = []
+    is_drawn_by_columns = False
+    for group in groups:
+        parts = [group]
+        if len(group) > 1:
+            parts = _separate_rows(group, rules, is_whole_table=len(group) >= len(lines) - 1)
+        rows += [_row(part, width) for part in parts]
+        if len(parts) > 1 and 2 * len(group) > len(lines):
+            is_drawn_by_columns = True
+    return rows, is_drawn_by_columns
+
+
+def _separate_rows(lines: list[PlacedLine], rules: list[Rule], is_whole_table: bool) -> list[list[PlacedLine]]:
+    """The rows among lines that were drawn out of order. They may be one row whose cells have several lines."""
+    if _is_row_per_line(lines, is_whole_table):
+        return [[line] for line in lines]
+    rows = [[lines[0]]]
+    for line in lines[1:]:
+        if _starts_row(line, rows[-1], rules):
+            rows.append([])
+        rows[-1].append(line)
+    if max(map(len, rows)) > _MOST_LINES_IN_A_ROW:
+        return [lines]
+    return rows
+
+
+def _starts_row(line: PlacedLine, row: list[PlacedLine], rules: list[Rule]) -> bool:
+    """Whether a line is below a wide gap or a border, or has a figure where the row has one already."""
+    if len(line) < 2:
+        return False
+    first_span, first = line[0]
+    above = row[-1][0][1].y
+    if first_span.start == 0 and above - first.y > _WIDEST_LINE_GAP * first.size:
+        return True
+    if _figure_columns([line]) & _figure_columns(row):
+        return True
+    borders = rules[bisect_left(rules, (first.y + 0.6 * first.size,)) : bisect_left(rules, (above,))]
+    middles = [(cell.left + cell.right) / 2 for _, cell in line]
+    return sum(any(rule.left < middle < rule.right for rule in borders) for middle in middles) > 1
+
+
+def _figure_columns(lines: list[PlacedLine]) -> set[int]:
+    return {span.start for line in lines for span, cell in line if is_figure(cell.text)}
+
+
+def _continues_row(line: PlacedLine, row: list[PlacedLine]) -> bool:
+    cell = line[0][1]
+    # A value that is centred on a label of two lines lies half a line below the first.
+    is_half_a_line_down = len(row[-1]) == 1 and row[-1][0][1].y - cell.y < _OVERLAPPING_LINES * cell.size
+    return is_half_a_line_down or _continues_cell(line, row) or _continues_label(line, row)
+
+
+def _continues_cell(line: PlacedLine, row: list[PlacedLine]) -> bool:
+    """Whether a line is only more of the cell that was drawn last."""
+    if len(line) > 1:
+        return False
+    [(span, cell)] = line
+    last_span, last = max((placed for above in row for placed in above), key=lambda placed: placed[1].start)
+    is_next = span.start == last_span.start > 0
+    return is_next and last.y - cell.y < _WIDEST_LINE_GAP * cell.size and not is_figure(cell.text)
+
+
+def _continues_label(line: PlacedLine, row: list[PlacedLine]) -> bool:
+    """Whether a row so far is only the start of a label, which goes on in this line."""
+    span, cell = line[0]
+    if span.start or not cell.text[:1].islower() or any(len(above) > 1 or above[0][0].start for above in row):
+        return False
+    label = row[-1][0][1]
+    return label.y - cell.y < _WIDEST_LINE_GAP * cell.size and not label.text.endswith(":")
+
+
+def _is_row_per_line(lines: list[PlacedLine], is_whole_table: bool) -> bool:
+    full = [line for line in lines if len(line) > 1]
+    figures = Counter(span.start for line in full for span, cell in line if is_figure(cell.text))
+    if max(figures.values(), default=0) >= (2 if is_whole_table else 3):
+        return True
+    cells = [cell for line in lines for _, cell in line]
+    return len(full) > _MOST_LINES_IN_A_ROW and 10 * sum(map(is_prose, cells)) < len(cells) and len(full[0]) > 2
+
+
+def _row(lines: list[PlacedLine], width: int) -> Row:
+    cells = [""] * width
+    covered: set[int] = set()
+    for line in lines:
+        for span, cell in line:
+            text = cell.text
+            if ".." in text or ". ." in text:
+                text = _DOT_LEADER.sub("", text)
+            before = cells[span.start]
+            if before and not before.endswith(LINE_END_HYPHEN):
+                before += " "
+            cells[span.start] = before + text
+            covered.update(span[1:])
+    cells = [cell[:-1] + "-" if cell.endswith(LINE_END_HYPHEN) else cell for cell in cells]
+    return Row(cells, {column for column in covered if not cells[column]})
+
+
+def _table_text(rows: list[Row], right_to_left: bool) -> str:
+    """Plain rows under the heading line, or each value with its heading where empty cells make places hard to count."""
+    names, *body = [row.cells[::-1] if right_to_left else row.cells for row in rows]
+    plain = _ONLY_FIRST_CELL.sub(r"\1", format_table([names, *body], header_rows=0))
+    has_clear_header = all(names[1:]) and not rows[0].joined and any(map(is_figure, body[0][1:]))
+    if has_clear_header and any(not all(cells[1:]) and any(cells[1:]) for cells in body):
+        labelled = format_table([names, *body])
+        if len(labelled) < max(1.5 * len(plain), 3000):
+            return labelled
+    return plain

@@ -1,0 +1,242 @@
+"""A connection to an MCP server that any thread, event loop or forked process may use."""
+
+import asyncio
+import atexit
+import os
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import anyio
+from mcp import Client, SessionNotFoundError, types
+from pydantic_core import to_json
+
+from nanochain._core.forks import ForkSafeLock
+from nanochain.errors import InputError, ToolError
+from nanochain.tools.mcp.target import Target
+
+T = TypeVar("T")
+MAX_PAGES = 1000
+_MAX_QUOTED_CHARS = 1000
+
+# A forked child never frees its parent's event loops: that would unregister the parent's sockets and pipes.
+_inherited: list[object] = []
+_running: set["_Worker"] = set()
+
+
+class Connection:
+    """Runs the SDK's client on a thread of its own. A forked child starts its own thread and session."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._lock = ForkSafeLock()
+        self._worker: _Worker | None = None
+        self._closed = False
+
+    def list_tools(self) -> list[types.Tool]:
+        """Open the session, and return the tools that the server offers."""
+        timed_out = (
+            f"{self.target.name} did not answer within {self.target.timeout:g} seconds. "
+            "Check that it speaks MCP, or pass a longer timeout=."
+        )
+        return self._result_of(self._submit(_list_tools, "list its tools", timed_out))
+
+    def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Call a tool. Raises ToolError if no result comes back."""
+        return self._result_of(self._submit_call(name, arguments))
+
+    async def acall(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """The async form of `call`."""
+        future = self._submit_call(name, arguments)
+        waiter = asyncio.wrap_future(future)
+        try:
+            await asyncio.wait([waiter])  # Awaiting it directly would let `close()` cancel the caller's task.
+        finally:
+            waiter.cancel()  # This also marks its error as seen.
+        return self._result_of(future)
+
+    def close(self) -> None:
+        """End the session and, for a command, its process."""
+        with self._lock:
+            self._closed = True
+            worker = self._own_worker()
+        if worker is not None:
+            worker.stop()
+            worker.wait()
+
+    def abandon(self) -> None:
+        """Like `close`, for the garbage collector, which must not wait for a lock or a thread."""
+        worker = self._own_worker()
+        if worker is not None:
+            worker.stop()
+
+    def _submit_call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
+        try:
+            to_json(arguments)  # In the SDK's own writer, this failure would end the session.
+        except ValueError as error:
+            raise InputError(f"The arguments of {name} cannot be sent as JSON. {error}") from None
+        timed_out = f"{name} did not finish within {self.target.timeout:g} seconds, and may still do so."
+        return self._submit(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out)
+
+    def _submit(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> Future[T]:
+        with self._lock:
+            if self._closed:
+                raise ToolError(
+                    f"{self.target.name} is closed. Call its tools inside the `with` block, or load them again."
+                )
+            self._worker = self._own_worker() or _Worker(self.target)
+            return asyncio.run_coroutine_threadsafe(self._worker.send(request, purpose, timed_out), self._worker.loop)
+
+    def _own_worker(self) -> "_Worker | None":
+        if self._worker is not None and self._worker.pid != os.getpid():
+            _inherited.append(self._worker)
+            self._worker = None
+        return self._worker
+
+    def _result_of(self, future: Future[T]) -> T:
+        try:
+            return future.result()
+        except CancelledError:
+            raise ToolError(f"{self.target.name} was closed during the call.") from None
+        finally:
+            future.cancel()
+
+
+class _Worker:
+    """An event loop on a daemon thread, with the current session and any that are still closing."""
+
+    def __init__(self, target: Target) -> None:
+        self.pid = os.getpid()
+        self.loop = asyncio.new_event_loop()
+        self._target = target
+        self._sessions: list[_Session] = []
+        self._stopping = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="nanochain-mcp", daemon=True)
+        _running.add(self)
+        self._thread.start()
+
+    def stop(self) -> None:
+        with suppress(RuntimeError):  # It has stopped already.
+            self.loop.call_soon_threadsafe(self._stopping.set)
+
+    def wait(self) -> None:
+        if self._thread is not threading.current_thread():
+            self._thread.join()
+
+    async def send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
+        target = self._target
+        with target.secrets.kept_from_logs():
+            try:
+                async with asyncio.timeout(target.timeout):
+                    return await self._send_in_session(request)
+            except TimeoutError:
+                problem = timed_out
+            except ToolError:
+                raise
+            except Exception as error:
+                problem = f"{target.name} could not {purpose}: {_cause(error)}"
+        raise ToolError(target.secrets.redact_error(problem))  # Out here, as the SDK's error may hold a secret.
+
+    async def _send_in_session(self, request: Callable[[Client], Awaitable[T]]) -> T:
+        session = self._current_session()
+        try:
+            return await request(await session.client())
+        except SessionNotFoundError:  # The server restarted or expired it, and so ran nothing.
+            session.close(delay=self._target.timeout)  # Other calls may still be waiting for the same answer.
+            return await request(await self._current_session().client())
+
+    def _current_session(self) -> "_Session":
+        if not self._sessions or self._sessions[-1].is_over:
+            self._sessions = [session for session in self._sessions if not session.task.done()]
+            self._sessions.append(_Session(self._target))
+        return self._sessions[-1]
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.run(self._close_when_stopped())
+        _running.discard(self)
+
+    async def _close_when_stopped(self) -> None:
+        await self._stopping.wait()
+        for session in self._sessions:
+            session.close()
+        await asyncio.gather(*(session.task for session in self._sessions))
+
+
+@atexit.register
+def _stop_workers() -> None:
+    """End the servers that this process started, before its daemon threads are cut off."""
+    workers = [worker for worker in _running.copy() if worker.pid == os.getpid()]
+    for worker in workers:
+        worker.stop()
+    for worker in workers:
+        worker.wait()
+
+
+class _Session:
+    """One task that both opens and closes an SDK client, as its cancel scopes require."""
+
+    def __init__(self, target: Target) -> None:
+        self.is_over = False
+        self._target = target
+        self._client: Client | None = None
+        self._problem = f"{target.name} was closed during the call."
+        self._ready = asyncio.Event()
+        self._scope = anyio.CancelScope()
+        self.task = asyncio.create_task(self._hold_open())
+
+    async def client(self) -> Client:
+        await self._ready.wait()
+        if self._client is None:
+            raise ToolError(self._problem)
+        return self._client
+
+    def close(self, delay: float = 0) -> None:
+        self.is_over = True
+        self._scope.deadline = anyio.current_time() + delay
+
+    async def _hold_open(self) -> None:
+        # The server's stderr goes to a file: a notebook's has no descriptor, and the text may hold secrets.
+        with tempfile.TemporaryFile("w+", errors="replace") as stderr:
+            try:
+                with self._scope:
+                    async with self._target.connect(stderr) as client:
+                        self._client = client
+                        self._ready.set()
+                        await anyio.sleep_forever()
+            except Exception as error:
+                stderr.seek(0)
+                self._problem = self._explain(error, stderr.read())
+            finally:
+                self.is_over = True
+                self._ready.set()
+
+    def _explain(self, error: Exception, stderr: str) -> str:
+        secrets = self._target.secrets
+        problem = secrets.redact_error(f"{self._target.name} could not be opened: {_cause(error)}.")
+        if not stderr.strip():
+            return f"{problem} Check the command or URL, and its credentials."
+        return f"{problem} It said:\n{secrets.redact_error(stderr).strip()[-_MAX_QUOTED_CHARS:]}"
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    if client.server_capabilities.tools is None:
+        return tools
+    cursor = None
+    for _ in range(MAX_PAGES):
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        cursor = page.next_cursor
+        if not cursor:
+            return tools
+    raise ToolError(f"The MCP server's list of tools runs past the limit of {MAX_PAGES:,} pages.")
+
+
+def _cause(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error).rstrip(".") or type(error).__name__
