@@ -7,7 +7,7 @@ from pypdf.generic import ArrayObject, NameObject, NumberObject, TextStringObjec
 
 import nanochain as nc
 from nanochain import NanochainWarning
-from nanochain.readers.pdf.unknown import fill_unknown_letters
+from nanochain.loading.ocr import fill_unknown_letters
 from tests.readers.pdfs import dictionary, make_pdf, placed, saved, stream, with_q_given_as
 
 pytestmark = pytest.mark.usefixtures("in_process")

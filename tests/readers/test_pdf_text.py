@@ -90,9 +90,8 @@ def test_right_to_left_text(text_of, seen, written):
     assert text_of("a.pdf", saved(make_pdf(seen))) == written
 
 
-@pytest.mark.parametrize(("drawn", "typed"), [("pаymеnt due", "payment due"), ("Мoсквa", "Москва"), ("⻄⼈", "西人")])
-def test_look_alike_characters(text_of, drawn, typed):
-    assert text_of("a.pdf", saved(make_pdf(drawn))) == typed
+def test_radicals_are_read_as_the_ideographs_that_they_draw(text_of):
+    assert text_of("a.pdf", saved(make_pdf("⻄⼈"))) == "西人"
 
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])

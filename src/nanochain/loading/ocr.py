@@ -1,11 +1,13 @@
 """Reading scanned pages and images, on this machine or with a vision model, once for each content."""
 
 import hashlib
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from difflib import SequenceMatcher
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -20,8 +22,6 @@ from nanochain.loading.parsing import Parsed, ParseJob, reader_errors
 from nanochain.loading.registry import HOW_TO_READ_PICTURES
 from nanochain.loading.worker import Limits, WorkerError
 from nanochain.loading.worker_pool import TaskGroup, WorkerPool, core_count
-from nanochain.readers.pdf.characters import UNKNOWN
-from nanochain.readers.pdf.unknown import fill_unknown_letters, suits_local_ocr
 from nanochain.text.cleaning import clean_text
 
 T = TypeVar("T")
@@ -47,6 +47,11 @@ _PROMPT = (
 ocr_pool = WorkerPool(min(core_count(), 4))
 
 Scans = dict[int, Callable[[], Future[str]]]  # for each page's index, a function that gives its reading
+
+_UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # in place of a letter that a PDF's font does not give
+_WORD = re.compile(r"[^\s|]+")
+_LONGEST_LIGATURE = 3  # letters
+_MOST_GAPS = 6  # in one word, since each multiplies the time that matching takes
 
 
 def start_ocr(job: ParseJob, parsed: Parsed, ocr: Ocr, group: TaskGroup) -> Scans:
@@ -85,7 +90,7 @@ def finish_ocr(source: str, pages: list[str], scans: Scans, incomplete: list[int
         notes.append(f"OCR could not read some lines on {_pages(partly_unread)} of {source}. {_TRY_A_MODEL}")
     if without_text and any(pages):  # If no page has text, that is an error.
         notes.append(f"OCR found no text in the pictures on {_pages(without_text)} of {source}.")
-    still_incomplete = [index for index in incomplete if UNKNOWN in pages[index]]
+    still_incomplete = [index for index in incomplete if _UNKNOWN in pages[index]]
     if still_incomplete:
         notes.append(
             f"A font on {_pages(still_incomplete)} of {source} gives wrong letters. Some are marked U+FFFD, and others "
@@ -234,3 +239,47 @@ def _jpeg_of(job: ParseJob, page: int) -> bytes:
         from nanochain.readers.image import page_picture, to_jpeg
 
         return to_jpeg(page_picture(job.content, job.source, job.reader, page))
+
+
+def suits_local_ocr(page: str) -> bool:
+    """Whether a page is mostly in the Latin alphabet. The fault is commonest in scripts that local OCR lacks."""
+    letters = list(filter(str.isalpha, page))
+    return 2 * sum(map(str.isascii, letters)) >= len(letters)
+
+
+def fill_unknown_letters(page: str, reading: str) -> str:
+    """The page with each incomplete word replaced by the one at its place in the reading, if that one fits it."""
+    words = list(_WORD.finditer(page))
+    read_words = _WORD.findall(reading)
+    matcher = SequenceMatcher(None, [word[0] for word in words], read_words)
+    parts = []
+    done = 0
+    for _, first, last, first_read, last_read in matcher.get_opcodes():
+        block = words[first:last]
+        filled = _filled([word[0] for word in block], read_words[first_read:last_read])
+        for word, text in zip(block, filled, strict=True):
+            parts += [page[done : word.start()], text]
+            done = word.end()
+    return "".join(parts) + page[done:]
+
+
+def _filled(words: list[str], read_words: list[str]) -> Iterator[str]:
+    if len(words) == len(read_words):
+        for word, read in zip(words, read_words, strict=True):
+            # A first letter that is given as a space leaves no mark, since PDFium merges it with the space before it.
+            lacks_start = word.isalpha() and read.isalpha() and _fits(_UNKNOWN + word, read)
+            yield read if lacks_start or _fits(word, read) else word
+        return
+    unused = iter(read_words)
+    for word in words:
+        if _UNKNOWN in word:
+            word = next((read for read in unused if _fits(word, read)), word)
+        yield word
+
+
+def _fits(word: str, candidate: str) -> bool:
+    def gap(unknown: re.Match[str]) -> str:
+        return f".{{{len(unknown[0])},{len(unknown[0]) + _LONGEST_LIGATURE - 1}}}"
+
+    pattern, gaps = re.subn(f"{_UNKNOWN}+", gap, re.escape(word))
+    return gaps <= _MOST_GAPS and re.fullmatch(pattern, candidate) is not None

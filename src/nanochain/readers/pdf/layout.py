@@ -10,9 +10,9 @@ from itertools import groupby
 from math import inf
 from statistics import median_low
 
-from nanochain.readers.pdf.hyphens import LINE_END_HYPHEN
 from nanochain.readers.pdf.objects import Rule, VerticalRule
-from nanochain.readers.pdf.runs import Segment
+from nanochain.readers.pdf.segments import Segment
+from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
 from nanochain.readers.pdf.tables import Table, by_lines, find_tables, is_prose
 
 _FEWEST_LINES_OF_PROSE = 5

@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 from math import inf
 from statistics import median
 
-from nanochain.readers.pdf.hyphens import LINE_END_HYPHEN
 from nanochain.readers.pdf.objects import Rule, VerticalRule, rules_between
-from nanochain.readers.pdf.runs import Segment
+from nanochain.readers.pdf.segments import Segment
+from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
 from nanochain.readers.tables import format_table
 from nanochain.readers.tables.grid import Row
 from nanochain.readers.tables.headers import is_figure

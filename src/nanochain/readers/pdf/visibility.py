@@ -4,7 +4,7 @@ from pypdfium2 import PdfPage
 
 from nanochain.readers.pdf.glyphs import Glyphs
 from nanochain.readers.pdf.objects import Box, PageObjects, is_dark
-from nanochain.readers.pdf.runs import Segment
+from nanochain.readers.pdf.segments import Segment
 
 _MOST_BARS = 200  # on a page, since each is compared with every segment
 _LONGEST_SIDE = 2000  # pixels
