@@ -30,7 +30,7 @@ from nanochain.loading.registry import custom_readers, file_type
 from nanochain.loading.selection import is_named
 from nanochain.loading.worker import Limits, WorkerError
 from nanochain.loading.worker_pool import TaskGroup, WorkerPool, core_count
-from nanochain.readers.pdf.hyphens import join_broken_words
+from nanochain.readers.pdf.spelling import join_broken_words
 from nanochain.text.document import Document
 
 MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
