@@ -1,23 +1,40 @@
 """What a search returns, and how it is shown to a model and in a notebook."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field, replace
 from html import escape
-from typing import Any
+from typing import Any, NamedTuple
 
+from nanochain.errors import InputError
+from nanochain.loading.formats import is_source_code
+from nanochain.messages import Attachment
+from nanochain.search.excerpts import GAP, best_window, excerpt
+from nanochain.search.outline import headings_of
 from nanochain.text.prompt_text import as_data
 from nanochain.text.terminal import one_line
 
 TOOL_RESULT_CHARS = 16_000
 USEFUL_CONTEXT_CHARS = 3400  # Most of an ordinary page. Fewer passages are shown rather than less of each.
-PAGE_TOP_CHARS = 250
 PLACE_CHARS = 200
 PREVIEWS = 6
 PREVIEW_CHARS = 100
 
+_SYNCED_ID = re.compile(r"(?:[/\\]|[A-Za-z]:[/\\]|[\w+]+://).*//", re.DOTALL)  # It begins with its folder's location.
+# Such as [3], [3, 4] or [3][4], but not row[3] or x = [3].
+_REFERENCES = re.compile(r"(?<![\w\])])(?<!= )(?:\[\d{1,3}(?: ?[,;–-] ?\d{1,3})*\])+")
+_OTHER_BRACKETS = str.maketrans("[]", "⟦⟧")
+
+
+class _Origin:
+    """What holds the server's paths. These are not dataclass fields, so no serialiser gives them to a client."""
+
+    id: str
+    original: Any
+
 
 @dataclass
-class Passage:
+class Passage(_Origin):
     """A piece of a document that a search found.
 
     Attributes:
@@ -29,7 +46,15 @@ class Passage:
         score: From 0 to 1. Compare it only with other scores from the same search.
         metadata: The document's metadata.
         context: The page or the surrounding text. This is what a model is shown.
-        id: The document's id.
+        id: The document's id. That of a synced file holds its folder's path, and is left out of JSON.
+        quotes: In a citation, the sentences or rows that support the claim, each word for word in `context`.
+        heading: The heading that the passage stands under.
+        sheet: Its sheet, in a workbook.
+        lines: Its first and last line, from 1, in a text or source file. They cover `text` and `quotes`.
+        part: In a long document without pages, the number to give `read_page` for it.
+        sql: The query, if the passage is the result of one.
+        cut: Whether the text goes on before `context`, and whether it goes on after it.
+        original: Where `image` finds the file. It is left out of JSON.
     """
 
     text: str
@@ -40,53 +65,115 @@ class Passage:
     score: float = 0.0
     metadata: dict[str, Any] = field(default_factory=dict)
     context: str = field(default="", repr=False)
-    id: str = field(default="", repr=False)
+    id: InitVar[str] = ""
+    _: KW_ONLY
+    quotes: list[str] = field(default_factory=list, repr=False)
+    heading: str | None = field(default=None, repr=False)
+    sheet: str | None = field(default=None, repr=False)
+    lines: tuple[int, int] | None = field(default=None, repr=False)
+    part: int | None = field(default=None, repr=False)
+    sql: str | None = field(default=None, repr=False)
+    cut: tuple[bool, bool] | None = field(default=None, repr=False)
+    original: InitVar[Any] = None
+
+    def __post_init__(self, id: str, original: Any) -> None:
+        self.id = id
+        self.original = original
+        # JSON gives lists.
+        self.lines = self.lines and (self.lines[0], self.lines[1])
+        self.cut = self.cut and (self.cut[0], self.cut[1])
 
     @property
     def place(self) -> str:
-        """The file and page, on one line that is safe to print."""
+        """The file, and the page, the sheet, or the lines and heading in it, on one line that is safe to print."""
         if self.page:
-            return f"{one_line(self.source)}, page {self.page}"
-        return one_line(self.source)
+            return one_line(f"{self.source}, page {self.page}")
+        if self.sheet:
+            return one_line(f"{self.source}, sheet {self.sheet}")
+        if self.cut == (False, False) and not is_source_code(self.source):  # The context is the whole of a short file.
+            return one_line(self.source)
+        place = self.source
+        if self.lines:
+            first, last = self.lines
+            place += f", line {first}" if first == last else f", lines {first}-{last}"
+        if self.heading:
+            place += f', under "{self.heading}"'
+        return one_line(place)
 
     def to_dict(self) -> dict[str, Any]:
-        """The passage as plain data, without its context."""
-        return {name: value for name, value in asdict(self).items() if name != "context"}
+        """The passage as plain data, without any path on this machine."""
+        data = asdict(self)
+        data["lines"] = self.lines and list(self.lines)
+        data["cut"] = self.cut and list(self.cut)
+        data["id"] = self.source if _SYNCED_ID.match(self.id) else self.id
+        return data
 
     def excerpt(self, chars: int) -> str:
-        """Shorten the context, keeping the passage and the first lines of its page.
+        """Shorten the context, keeping the passage, the first lines of its page and the header of its table.
 
         Args:
             chars: The most characters to return.
         """
+        return _shortened(self, chars).context
+
+    def with_quotes(self, quotes: Iterable[str]) -> "Passage":
+        """Return a copy that has these quotes, and whose `place` says where they are.
+
+        Args:
+            quotes: Pieces of `context`, word for word.
+        """
+        cited = replace(self, quotes=list(quotes))
         context = self.context or self.text
-        if len(context) <= chars:
-            return context
-        spare = chars - len(self.text)
-        if spare <= 0:
-            return self.text[:chars]
+        position = context.find(self.text)
+        if self.page or position < 0:
+            return cited
 
-        position = max(context.find(self.text), 0)
-        # What comes before a passage explains it best: a heading, or a table's years and units.
-        start = max(0, min(position - spare * 3 // 4, len(context) - chars))
-        page_top = context[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]
-        if start and self.page and page_top:
-            page_top += "\n…\n"
-            return page_top + replace(self, page=None).excerpt(max(chars - len(page_top), 0))
+        # Lines can be counted only as far as the nearest gap.
+        first = max(context.rfind(GAP, 0, position), 0)
+        spans = [span for quote in cited.quotes if (span := _span_of(quote, context, position, first))]
+        if not spans:
+            return cited
+        start, end = min(spans)[0], max(end for _, end in spans)
+        if self.lines:
+            above = context.count("\n", start, position)
+            below = context.count("\n", position + len(self.text), end)
+            cited.lines = (self.lines[0] - above, self.lines[1] + below)
+        if not self.sheet and not is_source_code(self.source):
+            headings = headings_of(context)
+            before = [heading.text for heading in headings if heading.start <= start]
+            if before:
+                cited.heading = before[-1]
+            elif headings and headings[0].start <= position:  # The quote is above the passage's own heading.
+                cited.heading = None
+        return cited
 
-        before = context[start:position]
-        after = context[position + len(self.text) : start + chars]
-        if start:
-            before = before.partition(_separator(before))[2]
-        if start + chars < len(context):
-            after = after.rpartition(_separator(after))[0]
-        return before + self.text + after
+    def image(self) -> bytes:
+        """Return the passage's page as a PNG, with the quotes highlighted.
+
+        Raises:
+            InputError: The file is not a PDF or an image, or its original has changed or cannot be reached.
+        """
+        raise InputError(f"There is no picture of {self.place}.")
 
     def _repr_html_(self) -> str:
+        context = self.context or self.text
+        marked = sorted(filter(None, self.quotes or [self.text]), key=len, reverse=True)
+        pieces = [context]
+        if marked and marked != [context]:
+            pieces = re.split(f"({'|'.join(map(re.escape, marked))})", context)
+        body = "".join(f"<mark>{escape(piece)}</mark>" if n % 2 else escape(piece) for n, piece in enumerate(pieces))
         return (
             f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.place)}</b>'
-            f'<blockquote style="white-space: pre-wrap">{escape(self.text)}</blockquote></div>'
+            f'<blockquote style="white-space: pre-wrap; max-height: 20em; overflow: auto">{body}</blockquote></div>'
         )
+
+
+class Totals(NamedTuple):
+    """How much there was to search. A document without pages counts a page for each of its parts."""
+
+    files: int
+    pages: int
+    is_exact: bool = True  # Otherwise there is more.
 
 
 class Passages(list[Passage]):
@@ -96,12 +183,30 @@ class Passages(list[Passage]):
         passages: The results.
         limit: The most passages that a model is shown in full. The next few get a line each. None shows all.
         files: The sources that the query singles out, as "Acme and Zenith" does acme.pdf and zenith.pdf.
+        query: What was looked for. Where there is little room, a model is shown the words that match it.
+        summary: What a model is told before the passages.
+        totals: If given, a model is told how much of the whole it is shown.
+        attachments: Pictures that go with the passages.
     """
 
-    def __init__(self, passages: Iterable[Passage] = (), limit: int | None = None, files: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        passages: Iterable[Passage] = (),
+        limit: int | None = None,
+        files: Iterable[str] = (),
+        *,
+        query: str = "",
+        summary: str = "",
+        totals: Totals | None = None,
+        attachments: Iterable[Attachment] = (),
+    ) -> None:
         super().__init__(passages)
         self.limit = limit
         self.files = list(files)
+        self.query = query
+        self.summary = summary
+        self.totals = totals
+        self.attachments = tuple(attachments)
 
     def for_model(self, shown: list[Passage] | None = None, max_chars: int = TOOL_RESULT_CHARS) -> str:
         """Write the passages as numbered text for a model.
@@ -112,41 +217,43 @@ class Passages(list[Passage]):
             max_chars: The most characters to return.
         """
         if not self:
-            return "No passage was found."
+            return self.summary or "No passage was found."
         if shown is None:
             shown = []
 
         chosen, notes = self._choose(shown, max_chars)
-        headings = [f"Passage [{number}], from {_place(each)}:\n" for number, each in enumerate(chosen, len(shown) + 1)]
-        room = max_chars - sum(len(part) + 2 for part in headings + notes)
-        share = _fair_share([len(as_data(each.context)) for each in chosen], room)
+        opening = [line for line in (self.summary, _coverage(chosen, self.totals)) if line]
+        labels = [f"Passage [{number}], from {_label(each)}:\n" for number, each in enumerate(chosen, len(shown) + 1)]
+        room = max_chars - sum(len(part) + 2 for part in opening + labels + notes)
+        share = _fair_share([len(prompt_text(each)) for each in chosen], room)
         parts = []
-        for heading, passage in zip(headings, chosen, strict=True):
-            quoting = len(as_data(passage.context)) - len(passage.context)
-            passage.context = passage.excerpt(max(share - quoting, 0))
+        for label, passage in zip(labels, chosen, strict=True):
+            if len(prompt_text(passage)) > share:
+                marks = len(prompt_text(replace(passage, cut=(True, True)))) - len(passage.context)
+                passage = _shortened(passage, max(share - marks, 0), self.query)
             shown.append(passage)
-            parts.append(heading + as_data(passage.context))
-        return "\n\n".join(parts + notes)
+            parts.append(label + prompt_text(passage))
+        return "\n\n".join(opening + parts + notes)
 
     def _choose(self, shown: Sequence[Passage], max_chars: int) -> tuple[list[Passage], list[str]]:
         """Copies of the passages to show in full, and notes about the others."""
         chosen: list[Passage] = []
         repeats: dict[int, str] = {}
-        previews: dict[str, str] = {}
+        previews: dict[object, str] = {}
         room = max_chars
         for passage in self:
             number = _number_showing(passage, [*shown, *chosen])
             if number is not None:
                 if number <= len(shown) and not previews:
-                    repeats[number] = f"[{number}] {_place(passage)}"
+                    repeats[number] = f"[{number}] {_label(passage)}"
                 continue
-            context = _unseen_context(passage, [*shown, *chosen])
-            room -= min(len(context), USEFUL_CONTEXT_CHARS)
+            unseen = _without_seen_lines(passage, [*shown, *chosen])
+            room -= min(len(unseen.context), USEFUL_CONTEXT_CHARS)
             is_needed = len(chosen) < max(len(self.files), 1)  # A comparison is no use without each of its files.
             if self.limit is None or is_needed or (len(chosen) < self.limit and room >= 0):
-                chosen.append(replace(passage, context=context))
-            elif len(previews) < min(PREVIEWS, max_chars // (20 * PREVIEW_CHARS)):
-                previews.setdefault(passage.place, f"- {_place(passage)}: {one_line(passage.text)[:PREVIEW_CHARS]}")
+                chosen.append(unseen)
+            elif len(previews) < min(PREVIEWS, max_chars // (20 * PREVIEW_CHARS)) and _page_of(passage) not in previews:
+                previews[_page_of(passage)] = _preview(passage, self.query)
 
         notes = []
         if repeats:
@@ -159,6 +266,15 @@ class Passages(list[Passage]):
         return "".join(passage._repr_html_() for passage in self)
 
 
+def prompt_text(passage: Passage) -> str:
+    """A passage's context as a model reads it: with its cuts marked, and with nothing that looks like our labels."""
+    text = as_data(passage.context)
+    if not is_source_code(passage.source) and passage.sql is None:
+        text = _REFERENCES.sub(lambda references: references[0].translate(_OTHER_BRACKETS), text)
+    before, after = passage.cut or (False, False)
+    return f"{GAP} " * before + text + f" {GAP}" * after
+
+
 def without_repeats(passages: Sequence[Passage]) -> Passages:
     """Leave out each passage that the context of an earlier one already shows."""
     kept = Passages()
@@ -168,8 +284,45 @@ def without_repeats(passages: Sequence[Passage]) -> Passages:
     return kept
 
 
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """Such as "1 page" or "4,088 pages"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
+
+
+def _coverage(chosen: Sequence[Passage], totals: Totals | None) -> str:
+    if totals is None or not chosen:
+        return ""
+    over = "" if totals.is_exact else "over "
+    pages, files = len(set(map(_page_of, chosen))), len({passage.source for passage in chosen})
+    return (
+        f"Shown: {pages} of {over}{counted(totals.pages, 'page')}, "
+        f"from {files} of {over}{counted(totals.files, 'file')}."
+    )
+
+
+def _label(passage: Passage) -> str:
+    """The place, with the number that a model needs to read on in a file without pages."""
+    label = passage.place[-PLACE_CHARS:]
+    if passage.part:
+        label += f" (page {passage.part})"
+    return label
+
+
+def _preview(passage: Passage, query: str) -> str:
+    text = one_line(passage.text)
+    start, end = best_window(text, query, PREVIEW_CHARS)
+    words = prompt_text(replace(passage, context=text[start:end], cut=None))
+    return f"- {_label(passage)}: {words}"
+
+
+def _page_of(passage: Passage) -> tuple[str, int | None]:
+    return passage.source, passage.page or passage.part
+
+
 def _same_page(one: Passage, other: Passage) -> bool:
-    return (one.id, one.source, one.page) == (other.id, other.source, other.page)
+    return (one.source, one.page, one.sheet, one.sql) == (other.source, other.page, other.sheet, other.sql)
 
 
 def _number_showing(passage: Passage, shown: Sequence[Passage]) -> int | None:
@@ -180,23 +333,49 @@ def _number_showing(passage: Passage, shown: Sequence[Passage]) -> int | None:
     return None
 
 
-def _unseen_context(passage: Passage, shown: Sequence[Passage]) -> str:
-    """The passage's context, without the lines at either end that an overlapping context has shown."""
+def _without_seen_lines(passage: Passage, shown: Sequence[Passage]) -> Passage:
+    """A copy whose context lacks the lines at either end that an overlapping context has shown."""
     context = passage.context or passage.text
     seen = "\n".join(other.context for other in shown if _same_page(passage, other))
-    if not seen:
-        return context
-    lines = context.split("\n")
-    unseen = [number for number, line in enumerate(lines) if line.strip() not in seen]
-    if not unseen:
-        return passage.text
-    trimmed = "\n".join(lines[unseen[0] : unseen[-1] + 1])
-    if passage.text in trimmed or passage.text == context:
-        return trimmed
-    # The passage itself straddles the edge of what was shown. Keep it whole.
     position = context.find(passage.text)
-    start = context.find(trimmed)
-    return context[min(position, start) : max(position + len(passage.text), start + len(trimmed))]
+    if not seen or position < 0:
+        return replace(passage, context=context)
+    unseen = [line.span() for line in re.finditer(r".+", context) if line[0].strip() not in seen]
+    start = min([position, *(start for start, _ in unseen)])
+    end = max([position + len(passage.text), *(end for _, end in unseen)])
+    return _with_context(passage, context[start:end], start > 0, end < len(context))
+
+
+def _shortened(passage: Passage, chars: int, query: str = "") -> Passage:
+    """A copy whose context has at most so many characters."""
+    context, text = passage.context or passage.text, passage.text
+    if len(context) <= chars:
+        return replace(passage, context=context)
+    position = max(context.find(text), 0)
+    if len(text) > chars:
+        start, end = best_window(text, query, chars)
+        lines = passage.lines
+        if lines:
+            lines = (lines[0] + text.count("\n", 0, start), lines[0] + text.count("\n", 0, end))
+        offset = passage.start
+        passage = replace(passage, text=text[start:end], start=offset + start, end=offset + end, lines=lines)
+        return _with_context(passage, passage.text, position + start > 0, position + end < len(context))
+    head, start, end = excerpt(context, position, position + len(text), chars, keep_top=bool(passage.page))
+    return _with_context(passage, head + context[start:end], start > 0 and not head, end < len(context))
+
+
+def _with_context(passage: Passage, context: str, cut_before: bool, cut_after: bool) -> Passage:
+    before, after = passage.cut or (False, False)
+    return replace(passage, context=context, cut=(before or cut_before, after or cut_after))
+
+
+def _span_of(quote: str, context: str, *starts: int) -> tuple[int, int] | None:
+    """Where the quote is, looking from each of the starts in turn."""
+    for start in starts:
+        found = context.find(quote, start)
+        if found >= 0:
+            return found, found + len(quote)
+    return None
 
 
 def _fair_share(lengths: Sequence[int], room: int) -> int:
@@ -207,14 +386,3 @@ def _fair_share(lengths: Sequence[int], room: int) -> int:
             return share
         room -= length
     return max(lengths, default=0)
-
-
-def _place(passage: Passage) -> str:
-    return passage.place[-PLACE_CHARS:]
-
-
-def _separator(text: str) -> str:
-    """Where to cut the text so that no line, or else no word, is left in half."""
-    if "\n" in text:
-        return "\n"
-    return " "
