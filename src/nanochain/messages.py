@@ -445,6 +445,8 @@ class Request:
         settings: Such as `temperature` and `max_tokens`: the model's, with those of this call on top.
         model: The model's name.
         budget_limit: The most tokens that a budget leaves for the reply. A provider finds it in `settings` too.
+        withheld_tools: Tools that were on offer earlier in the conversation, and may not be called now.
+        optional_attachments: Attachments of user messages that may be left out if the model refuses them.
     """
 
     messages: Sequence[Message]
@@ -455,6 +457,8 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     model: str = ""
     budget_limit: int | None = None
+    withheld_tools: Sequence[ToolSpec] = ()
+    optional_attachments: Sequence[Attachment] = ()
 
 
 @dataclass(frozen=True)

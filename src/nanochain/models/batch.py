@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Generic
+from typing import Generic, TypeVar
 
 from nanochain._core.effects import Steps, StreamSteps, overlap, run_async, run_sync, silent, wait
 from nanochain._core.progress import progress
@@ -10,7 +10,8 @@ from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError, NanochainError
 from nanochain.messages import Parsed, Reply, Usage
 
-Job = Callable[[], StreamSteps[str, Reply]]
+T = TypeVar("T")
+Job = Callable[[], StreamSteps[object, T]]
 
 
 class Batch(list[Reply[Parsed] | ModelError], Generic[Parsed]):
@@ -27,14 +28,17 @@ class Batch(list[Reply[Parsed] | ModelError], Generic[Parsed]):
         return [position for position, result in enumerate(self) if isinstance(result, ModelError)]
 
 
-def run_batch(jobs: Sequence[Job], concurrency: int) -> Steps[Batch[Any]]:
+def run_batch(
+    jobs: Sequence[Job[T]], concurrency: int, label: str = "Asking the model", unit: str = "prompts"
+) -> Steps[list[T | ModelError]]:
     """Run each job's steps, on threads under a sync driver and as tasks under an async one.
 
     Jobs that a rate limit defeated are run again after the others, for as long as some of them get through.
+    `label` and `unit` are for the progress bar.
     """
     if not isinstance(concurrency, int) or concurrency < 1:
         raise InputError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}.")
-    results: dict[int, Reply | ModelError] = {}
+    results: dict[int, T | ModelError] = {}
 
     def run_job(position: int) -> Steps[None]:
         results[position] = yield from _outcome(jobs[position])
@@ -47,7 +51,7 @@ def run_batch(jobs: Sequence[Job], concurrency: int) -> Steps[Batch[Any]]:
     async def run_as_tasks(positions: list[int]) -> object:
         return await run_async(overlap([run_job(position) for position in positions], concurrency))
 
-    with progress("Asking the model", len(jobs), "prompts") as advance:
+    with progress(label, len(jobs), unit) as advance:
         waiting = list(range(len(jobs)))
         while waiting:
             yield from wait(partial(run_on_threads, waiting), partial(run_as_tasks, waiting))
@@ -55,12 +59,12 @@ def run_batch(jobs: Sequence[Job], concurrency: int) -> Steps[Batch[Any]]:
             if len(limited) == len(waiting):
                 break
             waiting = limited
-    return Batch(results[position] for position in range(len(jobs)))
+    return [results[position] for position in range(len(jobs))]
 
 
-def _outcome(job: Job) -> Steps[Reply | ModelError]:
+def _outcome(job: Job[T]) -> Steps[T | ModelError]:
     try:
-        reply = yield from silent(job())
+        return (yield from silent(job()))
     except ModelError as error:
         return error
     except (NanochainError, AssertionError):  # The caller's mistake, which every prompt would repeat
@@ -69,8 +73,7 @@ def _outcome(job: Job) -> Steps[Reply | ModelError]:
         failure = ModelError(f"The call raised {type(cause).__name__}. See this error's __cause__.")
         failure.__cause__ = cause
         return failure
-    return reply
 
 
-def _was_rate_limited(result: Reply | ModelError) -> bool:
+def _was_rate_limited(result: object) -> bool:
     return isinstance(result, ModelError) and result.status == 429

@@ -8,6 +8,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,11 @@ _SCHEMA = Schema(
     pragmas=["synchronous = NORMAL"],
 )
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "cache_write_tokens")
+
+
+def todays_date() -> str:
+    """The sentence that tells a model the date. A prompt that holds it still replays on another day."""
+    return f"Today is {date.today():%A, %Y-%m-%d}."
 
 
 def cache_key(request: Request, server: str) -> str:

@@ -134,6 +134,8 @@ class ChatModel:
         """Whether the server has refused native tool calls from this object."""
         return self.name in self._exchanger.tool_refusals
 
+    refuses_images = False
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
@@ -280,7 +282,22 @@ class ChatModel:
         options["attachments"] = as_attachments(options.get("attachments") or ())
         options["tools"] = define_tools(options.get("tools", ()))
         completions = [Completion(self, prompt, **options) for prompt in prompts]
-        return run_batch([partial(completion.run, self.exchange) for completion in completions], concurrency)
+        return Batch((yield from run_batch([partial(each.run, self.exchange) for each in completions], concurrency)))
+
+
+def send_request(model: ChatModel, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
+    """Send one request, and return its reply, even an empty or cut one. With `stream`, yield its text on the way."""
+    return model.exchange(request, stream)
+
+
+def get_reply(model: ChatModel, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
+    """What `model.complete` does, with the same options. With `stream`, yield the text on the way."""
+    return model.steps(prompt, stream=stream, **options)
+
+
+def forget_reply(model: ChatModel, request: Request) -> Steps[None]:
+    """Drop a useless reply from the cache, so that a rerun asks again."""
+    return model.forget(request)
 
 
 def get_API_Response(

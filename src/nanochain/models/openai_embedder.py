@@ -1,10 +1,11 @@
 """Embeddings from OpenAI or a compatible server."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
 from nanochain.models.embedder import Embedder, Vectors
@@ -106,9 +107,8 @@ class OpenAIEmbedder(Embedder):
             elif text.strip():
                 missing.append(text)
         try:
-            in_threads(
-                lambda batch: found.update(self._request(batch)), list(self._batches(missing)), self._concurrency
-            )
+            batches = list(batches_by_weight(missing, self._most_tokens, MAX_REQUEST_TOKENS, self._request_texts))
+            in_threads(lambda batch: found.update(self._request(batch)), batches, self._concurrency)
         except BaseException:
             self._salvaged.update(found)
             raise
@@ -117,25 +117,15 @@ class OpenAIEmbedder(Embedder):
         blank = np.zeros(self._dimensions, np.float32)
         return np.array([found.get(text, blank) for text in texts], np.float32).reshape(len(texts), len(blank))
 
-    def _batches(self, texts: list[str]) -> Iterator[list[str]]:
-        batch: list[str] = []
-        total = 0
-        for text in texts:
-            estimate = estimate_tokens(text)
-            # Estimates run high, so only a text that is surely too long is refused here and not by the server.
-            if estimate > 2 * self.max_tokens:
-                raise InputError(
-                    f"A text of about {estimate:,} tokens is over the {self.max_tokens:,} that {self.name} reads. "
-                    "Cut it with split_text, or add it to a vectorIndex, which does so."
-                )
-            most = min(len(text.encode(errors="replace")), 2 * estimate)  # A token is at least one byte.
-            if batch and (len(batch) == self._request_texts or total + most > MAX_REQUEST_TOKENS):
-                yield batch
-                batch, total = [], 0
-            batch.append(text)
-            total += most
-        if batch:
-            yield batch
+    def _most_tokens(self, text: str) -> int:
+        estimate = estimate_tokens(text)
+        # Estimates run high, so only a text that is surely too long is refused here and not by the server.
+        if estimate > 2 * self.max_tokens:
+            raise InputError(
+                f"A text of about {estimate:,} tokens is over the {self.max_tokens:,} that {self.name} reads. "
+                "Cut it with split_text, or add it to a vectorIndex, which does so."
+            )
+        return min(len(text.encode(errors="replace")), 2 * estimate)  # A token is at least one byte.
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
         endpoint = self._endpoint

@@ -26,7 +26,8 @@ _CODE_BLOCK = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)(?:```\s*$|\Z)", re.DOTALL |
 _LONGEST_INDENT = 100
 _CITATION = re.compile(r"\[\d+\]")
 _OPENING_BRACKET = re.compile(r"[\[{]")
-_STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+# A single quote opens a string only where Python could start one, so that an apostrophe in prose does not.
+_STRING_OR_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"?|(?<!\w)'(?:[^'\\\n]|\\.)*+'|[\[\]{}]""", re.DOTALL)
 
 
 def unfenced(text: str) -> str:
@@ -35,6 +36,21 @@ def unfenced(text: str) -> str:
     if fenced:
         text = fenced[1]
     return text.strip()
+
+
+def bracketed_length(text: str, start: int = 0) -> int:
+    """The length of the JSON or Python object or list at `start`, or 0 if there is none or it is never closed."""
+    if not text.startswith(("[", "{"), start):
+        return 0
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start):
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        if depth == 0:
+            return token.end() - start
+    return 0
 
 
 class Output:
@@ -160,13 +176,8 @@ def _bracketed(text: str) -> Iterator[tuple[int, str]]:
     """The start and text of each outermost pair of brackets. One that is never closed runs to the end."""
     opening = _OPENING_BRACKET.search(text)
     while opening:
-        depth = 0
-        end = len(text)
-        for token in _STRING_OR_BRACKET.finditer(text, opening.start()):
-            depth += (token[0] in "[{") - (token[0] in "]}")
-            if depth == 0:
-                end = token.end()
-                break
+        length = bracketed_length(text, opening.start())
+        end = opening.start() + (length or len(text))
         yield opening.start(), text[opening.start() : end]
         opening = _OPENING_BRACKET.search(text, end)
 
