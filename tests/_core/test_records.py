@@ -1,6 +1,7 @@
 import os
 import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,39 @@ def test_the_default_is_a_private_file_made_on_first_use():
     assert not file.exists()
     records.put("k", 1, None)
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_log_grows_with_its_record_and_only_for_its_owner(records, key):
+    first = records.put(key, "head", None, append=[1, {"é": None}])
+    second = records.put(key, "head", first, append=[3], durable=False)
+    assert records.put(key, "late", first, append=["late"], clear_log=True) is None
+    records.update(key, lambda value: value + "s")
+    assert (records.log(key), list(records.values(key))) == ([1, {"é": None}, 3], ["heads"])
+    assert not records.delete(key, second)
+
+    third = records.put(key, "head", records.get(key).version, append=[4], clear_log=True)
+    assert (records.log(key), len(records._backend.keys(f"#{key}"))) == ([4], 1)
+    assert records.delete(key, third)
+    assert (records.log(key), records._backend.keys(f"#{key}")) == ([], [])
+
+
+@pytest.mark.xdist_group("postgres")
+def test_locked_rows_hold_up_only_their_own_writers_and_not_for_ever(key, monkeypatch):
+    import psycopg
+
+    url = running("postgres").url
+    records = open_records(url)
+    locked = {f"{key}:{number}": records.put(f"{key}:{number}", 0, None) for number in range(12)}
+    with ThreadPoolExecutor(len(locked)) as threads, psycopg.connect(url) as admin:
+        admin.execute("SELECT FROM nanochain_records_v1 WHERE key = ANY(%s) FOR UPDATE", [list(locked)])
+        waiting = [threads.submit(records.put, name, 1, version) for name, version in locked.items()]
+        for count in range(1, 30):
+            assert records.update(key, lambda total: (total or 0) + 1) == count
+        assert not any(write.done() for write in waiting)
+        admin.rollback()
+        assert all(write.result() for write in waiting)
+
+        admin.execute("LOCK nanochain_records_v1")
+        monkeypatch.setattr("nanochain._core.records.postgres.WAIT_SECONDS", 0.1)
+        with pytest.raises(StoreError, match="locked"):
+            records.get(key)

@@ -5,7 +5,9 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from nanochain._core.secrets import Secrets, names_a_credential
-from nanochain.errors import InputError
+from nanochain.errors import InputError, StoreError
+
+CONNECT_SECONDS = 3
 
 _HOST = r"(?:\[[^\]@/]*\]|[^:@/?#,\[\]]*)(?::\d+)?"
 _LOGIN = r"(?:[^@/?#%\[\]]|%[0-9A-Fa-f]{2})*"
@@ -45,3 +47,12 @@ class Address:
         """Those client options that the URL does not set itself."""
         given = {name.lower() for name in self.options}
         return {name: value for name, value in defaults.items() if name.lower() not in given}
+
+    def failure(self, error: Exception | str, advice: str, subject: str = "the store") -> StoreError:
+        """Our error for a client's, whose text may quote the password.
+
+        Raise it after the `except` block, so that the client's error does not become its context.
+        """
+        problem = self.secrets.redact(str(error) or type(error).__name__)
+        cause = " ".join(problem.split())[:400].rstrip(".")
+        return StoreError(f"Cannot use {subject} at {self.shown}: {cause}. {advice}")

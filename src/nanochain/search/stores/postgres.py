@@ -1,19 +1,19 @@
 """An index in PostgreSQL with pgvector. Each write is one transaction."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from nanochain.errors import needs_extra
+from nanochain._core.forks import ForkSafeLock
+from nanochain._core.postgres import Connections
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
-from nanochain.search.stores.server import CONNECT_SECONDS, Json, ServerStore, guarded, safe_name, short_key
+from nanochain.search.stores.server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
 
-with needs_extra("postgres", "A PostgreSQL store"):
-    from nanochain.search.stores.postgres_session import Sessions
-
+from nanochain.search.stores.postgres_session import Session
 from nanochain.search.stores import postgres_search as search
 from nanochain.search.stores import postgres_tables as tables
 
@@ -34,12 +34,12 @@ class PostgresStore(ServerStore):
 
     @guarded
     def count(self) -> int:
-        with self._sessions.session() as session:
+        with self._session() as session:
             return int(session.value("SELECT documents FROM #state"))
 
     @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        with self._sessions.session() as session:
+        with self._session() as session:
             rows = session.rows("SELECT id, record FROM #documents WHERE id_key = ANY(%b)", [list(map(short_key, ids))])
         return {id: Record(**json.loads(record)) for id, record in rows}
 
@@ -50,7 +50,7 @@ class PostgresStore(ServerStore):
         test = search.filter_test(where)
         if root is not None:
             test += f" AND root_key = '{short_key(root)}'"
-        with self._sessions.transaction() as session:
+        with self._transaction() as session:
             session.run(search.USE_INDEXES)
             rows = session.rows(f"SELECT key, record FROM #documents WHERE {test} LIMIT %s", [limit])
         return [Record(**json.loads(record)) for _, record in sorted(rows)]
@@ -60,46 +60,46 @@ class PostgresStore(ServerStore):
         if not entries:
             return
         self._claim(vector for entry in entries for vector in entry.vectors)
-        with self._sessions.transaction() as session:
+        with self._writing() as session:
             tables.delete_documents(session, [entry.record.id for entry in entries])
             tables.insert_documents(session, entries)
         self._maintain(sum(len(entry.passages) for entry in entries))
 
     @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
-        with self._sessions.transaction() as session:
+        with self._writing() as session:
             return tables.delete_documents(session, ids)
 
     @guarded
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
         found: list[list[StoredPassage]] = [[] for _ in ranges]
         if ranges:
-            with self._sessions.session() as session:
+            with self._session() as session:
                 for position, *passage in session.rows(_READ, [list(column) for column in zip(*ranges, strict=True)]):
                     found[position - 1].append(StoredPassage(*passage))
         return found
 
     @guarded
     def statistics(self, terms: Sequence[int]) -> Statistics:
-        with self._sessions.session() as session:
+        with self._session() as session:
             return search.statistics(session, terms)
 
     @guarded
     def candidates(self, query: Query) -> list[Candidate]:
         vector = self._usable(query.vector)
-        with self._sessions.transaction() as session:
+        with self._transaction() as session:
             return search.Search(session, query, vector).candidates()
 
     @guarded
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
-        with self._sessions.session() as session:
+        with self._session() as session:
             rows = session.rows("SELECT revision, terms FROM #documents WHERE revision = ANY(%b)", [list(revisions)])
         return {revision: DocumentTerms.from_bytes(data) for revision, data in rows}
 
     @guarded
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
         query = f"SELECT revision, number, vector_send(embedding) FROM {tables.WANTED} WHERE embedding IS NOT NULL"
-        with self._sessions.session() as session:
+        with self._session() as session:
             rows = session.rows(query, tables.key_columns(keys))
         return {PassageKey(revision, number): tables.unpack_vector(data) for revision, number, data in rows}
 
@@ -107,7 +107,7 @@ class PostgresStore(ServerStore):
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         query = f"""SELECT revision, p.key - d.key FROM #passages p JOIN #documents d ON d.key = p.document
             WHERE embedding IS NULL AND {search.filter_test(where)} ORDER BY p.key LIMIT %s"""
-        with self._sessions.session() as session:
+        with self._session() as session:
             return [PassageKey(*row) for row in session.rows(query, [limit])]
 
     @guarded
@@ -115,41 +115,60 @@ class PostgresStore(ServerStore):
         if not vectors:
             return
         self._claim(vectors.values())
-        with self._sessions.transaction() as session:
+        with self._writing() as session:
             tables.insert_vectors(session, vectors)
         self._maintain(0)
 
     @guarded
     def folders(self) -> dict[str, Json]:
-        with self._sessions.session() as session:
+        with self._session() as session:
             return dict(json.loads(pair) for (pair,) in session.rows("SELECT root_and_state FROM #folders"))
 
     @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
-        with self._sessions.session() as session:
+        with self._session() as session:
             tables.save_folder(session, root, state)
 
     def _connect(self) -> None:
-        self._sessions = Sessions(self._address, f"{safe_name(self._name)}_", CONNECT_SECONDS)
-        with self._sessions.transaction() as session:
+        self._connections = Connections(self._address)
+        self._writer_lock = ForkSafeLock(fork_wait=0)
+        with self._writing() as session:
             tables.create(session, self.place)
 
     def _disconnect(self) -> None:
-        if hasattr(self, "_sessions"):
-            self._sessions.close()
+        if hasattr(self, "_connections"):
+            self._connections.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        with self._sessions.session() as session:
+        with self._session() as session:
             if defaults:
                 session.run("UPDATE #state SET identity = %s::jsonb || identity", [json.dumps(defaults)])
             return dict(session.value("SELECT identity FROM #state"))
 
     def _upgrade(self) -> None:
-        with self._sessions.transaction() as session:
+        with self._writing() as session:
             tables.upgrade(session)
             passages = session.value("SELECT passages FROM #state")
         self._maintain(passages)
 
     def _maintain(self, added: int) -> None:
-        with self._sessions.transaction() as session:
+        with self._writing() as session:
             search.maintain(session, added, self._dimensions, self.place)
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        """A session in which each statement commits by itself."""
+        with self._connections.borrow() as connection:
+            yield Session(connection, f"{safe_name(self._name)}_")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Session]:
+        with self._session() as session, session.connection.transaction():
+            yield session
+
+    @contextmanager
+    def _writing(self) -> Iterator[Session]:
+        """Writers queue in this process, so that those who wait for a lock leave the connections to searches."""
+        with self._writer_lock, self._transaction() as session:
+            session.run(f"SET LOCAL lock_timeout = '{REPLY_SECONDS}s'")
+            yield session

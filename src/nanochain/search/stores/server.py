@@ -12,7 +12,6 @@ from nanochain.errors import NanochainError, StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.stores.base import FORMAT_VERSION, check_dimensions, check_identity
 
-CONNECT_SECONDS = 3
 REPLY_SECONDS = 120
 UPGRADED_AT_ONCE = 2000  # passages
 SEARCH_ATTEMPTS = 5  # A search starts again if a document that it found is replaced meanwhile.
@@ -36,9 +35,8 @@ def guarded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P
         except NanochainError:
             raise
         except Exception as error:  # Each client has its own kinds, and lets those of sockets and TLS through.
-            problem = self._address.secrets.redact(str(error) or type(error).__name__)
-        cause = " ".join(problem.split())[:400].rstrip(".")
-        raise StoreError(f"Cannot use the index at {self.place}: {cause}. {self.advice}")
+            failure = self._address.failure(error, self.advice, f"the index {self._name}")
+        raise failure
 
     return call
 
