@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nanochain._core.address import CONNECT_SECONDS
 from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import Filter
@@ -15,7 +16,7 @@ from nanochain.search.stores import chroma_api as api
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
 from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields, to_fields
 from nanochain.search.stores.replica import Snapshot
-from nanochain.search.stores.server import CONNECT_SECONDS, SEARCH_ATTEMPTS, Json, safe_name, weighed_batches
+from nanochain.search.stores.server import SEARCH_ATTEMPTS, Json, safe_name, weighed_batches
 from nanochain.search.stores.staged import Row, StagedStore, number_of
 
 EF_SEARCH = 400

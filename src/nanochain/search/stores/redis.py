@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nanochain._core.address import CONNECT_SECONDS
 from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
@@ -27,7 +28,6 @@ from nanochain.search.stores.base import (
     StoredPassage,
 )
 from nanochain.search.stores.server import (
-    CONNECT_SECONDS,
     REPLY_SECONDS,
     SEARCH_ATTEMPTS,
     Json,
