@@ -22,7 +22,7 @@ SECTIONS = {  # A section's title, and the modules whose public names it lists.
     "Search": ["search"],
     "Models": ["models", "messages"],
     "Agent": ["agent", "_core.tracing"],
-    "Tools": ["tools", "toolbox", "agentforge", "memorizz", "_core.signatures"],
+    "Tools": ["tools", "toolbox", "agentforge", "memorizz", "_core.tool_definition"],
     "Memory and summaries": ["memory", "summarize"],
     "Quests": ["quests"],
     "Testing": ["testing"],

@@ -4,7 +4,7 @@ from importlib import import_module
 
 TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
 if TYPE_CHECKING:
-    from nanochain._core.signatures import Context as Context
+    from nanochain._core.tool_definition import Context as Context
     from nanochain._core.tracing import instrument as instrument
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nanochain.errors import ModelError as ModelError
     from nanochain.errors import NanochainError as NanochainError
     from nanochain.errors import NanochainWarning as NanochainWarning
+    from nanochain.errors import Stop as Stop
     from nanochain.errors import StoreError as StoreError
     from nanochain.errors import ToolError as ToolError
     from nanochain.errors import ToolNotFoundException as ToolNotFoundException
@@ -59,27 +60,31 @@ if TYPE_CHECKING:
     from nanochain.toolbox.toolbox import Toolbox as Toolbox
     from nanochain.tools.directory import ToolLoader as ToolLoader
     from nanochain.tools.mcp import load_mcp_tools as load_mcp_tools
-    from nanochain.tools.mcp.server import serve_mcp as serve_mcp
+    from nanochain.tools.mcp.serving import serve_mcp as serve_mcp
     from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
     from nanochain.tools.tool import Tool as Tool
     from nanochain.tools.tool import tool as tool
 
 _NAMES_BY_MODULE = {
+    "_core.tool_definition": "Context",
     "_core.tracing": "instrument",
-    "agentforge.actions": "load_yaml_actions",
     "agent.react": "ReActAgent",
     "agent.run": "Event Run",
+    "agentforge.actions": "load_yaml_actions",
+    "agentforge.tools": "load_yaml_tools",
     "answer": "Answer Evaluation aask ask astream_ask evaluate stream_ask",
-    "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning StoreError "
-    "ToolError ToolNotFoundException",
+    "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning "
+    "Stop StoreError ToolError ToolNotFoundException",
+    "loading.loading": "load_documents load_files_from_path",
+    "loading.registry": "register_reader",
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
     "memory.summary_buffer": "SummaryBufferMemory",
+    "messages": "Attachment Message Reply Request ToolCall Usage",
     "models.chat": "ChatModel get_API_Response",
     "models.embedder": "Embedder",
     "models.local_embedder": "LocalEmbedder",
-    "messages": "Attachment Message Reply Request ToolCall Usage",
-    "models.providers.base": "Provider",
     "models.openai_embedder": "OpenAIEmbedder",
+    "models.providers.base": "Provider",
     "search.index": "vectorIndex",
     "search.memscore": "MemScore",
     "search.passage": "Passage",
@@ -87,17 +92,13 @@ _NAMES_BY_MODULE = {
     "search.sync": "SyncReport",
     "summarize": "get_recursive_summary",
     "text.document": "Document",
-    "loading.loading": "load_documents load_files_from_path",
-    "loading.registry": "register_reader",
     "text.splitting": "Chunk split_text text_splitter",
     "toolbox.toolbox": "Toolbox",
     "tools.directory": "ToolLoader",
     "tools.mcp": "load_mcp_tools",
-    "tools.mcp.server": "serve_mcp",
-    "_core.signatures": "Context",
+    "tools.mcp.serving": "serve_mcp",
     "tools.openapi": "load_openapi_tools",
     "tools.tool": "Tool tool",
-    "agentforge.tools": "load_yaml_tools",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

@@ -1,5 +1,7 @@
-"""The error tree. Every message names the cause and the fix."""
+"""The error tree, and warnings. Every message names the cause and the fix."""
 
+import inspect
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
@@ -42,6 +44,10 @@ class StoreError(NanochainError):
     """Stored data cannot be reached, read or written."""
 
 
+class Stop(Exception):
+    """Raise this from a hook or a tool to end the run. Its message becomes the run's text."""
+
+
 class NanochainWarning(UserWarning):
     """Something was skipped or guessed while the rest of the work went on."""
 
@@ -62,3 +68,13 @@ def checked_count(name: str, count: object) -> int:
     if not isinstance(count, Integral) or int(count) < 0:
         raise InputError(f"{name} must be a whole number, 0 or more, not {count!r}.")
     return int(count)
+
+
+def warn(message: str) -> None:
+    """Give a NanochainWarning from the nearest caller outside nanochain, however deep this call is."""
+    level = 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "nanochain":
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, NanochainWarning, stacklevel=level)

@@ -1,19 +1,17 @@
-import gc
 import io
 import os
 import sys
 import threading
 import time
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
-from nanochain._core import forks
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress, someone_is_watching
 from nanochain._core.sqlite import Database, Schema
-from nanochain.memory.conversation import Conversation
-from tests.support.forking import busy_threads, in_children
+from tests.support.forking import busy_threads, in_children, join_children, start_child
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -57,45 +55,19 @@ def test_a_lock_held_for_too_long_is_free_in_the_child_and_says_so():
     assert not lock.interrupted
 
 
-@pytest.mark.parametrize("wait_seconds", [30, 0])
-def test_a_child_can_use_a_module_that_another_thread_was_importing(wait_seconds, tmp_path, monkeypatch):
-    name = f"slow_module_{wait_seconds}"
-    (tmp_path / f"{name}.py").write_text("import os, time\ntime.sleep(0.4)\nfinished_in = os.getpid()\n")
+def test_a_fork_does_not_wait_for_another_threads_import(tmp_path, monkeypatch):
+    started, may_finish = threading.Event(), threading.Event()
+    monkeypatch.setitem(sys.modules, "gate", SimpleNamespace(started=started, may_finish=may_finish))
+    (tmp_path / "slow_module.py").write_text("import gate\ngate.started.set()\nin_time = gate.may_finish.wait(8)\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(forks, "IMPORT_WAIT_SECONDS", wait_seconds)
-    parent = os.getpid()
-
-    def check(_):
-        finished_in = import_module(name).finished_in
-        assert finished_in == parent or not wait_seconds
-
-    importer = threading.Thread(target=import_module, args=[name])
+    importer = threading.Thread(target=import_module, args=["slow_module"])
     importer.start()
-    while name not in sys.modules:
-        time.sleep(0.001)
-    in_children(check)
-    importer.join()
-
-
-@pytest.mark.parametrize("frozen", [False, True])
-def test_a_child_can_use_a_cached_property_that_another_thread_was_computing(frozen):
-    started, done = threading.Event(), threading.Event()
-
-    class SlowBuffer:
-        def __iter__(self):
-            started.set()
-            done.wait()
-            return iter(())
-
-    threading.Thread(target=lambda: Conversation(buffer=SlowBuffer()).buffer_words, daemon=True).start()
     started.wait()
-    try:
-        if frozen:  # As servers do before they fork, to share memory.
-            gc.freeze()
-        in_children(lambda _: Conversation().buffer_words)
-    finally:
-        gc.unfreeze()
-        done.set()
+    child = start_child(int)
+    may_finish.set()
+    importer.join()
+    join_children(child)
+    assert sys.modules.pop("slow_module").in_time
 
 
 class Terminal(io.StringIO):

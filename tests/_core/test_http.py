@@ -12,7 +12,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from nanochain import ToolError
-from nanochain._core.http import Request, afetch, fetch
+from nanochain._core.http import HttpRequest, afetch, fetch
 from nanochain._core.secrets import Secrets
 from tests.tools.serving import Recorder, serve, serve_app
 
@@ -26,7 +26,7 @@ def send(request):
 def test_any_client_serves_either_driver_and_logs_no_secret(send, kind, caplog):
     caplog.set_level(logging.DEBUG)
     with serve(lambda it: it.reply(401, it.path.encode(), X_Echo=it.path)) as url:
-        request = Request("GET", f"{url}/?key=FAKEKEY", secrets=Secrets(["FAKEKEY"]))
+        request = HttpRequest("GET", f"{url}/?key=FAKEKEY", secrets=Secrets(["FAKEKEY"]))
         response = send(request, kind and kind(verify=False))
     assert (response.status, response.text) == (401, "/?key=[redacted]")
     assert "key=[redacted]" in caplog.text
@@ -40,7 +40,7 @@ def test_a_redirect_to_another_server_is_not_followed(send):
         serve(lambda it: it.reply(302, Location=other)) as url,
         pytest.raises(ToolError, match="another host"),
     ):
-        send(Request("GET", url), httpx2.Client(follow_redirects=True, verify=False))
+        send(HttpRequest("GET", url), httpx2.Client(follow_redirects=True, verify=False))
     assert reached == []
 
 
@@ -48,7 +48,7 @@ def test_a_redirect_to_another_server_is_not_followed(send):
 def test_a_redirect_on_the_same_host_is_followed(status, method, content):
     moved = httpx2.Response(status, headers={"location": "https://shop.test/new"})
     wire = Recorder(lambda request: moved if request.url.path == "/old" else httpx2.Response(200))
-    assert fetch(Request("POST", "http://shop.test/old", {"X-Key": "k"}, b"x"), wire.client).status == 200
+    assert fetch(HttpRequest("POST", "http://shop.test/old", {"X-Key": "k"}, b"x"), wire.client).status == 200
     assert (wire.last.method, wire.last.content, wire.last.headers["x-key"]) == (method, content, "k")
 
 
@@ -57,14 +57,14 @@ def test_a_redirect_on_the_same_host_is_followed(status, method, content):
 def test_a_redirected_write_is_neither_repeated_nor_turned_into_a_read(send, method, status, location):
     wire = Recorder(lambda _: httpx2.Response(status, headers={"location": location}))
     with pytest.raises(ToolError, match=f"{method} with a {status} redirect to .*/new, which was not followed"):
-        send(Request(method, "http://shop.test/old", same_host_only=False), wire.client)
+        send(HttpRequest(method, "http://shop.test/old", same_host_only=False), wire.client)
     assert len(wire.sent) == 1
 
 
 def test_another_host_gets_no_custom_headers():
     moved = httpx2.Response(302, headers={"location": "http://other.test/"})
     wire = Recorder(lambda request: moved if request.url.host == "shop.test" else httpx2.Response(200))
-    request = Request("GET", "http://ada:pw@shop.test/", {"X-Key": "k", "User-Agent": "me"}, same_host_only=False)
+    request = HttpRequest("GET", "http://ada:pw@shop.test/", {"X-Key": "k", "User-Agent": "me"}, same_host_only=False)
     assert fetch(request, wire.client).url == "http://other.test/"
     assert [wire.last.headers.get(name) for name in ("x-key", "authorization", "user-agent")] == [None, None, "me"]
 
@@ -73,7 +73,7 @@ def test_another_host_gets_no_custom_headers():
 def test_endless_redirects_end():
     wire = Recorder(lambda _: httpx2.Response(302, headers={"location": "/again"}))
     with pytest.raises(ToolError, match="more than 5 times"):
-        fetch(Request("GET", "http://shop.test/"), wire.client)
+        fetch(HttpRequest("GET", "http://shop.test/"), wire.client)
 
 
 @pytest.mark.limit
@@ -85,7 +85,7 @@ def test_the_cap_counts_decompressed_bytes(send):
             it.reply(200, packed, Content_Encoding="gzip")
 
     with serve(handle) as url:
-        response = send(Request("GET", url, max_bytes=1000))
+        response = send(HttpRequest("GET", url, max_bytes=1000))
     assert (len(response.body), response.cut) == (1000, True)
 
 
@@ -101,14 +101,14 @@ def test_a_silent_or_dripping_server_times_out(send, drips):
                 time.sleep(0.02)
 
     with serve(handle) as url, pytest.raises(ToolError, match=r"within 0\.15 seconds"):
-        send(Request("GET", url, timeout=0.15))
+        send(HttpRequest("GET", url, timeout=0.15))
     done.set()
 
 
 @pytest.mark.parametrize(("options", "seconds"), [({}, 30), ({"timeout": 2}, 2), ({"timeout": None}, 30)])
 def test_a_shorter_timeout_set_on_the_client_holds(options, seconds):
     wire = Recorder(**options)
-    fetch(Request("GET", "http://shop.test/"), wire.client)
+    fetch(HttpRequest("GET", "http://shop.test/"), wire.client)
     assert wire.last.extensions["timeout"]["read"] == seconds
 
 
@@ -116,19 +116,19 @@ def test_a_failure_carries_no_url(send):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ToolError, match="ConnectError") as caught:
-            send(Request("GET", f"http://ada:FAKEKEY@127.0.0.1:{unused.getsockname()[1]}/?key=FAKEKEY"))
+            send(HttpRequest("GET", f"http://ada:FAKEKEY@127.0.0.1:{unused.getsockname()[1]}/?key=FAKEKEY"))
     assert "FAKEKEY" not in str(caught.value)
     assert caught.value.__context__ is None
 
 
 def test_the_shared_client_keeps_no_cookies(send):
     with serve(lambda it: it.reply(200, it.headers.get("cookie", "none").encode(), Set_Cookie="a=1")) as url:
-        assert [send(Request("GET", url)).text for _ in range(2)] == ["none", "none"]
+        assert [send(HttpRequest("GET", url)).text for _ in range(2)] == ["none", "none"]
 
 
 def test_a_clients_own_login_is_masked_and_its_query_is_added():
     wire = Recorder(lambda _: httpx2.Response(401, text="pass-word"), auth=("ada", "pass-word"), params={"v": "2"})
-    assert fetch(Request("GET", "http://shop.test/?a=1,2"), wire.client).text == "[redacted]"
+    assert fetch(HttpRequest("GET", "http://shop.test/?a=1,2"), wire.client).text == "[redacted]"
     assert wire.target == "/?a=1,2&v=2"
 
 
@@ -138,7 +138,7 @@ def test_async_requests_reuse_a_connection_in_each_event_loop():
             await PlainTextResponse(str(scope["client"][1]))(scope, receive, send)
 
     async def ports(url):
-        return {(await afetch(Request("GET", url))).text for _ in range(3)}
+        return {(await afetch(HttpRequest("GET", url))).text for _ in range(3)}
 
     with serve_app(client_port) as url:
         assert [len(asyncio.run(ports(url))) for _ in range(2)] == [1, 1]
@@ -153,5 +153,5 @@ def test_a_write_with_no_reply_says_that_it_may_have_been_made(send, method, err
         raise error("No reply")
 
     with pytest.raises(ToolError) as caught:
-        send(Request(method, "http://shop.test/orders"), Recorder(fail).client)
+        send(HttpRequest(method, "http://shop.test/orders"), Recorder(fail).client)
     assert ("whether the change was made" in str(caught.value)) is in_doubt

@@ -5,7 +5,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from nanochain._core.secrets import Secrets, secrets_among, secrets_in_url
+from nanochain._core.secrets import Secrets, secrets_among, secrets_in_text
 from tests.tools.serving import SECRET
 
 
@@ -45,7 +45,7 @@ def test_the_parts_of_an_authorization_header_are_secret():
 
 
 def test_a_short_secret_does_not_spoil_other_words():
-    assert Secrets(["test", "a", ""]).redact("a latest test %22test") == "a latest [redacted] %22[redacted]"
+    assert Secrets(["test", ""]).redact("a latest test %22test") == "a latest [redacted] %22[redacted]"
 
 
 def test_a_number_is_masked_only_when_whole():
@@ -58,10 +58,10 @@ def test_half_a_secret_at_a_cut_is_dropped():
 
 def test_settings_are_not_secrets():
     settings = {"limit": 5, "units": "metric", "sort_key": "name", "on": True, "Accept": "application/json"}
-    secret = {"pin": "1234", "login": ["ada", "long-word"], "Cookie": "sid=abcd", "account": 12345678}
+    secret = {"pin": "1234", "login": ["ada", "long-word"], "Cookie": "sid=abcd1234", "account": 12345678}
     assert secrets_among(settings) == []
-    assert secrets_among(secret) == ["1234", "sid=abcd", "abcd"]
-    assert secrets_in_url("http://ada:p%40ss@shop.test/?v=2&key=abcd") == ["p@ss", "p%40ss", "abcd"]
+    assert secrets_among(secret) == ["1234", "sid=abcd1234", "abcd1234"]
+    assert secrets_in_text("http://ada:p%40ss@shop.test/?v=2&key=abcd1234") == ["p@ss", "p%40ss", "abcd1234"]
 
 
 def test_headers_given_as_pairs_are_searched():

@@ -28,7 +28,7 @@ def weather(api_key: str) -> str:
 tools = [
     stock,
     leaflet,
-    partial(weather, api_key="FAKEKEY"),
+    partial(weather, api_key="FAKEKEY1"),
     nc.tool(lambda: "Ordered.", name="order", needs_approval=True),
     nc.tool(lambda: "Refunded.", name="refund", needs_approval=True),
 ]

@@ -4,10 +4,7 @@ import asyncio
 import json
 import logging
 import math
-import os
 import sqlite3
-import threading
-import time
 import traceback
 from contextlib import closing
 from dataclasses import dataclass
@@ -31,7 +28,6 @@ from nanochain.messages import Attachment
 from nanochain.testing import FakeModel
 from nanochain.tools.calls import acall_tool, call_tool
 from nanochain.tools.tool import as_tool
-from tests.support.forking import in_children
 from tests.tools.serving import Recorder
 
 KEY = "FAKE key/1"
@@ -101,23 +97,23 @@ def test_a_preset_key_is_nowhere_after_an_http_error(spans, caplog):
 @pytest.mark.parametrize(
     "presets",
     [
-        {"token": "FAKEa"},
-        {"clientSecret": b"FAKEa"},
+        {"token": "FAKEaaaa"},
+        {"clientSecret": b"FAKEaaaa"},
         {"dsn": DATABASE},
-        {"dsn": "host=db password=FAKEa"},
-        {"url": "https://shop.test/?v=1&api_key=FAKEa"},
-        {"headers": {"Authorization": "Bearer FAKEa"}},
-        {"auth": ("ada", "FAKEa")},
-        {"login": Login("ada", "FAKEa")},
-        {"user": User("ada", "FAKEa")},
-        {"accounts": [{"name": "Ada", "api_key": "FAKEa"}]},
-        {"a": {"b": {"c": {"d": {"e": [{"f": {"token": "FAKEa"}}]}}}}},
-        {"a": SimpleNamespace(b=User(SimpleNamespace(c=SimpleNamespace(d=User("ada", "FAKEa"))), ""))},
-        {"api_keys": {f"tenant{number}": f"FAKE{number}" for number in range(300)}},
-        {"tokens": {"FAKEa"}},
-        {"passwords": ["FAKEa", "FAKEb"]},
-        {"access_token": SimpleNamespace(type="bearer", value="FAKEa")},
-        {"headers": [["X-Api-Key", "FAKEa"]]},
+        {"dsn": "host=db password=FAKEaaaa"},
+        {"url": "https://shop.test/?v=1&api_key=FAKEaaaa"},
+        {"headers": {"Authorization": "Bearer FAKEaaaa"}},
+        {"auth": ("ada", "FAKEaaaa")},
+        {"login": Login("ada", "FAKEaaaa")},
+        {"user": User("ada", "FAKEaaaa")},
+        {"accounts": [{"name": "Ada", "api_key": "FAKEaaaa"}]},
+        {"a": {"b": {"c": {"d": {"e": [{"f": {"token": "FAKEaaaa"}}]}}}}},
+        {"a": SimpleNamespace(b=User(SimpleNamespace(c=SimpleNamespace(d=User("ada", "FAKEaaaa"))), ""))},
+        {"api_keys": {f"tenant{number}": f"FAKEkey{number}" for number in range(300)}},
+        {"tokens": {"FAKEaaaa"}},
+        {"passwords": ["FAKEaaaa", "FAKEbbbb"]},
+        {"access_token": SimpleNamespace(type="bearer", value="FAKEaaaa")},
+        {"headers": [["X-Api-Key", "FAKEaaaa"]]},
         {"anything": "sk-FAKE0123456789abcdef"},
     ],
     ids=lambda presets: str(presets)[:40],
@@ -152,22 +148,56 @@ def test_ordinary_presets_are_left_alone(run, presets):
     assert run(partial(lambda **given: str(given), **presets)).text == str(presets)
 
 
-@pytest.mark.parametrize("pin", ["7", "42", "123", 123])
-def test_a_short_secret_is_masked_where_a_result_names_it(run, pin):
-    def account(pin):
-        return {"pin": pin, "note": f"PIN {pin}. See /a?pin={pin}&b=1 or ftp://ada:{pin}@shop.test", "pounds": pin}
+@pytest.mark.parametrize("preset", [{"password": "k9"}, {"db_pass": 42}, {"pin": "123"}, {"login": SecretStr("k9")}])
+def test_a_password_of_any_length_is_masked(run, preset):
+    def account(fail: bool, **given):
+        [value] = given.values()
+        text = f"No /v1/{value.get_secret_value() if isinstance(value, SecretStr) else value}/bank9"
+        if fail:
+            raise OSError(text)
+        return text
 
-    assert run(partial(account, pin=pin)).text.replace('"', "") == (
-        "{pin:[redacted],note:PIN [redacted]. See /a?pin=[redacted]&b=1 or ftp://ada:[redacted]@shop.test,"
-        f"pounds:{pin}}}"
-    )
+    assert run(partial(account, **preset), fail=False).text == "No /v1/[redacted]/bank9"
+    assert run(partial(account, **preset), fail=True).text == "Error: OSError: No /v1/[redacted]/bank9"
 
 
-def test_a_short_secret_is_masked_anywhere_in_an_error(run):
-    def fetch(api_key):
-        raise OSError(f"No /v1/{api_key}/bank9z")
+def test_a_short_value_is_no_key_whatever_its_name(run, monkeypatch):
+    monkeypatch.setenv("XDG_SESSION_ID", "12")
+    monkeypatch.setenv("ALLOW_EMPTY_PASSWORD", "yes")
+    message = "Only 12 left, yes, for 550e8400-e29b-41d4-a716-446655440000 at http://shop.test/orders/A1B2C3D4"
 
-    assert run(partial(fetch, api_key="k9z")).text == "Error: OSError: No /v1/[redacted]/bank9z"
+    def order(user: nc.Context, pin=12):
+        raise ValueError(message)
+
+    def price(token="USDC"):
+        return f"12.5 {token}"
+
+    assert run(order, {"id": 12}).text == f"Error: ValueError: {message}"
+    assert (run(price).text, nc.tool(price).parameters["properties"]["token"]["default"]) == ("12.5 USDC", "USDC")
+
+
+def test_the_users_exception_is_never_changed():
+    def fail(error, api_key):
+        raise error
+
+    plain, leaking = ValueError("Out of stock"), ConnectionError(f"Bad key {KEY}")
+    leaking.status = 401
+    with pytest.raises(ValueError) as caught:
+        nc.tool(partial(fail, plain, api_key=KEY))()
+    assert caught.value is plain
+    with pytest.raises(ConnectionError) as caught:
+        nc.tool(partial(fail, leaking, api_key=KEY))()
+    assert (str(caught.value), caught.value.status, caught.value.__context__) == ("Bad key [redacted]", 401, None)
+    assert leaking.args == (f"Bad key {KEY}",)
+
+
+def test_the_users_loggers_are_left_alone(run, caplog):
+    def work(api_key):
+        logging.getLogger("client").error("Order %d failed", 7, exc_info=ValueError("why"))
+
+    run(partial(work, api_key=KEY))
+    [record] = caplog.records
+    assert (record.args, record.exc_info[0], logging.getLogger("client").filters) == ((7,), ValueError, [])
 
 
 @pytest.mark.parametrize(
@@ -186,24 +216,26 @@ def test_everyday_values_under_a_credentials_word_are_left_in_results(run, prese
     assert json.loads(run(nc.tool(partial(show, **presets), description="Show.")).text) == presets
 
 
-def test_a_key_is_masked_in_an_error_however_it_reached_the_function(run):
-    def connect(password, cookie=""):
-        raise OSError(f"mysql -p{password} {cookie}".strip())
+@pytest.mark.parametrize("text", ["Invalid key {}", "api_key={}", "{{'token': '{}'}}", "http://a.test/bot{}/send?q=1"])
+def test_a_key_that_an_error_gives_away_is_masked_however_it_reached_the_function(run, text):
+    def fail():
+        raise ExceptionGroup("tasks", [OSError(text.format("FAKE4f9a" * 3)), ValueError("and more")])
 
-    def in_a_group():
-        try:
-            connect("".join(["s3", "cret"]))
-        except OSError as error:
-            raise ExceptionGroup("tasks", [error, ValueError("and more")]) from None
+    told = run(lambda: fail()).text
+    assert ("FAKE" in told, "[redacted]" in told, told.endswith("; ValueError: and more")) == (False, True, True)
+
+
+def test_a_key_under_any_name_is_masked_in_an_error(run):
+    def connect(password, code=""):
+        raise OSError(f"mysql -p{password} {code}".strip())
 
     def parse(token: str):
-        raise ValueError(f"unexpected {token}")
+        raise ValueError(f"unexpected token {token}")
 
-    supplied = nc.tool(lambda: weather("Oslo", "FAKE-literal"), name="weather", description="Weather.")
+    supplied = nc.tool(lambda: weather("Oslo", "FAKE4f9a1c"), name="weather", description="Weather.")
     assert "k=[redacted]'" in run(supplied).text
-    assert run(in_a_group).text == "Error: OSError: mysql -p[redacted]; ValueError: and more"
-    assert run(partial(connect, password="s3cret", cookie="plainword")).text.endswith("-p[redacted] [redacted]")
-    assert run(parse, token="ELSE").text == "Error: ValueError: unexpected ELSE"
+    assert run(partial(connect, password="s3cret", code="FAKE4f9a1c")).text.endswith("-p[redacted] [redacted]")
+    assert run(parse, token="OTHERWISE").text == "Error: ValueError: unexpected token OTHERWISE"
 
 
 def test_a_token_that_is_renewed_inside_a_preset_is_masked(run):
@@ -224,36 +256,15 @@ def test_database_rows_and_other_mappings_reach_the_model_with_their_names(run):
     assert run(lambda: [*rows, MappingProxyType({"a": 1})]).text == '[{"item":"bell","price":8},{"a":1}]'
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
-def test_a_fork_waits_until_another_thread_has_left_pydantic():
-    entered, left = threading.Event(), threading.Event()
-
-    def slow(value):
-        entered.set()
-        time.sleep(0.05)
-        left.set()
-
-    def check(value: Annotated[int, AfterValidator(slow)]): ...
-
-    def in_child(number):
-        assert left.is_set()
-
-    thread = threading.Thread(target=nc.tool(check), args=[1])
-    thread.start()
-    assert entered.wait(60)
-    in_children(in_child)
-    thread.join()
-
-
 def test_other_ways_to_hold_a_secret(run, monkeypatch):
-    monkeypatch.setenv("SHOP_TOKEN", "FAKEenv")
+    monkeypatch.setenv("SHOP_TOKEN", "FAKEenvs")
 
     class Client:
         def __init__(self):
             self.api_key = "FAKEself"
 
         def get(self):
-            raise OSError(f"/bot{self.api_key}/send and /botFAKEenv/send")
+            raise OSError(f"/bot{self.api_key}/send and /botFAKEenvs/send")
 
     def by_default(password: str = "FAKEdefault"):
         return password
@@ -269,7 +280,7 @@ def test_other_ways_to_hold_a_secret(run, monkeypatch):
     assert run(by_global).text == "Connected to postgresql://ada:[redacted]@db.test/shop"
     assert run(partial(by_position, KEY), city="Oslo").text == '["[redacted]","Oslo"]'
     assert "FAKE" not in run(partial(nc.tool(by_position), api_key=KEY), city="Oslo").text
-    unwrapped = partial(lambda settings: settings.password.get_secret_value(), Settings(password="FAKEa"))
+    unwrapped = partial(lambda settings: settings.password.get_secret_value(), Settings(password="FAKEaaaa"))
     assert run(unwrapped).text == "[redacted]"
 
 

@@ -44,7 +44,7 @@ def url():
 @on_posix
 def test_a_command_serves_an_agent_inside_a_running_loop_and_then_ends():
     async def notebook():
-        with load_mcp_tools(SCRIPT, env={"SHOP_KEY": "FAKEKEY", "MODE": "production"}) as tools:
+        with load_mcp_tools(SCRIPT, env={"SHOP_KEY": "FAKEKEY1", "MODE": "production"}) as tools:
             model = FakeModel([FakeModel.call("add", a=2, b=3), "Five."])
             assert ReActAgent(tools=tools, model=model).run("Add") == "Five."
             assert model.requests[-1].messages[-1].content == "5"
@@ -190,7 +190,7 @@ def test_credentials_are_sent_but_never_shown(url, caplog):
     with load_mcp_tools(f"{url}?key=FAKEKEY1", headers={"Authorization": "Bearer FAKEKEY2"}) as tools:
         assert named(tools)["login"]() == {"seen": ["[redacted]", 1]}
     assert "key=[redacted]" in caplog.text
-    assert "FAKEKEY" not in caplog.text + repr(tools)
+    assert "FAKEKEY1" not in caplog.text + repr(tools)
 
 
 def test_a_slow_call_times_out_and_the_next_works(url):
@@ -226,9 +226,18 @@ def test_the_older_sse_transport():
 
 def test_a_failed_start_quotes_the_server_without_its_secrets():
     code = "import os, sys; sys.exit(' '.join([*sys.argv[1:], os.environ['SHOP'], os.environ['CITY']]))"
-    options = ["--api-key=FAKEA", "--token", "FAKEB", "-H", "X-Key: FAKEC", "db://ada:FAKED@host", "--mode", "testing"]
+    options = [
+        "--api-key=FAKEKEYA",
+        "--token",
+        "FAKEKEYB",
+        "-H",
+        "X-Key: FAKEKEYC",
+        "db://ada:FAKED@host",
+        "--mode",
+        "testing",
+    ]
     with pytest.raises(ToolError) as caught:
-        load_mcp_tools([sys.executable, "-S", "-c", code, *options], env={"SHOP": "FAKE-77", "CITY": "New York"})
+        load_mcp_tools([sys.executable, "-S", "-c", code, *options], env={"SHOP": "FAKE-777", "CITY": "New York"})
     assert "FAKE" not in str(caught.value)
     assert str(caught.value).endswith("db://ada:[redacted]@host --mode testing [redacted] New York")
 

@@ -1,22 +1,17 @@
 """Surviving `os.fork`, which copies memory but none of the other threads.
 
-A lock that another thread holds at that moment stays locked in the child for ever, the data
-that it guards may be half changed, and pools and sockets are left without their threads.
-Python's lock on a module that is being imported is such a lock too.
+A lock that another thread holds at that moment stays locked in the child for ever, the data that it guards may be
+half changed, and pools and sockets are left without their threads. This is nanochain's one fork hook. It looks after
+nanochain's own locks and connections, and nothing else in the process.
 """
 
-import gc
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import cached_property
-from typing import Any
 from weakref import WeakSet
 
 DEFAULT_FORK_WAIT_SECONDS = 2.0
-IMPORT_WAIT_SECONDS = 10.0
 _RETRY_SECONDS = 0.05
 
 
@@ -26,18 +21,11 @@ def after_fork(reset: Callable[[], object]) -> None:
     Args:
         reset: A function that takes no arguments. It is kept for good, so register it once, at import.
     """
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)
+    _resets.append(reset)
 
 
 def take_locks_first() -> None:
-    """Make a fork wait for our locks before it runs the hooks of the libraries that have been imported so far.
-
-    Call it after importing a library that is used under a `ForkSafeLock` and has a fork hook of its own. Otherwise
-    that hook may stop the very thread that the fork is about to wait for.
-    """
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_acquire_all)  # The newest hook runs first.
+    """Does nothing, and goes with its last caller."""
 
 
 class ForkSafeLock:
@@ -90,29 +78,21 @@ class ForkSafeLock:
 _registry: WeakSet[ForkSafeLock] = WeakSet()
 _registry_lock = threading.RLock()
 _forking = threading.local()
+_resets: list[Callable[[], object]] = []
 
 
 def _acquire_all() -> None:
-    if getattr(_forking, "is_ready", False):
-        return
     # Other threads nest these locks in any order. To avoid a deadlock with them, let go of
     # everything when one is busy, and wait for that one with empty hands.
     started = time.monotonic()
-    _forking.had_threads = threading.active_count() > 1
     while True:
         _registry_lock.acquire()
-        waited = time.monotonic() - started
-        busy = _acquire_free_locks(waited)
-        if busy is not None:
-            _release_all()
-            if busy._lock.acquire(timeout=_RETRY_SECONDS):
-                _held_for_fork().add(busy)
-        elif waited < IMPORT_WAIT_SECONDS and _imports_in_other_threads():
-            _release_all()
-            time.sleep(_RETRY_SECONDS)
-        else:
+        busy = _acquire_free_locks(time.monotonic() - started)
+        if busy is None:
             break
-    _forking.is_ready = True
+        _release_all()
+        if busy._lock.acquire(timeout=_RETRY_SECONDS):
+            _held_for_fork().add(busy)
     for lock in _held_for_fork():
         lock.before_fork()
 
@@ -135,58 +115,21 @@ def _held_for_fork() -> set[ForkSafeLock]:
 
 
 def _release_all() -> None:
-    _forking.is_ready = False
     held = _held_for_fork()
     while held:
         held.pop()._lock.release()
     _registry_lock.release()
 
 
-def _module_locks() -> dict[str, Any]:
-    """Python's own table, which has no public form: a weak reference to the lock of each module being imported."""
-    locks: dict[str, Any] = sys.modules["_frozen_importlib"]._module_locks
-    return locks
-
-
-def _imports_in_other_threads() -> list[str]:
-    names = []
-    for name, reference in _module_locks().copy().items():
-        lock = reference()
-        if lock is not None and lock.owner not in (None, threading.get_ident()):
-            names.append(name)
-    return names
-
-
-def _restart_unfinished_imports() -> None:
-    """An import may outlast the wait, or begin just before the fork. The child then does it again from the start."""
-    for name in _imports_in_other_threads():
-        del _module_locks()[name]
-        spec = getattr(sys.modules.get(name), "__spec__", None)
-        if getattr(spec, "_initializing", False):
-            del sys.modules[name]
-
-
-def _unlock_cached_properties() -> None:
-    """In Python 3.11, each `cached_property` has one lock for all the instances of its class."""
-    was_frozen = gc.get_freeze_count() > 0
-    gc.unfreeze()  # The search skips frozen objects.
-    for instance in gc.get_referrers(cached_property):
-        if type(instance) is cached_property:
-            vars(instance)["lock"] = threading.RLock()
-    if was_frozen:
-        gc.freeze()
-
-
 def _unlock_in_child() -> None:
-    _restart_unfinished_imports()
-    if sys.version_info < (3, 12) and _forking.had_threads:  # The search reads the whole heap.
-        _unlock_cached_properties()
     for lock in list(_registry):
         if lock not in _held_for_fork():
             lock._lock = threading.RLock()
             lock.interrupted = True
         lock.after_fork()
     _release_all()
+    for reset in _resets:
+        reset()
 
 
 if hasattr(os, "register_at_fork"):

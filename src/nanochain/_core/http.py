@@ -12,11 +12,11 @@ from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
 import httpx2
+import webencodings
 
 from nanochain._core.forks import after_fork
-from nanochain._core.loop_local import LoopLocal
 from nanochain._core.secrets import Secrets
-from nanochain._core.threads import in_thread, run_coroutine
+from nanochain._core.threads import LoopLocal, in_thread, run_coroutine
 from nanochain.errors import ToolError
 
 TIMEOUT = 30.0
@@ -31,7 +31,7 @@ _PAGING_HEADER = re.compile(
 
 
 @dataclass(frozen=True, repr=False)
-class Request:
+class HttpRequest:
     """What to send, and the limits of the exchange.
 
     Attributes:
@@ -87,8 +87,11 @@ class Response:
 
     @property
     def text(self) -> str:
-        """The body in its declared charset or else UTF-8, with secrets masked."""
-        text = self.body.decode(self.charset or "utf-8", errors="replace")
+        """The body in its declared charset, as a browser reads that label, or else UTF-8, with secrets masked."""
+        codec = self.charset or "utf-8"
+        if as_in_browsers := webencodings.lookup(codec):
+            codec = as_in_browsers.codec_info.name
+        text = self.body.decode(codec, errors="replace")
         return self.secrets.redact(text.removeprefix("\ufeff"), cut=self.cut)
 
 
@@ -97,7 +100,7 @@ def is_url(source: object) -> bool:
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
 
 
-def fetch(request: Request, client: Any = None) -> Response:
+def fetch(request: HttpRequest, client: Any = None) -> Response:
     """Send a request and follow its redirects. A response of any status is returned.
 
     Args:
@@ -118,7 +121,7 @@ def fetch(request: Request, client: Any = None) -> Response:
         exchange.follow(response.status, response.location)
 
 
-async def afetch(request: Request, client: Any = None) -> Response:
+async def afetch(request: HttpRequest, client: Any = None) -> Response:
     """The async form of `fetch`."""
     if client is not None and not _is_async(client):
         return await in_thread(partial(fetch, request, client))
@@ -137,7 +140,7 @@ def _is_async(client: Any) -> bool:
 class _Exchange:
     """The request to send next, with the time and the redirects that are left."""
 
-    def __init__(self, request: Request, client: Any) -> None:
+    def __init__(self, request: HttpRequest, client: Any) -> None:
         if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
             request = replace(request, timeout=min(request.timeout, client.timeout.read))
         self.request = request
@@ -152,7 +155,7 @@ class _Exchange:
         self.request = replace(request, timeout=max(self._deadline - time.monotonic(), 0.001))
 
 
-def _redirected(request: Request, status: int, target: httpx2.URL) -> Request:
+def _redirected(request: HttpRequest, status: int, target: httpx2.URL) -> HttpRequest:
     """The request that a redirect asks for."""
     is_write = request.method not in SAFE_METHODS
     leaves_host = not _same_host(httpx2.URL(request.url), target)
@@ -182,7 +185,7 @@ def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
     return new.host == old.host and (upgrade or (new.scheme, new.port) == (old.scheme, old.port))
 
 
-def _send(request: Request, client: Any) -> Response:
+def _send(request: HttpRequest, client: Any) -> Response:
     client = client or _shared_client()
     body = _LimitedBody(request)
     with request.secrets.kept_from_logs():
@@ -201,7 +204,7 @@ def _send(request: Request, client: Any) -> Response:
     raise ToolError(problem)  # Raised out here, so that the client's error and its URL are not attached.
 
 
-async def _asend(request: Request, client: Any) -> Response:
+async def _asend(request: HttpRequest, client: Any) -> Response:
     client = client or await _shared_async_clients.get()
     body = _LimitedBody(request)
     with request.secrets.kept_from_logs():
@@ -219,7 +222,7 @@ async def _asend(request: Request, client: Any) -> Response:
     raise ToolError(problem)
 
 
-def _build(request: Request, client: Any) -> Any:
+def _build(request: HttpRequest, client: Any) -> Any:
     headers = {name: value.encode() for name, value in request.headers.items()}
     built = client.build_request(
         request.method, request.url, headers=headers, content=request.content, timeout=request.timeout
@@ -233,7 +236,7 @@ def _build(request: Request, client: Any) -> Any:
 class _LimitedBody:
     """Collects a response's bytes, up to the request's limits of size and time."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: HttpRequest) -> None:
         self.data = bytearray()
         self.is_cut = False
         self._max_bytes = request.max_bytes
@@ -248,11 +251,9 @@ class _LimitedBody:
             self.is_cut = True
 
 
-def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
+def _response(request: HttpRequest, reply: Any, body: _LimitedBody) -> Response:
     secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
-    charset = location = created = None
-    if reply.charset_encoding:
-        charset = reply.encoding
+    location = created = None
     if reply.has_redirect_location:
         location = str(reply.url.join(reply.headers["location"]))
     elif reply.status_code in (201, 202) and "location" in reply.headers:
@@ -263,7 +264,7 @@ def _response(request: Request, reply: Any, body: _LimitedBody) -> Response:
         status=reply.status_code,
         reason=secrets.redact(reply.reason_phrase),
         media_type=content_type.partition(";")[0].strip().lower(),
-        charset=charset,
+        charset=reply.charset_encoding and reply.encoding,
         location=location,
         created=created,
         paging=[secrets.redact(header) for header in _paging_headers(reply)],
@@ -282,7 +283,7 @@ def _paging_headers(reply: Any) -> list[str]:
     return headers
 
 
-def _explain(error: Exception, request: Request) -> str:
+def _explain(error: Exception, request: HttpRequest) -> str:
     if isinstance(error, ToolError):  # The client's transport refused the request.
         return str(error)
     kind = type(error).__name__
@@ -295,7 +296,7 @@ def _explain(error: Exception, request: Request) -> str:
     return request.secrets.redact_error(problem)
 
 
-def _host(request: Request) -> str:
+def _host(request: HttpRequest) -> str:
     authority = request.url.partition("://")[2].partition("/")[0].partition("?")[0]
     return request.secrets.redact(authority.rpartition("@")[2] or "the server")
 

@@ -4,14 +4,13 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 
-from nanochain._core.patterns import is_portable_pattern, matches
 from nanochain.errors import InputError
 
 Schema = dict[str, Any]
@@ -22,6 +21,8 @@ JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null
 COMBINATORS = ("anyOf", "oneOf", "allOf")
 _HOLDS_SCHEMAS = (*COMBINATORS, "items", "prefixItems", "additionalProperties", "propertyNames", "contains")
 _HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+
+_READ_DIFFERENTLY = re.compile(r"\[\[|\[:|--|&&|~~|\|\|")  # `re` misreads these in a class, or warns of them.
 
 
 class WithoutTitles(GenerateJsonSchema):
@@ -80,20 +81,20 @@ def _with_ecma_patterns(draft: Any) -> Any:
     from jsonschema import ValidationError, validators
 
     def pattern(validator: Any, source: str, value: Any, schema: Schema) -> Iterator[Any]:
-        if isinstance(value, str) and not matches(source, value):
+        if isinstance(value, str) and not _matches(source, value):
             yield ValidationError(f"{value!r} does not match {source!r}")
 
     def pattern_properties(validator: Any, patterns: Schema, value: Any, schema: Schema) -> Iterator[Any]:
         if isinstance(value, dict):
             for source, subschema in patterns.items():
-                matching = {name: subschema for name in value if matches(source, name)}
+                matching = {name: subschema for name in value if _matches(source, name)}
                 yield from draft.VALIDATORS["properties"](validator, matching, value, schema)
 
     def additional_properties(validator: Any, allowed: Any, value: Any, schema: Schema) -> Iterator[Any]:
         if isinstance(value, dict):
             known = set(schema.get("properties", ()))
             for source in schema.get("patternProperties", ()):
-                known.update(name for name in value if matches(source, name))
+                known.update(name for name in value if _matches(source, name))
             yield from draft.VALIDATORS["additionalProperties"](validator, allowed, value, {"properties": known})
 
     keywords = {
@@ -277,3 +278,31 @@ def strict_schema(schema: Schema, where: str) -> Schema:
             properties[name] = {"anyOf": [properties[name], {"type": "null"}]}
     strict.update(properties=properties, required=list(properties), additionalProperties=False)
     return strict
+
+
+def _matches(pattern: str, text: str) -> bool:
+    """Whether the text matches an ECMA-262 pattern. One that cannot be read is left for the tool itself to apply."""
+    compiled = _compile_pattern(pattern)
+    return compiled is None or compiled.find(text.encode(errors="replace").decode()) is not None
+
+
+@lru_cache(maxsize=1024)
+def _compile_pattern(pattern: str) -> Any:
+    from regress import Regex, RegressError
+
+    for flags in ("u", ""):  # Unicode mode has \p{L}, but refuses loose escapes such as \_.
+        with suppress(RegressError, UnicodeError):
+            return Regex(pattern, flags)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def is_portable_pattern(pattern: str) -> bool:
+    r"""Whether Python's `re` reads the pattern. OpenAI refuses a tool with any other, such as `\p{L}`."""
+    if _READ_DIFFERENTLY.search(pattern):
+        return False
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError):
+        return False
+    return True

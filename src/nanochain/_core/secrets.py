@@ -1,30 +1,37 @@
-"""Finding secrets, and keeping them out of results, errors and logs, however a server spells them.
+"""What is a secret, and keeping it out of results, errors and logs, however a server spells it.
 
-A value is a secret because of its name (`api_key`, `Authorization`), its place (a URL's password) or its
-issuer's prefix (`sk-`, `ghp_`). Its length says nothing, and `city="New York"` is never masked.
+A secret is a `SecretStr`, a password, or a value of eight characters or more that is named like a credential
+(`api_key`, `token`) or begins like an issued key (`sk-`, `ghp_`). An error has no need to quote any key, so there
+a tool's settings that merely look like one are masked too.
 """
 
+import base64
 import inspect
 import logging
 import os
 import re
-import traceback
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import cache, cached_property, lru_cache
+from html.entities import codepoint2name
 from itertools import islice
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from nanochain._core.secret_forms import forms_of, pattern_for, with_inner_credentials
-
 MASK = "[redacted]"
+MIN_KEY_CHARS = 8
+MAX_SEARCHED_VALUES = 50_000
+MAX_SEARCHED_PER_CALL = 2_000  # For values that may change from one call of a tool to the next
+_MAX_SETTING_CHARS = 2000  # A longer text inside another value is a document.
+_MAX_FOUND_IN_ERROR = 200
+_MAX_OBJECTS_DEEP = 3  # A client or a connection leads to most of the program. Plain data is searched to any depth.
 
 # These read a name in snake_case.
+_PASSWORD_NAME = re.compile(r"(passw(or)?d|passphrase|passcode|(^|_)(pass|pwd?|pin|cvv|cvc|otp))s?$")
 _CREDENTIAL_NAME = re.compile(
     r"""(api|access|app|auth|consumer|licen[cs]e|private|secret|subscription)_?key | app_?id | sess(ion)?_?id
     | (token|secret|passw(or)?d|passphrase|passcode|credential|authorization|authentication|signature|cookie)s?(_|$)
@@ -36,45 +43,34 @@ _DESCRIPTIVE_NAME = re.compile(
     | (^|_)(sort|group|order|primary|foreign|partition|row|cache|object|issue|project|public)_keys?$
     | (^|_)(by|lookup|join|unique|index|id|dict|field|column|config|translation|idempotency)_keys?$
     | (^|_)(page|next|continuation|start|end|stop|pad)_tokens?$
-    | (^|_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count|length|budget)$
-    | _(symbol|status|policy|scheme|method|mode|style|format|version|label|column|algorithm|level|prefix|hint)$
-    | (^|_)(domain|address|scopes?|realm|ttl|timeout|expiry|expires_(at|in))$""",
+    | (^|_)(?<!webhook_)(ur[il]|endpoint|host|port|region|file|path|dir|type|name|user(name)?|email|limit|count)$
+    | _(symbol|status|policy|scheme|method|mode|style|format|label|column|algorithm|level|prefix|hint)$
+    | (^|_)(domain|address|scopes?|realm|ttl|timeout|expiry|expires_(at|in)|length|budget|version|model|agent)$
+    | (database|schema|table|bucket)$""",
     re.VERBOSE,
 )
-_CERTAIN_NAME = re.compile(r"((api|access|auth|bearer|secret)_?(key|token)|passw(or)?d|secret)$")
-_AMBIGUOUS_NAME = re.compile(r"keys?|session|signature")
-# Names that have an everyday meaning too, so that plain words under them are not taken for a secret.
-_EVERYDAY_NAME = re.compile(r"keys?|(\w+_)?(session|signature|cookies?|webhook|pin)|(token|cookie|signature)_\w+")
+# Everyday words too: `key="customer"`, `cookie="ginger nut"`, or the `key` of each row of some data.
+_EVERYDAY_NAME = re.compile(r"keys?|(\w+_)?(session|signature|cookies?)")
 _ORDINARY_WORDS = re.compile(r"[A-Z]?[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+)+")
-_COUNTED_NAME = re.compile(
-    r"(tokens|keys|cookies?)$|^key$|(token|password|secret)_(?!value|code)"
-)  # Its number is no secret.
-_PUBLIC_SETTING = re.compile(
-    r"(accept|content|user_agent|connection)(_.*)?|.*(version|_id|database|schema|table|bucket|model)"
-)
+_SWITCHES = ("true", "false", "none", "yes", "no", "on", "off", "0", "1")  # as in ALLOW_EMPTY_PASSWORD=yes
 
-_ISSUED_TOKEN = re.compile(
+_ISSUED_KEY = re.compile(
     r"(?<![\w-])(?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ)[\w.-]{12,}"
 )
-_RANDOM_LOOKING = re.compile(r"(?=.*\d[A-Za-z]+\d)[\w+/=.~-]+")  # letters mixed in among digits
-_OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+/=.~:-]*")  # neither a word, a number nor a path
-_BEARER_TOKEN = re.compile(r"\bBearer +((?=[\w.~+/-]*\d)[\w.~+/=-]+)")
+_KEY_LIKE = re.compile(r"(?=.*(\d[A-Za-z]+\d|[A-Za-z]{4}\d{6}))[\w+/=.~:-]{8,200}")  # letters and digits, mixed
+_OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+=.~:-]{7,}")  # neither a word, a number nor a path
+_KEY_IN_URL = re.compile(r"(?<=[/=:])(?![0-9a-f]{8}-[0-9a-f]{4}-)[\w:-]{16,200}(?![\w.:-])")  # A UUID is an id.
+_URL_PATH = re.compile(r"(?<=://)[^\s/?]+([^\s'\"]+)")
 # A password may hold a bare `@` or `/`. Digits before a `/` are a port.
-_PASSWORD = r"[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}"
-_URL_LOGIN = re.compile(rf"(?P<scheme>\w{{0,20}})://(?P<user>[^\s/:@\[]*)(?::(?P<password>{_PASSWORD}))?@")
-_ASSIGNMENT = re.compile(r"(?P<separator>[?&]?)(?<![\w.-])(?P<name>[\w.-]{1,60})=['\"]?(?P<value>[^\s&;#'\"<>),]+)")
-_QUOTED_PAIR = re.compile(r"""['"]([\w.-]{1,60})['"]: ?['"]([^'"\n]+)['"]""")
-_LABELLED_WORD = re.compile(  # pin=123, "pin": "123" or PIN 123
-    r"""(?<![\w.-]) (?P<label>[\w.-]{1,60}) (?=[\\'":=\ ]{1,8} (?P<word>\S{1,3}?) \.?(?:[\s\\'"&;,)}]|$))""",
+_URL_LOGIN = re.compile(
+    r"(?P<scheme>\w{0,20})://(?P<user>[^\s/:@\[]*)(?::(?P<password>[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}))?@"
+)
+_NAMED_VALUE = re.compile(  # key=value, "key": "value" or key value
+    r"""(?<![\w.-]) (?P<name>[\w.-]{1,60}) (?= (?P<separator>=['"]?|['"]:\ ?['"]|:?\ ['"]?)
+    (?P<value>(?<=['"])[^'"\n]+|[^\s&;\#'"<>),]+) )""",
     re.VERBOSE,
 )
-
-MAX_SEARCHED_VALUES = 50_000
-MAX_SEARCHED_PER_CALL = 2_000  # For values that may change from one call of a tool to the next
-_MAX_SETTING_CHARS = 2000  # A longer text inside another value is a document.
-_MAX_FOUND_IN_ERROR = 200
-_MAX_OBJECTS_DEEP = 3  # A client or a connection leads to most of the program. Plain data is searched to any depth.
-_MIN_MASKED_UNLABELLED = 4  # Masking every "12" in a result would spoil it, and would point the secret out.
+_AUTHORIZATION = re.compile(r"(bearer|basic|token|bot|api-?key) +(\S+)", re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)
@@ -84,58 +80,40 @@ def names_a_credential(name: str) -> bool:
     return bool(_CREDENTIAL_NAME.search(name)) and not _DESCRIPTIVE_NAME.search(name)
 
 
+def _is_secret(name: str, value: str) -> bool:
+    if not names_a_credential(name) or value.lower() in _SWITCHES:
+        return False
+    name = _snake_case(name)
+    if _PASSWORD_NAME.search(name):
+        return True
+    return len(value) >= MIN_KEY_CHARS and not (_EVERYDAY_NAME.fullmatch(name) and _ORDINARY_WORDS.fullmatch(value))
+
+
 def secrets_among(values: Mapping[str, object], limit: int = MAX_SEARCHED_VALUES) -> list[str]:
     """Find the secrets in named values, such as headers or presets, and in what they hold, outermost first."""
-    found: list[str] = []
-    waiting = deque(_Setting(name, value, names_a_credential(name)) for name, value in values.items())
-    visited = {}  # Holding each value keeps its id from being reused.
-    remaining = limit
-    while waiting:
-        setting = waiting.popleft()
-        identity = id(setting.value), setting.is_secret
-        if isinstance(setting.value, str | bytes | int | float | None):
-            found += _secrets_in_scalar(setting)
-        elif remaining and identity not in visited:
-            visited[identity] = setting.value
-            most = limit
-            if not setting.is_secret:
-                most = limit // 10  # One collection of data must leave room for the settings beside it.
-            parts = list(islice(_parts_of(setting, most), remaining))
-            remaining -= len(parts)
-            waiting += parts
+    found = []
+    for name, value in scalars_in(values, limit):
+        if isinstance(value, bytes) and names_a_credential(name):
+            value = value.decode(errors="replace")
+        elif type(value) is int and not name.lower().endswith("pin"):  # A numbered pin is on a circuit board.
+            value = str(value)
+        if not isinstance(value, str):
+            continue
+        if _is_secret(name, value):
+            found.append(value)
+        if name in values or len(value) <= _MAX_SETTING_CHARS:
+            found += secrets_in_text(value)
     return list(dict.fromkeys(found))
 
 
-def secrets_in_environment() -> list[str]:
-    """Find the secrets in this process's environment variables. A path, as in `PWD`, is not one."""
-    return secrets_among(_without_paths(os.environ))
-
-
-def secrets_in_frames(error: BaseException) -> list[str]:
-    """Find the keys in the functions that an error passed through, such as one that a lambda supplied."""
-    found = []
-    for link in _chain_of(error):
-        for frame, _ in traceback.walk_tb(link.__traceback__):
-            for name, value in list(frame.f_locals.items()):
-                # In a parser or a look-up, a `token` or a `key` is the very thing that the error must name.
-                if isinstance(value, str) and _CERTAIN_NAME.search(_snake_case(str(name))):
-                    found += secrets_among({name: value})
-    return found
-
-
-def _chain_of(error: BaseException) -> list[BaseException]:
-    """The error with its causes, and the members of any group among them."""
-    chain = [error]
-    for link in chain:
-        linked = [link.__cause__ or link.__context__]
-        if isinstance(link, BaseExceptionGroup):
-            linked += link.exceptions
-        chain += [each for each in linked if each is not None and each not in chain]
-    return chain
-
-
-def _without_paths(settings: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in settings.items() if not (value[:1] == "/" and os.path.exists(value))}  # noqa: PTH110
+def secrets_in_text(text: str) -> list[str]:
+    """Find the secrets that a text gives away, as a URL or a connection string does, each as written and decoded."""
+    found = passwords_in_urls(text) + _ISSUED_KEY.findall(text)
+    for pair in _NAMED_VALUE.finditer(text):
+        is_prose = pair["separator"].lstrip(":").startswith(" ")  # "Invalid key 4f9a1c7e", but not "token expected"
+        if _is_secret(pair["name"], pair["value"]) and (not is_prose or _KEY_LIKE.fullmatch(pair["value"])):
+            found += [unquote(pair["value"]), pair["value"]]
+    return list(dict.fromkeys(found))
 
 
 def passwords_in_urls(text: str) -> list[str]:
@@ -149,89 +127,78 @@ def passwords_in_urls(text: str) -> list[str]:
     return [*map(unquote, found), *found]
 
 
-def secrets_in_url(text: str) -> list[str]:
-    """Find the passwords and keys in any URLs or connection strings, each as written and decoded."""
-    found = passwords_in_urls(text)
-    for pair in _ASSIGNMENT.finditer(text):
-        if names_a_credential(pair["name"]) and (
-            pair["separator"] or not _is_plain_setting(pair["name"], pair["value"])
-        ):
-            found += [unquote(pair["value"]), pair["value"]]
-    return list(dict.fromkeys(found))
+def without_paths(settings: Mapping[str, str]) -> dict[str, str]:
+    """An environment without the likes of `PWD` and `GOOGLE_APPLICATION_CREDENTIALS`, which name files."""
+    return {name: value for name, value in settings.items() if not (value[:1] == "/" and os.path.exists(value))}  # noqa: PTH110
 
 
-def _secrets_in_text(text: str) -> list[str]:
-    found = secrets_in_url(text) + _ISSUED_TOKEN.findall(text) + _BEARER_TOKEN.findall(text)
-    for name, value in _QUOTED_PAIR.findall(text):
-        if names_a_credential(name) and not _AMBIGUOUS_NAME.fullmatch(name):
-            found.append(value)
-    return found
+@lru_cache(maxsize=4096)
+def _snake_case(name: str) -> str:
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
+    return re.sub(r"[^a-z]+", "_", name.lower()).strip("_")
 
 
-class _Setting(NamedTuple):
+class _Part(NamedTuple):
     name: str
-    value: object
-    is_secret: bool
-    is_nested: bool = False
-    in_list: bool = False
+    value: Any
+    in_rows: bool = False
     objects_deep: int = 0
 
 
-def _secrets_in_scalar(setting: _Setting) -> list[str]:
-    name, value = setting.name, setting.value
-    if setting.is_secret and isinstance(value, bytes):
-        value = value.decode(errors="replace")
-    elif setting.is_secret and type(value) is int and not _COUNTED_NAME.search(_snake_case(name)):
-        value = str(value)
-    if not isinstance(value, str):
-        return []
-    if (setting.is_secret or _snake_case(name).endswith("webhook_url")) and not _is_plain_setting(name, value):
-        return [value, *_secrets_in_text(value)]
-    if setting.is_nested and len(value) > _MAX_SETTING_CHARS:
-        return []
-    return _secrets_in_text(value)
+def scalars_in(values: Mapping[str, object], limit: int) -> Iterator[tuple[str, object]]:
+    """Each value that holds no others, with the name that describes it, outermost first, up to about `limit`."""
+    waiting = deque(_Part(name, value) for name, value in values.items())
+    visited = {}  # Holding each value keeps its id from being reused.
+    remaining = limit
+    while waiting:
+        whole = waiting.popleft()
+        identity = id(whole.value), names_a_credential(whole.name)
+        if isinstance(whole.value, str | bytes | int | float | os.PathLike | None):
+            yield whole.name, whole.value
+        elif remaining and identity not in visited:
+            visited[identity] = whole.value
+            most = limit
+            if not names_a_credential(whole.name):
+                most = limit // 10  # One collection of data must leave room for the settings beside it.
+            parts = list(islice(_parts_of(whole, most), remaining))
+            remaining -= len(parts)
+            waiting += parts
 
 
-def _parts_of(whole: _Setting, most: int) -> Iterator[_Setting]:
+def _parts_of(whole: _Part, most: int) -> Iterator[_Part]:
     """The attributes of an object, or up to `most` items of a collection."""
     value = whole.value
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        value = value._asdict()
-    holds_secrets = whole.is_secret and not _AMBIGUOUS_NAME.fullmatch(whole.name)  # such as `api_keys={...}`
+    if isinstance(value, tuple) and hasattr(type(value), "_fields"):
+        value = value._asdict()  # type: ignore[attr-defined]
+    # What `api_keys={...}` holds is keys, whatever their own names.
+    lends_name = names_a_credential(whole.name) and whole.name not in ("key", "keys", "session")
 
-    if isinstance(value, list | tuple | set | frozenset):
-        yield from _items_of(whole, list(islice(value, most)))
+    def part(name: str, item: object, may_borrow: bool) -> _Part:
+        if lends_name and may_borrow and not names_a_credential(name):
+            name = whole.name
+        elif (whole.in_rows or whole.objects_deep > 1) and name.lower() in ("key", "keys", "session"):
+            name = "id"
+        return whole._replace(name=name, value=item)
+
+    if hasattr(type(value), "get_secret_value"):
+        yield _Part("password", value.get_secret_value())
+    elif isinstance(value, tuple | list) and len(value) == 2 and isinstance(value[0], str):
+        if whole.name.lower().endswith("auth"):  # (user, password), or (key, "")
+            yield _Part("password", value[1] or value[0])
+        else:  # Perhaps a header or a query parameter, as a pair
+            yield from (part(whole.name, value[0], False), part(value[0], value[1], True))
+    elif isinstance(value, list | tuple | set | frozenset):
+        yield from (whole._replace(value=item, in_rows=True) for item in list(islice(value, most)))
     elif isinstance(value, Mapping):
         for key, item in list(islice(value.items(), most)):
             name = str(key)
             is_detail = isinstance(item, int) or name.endswith("_id") or _DESCRIPTIVE_NAME.search(_snake_case(name))
-            yield _part(whole, name, item, holds_secrets and not is_detail)
+            yield part(name, item, not is_detail)
     else:
-        is_data = is_dataclass(value) or isinstance(value, SimpleNamespace) or hasattr(type(value), "model_fields")
-        if not is_data:
+        if not (is_dataclass(value) or isinstance(value, SimpleNamespace) or hasattr(type(value), "model_fields")):
             whole = whole._replace(objects_deep=whole.objects_deep + 1)
         if whole.objects_deep <= _MAX_OBJECTS_DEEP:
-            for name, item in attributes_of(value):
-                yield _part(whole, name, item, holds_secrets and name.strip("_") == "value")
-
-
-def _items_of(whole: _Setting, items: list[Any]) -> Iterator[_Setting]:
-    is_plural = whole.name.lower().endswith(("keys", "tokens", "secrets", "passwords"))
-    if whole.is_secret and len(items) == 2 and not is_plural and isinstance(items[0], str):
-        items = [items[1] or items[0]]  # (user, password)
-    for item in items:
-        if not whole.is_secret and type(item) in (tuple, list) and len(item) == 2 and isinstance(item[0], str):
-            yield whole._replace(value=item[0], is_nested=True)
-            yield _part(whole, item[0], item[1], False)  # a header or a query parameter, as a pair
-        else:
-            yield whole._replace(value=item, is_nested=True, in_list=True)
-
-
-def _part(whole: _Setting, name: str, value: object, inherits: bool) -> _Setting:
-    # In rows of data, and in the workings of other objects, a `key` or a `session` is an id.
-    is_id = (whole.in_list or whole.objects_deep > 1) and _AMBIGUOUS_NAME.fullmatch(name.lower())
-    is_secret = inherits or (names_a_credential(name) and not is_id)
-    return _Setting(name, value, is_secret, True, whole.in_list, whole.objects_deep)
+            yield from (part(name, item, name.strip("_") == "value") for name, item in attributes_of(value))
 
 
 def attributes_of(value: object) -> list[tuple[str, Any]]:
@@ -246,75 +213,53 @@ def attributes_of(value: object) -> list[tuple[str, Any]]:
     return list(attributes.items())
 
 
-def _is_plain_setting(name: str, value: str) -> bool:
-    """Whether this is the likes of `key="price"`, `session="Spring 2026"` or `auth="none"`."""
-    if value.lower() in ("true", "false", "none", "yes", "no", "on", "off", "0", "1"):
-        return True
-    if _AMBIGUOUS_NAME.fullmatch(name) and len(value) < _MIN_MASKED_UNLABELLED:
-        return True
-    return bool(_EVERYDAY_NAME.fullmatch(name) and _ORDINARY_WORDS.fullmatch(value))
-
-
-@lru_cache(maxsize=4096)
-def _snake_case(name: str) -> str:
-    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
-    return re.sub(r"[^a-z]+", "_", name.lower()).strip("_")
-
-
 class Secrets:
     """Values to mask: plain, percent-encoded, escaped for JSON or HTML, in hex or inside base64.
 
     Args:
-        values: Masked everywhere. In a result, a very short one is masked where it follows a credential's name.
-        suspected: Values that may be keys or may be ids. They are masked in errors and logs, but not in results.
+        values: Masked everywhere. One of under eight characters is masked where it stands as a whole word.
+        in_errors: Masked in errors and logs, but not in results, which may rightly hold an id that looks like a key.
     """
 
-    def __init__(self, values: Iterable[str] = (), suspected: Iterable[str] = ()) -> None:
-        self._suspected = set(suspected)
+    def __init__(self, values: Iterable[str] = (), in_errors: Iterable[str] = ()) -> None:
         self._values = {value.strip() for value in values if value.strip()}
+        self._in_errors = set(in_errors)
 
     @classmethod
-    def among(cls, values: Mapping[str, object]) -> "Secrets":
-        """The secrets in named values. One that looks random is suspected whatever its name, as is `key="word"`."""
-        suspected = []
+    def among(cls, values: Mapping[str, object], limit: int = MAX_SEARCHED_VALUES) -> "Secrets":
+        """The secrets in named values, such as presets."""
+        key_like = []
         for name, value in values.items():
-            if not isinstance(value, str):
-                continue
-            may_be_key = " " not in value and _EVERYDAY_NAME.fullmatch(name) and names_a_credential(name)
-            if may_be_key or _RANDOM_LOOKING.fullmatch(value):
-                suspected.append(value)
-        return cls(secrets_among(values), suspected)
+            is_one_word = isinstance(value, str) and len(value) >= MIN_KEY_CHARS and " " not in value
+            if is_one_word and (names_a_credential(name) or _KEY_LIKE.fullmatch(str(value))):
+                key_like.append(str(value))
+        return cls(secrets_among(values, limit), key_like)
 
     @classmethod
     def in_settings(cls, settings: Mapping[str, str]) -> "Secrets":
-        """The secrets in headers or a server's environment, where a key may go by any name and data is rare."""
-        values = secrets_among(_without_paths(settings))
-        suspected = []
-        for name, value in settings.items():
+        """The secrets in the headers or environment given to a server, where a key may go by any name."""
+        unknown = []
+        for name, value in without_paths(settings).items():
             name = _snake_case(name)
-            if _PUBLIC_SETTING.fullmatch(name) or _DESCRIPTIVE_NAME.search(name) or "://" in value:
-                continue
-            if _OPAQUE.fullmatch(value):
-                suspected.append(value)
-                if _RANDOM_LOOKING.fullmatch(value):
-                    values.append(value)
-        return cls(values, suspected)
+            if not (_DESCRIPTIVE_NAME.search(name) or name.startswith(("accept", "content")) or name.endswith("_id")):
+                unknown.append(value)
+        keys = filter(_KEY_LIKE.fullmatch, unknown)
+        opaque = [value for value in unknown if _OPAQUE.fullmatch(value)]
+        return cls.among(without_paths(settings)) | cls(keys, opaque)
 
     def __or__(self, other: "Secrets") -> "Secrets":
-        if other._values <= self._values and other._suspected <= self._suspected:
+        if other._values <= self._values and other._in_errors <= self._in_errors:
             return self
-        return Secrets(self._values | other._values, self._suspected | other._suspected)
+        return Secrets(self._values | other._values, self._in_errors | other._in_errors)
 
     def redact(self, text: str, *, cut: bool = False) -> str:
         """Mask each secret. If the text was `cut` short, also drop its end, which may hold half of one."""
         if not self._values:
             return text
-        if self._short_values:
-            text = self._redact_labelled(text)
         lower = text.lower()
         for form, fragment in self._forms:
             if fragment in lower:  # Far quicker than compiling and running a pattern that finds nothing.
-                text = re.sub(pattern_for(form), MASK, text, flags=re.IGNORECASE)
+                text = re.sub(_pattern_for(form), MASK, text, flags=re.IGNORECASE)
         if cut:
             longest_spelling = 12 * max(map(len, self._values))
             return text[:-longest_spelling]
@@ -323,13 +268,7 @@ class Secrets:
     def redact_data(self, data: Any) -> Any:
         """Mask each secret in JSON data, which keeps its shape."""
         if isinstance(data, dict):
-            masked_data = {}
-            for key, value in data.items():
-                if isinstance(value, str | int) and str(value) in self._short_values and names_a_credential(key):
-                    masked_data[key] = MASK
-                else:
-                    masked_data[self.redact(key)] = self.redact_data(value)
-            return masked_data
+            return {self.redact(key): self.redact_data(value) for key, value in data.items()}
         if isinstance(data, list):
             return [self.redact_data(item) for item in data]
         masked = self.redact(str(data))
@@ -343,26 +282,14 @@ class Secrets:
         This is for errors and logs. A result may rightly hold a signed link, or a document about passwords.
         """
         text = self.redact(text)
-        for value in self._all_values:
-            if len(value) in (2, 3):  # One character is a placeholder, such as the key "x" for a local server.
-                text = re.sub(pattern_for(value), MASK, text)
-            elif len(value) > 1 and not (value.isalpha() or value.isdigit()):  # Even inside a word, as in `-ps3cret`
+        for value in self._values:
+            if len(value) > 3 and not (value.isalpha() or value.isdigit()):  # Even inside a word, as in `-ps3cret`
                 text = text.replace(value, MASK)
-        found = [secret for secret in _secrets_in_text(text) if MASK not in secret]
-        return Secrets([*self._suspected, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
-
-    def redact_exception(self, error: BaseException) -> bool:
-        """Mask the messages of an exception and its causes in place. Return whether that left them all clean."""
-        for link in _chain_of(error):
-            if self.redact_error(str(link)) != str(link):
-                arguments = list(link.args)
-                for index, argument in enumerate(arguments):
-                    if isinstance(argument, str):
-                        arguments[index] = self.redact_error(argument)
-                link.args = tuple(arguments)
-                if self.redact_error(str(link)) != str(link):
-                    return False
-        return True
+        found = secrets_in_text(text)
+        for path in _URL_PATH.findall(text):
+            found += filter(_KEY_LIKE.fullmatch, _KEY_IN_URL.findall(path))
+        found = [secret for secret in found if MASK not in secret]
+        return Secrets([*self._in_errors, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
 
     @contextmanager
     def kept_from_logs(self) -> Iterator[None]:
@@ -375,35 +302,85 @@ class Secrets:
         finally:
             _logged_secrets.reset(token)
 
-    def _redact_labelled(self, text: str) -> str:
-        """Mask the short secrets where the text says what they are, as in `pin=123` or a URL's password."""
-        spans = [login.span("password") for login in _URL_LOGIN.finditer(text)]
-        for pair in _LABELLED_WORD.finditer(text):
-            if pair["word"] in self._short_values and names_a_credential(pair["label"]):
-                spans.append(pair.span("word"))
-        pieces = []
-        position = 0
-        for start, end in sorted(spans):
-            if start >= position and text[start:end] in self._short_values:
-                pieces += [text[position:start], MASK]
-                position = end
-        return "".join(pieces) + text[position:]
-
-    @cached_property
-    def _all_values(self) -> set[str]:
-        return {secret for value in self._values for secret in with_inner_credentials(value) if secret}
-
-    @cached_property
-    def _short_values(self) -> set[str]:
-        return {secret for secret in self._all_values if len(secret) < _MIN_MASKED_UNLABELLED}
-
     @cached_property
     def _forms(self) -> list[tuple[str, str]]:
-        """Each form of each longer secret with its fragment, longest first."""
+        """Each form of each secret with its fragment, longest first."""
         fragments: dict[str, str] = {}
-        for secret in self._all_values - self._short_values:
-            fragments |= forms_of(secret)
+        for value in self._values:
+            for secret in filter(None, _with_inner_credentials(value)):
+                fragments |= _forms_of(secret)
         return sorted(fragments.items(), key=lambda pair: -len(pair[0]))
+
+
+def _with_inner_credentials(secret: str) -> Iterator[str]:
+    """The secret and, if it is an Authorization header, the token or password inside."""
+    yield secret
+    header = _AUTHORIZATION.fullmatch(secret)
+    if header is None:
+        return
+    scheme, credentials = header.groups()
+    yield credentials
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            user, _, password = base64.b64decode(credentials).decode().partition(":")
+            yield password or user
+
+
+def _forms_of(secret: str) -> dict[str, str]:
+    """Each encoding of a secret, with a fragment in lower case that further escaping leaves alone."""
+    fragments = {form: form for form in _fully_escaped(secret)}
+    for form in _encodings(secret):
+        fragments[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
+    return fragments
+
+
+def _fully_escaped(secret: str) -> Iterator[str]:
+    yield "".join(f"%{byte:02x}" for byte in secret.encode(errors="replace"))
+    for escape in ("\\u{:04x}", "&#{};", "&#x{:x};"):
+        yield "".join(escape.format(ord(character)) for character in secret)
+
+
+def _encodings(secret: str) -> Iterator[str]:
+    """The secret, and what hex and base64 make of it."""
+    yield secret
+    if len(secret) < MIN_KEY_CHARS:
+        return
+    data = secret.encode(errors="replace")
+    yield data.hex()
+    for encode in (base64.b64encode, base64.urlsafe_b64encode):
+        yield encode(data).decode()
+        # Inside longer base64 it may start at any of three offsets, and both ends depend on its neighbours.
+        for offset, start in enumerate((0, 2, 3)):
+            end = (offset + len(data)) * 4 // 3
+            yield encode(bytes(offset) + data).decode()[start:end]
+
+
+def _pattern_for(form: str) -> str:
+    """A pattern for the form, however its punctuation is escaped. A short one or a number must be a whole word."""
+    pattern = re.sub("[^A-Za-z0-9]", lambda found: _character_pattern(found[0]), form)
+    if len(form) >= MIN_KEY_CHARS and not form.isdigit():
+        return pattern
+    word_start = r"(?:(?<![a-z0-9])|(?<=%[0-9a-f]{2})|(?<=\\[nrt])|(?<=\\u[0-9a-f]{4}))"
+    return f"{word_start}{pattern}(?![a-z0-9])"
+
+
+@cache
+def _character_pattern(character: str) -> str:
+    """A pattern for every way to write one character that is not a plain letter or digit."""
+    code = ord(character)
+    utf8 = character.encode(errors="replace")
+    utf16_units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
+    spellings = [
+        "".join(f"%(?:25){{0,3}}{byte:02x}" for byte in utf8),
+        "".join(rf"\\{{1,4}}u{unit}" for unit in utf16_units),
+        "".join(rf"\\x{byte:02x}" for byte in utf8),
+        f"&(?:#0*{code}|#x0*{code:x}|{codepoint2name.get(code, 'apos')});",
+        rf"\\{{0,7}}{re.escape(character)}",
+    ]
+    if code > 127:
+        spellings.append(re.escape(utf8.decode("latin-1")))
+    spellings += {" ": [r"\+", "%2b"], "+": [" ", "%20"], "\n": [r"\\n"]}.get(character, [])
+    return f"(?:{'|'.join(spellings)})"
 
 
 _logged_secrets: ContextVar[Secrets] = ContextVar("logged_secrets")
@@ -411,8 +388,9 @@ _logged_secrets: ContextVar[Secrets] = ContextVar("logged_secrets")
 
 @cache
 def _install_log_filter() -> None:
+    """These libraries log each URL and header. The filter does nothing outside `kept_from_logs`."""
     names = ["httpx", "httpx2", "hpack.hpack", "urllib3.connectionpool"]
-    names += ["mcp.client.streamable_http", "mcp.client.sse", "mcp.client.stdio", "client"]
+    names += ["mcp.client.streamable_http", "mcp.client.sse", "mcp.client.stdio"]
     for library in ("httpcore", "httpcore2"):
         names += [f"{library}.{part}" for part in ("connection", "http11", "http2", "proxy", "socks")]
     for name in names:
@@ -421,11 +399,12 @@ def _install_log_filter() -> None:
 
 def _mask_record(record: logging.LogRecord) -> bool:
     secrets = _logged_secrets.get(None)
-    if secrets is not None:
-        message = record.getMessage()
-        if record.exc_info:
-            message += "\n" + logging.Formatter().formatException(record.exc_info)
-        record.msg = secrets.redact_error(message)
-        record.args = ()
-        record.exc_info = None
+    if secrets is None:
+        return True
+    message = record.getMessage()
+    if record.exc_info:
+        message += "\n" + logging.Formatter().formatException(record.exc_info)
+    masked = secrets.redact_error(message)
+    if masked != message:
+        record.msg, record.args, record.exc_info = masked, (), None
     return True

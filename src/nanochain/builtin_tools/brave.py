@@ -42,7 +42,7 @@ def brave_search(query: str, count: Annotated[int, Field(ge=1, le=20)] = 10) -> 
 
 
 def _search(query: dict[str, Any]) -> str:
-    from nanochain._core.http import Request, fetch
+    from nanochain._core.http import HttpRequest, fetch
 
     key = os.environ.get("BRAVE_API_KEY", "").strip()
     if not key:
@@ -50,7 +50,7 @@ def _search(query: dict[str, Any]) -> str:
     base = (os.environ.get("BRAVE_API_URL") or _API_URL).rstrip("/").removesuffix("/web/search")
     url = f"{base.removesuffix('/res/v1')}{_PATH}?{urlencode(query, errors='replace')}"
     headers = {"Accept": "application/json", "X-Subscription-Token": key}
-    request = Request("GET", url, headers, secrets=Secrets([key]))
+    request = HttpRequest("GET", url, headers, secrets=Secrets([key]))
     response = fetch(request)
     if response.status == 429:
         time.sleep(_RATE_WINDOW)

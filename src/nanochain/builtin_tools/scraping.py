@@ -43,10 +43,10 @@ def web_scraper(allow_hosts: Iterable[str] = (), *, user_agent: str = "nanochain
 def _download(url: str, headers: dict[str, str], allowed_hosts: Collection[str]) -> "Response":
     import httpx2
 
-    from nanochain._core.http import Request, fetch
+    from nanochain._core.http import HttpRequest, fetch
     from nanochain.builtin_tools.public_internet import PublicTransport, checked_url
 
-    request = Request("GET", str(checked_url(url)), headers, same_host_only=False)
+    request = HttpRequest("GET", str(checked_url(url)), headers, same_host_only=False)
     # Proxy settings are ignored, since a proxy would pick its own address.
     with httpx2.Client(transport=PublicTransport(allowed_hosts), trust_env=False) as client:
         return fetch(request, client)

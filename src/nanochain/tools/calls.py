@@ -4,25 +4,21 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, is_dataclass, replace
-from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import ValidationError, to_json
+from pydantic_core import to_json
 
-from nanochain._core.json_schema import describe_errors
-from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, attributes_of, secrets_among
+from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, attributes_of, scalars_in, secrets_among
 from nanochain._core.tracing import record_tool_result, tool_span
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, Stop
 from nanochain.messages import Attachment, ToolCall
-from nanochain.tools.tool import Tool
+from nanochain.tools.tool import Tool, describe_failure
 
 MAX_RESULT_CHARS = 20_000
 _ATTACHMENT_DEPTH = 4
 _MAX_SEARCHED_ITEMS = 1000  # A longer list is data, and is not searched for attachments.
-_CONTEXT_DEPTH = 3
-_MAX_CONTEXT_FIELDS = 50
-_MAX_CONTEXT_TEXTS = 2000
+_MIN_CONTEXT_CHARS = 3  # Masking a user's id of 12 would spoil "12 in stock".
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +73,8 @@ def call_tool(call: ToolCall, tool: Tool, *, context: Any = None, max_chars: int
             # A function that edits its arguments must not edit the history that the model is sent.
             values = tool.validate(deepcopy(call.arguments), context)
             result = _success(tool.run(values), tool, context, max_chars)
+        except Stop:
+            raise
         except (Exception, SystemExit) as error:
             result = replace(_failure(error, tool, context, max_chars), rejected=values is None)
         record_tool_result(span, result.text, result.is_error)
@@ -92,6 +90,8 @@ async def acall_tool(
         try:
             values = tool.validate(deepcopy(call.arguments), context)
             result = _success(await tool.arun(values), tool, context, max_chars)
+        except Stop:
+            raise
         except (Exception, SystemExit) as error:
             result = replace(_failure(error, tool, context, max_chars), rejected=values is None)
         record_tool_result(span, result.text, result.is_error)
@@ -109,8 +109,7 @@ def _failure(error: BaseException, tool: Tool, context: Any, max_chars: int) -> 
     reason = describe_failure(error)
     secrets = secrets_of(tool, context)
     if tool.takes_context:
-        texts = islice(_texts_of(context), _MAX_CONTEXT_TEXTS)
-        secrets |= Secrets(text for text in texts if len(text) <= len(reason))
+        secrets |= Secrets(text for text in _texts_of(context) if _MIN_CONTEXT_CHARS <= len(text) <= len(reason))
     return failed(secrets.redact_error(reason), max_chars)
 
 
@@ -121,24 +120,13 @@ def secrets_of(tool: Tool, context: Any) -> Secrets:
     return tool.secrets | Secrets(secrets_among({"context": context}, MAX_SEARCHED_PER_CALL))
 
 
-def _texts_of(value: Any, depth: int = _CONTEXT_DEPTH) -> Iterator[str]:
+def _texts_of(context: Any) -> Iterator[str]:
     """The ways in which an error may quote a context: whole, or by any of the values inside it."""
-    if value is None or isinstance(value, bool):
-        return
-    with suppress(Exception):  # Such as a database row whose session has closed
-        yield str(value)
-        yield repr(value).strip("'\"")
-    if depth == 0:
-        return
-    parts: Iterable[Any]
-    if isinstance(value, Mapping):
-        parts = value.values()
-    elif isinstance(value, list | tuple | set | frozenset):
-        parts = value
-    else:
-        parts = [part for _, part in attributes_of(value)]
-    for part in islice(parts, _MAX_CONTEXT_FIELDS):
-        yield from _texts_of(part, depth - 1)
+    for _, value in [("", context), *scalars_in({"context": context}, MAX_SEARCHED_PER_CALL)]:
+        if not isinstance(value, bool | None):
+            with suppress(Exception):  # Such as a database row whose session has closed
+                yield str(value)
+                yield repr(value).strip("'\"")
 
 
 def _without_attachments(value: Any, found: list[Attachment], depth: int = _ATTACHMENT_DEPTH) -> Any:
@@ -149,7 +137,10 @@ def _without_attachments(value: Any, found: list[Attachment], depth: int = _ATTA
     if isinstance(value, Attachment):
         found.append(value)
         return f"[Attachment {len(found)}: {value.name or value.media_type}]"
-    if depth == 0 or isinstance(value, str | int | float) or hasattr(value, "for_model"):
+    if hasattr(value, "for_model"):  # Its text labels its own attachments.
+        found += [each for each in getattr(value, "attachments", ()) if isinstance(each, Attachment)]
+        return value
+    if depth == 0 or isinstance(value, str | int | float):
         return value
 
     found_before = len(found)
@@ -181,17 +172,6 @@ def _fields_of(value: Any) -> Iterable[tuple[Any, Any]]:
 def failed(reason: str, max_chars: int = MAX_RESULT_CHARS) -> ToolResult:
     """The result that tells a model why its call failed."""
     return ToolResult(capped(f"Error: {reason}", max_chars), is_error=True)
-
-
-def describe_failure(error: BaseException) -> str:
-    """An error in words for a model. Only one that is not nanochain's own needs its type's name."""
-    if isinstance(error, NanochainError):
-        return str(error)
-    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its members.
-        return "; ".join(map(describe_failure, error.exceptions))
-    if isinstance(error, ValidationError):  # Its own text quotes values cut short, which no mask would match.
-        return f"ValidationError: {describe_errors(error)}"
-    return f"{type(error).__name__}: {error}"
 
 
 def render(value: Any) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from nanochain._core.http import is_url
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, ToolNotFoundException
+from nanochain.errors import InputError, ToolNotFoundException, warn
 from nanochain.tools.openapi import tools_for
 from nanochain.tools.openapi.document import Node, NotFound, Source, Spec, name_of, read_data
 from nanochain.tools.openapi.operations import METHODS, Operation, Parameter, is_true, read_operations, reported

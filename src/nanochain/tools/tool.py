@@ -1,7 +1,11 @@
 """`Tool`: a named function with a JSON Schema, whatever its source."""
 
 import asyncio
+import inspect
+import os
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from inspect import Parameter
 from types import MethodType
@@ -19,21 +23,25 @@ from typing import (
     overload,
 )
 
-from nanochain._core.json_schema import Schema, SchemaValidator
-from nanochain._core.secrets import (
-    MAX_SEARCHED_PER_CALL,
-    Secrets,
-    passwords_in_urls,
-    secrets_among,
-    secrets_in_environment,
-    secrets_in_frames,
+from pydantic import ValidationError
+
+from nanochain._core.json_schema import Schema, SchemaValidator, describe_errors
+from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, passwords_in_urls, secrets_among, without_paths
+from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
+from nanochain._core.tool_definition import (
+    Function,
+    ToolDefinition,
+    ToolLike,
+    by_name,
+    name_and_description,
+    parameters_of,
+    presets_of,
+    unpack_tuple,
+    variables_of,
+    wrapped_tool,
 )
-from nanochain._core.signatures import Function, parameters_of, presets_of, variables_of
-from nanochain._core.tool_definition import ToolDefinition, by_name, name_and_description, unpack_tuple, wrapped_tool
-from nanochain._core.tool_definition import ToolLike as ToolLike
-from nanochain.errors import InputError, ToolError
+from nanochain.errors import InputError, NanochainError, ToolError
 from nanochain.tools.arguments import decode_json_strings, refuse_numbers_as_dates, without_unset
-from nanochain.tools.running import arun_function, run_function
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -273,21 +281,19 @@ class Tool(ToolDefinition):
         presets = presets_of(self.function)
         return {name: value for name, value in presets.items() if not isinstance(value, str | bytes | int | float)}
 
-    def _replacement_for(self, error: Exception) -> ToolError | None:
-        """Mask the secrets in the function's error. Return an error to raise instead, if it will not do."""
+    def _replacement_for(self, error: Exception) -> Exception | None:
+        """An error to raise in place of the function's own, if that one shows a secret. It is never changed."""
         if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
             return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
-        secrets = self.secrets | Secrets(
-            self._secrets_in_variables() + secrets_in_environment() + secrets_in_frames(error)
-        )
-        if secrets.redact_exception(error):
+        secrets = self.secrets | self._secrets_in_variables() | Secrets(secrets_among(without_paths(os.environ)))
+        if not _shows_secret(error, secrets):
             return None
-        return ToolError(secrets.redact_error(f"{type(error).__name__}: {error}"))
+        return _masked_copy(error, secrets).with_traceback(error.__traceback__)
 
-    def _secrets_in_variables(self) -> list[str]:
+    def _secrets_in_variables(self) -> Secrets:
         if self._wrapped is not None:
             return self._wrapped._secrets_in_variables()
-        return secrets_among(variables_of(self.function), MAX_SEARCHED_PER_CALL)
+        return Secrets.among(variables_of(self.function), MAX_SEARCHED_PER_CALL)
 
     def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A copy of the arguments with the slips that models often make put right."""
@@ -337,6 +343,43 @@ class Tool(ToolDefinition):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 positional.append(keywords.pop(parameter.name, parameter.default))
         return partial(function, *positional, **keywords)
+
+
+def describe_failure(error: BaseException) -> str:
+    """An error in words for a model. Only one that is not nanochain's own needs its type's name."""
+    if isinstance(error, NanochainError):
+        return str(error)
+    if isinstance(error, BaseExceptionGroup):  # Its own text only counts its members.
+        return "; ".join(map(describe_failure, error.exceptions))
+    if isinstance(error, ValidationError):  # Its own text quotes values cut short, which no mask would match.
+        return f"ValidationError: {describe_errors(error)}"
+    return f"{type(error).__name__}: {error}"
+
+
+def _shows_secret(error: BaseException, secrets: Secrets) -> bool:
+    """Whether the error, its causes or the members of a group would print a secret."""
+    chain = [error]
+    for link in chain:
+        linked = [link.__cause__ or link.__context__]
+        if isinstance(link, BaseExceptionGroup):
+            linked += link.exceptions
+        chain += [each for each in linked if each is not None and each not in chain]
+    text = "".join(line for link in chain for line in traceback.format_exception_only(link))
+    return secrets.redact_error(text) != text
+
+
+def _masked_copy(error: Exception, secrets: Secrets) -> Exception:
+    """An error like this one with its secrets masked: of the same type if that can be, so that `except` still works."""
+    if isinstance(error, ExceptionGroup):
+        return error.derive([_masked_copy(each, secrets) for each in error.exceptions])
+    arguments = [secrets.redact_error(each) if isinstance(each, str) else each for each in error.args]
+    with suppress(TypeError):
+        copy = type(error).__new__(type(error), *arguments)  # Its `__init__` may take anything.
+        copy.args = tuple(arguments)
+        vars(copy).update(vars(error))
+        if str(copy) == secrets.redact_error(str(error)) and not _shows_secret(copy, secrets):
+            return copy
+    return ToolError(secrets.redact_error(describe_failure(error)))
 
 
 def _takes_self(function: Function) -> bool:
@@ -458,3 +501,43 @@ def as_tool(source: ToolLike) -> Tool:
 def tools_by_name(sources: Iterable[ToolLike]) -> dict[str, Tool]:
     """The Tool for each source, by name. Two of one name are refused."""
     return by_name(as_tool(source) for source in sources)
+
+
+def run_function(function: Callable[[], Any], timeout: float | None) -> Any:
+    """Return the function's result, or the list of what it yields. Raises TimeoutError after `timeout` seconds."""
+    if timeout is None:
+        result = _call(function)
+    else:
+        result = in_daemon_thread(partial(_call, function)).result(timeout)
+    if _is_pending(result):
+        return run_coroutine(_finish(result, timeout))
+    return result
+
+
+async def arun_function(function: Callable[[], Any], timeout: float | None) -> Any:
+    """The async form of `run_function`. A sync function runs in a thread."""
+    async with asyncio.timeout(timeout):
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        result = await in_thread(partial(_call, function))
+        if _is_pending(result):
+            return await _finish(result)
+        return result
+
+
+def _call(function: Callable[[], Any]) -> Any:
+    result = function()
+    if inspect.isgenerator(result):  # It has done nothing until it is read.
+        return list(result)
+    return result
+
+
+def _is_pending(result: Any) -> bool:
+    return inspect.isawaitable(result) or inspect.isasyncgen(result)
+
+
+async def _finish(result: Any, timeout: float | None = None) -> Any:
+    async with asyncio.timeout(timeout):
+        if inspect.isasyncgen(result):
+            return [item async for item in result]
+        return await result

@@ -7,22 +7,30 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote
 
+from nanochain._core.json_schema import COMBINATORS, JSON_TYPES, Schema, rewrite_schemas
 from nanochain._core.secrets import Secrets
 from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, ToolError, needs_extra
 from nanochain.messages import PDF, Attachment
 from nanochain.tools.choosing import Names, allowed_to_write, included
-from nanochain.tools.mcp.schemas import repaired
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:
     from mcp import types
 
-    from nanochain.tools.mcp.connection import Connection
-    from nanochain.tools.mcp.target import Command
+    from nanochain.tools.mcp.connection import Command, Connection
 
 TIMEOUT = 60.0
 _MEDIA_THAT_MODELS_READ = ("image/png", "image/jpeg", "image/gif", "image/webp", PDF)
+
+_KEYWORD_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(["properties", "patternProperties", "$defs", "definitions"], (dict,)),
+    **dict.fromkeys(["required", "enum", "prefixItems", *COMBINATORS], (list,)),
+    **dict.fromkeys(["items", "additionalProperties"], (dict, bool)),
+    **dict.fromkeys(["$ref", "pattern", "format", "title", "description"], (str,)),
+    **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], (int, float)),
+    **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems"], (int, float)),
+}
 
 
 class MCPTools(list[Tool]):
@@ -77,8 +85,7 @@ def load_mcp_tools(
         ToolError: The server did not start, or did not answer.
     """
     with needs_extra("mcp", "Loading MCP tools"):
-        from nanochain.tools.mcp.connection import Connection
-        from nanochain.tools.mcp.target import Target
+        from nanochain.tools.mcp.connection import Connection, Target
     if timeout <= 0:
         raise InputError("timeout must be a positive number of seconds.")
     handle = _Handle(Connection(Target(command_or_url, env or {}, cwd, headers or {}, timeout)))
@@ -185,3 +192,29 @@ def _read_binary(encoded: str, media_type: str | None, name: str | None = None) 
             reason = "which is too large to attach"
     size = len(encoded.rstrip("=")) * 3 // 4
     return f"[{size:,} bytes of {media_type or 'unknown'} data, {reason}]"
+
+
+def repaired(schema: Schema) -> Schema:
+    """The schema without any keyword that is not valid, such as the `"required": null` that Go's encoder writes.
+
+    That only widens it. The server still checks each call by its own rules.
+    """
+    result: Schema = rewrite_schemas(schema, _repair_keywords)
+    return result
+
+
+def _repair_keywords(schema: Schema) -> Schema:
+    if isinstance(schema.get("items"), list):  # A tuple, as drafts before 2020 wrote it
+        schema["prefixItems"] = schema.pop("items")
+    for keyword, value in list(schema.items()):
+        if keyword in _KEYWORD_TYPES and type(value) not in _KEYWORD_TYPES[keyword]:
+            del schema[keyword]
+
+    kinds = schema.get("type")
+    if not isinstance(kinds, list):
+        kinds = [kinds]
+    if not all(kind in JSON_TYPES for kind in kinds):
+        schema.pop("type", None)
+    elif schema.get("nullable") is True and "null" not in kinds:  # As OpenAPI 3.0 writes it
+        schema["type"] = [*kinds, "null"]
+    return schema

@@ -5,8 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nanochain._core.http import MAX_BYTES, TIMEOUT, is_url
-from nanochain._core.warn import warn
-from nanochain.errors import InputError
+from nanochain.errors import InputError, warn
 from nanochain.tools.choosing import Names, allowed_to_write, included
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.document import Source, Spec

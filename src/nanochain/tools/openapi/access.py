@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from nanochain._core.http import is_url
-from nanochain._core.secrets import Secrets, secrets_among, secrets_in_url
+from nanochain._core.secrets import Secrets, secrets_among, secrets_in_text
 from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node, Spec
 from nanochain.tools.openapi.operations import PLACEHOLDER, Operation, Parameter
@@ -108,10 +108,10 @@ class Access:
         found = secrets_among(self._on_client["query"]) + secrets_among({"cookies": self._on_client["cookie"]})
         for scheme in self._schemes.values():  # What a spec calls a credential is one, whatever its name.
             value = self._credential(scheme) or self._sent_with_every_call(*_slot(scheme.location, scheme.key))
-            if value:
+            if value and len(str(value)) > 3:  # A demo key such as "1" would spoil every result.
                 found.append(str(value))
         for url in (self._base_url, self._spec.url, self._client_url):
-            found += secrets_in_url(url or "")
+            found += secrets_in_text(url or "")
         in_headers = Secrets.in_settings(self._on_client["header"]) | Secrets.in_settings(self.headers)
         return Secrets(found) | Secrets.among(self.presets) | in_headers
 

@@ -10,9 +10,8 @@ from functools import cache, partial
 from nanochain._core.json_schema import with_note, without_properties
 from nanochain.errors import InputError
 from nanochain.tools.openapi.document import Node
-from nanochain.tools.openapi.keywords import as_type
 from nanochain.tools.openapi.operations import FORM, MULTIPART, Body, Parameter, is_json, unique
-from nanochain.tools.openapi.schemas import BRIEF, FULL, MAX_BYTES, NAMES_ONLY, Converter, Detail, TooLarge
+from nanochain.tools.openapi.schemas import BRIEF, FULL, MAX_BYTES, NAMES_ONLY, Converter, Detail, TooLarge, as_type
 
 _FILE_NOTE = "The file's text, or a base64 data: URL. Not a path."
 _DEPTHS = range(1, 16)

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from nanochain._core.http import Request, fetch, is_url
+from nanochain._core.http import HttpRequest, fetch, is_url
 from nanochain._core.safe_yaml import MAX_CHARACTERS, check_shape, parse_yaml
-from nanochain._core.secrets import Secrets, secrets_in_url
+from nanochain._core.secrets import Secrets, secrets_in_text
 from nanochain.errors import InputError, ToolError
 from nanochain.loading.decoding import decode
 
@@ -55,9 +55,9 @@ def _read_file(path: Path) -> bytes:
 
 
 def _download(url: str, client: Any, headers: Mapping[str, str]) -> bytes:
-    secrets = Secrets(secrets_in_url(url)) | Secrets.in_settings(headers)
+    secrets = Secrets(secrets_in_text(url)) | Secrets.in_settings(headers)
     try:
-        response = fetch(Request("GET", url, headers, secrets=secrets, max_bytes=MAX_CHARACTERS + 1), client)
+        response = fetch(HttpRequest("GET", url, headers, secrets=secrets, max_bytes=MAX_CHARACTERS + 1), client)
     except ToolError as error:
         raise InputError(f"Cannot fetch {name_of(url)}. {error}") from None
     problem = f"Cannot fetch {name_of(url)}: {response.status} {response.reason}."

@@ -1,24 +1,29 @@
-"""One operation as a Tool."""
+"""One operation as a Tool: its arguments to a request, and the response to a result."""
 
 import json
+import re
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from nanochain._core.http import SAFE_METHODS, Request, afetch, fetch
+from nanochain._core.http import SAFE_METHODS, HttpRequest, Response, afetch, fetch
 from nanochain._core.secrets import Secrets
 from nanochain.errors import InputError, ToolError
+from nanochain.loading.decoding import decode
+from nanochain.tools.calls import render
 from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.arguments import arguments_of
-from nanochain.tools.openapi.keywords import as_type, shortened
-from nanochain.tools.openapi.operations import Operation
+from nanochain.tools.openapi.operations import Operation, is_json
 from nanochain.tools.openapi.presets import NestedPresets
-from nanochain.tools.openapi.results import result_of
-from nanochain.tools.openapi.schemas import MAX_BYTES, Converter
-from nanochain.tools.openapi.wire import Values, body_of, headers_of, url_of
+from nanochain.tools.openapi.schemas import MAX_BYTES, Converter, as_type, shortened
+from nanochain.tools.openapi.serialization import Values, body_of, headers_of, url_of
 from nanochain.tools.tool import Tool
 
 MAX_DESCRIPTION = 1024  # Some providers refuse longer ones.
 _ENVELOPE = 200  # Bytes that a provider's format puts around a definition, its name included
+
+_TEXT_TYPE = re.compile(r"^$|^text/|json|xml$|yaml|javascript|csv|graphql|urlencoded|sdp")
+_MAX_ERROR_CHARACTERS = 2000
 
 
 class OperationTool(Tool):
@@ -74,8 +79,8 @@ class OperationTool(Tool):
         """The credentials that the tools were loaded with."""
         return self._access.secrets
 
-    def _secrets_in_variables(self) -> list[str]:
-        return []  # `secrets` has them all, and the spec's own words are not secret.
+    def _secrets_in_variables(self) -> Secrets:
+        return Secrets()  # `secrets` has them all, and the spec's own words are not secret.
 
     def _call(self, /, **arguments: Any) -> Any:
         return result_of(fetch(self._request(arguments), self._access.client))
@@ -117,7 +122,7 @@ class OperationTool(Tool):
     def _check_schema(self, arguments: dict[str, Any]) -> None:
         super()._check_schema({name: _without_bytes(value) for name, value in arguments.items()})
 
-    def _request(self, arguments: dict[str, Any]) -> Request:
+    def _request(self, arguments: dict[str, Any]) -> HttpRequest:
         if self._supplied.missing:
             raise ToolError(
                 f"{self.name} needs a credential that was not given, so nothing was sent. "
@@ -139,7 +144,7 @@ class OperationTool(Tool):
                 if "boundary=" in media_type or "content-type" not in headers:
                     headers["content-type"] = media_type
         url = url_of(self._supplied.server, operation.path, values)
-        return Request(operation.method, url, headers, content, access.secrets, self._http_timeout, self._max_bytes)
+        return HttpRequest(operation.method, url, headers, content, access.secrets, self._http_timeout, self._max_bytes)
 
     def _without_reserved(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """An exploded object's keys become parameters of their own, which must not stand in for a preset."""
@@ -191,3 +196,76 @@ def _without_bytes(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode("latin-1")
     return value
+
+
+class _ListPage(list[Any]):
+    """Plain data to a program, while a model also reads that there is more."""
+
+    note = ""
+
+    def for_model(self) -> str:
+        return self.note + render(list(self))
+
+
+class _DictPage(dict[str, Any]):
+    note = ""
+
+    def for_model(self) -> str:
+        return self.note + render(dict(self))
+
+
+def result_of(response: Response) -> Any:
+    """Parsed JSON, else text, else a description. An error status raises ToolError."""
+    content = _content_of(response)
+    if not response.paging:
+        return content
+    # The note comes first, where cutting a long result spares it.
+    note = f"[This may be one page of several. {'; '.join(response.paging)}]\n"
+    page: _ListPage | _DictPage
+    if isinstance(content, list):
+        page = _ListPage(content)
+    elif isinstance(content, dict):
+        page = _DictPage(content)
+    elif isinstance(content, str):
+        return note + content
+    else:
+        return content
+    page.note = note
+    return page
+
+
+def _content_of(response: Response) -> Any:
+    status = f"{response.status} {response.reason}".strip()
+    text = _text_of(response)
+    if response.status >= 300 and response.status != 304:
+        # It is masked before it is cut, so that no half of a secret is left.
+        detail = shortened(response.secrets.redact_error(text or ""), _MAX_ERROR_CHARACTERS)
+        raise ToolError(f"The server answered {status}. {detail}".strip())
+    if not response.body and response.created:
+        return f"{status}: {response.created}"
+    if not response.body:
+        return f"{status} (no content)"
+    if text is None:
+        size = f"{len(response.body):,}"
+        if response.cut:
+            size = f"over {size}"
+        return f"{status}: {size} bytes of {response.media_type or 'unknown'} data, which is not text."
+    if response.cut:
+        return f"[The reply was cut at {len(response.body):,} bytes. Ask for less.]\n{text}"
+    if is_json(response.media_type) or text.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        with suppress(ValueError, RecursionError):  # Masking a number spoils the JSON around it.
+            return response.secrets.redact_data(json.loads(response.body))
+    return text
+
+
+def _text_of(response: Response) -> str | None:
+    if not (response.body and _TEXT_TYPE.search(response.media_type)):
+        return None
+    if response.charset or response.cut or is_json(response.media_type):
+        return response.text
+    try:
+        return response.secrets.redact(decode(response.body, "the server's reply"))
+    except InputError:
+        return None

@@ -10,10 +10,8 @@ from urllib.parse import quote
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain._core.threads import run_coroutine
-from nanochain._core.tool_definition import ToolLike
-from nanochain._core.tool_names import tool_aliases
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, needs_extra
+from nanochain._core.tool_definition import ToolLike, tool_aliases
+from nanochain.errors import InputError, needs_extra, warn
 from nanochain.messages import Attachment, ToolCall
 from nanochain.text.cleaning import clean_text
 from nanochain.tools.calls import MAX_RESULT_CHARS, acall_tool
