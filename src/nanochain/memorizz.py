@@ -10,9 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from nanochain._core.signatures import name_of
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, NanochainError
+from nanochain._core.tool_definition import name_of
+from nanochain.errors import InputError, NanochainError, warn
 from nanochain.models.embedder import Embedder
 from nanochain.models.openai_embedder import OpenAIEmbedder
 from nanochain.search.stores.server import guarded

@@ -9,8 +9,7 @@ from pathlib import Path
 from nanochain._core.effects import Steps, run_sync, silent
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
-from nanochain._core.warn import warn
-from nanochain.errors import ContextOverflowError, InputError, ModelError
+from nanochain.errors import ContextOverflowError, InputError, ModelError, warn
 from nanochain.messages import Message, Reply, Request, Usage
 from nanochain.models.budget import LastRequest, OverBudget, TokenMeter
 from nanochain.models.chat import ChatModel, ModelLike, as_model

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from nanochain._core.effects import StreamSteps, run_async, run_sync
-from nanochain._core.signatures import Context
+from nanochain._core.tool_definition import Context
 from nanochain.agent.run import Event
 from nanochain.agent.scope import Approve, Scope
 from nanochain.agent.state import RunState

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nanochain._core.tool_names import tool_aliases
+from nanochain._core.tool_definition import tool_aliases
 from nanochain.agent.labels import Parts, arguments_for, labels, literal, parse, sole_parameter
 from nanochain.agent.state import RunState
 from nanochain.messages import Message, Request, ToolCall, new_call_id

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import cast
 
-from nanochain.builtin_tools.catalogue import Root, builtin_tool
+from nanochain.builtin_tools import Root, builtin_tool
 from nanochain.errors import InputError
 from nanochain.tools.tool import Tool
 

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from nanochain._core.safe_yaml import parse_yaml
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, NanochainError, warn
 from nanochain.loading.decoding import decode
 from nanochain.loading.folders import walk
 from nanochain.loading.parsing import read_bytes

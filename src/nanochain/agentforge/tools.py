@@ -12,7 +12,7 @@ from typing import Any
 
 from nanochain._core.json_schema import Schema
 from nanochain._core.secrets import secrets_among
-from nanochain._core.signatures import is_context
+from nanochain._core.tool_definition import is_context
 from nanochain.agentforge.arguments import args_schema
 from nanochain.agentforge.catalogue import tool_for_script
 from nanochain.agentforge.files import Definition, project_root, read_definitions

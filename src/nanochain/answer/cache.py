@@ -12,12 +12,10 @@ from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 
-from nanochain._core.cache_folder import cache_folder
-from nanochain._core.files import write_atomically
+from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.sqlite import DamagedDatabaseError
-from nanochain._core.warn import warn
 from nanochain.answer.unread import describe_unread, warn_of_skipped
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, NanochainError, warn
 from nanochain.loading.folders import checked_path
 from nanochain.loading.options import Globs, Ocr, ReadOptions, VisionModel
 from nanochain.models.embedder import MinimalEmbedder

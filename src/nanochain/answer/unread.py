@@ -1,6 +1,6 @@
 """What a sync left out, in a few lines however many files there are."""
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.search.sync import SyncReport
 
 MOST_LINES = 10

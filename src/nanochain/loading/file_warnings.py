@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 
 _MOST_LISTED = 50
 _MOST_REPEATS = 3

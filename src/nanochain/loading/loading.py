@@ -8,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nanochain._core.progress import progress
-from nanochain._core.warn import warn
-from nanochain.errors import InputError
+from nanochain.errors import InputError, warn
 from nanochain.loading.file_warnings import FileWarnings, listed
 from nanochain.loading.folders import FoundFiles, checked_path, is_url, walk
 from nanochain.loading.input_file import NoTextError

@@ -12,8 +12,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from nanochain._core.cache_folder import cache_folder
-from nanochain._core.files import write_atomically
+from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainError, StoreError
 from nanochain.loading.file_warnings import listed

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote, urlsplit
 
-from nanochain._core.http import Request, Response, fetch
-from nanochain._core.secrets import Secrets, secrets_in_url
+from nanochain._core.http import HttpRequest, Response, fetch
+from nanochain._core.secrets import Secrets, secrets_in_text
 from nanochain.errors import InputError, ToolError
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import FileResult, read_data
@@ -35,9 +35,9 @@ def read_url(url: str, options: ReadOptions) -> FileResult:
     Raises:
         InputError: If the download fails, is too large, or is of a type that has no reader.
     """
-    secrets = Secrets(secrets_in_url(url))
+    secrets = Secrets(secrets_in_text(url))
     source = secrets.redact(re.sub(r"(?<=://)[^/?#]*@", "", url, count=1))
-    request = Request(
+    request = HttpRequest(
         "GET", url, secrets=secrets, timeout=DOWNLOAD_SECONDS, max_bytes=MAX_DOWNLOAD_BYTES, same_host_only=False
     )
     try:

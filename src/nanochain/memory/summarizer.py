@@ -4,8 +4,7 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
-from nanochain._core.warn import warn
-from nanochain.errors import ContextOverflowError
+from nanochain.errors import ContextOverflowError, warn
 from nanochain.memory.conversation import Turn
 from nanochain.memory.transcript import quoted
 from nanochain.messages import Usage

@@ -10,12 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from uuid import UUID
 
-from nanochain._core.file_lock import file_lock
-from nanochain._core.files import write_atomically
+from nanochain._core.files import file_lock, write_atomically
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.records import StoreLocation
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, ModelError
+from nanochain.errors import InputError, ModelError, warn
 from nanochain.memory.conversation import Conversation, merge
 from nanochain.memory.storage import LocalStorage, SharedStorage
 from nanochain.memory.summarizer import PROMPT, ConversationSummarizer

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from nanochain._core.warn import warn
-from nanochain.errors import InputError
+from nanochain.errors import InputError, warn
 from nanochain.quests.actions import ChangePathAction, MessageAgentAction, SequentialActionResolver
 from nanochain.quests.path import Path
 

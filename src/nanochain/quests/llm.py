@@ -16,8 +16,8 @@ from nanochain.models.overflow import fit_context
 from nanochain.quests.actions import MessageAgentAction
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
-from nanochain.tools.calls import MAX_RESULT_CHARS, capped, describe_failure, failed, precheck_call, render
-from nanochain.tools.tool import Tool, tools_by_name
+from nanochain.tools.calls import MAX_RESULT_CHARS, capped, failed, precheck_call, render
+from nanochain.tools.tool import Tool, describe_failure, tools_by_name
 
 # Sent, and not stored, when the character speaks unasked: many servers need the last word to be a user's.
 SPEAK_FIRST = "(The player is waiting. Go on with the scene.)"

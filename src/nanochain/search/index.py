@@ -11,8 +11,7 @@ from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
 from nanochain._core.tracing import retrieval_span, sync_span
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, StoreError, checked_count
+from nanochain.errors import InputError, StoreError, checked_count, warn
 from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from heapq import nlargest
 
 from nanochain._core.progress import progress
-from nanochain._core.warn import warn
-from nanochain.errors import StoreError
+from nanochain.errors import StoreError, warn
 from nanochain.models.embedder import Embedder, Vectors
 from nanochain.search.file_choice import FileMatch
 from nanochain.search.query import Keywords

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.search.stores.base import Store
 from nanochain.search.stores.sqlite import SqliteStore
 

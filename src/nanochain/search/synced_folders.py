@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, StoreError
+from nanochain.errors import InputError, StoreError, warn
 from nanochain.loading.folders import checked_path
 from nanochain.search.stores.base import Record, Store
 from nanochain.search.synced_files import DiskFile

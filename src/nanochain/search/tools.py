@@ -5,7 +5,7 @@ from copy import deepcopy
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from nanochain._core.signatures import Context
+from nanochain._core.tool_definition import Context
 from nanochain.errors import InputError, ToolError, checked_count
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.passage import Passages, without_repeats

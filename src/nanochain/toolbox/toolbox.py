@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.threads import in_thread
-from nanochain._core.tool_definition import ToolLike
-from nanochain._core.tool_names import tool_aliases
-from nanochain._core.warn import warn
-from nanochain.errors import InputError, checked_count
+from nanochain._core.tool_definition import ToolLike, tool_aliases
+from nanochain.errors import InputError, checked_count, warn
 from nanochain.models.chat import ModelLike
 from nanochain.search.memscore import MemScore, checked_memscore
 from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter, Written

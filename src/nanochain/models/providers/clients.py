@@ -16,8 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from nanochain._core.effects import Steps, wait
 from nanochain._core.forks import after_fork
-from nanochain._core.loop_local import LoopLocal
-from nanochain._core.threads import run_coroutine
+from nanochain._core.threads import LoopLocal, run_coroutine
 from nanochain.errors import InputError, needs_extra
 from nanochain.models.providers import error_bodies
 from nanochain.models.visible_text import UntaggedReasoners

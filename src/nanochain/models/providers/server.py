@@ -11,8 +11,7 @@ from typing import Literal
 from pydantic_core import from_json
 
 from nanochain._core.effects import StreamSteps, relay
-from nanochain._core.warn import warn
-from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, warn
 from nanochain.messages import Message, Reply, Request
 from nanochain.models.prices import with_cost
 from nanochain.models.providers import anthropic_messages, chat_completions, responses

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json, to_json
 
-from nanochain._core.tool_names import tool_aliases
+from nanochain._core.tool_definition import tool_aliases
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 
 Json = dict[str, Any]

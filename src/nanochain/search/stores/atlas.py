@@ -7,7 +7,7 @@ from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 from pymongo.operations import SearchIndexModel
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.search.stores.server import Json
 
 WAIT_SECONDS = 300

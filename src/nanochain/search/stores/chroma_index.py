@@ -21,7 +21,7 @@ from nanochain._core.files import write_atomically
 from nanochain._core.forks import ForkSafeLock, take_locks_first
 from nanochain._core.progress import progress
 from nanochain._core.sqlite import Database
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.stores.memory_index import vectors_after
 from nanochain.search.stores.sqlite_tables import Keys, State, read_state, schema_for

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import psycopg
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.keywords import Statistics
