@@ -1,16 +1,20 @@
-"""What documents of every format are made of: runs of styled text, paragraphs and notes."""
+"""What documents of every format are made of: runs of styled text, paragraphs, notes and hidden content."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
+from types import TracebackType
 from typing import NamedTuple, TypeVar
 
+from nanochain.loading.file_warnings import listed
+from nanochain.loading.input_file import InputFile
 from nanochain.readers import inline
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.inline import from_symbol_font
 from nanochain.readers.numbering import format_number
-from nanochain.readers.symbols import from_symbol_font
 from nanochain.readers.tables.grid import Cell
+
+_MOST_NAMED = 10
 
 RAISED = "^"
 LOWERED = "_"
@@ -23,6 +27,31 @@ _TYPED_FRACTION = re.compile(r"(\d?)\^(\d+)[/⁄]([₀-₉]+)")  # a raised numb
 
 _Key = TypeVar("_Key")
 _Definition = TypeVar("_Definition")
+
+
+class HiddenContent:
+    """Decides whether a file's hidden content is read. As a context manager, it reports what was left out."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.is_read = file.options.hidden
+        self._file = file
+        self._left_out: dict[str, None] = {}
+
+    def leaves_out(self, what: str) -> bool:
+        """Whether to leave out something hidden, which `what` describes, as in "slide 3"."""
+        if self.is_read:
+            return False
+        self._left_out[what] = None
+        return True
+
+    def __enter__(self) -> "HiddenContent":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error or not self._left_out:
+            return
+        names = listed(list(self._left_out), _MOST_NAMED)
+        self._file.report(f"Left out what is hidden in {self._file.name}: {names}. Pass hidden=True to read it.")
 
 
 class Style(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from string import ascii_lowercase
 from typing import NamedTuple
 
-from nanochain.readers.symbols import from_symbol_font
+from nanochain.readers.inline import from_symbol_font
 
 _ROMAN = {
     1000: "m",

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from nanochain.errors import InputError
 from nanochain.loading.input_file import InputFile, NoTextError
+from nanochain.readers.inline import EQUATION, OBJECT
 from nanochain.readers.markup import Package, needs_password
-from nanochain.readers.office.embedded import report_unread_objects
 
 _ZIP = b"PK"
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0")
@@ -18,7 +18,7 @@ _HTML = re.compile(rb"<(?:!doctype html|html|body|table|div|p)[\s>]", re.IGNOREC
 
 def read(file: InputFile) -> str | list[str]:
     content = read_by_content(file)
-    report_unread_objects(file, content)
+    _report_unread_objects(file, content)
     return content
 
 
@@ -105,3 +105,20 @@ def _unknown_format(file: InputFile) -> InputError:
     if not file.data:
         return InputError(f"Cannot read {file.name}: it has 0 bytes. Copy or download it again.")
     return InputError(f"Cannot read {file.name}: it is damaged, or not an office file. Open it and save it again.")
+
+
+def _report_unread_objects(file: InputFile, content: str | list[str]) -> None:
+    """Tell the user if a file has the marks of objects that only other programs can draw."""
+    text = content
+    if isinstance(content, list):
+        text = "".join(content)
+    if EQUATION in text:
+        file.report(
+            f"{file.name} has equations that are embedded objects, which read as {EQUATION}. "
+            "Convert them to Office equations, and save the file as .docx or .pptx."
+        )
+    if OBJECT in text:
+        file.report(
+            f"{file.name} has embedded objects, such as worksheets, which read as {OBJECT}. "
+            "Save each as a file of its own, or save the document as a PDF."
+        )

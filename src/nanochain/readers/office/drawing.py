@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from nanochain.readers import inline
 from nanochain.readers.equations import office_math
 from nanochain.readers.flow import Block, Paragraph, Style, cell_of, join_blocks, script_of_position
+from nanochain.readers.inline import from_private_use, from_symbol_font
 from nanochain.readers.markup import RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
 from nanochain.readers.numbering import bullet, format_number
 from nanochain.readers.office.number_formats import format_stored
-from nanochain.readers.symbols import from_private_use, from_symbol_font
 from nanochain.readers.tables import format_cells
 
 A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"

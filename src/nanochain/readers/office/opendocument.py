@@ -2,30 +2,370 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime, timedelta
 
 from nanochain.loading.input_file import InputFile
-from nanochain.readers.flow import PLAIN, format_document
-from nanochain.readers.hidden import HiddenContent
-from nanochain.readers.markup import Element, Package, integer, is_true, local_name, needs_password
-from nanochain.readers.office.opendocument_numbers import cell_value
-from nanochain.readers.office.opendocument_styles import DRAW, OFFICE, PRESENTATION, SVG, TABLE, TEXT
-from nanochain.readers.office.opendocument_text import TextReader, table_rows
-from nanochain.readers.office.sheets import (
-    MAX_COLUMNS,
-    MAX_ROWS,
-    Area,
-    CellFormat,
-    Sheet,
-    format_workbook,
-    make_row,
+from nanochain.readers import inline
+from nanochain.readers.equations import mathml
+from nanochain.readers.flow import (
+    BOLD_WEIGHTS,
+    PLAIN,
+    Block,
+    HiddenContent,
+    Notes,
+    Paragraph,
+    Style,
+    cell_of,
+    format_document,
+    join_blocks,
+    lineage,
+    script_of_position,
 )
-from nanochain.readers.office.slide_layout import Box, Shape, format_shapes, format_slide
-from nanochain.readers.tables.grid import Row
+from nanochain.readers.inline import object_mark
+from nanochain.readers.markup import Element, Package, all_text, attribute, integer, is_true, local_name, needs_password
+from nanochain.readers.numbering import FORMATS_BY_EXAMPLE, ListCounter, ListLevel
+from nanochain.readers.office.number_formats import format_stored, format_value
+from nanochain.readers.office.sheets import MAX_COLUMNS, MAX_ROWS, Area, CellFormat, Sheet, format_workbook, make_row
+from nanochain.readers.office.slides import Box, Shape, format_shapes, format_slide
+from nanochain.readers.tables import format_cells, format_table
+from nanochain.readers.tables.grid import MAX_COLUMN_SPAN, Cell, Row
+
+_PREFIX = "{urn:oasis:names:tc:opendocument:xmlns:"
+DRAW = _PREFIX + "drawing:1.0}"
+FORM = _PREFIX + "form:1.0}"
+OFFICE = _PREFIX + "office:1.0}"
+PRESENTATION = _PREFIX + "presentation:1.0}"
+SVG = _PREFIX + "svg-compatible:1.0}"
+TABLE = _PREFIX + "table:1.0}"
+TEXT = _PREFIX + "text:1.0}"
+_STYLE = _PREFIX + "style:1.0}"
+_FORMATTING = _PREFIX + "xsl-fo-compatible:1.0}"
+
+_XML_ID = "{http://www.w3.org/XML/1998/namespace}id"
+_LINK = "{http://www.w3.org/1999/xlink}href"
+_LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
+_WHITESPACE = re.compile(r"[ \t\r\n]+")
+_SIGNS = {"tab": "\t", "line-break": "\n"}
+# Deleted text, stale copies of numbers, pronunciation guides, the templates of indexes, and descriptions of shapes.
+_LEFT_OUT = {"tracked-changes", "number", "ruby-text", "forms", "page-number", "script", "binary-data", "title", "desc"}
 
 _MANIFEST = "META-INF/manifest.xml"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
 _FIRST_CELL = re.compile(r"\$?'?(?P<sheet>.*?)'?\.\$?[A-Z]+\$?(?P<row>\d+):")  # as in "'My sheet'.A1:"
 _MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
+
+NUMBER = "{urn:oasis:names:tc:opendocument:xmlns:datastyle:1.0}"
+_DATE_CODES = {
+    "year": "y",
+    "month": "m",
+    "day": "d",
+    "day-of-week": "ddd",
+    "hours": "h",
+    "minutes": "m",
+    "seconds": "s",
+}
+_PLAIN_NUMBER = re.compile(r"[-+\d.,E]*")
+_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+\.?\d*)S")
+_DAY_0 = datetime(1899, 12, 30)
+_MARCH_1900 = 61  # Excel and OpenDocument count the days before it differently.
+
+
+class Styles:
+    """Looks up settings through the styles that a style inherits from."""
+
+    def __init__(self, package: Package, content: Element) -> None:
+        self.roots = [content]
+        if "styles.xml" in package:
+            self.roots.insert(0, package.xml("styles.xml"))
+        self.outline: dict[int, ListLevel] = {}
+        self._styles: dict[str, Element] = {}
+        self._lists: dict[str, dict[int, ListLevel]] = {}
+        self._fonts: dict[str, str] = {}
+        self._number_styles: dict[str, Element] = {}
+        self._format_codes: dict[str, str] = {}
+        self._settings: dict[str, dict[str, str]] = {}
+        for root in self.roots:
+            for element in root.iterfind("*/*"):
+                name = element.get(f"{_STYLE}name", "")
+                if element.tag == f"{_STYLE}style":
+                    self._styles[name] = element
+                elif element.tag == f"{_STYLE}font-face":
+                    self._fonts[name] = element.get(f"{SVG}font-family", name).strip("'\"")
+                elif element.tag == f"{TEXT}list-style":
+                    self._lists[name] = _list_levels(element)
+                elif element.tag == f"{TEXT}outline-style":
+                    self.outline = _list_levels(element)
+                elif str(element.tag).startswith(NUMBER):
+                    self._number_styles[name] = element
+
+    def settings(self, name: str) -> dict[str, str]:
+        """The attributes of a style and of its groups of properties, with those that it inherits."""
+        if name not in self._settings:
+            settings: dict[str, str] = {}
+            for style in reversed(self._lineage(name)):
+                for element in [style, *style]:
+                    settings.update(element.items())
+            self._settings[name] = settings
+        return self._settings[name]
+
+    def text_style(self, name: str, outer: Style) -> Style:
+        """The type that a style gives, inside text of the type `outer`."""
+        settings = self.settings(name)
+        script, is_struck, is_hidden, is_bold, font = outer
+        if f"{_STYLE}text-position" in settings:
+            script = script_of_position(settings[f"{_STYLE}text-position"].partition(" ")[0])
+        line = settings.get(f"{_STYLE}text-line-through-style") or settings.get(f"{_STYLE}text-line-through-type")
+        if line:
+            is_struck = line != "none"
+        if f"{TEXT}display" in settings:
+            is_hidden = settings[f"{TEXT}display"] == "none"
+        if f"{_FORMATTING}font-weight" in settings:
+            is_bold = settings[f"{_FORMATTING}font-weight"] in BOLD_WEIGHTS
+        font = settings.get(f"{_FORMATTING}font-family", font).strip("'\"")
+        font = self._fonts.get(settings.get(f"{_STYLE}font-name", ""), font)
+        return Style(script, is_struck, is_hidden, is_bold, font)
+
+    def number_format(self, name: str) -> str:
+        """The format code that a cell's style gives its number, or "" if it gives none."""
+        if name not in self._format_codes:
+            number_style = self.settings(name).get(f"{_STYLE}data-style-name", "")
+            self._format_codes[name] = format_code(number_style, self._number_styles)
+        return self._format_codes[name]
+
+    def is_title(self, name: str) -> bool:
+        """Whether a paragraph of this style is the document's title."""
+        return any(style.get(f"{_STYLE}name") == "Title" for style in self._lineage(name)[:2])
+
+    def is_numbered_heading(self, name: str) -> bool:
+        """Whether a heading of this style takes its number from the outline."""
+        return bool(self.outline) and self.settings(name).get(f"{_STYLE}list-style-name") != ""
+
+    def list_levels(self, name: str, paragraph_style: str) -> dict[int, ListLevel]:
+        """The levels of a list style. A list that names none takes that of its paragraph."""
+        return self._lists.get(name or self.settings(paragraph_style).get(f"{_STYLE}list-style-name", ""), {})
+
+    def _lineage(self, name: str) -> list[Element]:
+        return lineage(self._styles, name, lambda style: style.get(f"{_STYLE}parent-style-name", ""))
+
+
+def _list_levels(style: Element) -> dict[int, ListLevel]:
+    levels = {}
+    for element in style:
+        level = integer(element.get(f"{TEXT}level"), 1)
+        if local_name(element) in ("list-level-style-bullet", "list-level-style-image"):
+            levels[level - 1] = ListLevel(template=element.get(f"{TEXT}bullet-char", ""))
+            continue
+        shown = min(integer(element.get(f"{TEXT}display-levels"), 1), level, 9)
+        numbers = ".".join(f"%{each}" for each in range(level - shown + 1, level + 1))
+        example = element.get(f"{_STYLE}num-format", "")
+        if not example:
+            numbers = ""
+        levels[level - 1] = ListLevel(
+            number_format=FORMATS_BY_EXAMPLE.get(example, "decimal"),
+            template=element.get(f"{_STYLE}num-prefix", "") + numbers + element.get(f"{_STYLE}num-suffix", ""),
+            start=integer(element.get(f"{TEXT}start-value"), 1),
+        )
+    return levels
+
+
+class TextReader:
+    """Reads the text inside any element of one document. Tracked changes read as accepted."""
+
+    def __init__(self, package: Package, content: Element, hidden: HiddenContent) -> None:
+        self.styles = Styles(package, content)
+        self.notes = Notes()
+        self._package = package
+        self._hidden = hidden
+        self._counter = ListCounter()
+        self._lists: dict[str, Element] = {}  # the first part of each list, by its parts' ids and by its style
+        self._controls = {
+            control.get(f"{FORM}id") or control.get(_XML_ID): control for control in content.iter(f"{FORM}*")
+        }
+
+    def blocks(self, parent: Element) -> Iterator[Block]:
+        """The blocks inside an element."""
+        for child in parent:
+            name = local_name(child)
+            if name in ("p", "h"):
+                yield from self._paragraph(child, self._heading_number(child))
+            elif name == "list":
+                yield from self._list(child)
+            elif name == "table":
+                yield Block(self._table(child))
+            elif str(child.tag).startswith(DRAW):
+                yield Block(self.shape(child))
+            elif name not in _LEFT_OUT and name != "annotation" and not name.endswith("-source"):
+                is_hidden = child.get(f"{TEXT}display") == "none"
+                if not (is_hidden and self._hidden.leaves_out("some text")):
+                    yield from self.blocks(child)
+
+    def paragraphs(self, parent: Element) -> str:
+        """The text of only the paragraphs directly inside an element."""
+        return join_blocks(block for child in parent.iterfind(f"{TEXT}p") for block in self._paragraph(child, ""))
+
+    def comment(self, annotation: Element) -> str:
+        """A comment with its author."""
+        return inline.comment(annotation.findtext("{*}creator", ""), join_blocks(self.blocks(annotation)))
+
+    def leaves_out(self, shape: Element) -> bool:
+        """Whether a shape is hidden and is not to be read."""
+        display = shape.get(f"{DRAW}display") or shape.get(_LIBREOFFICE_DISPLAY)
+        return display == "none" and self._hidden.leaves_out("some shapes")
+
+    def shape(self, shape: Element) -> str:
+        """The text of a frame, a shape or a form control, or else its description."""
+        if self.leaves_out(shape):
+            return ""
+        name = local_name(shape)
+        if name == "control":
+            return _control_value(self._controls.get(shape.get(f"{DRAW}control", "")))
+        if name == "object":
+            return self._embedded_object(shape)
+        if name == "object-ole":
+            return object_mark("")
+        text = join_blocks(self.blocks(shape), "\n")
+        return text or inline.picture(shape.findtext("{*}desc") or shape.findtext("{*}title") or "")
+
+    def _embedded_object(self, reference: Element) -> str:
+        """An equation, or a chart as its titles and its figures."""
+        path = self._package.resolve("", reference.get(_LINK, "") + "/content.xml")
+        root = reference
+        if reference.get(_LINK) and path in self._package:
+            root = self._package.xml(path)
+        for equation in root.iter("{*}math"):
+            return mathml(equation)
+        lines = [all_text(title).strip() for title in root.iterfind(".//{*}chart//{*}title")]
+        for table in root.iterfind(f".//{{*}}chart/{TABLE}table"):
+            rows = [[cell.findtext(f"{TEXT}p", "") for cell in row] for row in table.iter(f"{TABLE}table-row")]
+            lines.append(format_table([[cell.replace("NaN", "") for cell in row] for row in rows], header_rows=1))
+        return "\n".join(lines) or object_mark("")
+
+    def _paragraph(self, element: Element, label: str) -> list[Block]:
+        paragraph = Paragraph(self._hidden)
+        self._add_content(element, paragraph, PLAIN)
+        style_name = element.get(f"{TEXT}style-name", "")
+        if element.tag == f"{TEXT}h" or self.styles.is_title(style_name):
+            label = inline.heading(integer(element.get(f"{TEXT}outline-level"), 1)) + label
+        return paragraph.finish(label)
+
+    def _heading_number(self, element: Element) -> str:
+        if element.tag != f"{TEXT}h" or is_true(element.get(f"{TEXT}is-list-header")):
+            return ""
+        if not self.styles.is_numbered_heading(element.get(f"{TEXT}style-name", "")):
+            return ""
+        depth = integer(element.get(f"{TEXT}outline-level"), 1) - 1
+        if is_true(element.get(f"{TEXT}restart-numbering")):
+            self._counter.restart("outline", depth, integer(element.get(f"{TEXT}start-value"), 1))
+        return self._counter.next_label("outline", self.styles.outline, depth)
+
+    def _add_content(self, element: Element, paragraph: Paragraph, style: Style) -> None:
+        style = self.styles.text_style(element.get(f"{TEXT}style-name", ""), style)
+        paragraph.add(_WHITESPACE.sub(" ", element.text or ""), style)
+        for child in element:
+            self._add_child(child, paragraph, style)
+            paragraph.add(_WHITESPACE.sub(" ", child.tail or ""), style)
+
+    def _add_child(self, child: Element, paragraph: Paragraph, style: Style) -> None:
+        name = local_name(child)
+        if name == "s":
+            paragraph.add(" " * min(integer(child.get(f"{TEXT}c"), 1), 100), style)
+        elif name in _SIGNS:
+            paragraph.add(_SIGNS[name], style)
+        elif name == "annotation":
+            self.notes.add_comment(child.findtext("{*}creator", ""), self.blocks(child))
+        elif name == "hidden-text":
+            self._add_content(child, paragraph, style._replace(is_hidden=is_true(child.get(f"{TEXT}is-hidden"))))
+        elif name == "fieldmark":
+            paragraph.add(_field_value(child), Style(is_hidden=style.is_hidden))
+        elif name == "note":
+            if paragraph.shows(style):
+                blocks = [block for body in child.iterfind(f"{TEXT}note-body") for block in self.blocks(body)]
+                paragraph.add(self.notes.add_note("footnote", blocks, child.findtext(f"{TEXT}note-citation", "")))
+        elif str(child.tag).startswith(DRAW):
+            if not paragraph.shows(style):
+                return
+            if child.find(f"{DRAW}object") is not None:
+                paragraph.add_equation(self.shape(child))
+            elif child.find(f".//{TEXT}p") is not None:
+                paragraph.add_apart(self.shape(child), "\n")
+            else:
+                paragraph.add_apart(self.shape(child))
+        elif name not in _LEFT_OUT or child.tag == f"{TEXT}title":
+            self._add_content(child, paragraph, style)
+
+    def _list(self, element: Element) -> Iterator[Block]:
+        """A list may carry on from an earlier one, named by its id or by having the same style."""
+        style_name = element.get(f"{TEXT}style-name", "")
+        first_part = element
+        if element.get(f"{TEXT}continue-list"):
+            first_part = self._lists.get(element.get(f"{TEXT}continue-list", ""), element)
+        elif is_true(element.get(f"{TEXT}continue-numbering")):
+            first_part = self._lists.get(f"style {style_name}", element)
+        self._lists[element.get(_XML_ID, "")] = first_part
+        self._lists[f"style {style_name}"] = first_part
+        yield from self._items(element, first_part, style_name, depth=0)
+
+    def _items(self, element: Element, list_id: Element, style_name: str, depth: int) -> Iterator[Block]:
+        style_name = element.get(f"{TEXT}style-name", style_name)
+        for item in element:
+            if item.get(f"{TEXT}start-value"):
+                self._counter.restart(list_id, depth, integer(item.get(f"{TEXT}start-value"), 1))
+            for number, child in enumerate(item.iterchildren(f"{TEXT}p", f"{TEXT}h", f"{TEXT}list")):
+                if child.tag == f"{TEXT}list":
+                    yield from self._items(child, list_id, style_name, depth + 1)
+                elif number == 0 and item.tag == f"{TEXT}list-item":
+                    levels = self.styles.list_levels(style_name, child.get(f"{TEXT}style-name", ""))
+                    yield from self._paragraph(child, self._counter.next_label(list_id, levels, depth))
+                else:
+                    yield from self._paragraph(child, "")
+
+    def _table(self, table: Element) -> str:
+        rows = []
+        for row in table_rows(table):
+            is_header = local_name(next(row.iterancestors())) == "table-header-rows"
+            cells: list[Cell] = []
+            for element in row.iterfind(f"{TABLE}table-cell"):
+                columns = integer(element.get(f"{TABLE}number-columns-spanned"), 1)
+                cell = cell_of(list(self.blocks(element)), columns, integer(element.get(f"{TABLE}number-rows-spanned")))
+                copies = min(integer(element.get(f"{TABLE}number-columns-repeated"), 1), MAX_COLUMN_SPAN)
+                cells += [cell._replace(is_header=is_header)] * copies
+            rows.append(cells)
+        return format_cells(rows, has_header_style=is_true(table.get(f"{TABLE}use-first-row-styles")))
+
+
+def table_rows(parent: Element) -> Iterator[Element]:
+    """A table's own rows, through the groups that they lie in."""
+    for child in parent:
+        if child.tag == f"{TABLE}table-row":
+            yield child
+        elif local_name(child) in ("table-header-rows", "table-rows", "table-row-group"):
+            yield from table_rows(child)
+
+
+def _control_value(control: Element | None) -> str:
+    if control is None:
+        return ""
+    name = local_name(control)
+    if name in ("checkbox", "radio"):
+        is_ticked = control.get(f"{FORM}current-state") == "checked" or is_true(control.get(f"{FORM}current-selected"))
+        return f"{inline.tick_box(is_ticked)} {control.get(f'{FORM}label', '')}".strip()
+    if name == "listbox":
+        return attribute(control, f"{FORM}option[@{FORM}current-selected='true']", f"{FORM}label")
+    if name in ("password", "hidden"):
+        return ""
+    return control.get(f"{FORM}current-value", "")
+
+
+def _field_value(field: Element) -> str:
+    """The tick box or the choice of a form field that came from Word."""
+    settings = []
+    for parameter in field:
+        settings.append({key.rpartition("}")[2]: value for key, value in parameter.items()})
+    values = {setting.get("name"): setting.get("value", "") for setting in settings}
+    if any("CHECKBOX" in value for value in field.values()):
+        return inline.tick_box(is_true(values.get("Checkbox_Checked")))
+    entries = [setting.get("value", "") for setting in settings if setting.get("name") == "Dropdown_ListEntry"]
+    return dict(enumerate(entries)).get(integer(values.get("Dropdown_Selected")), "")
 
 
 def read_opendocument(file: InputFile, package: Package) -> str | list[str]:
@@ -157,3 +497,71 @@ def _cells(
 
 def _repeats(element: Element, what: str) -> int:
     return integer(element.get(f"{TABLE}number-{what}-repeated"), 1)
+
+
+def format_code(name: str, styles: dict[str, Element]) -> str:
+    """The format code of a number style, or "" if it has none. `styles` holds them all by name."""
+    if name not in styles or local_name(styles[name]) == "boolean-style":
+        return ""
+    sections = []
+    for case in styles[name].iterfind(f"{_STYLE}map"):
+        other = styles.get(case.get(f"{_STYLE}apply-style-name", ""))
+        if other is not None:
+            condition = case.get(f"{_STYLE}condition", "").removeprefix("value()").replace("!=", "<>")
+            sections.append(f"[{condition}]{_section(other)}")
+    return ";".join([*sections, _section(styles[name])])
+
+
+def cell_value(cell: Element, code: str) -> str:
+    """A cell's stored number, date or time in its format. "" if it has none, or if only its text can tell."""
+    number = cell.get(f"{OFFICE}value")
+    if number and (code or _PLAIN_NUMBER.fullmatch(cell.findtext("{*}p", ""))):
+        return format_stored(number, code or "General")
+    duration = _DURATION.fullmatch(cell.get(f"{OFFICE}time-value", ""))
+    if duration:
+        sign, hours, minutes, seconds = duration.groups()
+        days = (int(hours) * 3600 + int(minutes) * 60 + float(seconds)) / 86_400
+        return format_value(float(f"{sign}{days}"), code or "[h]:mm:ss")
+    stored = cell.get(f"{OFFICE}date-value", "")
+    try:
+        days = (datetime.fromisoformat(stored).replace(tzinfo=None) - _DAY_0) / timedelta(days=1)
+    except ValueError:
+        return stored
+    has_year = "y" in re.sub(r'"[^"]*"', "", code)
+    if not code or days < 0 or (has_year and days < _MARCH_1900):
+        return format_stored(stored, "General")
+    return format_value(days, code)
+
+
+def _section(style: Element) -> str:
+    codes = []
+    for part in style:
+        name = local_name(part)
+        if name in ("text", "currency-symbol"):
+            text = '"' + all_text(part).replace('"', '"\\""') + '"'
+            if local_name(style) == "percentage-style":
+                text = text.replace("%", '"%"', 1)  # Outside quotes, it multiplies by 100.
+            codes.append(text)
+        elif name in ("number", "scientific-number", "fraction", "text-content"):
+            codes.append(_digits(part))
+        elif name in _DATE_CODES:
+            codes.append(_DATE_CODES[name])
+    if style.get(f"{NUMBER}truncate-on-overflow") == "false":
+        codes.append("[h]")
+    return "".join(codes)
+
+
+def _digits(number: Element) -> str:
+    """The pattern of a number's digits, such as "000-0000", with a comma for each thousand that it is divided by."""
+    digits = ["0"] * min(integer(number.get(f"{NUMBER}min-integer-digits")), 30)
+    if local_name(number) != "number":
+        digits = []
+    for text in number.iterfind(f"{NUMBER}embedded-text"):
+        position = min(integer(text.get(f"{NUMBER}position")), 30)  # counted from the right
+        digits = ["#"] * (position + 1 - len(digits)) + digits
+        if position >= 0:
+            digits[-position - 1] += f'"{all_text(text)}"'
+    if integer(number.get(f"{NUMBER}decimal-places")):
+        digits.append(".0")
+    thousands = number.get(f"{NUMBER}display-factor", "").count("000")
+    return ("".join(digits) or "#") + "," * thousands

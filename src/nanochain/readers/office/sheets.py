@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nanochain.readers import inline
-from nanochain.readers.flow import PLAIN, Style
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import PLAIN, HiddenContent, Style
+from nanochain.readers.inline import from_symbol_font
 from nanochain.readers.office.number_formats import HIDING_FORMATS
-from nanochain.readers.symbols import from_symbol_font
 from nanochain.readers.tables import format_sheet
 from nanochain.readers.tables.grid import MAX_COLUMN_SPAN, Row, repeated
 

@@ -9,8 +9,7 @@ from lxml import etree
 
 from nanochain.loading.input_file import InputFile
 from nanochain.readers import inline
-from nanochain.readers.flow import PLAIN, SCRIPTS_BY_NAME, Paragraph, Style, join_blocks
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import PLAIN, SCRIPTS_BY_NAME, HiddenContent, Paragraph, Style, join_blocks
 from nanochain.readers.markup import (
     FALLBACK,
     RELATIONSHIP,

@@ -1,8 +1,7 @@
 """The XML spreadsheets of Excel 2003, which business programs still export under the name .xls."""
 
 from nanochain.loading.input_file import InputFile
-from nanochain.readers.flow import Style
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import HiddenContent, Style
 from nanochain.readers.markup import Element, all_text, attribute, integer, is_true, parse_xml
 from nanochain.readers.office.number_formats import format_stored, format_text
 from nanochain.readers.office.sheets import (
