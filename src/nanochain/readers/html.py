@@ -14,8 +14,7 @@ from nanochain.loading.decoding import decode
 from nanochain.loading.input_file import InputFile
 from nanochain.readers import css, inline
 from nanochain.readers.equations import mathml
-from nanochain.readers.flow import BOLD_WEIGHTS, LOWERED, PLAIN, RAISED, Paragraph, Style
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import BOLD_WEIGHTS, LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
 from nanochain.readers.markup import Element, integer
 from nanochain.readers.numbering import FORMATS_BY_EXAMPLE, bullet, format_number
 from nanochain.readers.tables import format_cells

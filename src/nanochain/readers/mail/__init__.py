@@ -14,7 +14,7 @@ from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
 from nanochain.loading.formats import READERS
 from nanochain.loading.input_file import InputFile
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import HiddenContent
 from nanochain.readers.html import html_to_text
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")

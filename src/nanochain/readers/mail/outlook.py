@@ -14,7 +14,7 @@ from nanochain.loading.input_file import InputFile
 from nanochain.readers import office
 from nanochain.readers.compound import CompoundFile, utf16
 from nanochain.readers.mail import POLICY, read_message
-from nanochain.readers.office.rtf_html import unwrap_html
+from nanochain.readers.office.rtf import unwrap_html
 from nanochain.text.cleaning import clean_text
 
 # The numbers of properties, from Microsoft's [MS-OXPROPS]

@@ -12,9 +12,9 @@ from operator import add
 
 from pypdfium2 import PdfTextPage, raw
 
+from nanochain.readers.inline import from_symbol_font, is_symbol_font
 from nanochain.readers.pdf.objects import PageObjects, call_for_each, fast, has_dark_fill
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, UNKNOWN, UNREADABLE, unusual_characters
-from nanochain.readers.symbols import from_symbol_font, is_symbol_font
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
 _loose_box = fast(raw.FPDFText_GetLooseCharBox)
