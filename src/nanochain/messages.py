@@ -447,6 +447,7 @@ class Request:
         budget_limit: The most tokens that a budget leaves for the reply. A provider finds it in `settings` too.
         withheld_tools: Tools that were on offer earlier in the conversation, and may not be called now.
         optional_attachments: Attachments of user messages that may be left out if the model refuses them.
+        run_id: The id of the agent's run that asks, for `on_call`. It is not sent.
     """
 
     messages: Sequence[Message]
@@ -459,6 +460,7 @@ class Request:
     budget_limit: int | None = None
     withheld_tools: Sequence[ToolSpec] = ()
     optional_attachments: Sequence[Attachment] = ()
+    run_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -518,6 +520,8 @@ class Call:
         duration: The seconds that the call took.
         cached: Whether the reply was replayed from `cache=`.
         error: Why the call failed, or None.
+        time: When the request was sent, in seconds since 1970, as `time.time()` gives.
+        run_id: The id of the agent's run that made the call, or None outside a run.
     """
 
     request: dict[str, Any]
@@ -526,6 +530,8 @@ class Call:
     duration: float
     cached: bool = False
     error: Exception | None = None
+    time: float = 0.0
+    run_id: str | None = None
 
     @property
     def usage(self) -> Usage:

@@ -1,4 +1,4 @@
-"""Keeping requests within a token budget: predicting what each will read, and limiting what it may write."""
+"""Keeping requests within limits: a token budget, and what the model takes."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -12,6 +12,7 @@ from nanochain.models.providers.wire import LENGTH_SETTINGS
 from nanochain.models.settings import merged_settings
 from nanochain.text.counting import estimate_tokens
 
+T = TypeVar("T")
 Item = TypeVar("Item")
 Send = Callable[[Request], StreamSteps[Item, Reply]]
 
@@ -114,6 +115,34 @@ class TokenMeter:
         reply = yield from send(request)
         self._longest_reply = limit // 2
         return reply
+
+
+def fit_context(
+    attempt: Callable[[], StreamSteps[Item, T]],
+    shrink: Callable[[ContextOverflowError], bool],
+    drop_tools: Callable[[], bool] | None = None,
+) -> StreamSteps[Item, T]:
+    """Repeat a model call, with less each time, until the model takes it.
+
+    Args:
+        attempt: Builds the request from the caller's current state and sends it.
+        shrink: Makes that state smaller, by about half, and records what was left out for the user to see.
+            It returns False if nothing more can go. The error's `usage` is what the failed try used.
+        drop_tools: Changes that state to do without native tool calls, or returns False if it cannot.
+
+    Raises:
+        ContextOverflowError: Even the smallest request does not fit.
+        ToolsRefusedError: The server refuses tools, and the caller cannot do without them.
+    """
+    while True:
+        try:
+            return (yield from attempt())
+        except ContextOverflowError as error:
+            if not shrink(error):
+                raise
+        except ToolsRefusedError:
+            if drop_tools is None or not drop_tools():
+                raise
 
 
 def message_tokens(message: Message) -> int:

@@ -223,6 +223,7 @@ def _report(
     ends = [attempt.started for attempt in attempts[1:]] + [time.perf_counter()]
     for attempt, end in zip(attempts, ends, strict=True):
         call = Call(from_json(attempt.body), attempt.response, None, end - attempt.started, error=attempt.error)
+        call = replace(call, time=time.time() - (ends[-1] - attempt.started), run_id=request.run_id)
         if attempt is attempts[-1] and isinstance(outcome, Reply):
             call = replace(call, reply=outcome, cached=outcome.cached)
         elif attempt is attempts[-1] and isinstance(outcome, ModelError):
