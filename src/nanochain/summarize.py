@@ -11,9 +11,8 @@ from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, ModelError, warn
 from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.budget import LastRequest, OverBudget, TokenMeter
+from nanochain.models.budget import LastRequest, OverBudget, TokenMeter, fit_context
 from nanochain.models.chat import ChatModel, ModelLike, as_model
-from nanochain.models.overflow import fit_context
 from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document

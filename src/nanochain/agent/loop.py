@@ -20,9 +20,8 @@ from nanochain.agent.sources import checker_for
 from nanochain.agent.streaming import ReplyStream
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply
-from nanochain.models.budget import OverBudget
+from nanochain.models.budget import OverBudget, fit_context
 from nanochain.models.output import OUTPUT_RETRIES, Output
-from nanochain.models.overflow import fit_context
 from nanochain.tools.calls import MAX_RESULT_CHARS
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from nanochain.agentforge.files import Definition, project_root, read_definition
 from nanochain.builtin_tools import builtin_tool
 from nanochain.errors import ContextOverflowError, ToolError, ToolsRefusedError
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
+from nanochain.models.budget import fit_context
 from nanochain.models.chat import ModelLike, as_model
 from nanochain.models.output import unfenced
-from nanochain.models.overflow import fit_context
 from nanochain.search.passage import Passages
 from nanochain.tools.calls import MAX_RESULT_CHARS, ToolResult, capped, precheck_call, render
 from nanochain.tools.tool import Tool, tools_by_name

@@ -11,8 +11,8 @@ from nanochain.agent.protocols import calls_written_as_json
 from nanochain.errors import ContextOverflowError, InputError
 from nanochain.messages import Message as ChatMessage
 from nanochain.messages import Reply, ToolCall
+from nanochain.models.budget import fit_context
 from nanochain.models.chat import ModelLike, as_model
-from nanochain.models.overflow import fit_context
 from nanochain.quests.actions import MessageAgentAction
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
 from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
