@@ -8,7 +8,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import pytest
 
 import nanochain as nc
-from nanochain.loading import parsing, registry
+from nanochain.loading import formats, parsing
 from tests.readers.pdfs import make_pdf, saved
 
 PRIVATE_KEY = "-----BEGIN " + "RSA PRIVATE KEY-----\n" + "MIIEpAIBAAKCAQEA7c" * 4
@@ -173,7 +173,7 @@ def test_a_container_of_too_many_files_costs_only_itself(write, tmp_path):
 @pytest.fixture
 def register():
     yield nc.register_reader
-    registry.custom_readers.clear()
+    formats.custom_readers.clear()
 
 
 def test_a_registered_reader_serves_folders_and_containers(register, write, tmp_path):

@@ -6,8 +6,8 @@ import pytest
 
 import nanochain as nc
 from nanochain import InputError, NanochainWarning, load_documents, load_files_from_path
-from nanochain.loading import parsing
-from nanochain.loading.loading import find_files
+from nanochain.loading import formats
+from nanochain.loading.folders import find_files
 
 posix_only = pytest.mark.skipif(sys.platform != "linux", reason="needs links, pipes and any bytes in a name")
 
@@ -112,7 +112,7 @@ def test_an_unreadable_folder_is_reported(write, tmp_path, monkeypatch):
 @pytest.mark.limit
 def test_a_huge_file_is_refused_unread(write):
     path = write("huge.txt", "")
-    os.truncate(path, parsing.MAX_FILE_BYTES + 1)
+    os.truncate(path, formats.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match=r"huge\.txt is over the limit of 500 MB"):
         sources(path)
 

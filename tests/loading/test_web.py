@@ -59,6 +59,6 @@ def test_the_source_holds_no_password_or_key(site):
 
 @pytest.mark.limit
 def test_a_download_has_a_limit(site, monkeypatch):
-    monkeypatch.setattr("nanochain.loading.web.MAX_DOWNLOAD_BYTES", 100)
+    monkeypatch.setattr("nanochain.loading.remote.MAX_DOWNLOAD_BYTES", 100)
     with pytest.raises(nc.InputError, match="over the limit"):
         nc.load_documents(site + "/download")

@@ -1,6 +1,6 @@
 import pytest
 
-from nanochain.text.sentences import split_sentences
+from nanochain.text.splitting import split_sentences
 
 
 @pytest.mark.parametrize(

@@ -1,126 +1,137 @@
-"""Bytes to text, whatever the locale."""
+"""Bytes to text, whatever the locale: by what is declared, or else by what chardet finds."""
 
 import codecs
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 from nanochain.errors import InputError
 
-# chardet often prefers these seldom-used DOS code pages for a Windows text with a few signs, such as "€".
-_RARE_DOS = ["cp737", "cp855", "cp856", "cp860", "cp861", "cp862", "cp863", "cp864", "cp865", "cp869"]
-# Each of these ties with an encoding that Windows saves, and reads a few of its characters wrongly.
-_NEAR_TWINS = ["shift_jis_2004", "mac-cyrillic", "iso8859-8"]
-_CLEAR_LEAD = 0.05  # in chardet's confidence, which runs from 0 to 1
-_COMPARED_BYTES = 1_000_000  # at a time, to save memory
-_EXCERPT_CHARS = 20
-_MOST_READINGS = 3
-_CODE_PAGE_NAMES = {
-    10000: "mac_roman",
-    20866: "koi8_r",
-    28591: "cp1252",
-    50220: "iso2022_jp",
-    51932: "euc_jp",
-    65001: "utf-8",
-    **{28590 + part: f"iso8859_{part}" for part in range(2, 16)},
+_BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first.
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
 }
+_MARKUP_CHARSET = re.compile(rb"""<(?:\?xml[^>]+?encoding|meta[^>]+?charset)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+_MARKUP_HEAD_BYTES = 4096
+_CODE_PAGE_LABELS = {
+    10000: "macintosh",
+    20127: "us-ascii",
+    20866: "koi8-r",
+    21866: "koi8-u",
+    51932: "euc-jp",
+    51949: "euc-kr",
+    54936: "gb18030",
+    65001: "utf-8",
+    **dict.fromkeys([50220, 50221, 50222], "iso-2022-jp"),
+    **{28590 + part: f"iso-8859-{part}" for part in range(1, 16)},
+}
+# Browsers decode these with more characters than Python's codecs of the same names have.
+_AS_IN_BROWSERS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
 
 
-def decode(data: bytes, name: str, encoding: str | None = None) -> str:
-    """Decode a file's bytes. No byte is ever dropped.
+def decode(data: bytes, name: str, encoding: str | None = None, charset: str = "") -> str:
+    """The text of some bytes. `find_encoding` describes the arguments."""
+    codec, _ = find_encoding(data, name, encoding, charset)
+    return decode_as(data, codec)
+
+
+def decode_as(data: bytes, codec: str) -> str:
+    """The text without its byte-order mark. A byte that does not fit the codec reads as U+FFFD."""
+    return data.decode(codec, "replace").removeprefix("\ufeff")
+
+
+def find_encoding(
+    data: bytes, name: str, encoding: str | None = None, charset: str = "", among: Sequence[str] | None = None
+) -> tuple[str, bool]:
+    """The codec for some bytes, and whether it is only a guess.
+
+    Bytes that are plainly Unicode are read as such whatever is said of them, since a declaration outlives saving a
+    file again, and one `encoding` serves a whole folder.
 
     Args:
         data: The bytes.
         name: The file's name, for messages.
-        encoding: The encoding, unless the bytes are plainly Unicode. By default it is detected.
+        encoding: The user's choice, for bytes that declare no encoding that fits them.
+        charset: The label that a file, a mail or a server gives them.
+        among: The only encodings to guess, for bytes that cannot be in any other.
 
     Raises:
-        InputError: If the bytes are not text in that encoding, or if their encoding is ambiguous.
+        InputError: If the bytes are not text, or not in the user's encoding.
     """
-    with decoding_errors(name, encoding):
-        return data.decode(choose_encoding(data, name, encoding)).removeprefix("\ufeff")
-
-
-def choose_encoding(data: bytes, name: str, named: str | None) -> str:
-    """The encoding that was named, or else the one that chardet finds. Raises as `decode` does."""
-    if named and codecs.lookup(named).name.startswith("utf"):
-        return named
+    for mark, codec in _BYTE_ORDER_MARKS.items():
+        if data.startswith(mark):
+            return codec, False
+    # ASCII bytes may be UTF-16, with NULs, or ISO-2022, with escapes.
+    may_be_other = data.isascii() and (b"\0" in data or b"\x1b" in data)
+    if not may_be_other and _fits(data, "utf-8"):
+        return "utf-8", False
+    declared = codec_of_label(charset)
+    if declared and _fits(data, declared):
+        return declared, False
 
     import chardet
 
-    eras = chardet.EncodingEra
-    best, *others = chardet.detect_all(
-        data,
-        ignore_threshold=True,
-        encoding_era=eras.MODERN_WEB | eras.LEGACY_ISO | eras.LEGACY_MAC | eras.DOS,
-        exclude_encodings=[*_RARE_DOS, *_NEAR_TWINS],
-        max_bytes=len(data) + 1,
-        prefer_superset=True,
-        compat_names=False,
-    )
-    found = best["encoding"] or "utf-8"  # chardet names none for a text that holds a NUL.
-    if named:
-        # One name serves a whole folder, and must not garble the Unicode files beside the old ones.
-        if best["encoding"] and found.startswith(("utf-8", "utf-16", "utf-32")):
-            return found
-        return named
-    if not others:
-        return found
+    era = chardet.EncodingEra.ALL if among else chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(data, encoding_era=era, prefer_superset=True, include_encodings=among)["encoding"]
+    codec = codecs.lookup(found or "utf-8").name
+    if found and codec.startswith(("utf", "iso2022")) and _fits(data, codec):
+        return codec, False
+    if found and not encoding:
+        return codec, not data.isascii()
+    try:
+        data.decode(encoding or codec)
+    except UnicodeError as error:
+        raise InputError(f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8.") from None
+    except LookupError:
+        raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
+    return encoding or codec, False
 
-    is_confident = best["confidence"] >= chardet.MINIMUM_THRESHOLD
-    if _read_alike(data, found, "cp1252"):
-        # Some other encoding comes near for any English text with a "£" or a curly quote. That is no cause for doubt.
-        if is_confident:
-            return found
-        close = 0.9 * best["confidence"]
-    elif is_confident:
-        close = best["confidence"]
-    else:
-        close = best["confidence"] - _CLEAR_LEAD
-    guesses = [other["encoding"] or found for other in others if other["confidence"] >= close]
-    rivals = [guess for guess in guesses if not _read_alike(data, found, guess)]
-    if rivals:
-        raise _ambiguity(data, name, found, rivals)
-    return found
+
+def codec_of_label(label: str) -> str:
+    """The codec that a browser uses for a label, as cp1252 for ISO-8859-1, or else Python's own. "" if unknown."""
+    if not label or not label.isascii():
+        return ""
+    import webencodings
+
+    known = webencodings.lookup(label)
+    if known and known.name != "replacement":  # Browsers refuse a few encodings that mail has.
+        label = known.codec_info.name
+    try:
+        b"1".decode(label, "ignore")  # Some codecs, such as "zip", give no text.
+        codec = codecs.lookup(label).name
+    except (LookupError, ValueError):
+        return ""
+    return _AS_IN_BROWSERS.get(codec, codec)
 
 
 def codec_of_code_page(code_page: int) -> str:
-    """Python's name for a Windows code page that a file declares, or "" if it has none."""
-    try:
-        return codecs.lookup(_CODE_PAGE_NAMES.get(code_page, f"cp{code_page}")).name
-    except LookupError:
+    """The codec for a Windows code page that a file declares, or "" if there is none."""
+    return codec_of_label(_CODE_PAGE_LABELS.get(code_page, f"cp{code_page}"))
+
+
+def markup_charset(data: bytes) -> str:
+    """The label that a web page or an XML file gives its own encoding, or ""."""
+    found = _MARKUP_CHARSET.search(data, 0, _MARKUP_HEAD_BYTES)
+    if found is None or found[1].lower().startswith((b"utf-16", b"unicode")):  # It would not have been found.
         return ""
+    return found[1].decode()
 
 
-@contextmanager
-def decoding_errors(name: str, encoding: str | None) -> Iterator[None]:
-    """Turn a failure to decode into an InputError that names the file and the fix."""
+def choose_encoding(data: bytes, name: str, named: str | None) -> str:
+    """The earlier form of `find_encoding`."""
+    return find_encoding(data, name, named)[0]
+
+
+def decoding_errors(name: str, encoding: str | None) -> nullcontext[None]:
+    """No longer needed: `find_encoding` checks the bytes."""
+    return nullcontext()
+
+
+def _fits(data: bytes, codec: str) -> bool:
     try:
-        yield
-    except UnicodeError as error:
-        raise InputError(f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8.") from None
-    except (IndexError, KeyError):
-        raise
-    except LookupError:
-        raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
-
-
-def _read_alike(data: bytes, first: str, second: str) -> bool:
-    parts = (data[start : start + _COMPARED_BYTES] for start in range(0, len(data), _COMPARED_BYTES))
-    return all(part.decode(first, "replace") == part.decode(second, "replace") for part in parts)
-
-
-def _ambiguity(data: bytes, name: str, best: str, rivals: list[str]) -> InputError:
-    """The error that shows how each encoding reads the place where two of them part."""
-    text = data.decode(best, "replace")
-    rivals = sorted(rivals, key=lambda rival: rival != "cp1252")
-    difference = len(os.path.commonprefix([text, data.decode(rivals[0], "replace")]))  # noqa: RUF071 (not paths)
-    excerpt = slice(max(0, difference - _EXCERPT_CHARS), difference + _EXCERPT_CHARS)
-    readings = {text[excerpt]: best}
-    for rival in rivals:
-        readings.setdefault(data.decode(rival, "replace")[excerpt], rival)
-    listed = [f"{reading!r} as {encoding}" for reading, encoding in readings.items()]
-    return InputError(
-        f"Cannot tell the encoding of {name}: it reads {', or '.join(listed[:_MOST_READINGS])}. "
-        "Pass the right one as encoding=, or save the file as UTF-8."
-    )
+        data.decode(codec)
+    except UnicodeError:
+        return False
+    return True

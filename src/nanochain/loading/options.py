@@ -1,14 +1,17 @@
-"""The options that load_documents, sync and ask share."""
+"""The read options, which every function that takes a folder shares."""
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
-from typing import Any, Protocol, runtime_checkable
+from textwrap import indent
+from typing import Any, Protocol, TypedDict, TypeVar, runtime_checkable
 
 from nanochain.errors import InputError, needs_extra
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 Globs = str | Iterable[str] | None
 
 
@@ -29,10 +32,17 @@ Ocr = bool | VisionModel | None
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Which files are read, and how. `load_documents` describes each option.
+    """Which files are read, and how. An option that is not valid raises InputError.
 
-    Raises:
-        InputError: If an option is not valid.
+    Attributes:
+        encoding: The encoding of text files that do not state their own, such as "cp1252". By default it is guessed.
+            Files that are plainly Unicode are read as such, so one name serves a mixed folder.
+        include: A glob or a list of globs, such as "*.pdf" or "reports/". Only files that match are read.
+        exclude: A glob or a list of globs. Files that match are not read, even inside a zip file or a mail.
+        ocr: How scans and images are read. True reads them on this machine, with the `ocr` extra. A ChatModel that
+            sees images reads them instead. False skips them. By default, True if the extra is installed.
+        hidden: Whether to read hidden files, and hidden sheets, columns, slides and text.
+        follow_links: Whether to follow links that lead out of the folder.
     """
 
     encoding: str | None = None
@@ -47,6 +57,11 @@ class ReadOptions:
         object.__setattr__(self, "exclude", _checked_globs("exclude", self.exclude))
         object.__setattr__(self, "ocr", _checked_ocr(self.ocr))
 
+    @classmethod
+    def take_from(cls, keywords: Any) -> "ReadOptions":
+        """Remove the read options from a function's keyword arguments, which hold others too."""
+        return cls(**{option.name: keywords.pop(option.name) for option in fields(cls) if option.name in keywords})
+
     def without_model(self) -> "ReadOptions":
         """The same options with True in place of a vision model, which cannot be sent to a worker process."""
         if isinstance(self.ocr, bool):
@@ -54,6 +69,34 @@ class ReadOptions:
         options = copy(self)
         object.__setattr__(options, "ocr", True)
         return options
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The read options as a function takes them: `**options: Unpack[ReadKeywords]`."""
+
+    encoding: str | None
+    include: Globs
+    exclude: Globs
+    ocr: Ocr
+    hidden: bool
+    follow_links: bool
+
+
+def takes_read_options(function: Function) -> Function:
+    """Show each read option in `help` and in notebooks, in place of a function's `**options`. Nothing is wrapped."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    options = [
+        option.replace(kind=option.KEYWORD_ONLY) for option in inspect.signature(ReadOptions).parameters.values()
+    ]
+    if "ReadKeywords" not in str(rest.annotation):  # It takes other keywords too.
+        options.append(rest)
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *options])
+
+    descriptions = (inspect.getdoc(ReadOptions) or "").partition("Attributes:\n")[2]
+    line = re.compile(rf"^( *)    \*\*{rest.name}: The read options.*", re.MULTILINE)
+    function.__doc__ = line.sub(lambda found: indent(descriptions, found[1]), function.__doc__ or "")
+    return function
 
 
 def _checked_globs(option: str, globs: Globs) -> tuple[str, ...]:

@@ -1,8 +1,6 @@
 """Reading many files at once: handing their parts to worker processes, and putting the results together."""
 
 import os
-import shutil
-import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
@@ -11,28 +9,39 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from nanochain.errors import InputError
-from nanochain.loading.formats import CONTAINER_READERS, IN_PROCESS_READERS
-from nanochain.loading.input_file import NoTextError
+from nanochain.loading.folders import is_named
+from nanochain.loading.formats import (
+    CONTAINER_READERS,
+    IN_PROCESS_READERS,
+    MAX_FILE_BYTES,
+    NoTextError,
+    TemporaryError,
+    custom_readers,
+    file_status,
+    file_type,
+    is_in_maildir,
+)
+from nanochain.loading.keys import KeyFileError, holds_key, why_key_file
 from nanochain.loading.ocr import Scans, finish_ocr, prune_ocr_cache, start_ocr, why_no_text, why_pages_unread
 from nanochain.loading.options import Ocr, ReadOptions
 from nanochain.loading.parsing import (
-    MAX_FILE_BYTES,
+    MAX_MEMBER_BYTES,
     ContainerLimitError,
     Parsed,
     ParseJob,
     check_member_limits,
-    file_status,
     parse,
 )
-from nanochain.loading.registry import custom_readers, file_type
-from nanochain.loading.selection import is_named
-from nanochain.loading.worker import Limits, WorkerError
-from nanochain.loading.worker_pool import TaskGroup, WorkerPool, core_count
-from nanochain.readers.pdf.spelling import join_broken_words
+from nanochain.loading.workers import Limits, TaskGroup, WorkerError, WorkerPool, core_count
+from nanochain.text.cleaning import clean_text, one_line
 from nanochain.text.document import Document
 
+T = TypeVar("T")
+
+MAX_ABRIDGED_TABLE_BYTES = 10_000_000_000  # of a CSV file, which is then never held whole
 MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
 
 # A reader's limits grow with its file.
@@ -41,6 +50,7 @@ SECONDS_PER_MEGABYTE = 3
 MEMORY_LIMIT_BYTES = 1_000_000_000
 MEMORY_PER_BYTE = 50
 
+_MOST_TITLE_CHARS = 300
 _PAGES_PER_TASK = 48
 _MOST_TASKS_PER_CORE = 8  # for one PDF, since each task opens the file again
 _FILES_AHEAD_PER_CORE = 32
@@ -58,15 +68,19 @@ class FileResult:
         documents: The file's own text, then the files inside it, each with a source such as "a.zip/b/c.pdf".
         notes: Sentences for the user about what was left out.
         error: Why the file could not be read. If it is set, there are no documents.
+        retry: The members that failed for a cause outside their bytes, so that the file should be read again.
     """
 
     source: str
     documents: list[Document] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: InputError | None = None
+    retry: list[str] = field(default_factory=list)
 
 
-def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[FileResult, None, None]:
+def read_files(
+    files: Mapping[str, Path], options: ReadOptions, *, abridge_tables: bool = False
+) -> Generator[FileResult, None, None]:
     """Read files, and yield a result for each in the order given. A bad file neither raises nor warns.
 
     Worker processes read ahead while the caller handles a result. Close the generator if you stop early.
@@ -74,6 +88,7 @@ def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[Fil
     Args:
         files: The path of each file, by its source.
         options: How to read them.
+        abridge_tables: Whether a large table is given as its first rows, for an index.
     """
     prune_ocr_cache()
     waiting = deque(enumerate(files.items()))
@@ -82,7 +97,8 @@ def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[Fil
         while waiting or started:
             while waiting and _has_room(started):
                 position, (source, path) = waiting.popleft()
-                started.append(_FileRead(_new_job(path.absolute(), source, options), options.ocr, position))
+                job = replace(new_job(path.absolute(), source, options), abridge_tables=abridge_tables)
+                started.append(_FileRead(job, options.ocr, position))
             result = started[0].result()
             started.popleft().close()
             yield result
@@ -91,25 +107,39 @@ def read_files(files: Mapping[str, Path], options: ReadOptions) -> Generator[Fil
             file.close()
 
 
-def read_data(data: bytes, source: str, kind: str, options: ReadOptions) -> FileResult:
+def read_data(data: bytes, source: str, kind: str, options: ReadOptions, charset: str = "") -> FileResult:
     """Read bytes that the caller chose, such as a download, with the reader for `kind`, such as ".pdf"."""
     prune_ocr_cache()
-    job = replace(_new_job(data, source, options), kind=kind, may_hold_keys=True)
+    job = replace(new_job(data, source, options), kind=kind, charset=charset)
     with closing(_FileRead(job, options.ocr, position=0)) as file:
         return file.result()
 
 
-def _new_job(content: Path | bytes, source: str, options: ReadOptions, depth: int = 0) -> ParseJob:
-    return ParseJob(
-        content,
-        source,
-        file_type(source),
-        options.without_model(),
-        custom_kinds=tuple(custom_readers),
-        may_hold_keys=is_named(source, options),
-        depth=depth,
-        pages=range(_PAGES_PER_TASK),
-    )
+def new_job(content: Path | bytes, source: str, options: ReadOptions) -> ParseJob:
+    """The first job for a file."""
+    kind = ".eml" if isinstance(content, Path) and is_in_maildir(content) else file_type(source)
+    return ParseJob(content, source, kind, options.without_model(), tuple(custom_readers), pages=range(_PAGES_PER_TASK))
+
+
+def worker_limits(size: int, *, is_container: bool = False) -> Limits:
+    """What reading a file of this many bytes may take."""
+    memory = MEMORY_LIMIT_BYTES + MEMORY_PER_BYTE * size
+    if is_container:
+        memory += 2 * MAX_MEMBER_BYTES  # the members, and their pickle
+    return Limits(TIME_LIMIT_SECONDS + SECONDS_PER_MEGABYTE * size / 10**6, memory)
+
+
+def run_in_worker(function: Callable[[], T], limits: Limits) -> T:
+    """Run a function that can be pickled in a reader's worker, ahead of any files that wait.
+
+    Raises:
+        WorkerError: If it crashes, or passes a limit.
+    """
+    group = TaskGroup(priority=-1)
+    try:
+        return reader_pool.submit(group, partial(reader_pool.call, group, function, limits)).result()
+    finally:
+        group.cancel()
 
 
 def _has_room(started: "deque[_FileRead]") -> bool:
@@ -131,7 +161,11 @@ class _Part:
 
 
 class _FileRead:
-    """The reading of one file and all that is inside it. It starts at once."""
+    """The reading of one file and all that is inside it. It starts at once.
+
+    Attributes:
+        size: The memory to allow for it while it waits its turn.
+    """
 
     def __init__(self, job: ParseJob, ocr: Ocr, position: int) -> None:
         self.size = 0
@@ -160,19 +194,14 @@ class _FileRead:
         return result
 
     def close(self) -> None:
-        """Stop whatever still runs, and delete the unpacked members."""
-        if self._process_id != os.getpid():
-            return
-        self._group.cancel()
-        with self._lock:
-            for folder in self._unpack_folders:
-                shutil.rmtree(folder, ignore_errors=True)
+        """Stop whatever still runs."""
+        if self._process_id == os.getpid():
+            self._group.cancel()
 
     def _begin(self) -> None:
         self._process_id = os.getpid()
         self._group = TaskGroup(self._position)
         self._lock = threading.Lock()
-        self._unpack_folders: list[Path] = []
         self._member_count = 0
         self._member_bytes = 0
         self._text_chars = 0
@@ -183,38 +212,29 @@ class _FileRead:
             self._error = error
             return
         self.size = self._status[0]
+        if self._job.reader == "archive":  # Even a small one may unpack to the limit.
+            self.size = max(self.size, _BYTES_AHEAD_PER_CORE)
         self._first_part = self._start(self._job)
 
     def _start(self, job: ParseJob) -> Callable[[], _Part]:
         """Queue a job, and return a function that waits for it."""
         if _runs_in_process(job):
             return lambda: self._follow_up(job, parse(job))
-        future: Future[_Part] = reader_pool.submit(self._group, partial(self._parse_in_worker, job))
+        submit = partial(reader_pool.submit, self._group, partial(self._parse_in_worker, job))
+        if job.reader == "archive" and job.depth:  # No room was allowed for it, so it waits its turn.
+            return lambda: submit().result()
+        future: Future[_Part] = submit()
         return future.result
 
     def _parse_in_worker(self, job: ParseJob) -> _Part:
         self._check_limits()
-        if job.reader in CONTAINER_READERS:
-            job = replace(job, unpack_folder=self._new_unpack_folder())
-        size, _ = _status(job)
-        seconds = TIME_LIMIT_SECONDS + SECONDS_PER_MEGABYTE * size / 10**6
-        limits = Limits(seconds, MEMORY_LIMIT_BYTES + MEMORY_PER_BYTE * size)
+        limits = worker_limits(_status(job)[0], is_container=job.reader in CONTAINER_READERS)
         try:
             parsed = reader_pool.call(self._group, partial(parse, job), limits)
         except WorkerError as error:
-            raise InputError(f"Cannot read {job.source}: {error}. Open it and save it again, or split it.") from None
+            advice = "Open it and save it again, or split it."
+            raise TemporaryError(f"Cannot read {job.source}: {error}. {advice}") from None
         return self._follow_up(job, parsed)
-
-    def _new_unpack_folder(self) -> Path:
-        with self._lock:
-            try:
-                folder = Path(tempfile.mkdtemp(prefix="nanochain-"))
-            except OSError as error:
-                raise InputError(f"Cannot unpack {self._job.source}: {error}. Set TMPDIR to a folder.") from error
-            if self._group.is_cancelled:
-                folder.rmdir()
-            self._unpack_folders.append(folder)
-        return folder
 
     def _follow_up(self, job: ParseJob, parsed: Parsed) -> _Part:
         """Start the tasks that a finished one has revealed: further pages, scans and members."""
@@ -227,27 +247,26 @@ class _FileRead:
         if job.pages.start == 0:
             for pages in _later_page_ranges(parsed.page_count):
                 part.later_pages.append(self._start(replace(job, pages=pages)))
-        for source, path in parsed.members.items():
-            member = _new_job(path, source, job.options, job.depth + 1)
-            part.members.append((member, self._start(member)))
+        part.members = [(member, self._start(member)) for member in parsed.members]
         return part
 
     def _check_limits(self) -> None:
         source = self._job.source
-        check_member_limits(source, self._member_count, self._member_bytes)
+        check_member_limits(self._job, self._member_count, self._member_bytes)
         if self._text_chars > MAX_TEXT_CHARS:
             raise ContainerLimitError(f"{source} has over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")
 
     def _collect(self, job: ParseJob, first: _Part, result: FileResult) -> None:
         """Add a file's document to the result, and then those of its members."""
-        content = first.parsed.content
-        result.notes += first.parsed.notes
-        if job.reader in ("pdf", "image"):
-            result.documents.append(self._collect_pages(job, first, result.notes))
-        elif isinstance(content, str):
-            result.documents.append(Document(job.source, content))
-        elif content is not None:
-            result.documents.append(Document.from_pages(job.source, content))
+        notes = list(first.parsed.notes)
+        document = self._document(job, first, notes)
+        # Bytes that the caller hands over are asked for by name, like a file that is given alone.
+        is_asked_for = is_named(job.source, job.options) or (isinstance(job.content, bytes) and not job.depth)
+        if document and not is_asked_for and (holds_key(document.text) or holds_key(document.title)):
+            raise KeyFileError(why_key_file(job.source))
+        result.notes += notes
+        if document:
+            result.documents.append(document)
         for member, wait_for_member in first.members:
             try:
                 self._collect(member, wait_for_member(), result)
@@ -255,8 +274,24 @@ class _FileRead:
                 raise
             except InputError as error:
                 result.notes.append(f"Skipped a file. {error}")
+                if isinstance(error, TemporaryError):
+                    result.retry.append(member.source)
+
+    def _document(self, job: ParseJob, first: _Part, notes: list[str]) -> Document | None:
+        content, details = first.parsed.content, first.parsed.details
+        if content is None:
+            return None
+        if job.reader in ("pdf", "image"):
+            document = self._collect_pages(job, first, notes)
+        elif isinstance(content, str):
+            document = Document(job.source, content)
+        else:
+            document = Document.from_pages(job.source, content)
+        return replace(document, title=one_line(clean_text(details.title))[:_MOST_TITLE_CHARS], mail=details.mail)
 
     def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> Document:
+        from nanochain.readers.pdf.spelling import join_broken_words
+
         pages = list(first.parsed.content or [])
         scans = dict(first.scans)
         unread = list(first.parsed.scans)
@@ -287,7 +322,8 @@ def _runs_in_process(job: ParseJob) -> bool:
 def _status(job: ParseJob) -> tuple[int, int]:
     if isinstance(job.content, bytes):
         return len(job.content), 0
-    return file_status(job.content, job.source, MAX_FILE_BYTES)
+    is_streamed = job.abridge_tables and job.reader == "tables.delimited"
+    return file_status(job.content, job.source, MAX_ABRIDGED_TABLE_BYTES if is_streamed else MAX_FILE_BYTES)
 
 
 def _length(parsed: Parsed) -> int:

@@ -7,7 +7,7 @@ from io import BytesIO
 from zipfile import ZipFile, ZipInfo
 
 from nanochain.errors import InputError
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile, Member
 
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
@@ -17,7 +17,7 @@ def read(file: InputFile) -> None:
     with ZipFile(BytesIO(file.data)) as archive:
         for entry in sorted(archive.infolist(), key=_name):
             if not entry.is_dir() and not stat.S_ISLNK(entry.external_attr >> 16):
-                file.add_member(_name(entry), entry.file_size, partial(_unpack, file, archive, entry))
+                file.add_member(Member(_name(entry), entry.file_size, partial(_unpack, file, archive, entry)))
 
 
 def _name(entry: ZipInfo) -> str:

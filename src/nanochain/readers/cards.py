@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import plain
 from nanochain.readers.records import Field, format_records
 

@@ -2,8 +2,8 @@
 
 from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
-from nanochain.loading.input_file import InputFile
-from nanochain.readers.flow import HiddenContent
+from nanochain.loading.formats import InputFile
+from nanochain.readers.hidden import HiddenContent
 from nanochain.readers.html import html_to_text
 from nanochain.readers.markup import Package, attribute
 

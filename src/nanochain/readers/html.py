@@ -10,8 +10,8 @@ from typing import Any
 
 from lxml import etree
 
-from nanochain.loading.decoding import decode
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.decoding import markup_charset
+from nanochain.loading.formats import InputFile
 from nanochain.readers import css, inline
 from nanochain.readers.equations import mathml
 from nanochain.readers.flow import BOLD_WEIGHTS, LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
@@ -48,7 +48,7 @@ _SELF_CLOSING = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  
 
 def read(file: InputFile) -> str:
     with HiddenContent(file) as hidden:
-        return html_to_text(decode(file.data, file.name, file.options.encoding), hidden)
+        return html_to_text(file.text(markup_charset(file.data)), hidden)
 
 
 def html_to_text(

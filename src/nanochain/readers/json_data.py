@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import plain
 from nanochain.readers.records import Field, format_records
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 from lxml import etree
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import office, plain
 from nanochain.readers.flow import LOWERED, PLAIN, RAISED, Paragraph, Style
 from nanochain.readers.markup import MAX_MARKUP_BYTES, Element, local_name, parse_xml

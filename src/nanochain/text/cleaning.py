@@ -1,8 +1,13 @@
-"""Making text safe to hash, store and send."""
+"""Making untrusted text safe to store, to show on a terminal and to put in a prompt."""
 
 import re
+import unicodedata
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# The labels that set passages, notes and the question apart, compared without case, spaces or punctuation.
+_LABEL = re.compile(r"passage\d|question:|foundagain|furthermatches|likeliestfiles")
+_IGNORED = re.compile(r"[^\w:]|_")
 
 
 def clean_text(text: str) -> str:
@@ -12,3 +17,33 @@ def clean_text(text: str) -> str:
         return text
     # The round trip also joins the two halves of a pair into their one character.
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def printable(text: str) -> str:
+    """The text without the control characters that could move the cursor, restyle or reorder a terminal."""
+    return _CONTROLS.sub("", text)
+
+
+def escaped(name: str) -> str:
+    """A name on one line, with each control character written out, so that names that differ in them stay apart."""
+    if name.isprintable():
+        return name
+    return re.sub(f"[\t\n]|{_CONTROLS.pattern}", lambda control: f"%{ord(control[0]):02X}", name)
+
+
+def one_line(text: str) -> str:
+    """The printable text on a single line, with each run of whitespace as one space."""
+    return " ".join(printable(text).split())
+
+
+def as_data(text: str) -> str:
+    """The text unchanged or, if any line could pass for one of a prompt's own labels, as a block quotation."""
+    lines = text.splitlines()
+    if any(_starts_like_a_label(line) for line in lines):
+        return "\n".join(f"> {line}" for line in lines)
+    return text
+
+
+def _starts_like_a_label(line: str) -> bool:
+    letters = _IGNORED.sub("", unicodedata.normalize("NFKC", line))
+    return _LABEL.match(letters.casefold()) is not None

@@ -2,12 +2,29 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import accumulate
+from typing import NamedTuple
 
 from nanochain.errors import InputError
 
+MORE_ROWS = "[The table has many more rows.]"  # the last line of a large table that is indexed by its first rows
 _PAGE_GAP = "\n\n"
+
+
+class Mail(NamedTuple):
+    """When a mail was sent, by whom and to whom.
+
+    Attributes:
+        date: When it was sent, in the sender's time zone if that is known, or else in UTC. None if it does not say.
+        sender: Who sent it, as in "Ann Lee <ann@example.org>".
+        recipients: Those in To, then those in Cc, in the same form.
+    """
+
+    date: datetime | None
+    sender: str
+    recipients: tuple[str, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -18,11 +35,15 @@ class Document:
         source: Its path from the loaded folder, with forward slashes. For a single file, its name.
         text: All of its text.
         page_starts: Each page's offset in `text`. Empty if the format has no pages.
+        title: The title that the file gives itself, or a mail's subject. Empty if it has none.
+        mail: A mail's `date`, `sender` and `recipients`. None for any other file.
     """
 
     source: str
     text: str
     page_starts: tuple[int, ...] = ()
+    title: str = field(default="", kw_only=True, compare=False)
+    mail: Mail | None = field(default=None, kw_only=True, compare=False)
 
     @classmethod
     def from_pages(cls, source: str, pages: Sequence[str]) -> "Document":

@@ -1,20 +1,58 @@
-"""Text to chunks."""
+"""Text to chunks and to sentences, in any script."""
 
+import operator
 import re
+import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
-from operator import index
-from typing import Literal, NamedTuple
+from itertools import pairwise
+from typing import Literal, NamedTuple, Protocol
 
-from nanochain.errors import InputError
-from nanochain.text.breaks import Breaks
-from nanochain.text.code_blocks import FencedBlocks, looks_like_code
-from nanochain.text.counting import has_unspaced_script, word_pattern
-from nanochain.text.units import Characters, Tokens, Unit, Words
+from nanochain.errors import InputError, NanochainError
+from nanochain.text.counting import WORD, has_unspaced_script, word_pattern
 
 _VISIBLE = re.compile(r"\S").search
 _LAST_VISIBLE = re.compile(r"(?s).*\S").match
 _WORD_START = re.compile(r"(?<=\s)\S").search
 _new_tuple = tuple.__new__  # twice as fast as calling a NamedTuple
+
+_HEADINGS = r"(?:#{1,6}[ \t][^\n]*+\s*+)++"
+_FIRST_HEADINGS = re.compile(rf"\s*+{_HEADINGS}")
+_LATER_HEADINGS = re.compile(rf"\n{_HEADINGS}")
+_BLANK_LINES = re.compile(r"\n[ \t\r]*+\n\s*+")
+
+_CLOSERS = r"""["'”’»)\]]{0,2}+"""
+_NOT_ABBREVIATED = r"(?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|vs|No)\.)(?<!\b(?:Mrs|Fig|e\.g|i\.e)\.)(?<!\n\d\.)"
+_FULL_STOP = rf"\.(?={_CLOSERS}\s){_NOT_ABBREVIATED}{_CLOSERS}"
+_OTHER_STOP = rf"[!?…।؟۔։።]{_CLOSERS}(?=\s)|[。！？။។][」』”’）]{{0,2}}+(?=[^。！？])"
+_SENTENCE_END = f"{_FULL_STOP}|{_OTHER_STOP}"
+
+# The greedy `.*` finds a pattern's last match, and does so fastest when one fixed character follows it.
+# A sentence that ends its line comes first, as in a PDF that is all that marks the end of a paragraph.
+# Each match takes one character more than the sentence.
+_LAST_SENTENCE = re.compile(
+    rf"(?s).*\n(?<=[.!?。！？\r]\n)(?<![^.!?。！？]\r\n)|.*{_FULL_STOP}.|.*(?:{_OTHER_STOP})."
+).match
+# A table's row stays whole, whatever sentences its cells hold: cut after the last row, or else before it.
+_LAST_ROW = re.compile(r"(?s)(?>.*\|)(?:[^\n]*+\n)|.*\n(?=[^\n]*\|)").match
+_LAST_SPACE = re.compile(r"(?s).*[\s，、；\u200b\u0f0b](?<![\xa0\u202f])").match
+
+_LIST_MARKER = r"(?:[-*•▪◦☐☒]|\(?(?:\d{1,3}|[a-z])[.)])[ \t]"
+# A heading or a table row is a line of its own, and is not cut.
+_WHOLE_LINE = r"^(?P<line>#{1,6}[ \t][^\n]*+|(?:[^\n|]*+(?<![^ \n])\|)[^\n]*+)"
+_BOUNDARY = re.compile(
+    rf"{_WHOLE_LINE}|(?P<stop>{_SENTENCE_END})|\n[ \t\r]*+\n|\n(?=[ \t]*+{_LIST_MARKER})|\Z", re.MULTILINE
+)
+_NEXT_WORD = re.compile(r"[ \t]*+\n?[ \t]*+(\w)")
+_NUMBERING = re.compile(r"\s*+(?:#+ )?(?:\d{1,3}\.)*+(?:[a-z]\.)?")
+
+_FENCE = re.compile(r"```+|~~~+")
+_LINE = re.compile(r"\n(?P<blank>(?:[ \t\r]*+\n)*+)(?P<indent>[ \t]*+)")
+# A line that belongs to the statement above it, and one that belongs to the definition below it.
+_CONTINUATION = re.compile(r"[{})\]]|</|(?:end|else|elif|elsif|except|catch|finally|fi|done|esac)\b")
+_PREAMBLE = re.compile(r"[ \t]*+(?:[@#*]|//|/\*|--|\[\w.*\][ \t\r]*\n|template\b)")
+_DEFINITION = re.compile(r"\n(?=[acdefp])(?:export |pub |public |async )*+(?:def|class|function|func|fn) .*[:{]\r?\n")
+_SAMPLE_CHARS = 3000
 
 
 class Chunk(NamedTuple):
@@ -100,11 +138,53 @@ def text_splitter(text: str, n_words: int = 500, overlap: int | None = None) -> 
     return windows
 
 
+def split_sentences(text: str) -> list[Chunk]:
+    """Cut a text into sentences.
+
+    A sentence ends at the full stop of any script, at a blank line, and before a list item. A heading or a table
+    row counts as one sentence. A line that is merely wrapped does not end one.
+
+    Args:
+        text: The text to cut.
+
+    Returns:
+        The sentences without the whitespace around them. Each has `text`, `start` and `end`.
+    """
+    cuts = [0]
+    for boundary in _BOUNDARY.finditer(text):
+        if boundary["line"]:
+            cuts.append(boundary.start())
+        elif boundary["stop"] and _continues(text, cuts[-1], boundary):
+            continue
+        cuts.append(boundary.end())
+
+    sentences = []
+    for start, end in pairwise(cuts):
+        piece = text[start:end]
+        sentence = piece.strip()
+        if sentence:
+            first = end - len(piece.lstrip())
+            sentences.append(Chunk(sentence, first, first + len(sentence)))
+    return sentences
+
+
+def _continues(text: str, start: int, stop: re.Match[str]) -> bool:
+    """Whether a stop only ends a list number, or an abbreviation or quotation in mid-sentence."""
+    if _NUMBERING.fullmatch(text, start, stop.end()):
+        return True
+    following = _NEXT_WORD.match(text, stop.end())
+    if following is None or not following[1].islower():
+        return False
+    # Someone who writes no capitals starts the next sentence without one too. Georgian has none.
+    opening = text[start : start + 80].lstrip()[:1]
+    return not opening.islower()
+
+
 def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
     if not isinstance(text, str):
         raise InputError(f"The text must be a str, not {type(text).__name__}. For a Document, pass its .text.")
     try:
-        size, overlap = index(size), index(overlap)
+        size, overlap = operator.index(size), operator.index(overlap)
     except TypeError:
         raise InputError(f"{name} and overlap must be whole numbers, not {size!r} and {overlap!r}.") from None
     if size < 1:
@@ -113,26 +193,26 @@ def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
         raise InputError(f"overlap must be from 0 to {size - 1}, less than {name}, not {overlap}.")
 
 
-def _make_unit(text: str, unit: str, tokenizer: str) -> Unit:
+def _make_unit(text: str, unit: str, tokenizer: str) -> "_Unit":
     match unit:
         case "chars":
-            return Characters()
+            return _Characters()
         case "words":
-            return Words(text)
+            return _Words(text)
         case "tokens":
-            return Tokens(text, tokenizer)
+            return _Tokens(text, tokenizer)
     raise InputError(f"unit must be 'chars', 'words' or 'tokens', not {unit!r}.")
 
 
 class _Splitter:
     """Cuts one text into chunks."""
 
-    def __init__(self, text: str, size: int, overlap: int, unit: Unit) -> None:
+    def __init__(self, text: str, size: int, overlap: int, unit: "_Unit") -> None:
         self._text = text
         self._size = size
         self._overlap = overlap
         self._unit = unit
-        self._fences = FencedBlocks(text)
+        self._fences = _FencedBlocks(text)
 
     def split(self, code: bool | None) -> list[Chunk]:
         text = self._text
@@ -144,7 +224,7 @@ class _Splitter:
         find_break = self._choose_breaks(code)
         forward = self._unit.forward
         # Cut short, a text can take more tokens than it did as part of a longer one.
-        must_recount = isinstance(self._unit, Tokens)
+        must_recount = isinstance(self._unit, _Tokens)
 
         chunks = []
         start = end = 0
@@ -176,9 +256,9 @@ class _Splitter:
         return chunks
 
     def _choose_breaks(self, code: bool | None) -> Callable[[int, int], int]:
-        breaks = Breaks(self._text, self._fences, self._fits)
+        breaks = _Breaks(self._text, self._fences, self._fits)
         if code is None:
-            code = not self._fences.spans and looks_like_code(self._text)
+            code = not self._fences.spans and _looks_like_code(self._text)
         if code:
             return breaks.in_code
         if self._fences.spans:
@@ -186,7 +266,7 @@ class _Splitter:
         return breaks.in_prose
 
     def _fits(self, start: int, end: int) -> bool:
-        if isinstance(self._unit, Tokens):
+        if isinstance(self._unit, _Tokens):
             return self._unit.count(start, end) <= self._size
         return self._unit.forward(start, self._size) >= end
 
@@ -195,7 +275,7 @@ class _Splitter:
         text = self._text
         earliest = max(self._unit.back(start, end, self._overlap), start + 1)
         # Give up overlap rather than cut a word or a fenced block that fits in a chunk.
-        if isinstance(self._unit, Characters):
+        if isinstance(self._unit, _Characters):
             word = word_pattern().match(text, first, first + self._size + 1)
             if word and len(word[0]) <= self._size:
                 earliest = max(earliest, word.end() - self._size)
@@ -216,3 +296,257 @@ class _Splitter:
         if found is None:
             return first
         return found.start()
+
+
+class _Breaks:
+    """Finds the best place for each cut in one text. The cuts must be asked for in order.
+
+    Headings and paragraphs are found in one pass each. Sentences and words are searched for backwards from the size
+    limit, so most of them are never looked at.
+
+    Each public method takes `first`, the first offset that no chunk holds yet, and `limit`, where the chunk is
+    full. It returns an offset after `first` and at most `limit`, which is before the end of the text.
+    """
+
+    def __init__(self, text: str, fences: "_FencedBlocks", fits: Callable[[int, int], bool]) -> None:
+        self._text = text
+        self._fences = fences
+        self._fits = fits
+        self._has_tables = "|" in text
+        headings = _find_headings(text)
+        if fences.spans:
+            headings = [heading for heading in headings if not fences.around(heading.start())]
+        self._heading_starts = [0, *map(re.Match.start, headings)]
+        self._heading_ends = [0, *map(re.Match.end, headings)]
+        self._has_headings = bool(headings)
+        # Found as they are needed, so that each stretch of text is fetched from memory only once.
+        self._paragraph_ends = map(re.Match.start, _BLANK_LINES.finditer(text))
+        self._paragraph_end = 0
+        self._next_paragraph_end = 0
+
+    def in_code(self, first: int, limit: int) -> int:
+        """Cut before a definition, or else at a line or a word."""
+        return _last_code_break(self._text, first, limit) or self._after_word(first, limit)
+
+    def around_fences(self, first: int, limit: int) -> int:
+        """Cut as in prose, but not inside a fenced block that fits in a chunk."""
+        cut = self.in_prose(first, limit)
+        block = self._fences.around(cut)
+        if block is None:
+            return cut
+        start, end = block
+        if end <= limit:
+            return end
+        if start > first and self._fits(start, end):
+            return start
+        return _last_code_break(self._text, max(first, start), limit) or cut
+
+    def in_prose(self, first: int, limit: int) -> int:
+        """Cut before a heading, or else after a paragraph, a table row or sentence, a line or a word."""
+        low = first
+        if self._has_headings:
+            heading = bisect_right(self._heading_starts, limit) - 1
+            if self._heading_starts[heading] > first:
+                return self._heading_starts[heading]
+            if first < self._heading_ends[heading] < limit:
+                low = self._heading_ends[heading]  # A heading stays with the text below it.
+
+        while self._next_paragraph_end <= limit:
+            self._paragraph_end = self._next_paragraph_end
+            self._next_paragraph_end = next(self._paragraph_ends, len(self._text))
+        paragraph_end = self._paragraph_end
+        middle = (low + limit + 1) // 2
+        if not low < paragraph_end <= limit:
+            paragraph_end = 0
+        elif paragraph_end >= middle:
+            return paragraph_end
+        elif self._next_paragraph_end - paragraph_end - 2 <= limit - first:
+            return paragraph_end  # A short chunk is worth it if that keeps the next paragraph whole.
+
+        return (
+            self._after_sentence(middle, limit)
+            or max(paragraph_end, self._after_sentence(low + 1, min(middle + 3, limit)))
+            or max(0, self._text.rfind("\n", low + 1, limit + 1))
+            or self._after_word(first, limit)
+        )
+
+    def _after_sentence(self, low: int, limit: int) -> int:
+        """The end of the last table row or sentence, or 0 if there is none."""
+        text = self._text
+        found = None
+        if self._has_tables and text.find("|", low, limit) > 0:
+            found = _LAST_ROW(text, low, limit + 1)
+        if found is None:
+            found = _LAST_SENTENCE(text, low - 1, limit + 1)
+        if found is None:
+            return 0
+        return found.end() - 1
+
+    def _after_word(self, first: int, limit: int) -> int:
+        text = self._text
+        space = _LAST_SPACE(text, first, limit + 1)
+        if space:
+            return min(space.end(), limit)
+        # Not even one word fits. Keep a letter with its accents, and a joined emoji whole.
+        for cut in range(limit, max(first, limit - 16), -1):
+            is_accent = unicodedata.category(text[cut]).startswith("M")
+            if not is_accent and "\u200d" not in text[cut - 1 : cut + 1]:
+                return cut
+        return limit
+
+
+def _find_headings(text: str) -> list[re.Match[str]]:
+    """Each run of Markdown headings, with the whitespace after it."""
+    if "#" not in text:
+        return []
+    opening = _FIRST_HEADINGS.match(text)
+    if opening is None:
+        return list(_LATER_HEADINGS.finditer(text))
+    return [opening, *_LATER_HEADINGS.finditer(text, opening.end())]
+
+
+class _FencedBlocks:
+    """The fenced code blocks of a Markdown text. A fence that is never closed opens none."""
+
+    def __init__(self, text: str) -> None:
+        self.spans: list[tuple[int, int]] = []
+        opening = ""
+        start = 0
+        for position in _fence_positions(text):
+            fence = _FENCE.match(text, position)
+            line_end = text.find("\n", position)
+            if line_end < 0:
+                line_end = len(text)
+            assert fence is not None
+            language = text[fence.end() : line_end].strip()
+            if not opening and "`" not in language:
+                opening = fence[0]
+                start = position
+            elif opening and fence[0].startswith(opening) and not language:
+                self.spans.append((start, fence.end()))
+                opening = ""
+
+    def around(self, offset: int) -> tuple[int, int] | None:
+        """The start and end of the block that a cut at this offset would divide."""
+        earlier = bisect_left(self.spans, (offset, 0))
+        if earlier and offset < self.spans[earlier - 1][1]:
+            return self.spans[earlier - 1]
+        return None
+
+
+def _fence_positions(text: str) -> list[int]:
+    """Where lines open with a fence. Searching for one character is far faster than a pattern on a long text."""
+    positions = []
+    for mark in "`~":
+        position = text.find(mark)
+        while position >= 0:
+            if text.startswith(mark * 3, position):
+                line_start = text.rfind("\n", 0, position) + 1
+                if not text[line_start:position].strip(" \t>"):
+                    positions.append(position)
+            line_end = text.find("\n", position)
+            if line_end < 0:
+                break
+            position = text.find(mark, line_end)
+    return sorted(positions)
+
+
+def _looks_like_code(text: str) -> bool:
+    """Whether a text opens like a source file, with a definition at the left margin."""
+    return _DEFINITION.search("\n" + text[:_SAMPLE_CHARS]) is not None
+
+
+def _last_code_break(text: str, first: int, limit: int) -> int:
+    """The end of a line, after `first` and at most `limit`, where the least indented block begins. 0 if none does.
+
+    Indentation decides, so any language works. A definition stays with its comments, decorators and closing bracket.
+    """
+    candidates = []
+    line_start = first
+    line = _LINE.match(text, max(first, text.find("\n", first, limit + 1)))
+    while line:
+        follows_blank = bool(line["blank"])
+        has_preamble = not follows_blank and _PREAMBLE.match(text, line_start) is not None
+        is_attached = has_preamble or _CONTINUATION.match(text, line.end()) is not None
+        indent = len(line["indent"].expandtabs(4))
+        candidates.append((not is_attached, -indent, follows_blank, line.start()))
+        line_start = line.end()
+        line_end = text.find("\n", line_start, limit + 1)
+        if line_end < 0:
+            break
+        line = _LINE.match(text, line_end)
+    if not candidates:
+        return 0
+    return max(candidates)[-1]
+
+
+class _Unit(Protocol):
+    """Measures distances in one text."""
+
+    def forward(self, start: int, count: int, /) -> int:
+        """The offset `count` units after `start`. It may lie past the end of the text."""
+
+    def back(self, start: int, end: int, count: int) -> int:
+        """The offset `count` units before `end`. It may lie before `start`."""
+
+
+class _Characters:
+    forward = staticmethod(operator.add)
+
+    def back(self, start: int, end: int, count: int) -> int:
+        return end - count
+
+
+class _Words:
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def forward(self, start: int, count: int) -> int:
+        count = min(count, len(self._text))
+        words = re.compile(rf"(?:\s*+{WORD}){{0,{count}}}+").match(self._text, start)
+        assert words is not None  # The pattern also matches no words at all.
+        return words.end()
+
+    def back(self, start: int, end: int, count: int) -> int:
+        words = list(word_pattern().finditer(self._text, start, end))
+        return words[max(0, len(words) - count)].start()
+
+
+class _Tokens:
+    def __init__(self, text: str, tokenizer: str) -> None:
+        import tiktoken
+
+        self._text = text
+        try:
+            self._encoding = tiktoken.get_encoding(tokenizer)
+        except ValueError as error:
+            known = ", ".join(tiktoken.list_encoding_names())
+            raise InputError(f"Cannot load the tokenizer {tokenizer!r}. Choose from: {known}.") from error
+        except OSError as error:
+            raise NanochainError(
+                f"tiktoken could not download its {tokenizer} table. Connect once, point TIKTOKEN_CACHE_DIR "
+                "at a copy, or split with unit='words'."
+            ) from error
+
+    def forward(self, start: int, count: int) -> int:
+        span = 6 * count
+        while True:
+            tokens = self._encode(start, start + span)
+            if len(tokens) > count:
+                return start + self._length(tokens[:count])
+            if start + span >= len(self._text):
+                return len(self._text)
+            span *= 2
+
+    def back(self, start: int, end: int, count: int) -> int:
+        return end - self._length(self._encode(start, end)[-count:])
+
+    def count(self, start: int, end: int) -> int:
+        return len(self._encode(start, end))
+
+    def _encode(self, start: int, end: int) -> list[int]:
+        return self._encoding.encode_ordinary(self._text[start:end])
+
+    def _length(self, tokens: list[int]) -> int:
+        """How many whole characters the tokens hold: one character can take several tokens."""
+        return len(self._encoding.decode(tokens, errors="ignore"))

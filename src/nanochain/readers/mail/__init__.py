@@ -13,8 +13,8 @@ from typing import Any
 from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
 from nanochain.loading.formats import READERS
-from nanochain.loading.input_file import InputFile
-from nanochain.readers.flow import HiddenContent
+from nanochain.loading.formats import InputFile, Member
+from nanochain.readers.hidden import HiddenContent
 from nanochain.readers.html import html_to_text
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
@@ -139,4 +139,4 @@ def _add_attachment(file: InputFile, part: EmailMessage) -> None:
         "tables.delimited",
     ):  # These cannot name their own encoding.
         data = (_declared_text(file, part) or "").encode(errors="replace") or data
-    file.add_member(name, len(data), lambda: data)
+    file.add_member(Member(name, len(data), lambda: data))

@@ -10,7 +10,7 @@ from itertools import count
 import compressed_rtf
 
 from nanochain.loading.decoding import codec_of_code_page, decode
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import office
 from nanochain.readers.compound import CompoundFile, utf16
 from nanochain.readers.mail import POLICY, read_message
@@ -76,7 +76,7 @@ class _Folder:
         html = unwrap_html(rtf)
         if html:
             return html, "html"
-        return clean_text("".join(office.read(replace(self._file, data=rtf)))), "plain"
+        return clean_text("".join(office.read(replace(self._file, content=rtf)))), "plain"
 
     def _rich_body(self) -> bytes:
         compressed = self._bytes(_RICH_BODY)

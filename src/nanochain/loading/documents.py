@@ -1,67 +1,76 @@
 """Files and folders to Documents."""
 
+import inspect
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, Any, Unpack
 
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, warn
 from nanochain.loading.file_warnings import FileWarnings, listed
-from nanochain.loading.folders import FoundFiles, checked_path, is_url, walk
-from nanochain.loading.input_file import NoTextError
-from nanochain.loading.options import Globs, Ocr, ReadOptions
+from nanochain.loading.folders import FoundFiles, checked_path, describe_ignored, find_files, is_url, local_path, walk
+from nanochain.loading.formats import (
+    HOW_TO_READ_PICTURES,
+    MAX_FILE_BYTES,
+    NoTextError,
+    check_size,
+    file_type,
+    is_image,
+    is_supported,
+    why_unsupported,
+)
+from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
 from nanochain.loading.reading import FileResult, read_data, read_files
-from nanochain.loading.registry import HOW_TO_READ_PICTURES, is_image, why_unsupported
+from nanochain.text.cleaning import escaped
 from nanochain.text.document import Document
 
+_READ_BYTES = 1 << 20  # from an open file at a time
 
+
+@takes_read_options
 def load_documents(
-    path_or_url: str | os.PathLike[str],
+    path_or_url: str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes],
     *,
-    encoding: str | None = None,
-    include: Globs = None,
-    exclude: Globs = None,
-    ocr: Ocr = None,
-    hidden: bool = False,
-    follow_links: bool = False,
+    name: str | None = None,
+    **options: Unpack[ReadKeywords],
 ) -> Iterator[Document]:
-    """Read a file, a web page, or every supported file under a folder, in order of path.
+    """Read a file, a web page, an upload, or every supported file under a folder, in order of path.
 
     In a folder, a file that cannot be read is named in a NanochainWarning and the rest load.
 
     Args:
-        path_or_url: A file, a folder, or an http or https URL.
-        encoding: The encoding of text files, such as "cp1252". By default it is detected. Files that are
-            plainly Unicode are read as such, so one name serves a mixed folder.
-        include: A glob or a list of globs, such as "*.pdf" or "reports/". Only files that match are read.
-        exclude: A glob or a list of globs. Files that match are not read, even inside a zip file or a mail.
-        ocr: How scans and images are read. True reads them on this machine, with the `ocr` extra. A ChatModel that
-            sees images reads them instead. False skips them. By default, True if the extra is installed.
-        hidden: Whether to read hidden files, and hidden sheets, columns, slides and text.
-        follow_links: Whether to follow links that lead out of the folder.
+        path_or_url: A file, a folder, an http or https URL, or an fsspec URL such as "s3://bucket/reports".
+            Or a file's bytes, or an open binary file, which is read from its start and left open.
+        name: The name of the bytes or the open file, such as "report.pdf". Its extension tells the format.
+            By default, the open file's own name.
+        **options: The read options.
 
     Returns:
-        An iterator with a Document for each file, and for each file inside a zip file or a mail.
+        An iterator with a Document for each file, and for each file inside a zip file, a mailbox or a mail.
 
     Raises:
         InputError: If the path or an option is not valid, or if a file that was given alone cannot be read.
     """
-    options = ReadOptions(encoding, include, exclude, ocr, hidden, follow_links)
+    reading = ReadOptions(**options)
+    if isinstance(path_or_url, bytes | bytearray | memoryview) or hasattr(path_or_url, "read"):
+        return _alone(_read_upload(path_or_url, name, reading))
+    if name is not None:
+        raise InputError("name= is for bytes or an open file. A path or a URL has a name of its own.")
     if is_url(path_or_url):
-        from nanochain.loading.web import read_url
+        from nanochain.loading.remote import read_url
 
-        with closing(FileWarnings()) as warnings:
-            return iter(_documents_of(read_url(str(path_or_url), options), warnings, is_alone=True))
-    root = checked_path(path_or_url)
-    found = find_files(root, options)
+        return _alone(read_url(str(path_or_url), reading))
+    found = find_files(path_or_url, reading)
+    root = local_path(path_or_url)
     if found.unsupported and not root.is_dir():
-        raise InputError(why_unsupported(root.name))
+        raise InputError(escaped(why_unsupported(root.name)))
     if found.unsupported:
-        warn(describe_unsupported(list(found.unsupported)))
-    return _read_all(root, found, options)
+        warn(escaped(_describe_unsupported(list(found.unsupported))))
+    return _read_all(root, found, reading)
 
 
 def load_files_from_path(
@@ -101,24 +110,19 @@ def load_files_from_path(
     return pairs
 
 
-def find_files(root: str | os.PathLike[str], options: ReadOptions | None = None) -> FoundFiles:
-    """The files under a folder, or the one file, sorted by whether they can be read."""
-    return walk(checked_path(root), options=options or ReadOptions())
-
-
 def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:
     """The text of these bytes, with that of any files inside. `kind` is a file extension, such as ".pdf"."""
     result = read_data(data, source, kind, ReadOptions(encoding))
     if result.error:
         raise result.error
     for note in result.notes:
-        warn(note)
+        warn(escaped(note))
     if len(result.documents) == 1:
         return result.documents[0]
     return Document(source, "\n\n".join(f"# {each.source}\n\n{each.text}" for each in result.documents))
 
 
-def describe_unsupported(sources: list[str]) -> str:
+def _describe_unsupported(sources: list[str]) -> str:
     """One message for all the files that have no reader."""
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
@@ -128,23 +132,53 @@ def describe_unsupported(sources: list[str]) -> str:
     return message
 
 
-def describe_ignored(sources: list[str]) -> str:
-    """One message for all the files and folders that git ignores."""
-    return f"Left out what git ignores: {listed(sorted(sources))}. To read one, give its whole path in include=."
+def _read_upload(upload: Any, name: str | None, options: ReadOptions) -> FileResult:
+    if name is None and isinstance(getattr(upload, "name", None), str):
+        name = Path(upload.name).name
+    if not isinstance(name, str) or not name.strip():
+        raise InputError('Give the file\'s name too, as in name="report.pdf". Its extension tells the format.')
+    name = escaped(name)
+    if not is_supported(name, options):
+        raise InputError(why_unsupported(name))
+    data = _bytes_of(upload, name) if hasattr(upload, "read") else upload
+    check_size(name, memoryview(data).nbytes, MAX_FILE_BYTES)
+    return read_data(bytes(data), name, file_type(name), options)
+
+
+def _bytes_of(file: Any, name: str) -> bytearray:
+    """An open file's bytes, up to just past the limit."""
+    if inspect.iscoroutinefunction(file.read):
+        raise InputError(f"{name} is an async file. Pass its bytes: await file.read().")
+    data = bytearray()
+    try:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+        while len(data) <= MAX_FILE_BYTES and (block := file.read(_READ_BYTES)):
+            data += block
+    except (TypeError, UnicodeError):
+        raise InputError(f'{name} is open as text. Open it with "rb".') from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {name}: {error}") from error
+    return data
+
+
+def _alone(result: FileResult) -> Iterator[Document]:
+    with FileWarnings() as warnings:
+        return iter(_documents_of(result, warnings, is_alone=True))
 
 
 def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
-    with closing(FileWarnings()) as warnings:
+    with FileWarnings() as warnings:
         for source, problem in [*found.unreadable.items(), *found.refused.items()]:
             warnings.warn(problem, source)
     if found.ignored:
-        warn(describe_ignored(found.ignored))
+        warn(escaped(describe_ignored(found.ignored)))
     is_alone = list(found.supported.values()) == [root]
     if is_alone:
         options = replace(options, include=list(found.supported))  # It is read even if it holds keys.
     results = read_files(found.supported, options)
     with (
-        closing(FileWarnings()) as warnings,
+        FileWarnings() as warnings,
         progress("Reading", len(found.supported), "files") as advance,
         closing(results),
     ):
@@ -163,6 +197,6 @@ def _documents_of(result: FileResult, warnings: FileWarnings, is_alone: bool) ->
         warnings.warn(f"Skipped a file. {result.error}", result.source)
         return []
     if isinstance(result.error, NoTextError):
-        warn(str(result.error))
+        warn(escaped(str(result.error)))
         return [Document(result.source, "")]
     raise result.error

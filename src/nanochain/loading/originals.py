@@ -1,0 +1,121 @@
+"""The file that an indexed document was read from."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from nanochain.errors import InputError
+from nanochain.loading.formats import InputFile
+from nanochain.loading.options import ReadOptions
+from nanochain.loading.parsing import find_member, reader_errors
+from nanochain.loading.reading import new_job, run_in_worker, worker_limits
+from nanochain.loading.workers import Limits, WorkerError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Original:
+    """Where a document came from. It gives the file only while that is unchanged, and no error shows its path.
+
+    Attributes:
+        path: The file on disk, which may be a container.
+        source: The document's name in messages.
+        digest: The SHA-256 of the file on disk when it was read, in hex. Anything after a slash is ignored.
+        member: The document's path inside the container, if it has one.
+        encoding: The option that it was read with.
+        hidden: Likewise.
+    """
+
+    path: str = field(repr=False)
+    source: str
+    digest: str
+    member: str = ""
+    encoding: str | None = None
+    hidden: bool = False
+
+    @property
+    def name(self) -> str:
+        """The name of the innermost file, which tells its format."""
+        return (self.member or Path(self.path).name).rpartition("/")[2]
+
+    @property
+    def options(self) -> ReadOptions:
+        """How to read it again."""
+        return ReadOptions(encoding=self.encoding, hidden=self.hidden, ocr=False)
+
+    def read(self) -> bytes:
+        """The file's bytes, or the member's.
+
+        Raises:
+            InputError: If the file has changed, or is not on this machine.
+        """
+        if self.member:
+            return self.run(_data_of)
+        return self._use(_data_of)
+
+    def run(self, function: Callable[[InputFile], T], limits: Limits | None = None) -> T:
+        """Call a function that can be pickled on the file or the member, in a worker, by default in a reader's limits.
+
+        Raises:
+            InputError: As `read` does, and for any failure of the function.
+        """
+        try:
+            size = Path(self.path).stat().st_size
+        except (OSError, ValueError):
+            raise self._missing() from None
+        limits = limits or worker_limits(size, is_container=bool(self.member))
+        try:
+            return run_in_worker(partial(self._use, function), limits)
+        except WorkerError as error:
+            raise InputError(f"Cannot read the original of {self.source}: {error}.") from None
+
+    def _use(self, function: Callable[[InputFile], T]) -> T:
+        path = Path(self.path)
+        stamp = self._stamp()
+        try:
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+        except OSError:
+            raise self._missing() from None
+        if digest != self.digest.partition("/")[0]:
+            raise self._changed()
+        job = new_job(path, path.name, self.options)
+        if self.member:
+            job = find_member(job, f"{job.source}/{self.member}")
+        job = replace(job, source=self.source)
+        try:
+            result = function(InputFile(job.content, job.source, job.options, charset=job.charset))
+        except InputError:
+            raise
+        except Exception:
+            with reader_errors(job):
+                raise
+        if self._stamp() != stamp:  # It was saved again since the digest was taken.
+            raise self._changed()
+        return result
+
+    def _stamp(self) -> tuple[int, ...]:
+        try:
+            status = Path(self.path).stat()
+        except (OSError, ValueError):
+            raise self._missing() from None
+        if not Path(self.path).is_file():  # A pipe might never end.
+            raise self._changed()
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _changed(self) -> InputError:
+        return InputError(f"The original of {self.source} has changed since it was indexed. Sync its folder again.")
+
+    def _missing(self) -> InputError:
+        return InputError(
+            f"The original of {self.source} is not on this machine, or has been moved or deleted. "
+            "Only its indexed text is at hand."
+        )
+
+
+def _data_of(file: InputFile) -> bytes:
+    return file.data

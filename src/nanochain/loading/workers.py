@@ -1,0 +1,311 @@
+"""Worker processes: fresh interpreters that run one call at a time, within limits of time and memory.
+
+They start when there is work, are shared by all callers, and exit when idle. They are started with `subprocess`, not
+`multiprocessing`, so they never import the user's `__main__`, inherit no threads or locks, and can be started from a
+notebook or a daemonic process. Calls and results travel over standard input and output, as pickles.
+"""
+
+import atexit
+import faulthandler
+import gc
+import heapq
+import itertools
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import FileIO
+from typing import IO, Any, NamedTuple, TypeVar
+
+from nanochain._core.forks import after_fork
+
+T = TypeVar("T")
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from nanochain.loading.workers import serve; serve()"
+# OpenBLAS reserves memory for a thread on every core, which would count against the limit.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+_LENGTH_BYTES = 8
+_READY = b"\0nanochain worker ready\0"
+_IDLE_SECONDS = 10
+
+
+class Limits(NamedTuple):
+    """What one call may use. The limit on memory holds on Linux only."""
+
+    seconds: float
+    memory_bytes: int
+
+
+class WorkerError(Exception):
+    """A call crashed its worker, or passed a limit. The message completes "Cannot read a.pdf: ..."."""
+
+
+class Worker:
+    """The parent's handle on one worker process.
+
+    Raises:
+        OSError: If the process cannot be started.
+    """
+
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,  # A buffer has a lock, which a fork could leave locked.
+            env=os.environ | _ENVIRONMENT,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests = self._process.stdin
+        self._replies = self._process.stdout
+        try:
+            printed = b""  # A sitecustomize module may print anything before the worker's own code runs.
+            while printed != _READY:
+                printed = (printed + _read_exactly(self._replies, 1))[-len(_READY) :]
+        except EOFError:
+            self.close()
+            raise OSError(f"{sys.executable} did not start as a Python that can import nanochain") from None
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether the process can take another call."""
+        return self._process.poll() is None
+
+    def call(self, function: Callable[[], T], limits: Limits) -> T:
+        """Run a function that can be pickled, and return its result or raise its error."""
+        started = time.monotonic()
+        memory = f"the limit of {limits.memory_bytes // 10**6:,} MB of memory"
+        try:
+            _send(self._requests, (function, limits))
+            result, error = _receive(self._replies)
+        except (EOFError, OSError):
+            self.close()
+            if time.monotonic() - started >= limits.seconds:
+                raise WorkerError(f"it took over the limit of {limits.seconds:.0f} seconds") from None
+            raise WorkerError(f"it crashed its reader, or needs over {memory}") from None
+        if isinstance(error, MemoryError):
+            self.close()
+            raise WorkerError(f"it needs over {memory}")
+        if error is not None:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def kill(self) -> None:
+        """End the process at once. Any thread may call this."""
+        self._process.kill()
+
+    def close(self) -> None:
+        """Let an idle process exit, and wait for it."""
+        self.disown()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=2)
+        self._process.kill()
+        self._process.wait()
+
+    def disown(self) -> None:
+        """Close this side of the pipes. A forked child must, or the worker would outlive its real parent."""
+        self._requests.close()
+        self._replies.close()
+        self._process.poll()  # In a forked child this marks the process as ended, so that it is never signalled.
+
+
+def serve() -> None:
+    """The worker's main loop. It ends when the parent closes the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C stops.
+    gc.set_threshold(50_000)  # Parsers make many objects and few cycles.
+    with FileIO(0) as requests, FileIO(os.dup(1), "w") as replies:
+        os.dup2(2, 1)  # What a library prints must not get into the replies.
+        replies.write(_READY)
+        with suppress(EOFError, BrokenPipeError):
+            while True:
+                _send(replies, _run(*_receive(requests)))
+
+
+def _run(function: Callable[[], object], limits: Limits) -> tuple[object, Exception | None]:
+    # faulthandler's timer runs outside the interpreter, so it also ends a call that is stuck in C code.
+    faulthandler.dump_traceback_later(limits.seconds, exit=True)
+    _limit_memory(limits.memory_bytes)
+    try:
+        return function(), None
+    except Exception as error:
+        return None, error
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _limit_memory(memory_bytes: int) -> None:
+    if sys.platform == "linux":
+        import resource
+
+        _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+        if ceiling != resource.RLIM_INFINITY:
+            memory_bytes = min(memory_bytes, ceiling)
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, ceiling))
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash leaves no dump of the document on disk.
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    for unsent in map(memoryview, [len(data).to_bytes(_LENGTH_BYTES), data]):
+        sent = 0
+        while sent < len(unsent):
+            sent += pipe.write(unsent[sent:])
+
+
+def _receive(pipe: IO[bytes]) -> Any:
+    length = int.from_bytes(_read_exactly(pipe, _LENGTH_BYTES))
+    return pickle.loads(_read_exactly(pipe, length))
+
+
+def _read_exactly(pipe: IO[bytes], length: int) -> bytearray:
+    data = bytearray()
+    while len(data) < length:
+        chunk = pipe.read(min(length - len(data), 1 << 16))
+        if not chunk:
+            raise EOFError
+        data += chunk
+    return data
+
+
+def core_count() -> int:
+    """How many cores this process may use."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@dataclass
+class TaskGroup:
+    """Tasks that share a priority, lowest first, and that are cancelled together."""
+
+    priority: int
+    is_cancelled: bool = False
+    busy_workers: set[Worker] = field(default_factory=set)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def cancel(self) -> None:
+        """Drop the waiting tasks, and kill the workers of the running ones."""
+        with self.lock:
+            self.is_cancelled = True
+            for worker in self.busy_workers:
+                worker.kill()
+
+
+@dataclass(order=True)
+class _Task:
+    order: tuple[int, int]
+    group: TaskGroup = field(compare=False)
+    function: Callable[[], Any] = field(compare=False)
+    future: Future[Any] = field(compare=False)
+
+
+class WorkerPool:
+    """Up to `size` threads, each with its own worker process.
+
+    A task is a function that runs on one of the threads. It hands the risky part of its work to `call`,
+    and may submit further tasks, but never waits for one.
+
+    Attributes:
+        start_failure: Why no worker could be started, if so. Calls then run in this process, without limits.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.start_failure: OSError | None = None
+        self._workers: dict[int, Worker] = {}  # by the id of the thread that owns each
+        self._reset()
+        after_fork(self._reset)
+        atexit.register(self._kill_workers)
+
+    def submit(self, group: TaskGroup, function: Callable[[], T]) -> Future[T]:
+        """Queue a task. It runs after those of groups with a lower priority."""
+        task = _Task((group.priority, next(self._serial_numbers)), group, function, Future())
+        with self._has_tasks:
+            heapq.heappush(self._tasks, task)
+            if len(self._tasks) > self._idle_count and len(self._threads) < self.size:
+                thread = threading.Thread(target=self._run_tasks, name="nanochain-reader", daemon=True)
+                thread.start()
+                self._threads.add(thread)
+            self._has_tasks.notify()
+        return task.future
+
+    def call(self, group: TaskGroup, function: Callable[[], T], limits: Limits) -> T:
+        """From a task, run a function in its thread's worker process."""
+        worker = self._own_worker()
+        if worker is None:
+            return function()
+        with group.lock:
+            if group.is_cancelled:
+                raise CancelledError
+            group.busy_workers.add(worker)
+        try:
+            return worker.call(function, limits)
+        finally:
+            with group.lock:
+                group.busy_workers.remove(worker)
+                was_killed = group.is_cancelled
+            if was_killed:
+                worker.close()
+
+    def _reset(self) -> None:
+        for worker in self._workers.values():
+            worker.disown()
+        self._workers = {}
+        self._threads: set[threading.Thread] = set()
+        self._tasks: list[_Task] = []
+        self._has_tasks = threading.Condition()
+        self._serial_numbers = itertools.count()
+        self._idle_count = 0
+
+    def _kill_workers(self) -> None:
+        for worker in list(self._workers.values()):
+            worker.kill()
+
+    def _run_tasks(self) -> None:
+        while self._run_next_task():
+            pass
+        worker = self._workers.pop(threading.get_ident(), None)
+        if worker:
+            worker.close()
+
+    def _run_next_task(self) -> bool:
+        with self._has_tasks:
+            self._idle_count += 1
+            self._has_tasks.wait_for(lambda: self._tasks, _IDLE_SECONDS)
+            self._idle_count -= 1
+            if not self._tasks:
+                self._threads.remove(threading.current_thread())
+                return False
+            task = heapq.heappop(self._tasks)
+        try:
+            if task.group.is_cancelled:
+                raise CancelledError
+            task.future.set_result(task.function())
+        except BaseException as error:
+            task.future.set_exception(error)
+        return True
+
+    def _own_worker(self) -> Worker | None:
+        if getattr(sys, "frozen", False):  # The executable of a bundled application would start the application.
+            return None
+        thread_id = threading.get_ident()
+        worker = self._workers.get(thread_id)
+        if worker and worker.is_alive:
+            return worker
+        if worker:
+            worker.close()
+        try:
+            self._workers[thread_id] = Worker()
+        except OSError as error:
+            self.start_failure = error
+            return None
+        self.start_failure = None
+        return self._workers[thread_id]
