@@ -27,9 +27,9 @@ if TYPE_CHECKING:
     from nanochain.errors import StoreError as StoreError
     from nanochain.errors import ToolError as ToolError
     from nanochain.errors import ToolNotFoundException as ToolNotFoundException
-    from nanochain.loading.loading import load_documents as load_documents
-    from nanochain.loading.loading import load_files_from_path as load_files_from_path
-    from nanochain.loading.registry import register_reader as register_reader
+    from nanochain.loading.documents import load_documents as load_documents
+    from nanochain.loading.documents import load_files_from_path as load_files_from_path
+    from nanochain.loading.formats import register_reader as register_reader
     from nanochain.memorizz import MongoDBTools as MongoDBTools
     from nanochain.memorizz import MongoDBToolsConfig as MongoDBToolsConfig
     from nanochain.memorizz import get_embedding as get_embedding
@@ -75,8 +75,8 @@ _NAMES_BY_MODULE = {
     "answer": "Answer Evaluation aask ask astream_ask evaluate stream_ask",
     "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning "
     "Stop StoreError ToolError ToolNotFoundException",
-    "loading.loading": "load_documents load_files_from_path",
-    "loading.registry": "register_reader",
+    "loading.documents": "load_documents load_files_from_path",
+    "loading.formats": "register_reader",
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
     "memory.summary_buffer": "SummaryBufferMemory",
     "messages": "Attachment Message Reply Request ToolCall Usage",

@@ -183,7 +183,7 @@ def _text_of(source: object) -> str:
 
     documents: list[object] = [source]
     if isinstance(source, PathLike):
-        from nanochain.loading.loading import load_documents
+        from nanochain.loading.documents import load_documents
 
         documents = list(load_documents(Path(source)))
         if not documents:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from nanochain.text.terminal import one_line
+from nanochain.text.cleaning import one_line
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:

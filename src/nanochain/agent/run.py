@@ -10,8 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from nanochain.messages import Attachment, Parsed, ToolCall, Usage
 from nanochain.search.passage import Passage
-from nanochain.text.cleaning import clean_text
-from nanochain.text.terminal import printable
+from nanochain.text.cleaning import clean_text, printable
 
 StopReason = Literal["answer", "approval", "max_steps", "loop", "token_budget", "length", "error"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from nanochain.agent.citations import CitationChecker
 from nanochain.agent.state import RunState
 from nanochain.search.passage import Passage, Passages
-from nanochain.text.prompt_text import as_data
+from nanochain.text.cleaning import as_data
 
 # Holds the number of a passage that the model can no longer read, so that a search may show it again.
 _PLACEHOLDER = Passage("", "", page=-1)

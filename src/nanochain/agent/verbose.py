@@ -2,7 +2,7 @@
 
 from nanochain._core.effects import StreamSteps, relay
 from nanochain.agent.run import Event, Run, Step
-from nanochain.text.terminal import printable
+from nanochain.text.cleaning import printable
 
 _LINE_CHARS = 1000
 

@@ -12,7 +12,7 @@ from nanochain._core.safe_yaml import parse_yaml
 from nanochain.errors import InputError, NanochainError, warn
 from nanochain.loading.decoding import decode
 from nanochain.loading.folders import walk
-from nanochain.loading.parsing import read_bytes
+from nanochain.loading.formats import read_bytes
 
 T = TypeVar("T")
 MAX_DEFINITION_BYTES = 1_000_000

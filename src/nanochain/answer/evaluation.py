@@ -24,7 +24,7 @@ from nanochain.search.keywords import terms_of
 from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage
 from nanochain.search.tools import find_file
-from nanochain.text.terminal import one_line
+from nanochain.text.cleaning import one_line
 
 WHOLE_PAGE_SHARE = 0.8
 WHOLE_PAGE_CHARS = 3000

@@ -10,7 +10,7 @@ from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage, Passages
 from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_file, within
-from nanochain.text.terminal import one_line
+from nanochain.text.cleaning import one_line
 
 CHARS_PER_PASSAGE = 3600  # With the instructions and the tools, six passages make a request of under 25,000.
 SHORTEST_PASSAGE_CHARS = 250

@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from nanochain.search.passage import Passage
-from nanochain.text.sentences import split_sentences
+from nanochain.text.splitting import split_sentences
 
 LONGEST_HEADING_CHARS = 120
 STACKED_HEADING_CHARS = 13

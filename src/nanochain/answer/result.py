@@ -8,7 +8,7 @@ from pydantic_core import to_jsonable_python
 
 from nanochain.messages import Parsed, Usage
 from nanochain.search.passage import Passage
-from nanochain.text.terminal import printable
+from nanochain.text.cleaning import printable
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Step

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from nanochain.answer.cache import sync_cached_index
 from nanochain.answer.unread import describe_unread, warn_of_skipped
 from nanochain.errors import InputError
+from nanochain.loading.documents import load_documents
 from nanochain.loading.folders import is_url
-from nanochain.loading.loading import load_documents
 from nanochain.loading.options import ReadOptions
 from nanochain.search.index import vectorIndex
 from nanochain.search.passage import Passage

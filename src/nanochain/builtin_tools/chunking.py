@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from nanochain.errors import ToolError
-from nanochain.text.sentences import split_sentences
-from nanochain.text.splitting import split_text
+from nanochain.text.splitting import split_sentences, split_text
 from nanochain.tools.tool import Tool, tool
 
 if TYPE_CHECKING:

@@ -12,11 +12,9 @@ from pydantic import Field
 
 from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
-from nanochain.loading.formats import READERS
-from nanochain.loading.key_files import KeyFileError, check_for_keys, is_key_file
-from nanochain.loading.loading import parse_document
-from nanochain.loading.parsing import read_bytes
-from nanochain.loading.registry import custom_readers, file_type
+from nanochain.loading.documents import parse_document
+from nanochain.loading.formats import READERS, custom_readers, file_type, read_bytes
+from nanochain.loading.keys import KeyFileError, check_for_keys, is_key_file
 from nanochain.text.cleaning import clean_text
 from nanochain.tools.choosing import as_names
 from nanochain.tools.tool import Tool, tool

@@ -53,7 +53,7 @@ def _download(url: str, headers: dict[str, str], allowed_hosts: Collection[str])
 
 
 def _text(response: "Response", url: str) -> str:
-    from nanochain.loading.loading import parse_document
+    from nanochain.loading.documents import parse_document
     from nanochain.readers.html import html_to_text
 
     kind = response.media_type or "text/html"

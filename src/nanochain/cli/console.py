@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from nanochain.text.terminal import one_line, printable
+from nanochain.text.cleaning import one_line, printable
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Event

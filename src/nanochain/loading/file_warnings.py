@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from nanochain._core.warn import warn
+from nanochain.errors import warn
 from nanochain.text.cleaning import escaped
 
 _MOST_LISTED = 50

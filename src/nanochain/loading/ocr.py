@@ -16,11 +16,10 @@ from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, NanochainError, StoreError
 from nanochain.loading.file_warnings import listed
+from nanochain.loading.formats import HOW_TO_READ_PICTURES
 from nanochain.loading.options import Ocr, VisionModel
 from nanochain.loading.parsing import Parsed, ParseJob, reader_errors
-from nanochain.loading.registry import HOW_TO_READ_PICTURES
-from nanochain.loading.worker import Limits, WorkerError
-from nanochain.loading.worker_pool import TaskGroup, WorkerPool, core_count
+from nanochain.loading.workers import Limits, TaskGroup, WorkerError, WorkerPool, core_count
 from nanochain.text.cleaning import clean_text
 
 T = TypeVar("T")

@@ -18,10 +18,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from nanochain._core.cache_folder import cache_folder
-from nanochain._core.files import write_atomically
+from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
-from nanochain._core.secrets import Secrets, secrets_in_url
+from nanochain._core.secrets import Secrets, secrets_in_text
 from nanochain.errors import InputError, StoreError, ToolError
 from nanochain.loading.folders import DistinctPaths, FoundFiles, checked_path, walk
 from nanochain.loading.formats import MAX_FILE_BYTES, check_size, file_type, is_supported, why_unsupported
@@ -61,11 +60,11 @@ def read_url(url: str, options: ReadOptions) -> FileResult:
     Raises:
         InputError: If the download fails, is too large, or is of a type that has no reader.
     """
-    from nanochain._core.http import Request, fetch
+    from nanochain._core.http import HttpRequest, fetch
 
-    secrets = Secrets(secrets_in_url(url))
+    secrets = Secrets(secrets_in_text(url))
     source = _shown(url)
-    request = Request(
+    request = HttpRequest(
         "GET", url, secrets=secrets, timeout=DOWNLOAD_SECONDS, max_bytes=MAX_DOWNLOAD_BYTES, same_host_only=False
     )
     try:
@@ -140,7 +139,7 @@ def _without_password(url: str) -> str:
 
 
 def _shown(url: str) -> str:
-    return Secrets(secrets_in_url(url)).redact(re.sub(r"(?<=://)[^/?#]*@", "", url, count=1))
+    return Secrets(secrets_in_text(url)).redact(re.sub(r"(?<=://)[^/?#]*@", "", url, count=1))
 
 
 class _Mirror:
@@ -275,7 +274,7 @@ class _Mirror:
             yield
         except Exception as error:  # Each file system has its own errors. Some show the whole URL.
             cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-            cause = Secrets(secrets_in_url(self._url)).redact(f"{type(error).__name__}: {cause}")
+            cause = Secrets(secrets_in_text(self._url)).redact(f"{type(error).__name__}: {cause}")
             raise InputError(f"{what} ({cause[:300]}). Check the address and your credentials.") from None
 
 

@@ -14,7 +14,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from nanochain.errors import InputError
-from nanochain.loading.worker_pool import core_count
+from nanochain.loading.workers import core_count
 from nanochain.models.embedder import Embedder, Vectors, normalized
 from nanochain.models.embedder_files import DEFAULT_NAME, ModelFiles
 from nanochain.models.onnx_model import OnnxModel, shared_model

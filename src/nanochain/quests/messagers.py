@@ -12,7 +12,7 @@ from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, NanochainError
 from nanochain.quests.data import Message, Player, PlayerAction
 from nanochain.quests.datastore import Datastore
-from nanochain.text.terminal import printable
+from nanochain.text.cleaning import printable
 
 LAST_MESSAGES_KEY = "last_messages"
 

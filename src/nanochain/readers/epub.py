@@ -3,7 +3,7 @@
 from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
 from nanochain.loading.formats import InputFile
-from nanochain.readers.hidden import HiddenContent
+from nanochain.readers.flow import HiddenContent
 from nanochain.readers.html import html_to_text
 from nanochain.readers.markup import Package, attribute
 

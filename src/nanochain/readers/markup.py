@@ -10,7 +10,7 @@ from zipfile import ZipFile
 from lxml import etree
 
 from nanochain.errors import InputError
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_MARKUP_BYTES = 250_000_000  # Parsed XML takes about ten times its size in memory.

@@ -11,8 +11,7 @@ from nanochain.loading.formats import is_source_code
 from nanochain.messages import Attachment
 from nanochain.search.excerpts import GAP, best_window, excerpt
 from nanochain.search.outline import headings_of
-from nanochain.text.prompt_text import as_data
-from nanochain.text.terminal import one_line
+from nanochain.text.cleaning import as_data, one_line
 
 TOOL_RESULT_CHARS = 16_000
 USEFUL_CONTEXT_CHARS = 3400  # Most of an ordinary page. Fewer passages are shown rather than less of each.

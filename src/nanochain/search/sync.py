@@ -10,13 +10,11 @@ from typing import Any, Literal
 from nanochain._core.progress import progress
 from nanochain.errors import InputError
 from nanochain.loading.file_warnings import FileWarnings
-from nanochain.loading.folders import checked_path
-from nanochain.loading.input_file import NoTextError
-from nanochain.loading.key_files import KeyFileError
-from nanochain.loading.loading import describe_ignored, find_files
+from nanochain.loading.folders import checked_path, describe_ignored, find_files
+from nanochain.loading.formats import NoTextError, reader_version, why_unsupported
+from nanochain.loading.keys import KeyFileError
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import FileResult, read_files
-from nanochain.loading.registry import reader_version, why_unsupported
 from nanochain.search import synced_folders
 from nanochain.search.filters import from_sources
 from nanochain.search.stores.base import Record

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from nanochain.loading.parsing import MAX_FILE_BYTES
+from nanochain.loading.formats import MAX_FILE_BYTES
 
 # A file system's clock moves in ticks. A file can change twice within one tick, and keep the same times.
 FINE_TICK_SECONDS = 0.02

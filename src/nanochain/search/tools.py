@@ -9,7 +9,7 @@ from nanochain._core.tool_definition import Context
 from nanochain.errors import InputError, ToolError, checked_count
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.passage import Passages, without_repeats
-from nanochain.text.terminal import one_line
+from nanochain.text.cleaning import one_line
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:

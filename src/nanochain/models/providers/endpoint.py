@@ -20,8 +20,7 @@ from nanochain.errors import ContextOverflowError, InputError, ModelError, Tools
 from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_header, find_connection
 from nanochain.models.providers.refusals import explain, read_refusal
 from nanochain.models.providers.wire import Json, encode_body
-from nanochain.text.cleaning import clean_text
-from nanochain.text.terminal import printable
+from nanochain.text.cleaning import clean_text, printable
 
 if TYPE_CHECKING:
     import httpx2

@@ -12,9 +12,8 @@ from typing import Any
 
 from nanochain.errors import InputError
 from nanochain.loading.decoding import decode
-from nanochain.loading.formats import READERS
-from nanochain.loading.formats import InputFile, Member
-from nanochain.readers.hidden import HiddenContent
+from nanochain.loading.formats import READERS, InputFile, Member
+from nanochain.readers.flow import HiddenContent
 from nanochain.readers.html import html_to_text
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")

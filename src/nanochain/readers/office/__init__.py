@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from nanochain.errors import InputError
-from nanochain.loading.input_file import InputFile, NoTextError
+from nanochain.loading.formats import InputFile, NoTextError
 from nanochain.readers.inline import EQUATION, OBJECT
 from nanochain.readers.markup import Package, needs_password
 

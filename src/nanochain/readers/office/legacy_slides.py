@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.compound import (
     DESCRIPTION,

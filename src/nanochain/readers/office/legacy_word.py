@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from nanochain.errors import InputError
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.compound import (
     DESCRIPTION,

@@ -7,7 +7,7 @@ from typing import Any
 
 import xlrd
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
 from nanochain.readers.markup import needs_password
 from nanochain.readers.office.number_formats import BUILT_IN_FORMATS, format_text, format_value

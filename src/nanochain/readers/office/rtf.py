@@ -11,7 +11,7 @@ from typing import NamedTuple
 from lxml import etree
 
 from nanochain.loading.decoding import codec_of_code_page
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.equations import office_math
 from nanochain.readers.flow import (

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.flow import HiddenContent, join_blocks
 from nanochain.readers.inline import object_mark

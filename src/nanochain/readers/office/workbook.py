@@ -7,7 +7,7 @@ from io import BytesIO
 
 from lxml import etree
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.flow import PLAIN, SCRIPTS_BY_NAME, HiddenContent, Paragraph, Style, join_blocks
 from nanochain.readers.markup import (

@@ -1,6 +1,6 @@
 """The XML spreadsheets of Excel 2003, which business programs still export under the name .xls."""
 
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import HiddenContent, Style
 from nanochain.readers.markup import Element, all_text, attribute, integer, is_true, parse_xml
 from nanochain.readers.office.number_formats import format_stored, format_text

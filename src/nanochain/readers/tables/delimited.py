@@ -9,7 +9,7 @@ from io import BytesIO, TextIOWrapper
 from itertools import chain, islice
 
 from nanochain.loading.decoding import choose_encoding, decoding_errors
-from nanochain.loading.input_file import InputFile
+from nanochain.loading.formats import InputFile
 from nanochain.readers.tables import format_sheet
 from nanochain.readers.tables.grid import Row
 
