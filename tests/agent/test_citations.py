@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from nanochain import Passage
 from nanochain.agent.citations import CitationChecker, without_marks
 
-TEXTS = {"a": "Rent 90, port 80", "b": "Levels: [1,2,3]. Read row[2] and clause [7].", "c": "Otters swim"}
+TEXTS = {"a": "Rent 90, port 80", "b": "Levels: [1,2,3]. Read row[2] and clause [7].", "c": "Otters swim, says Lee [2]"}
 SHOWN = [Passage(text, name, context=text) for name, text in TEXTS.items()]
 
 
 def checked(pieces):
-    checker = CitationChecker(SHOWN, "Is [3, 1] sorted?")
+    checker = CitationChecker(SHOWN, ["Is [3, 1] sorted?"])
     text = "".join(map(checker.feed, pieces)) + checker.finish()
     return text, "".join(passage.source for passage in checker.cited)
 
@@ -24,6 +24,14 @@ def checked(pieces):
         ("A [3, 17]. B [2, 80].", "A [1]. B [2, 80].", "c"),
         ("In [0, 1) it holds [2]", "In [0, 1) it holds [1]", "b"),
         ("A[2-3]", "A[1][2]", "bc"),
+        ("A [2, 1] [3].", "A [1][2] [3].", "bac"),
+        ("A [1, 2][3]. B [3] [1-2]", "A [1][2][3]. B [3] [1][2]", "abc"),
+        ("A【2†L1-L3】 B ［3］ C 〔1〕", "A[1] B [2] C [3]", "bca"),
+        ("甲[2，1]。乙[3、1]。丙[２]。دال [٣،٢]", "甲[1][2]。乙[3][2]。丙[1]。دال [3][1]", "bac"),
+        ("A [[2]] B [[3]][[9]].", "A [1] B [2].", "bc"),
+        ("A [2, p. 1]. B [3, pp. 1-2; 2: page 3]. C [3，第1页]", "A [1]. B [2][1]. C [2]", "bc"),
+        ("A [Passages 2 and 3] B [Source: 1, Doc 2] C [^3]", "A [1][2] B [3][1] C [2]", "bca"),
+        ("So says Lee [2] of otters [3].", "So says Lee ⟦2⟧ of otters [1].", "c"),
         ("答え【2】", "答え[1]", "b"),
         ("A [Passage 2] B [source 9]", "A [1] B", "b"),
         ("```\nrows[2]\n``` [3]", "```\nrows[2]\n``` [1]", "c"),
@@ -41,6 +49,7 @@ def test_marks_are_renumbered_and_invented_ones_dropped(written, shown, cited):
         "The port is [80]",
         "The other port is [443]",
         "It lies in [0, 1]",
+        "It lies in [1, n-1] or [2, x]",
         "Sizes [2, 4, 8] fit",
         "From [1-100] on",
         "The levels are [1, 2, 3].",
@@ -66,6 +75,6 @@ def test_only_the_strings_of_json_are_checked():
     assert checker.check_json('{"sizes": [3, 2], "why": "Otters [3]"}') == '{"sizes": [3, 2], "why": "Otters [1]"}'
 
 
-@given(st.lists(st.sampled_from([*"[]`1 3,9a\n(=", "[2]", " [3, 2]", " [9]"]), max_size=30).map("".join))
+@given(st.lists(st.sampled_from([*"[]`1 3,9a\n(=【】†p.", "[2]", " [3, 2]", " [9]"]), max_size=30).map("".join))
 def test_how_the_text_is_cut_makes_no_difference(text):
     assert checked(text) == checked([text])
