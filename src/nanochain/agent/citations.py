@@ -13,7 +13,7 @@ from nanochain.search.languages import language_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.text.figures import Figure, HeldFigures, Match, figures_in, stated_scales
 from nanochain.text.quotes import Sentence, quotable_sentences
-from nanochain.text.sentences import split_sentences
+from nanochain.text.splitting import split_sentences
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Step

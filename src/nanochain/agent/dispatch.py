@@ -8,11 +8,11 @@ from itertools import groupby
 from nanochain._core.effects import Steps, StreamSteps, overlap, wait
 from nanochain._core.effects import call as call_function
 from nanochain._core.tracing import Span, record_tool_result, tool_span
+from nanochain.agent.citations import CitedAnswer, adopt_citations, show_passages
 from nanochain.agent.nested import MAX_DEPTH, NestedTool, unwrapped
 from nanochain.agent.prompts import PROMPTS
 from nanochain.agent.run import Event, Step
 from nanochain.agent.scope import Scope
-from nanochain.agent.sources import CitedAnswer, adopt_citations, show_passages
 from nanochain.agent.state import INTERRUPTED, RunState
 from nanochain.errors import InputError, ToolError
 from nanochain.messages import Message, ToolCall

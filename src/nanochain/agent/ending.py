@@ -3,8 +3,8 @@
 from contextlib import suppress
 from typing import Any
 
+from nanochain.agent.citations import checker_for
 from nanochain.agent.run import Run, StopReason
-from nanochain.agent.sources import checker_for
 from nanochain.agent.state import RunState
 from nanochain.errors import InputError
 from nanochain.models.output import Output

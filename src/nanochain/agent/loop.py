@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from nanochain._core.effects import StreamSteps, wait
+from nanochain.agent.citations import checker_for
 from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, open_turn
 from nanochain.agent.ending import build_run, checked_answer, finished_run
 from nanochain.agent.offer import Offer
@@ -16,7 +17,6 @@ from nanochain.agent.repeats import Repeats
 from nanochain.agent.run import Event, Run, StopReason
 from nanochain.agent.scope import Scope
 from nanochain.agent.shorten import RewriteTask, shorten
-from nanochain.agent.sources import checker_for
 from nanochain.agent.streaming import ReplyStream
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from nanochain.agent.sources import note_passages_cut
+from nanochain.agent.citations import note_passages_cut
 from nanochain.agent.state import RunState
 from nanochain.search.passage import Passage
 

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable
 
 from nanochain._core.effects import StreamSteps
-from nanochain.agent.citations import without_marks
+from nanochain.agent.citations import CitedAnswer, without_marks
 from nanochain.agent.nested import NestedTool
 from nanochain.agent.run import Event
 from nanochain.agent.runner import Runner
 from nanochain.agent.scope import Scope
-from nanochain.agent.sources import CitedAnswer
 from nanochain.errors import ContextOverflowError, ToolError
 from nanochain.tools.calls import ToolResult
 from nanochain.tools.tool import Tool

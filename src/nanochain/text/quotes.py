@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nanochain.text.figures import figures_in, stated_scales
-from nanochain.text.sentences import split_sentences
+from nanochain.text.splitting import split_sentences
 
 Span = tuple[int, int]
 
