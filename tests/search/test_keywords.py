@@ -13,12 +13,13 @@ from nanochain.search.keywords import terms_of
         ("1234.5", "$1,234.5"),
         ("weather", "getWeather"),
         ("github", "GitHub"),
-        ("CEO", "the Chief Executive Officer"),
         ("IT", "the IT desk"),
         ("東京", "私は東京に住む"),
         ("猫", "黒い猫です"),
         ("ABC", "ＡＢＣ"),
         ("भारत", "भारत में"),
+        ("kırtasiye", "KIRTASİYE"),
+        ("كتاب عربي", "کتاب عربی"),
     ],
 )
 def test_a_query_matches(query, text):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nanochain.search.keywords import DocumentTerms, bm25, idf
-from nanochain.search.query import Keywords
+from nanochain.search.query import ParsedQuery
 
 PRIOR_PASSAGES = 50  # Rarity within a file starts from rarity in the index, as if from this many more passages.
 NAME_WORD_SHARE = 0.1  # Within a file, a word of its name keeps this much of its weight.
@@ -58,7 +58,7 @@ class _Matches:
     passages: Numbers
 
 
-def weigh_file(keywords: Keywords, terms: DocumentTerms, in_name: Flags) -> FileEvidence:
+def weigh_file(keywords: ParsedQuery, terms: DocumentTerms, in_name: Flags) -> FileEvidence:
     """Score a file and its passages. `in_name` says which words of the query the file's name holds."""
     matches = _find_words(keywords, terms)
     size, width = len(terms.lengths), len(keywords.words)
@@ -104,7 +104,7 @@ def boilerplate_among(evidence: FileEvidence, numbers: list[int]) -> list[int]:
     return [number for number, copies in zip(numbers, alike.sum(axis=1), strict=True) if copies >= BOILERPLATE_COPIES]
 
 
-def _find_words(keywords: Keywords, terms: DocumentTerms) -> _Matches:
+def _find_words(keywords: ParsedQuery, terms: DocumentTerms) -> _Matches:
     word_of_term = {term: number for number, word in enumerate(keywords.words) for term in word.terms}
     wanted = np.array(sorted(word_of_term), dtype=np.uint32)
     positions = np.flatnonzero(np.isin(terms.hashes, wanted, kind="sort"))

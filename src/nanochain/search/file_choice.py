@@ -6,7 +6,7 @@ import numpy as np
 
 from nanochain.search.evidence import FileEvidence, Flags
 from nanochain.search.keywords import bm25
-from nanochain.search.query import Keywords
+from nanochain.search.query import ParsedQuery
 from nanochain.search.stores.base import Candidate
 
 FILES = 8  # So many are weighed whole, and up to as many again for their names.
@@ -56,7 +56,7 @@ class FileMatch:
         return share * self.score + self.best_passage(share)[0]
 
 
-def files_of(keywords: Keywords, candidates: list[Candidate], named: list[Candidate], limit: int) -> list[FileMatch]:
+def files_of(keywords: ParsedQuery, candidates: list[Candidate], named: list[Candidate], limit: int) -> list[FileMatch]:
     """Group the store's candidates by file.
 
     Args:
@@ -107,7 +107,7 @@ def likeliest(files: list[FileMatch], share: float) -> list[FileMatch]:
     return chosen
 
 
-def subjects_of(keywords: Keywords, files: list[FileMatch], share: float) -> list[FileMatch]:
+def subjects_of(keywords: ParsedQuery, files: list[FileMatch], share: float) -> list[FileMatch]:
     """The weighed files that the query names, best first. Each has a word that sets it apart from those before it."""
     subjects: list[FileMatch] = []
     taken = np.zeros(len(keywords.words), dtype=bool)
@@ -131,7 +131,7 @@ def subjects_of(keywords: Keywords, files: list[FileMatch], share: float) -> lis
     return subjects
 
 
-def naming_words(keywords: Keywords, file: FileMatch) -> Flags:
+def naming_words(keywords: ParsedQuery, file: FileMatch) -> Flags:
     """For each word of the query, whether it names this file. Numbers and chance words in a title do not."""
     in_name, evidence = file.in_name, file.evidence
     if evidence is None:

@@ -1,4 +1,7 @@
-"""Text to search terms, and BM25 over them."""
+"""Keyword search: a text's language, its search terms, and BM25 over them.
+
+Indexes store the terms' hashes. A change to `hashed_terms` must therefore leave old terms within a query's reach.
+"""
 
 import re
 import string
@@ -16,12 +19,11 @@ import regex
 import Stemmer
 from numpy.typing import ArrayLike, NDArray
 
-from nanochain.search.languages import DEFAULT_LANGUAGE, STOP_WORDS, language_of
-
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
 CACHED_WORDS = 1 << 17
 LINE_END = 0
+ABRIDGED_MARKER = "table:abridged"  # The term of a table whose rows are mostly not in the index.
 _LINE_END_WORD = "\0"  # Cleaned text never holds it.
 
 # The stemmer for each script but Latin, by the first word of its letters' Unicode names.
@@ -38,11 +40,74 @@ _WORD = rf"[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+"
 _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1)
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
 _NUMBER_IN_WORD = regex.compile(r"(?<=\p{L})(?=\d\d)|(?<=\d\d)(?=\p{L})")
-_LONG_NAME = re.compile(r"[A-Z][a-z]++(?: [A-Z][a-z]++){2,4}")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = re.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
+_TURKISH_LOWER = str.maketrans("Iİ", "ıi")
+_PLAIN_LETTERS = str.maketrans("ıİیک", "iIيك")
+
+DEFAULT_LANGUAGE = "english"
+LANGUAGE_SAMPLE_CHARS = 3000
+LANGUAGE_LEAD = 2  # Another language needs so many more function words in a text than the default has.
+
+# The keys are Snowball's names. These words also carry too little meaning to be search terms.
+_FUNCTION_WORDS = {
+    "english": """a about am an and any are as at be been being but by can could did do does for from had has have he
+        her him his how i if in into is it its me much my of on or our s she should so such t than that the their
+        them then there these they this those to was we were what when where which who whom whose why will with
+        would you your""",
+    "catalan": """a al als amb com de del dels el els en és està han i l la les més no on pel per perquè però quan que
+        què qui quin quina se seu seva són un una va van""",
+    "czech": """a ale by byl byla bylo co do i jak jaká jaké jako jaký je jeho jsou k kde kdo kdy kolik která které
+        který na nebo není o od po pro proč při s se tak také to v ve z za ze že""",
+    "danish": """af at blev de den der det efter eller en er et for fra har hvad hvem hvilke hvilken hvis hvor hvordan
+        hvorfor hvornår i ikke kan med men og om på sig skal som til ved var være""",
+    "dutch": """aan als bij dat de deze die dit door een en er heeft het hoe hoeveel in is maar met naar niet of om
+        ook op te tot uit van voor waar waarom wanneer was wat welke werd wie worden wordt zijn""",
+    "finnish": """ei että he hän ja jo joka jos jotka kanssa kuin kuinka kuka kun mikä miksi milloin missä miten mitä
+        mukaan mutta myös ne niin ole oli olla on ovat se sekä sen tai tämä voi""",
+    "french": """a au aux avec ce ces cette combien comment d dans de des du elle en est et été il ils l la le les
+        leur mais ne nous ont ou où par pas pour pourquoi qu quand que quel quelle quelles quels qui sa se ses son
+        sont sur un une vous à""",
+    "german": """aber als am an auch auf aus bei das dass dem den der des die durch ein eine einem einen einer eines
+        er es für haben hat ich im in ist mit nach nicht oder sich sie sind um und vom von wann war waren warum was
+        welche welchem welchen welcher welches wer werden wie wir wird wo wurde wurden zu zum zur""",
+    "hungarian": """a az azt be csak de egy el ez ezt hogy hogyan hol is ki kell már meg mely melyik mennyi mi miért
+        mikor milyen mint nem pedig szerint vagy van volt és""",
+    "indonesian": """adalah akan apa atau bagaimana berapa dalam dan dari dengan di ini itu juga kapan ke mana mengapa
+        oleh pada sebagai siapa tidak untuk yang""",
+    "italian": """a al alla anche che chi come con cosa da dal dalla dei del dell della delle di dove e è gli ha i il
+        in l la le lo ma nel nella non per perché più qual quale quali quando quanti si sono su un una""",
+    "norwegian": """av at ble de den det eller en er et etter for fra har hva hvem hvilke hvilken hvis hvor hvordan
+        hvorfor i ikke kan med men når og om på seg skal som til ved var være å""",
+    "polish": """a ale był była było co czy dla dlaczego do gdzie i ile jak jaka jaki jakie jest jego kiedy kto która
+        które który lub na nie o od oraz po przez się są to w z za ze że""",
+    "portuguese": """a ao aos as com como da das de do dos e é em foi mais mas na nas no nos não o onde os ou para
+        pela pelo por quais qual quando quantos que quem se seu sua são um uma à""",
+    "romanian": """a al ale au care ce cine cu cum când cât cea cel de din după este fost la lui mai nu o pe pentru
+        prin sau se sunt să un unde în și şi""",
+    "spanish": """a al como con cuál cuáles cuándo cuántas cuántos cómo de del dónde el en era es está fue ha la las
+        lo los más no o para pero por que qué quién se son su sus un una y""",
+    "swedish": """att av de den det efter eller en ett från för har hur i inte kan med men när och om på sig ska som
+        till vad var varför vem vid vilka vilken är""",
+    "turkish": """ama ancak bir bu da daha de en gibi hangi hangisi her ile ise için kadar kaç ki kim mi mı nasıl ne
+        neden nedir nerede o olan olarak sonra tarafından ve veya ya çok""",
+}
+# Those of Arabic, Greek, Hindi and Russian, whose scripts tell them apart, so that they hold in any text.
+_OTHER_FUNCTION_WORDS = """
+    أن أو أي أين إلى التي الذي تلك ذلك على عن في كان كانت كم كيف لماذا ما ماذا متى مع من هذا هذه هل هو هي و
+    από για γιατί είναι η και με να ο οι ποια ποιο ποιος που πού πότε πώς σε στην στο τα την της τι το τον του των
+    और कब कहाँ कहां का कि कितना कितनी कितने किस किसने किसे की के कैसे को कौन क्या क्यों था थी थे ने पर में यह से है हैं
+    а без был была были было в во где для его и из их к как какая какие каким каких какое какой когда кто ли на не о
+    он она они от по почему при с сколько чем что это"""
+STOP_WORDS = {
+    language: frozenset(words.split() + _OTHER_FUNCTION_WORDS.split()) for language, words in _FUNCTION_WORDS.items()
+}
+LANGUAGES = tuple(STOP_WORDS)
+
+# Single letters are left out, since tables and formulas are full of them.
+_TELLING_WORDS = frozenset(word for words in _FUNCTION_WORDS.values() for word in words.split() if len(word) > 1)
 
 
 @dataclass(frozen=True)
@@ -129,26 +194,75 @@ def bm25(counts: NDArray[Any], lengths: NDArray[Any], weights: ArrayLike, averag
     return np.asarray(np.vecdot(counts * (K1 + 1) / (counts + damping[:, None]), np.asarray(weights)))
 
 
+def language_of(text: str, default: str = DEFAULT_LANGUAGE) -> str:
+    """The language of the text's words in Latin letters. Other scripts are told apart word by word.
+
+    Args:
+        text: Any text. Only the middle of a long one is read.
+        default: The answer unless another language clearly has more function words in the text.
+    """
+    start = max(len(text) - LANGUAGE_SAMPLE_CHARS, 0) // 2
+    words = _TELLING_WORDS.intersection(text[start : start + LANGUAGE_SAMPLE_CHARS].lower().split())
+    if len(words - STOP_WORDS[default]) < LANGUAGE_LEAD:
+        return default
+    hits = Counter({language: len(words & stop_words) for language, stop_words in STOP_WORDS.items()})
+    [(best, most)] = hits.most_common(1)
+    if most >= hits[default] + LANGUAGE_LEAD:
+        return best
+    return default
+
+
 def terms_of(text: str, language: str | None = None) -> list[str]:
-    """The text's terms, with repeats. A term holds only letters, marks and digits.
+    """The text's terms, with repeats, for comparing it with another text. A term holds only letters, marks and digits.
 
     Args:
         text: Any text.
         language: Whose stemmer and stop words to use for Latin letters. By default it is detected.
     """
     language = language or language_of(text)
-    return [term for word in words_of(text) for term in word_terms(word, language)]
+    if language == "turkish":  # Its stemmer needs to tell i from ı.
+        return [term.translate(_PLAIN_LETTERS) for term in _stems(text.translate(_TURKISH_LOWER), language)]
+    return _stems(plain_letters(text), language)
 
 
-def words_of(text: str) -> list[str]:
-    """The text split at whitespace, and the initials of long names, so that CEO finds Chief Executive Officer."""
-    initials = ["".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text)]
-    return text.split() + initials
+def plain_letters(text: str) -> str:
+    """The text, of the same length, with one form of each letter that Turkish or Persian writes in two."""
+    for letter, plain in _PLAIN_LETTERS.items():  # Many times quicker than `translate`.
+        text = text.replace(chr(letter), chr(plain))
+    return text
+
+
+def spellings(token: str) -> list[str]:
+    """The ways in which a document may spell a word: in each Turkish letter case, and in Persian or Arabic letters."""
+    lower = token.translate(_TURKISH_LOWER).lower()
+    upper = lower.replace("i", "İ").upper()
+    found = [token, lower, upper, upper[:1] + lower[1:], plain_letters(token)]
+    found += [found[-1].replace("ي", yeh).replace("ك", kaf) for yeh in "يی" for kaf in "كک"]
+    return list(dict.fromkeys(found))
+
+
+def document_markers(name: str, languages: Iterable[str], is_abridged: bool = False) -> bytes:
+    """The packed terms with which a document's first passage stands for all of it. No word can equal them."""
+    markers = [name_marker(term) for term in dict.fromkeys(_stems(name, DEFAULT_LANGUAGE))]
+    markers += [language_marker(language) for language in sorted(set(languages) - {DEFAULT_LANGUAGE})]
+    if is_abridged:
+        markers.append(ABRIDGED_MARKER)
+    return pack_terms(markers)
+
+
+def name_marker(term: str) -> str:
+    """The term that says that a document's name holds this term."""
+    return f"name:{term}"
+
+
+def language_marker(language: str) -> str:
+    """The term that says that some of a document is in this language."""
+    return f"language:{language}"
 
 
 def hashed_terms(text: str, language: str) -> bytes:
-    """The same terms as `terms_of`, packed by `pack_terms`, with `LINE_END` after each line. Indexing uses this."""
-    words = words_of(f"{text.rstrip()}\n".replace("\n", f" {_LINE_END_WORD} "))
+    """The terms that an index stores for a text, packed by `pack_terms`, with `LINE_END` after each line."""
+    words = f"{text.rstrip()}\n".replace("\n", f" {_LINE_END_WORD} ").split()
     return b"".join(map(_word_cache(language).__getitem__, words))
 
 
@@ -165,16 +279,6 @@ def term_hash(term: str) -> int:
 def is_code(term: str) -> bool:
     """Whether the term looks like a part number or an error code, which only an exact match can find."""
     return _CODE.search(term) is not None
-
-
-def word_terms(word: str, language: str) -> list[str]:
-    """The terms of one run of characters that holds no whitespace."""
-    terms = []
-    for token in tokens_of(word):
-        term = stem(token, language)
-        if term:
-            terms.append(term)
-    return terms
 
 
 def tokens_of(word: str) -> list[str]:
@@ -213,6 +317,11 @@ def stem(token: str, language: str) -> str:
     if language == DEFAULT_LANGUAGE:  # Its stemmer knows no accents. The others need them.
         word = _without_accents(word)
     return _without_accents(_stemmer(_SCRIPT_STEMMERS.get(script, language)).stemWord(word))
+
+
+def _stems(text: str, language: str) -> list[str]:
+    stems = (stem(token, language) for word in text.split() for token in tokens_of(word))
+    return [term for term in stems if term]
 
 
 def _number_token(number: str) -> str:
@@ -256,7 +365,7 @@ class _WordCache(dict[str, bytes]):
         elif bare != word:
             packed = self[bare]
         else:
-            packed = pack_terms(word_terms(word, self._language))
+            packed = pack_terms(_stems(word, self._language))
         if len(self) >= CACHED_WORDS:
             self.clear()
         if len(word) <= MAX_TERM_LENGTH:

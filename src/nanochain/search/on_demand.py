@@ -8,7 +8,7 @@ from nanochain._core.progress import progress
 from nanochain.errors import StoreError, warn
 from nanochain.models.embedder import Embedder, Vectors
 from nanochain.search.file_choice import FileMatch
-from nanochain.search.query import Keywords
+from nanochain.search.query import ParsedQuery
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 from nanochain.search.writing import Writer
 
@@ -50,7 +50,7 @@ def embed(store: Store, embedder: Embedder, pending: Sequence[PassageKey]) -> di
     return new
 
 
-def keywords_find_too_little(keywords: Keywords, candidates: list[Candidate]) -> bool:
+def keywords_find_too_little(keywords: ParsedQuery, candidates: list[Candidate]) -> bool:
     """Whether no passage holds most of the query, or more of it than some passage would by chance."""
     if not candidates:
         return True

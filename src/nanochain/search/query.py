@@ -2,19 +2,34 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nanochain.search.entries import language_marker, name_marker
-from nanochain.search.keywords import Statistics, idf, is_code, stem, term_hash, tokens_of, words_of
-from nanochain.search.languages import DEFAULT_LANGUAGE, LANGUAGES, language_of
+from nanochain.search.keywords import (
+    ABRIDGED_MARKER,
+    DEFAULT_LANGUAGE,
+    LANGUAGES,
+    Statistics,
+    idf,
+    is_code,
+    language_marker,
+    language_of,
+    name_marker,
+    spellings,
+    stem,
+    term_hash,
+    tokens_of,
+)
 from nanochain.search.stores.base import Store
 
 MAX_QUERY_WORDS = 256
-CODE_WEIGHT = 3.0
+CODE_WEIGHT = 3.0  # The embedder cannot tell E4417 from E4418, so keywords must.
+ABBREVIATION_CHARS = 3  # "Fig. 5" is "figure 5".
+ABRIDGED_TERM = term_hash(ABRIDGED_MARKER)
 
-_LANGUAGE_MARKERS = {language: term_hash(language_marker(language)) for language in LANGUAGES}
+_LANGUAGE_TERMS = {language: term_hash(language_marker(language)) for language in LANGUAGES}
 
 
 @dataclass(frozen=True)
@@ -23,7 +38,7 @@ class QueryWord:
 
     Attributes:
         token: The word as it was typed.
-        terms: Its stem in each of the index's languages.
+        terms: The stems of its spellings in each of the index's languages.
         name_terms: The terms of documents whose name holds it, alone or run together with the words after it.
     """
 
@@ -32,12 +47,14 @@ class QueryWord:
     name_terms: tuple[int, ...]
 
 
-class Keywords:
+class ParsedQuery:
     """The words of a query, and what the index knows of them. Each array has an item for each word.
 
     Attributes:
         words: The distinct words, without stop words.
+        references: For each word with a small number after it, as in "figure 5", its terms and the number's.
         statistics: The size of the index.
+        has_abridged_tables: Whether the index has a table whose rows it does not hold.
         frequencies: How many passages hold the word, or 1 if none does.
         rarity: Its inverse document frequency among passages.
         name_frequencies: How many documents' names hold it.
@@ -47,9 +64,17 @@ class Keywords:
         name_terms: The weight of each term to look for in names.
     """
 
-    def __init__(self, words: Sequence[QueryWord], statistics: Statistics, frequencies: Mapping[int, int]) -> None:
+    def __init__(
+        self,
+        words: Sequence[QueryWord],
+        references: Sequence[tuple[list[int], int]],
+        statistics: Statistics,
+        frequencies: Mapping[int, int],
+    ) -> None:
         self.words = words
+        self.references = references
         self.statistics = statistics
+        self.has_abridged_tables = frequencies[ABRIDGED_TERM] > 0
         self.frequencies = np.array([sum(frequencies[term] for term in word.terms) or 1 for word in words])
         self.rarity = idf(self.frequencies, max(statistics.passages, 1))
         self.name_frequencies = np.array([sum(frequencies[term] for term in word.name_terms) for word in words])
@@ -73,52 +98,73 @@ class Keywords:
 
 
 class QueryParser:
-    """Turns queries into `Keywords`. A query is too short to tell its language, so it is stemmed in all the index's."""
+    """Parses queries. A query is too short to tell its language, so it is stemmed in all those of the index."""
 
     def __init__(self) -> None:
         self._languages = [DEFAULT_LANGUAGE]  # As of the last query.
 
-    def parse(self, text: str, store: Store) -> Keywords:
-        names = _name_terms(text)
+    def parse(self, text: str, store: Store) -> ParsedQuery:
+        language = language_of(text)
+        tokens = [token for word in text.split() for token in tokens_of(word) if stem(token, language)]
+        names = _name_terms(tokens)
         languages = self._languages
-        frequencies, statistics = _look_up(names, languages, store)
-        present = [DEFAULT_LANGUAGE, *(name for name, marker in _LANGUAGE_MARKERS.items() if frequencies[marker])]
+        terms, frequencies, statistics = _look_up(names, languages, store)
+        present = [DEFAULT_LANGUAGE, *(name for name, marker in _LANGUAGE_TERMS.items() if frequencies[marker])]
         if present != languages:
             languages = self._languages = present
-            frequencies, statistics = _look_up(names, languages, store)
+            terms, frequencies, statistics = _look_up(names, languages, store)
 
         words: dict[object, QueryWord] = {}
         for token, name_terms in names.items():
-            stems = [stem(token, language) for language in languages]
-            terms = _held((term_hash(each) for each in stems if each), frequencies)
-            word = QueryWord(token, terms, _held(name_terms, frequencies))
-            if terms or all(stems):  # Otherwise it is a stop word in one of the index's languages.
-                words.setdefault(terms or stems[0], word)
-        return Keywords(list(words.values()), statistics, frequencies)
+            word = QueryWord(token, _held(terms[token], frequencies), _held(name_terms, frequencies))
+            # Otherwise it is a stop word in one of the index's languages.
+            if word.terms or all(stem(token, language) for language in languages):
+                words.setdefault(word.terms or stem(token, DEFAULT_LANGUAGE), word)
+
+        references = []
+        for token, number in pairwise(tokens[:MAX_QUERY_WORDS]):
+            if token.isalpha() and len(number) <= 4 and number.replace("p", "0", 1).isdigit() and not _is_year(number):
+                short = term_hash(stem(token[:ABBREVIATION_CHARS], language))
+                references.append(([*terms[token], short], term_hash(number)))
+        return ParsedQuery(list(words.values()), references, statistics, frequencies)
 
 
-def _name_terms(text: str) -> dict[str, list[int]]:
-    """The query's distinct tokens, each with the terms that would find it in a name."""
-    language = language_of(text)
-    tokens = [token for word in words_of(text) for token in tokens_of(word) if stem(token, language)]
-    names = {token: [_name_term(token)] for token in list(dict.fromkeys(tokens))[:MAX_QUERY_WORDS]}
+def _is_year(number: str) -> bool:
+    return len(number) == 4 and number.isdigit()
+
+
+def _spellings_of(token: str, languages: Sequence[str] = ()) -> list[str]:
+    """An index holds each word as it was spelt, so it is the query that tries the other spellings."""
+    if token.isascii() and "I" not in token and "turkish" not in languages:
+        return [token]
+    return spellings(token)
+
+
+def _name_terms(tokens: list[str]) -> dict[str, list[int]]:
+    """The distinct tokens, each with the terms that would find it in a name."""
+    names = {token: _spellings_of(token) for token in list(dict.fromkeys(tokens))[:MAX_QUERY_WORDS]}
     for start, token in enumerate(tokens[:MAX_QUERY_WORDS]):
         for run in (tokens[start : start + 2], tokens[start : start + 3]):
             if len(run) > 1 and all(word.isalpha() for word in run):  # "Best Buy" finds bestbuy.pdf.
-                names[token].append(_name_term("".join(run)))
-    return names
+                names[token].append("".join(run))
+    return {
+        token: [term_hash(name_marker(stem(word, DEFAULT_LANGUAGE))) for word in words]
+        for token, words in names.items()
+    }
 
 
-def _name_term(token: str) -> int:
-    return term_hash(name_marker(stem(token, DEFAULT_LANGUAGE)))
-
-
-def _look_up(names: Mapping[str, list[int]], languages: list[str], store: Store) -> tuple[dict[int, int], Statistics]:
-    """How many passages hold each term that the query may need."""
-    wanted = {term_hash(stem(token, language)) for token in names for language in languages}
-    terms = list(wanted.union(_LANGUAGE_MARKERS.values(), *names.values()))
-    statistics = store.statistics(terms)
-    return dict(zip(terms, statistics.frequencies, strict=True)), statistics
+def _look_up(
+    names: Mapping[str, list[int]], languages: list[str], store: Store
+) -> tuple[dict[str, set[int]], dict[int, int], Statistics]:
+    """The terms of each token, and how many passages hold each term that the query may need."""
+    terms = {}
+    for token in names:
+        spelt = _spellings_of(token, languages)
+        stems = {stem(word, language) for language in languages if stem(token, language) for word in spelt}
+        terms[token] = {term_hash(each) for each in stems if each}
+    wanted = list({ABRIDGED_TERM}.union(_LANGUAGE_TERMS.values(), *names.values(), *terms.values()))
+    statistics = store.statistics(wanted)
+    return terms, dict(zip(wanted, statistics.frequencies, strict=True)), statistics
 
 
 def _held(terms: Iterable[int], frequencies: Mapping[int, int]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from nanochain.search.evidence import Flags, boilerplate_among, weigh_file
 from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_score, naming_words, subjects_of
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms
-from nanochain.search.query import Keywords, QueryParser
+from nanochain.search.query import ParsedQuery, QueryParser
 from nanochain.search.retrying import ReplacedError
 from nanochain.search.stores.base import PassageKey, Query, Store
 
@@ -97,7 +97,7 @@ class Ranker:
         self._terms = {}
 
     def _weigh_likeliest(
-        self, store: Store, keywords: Keywords, vector: Vectors, files: list[FileMatch], limit: int, share: float
+        self, store: Store, keywords: ParsedQuery, vector: Vectors, files: list[FileMatch], limit: int, share: float
     ) -> list[FileMatch]:
         """Weigh these files whole, and return those that the query names."""
         self._weigh(store, keywords, files, limit, names=False)
@@ -109,7 +109,7 @@ class Ranker:
             self._weigh(store, keywords, subjects, limit, names)
         return subjects
 
-    def _weigh(self, store: Store, keywords: Keywords, files: list[FileMatch], limit: int, names: Flags | bool) -> None:
+    def _weigh(self, store: Store, keywords: ParsedQuery, files: list[FileMatch], limit: int, names: Flags | bool) -> None:
         """Score every passage of these files, and put the best `limit` of them all in the running.
 
         `names` marks the words of the query that say which files are meant, besides those in a file's own name.
@@ -165,7 +165,7 @@ def keyword_share(keyword_weight: float, familiarity: float, similarities: Itera
 
     Args:
         keyword_weight: The user's setting.
-        familiarity: How well the embedder knows the query's language. Keywords make up for the rest.
+        familiarity: How well the embedder knows the query's language. ParsedQuery make up for the rest.
         similarities: The candidates' cosines. Some embedders put them all near 1, and their small differences
             must count for as much as other embedders' large ones.
     """

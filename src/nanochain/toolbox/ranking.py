@@ -12,7 +12,7 @@ from nanochain.models.embedder import Embedder, Vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import bm25, idf
-from nanochain.search.query import Keywords, QueryParser
+from nanochain.search.query import ParsedQuery, QueryParser
 from nanochain.search.ranking import keyword_share
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 
@@ -49,7 +49,7 @@ class ToolRanker:
         credit = self._word_credit(query, [revisions[id] for id in shortlist])
         return {id: max(scores[id] + credit.get(revisions[id], 0.0), 0.0) for id in shortlist}
 
-    def _candidates(self, vector: Vectors, keywords: Keywords, where: Filter | None, tools: int) -> list[Candidate]:
+    def _candidates(self, vector: Vectors, keywords: ParsedQuery, where: Filter | None, tools: int) -> list[Candidate]:
         limit = 2 * tools
         terms = keywords.terms | keywords.name_terms
         while True:
@@ -58,7 +58,7 @@ class ToolRanker:
                 return candidates
             limit *= 4  # A few tools with many passages took all the places.
 
-    def _passage_scores(self, query: str, keywords: Keywords, candidates: list[Candidate]) -> list[float]:
+    def _passage_scores(self, query: str, keywords: ParsedQuery, candidates: list[Candidate]) -> list[float]:
         # A word in the tool's name counts once more. That is also how "youtube" finds `YouTube`, which is split.
         text_columns = len(keywords.terms)
         counts = keywords.counts([candidate.counts[:text_columns] for candidate in candidates])
