@@ -3,8 +3,7 @@
 import re
 from bisect import bisect_right
 
-from nanochain.search.keywords import terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.outline import table_header
 
 GAP = "[…]"

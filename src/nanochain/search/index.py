@@ -18,8 +18,7 @@ from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search import results, writing
 from nanochain.search.cutting import PASSAGE_CHARS
 from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
-from nanochain.search.keywords import stem
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, stem
 from nanochain.search.passage import Passage, Passages
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
 from nanochain.search.results import Reranker
