@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from nanochain.search.keywords import terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.text.figures import Figure, HeldFigures, Match, figures_in, stated_scales
 from nanochain.text.quotes import Sentence, quotable_sentences

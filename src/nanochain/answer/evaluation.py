@@ -20,8 +20,7 @@ from nanochain.messages import Usage
 from nanochain.models.chat import ModelLike, as_model
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
-from nanochain.search.keywords import terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage
 from nanochain.search.tools import find_file
 from nanochain.text.cleaning import one_line

@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from nanochain.answer.quoting import Quote, page_terms
 from nanochain.search.filters import Where
 from nanochain.search.index import vectorIndex
-from nanochain.search.keywords import terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, terms_of
 
 EARLIER_QUESTIONS = 5
 EARLIER_QUESTION_CHARS = 1000

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from nanochain.search.keywords import terms_of
-from nanochain.search.languages import language_of
+from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage
 
 SUPPORTED_SHARE = 0.4  # of the answer's new words

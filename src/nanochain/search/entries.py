@@ -8,8 +8,15 @@ from typing import Any
 import numpy as np
 
 from nanochain.models.embedder import Vectors
-from nanochain.search.keywords import LINE_END, DocumentTerms, hashed_terms, pack_terms, terms_of
-from nanochain.search.languages import DEFAULT_LANGUAGE, language_of
+from nanochain.search.keywords import (
+    DEFAULT_LANGUAGE,
+    LINE_END,
+    DocumentTerms,
+    hashed_terms,
+    language_of,
+    pack_terms,
+    terms_of,
+)
 from nanochain.search.stores.base import Entry, Record, StoredPassage
 
 PART_CHARS = 3000
