@@ -15,7 +15,7 @@ from nanochain.errors import InputError, StoreError, checked_count, warn
 from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.search import results, writing
+from nanochain.search import results
 from nanochain.search.cutting import PASSAGE_CHARS
 from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
 from nanochain.search.keywords import language_of, stem
@@ -28,7 +28,7 @@ from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.search.synced_folders import list_folders, remove_folder
-from nanochain.search.writing import DocumentLike, Metadata, Writer
+from nanochain.search.writing import DocumentLike, Draft, Metadata, Writer, changed_drafts, checked_ids, copy, drafts_of
 from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class vectorIndex:
         self._checked_filters: set[Tagged] = set()
         # Keeps writes out of a store that `persist` is leaving.
         self._write_lock: ForkSafeLock = ForkSafeLock(fork_wait=0)
-        drafts = writing.drafts_of(documents, None, None)
+        drafts = drafts_of(documents, None, None)
         self._store: Store = open_store(store, name, embedder.name, engine)
         self._add(drafts)
 
@@ -134,7 +134,7 @@ class vectorIndex:
         Returns:
             The documents' ids.
         """
-        drafts = writing.drafts_of(documents, ids, metadata)
+        drafts = drafts_of(documents, ids, metadata)
         self._add(drafts)
         return [draft.record.id for draft in drafts]
 
@@ -144,7 +144,7 @@ class vectorIndex:
         Args:
             ids: Their ids. Unknown ones are named in a warning.
         """
-        named = list(dict.fromkeys(writing.checked_ids(ids)))
+        named = list(dict.fromkeys(checked_ids(ids)))
         if not named:
             return 0
         with self._write_lock:
@@ -230,7 +230,7 @@ class vectorIndex:
             if folder == home:
                 return folder
             target = open_store(folder, self.name, self.embedder.name, self._engine)
-            writing.copy(origin, target)
+            copy(origin, target)
             if isinstance(origin, SqliteStore):
                 self._store = target  # The old store closes once no search is using it.
             else:
@@ -439,9 +439,9 @@ class vectorIndex:
     def _filter(self, where: Where | None) -> Filter | None:
         return parse_where(where, self._store, self._checked_filters)
 
-    def _add(self, drafts: list[writing.Draft]) -> None:
+    def _add(self, drafts: list[Draft]) -> None:
         with self._write_lock:
-            new = writing.changed_drafts(self._store, drafts)
+            new = changed_drafts(self._store, drafts)
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
                 self._writer().write(new, advance)
 
