@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import nanochain as nc
-from nanochain.loading import registry
-from nanochain.search.synced_files import stat_files
+from nanochain.loading import formats
+from nanochain.search.folders import stat_files
 from nanochain.testing import FakeEmbedder
 
 
@@ -250,7 +250,7 @@ def test_a_moved_folder_is_recognised(tmp_path, copied):
     else:
         old.rename(new)
     (make(new, a="apricots") / "b.txt").unlink()
-    report = index.sync(new)
+    report = index.sync(new, moved_from=old) if copied else index.sync(new)
     assert (report.changed, report.removed, report.unchanged) == (["a.txt"], ["b.txt"], ["c.txt"])
     assert (report.moved_from, index.folders(), index.embedder.embedded) == (old, [new], ["apricots"])
     assert texts(index) == texts(index, {"team": "red"}) == ["apricots", "cherries"]
@@ -380,7 +380,7 @@ def test_the_read_options_apply(index, folder):
 
 
 def test_a_newer_reader_reads_the_files_again_and_embeds_nothing_twice(index, folder, monkeypatch):
-    monkeypatch.setattr(registry, "READER_VERSION", registry.READER_VERSION + 1)
+    monkeypatch.setattr(formats, "READER_VERSION", formats.READER_VERSION + 1)
     assert (index.sync(folder).changed, index.embedder.embedded) == (["a.txt", "sub/a.txt"], [])
     assert index.sync(folder).changed == []
 

@@ -1,39 +1,51 @@
-"""Keeping an index in step with a folder."""
+"""Keeping an index in step with a folder.
+
+Metadata decides who may find a document, so a sync keeps three rules, whatever fails or runs beside it:
+
+- It first removes what is gone and applies new metadata, and only then reads or embeds anything.
+- New metadata goes only on text that is known to be current. Any other version is removed.
+- Before each write it checks that no later sync has set other metadata or options. If one has, it stops.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from nanochain._core.progress import progress
+from nanochain._core.warn import warn
 from nanochain.errors import InputError
 from nanochain.loading.file_warnings import FileWarnings
-from nanochain.loading.folders import checked_path, describe_ignored, find_files
+from nanochain.loading.folders import describe_ignored, find_files, local_path
 from nanochain.loading.formats import NoTextError, reader_version, why_unsupported
 from nanochain.loading.keys import KeyFileError
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import FileResult, read_files
-from nanochain.search import synced_folders
-from nanochain.search.filters import from_sources
-from nanochain.search.stores.base import Record
-from nanochain.search.synced_files import DiskFile, stat_files
-from nanochain.search.synced_folders import FolderState, given_path, root_of
-from nanochain.search.synced_records import (
-    by_file,
-    citation_prefixes,
-    content_key,
-    file_of,
-    group_hash,
-    is_whole,
-    revised,
-    same_json,
-    with_parents,
+from nanochain.models.embedder import Vectors
+from nanochain.search import folders
+from nanochain.search.filters import Where, from_sources, matches, parse_where
+from nanochain.search.folders import FolderState, file_of, load_state, path_in_folder, save_state
+from nanochain.search.stores.base import Entry, Record
+from nanochain.search.writing import (
+    Draft,
+    Metadata,
+    Writer,
+    checked_metadata,
+    copied_entries,
+    digest,
+    in_batches,
+    name_of,
+    vectors_by_text,
 )
-from nanochain.search.writing import Draft, Metadata, Writer, checked_metadata, digest, name_of
+from nanochain.text.document import Document
 
 SMALL_FOLDER_PASSAGES = 600  # The local model embeds these in a few seconds.
+SUPERSEDED = "This sync stopped early, because a later one has other metadata or options. That one does the rest."
 
 FolderMetadata = Metadata | Callable[[Path], Metadata | None] | None
 Lazy = bool | Literal["auto"]
@@ -48,11 +60,12 @@ class SyncReport:
         changed: Files that were read again, or whose metadata changed.
         removed: Files that are gone, or are now left out.
         skipped: Files of a type that cannot be read, and what is left out for safety, such as links that lead outside.
-        failed: Files and subfolders that could not be read. An earlier version, if any, stays in the index.
+        failed: Files and subfolders that could not be read.
         unchanged: The other files.
         reasons: Why each skipped or failed file was not read.
         notes: What is left out of the files, such as a hidden sheet, whichever sync read them.
         moved_from: Where the folder was, if it has moved since the last sync.
+        stale: Those of `failed` whose earlier versions are still in the index.
     """
 
     added: list[str] = field(default_factory=list)
@@ -64,6 +77,30 @@ class SyncReport:
     reasons: dict[str, str] = field(default_factory=dict, repr=False)
     notes: list[str] = field(default_factory=list, repr=False)
     moved_from: Path | None = field(default=None, repr=False)
+    stale: list[str] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        self._records: Mapping[str, Sequence[Record]] = {}  # by file: what a filter would see of it
+        self._notes: Mapping[str, list[str]] = {}  # by file
+
+    def within(self, where: Where | None) -> "SyncReport":
+        """Return the part of this report that may be shown to someone who searches with a filter.
+
+        Args:
+            where: The filter. A file whose metadata is not known passes none.
+        """
+        test = parse_where(where)
+        if test is None:
+            return self
+        seen = {file for file, records in self._records.items() if all(matches(test, each) for each in records)}
+        lists = ("added", "changed", "removed", "skipped", "failed", "unchanged", "stale")
+        report = SyncReport(reasons={file: reason for file, reason in self.reasons.items() if file in seen})
+        for name in lists:
+            getattr(report, name).extend(file for file in getattr(self, name) if file in seen)
+        report._records = self._records
+        report._notes = {file: notes for file, notes in self._notes.items() if file in seen}
+        report.notes = [note for notes in report._notes.values() for note in notes]
+        return report
 
     def __str__(self) -> str:
         return (
@@ -73,135 +110,475 @@ class SyncReport:
 
 
 def sync_folder(
-    writer: Writer, path: str | os.PathLike[str], metadata: FolderMetadata, options: ReadOptions, lazy: Lazy
+    writer: Writer,
+    path: str | os.PathLike[str],
+    metadata: FolderMetadata,
+    options: ReadOptions,
+    lazy: Lazy,
+    moved_from: str | os.PathLike[str] | None = None,
 ) -> SyncReport:
     """Do the work of `vectorIndex.sync`, which describes the arguments."""
     if lazy not in (True, False, "auto"):
         raise InputError(f"lazy must be True, False or 'auto', not {lazy!r:.80}.")
     if metadata is not None and not callable(metadata):
         metadata = checked_metadata(metadata)
-    sync = _Sync(writer, checked_path(path), metadata, options)
-    with closing(sync.warnings):
-        sync.run(lazy=bool(lazy))
+    sync = _Sync(writer, path, metadata, options)
+    try:
+        with sync.warnings:
+            sync.run(moved_from, lazy=bool(lazy))
+    except _Superseded:
+        return SyncReport(notes=[SUPERSEDED])
     if lazy is not True:
         sync.embed_pending(only_if_few=lazy == "auto")
     return sync.report
 
 
+class _Superseded(Exception):
+    """A sync that began later has other metadata or options, or the folder was dropped from the index."""
+
+
 class _Sync:
-    def __init__(self, writer: Writer, path: Path, metadata: FolderMetadata, options: ReadOptions) -> None:
+    def __init__(
+        self, writer: Writer, path: str | os.PathLike[str], metadata: FolderMetadata, options: ReadOptions
+    ) -> None:
         self.report = SyncReport()
         self.warnings = FileWarnings()
         self._writer = writer
         self._store = writer.store
-        self._path = path
-        self._root = root_of(path)
         self._given_metadata = metadata
+        self._path = local_path(path)
+        self._root = folders.root_of(self._path)
+        self._saved = load_state(self._store, self._root)
+        self._state = deepcopy(self._saved) or FolderState()
+        # Later than any sync that this one follows, even if another machine's clock is ahead.
+        self._began = max([time.time_ns(), *(began + 1 for began, _ in self._state.settings.values())])
+
         self._found = find_files(path, options)
-        if not path.is_dir():
+        if not self._path.is_dir():
             options = replace(options, include=list(self._found.supported))  # Asked for by name, whatever it holds.
         self._options = options
-        self._files, self._unreadable = stat_files(self._found.supported)
+        self._files, self._unreadable = folders.stat_files(self._found.supported)
         self._unreadable.update(self._found.unreadable)
-        self._state = FolderState()
+
         self._stored: dict[str, list[Record]] = {}  # by file, since a zip file or a mail gives several documents
-        self._metadata: dict[str, dict[str, Any]] = {}  # by file
-        self._other_roots: set[str] = set()
-        self._outdated: set[str] = set()  # the ids of the documents of files that were read again or are gone
-        self._written: set[str] = set()
+        self._withdrawn: dict[str, list[Record]] = {}  # the same, of those that this sync has removed
+        self._labels: dict[str, dict[str, Any]] = {}  # each file's metadata, where it is known
+        self._same_folder = {self._root}  # its root, and any that it is known to have had before
+        self._earlier: dict[tuple[str, str], Record] = {}  # by `_content_key`: documents that can lend their vectors
+        self._vectors: dict[str, Vectors] = {}  # by text: those of withdrawn documents
 
-    def run(self, lazy: bool) -> None:
-        self._open_folder()
-        self._report_unread()
-        # First, so that narrower access holds even for a file that then fails, or if the sync is interrupted.
-        relabelled = self._apply_metadata()
+    def run(self, moved_from: str | os.PathLike[str] | None, lazy: bool) -> None:
+        if callable(self._given_metadata):  # This may raise, and nothing has been written yet.
+            self._labels = {file: checked_metadata(self._given_metadata(Path(file))) for file in self._found.supported}
+        self._open_folder(moved_from)
+        self._load_records()
         try:
-            self._read(self._files_to_read(), lazy)
-            self._remove_missing()  # Last, so that a renamed file can reuse its vectors.
+            to_read = self._bring_stored_up_to_date()
+        except _Superseded:
+            raise
+        except BaseException:
+            with suppress(Exception):  # The first failure is the one to report.
+                self._withdraw([file for file in self._stored if self._has_other_label(file)])
+            raise
+        self._report_unread()
+        try:
+            # A failure of the embedder should not leave withdrawn files out of the index, so their text goes in first.
+            self._read(to_read, lazy or not self._withdrawn.keys().isdisjoint(to_read))
         finally:  # The files that were stored before an interruption will not be read again, so keep their notes.
-            self._close_folder()
-
-        report = self.report
-        report.notes = [note for _, notes in sorted(self._state.notes.items()) for note in notes]
-        report.changed = sorted(report.changed + [file for file in report.unchanged if file in relabelled])
-        report.unchanged = sorted(file for file in report.unchanged if file not in relabelled)
-        report.skipped.sort()
-        report.failed.sort()
+            self._save("without_text", "notes")
+        self._finish_report()
+        self._warn_of_copies()
 
     def embed_pending(self, only_if_few: bool) -> None:
         if not self._store.pending(limit=1):
             return
-        where = from_sources(record.source for record in self._store.list_records(self._root))
+        where = from_sources(record.source for records in self._stored.values() for record in records)
         if only_if_few and len(self._store.pending(where, SMALL_FOLDER_PASSAGES + 1)) > SMALL_FOLDER_PASSAGES:
             return
         self._writer.embed_pending(where)
 
-    def _open_folder(self) -> None:
-        """Load the folder's state and records, taking them from its old place if it has moved."""
-        saved = self._store.folders()
-        records = self._store.list_records(self._root)
-        self._state = FolderState.load(self._root, saved.get(self._root, {}), records)
-        self._unreadable.update(self._state.check_mounts(self._root, self._files))
-        state = self._state
-        if given_path(self._path) not in state.paths:
-            synced_folders.inherit(self._store, saved, self._path, state, self._files, self._given_metadata)
-            state.paths.append(given_path(self._path))
-        self._other_roots = saved.keys() - {self._root, *state.moved_from}
+    # The folder's state
 
-        moving = [record for root in state.moved_from for record in self._store.list_records(root)]
-        self._stored = by_file(moving) | by_file(records)
-        self._choose_metadata()  # This may raise, and nothing has been written yet.
-        if not same_json(vars(state), saved.get(self._root, {})):
-            state.save(self._store, self._root)
-        if state.moved_from:
-            self._move(moving, {record.id for record in records})
+    def _open_folder(self, moved_from: str | os.PathLike[str] | None) -> None:
+        """Record this sync's metadata and options as the folder's, unless a later sync has recorded its own."""
+        replaced = self._replaced_folders(moved_from)
+        self._saved = load_state(self._store, self._root)
+        self._state = self._next_state(replaced)
+        if self._state != self._saved or self._given_metadata is not None:  # Otherwise, the store may be read-only.
+            with folders.lock_folder(self._store, self._root):
+                self._saved = load_state(self._store, self._root)
+                self._state = self._next_state(replaced)
+                save_state(self._store, self._root, self._state)
+        self._saved = deepcopy(self._state)
 
-    def _close_folder(self) -> None:
-        """Save the folder's state, but keep any metadata that another process has given the folder meanwhile."""
-        saved = self._store.folders().get(self._root, {})
-        latest = saved.get("metadata", self._state.metadata)
-        if digest(latest) != digest(self._state.metadata):
-            self._state.metadata = latest
-            if latest is not None:
-                self._stored = by_file(self._store.list_records(self._root))
-                self._metadata = dict.fromkeys(self._stored, latest)
-                self._apply_metadata()
-        if not same_json(vars(self._state), saved):
-            self._state.save(self._store, self._root)
+    def _replaced_folders(self, moved_from: str | os.PathLike[str] | None) -> dict[str, FolderState]:
+        """The folders that this one takes the place of: itself under an earlier path, or a link's earlier target."""
+        store, given = self._store, folders.given_path(self._path)
+        earlier, linked = [], []
+        if moved_from is not None:
+            earlier = folders.roots_named(store, moved_from)
+            if not earlier and self._saved is None:  # Otherwise, this call may be a repeat.
+                raise folders.not_synced(moved_from)
+            self._same_folder.update(earlier)
+        elif self._saved is None:
+            directory = folders.directory_of(self._root)
+            states = folders.states_mentioning(store, directory)
+            earlier = [root for root, state in states.items() if state.get("directory") == directory]
+        if given not in self._state.paths:
+            linked = folders.roots_named(store, self._path)
 
-    def _choose_metadata(self) -> None:
-        files = sorted(self._files.keys() | self._stored.keys())
-        given = self._given_metadata
-        if callable(given):
-            self._state.metadata = None
-            for file in files:
-                if not self._is_missing(file):
-                    self._metadata[file] = checked_metadata(given(Path(file)))
+        replaced = {}
+        for root in dict.fromkeys([*earlier, *linked]):
+            old = load_state(store, root)
+            if old is None or root == self._root:
+                continue
+            if folders.is_gone(root) and not old.unmounted() and old.is_same_directory(self._root):
+                self._same_folder.add(root)
+            if root in self._same_folder or root in linked:
+                replaced[root] = old
+        return replaced
+
+    def _next_state(self, replaced: Mapping[str, FolderState]) -> FolderState:
+        state = deepcopy(self._saved) or FolderState()
+        self._unreadable.update(state.check_mounts(self._root, self._files))
+        state.identify(self._root, self._found.supported)
+        given = folders.given_path(self._path)
+        if given not in state.paths:
+            state.paths.append(given)
+        for root, old in reversed(replaced.items()):
+            if self._saved is None:
+                state.metadata, state.is_relabelling = old.metadata, old.is_relabelling
+            has_own_path = not folders.is_gone(root) and any(folders.root_of(path) == root for path in old.paths)
+            if root in self._same_folder or not has_own_path:
+                state.moved_from.append(root)
+                state.notes = old.notes | state.notes
+            elif given in old.paths:  # It was also synced by a path that still leads to it, so it stays.
+                old.paths.remove(given)
+                save_state(self._store, root, old)
+
+        options = self._options
+        settings = {"options": digest(options.include, options.exclude, options.hidden, options.follow_links)}
+        if callable(self._given_metadata):
+            settings["metadata"] = digest("each", self._labels)
+            state.is_relabelling |= state.settings.get("metadata", [0, ""])[1] != settings["metadata"]
+            state.metadata = None
+        elif self._given_metadata is not None:
+            settings["metadata"] = digest(self._given_metadata)
+            state.metadata, state.is_relabelling = dict(self._given_metadata), False
+        elif state.is_relabelling:
+            raise InputError(
+                f"A sync that gives each file of {self._root} its own metadata has not finished. "
+                "If it was cut short, pass metadata= again."
+            )
+        for name, value in settings.items():
+            began, latest = state.settings.get(name, [0, ""])
+            if latest != value and began > self._began:
+                raise _Superseded
+            if latest != value or self._given_metadata is not None:
+                state.settings[name] = [max(began, self._began), value]
+        return state
+
+    def _latest_state(self) -> FolderState:
+        latest = load_state(self._store, self._root)
+        if latest is None or _digests(latest) != _digests(self._state):
+            raise _Superseded
+        return latest
+
+    def _save(self, *fields: str) -> None:
+        """Save these fields of the state, if they have changed, and keep the others as another sync may have set them."""
+        changes = {name: getattr(self._state, name) for name in fields}
+        if any(getattr(self._saved, name) != value for name, value in changes.items()):
+            with folders.lock_folder(self._store, self._root):
+                save_state(self._store, self._root, replace(self._latest_state(), **changes))
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with folders.lock_folder(self._store, self._root):
+            self._latest_state()
+            yield
+
+    def _write(self, entries: Sequence[Entry]) -> None:
+        """Call it while `_writing`. On a store without locks a later sync may begin meanwhile, so look again."""
+        if not entries:
             return
-        if given is not None:
-            self._state.metadata = dict(given)
-        if self._state.metadata is None:
-            self._metadata = {file: records[0].metadata for file, records in self._stored.items()}
-        else:
-            self._metadata = dict.fromkeys(files, self._state.metadata)
+        self._store.write(entries)
+        try:
+            self._latest_state()
+        except _Superseded:
+            revisions = {entry.record.revision for entry in entries}
+            stored = self._store.records([entry.record.id for entry in entries])
+            self._store.delete([id for id, record in stored.items() if record.revision in revisions])
+            raise
 
-    def _move(self, moving: list[Record], existing_ids: set[str]) -> None:
-        prefixes = self._free_prefixes({file_of(record) for record in moving})
-        changes = []
-        for record in moving:
-            file = file_of(record)
-            inner_path = record.id.removeprefix(f"{record.root}//")
-            new = replace(record, id=self._id(inner_path), root=self._root, source=prefixes[file] + inner_path)
-            if new.id not in existing_ids:
-                existing_ids.add(new.id)
-                changes.append((record, revised(new, self._metadata.get(file, record.metadata))))
-        self._writer.rewrite(changes)
+    # What is stored already
+
+    def _load_records(self) -> None:
+        """Load the folder's records, and work out the metadata of every file that the report may name."""
+        for root in [*self._state.moved_from, self._root]:
+            by_file = defaultdict(list)
+            for record in self._store.list_records(root):
+                by_file[file_of(record)].append(record)
+            self._stored.update(by_file)
+
+        found = self._found
+        others = [*found.unsupported, *found.refused, *found.ignored, *self._unreadable, *self._stored]
+        if self._state.metadata is not None:
+            self._labels = dict.fromkeys([*found.supported, *others], self._state.metadata)
+        elif callable(self._given_metadata):
+            for file in dict.fromkeys(others).keys() - self._labels.keys():
+                if (file in self._stored and not self._is_missing(file)) or (self._path / file).is_file():
+                    with suppress(Exception):  # The function need not know files that are not read.
+                        self._labels[file] = checked_metadata(self._given_metadata(Path(file)))
+        else:
+            self._labels = {file: records[0].metadata for file, records in self._stored.items()}
+
+    def _bring_stored_up_to_date(self) -> list[str]:
+        """Remove, relabel and move the stored documents, and return the files that are not among them as they are."""
+        current = dict.fromkeys(filter(self._is_current, self._files))
+        to_read = [file for file in self._files if file not in current]
+        self.report.removed = sorted(filter(self._is_missing, self._stored))
+        for file in current:
+            (self.report.changed if self._has_other_label(file) else self.report.unchanged).append(file)
+
+        outdated = [
+            file
+            for file, records in self._stored.items()
+            if file not in current and (self._has_other_label(file) or records[0].root not in self._same_folder)
+        ]
+        # A renamed file is not embedded again.
+        hashes = {self._files[file].hash for file in to_read} if self.report.removed else set()
+        renamed = [file for file in self.report.removed if _bytes_hash(self._stored[file][0]) in hashes]
+        lenders = {*renamed, *(file for file in outdated if file in self._files)}
+        self._vectors = vectors_by_text(self._store, [record for file in lenders for record in self._stored[file]])
+        self._withdraw({*self.report.removed, *outdated})
+
+        moving = {file: records for file, records in self._stored.items() if records[0].root != self._root}
+        prefixes = self._prefixes({file: list(map(path_in_folder, records)) for file, records in moving.items()})
+        changes = {}
+        for file, records in self._stored.items():
+            for record in records:
+                changes[record.id] = self._updated(record, file in current, prefixes.get(file, ""))
+        self._rewrite(changes)
+
         for root in self._state.moved_from:
-            synced_folders.forget(self._store, root)
+            folders.forget(self._store, root)
             self.report.moved_from = Path(root)
-        self._state.moved_from = []
-        self._state.save(self._store, self._root)
-        self._stored = by_file(self._store.list_records(self._root))
+        self._state.moved_from, self._state.is_relabelling = [], False
+        self._save("moved_from", "is_relabelling")
+        return to_read
+
+    def _is_current(self, name: str) -> bool:
+        """Whether the stored documents are all that reading the file would give."""
+        file, records = self._files[name], self._stored.get(name)
+        if not records or not _is_whole(records) or records[0].reader != reader_version(name, self._options):
+            return False
+        if file.stamp and all(
+            record.file_stamp == file.stamp and record.root in self._same_folder for record in records
+        ):
+            return True
+        return _bytes_hash(records[0]) == file.hash
+
+    def _is_missing(self, file: str) -> bool:
+        if file in self._found.supported or file in self._found.unsupported:
+            return False
+        return self._unreadable.keys().isdisjoint(_with_parents(file))
+
+    def _has_other_label(self, file: str) -> bool:
+        label = self._labels.get(file)
+        return label is None or not all(_same_json(record.metadata, label) for record in self._stored[file])
+
+    def _updated(self, record: Record, is_current: bool, prefix: str) -> Record:
+        """The record in this folder, with its file's metadata. A touched file's new stamp saves hashing it again."""
+        new, file = record, file_of(record)
+        if record.root != self._root:
+            path = path_in_folder(record)
+            new = replace(new, id=self._id(path), root=self._root, source=prefix + path)
+        if new.id != record.id or not _same_json(record.metadata, self._labels[file]):
+            new = replace(new, metadata=self._labels[file], revision=digest(new.id, new.revision, self._labels[file]))
+        if is_current and (record.stale or record.file_stamp != self._files[file].stamp):
+            new = replace(new, file_stamp=self._files[file].stamp, modified=self._files[file].modified, stale="")
+        return new
+
+    def _rewrite(self, changes: Mapping[str, Record]) -> None:
+        """Give the documents with these ids new records, without reading their files or embedding anything."""
+        stored = [record for records in self._stored.values() for record in records]
+        for batch in in_batches(old for old in stored if changes.get(old.id, old) is not old):
+            with self._writing():
+                self._write(copied_entries(self._store, {old.revision: changes[old.id] for old in batch}))
+            done = {old.id for old in batch}
+            for file in {file_of(old) for old in batch}:
+                self._stored[file] = [changes[old.id] if old.id in done else old for old in self._stored[file]]
+
+    def _withdraw(self, files: Iterable[str]) -> None:
+        """Remove these files' documents."""
+        gone = {file: self._stored[file] for file in files if file in self._stored}
+        self._delete([record.id for records in gone.values() for record in records])
+        for file in gone:
+            self._withdrawn[file] = self._stored.pop(file)
+            self._state.notes.pop(file, None)
+
+    def _delete(self, ids: list[str]) -> None:
+        if ids:
+            with self._writing():
+                self._store.delete(ids)
+
+    # New and changed files
+
+    def _read(self, names: list[str], lazy: bool) -> None:
+        files = {}
+        without_text, self._state.without_text = self._state.without_text, {}
+        for name in names:
+            file = self._files[name]
+            if name not in self._labels:
+                self._fail(
+                    name, f"{name} is new, and each file of this folder has its own metadata. Pass metadata= again."
+                )
+            elif file.stamp and without_text.get(name, [])[:2] == [file.stamp, reader_version(name, self._options)]:
+                self._found_no_text(name, without_text[name][2])
+            else:
+                files[name] = file
+        if files:
+            self._read_and_store(files, lazy)
+
+        stale = {}
+        for name in self.report.stale:
+            for record in self._stored.get(name, ()):
+                if record.stale != self.report.reasons[name]:
+                    stale[record.id] = replace(record, stale=self.report.reasons[name])
+        self._rewrite(stale)
+
+    def _read_and_store(self, files: Mapping[str, folders.DiskFile], lazy: bool) -> None:
+        # Hashed before they are read: if one changes in between, the next sync reads it again.
+        hashes = {name: file.hash for name, file in files.items()}
+        listed = {record.id: record for records in self._stored.values() for record in records}
+        self._earlier = {_content_key(record): record for record in listed.values()}
+        prefixes = self._prefixes({name: [name] for name in files})
+
+        def drafts(results: Iterable[FileResult], advance: Callable[[int], object]) -> Iterator[Draft]:
+            for result in results:
+                name, work = result.source, files[result.source].size // 1000
+                if not self._accept(result):
+                    advance(work)
+                    continue
+                prefix = prefixes[name]
+                if result.documents[-1].source != name:  # The names inside a container are known only now.
+                    prefix = self._prefixes({name: [document.source for document in result.documents]})[name]
+                records = [self._record(result, document, hashes[name], prefix) for document in result.documents]
+                self._replace_members(result, records)
+                for record, document in zip(records, result.documents, strict=True):
+                    earlier = self._earlier.get(_content_key(record), listed.get(record.id))
+                    yield Draft(record, document, earlier, work // len(records))
+
+        results = read_files({name: file.path for name, file in files.items()}, self._options, abridge_tables=True)
+        with progress("Indexing", sum(file.size // 1000 for file in files.values()), "kB") as advance, closing(results):
+            for entries in self._writer.entries(drafts(results, advance), advance, self._vectors, lazy):
+                with self._writing():
+                    self._write([entry for entry in entries if not self._is_overtaken(entry.record, listed)])
+
+    def _is_overtaken(self, record: Record, listed: Mapping[str, Record]) -> bool:
+        """Whether the file has been deleted since it was read, or edited and then stored by another sync."""
+        file = self._files[record.file]
+        if not file.has_changed():
+            return False
+        return not os.path.lexists(file.path) or self._store.records([record.id]).get(record.id) != listed.get(
+            record.id
+        )
+
+    def _accept(self, result: FileResult) -> bool:
+        """Report what reading a file gave, and return whether there is anything to store."""
+        name = result.source
+        if isinstance(result.error, KeyFileError):
+            if name in self._stored or name in self._withdrawn:  # An earlier version may hold the key too.
+                self._withdraw([name])
+                self.report.removed.append(name)
+            self._skip(name, str(result.error))
+        elif isinstance(result.error, NoTextError):
+            self._found_no_text(name, str(result.error))
+        elif result.error:
+            self._fail(name, str(result.error))
+        elif not result.documents and result.retry:
+            self._fail(name, f"No file inside {name} could be read just now.")
+        elif not result.documents:
+            self._withdraw([name])
+            self._found_no_text(name, f"{name} holds no file that can be read.")
+        elif name in self._stored or name in self._withdrawn:
+            self.report.changed.append(name)
+        else:
+            self.report.added.append(name)
+
+        if result.error is None:
+            self._state.notes.pop(name, None)
+        if result.notes:
+            self._state.notes[name] = list(result.notes)
+        for note in result.notes:
+            self.warnings.warn(note, name)
+        return bool(result.documents)
+
+    def _record(self, result: FileResult, document: Document, file_hash: str, prefix: str) -> Record:
+        name, id = result.source, self._id(document.source)
+        # The hash counts the file's documents, to show whether all were stored. No file has 0, so it is read again.
+        count = 0 if result.retry else len(result.documents)
+        options = {"encoding": self._options.encoding, "hidden": self._options.hidden}
+        return Record(
+            id=id,
+            revision=digest(id, document.text, document.page_starts, self._labels[name]),
+            source=prefix + document.source,
+            metadata=self._labels[name],
+            name=name_of(document.source),
+            root=self._root,
+            file_hash=file_hash if count == 1 else f"{file_hash}/{count}",
+            file_stamp=self._files[name].stamp,
+            file=name,
+            modified=self._files[name].modified,
+            reader=reader_version(name, self._options),
+            read_with={option: value for option, value in options.items() if value} or None,
+        )
+
+    def _replace_members(self, result: FileResult, records: list[Record]) -> None:
+        """Remove the documents that a file no longer holds. One that could not be read just now stays, as stale."""
+        name, ids = result.source, {record.id for record in records}
+        others = [record for record in self._stored.get(name, ()) if record.id not in ids]
+        unread = set(result.retry)
+        kept = {
+            record.id: replace(record, stale=f"{path_in_folder(record)} could not be read just now.")
+            for record in others
+            if not unread.isdisjoint(_with_parents(path_in_folder(record)))
+        }
+        self._delete([record.id for record in others if record.id not in kept])
+        if kept:
+            self._rewrite(kept)
+        self._stored[name] = [*records, *kept.values()]
+
+    def _prefixes(self, paths: Mapping[str, list[str]]) -> dict[str, str]:
+        """Choose what goes before each file's path in citations, so that no other folder's document has that name.
+
+        Args:
+            paths: For each file, its documents' paths from the folder.
+
+        Returns:
+            For each file, "" or else as much of the end of the folder's path as it takes, but never all of it.
+        """
+        folder = PurePosixPath(self._root)
+        names = (folder if self._path.is_dir() else folder.parent).parts[1:]
+        choices = ["".join(f"{name}/" for name in names[start:]) for start in range(len(names), 0, -1)]
+        prefixes, own_roots = {}, {"", self._root, *self._state.moved_from}
+        for prefix in [*(choices or [""]), f"{digest(self._root)[:8]}/"]:
+            if not paths:
+                break
+            prefixes.update(dict.fromkeys(paths, prefix))
+            wanted = {prefix + path: file for file in paths for path in paths[file]}
+            taken = {source for source in wanted if prefix and source in self._files}
+            for record in self._store.list_records(where=from_sources(wanted)):
+                if record.root not in own_roots:
+                    taken.add(record.source)
+                    self._earlier.setdefault(_content_key(record), record)  # A copy's vectors are the same.
+            paths = {file: paths[file] for source, file in wanted.items() if source in taken}
+        return prefixes
+
+    def _id(self, path: str) -> str:
+        return f"{self._root}//{path}"  # Two slashes keep a folder's documents apart from its subfolder's.
+
+    # The report
 
     def _report_unread(self) -> None:
         for file, reason in self._found.refused.items():
@@ -209,135 +586,12 @@ class _Sync:
         for file in self._found.ignored:
             self._skip(file, describe_ignored([file]))
         for file in self._found.unsupported:
-            if file in self._stored:  # It was read with a reader or an option that this call lacks.
+            if file in self._stored or file in self._withdrawn:  # It was read with a reader that this call lacks.
                 self._fail(file, why_unsupported(file))
             else:
                 self._skip(file, why_unsupported(file))
         for file, reason in self._unreadable.items():
             self._fail(file, reason)
-
-    def _apply_metadata(self) -> set[str]:
-        """Give every stored document its file's metadata, and return the files for which that is new."""
-        changes = []
-        for file, records in self._stored.items():
-            for position, record in enumerate(records):
-                if file in self._metadata and not same_json(record.metadata, self._metadata[file]):
-                    records[position] = revised(record, self._metadata[file])
-                    changes.append((record, records[position]))
-        self._writer.rewrite(changes)
-        return {file_of(old) for old, _ in changes}
-
-    def _files_to_read(self) -> dict[str, DiskFile]:
-        """The new and changed files. One that was only touched gets a new stamp, so that it is not hashed again."""
-        to_read = {}
-        restamped = []
-        without_text, self._state.without_text = self._state.without_text, {}
-        for name, file in self._files.items():
-            reader = reader_version(name, self._options)
-            records = self._stored.get(name, [])
-            is_current = is_whole(records) and records[0].reader == reader
-            if name not in self._metadata:
-                self._fail(
-                    name, f"{name} is new, and each file of this folder has its own metadata. Pass metadata= again."
-                )
-            elif file.stamp and without_text.get(name, [])[:2] == [file.stamp, reader]:
-                self._found_no_text(name, without_text[name][2])
-            elif is_current and file.stamp and all(record.file_stamp == file.stamp for record in records):
-                self.report.unchanged.append(name)
-            elif is_current and records[0].file_hash == group_hash(file.hash, len(records)):
-                self.report.unchanged.append(name)
-                restamped += [(old, replace(old, file_stamp=file.stamp, modified=file.modified)) for old in records]
-            else:
-                to_read[name] = file
-        self._writer.rewrite([(old, new) for old, new in restamped if old != new])
-        return to_read
-
-    def _read(self, files: dict[str, DiskFile], lazy: bool) -> None:
-        if not files:
-            return
-        # Hashed before they are read: if one changes in between, the next sync reads it again.
-        hashes = {name: file.hash for name, file in files.items()}
-        prefixes = self._free_prefixes(files)
-        by_content = {content_key(record): record for records in self._stored.values() for record in records}
-
-        def drafts(results: Iterable[FileResult], advance: Callable[[int], object]) -> Iterator[Draft]:
-            for result in results:
-                name, file = result.source, files[result.source]
-                old = {record.id: record for record in self._stored.get(name, [])}
-                self._report_result(result)
-                if result.error is None:
-                    self._outdated.update(old)
-                if not result.documents:
-                    advance(file.size // 1000)
-                for document in result.documents:
-                    id = self._id(document.source)
-                    record = Record(
-                        id=id,
-                        revision=digest(id, document.text, document.page_starts, self._metadata[name]),
-                        source=prefixes[name] + document.source,
-                        metadata=self._metadata[name],
-                        name=name_of(document.source),
-                        root=self._root,
-                        file_hash=group_hash(hashes[name], len(result.documents)),
-                        file_stamp=file.stamp,
-                        file=name,
-                        modified=file.modified,
-                        reader=reader_version(name, self._options),
-                    )
-                    self._written.add(id)
-                    earlier = by_content.get(content_key(record), old.get(id))
-                    yield Draft(record, document, earlier, work=file.size // 1000 // len(result.documents))
-
-        results = read_files({name: file.path for name, file in files.items()}, self._options)
-        with progress("Indexing", sum(file.size // 1000 for file in files.values()), "kB") as advance, closing(results):
-            self._writer.write(drafts(results, advance), advance, lazy=lazy)
-
-    def _report_result(self, result: FileResult) -> None:
-        name = result.source
-        if result.error is None:
-            self._state.notes.pop(name, None)
-        if result.notes:
-            self._state.notes[name] = list(result.notes)
-        for note in result.notes:
-            self.warnings.warn(note, name)
-        if isinstance(result.error, KeyFileError):
-            del self._found.supported[name]  # So an earlier version is removed: it may hold the key too.
-            self._skip(name, str(result.error))
-        elif isinstance(result.error, NoTextError):
-            self._found_no_text(name, str(result.error))
-        elif result.error:
-            self._fail(name, str(result.error))
-        elif not result.documents:
-            self._stored.pop(name, None)
-            self._found_no_text(name, f"{name} holds no file that can be read.")
-        elif name in self._stored:
-            self.report.changed.append(name)
-        else:
-            self.report.added.append(name)
-
-    def _remove_missing(self) -> None:
-        self.report.removed = sorted(filter(self._is_missing, self._stored))
-        self._state.notes = {file: notes for file, notes in self._state.notes.items() if not self._is_missing(file)}
-        self._outdated.update(record.id for file in self.report.removed for record in self._stored[file])
-        ids = self._outdated - self._written
-        if ids:
-            self._store.delete(sorted(ids))
-
-    def _is_missing(self, file: str) -> bool:
-        if file in self._found.supported or file in self._found.unsupported:
-            return False
-        return self._unreadable.keys().isdisjoint(with_parents(file))
-
-    def _free_prefixes(self, files: Iterable[str]) -> dict[str, str]:
-        if not self._other_roots:
-            return dict.fromkeys(files, "")
-        folder = PurePosixPath(self._root)
-        if not self._path.is_dir():
-            folder = folder.parent
-        return citation_prefixes(self._store, folder, files, self._files.keys(), self._other_roots)
-
-    def _id(self, inner_path: str) -> str:
-        return f"{self._root}//{inner_path}"  # Two slashes keep a folder's documents apart from its subfolder's.
 
     def _found_no_text(self, name: str, reason: str) -> None:
         """Reading the same bytes again would give no more, so remember the result."""
@@ -353,5 +607,67 @@ class _Sync:
         self.report.reasons[name] = reason
         message = f"Skipped a file. {reason}"
         if name in self._stored:
+            self.report.stale.append(name)
             message += " Its earlier version stays in the index."
+        elif name in self._withdrawn:
+            message += " Its earlier version was removed from the index."
         self.warnings.warn(message, name)
+
+    def _finish_report(self) -> None:
+        report = self.report
+        for files in (report.changed, report.removed, report.skipped, report.failed, report.stale):
+            files.sort()
+        report._notes = dict(sorted(self._state.notes.items()))
+        report.notes = [note for notes in report._notes.values() for note in notes]
+        records = self._withdrawn | self._stored
+        for name in report.reasons.keys() - self._stored.keys():
+            records.pop(name, None)
+            if name in self._labels:
+                modified = self._files[name].modified if name in self._files else None
+                # What is not a file may be a folder, which a filter on `folders` must also let through.
+                paths = [name] if name in self._files or name in self._found.unsupported else [name, f"{name}/"]
+                label = self._labels[name]
+                records[name] = [
+                    Record(self._id(each), "", each, label, root=self._root, modified=modified) for each in paths
+                ]
+        report._records = records
+
+    def _warn_of_copies(self) -> None:
+        """Equal files prove nothing, as they may be another customer's. But the user may have meant to move them."""
+        copied = (self._earlier.get(_content_key(self._stored[file][0])) for file in self.report.added)
+        for root in filter(folders.is_gone, {record.root for record in copied if record}):
+            warn(
+                f"The index also has some of these files from {root}, which is not there now. If that folder has "
+                "moved here, sync again with moved_from=, or drop it with remove_folder."
+            )
+
+
+def _digests(state: FolderState) -> dict[str, str]:
+    return {name: value for name, (_, value) in state.settings.items()}
+
+
+def _bytes_hash(record: Record) -> str:
+    return record.file_hash.partition("/")[0]
+
+
+def _is_whole(records: list[Record]) -> bool:
+    """Whether these are all the documents of one reading of a file."""
+    if len({(record.file_hash, record.reader) for record in records}) != 1:
+        return False
+    return int(records[0].file_hash.partition("/")[2] or 1) == len(records)
+
+
+def _content_key(record: Record) -> tuple[str, str]:
+    """The same for a document whose file was renamed or copied."""
+    return record.file_hash, path_in_folder(record).removeprefix(file_of(record))
+
+
+def _same_json(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Whether a filter would see the same metadata. Python alone takes True for 1."""
+    return first == second and (repr(first) == repr(second) or digest(first) == digest(second))
+
+
+def _with_parents(path: str) -> list[str]:
+    """The folders on a path, and the path itself."""
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]

@@ -1,22 +1,27 @@
-"""Documents into a store: checking, cutting, embedding in batches, and writing."""
+"""Documents into a store: checking them, cutting them into passages, embedding those, and writing in batches."""
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
 from typing import Any
 
 import numpy as np
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.progress import progress
 from nanochain.errors import InputError
+from nanochain.loading.formats import is_source_code, is_table, is_workbook
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
-from nanochain.search.cutting import PASSAGE_CHARS, cut
-from nanochain.search.entries import make_entry
 from nanochain.search.filters import Filter
+from nanochain.search.keywords import LINE_END, DocumentTerms, document_markers, hashed_terms
+from nanochain.search.languages import DEFAULT_LANGUAGE, language_of
 from nanochain.search.stores.base import Entry, PassageKey, PassageRange, Record, Store, StoredPassage
 from nanochain.text.cleaning import clean_text
-from nanochain.text.document import Document
+from nanochain.text.document import MORE_ROWS, Document
+from nanochain.text.splitting import split_text
 
 BATCH_PASSAGES = 4096  # How many are stored at once when nothing needs embedding.
 MAX_ID_LENGTH = 1000
@@ -24,6 +29,10 @@ MAX_METADATA_CHARS = 1_000_000
 
 Metadata = Mapping[str, Any]
 DocumentLike = str | Document | tuple[str, str]
+
+PASSAGE_CHARS = 600
+PART_CHARS = 3000
+TITLE_CHARS = 120
 
 
 @dataclass
@@ -117,7 +126,7 @@ def _as_document(item: object) -> Document:
         case str():
             return Document("", clean_text(item))
         case Document(source, text, page_starts):
-            return Document(clean_text(source), clean_text(text), tuple(page_starts))
+            return replace(item, source=clean_text(source), text=clean_text(text), page_starts=tuple(page_starts))
         case tuple((str(source), str(text))):
             return Document(clean_text(source), clean_text(text))
         case tuple((str(text), int(), int())):  # a Chunk
@@ -164,39 +173,37 @@ class Writer:
     embedder: Embedder
     chunk_size: int = PASSAGE_CHARS
 
-    def write(self, drafts: Iterable[Draft], advance: Callable[[int], object], lazy: bool = False) -> None:
-        """Store drafts a batch at a time, so that finished batches outlive a later failure.
+    def write(self, drafts: Iterable[Draft], advance: Callable[[int], object]) -> None:
+        """Store drafts a batch at a time, so that finished batches outlive a later failure."""
+        for entries in self.entries(drafts, advance, {}, lazy=False):
+            self.store.write(entries)
+
+    def entries(
+        self, drafts: Iterable[Draft], advance: Callable[[int], object], known: Mapping[str, Vectors], lazy: bool
+    ) -> Iterator[list[Entry]]:
+        """Cut and embed drafts, and yield them in batches to store.
 
         Args:
             drafts: The documents. They are taken one by one, so this may be a generator that reads files.
             advance: Called with the `work` that has been done.
+            known: Vectors to reuse, by their text.
             lazy: Whether to leave new passages without vectors.
         """
-        size = self.embedder.batch_size
-        if lazy:
-            size = BATCH_PASSAGES
-        batch: list[tuple[Draft, list[StoredPassage]]] = []
-        waiting = 0
-        for draft in drafts:
-            passages = cut(draft.document, self.embedder, self.chunk_size)
-            batch.append((draft, passages))
-            waiting += len(passages)
-            if waiting >= size:
-                self._write_batch(batch, advance, lazy)
-                batch, waiting = [], 0
-        if batch:
-            self._write_batch(batch, advance, lazy)
-
-    def rewrite(self, changes: Sequence[tuple[Record, Record]]) -> None:
-        """Give stored documents new records, without reading their files or embedding anything.
-
-        Args:
-            changes: Each stored record and its replacement. If their ids differ, the old document is deleted.
-        """
-        copy_documents(self.store, self.store, changes)
-        moved = {old.id for old, _ in changes} - {new.id for _, new in changes}
-        if moved:
-            self.store.delete(sorted(moved))
+        size = BATCH_PASSAGES if lazy else self.embedder.batch_size
+        cut_up = ((draft, cut(draft.document, self.embedder, self.chunk_size)) for draft in drafts)
+        for batch in batches_by_weight(cut_up, lambda pair: len(pair[1]), size):
+            texts = [passage.text.strip() for _, passages in batch for passage in passages]
+            vectors = vectors_by_text(self.store, [draft.earlier for draft, _ in batch if draft.earlier])
+            vectors |= {text: known[text] for text in texts if text in known}
+            work = sum(draft.work for draft, _ in batch)
+            if lazy:
+                advance(work)
+            else:
+                self._embed_missing(texts, vectors, work, advance)
+            yield [
+                make_entry(_described(draft), passages, [vectors.get(passage.text.strip()) for passage in passages])
+                for draft, passages in batch
+            ]
 
     def embed_pending(self, where: Filter | None = None) -> int:
         """Embed and store the vectors that passages of these documents lack, and return how many there were."""
@@ -216,27 +223,6 @@ class Writer:
         vectors: dict[str, Vectors] = {}
         self._embed_missing(texts.values(), vectors, 0, lambda work: None)
         return {key: vectors[text] for key, text in texts.items()}
-
-    def _write_batch(
-        self, batch: list[tuple[Draft, list[StoredPassage]]], advance: Callable[[int], object], lazy: bool
-    ) -> None:
-        known: dict[str, Vectors] = {}
-        for passages, vectors in _stored(self.store, [draft.earlier for draft, _ in batch if draft.earlier]):
-            for passage, vector in zip(passages, vectors, strict=True):
-                if vector is not None:
-                    known[passage.text.strip()] = vector
-        work = sum(draft.work for draft, _ in batch)
-        if lazy:
-            advance(work)
-        else:
-            texts = [passage.text.strip() for _, passages in batch for passage in passages]
-            self._embed_missing(texts, known, work, advance)
-        self.store.write(
-            [
-                make_entry(draft.record, passages, [known.get(passage.text.strip()) for passage in passages])
-                for draft, passages in batch
-            ]
-        )
 
     def _embed_missing(
         self, texts: Iterable[str], known: dict[str, Vectors], work: int, advance: Callable[[int], object]
@@ -260,47 +246,157 @@ class Writer:
             known[""] = np.full(dimensions, dimensions**-0.5, dtype=np.float32)
 
 
+def _described(draft: Draft) -> Record:
+    """The draft's record, with what its file says about itself."""
+    title, mail = draft.document.title, draft.document.mail
+    record = draft.record
+    if title:
+        record = replace(record, title=" ".join(clean_text(title).split())[:TITLE_CHARS])
+    if mail is not None:
+        date = mail.date.isoformat() if mail.date else None
+        record = replace(record, mail={"date": date, "sender": mail.sender, "recipients": list(mail.recipients)})
+    return record
+
+
 def copy(origin: Store, target: Store) -> None:
     """Merge every document and synced folder of one store into another, embedding nothing."""
     records = origin.list_records()
     there = target.records([record.id for record in records])
-    copy_documents(origin, target, [(record, record) for record in records if there.get(record.id) != record])
+    for batch in in_batches([record for record in records if there.get(record.id) != record]):
+        target.write(copied_entries(origin, {record.revision: record for record in batch}))
     for root, state in origin.folders().items():
         target.save_folder(root, state)
 
 
-def copy_documents(origin: Store, target: Store, changes: Sequence[tuple[Record, Record]]) -> None:
-    """Write the passages and vectors of each first record to the target, under the second record."""
-    for batch in _batches(changes):
-        entries: list[Entry] = []
-        for (_, new), (passages, vectors) in zip(batch, _stored(origin, [old for old, _ in batch]), strict=True):
-            if passages:
-                entries.append(make_entry(new, passages, vectors))
-        if entries:
-            target.write(entries)
+def in_batches(records: Iterable[Record]) -> Iterator[list[Record]]:
+    """Records in groups whose passages can be held in memory."""
+    return batches_by_weight(records, lambda record: record.passages, BATCH_PASSAGES)
 
 
-def _batches(changes: Sequence[tuple[Record, Record]]) -> Iterator[list[tuple[Record, Record]]]:
-    batch: list[tuple[Record, Record]] = []
-    passages = 0
-    for old, new in changes:
-        batch.append((old, new))
-        passages += old.passages
-        if passages >= BATCH_PASSAGES:
-            yield batch
-            batch, passages = [], 0
-    if batch:
-        yield batch
+def copied_entries(store: Store, records: Mapping[str, Record]) -> list[Entry]:
+    """An entry for each record, with the passages and vectors of the revision that is its key, unless that is gone."""
+    stored = _stored(store, {revision: record.passages for revision, record in records.items()})
+    return [make_entry(records[revision], *content) for revision, content in stored.items()]
 
 
-def _stored(store: Store, records: Sequence[Record]) -> list[tuple[list[StoredPassage], list[Vectors | None]]]:
-    """The passages and vectors of each document. Both lists are empty for one that is gone."""
-    if not records:
-        return []
-    keys = [PassageKey(record.revision, number) for record in records for number in range(record.passages)]
-    vectors = store.vectors(keys)
-    documents = store.read([PassageRange(record.revision) for record in records])
+def vectors_by_text(store: Store, records: Iterable[Record]) -> dict[str, Vectors]:
+    """The vectors that these documents have, by the text that was embedded."""
+    found = {}
+    for batch in in_batches(records):
+        for passages, vectors in _stored(store, {record.revision: record.passages for record in batch}).values():
+            for passage, vector in zip(passages, vectors, strict=True):
+                if vector is not None:
+                    found[passage.text.strip()] = vector
+    return found
+
+
+def _stored(store: Store, sizes: Mapping[str, int]) -> dict[str, tuple[list[StoredPassage], list[Vectors | None]]]:
+    """The passages and vectors of those revisions that exist, given how many passages each has."""
+    vectors = store.vectors([PassageKey(revision, number) for revision in sizes for number in range(sizes[revision])])
+    documents = store.read([PassageRange(revision) for revision in sizes])
+    return {
+        revision: (passages, [vectors.get(PassageKey(revision, passage.number)) for passage in passages])
+        for revision, passages in zip(sizes, documents, strict=True)
+        if passages
+    }
+
+
+def cut(document: Document, embedder: Embedder, size: int) -> list[StoredPassage]:
+    """Passages of up to `size` characters that cover the text exactly, each with the whitespace after it.
+
+    None crosses a page or a sheet.
+    """
+    text = document.text
+    code = is_source_code(document.source)
+    starts: list[int] = []
+    breaks = {0, *document.page_starts, len(text)}
+    if is_workbook(document.source):
+        breaks.update(heading.start() for heading in re.finditer("^# ", text, re.MULTILINE))
+    for first, last in pairwise(sorted(breaks)):
+        starts += _starts(text[first:last], first, size, embedder, code)
+    if not starts:
+        return [StoredPassage(0, 0, document.page_at(0), text)]
+    edges = pairwise([0, *starts[1:], len(text)])
     return [
-        (passages, [vectors.get(PassageKey(record.revision, passage.number)) for passage in passages])
-        for record, passages in zip(records, documents, strict=True)
+        StoredPassage(number, start, document.page_at(starts[number]), text[start:end])
+        for number, (start, end) in enumerate(edges)
     ]
+
+
+def _starts(text: str, offset: int, size: int, embedder: Embedder, code: bool) -> Iterator[int]:
+    for chunk in split_text(text, size, code=code):
+        if len(chunk.text) == 1 or embedder.count_tokens(chunk.text) <= embedder.max_tokens:
+            yield offset + chunk.start
+        else:
+            yield from _starts(chunk.text, offset + chunk.start, len(chunk.text) * 2 // 3, embedder, code)
+
+
+def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]) -> Entry:
+    """Work out a document's terms, and fill in what its record says about its text."""
+    pages = page_numbers(passages)
+    record = replace(
+        record,
+        title=record.title or _title(passages),
+        passages=len(passages),
+        pages=pages[-1],
+        paged=passages[0].page is not None,
+    )
+    packed: list[bytes] = []
+    languages = set()
+    language = DEFAULT_LANGUAGE
+    for _, group in groupby(passages, key=lambda passage: pages[passage.number]):
+        texts = [passage.text for passage in group]
+        language = language_of("".join(texts), default=language)
+        languages.add(language)
+        packed += [hashed_terms(text, language) for text in texts]
+
+    is_abridged = is_table(record.source) and MORE_ROWS in "".join(passage.text for passage in passages)
+    packed[0] += document_markers(record.name, languages, is_abridged)
+
+    return Entry(record, passages, vectors, _document_terms(pages, packed))
+
+
+def upgrade_entry(
+    fields: Mapping[str, Any], passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]
+) -> Entry:
+    """Make the entry for a document that was stored in format 1, where a record's `name` was called `title`."""
+    renamed = {**fields, "name": fields.get("title", "")}
+    stamp = fields.get("file_stamp", "").split()  # the size, and two times in nanoseconds
+    if stamp:
+        renamed["modified"] = int(stamp[1]) / 1e9
+    return make_entry(Record(**renamed), passages, vectors)
+
+
+def _document_terms(pages: list[int], packed: list[bytes]) -> DocumentTerms:
+    """Join the passages' terms, and turn the marks at the ends of their lines into the lines' lengths."""
+    marked = np.frombuffer(b"".join(packed), dtype="<u4")
+    is_term = marked != LINE_END
+    terms_before = np.concatenate([[0], is_term.cumsum()])
+    passage_edges = terms_before[list(accumulate((len(terms) // 4 for terms in packed), initial=0))]
+    line_edges = np.sort(np.concatenate([terms_before[:-1][~is_term], passage_edges]))
+    lines = line_edges[1:] - line_edges[:-1]  # np.diff and np.unique would double the time for a short document.
+    return DocumentTerms(
+        pages=np.array(pages, dtype=np.uint32),
+        lengths=(passage_edges[1:] - passage_edges[:-1]).astype(np.uint32),
+        lines=lines[lines > 0].astype(np.uint32),
+        hashes=marked[is_term],
+    )
+
+
+def page_numbers(passages: Sequence[StoredPassage]) -> list[int]:
+    """Each passage's page. A format without pages is divided into parts of about the same size."""
+    numbers = []
+    part, part_start = 1, 0
+    for passage in passages:
+        if passage.start > part_start and passage.start + len(passage.text) - part_start > PART_CHARS:
+            part, part_start = part + 1, passage.start
+        numbers.append(passage.page or part)
+    return numbers
+
+
+def _title(passages: Sequence[StoredPassage]) -> str:
+    """A Markdown heading on the first line, or else the opening words."""
+    opening = passages[0].text.strip()
+    if opening.startswith("# "):
+        opening = opening[2:].partition("\n")[0]
+    return " ".join(opening[:TITLE_CHARS].split())

@@ -194,7 +194,9 @@ class Records:
                     time.sleep(random.uniform(0, 0.005))
             finally:
                 lock.release()
-        raise StoreError(f"Other writers held or kept changing {key!r} in {self.place} for {WAIT_SECONDS} s. Try again.")
+        raise StoreError(
+            f"Other writers held or kept changing {key!r} in {self.place} for {WAIT_SECONDS} s. Try again."
+        )
 
 
 def open_records(store: StoreLocation | None = None) -> Records:

@@ -1,18 +1,30 @@
-"""Where an index is kept: one module for each database, behind the `Store` protocol in `base`."""
+"""Where an index is kept: opening a store, and reading from one while others write to it.
+
+Each database has its own module or folder, behind the `Store` protocol in `base`.
+"""
 
 import os
 import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.lazy import submodule_loader
+from nanochain._core.warn import warn
 from nanochain.errors import InputError
-from nanochain.search.stores.base import Store
+from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
+from nanochain.search.stores.sqlite import SqliteStore
 
 Location = str | os.PathLike[str] | Store | None
 Engine = Literal["auto", "exact", "chroma"]
 
 __getattr__ = submodule_loader(__name__)
+
+ATTEMPTS = 8
+PASSAGES_AT_ONCE = 8192
+T = TypeVar("T")
 
 
 def open_store(store: Location, name: str, embedder: str, engine: Engine = "auto") -> Store:
@@ -31,8 +43,6 @@ def open_store(store: Location, name: str, embedder: str, engine: Engine = "auto
     if isinstance(store, str) and re.match(r"[A-Za-z][\w+.-]+://", store):
         return _connect(store, name, embedder)
     if store is None or isinstance(store, str | os.PathLike):
-        from nanochain.search.stores.sqlite import SqliteStore
-
         if store is None:
             return SqliteStore(None, name, embedder)
         return SqliteStore(local_folder(store), name, embedder, engine)
@@ -79,3 +89,53 @@ def _connect(url: str, name: str, embedder: str) -> Store:
     raise InputError(
         f"There is no store for {scheme}://. Use a folder, postgresql://, redis://, mongodb://, or http:// for Chroma."
     )
+
+
+class ReplacedError(Exception):
+    """A writer has replaced or deleted the document with this id since the search came upon it."""
+
+    def __init__(self, id: str) -> None:
+        super().__init__(id)
+        self.id = id
+
+
+def retried(store: Store, attempt: Callable[[set[str]], T], forget: Callable[[], None]) -> T:
+    """Repeat a read until no document that it needs is replaced meanwhile.
+
+    Args:
+        store: What is being read.
+        attempt: The read. It gets the ids of documents to leave out, because they change faster than they can be read.
+        forget: Drops what the reader has cached.
+    """
+    left_out: set[str] = set()
+    failures = 0
+    while True:
+        isolation: AbstractContextManager[object] = nullcontext()
+        if failures and isinstance(store, SqliteStore):  # Not at first, as it keeps this process's threads waiting.
+            isolation = store.snapshot()
+        try:
+            with isolation:
+                return attempt(left_out)
+        except ReplacedError as error:
+            forget()
+            failures += 1
+            if failures >= ATTEMPTS:
+                left_out.add(error.id)
+                warn(f"The document {error.id!r:.200} was replaced again and again during a search, which left it out.")
+
+
+def read_documents(store: Store, records: Iterable[Record]) -> Iterator[tuple[Record, list[StoredPassage]]]:
+    """Yield each record with all its passages, holding only a few megabytes at a time.
+
+    A document that is replaced meanwhile comes in its new version, unless its metadata has changed too.
+    """
+    for batch in batches_by_weight(records, lambda record: record.passages, PASSAGES_AT_ONCE):
+        found = store.read([PassageRange(record.revision) for record in batch])
+        for record, passages in zip(batch, found, strict=True):
+            if not passages:
+                newer = store.records([record.id]).get(record.id)
+                if newer is None or newer.metadata != record.metadata:
+                    continue
+                record, [passages] = newer, store.read([PassageRange(newer.revision)])
+            if passages:
+                yield record, passages

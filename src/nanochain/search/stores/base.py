@@ -4,6 +4,7 @@ A store keeps documents and finds candidate passages. Splitting, embedding, term
 are all done above it, so every store ranks alike.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -14,6 +15,7 @@ from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
 
 FORMAT_VERSION = 2
+_OPTIONAL_FIELDS = ("mail", "read_with", "stale")
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,13 @@ class Record:
         file: For a synced document, the path from `root` of the file on disk, which may be a zip file or a mail.
         modified: For a synced file, its modification time in Unix seconds.
         reader: For a synced file, the version and options of the reader that gave its text.
-        title: Its heading or opening words. This and the fields below are filled in by `make_entry`.
+        title: The file's own title, or else its heading or opening words.
         passages: How many passages it has.
         pages: How many pages it has or, if it is not `paged`, how many parts of about a page.
         paged: Whether its format has pages.
+        mail: For a mail, its "date" (in ISO form, or None), its "sender" and its "recipients".
+        read_with: For a synced file, the options `encoding` and `hidden`, where they were given.
+        stale: For a synced file whose newer version could not be read, the reason.
     """
 
     id: str
@@ -53,6 +58,14 @@ class Record:
     passages: int = 0
     pages: int = 0
     paged: bool = False
+    mail: dict[str, Any] | None = None
+    read_with: dict[str, Any] | None = None
+    stale: str = ""
+
+
+def record_json(record: Record) -> str:
+    """A record as the built-in stores keep it. The fields that few records use are left out of the others."""
+    return json.dumps({name: value for name, value in vars(record).items() if value or name not in _OPTIONAL_FIELDS})
 
 
 class StoredPassage(NamedTuple):
@@ -129,6 +142,10 @@ class Store(Protocol):
     """A database for a `vectorIndex`. Pass an object with these methods as `store=`.
 
     Methods may be called from several threads and after a fork. They raise `StoreError` when the database fails.
+
+    Three more methods are optional. `folder_state(root)` returns one state or None, and `folders_mentioning(text)`
+    those whose JSON holds the text: with them, a sync need not read all the folders. `lock_folder(root)` is a context
+    manager that one client holds at a time: with it, overlapping syncs never write outdated metadata, even briefly.
     """
 
     def count(self) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from filelock import FileLock
 
 from nanochain._core.files import write_atomically
-from nanochain._core.forks import ForkSafeLock, take_locks_first
+from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.sqlite import Database
 from nanochain.errors import warn
@@ -61,7 +61,6 @@ class _Engine(ForkSafeLock):
 
 
 _engine = _Engine()
-take_locks_first()  # During a fork, filelock stops any thread that uses it.
 
 
 class ChromaIndex:

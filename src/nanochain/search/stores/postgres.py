@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from nanochain._core.forks import ForkSafeLock
-from nanochain._core.postgres import Connections
+from nanochain._core.postgres import Connections, psycopg
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
-from nanochain.search.stores.server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
-
-from nanochain.search.stores.postgres_session import Session
 from nanochain.search.stores import postgres_search as search
 from nanochain.search.stores import postgres_tables as tables
+from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
+from nanochain.search.stores.postgres_session import Session
+from nanochain.search.stores.server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
 
 _READ = """
 SELECT position, p.key - d.key, start, page, text
@@ -123,6 +122,34 @@ class PostgresStore(ServerStore):
     def folders(self) -> dict[str, Json]:
         with self._session() as session:
             return dict(json.loads(pair) for (pair,) in session.rows("SELECT root_and_state FROM #folders"))
+
+    @guarded
+    def folder_state(self, root: str) -> Json | None:
+        with self._session() as session:
+            rows = session.rows("SELECT root_and_state FROM #folders WHERE root_key = %s", [short_key(root)])
+        return dict(json.loads(pair) for (pair,) in rows).get(root)
+
+    @guarded
+    def folders_mentioning(self, text: str) -> dict[str, Json]:
+        with self._session() as session:
+            rows = session.rows("SELECT root_and_state FROM #folders WHERE strpos(root_and_state, %s) > 0", [text])
+        return dict(json.loads(pair) for (pair,) in rows)
+
+    @contextmanager
+    def lock_folder(self, root: str) -> Iterator[None]:
+        held = self._lock_folder(root)
+        try:
+            yield
+        finally:
+            with suppress(psycopg.Error):  # A connection that is lost has let go of its lock.
+                held.close()
+
+    @guarded
+    def _lock_folder(self, root: str) -> ExitStack:
+        with ExitStack() as stack:
+            session = stack.enter_context(self._writing())
+            session.run("SELECT pg_advisory_xact_lock(hashtext('#folders'), hashtext(%s))", [short_key(root)])
+            return stack.pop_all()
 
     @guarded
     def save_folder(self, root: str, state: Json | None) -> None:

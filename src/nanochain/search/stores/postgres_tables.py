@@ -12,7 +12,7 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms
-from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageKey, StoredPassage
+from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageKey, StoredPassage, record_json
 from nanochain.search.stores.postgres_session import Session
 from nanochain.search.stores.server import UPGRADED_AT_ONCE, short_key, weighed_batches
 from nanochain.search.stores.shortlist import Hashes, passage_terms
@@ -101,9 +101,7 @@ def insert_documents(session: Session, entries: Sequence[Entry]) -> None:
         record, document = entry.record, key
         keys = (document, short_key(record.id), record.revision, short_key(record.root))
         fields = (document_tags(record), document_numbers(record))
-        documents.append(
-            (*keys, len(entry.passages), record.id, *fields, json.dumps(vars(record)), entry.terms.to_bytes())
-        )
+        documents.append((*keys, len(entry.passages), record.id, *fields, record_json(record), entry.terms.to_bytes()))
         for passage, vector, terms in zip(entry.passages, entry.vectors, passage_terms(entry.terms), strict=True):
             passages.append((key, document, passage.start, passage.page, pack_vector(vector), passage.text))
             keywords.append((key, document, pack_terms(terms)))

@@ -26,6 +26,7 @@ from nanochain.search.stores.base import (
     Query,
     Record,
     StoredPassage,
+    record_json,
 )
 from nanochain.search.stores.server import (
     REPLY_SECONDS,
@@ -140,6 +141,15 @@ class RedisStore(ServerStore):
     @guarded
     def folders(self) -> dict[str, Json]:
         return dict(json.loads(pair) for pair in self._redis.hvals(f"{self._prefix}folders"))
+
+    @guarded
+    def folder_state(self, root: str) -> Json | None:
+        pair = self._redis.hget(f"{self._prefix}folders", short_key(root))
+        return dict([json.loads(pair)]).get(root) if pair else None
+
+    @guarded
+    def folders_mentioning(self, text: str) -> dict[str, Json]:
+        return dict(map(json.loads, self._run("folders", text)))
 
     @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
@@ -263,7 +273,7 @@ def _arguments(entry: Entry) -> list[object]:
     """One document, as the script `write` takes it."""
     record = entry.record
     fields = json.dumps({"tags": [*document_tags(record), _root_tag(record.root)], **document_numbers(record)})
-    arguments = [record.id, record.revision, json.dumps(vars(record)), fields, entry.terms.to_bytes(), _size(entry)]
+    arguments = [record.id, record.revision, record_json(record), fields, entry.terms.to_bytes(), _size(entry)]
     for passage, terms, vector in zip(entry.passages, passage_terms(entry.terms), entry.vectors, strict=True):
         arguments += [json.dumps(passage, ensure_ascii=False), terms.astype("<u4").tobytes(), _packed(vector)]
     return arguments

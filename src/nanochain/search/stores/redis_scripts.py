@@ -159,6 +159,14 @@ for _, term in ipairs(ARGV) do found[#found + 1] = call('HLEN', prefix .. 'term:
 return found
 """
 
+_FOLDERS = """
+local found = {}
+for _, pair in ipairs(call('HVALS', prefix .. 'folders')) do
+    if string.find(pair, ARGV[1], 1, true) then found[#found + 1] = pair end
+end
+return found
+"""
+
 _DESCRIBE = """
 local found = {}
 for _, number in ipairs(ARGV) do
@@ -320,6 +328,7 @@ SCRIPTS = {
     "read": _READS + _READ,
     "terms": _READS + _TERMS,
     "statistics": _READS + _STATISTICS,
+    "folders": _READS + _FOLDERS,
     "describe": _READS + _DESCRIBE,
     "list": _READS + _FILTER + _LIST,
     "pending": _READS + _FILTER + _PENDING,

@@ -64,6 +64,8 @@ class SqliteStore:
         self._documents: DocumentTable | None = None
         self._index: MemoryIndex | None = None
         self._chroma: ChromaIndex | None = None
+        self._has_deleted = False
+        self._is_locked = False
 
         def check_embedder(connection: sqlite3.Connection) -> None:
             check_identity(place, FORMAT_VERSION, tables.read_state(connection).embedder, embedder)
@@ -105,15 +107,14 @@ class SqliteStore:
             self._check_dimensions(vector for entry in entries for vector in entry.vectors)
             replaced = tables.delete_documents(connection, [entry.record.id for entry in entries])
             tables.insert_documents(connection, entries)
-        if replaced:
-            self._reclaim_space()
-        self._update_chroma()
+            self._has_deleted |= bool(replaced)
+        self._after_writing()
 
     def delete(self, ids: Sequence[str]) -> list[str]:
         with self._database.transaction(write=True) as connection:
             deleted = tables.delete_documents(connection, ids)
-        if deleted:
-            self._reclaim_space()
+            self._has_deleted |= bool(deleted)
+        self._after_writing()
         return deleted
 
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
@@ -180,6 +181,26 @@ class SqliteStore:
 
     def folders(self) -> dict[str, dict[str, Any]]:
         return {root: json.loads(state) for root, state in self._database.query("SELECT root, state FROM folders")}
+
+    def folder_state(self, root: str) -> dict[str, Any] | None:
+        for (state,) in self._database.query("SELECT state FROM folders WHERE root = ?", root):
+            return dict(json.loads(state))
+        return None
+
+    def folders_mentioning(self, text: str) -> dict[str, dict[str, Any]]:
+        rows = self._database.query("SELECT root, state FROM folders WHERE instr(state, ?)", text)
+        return {root: json.loads(state) for root, state in rows}
+
+    @contextmanager
+    def lock_folder(self, root: str) -> Iterator[None]:
+        """One transaction, which keeps out the writers of every folder."""
+        with self._database.transaction(write=True):
+            self._is_locked = True
+            try:
+                yield
+            finally:
+                self._is_locked = False
+        self._after_writing()
 
     def save_folder(self, root: str, state: dict[str, Any] | None) -> None:
         with self._database.transaction(write=True) as connection:
@@ -249,6 +270,14 @@ class SqliteStore:
         sizes = {len(vector) for vector in vectors if vector is not None}
         for size in sizes:
             check_dimensions(self._place, self._state().dimensions or min(sizes), size)
+
+    def _after_writing(self) -> None:
+        if self._is_locked:  # Nothing is committed yet. Whoever holds the lock does this afterwards.
+            return
+        if self._has_deleted:
+            self._has_deleted = False
+            self._reclaim_space()
+        self._update_chroma()
 
     def _reclaim_space(self) -> None:
         """After a deletion: shrink a file that is largely empty, and empty the log, which still holds the text."""

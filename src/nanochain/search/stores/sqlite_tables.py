@@ -13,7 +13,7 @@ from nanochain._core.sqlite import Schema
 from nanochain.models.embedder import Vectors
 from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import document_numbers, document_tags
-from nanochain.search.stores.base import Entry, Record, StoredPassage
+from nanochain.search.stores.base import Entry, Record, StoredPassage, record_json
 
 LOGGED_REMOVALS = 20_000  # A reader that is further behind than this loads the index again.
 LISTED = "IN (SELECT value FROM json_each(?))"
@@ -82,7 +82,7 @@ def insert_documents(connection: sqlite3.Connection, entries: Sequence[Entry]) -
     key = read_state(connection).last_passage + 1
     for entry in entries:
         record = entry.record
-        documents.append((key, record.id, record.revision, record.root, len(entry.passages), json.dumps(vars(record))))
+        documents.append((key, record.id, record.revision, record.root, len(entry.passages), record_json(record)))
         terms.append((key, entry.terms.to_bytes()))
         fields += [(name, key, number) for name, number in _fields(record).items()]
         for passage, vector in zip(entry.passages, entry.vectors, strict=True):

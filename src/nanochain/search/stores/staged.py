@@ -21,7 +21,16 @@ from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
+from nanochain.search.stores.base import (
+    Candidate,
+    Entry,
+    PassageKey,
+    PassageRange,
+    Query,
+    Record,
+    StoredPassage,
+    record_json,
+)
 from nanochain.search.stores.change_log import ChangeLog, Values, new_name
 from nanochain.search.stores.commit import Commit
 from nanochain.search.stores.replica import Replica, Snapshot
@@ -148,6 +157,11 @@ class StagedStore(ServerStore):
     @guarded
     def folders(self) -> dict[str, Json]:
         return dict(json.loads(zlib.decompress(pair)) for pair in self._values.all("folder").values())
+
+    @guarded
+    def folder_state(self, root: str) -> Json | None:
+        found = self._values.get("folder", [short_key(root)])
+        return dict(json.loads(zlib.decompress(pair)) for pair in found.values()).get(root)
 
     @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
@@ -318,7 +332,7 @@ def _documents_and_rows(entries: Sequence[Entry]) -> tuple[list[StoredDocument],
                 root=record.root,
                 copy=copy,
                 passages=len(entry.passages),
-                record_json=json.dumps(vars(record)).encode(),
+                record_json=record_json(record).encode(),
                 fields_json=json.dumps(dict.fromkeys(tags, 0) | numbers).encode(),
                 terms=entry.terms.to_bytes(),
             )
