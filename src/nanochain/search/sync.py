@@ -9,7 +9,7 @@ Metadata decides who may find a document, so a sync keeps three rules, whatever 
 
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
@@ -18,8 +18,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from nanochain._core.progress import progress
-from nanochain._core.warn import warn
-from nanochain.errors import InputError
+from nanochain.errors import InputError, warn
 from nanochain.loading.file_warnings import FileWarnings
 from nanochain.loading.folders import describe_ignored, find_files, local_path
 from nanochain.loading.formats import NoTextError, reader_version, why_unsupported
@@ -285,7 +284,7 @@ class _Sync:
         return latest
 
     def _save(self, *fields: str) -> None:
-        """Save these fields of the state, if they have changed, and keep the others as another sync may have set them."""
+        """Save these fields of the state if they have changed. Another sync may have set the others."""
         changes = {name: getattr(self._state, name) for name in fields}
         if any(getattr(self._saved, name) != value for name, value in changes.items()):
             with folders.lock_folder(self._store, self._root):
@@ -634,10 +633,11 @@ class _Sync:
 
     def _warn_of_copies(self) -> None:
         """Equal files prove nothing, as they may be another customer's. But the user may have meant to move them."""
-        copied = (self._earlier.get(_content_key(self._stored[file][0])) for file in self.report.added)
-        for root in filter(folders.is_gone, {record.root for record in copied if record}):
+        copied = [self._earlier.get(_content_key(self._stored[file][0])) for file in self.report.added]
+        roots = Counter(record.root for record in copied if record)
+        for root in [root for root, files in roots.items() if 2 * files > len(self._files) and folders.is_gone(root)]:
             warn(
-                f"The index also has some of these files from {root}, which is not there now. If that folder has "
+                f"The index also has most of these files from {root}, which is not there now. If that folder has "
                 "moved here, sync again with moved_from=, or drop it with remove_folder."
             )
 

@@ -12,8 +12,7 @@ from typing import Literal, TypeVar
 
 from nanochain._core.batches import batches_by_weight
 from nanochain._core.lazy import submodule_loader
-from nanochain._core.warn import warn
-from nanochain.errors import InputError
+from nanochain.errors import InputError, warn
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
 from nanochain.search.stores.sqlite import SqliteStore
 

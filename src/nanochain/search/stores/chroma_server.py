@@ -10,7 +10,6 @@ import numpy as np
 
 from nanochain._core.address import CONNECT_SECONDS
 from nanochain.models.embedder import Vectors
-from nanochain.search.entries import upgrade_entry
 from nanochain.search.filters import Filter
 from nanochain.search.stores import chroma_api as api
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
@@ -18,6 +17,7 @@ from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields
 from nanochain.search.stores.replica import Snapshot
 from nanochain.search.stores.server import SEARCH_ATTEMPTS, Json, safe_name, weighed_batches
 from nanochain.search.stores.staged import Row, StagedStore, number_of
+from nanochain.search.writing import upgrade_entry
 
 EF_SEARCH = 400
 FEW_PASSING = 1000

@@ -16,8 +16,14 @@ from nanochain.errors import InputError
 from nanochain.loading.formats import is_source_code, is_table, is_workbook
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
 from nanochain.search.filters import Filter
-from nanochain.search.keywords import LINE_END, DocumentTerms, document_markers, hashed_terms
-from nanochain.search.languages import DEFAULT_LANGUAGE, language_of
+from nanochain.search.keywords import (
+    DEFAULT_LANGUAGE,
+    LINE_END,
+    DocumentTerms,
+    document_markers,
+    hashed_terms,
+    language_of,
+)
 from nanochain.search.stores.base import Entry, PassageKey, PassageRange, Record, Store, StoredPassage
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import MORE_ROWS, Document
