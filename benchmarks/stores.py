@@ -121,7 +121,7 @@ def speed_rows(kind, start_server, size, exact, peers):
 
 def gold_page_rows(folder, servers):
     import nanochain as nc
-    from nanochain.search.writing import copy
+    from nanochain.search.indexing import copy
 
     questions = folder / "questions.jsonl"
     with nc.answer.index_folder(folder / "files") as local:

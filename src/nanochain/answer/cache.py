@@ -20,11 +20,11 @@ from nanochain.loading.folders import checked_path
 from nanochain.loading.options import Globs, Ocr, ReadOptions, VisionModel
 from nanochain.models.embedder import MinimalEmbedder
 from nanochain.models.local_embedder import LocalEmbedder
+from nanochain.search.folders import mount_points
 from nanochain.search.index import vectorIndex
+from nanochain.search.indexing import digest
 from nanochain.search.stores.sqlite import index_path
 from nanochain.search.sync import SyncReport
-from nanochain.search.synced_folders import mount_points
-from nanochain.search.writing import digest
 
 SOURCE_FILE = "source.json"
 SOURCE_VERSION = 1

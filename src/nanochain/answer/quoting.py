@@ -10,9 +10,9 @@ from typing import NamedTuple
 from nanochain.answer.quotable import Sentence, sentences_of
 from nanochain.models.embedder import as_embedder
 from nanochain.search.index import vectorIndex
+from nanochain.search.indexing import name_of
 from nanochain.search.keywords import is_code, language_of, terms_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.writing import name_of
 
 QUOTES = 3
 PASSAGES_READ = 8

@@ -16,19 +16,27 @@ from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
 from nanochain.search import results
-from nanochain.search.cutting import PASSAGE_CHARS
 from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
+from nanochain.search.folders import list_folders, remove_folder
+from nanochain.search.indexing import (
+    PASSAGE_CHARS,
+    DocumentLike,
+    Draft,
+    Metadata,
+    Writer,
+    changed_drafts,
+    checked_ids,
+    copy,
+    drafts_of,
+)
 from nanochain.search.keywords import language_of, stem
 from nanochain.search.passage import Passage, Passages
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
 from nanochain.search.results import Reranker
-from nanochain.search.retrying import retried
-from nanochain.search.stores import Engine, Location, local_folder, open_store
+from nanochain.search.stores import Engine, Location, local_folder, open_store, retried
 from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
-from nanochain.search.synced_folders import list_folders, remove_folder
-from nanochain.search.writing import DocumentLike, Draft, Metadata, Writer, changed_drafts, checked_ids, copy, drafts_of
 from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:

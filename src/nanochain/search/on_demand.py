@@ -8,9 +8,9 @@ from nanochain._core.progress import progress
 from nanochain.errors import StoreError, warn
 from nanochain.models.embedder import Embedder, Vectors
 from nanochain.search.file_choice import FileMatch
+from nanochain.search.indexing import Writer
 from nanochain.search.query import ParsedQuery
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
-from nanochain.search.writing import Writer
 
 SHORTLIST = 70
 EMBEDDED_FROM_A_FILE = 2

@@ -14,7 +14,7 @@ from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_sc
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms
 from nanochain.search.query import ParsedQuery, QueryParser
-from nanochain.search.retrying import ReplacedError
+from nanochain.search.stores import ReplacedError
 from nanochain.search.stores.base import PassageKey, Query, Store
 
 KEYWORD_WEIGHT = 0.5
@@ -109,7 +109,9 @@ class Ranker:
             self._weigh(store, keywords, subjects, limit, names)
         return subjects
 
-    def _weigh(self, store: Store, keywords: ParsedQuery, files: list[FileMatch], limit: int, names: Flags | bool) -> None:
+    def _weigh(
+        self, store: Store, keywords: ParsedQuery, files: list[FileMatch], limit: int, names: Flags | bool
+    ) -> None:
         """Score every passage of these files, and put the best `limit` of them all in the running.
 
         `names` marks the words of the query that say which files are meant, besides those in a file's own name.

@@ -8,7 +8,7 @@ import numpy as np
 from nanochain.errors import ModelError
 from nanochain.search.passage import Passage, Passages
 from nanochain.search.ranking import Hit
-from nanochain.search.retrying import ReplacedError
+from nanochain.search.stores import ReplacedError
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
 
 PAGE_CONTEXT_CHARS = 6000

@@ -29,8 +29,7 @@ from nanochain.models.embedder import Vectors
 from nanochain.search import folders
 from nanochain.search.filters import Where, from_sources, matches, parse_where
 from nanochain.search.folders import FolderState, file_of, load_state, path_in_folder, save_state
-from nanochain.search.stores.base import Entry, Record
-from nanochain.search.writing import (
+from nanochain.search.indexing import (
     Draft,
     Metadata,
     Writer,
@@ -41,6 +40,7 @@ from nanochain.search.writing import (
     name_of,
     vectors_by_text,
 )
+from nanochain.search.stores.base import Entry, Record
 from nanochain.text.document import Document
 
 SMALL_FOLDER_PASSAGES = 600  # The local model embeds these in a few seconds.

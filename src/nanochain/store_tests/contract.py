@@ -15,9 +15,9 @@ from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
+from nanochain.search.indexing import digest, make_entry
 from nanochain.search.keywords import term_hash
 from nanochain.search.stores.base import Entry, PassageKey, PassageRange, Query, Record, Store, StoredPassage
-from nanochain.search.writing import digest, make_entry
 from nanochain.testing import FakeEmbedder
 from nanochain.text.document import Document
 

@@ -9,9 +9,9 @@ from nanochain.errors import StoreError
 from nanochain.models.embedder import MinimalEmbedder, as_embedder
 from nanochain.search.filters import MAX_VALUES, Where, parse_where
 from nanochain.search.index import vectorIndex
+from nanochain.search.indexing import digest
 from nanochain.search.stores import Location, open_store
 from nanochain.search.stores.base import Record
-from nanochain.search.writing import digest
 from nanochain.text.cleaning import clean_text
 from nanochain.toolbox.ranking import SHORTLIST, Scores, ToolRanker
 from nanochain.toolbox.search_text import document_of

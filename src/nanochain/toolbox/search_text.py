@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import regex
 
-from nanochain.search.cutting import PASSAGE_CHARS
+from nanochain.search.indexing import PASSAGE_CHARS
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import Document
 from nanochain.tools.tool import Tool

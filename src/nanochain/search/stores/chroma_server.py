@@ -11,13 +11,13 @@ import numpy as np
 from nanochain._core.address import CONNECT_SECONDS
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
+from nanochain.search.indexing import upgrade_entry
 from nanochain.search.stores import chroma_api as api
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
 from nanochain.search.stores.chroma_api import MOST_ROWS, ChromaRow, from_fields, to_fields
 from nanochain.search.stores.replica import Snapshot
 from nanochain.search.stores.server import SEARCH_ATTEMPTS, Json, safe_name, weighed_batches
 from nanochain.search.stores.staged import Row, StagedStore, number_of
-from nanochain.search.writing import upgrade_entry
 
 EF_SEARCH = 400
 FEW_PASSING = 1000

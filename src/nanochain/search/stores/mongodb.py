@@ -10,11 +10,11 @@ from nanochain._core.address import CONNECT_SECONDS
 from nanochain.errors import needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
+from nanochain.search.indexing import upgrade_entry
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
 from nanochain.search.stores.replica import Snapshot
 from nanochain.search.stores.server import REPLY_SECONDS, Json, batches, guarded
 from nanochain.search.stores.staged import Row, StagedStore, number_of
-from nanochain.search.writing import upgrade_entry
 
 with needs_extra("mongodb", "A MongoDB store"):
     import pymongo

@@ -10,12 +10,12 @@ import numpy as np
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import document_numbers, document_tags
+from nanochain.search.indexing import upgrade_entry
 from nanochain.search.keywords import DocumentTerms
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageKey, StoredPassage, record_json
 from nanochain.search.stores.postgres_session import Session
 from nanochain.search.stores.server import UPGRADED_AT_ONCE, short_key, weighed_batches
 from nanochain.search.stores.shortlist import Hashes, passage_terms
-from nanochain.search.writing import upgrade_entry
 
 # A document's key is that of its first passage, and its other passages follow. Terms have a narrow table of their
 # own, since a keyword search reads thousands of its rows. They are stored as signed numbers.

@@ -14,6 +14,7 @@ from nanochain._core.address import CONNECT_SECONDS
 from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
+from nanochain.search.indexing import upgrade_entry
 from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.stores import redis_scripts
 from nanochain.search.stores.base import (
@@ -38,7 +39,6 @@ from nanochain.search.stores.server import (
     weighed_batches,
 )
 from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms, passage_terms
-from nanochain.search.writing import upgrade_entry
 
 with needs_extra("redis", "A Redis store"):
     from redis import Redis, ResponseError

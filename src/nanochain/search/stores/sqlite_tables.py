@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from nanochain._core.sqlite import Schema
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import document_numbers, document_tags
+from nanochain.search.indexing import upgrade_entry
 from nanochain.search.stores.base import Entry, Record, StoredPassage, record_json
-from nanochain.search.writing import upgrade_entry
 
 LOGGED_REMOVALS = 20_000  # A reader that is further behind than this loads the index again.
 LISTED = "IN (SELECT value FROM json_each(?))"
