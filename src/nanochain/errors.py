@@ -1,11 +1,14 @@
 """The error tree, and warnings. Every message names the cause and the fix."""
 
 import inspect
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
+
+CONTROL_CHARACTERS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class NanochainError(Exception):
@@ -70,6 +73,20 @@ def checked_count(name: str, count: object) -> int:
     return int(count)
 
 
+def refuse_langchain(value: object) -> None:
+    """Raise InputError for one of LangChain's objects, naming the way to convert it."""
+    if any(kind.__module__.startswith("langchain") for kind in type(value).__mro__):
+        raise InputError(
+            f"This {type(value).__name__} is LangChain's. In nanochain.langchain, from_langchain converts tools, "
+            "embeddings and documents, and to_langchain goes the other way. For a chat model, use ChatModel(name)."
+        )
+
+
+def printable(text: str) -> str:
+    """The text without the control characters that could move the cursor, restyle or reorder a terminal."""
+    return CONTROL_CHARACTERS.sub("", text)
+
+
 def warn(message: str) -> None:
     """Give a NanochainWarning from the nearest caller outside nanochain, however deep this call is."""
     level = 1
@@ -77,4 +94,4 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "nanochain":
         frame = frame.f_back
         level += 1
-    warnings.warn(message, NanochainWarning, stacklevel=level)
+    warnings.warn(printable(message), NanochainWarning, stacklevel=level)

@@ -78,6 +78,15 @@ def test_http_is_on_loopback_and_refuses_strangers(url):
         assert client.post(url, json={}, headers=from_a_page).status_code == 403
 
 
+def test_a_token_admits_a_proxy_and_without_one_only_localhost_is_served(url):
+    ping = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+    proxied = {"Host": "tools.shop.test", "Accept": "application/json, text/event-stream"}
+    with httpx2.Client(verify=False) as client, running(transport="http", port=0) as process:
+        assert client.post(url, json=ping, headers=proxied | {"Authorization": "Bearer FAKETOKEN"}).status_code == 200
+        open_url = next(line for line in process.stderr if line.startswith("Serving")).split()[-1]
+        assert client.post(open_url, json=ping, headers=proxied).status_code == 421
+
+
 def test_stdio_serves_our_own_client():
     with nc.load_mcp_tools([SCRIPT, "{}"], env={"PYTHONPATH": str(Path(nc.__file__).parents[1])}) as (
         stock,

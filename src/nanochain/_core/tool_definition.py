@@ -36,7 +36,7 @@ from nanochain._core.json_schema import (
     without_properties,
 )
 from nanochain._core.secrets import secrets_among
-from nanochain.errors import InputError
+from nanochain.errors import InputError, refuse_langchain
 
 _MAX_LENGTH = 64
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
@@ -131,6 +131,7 @@ Defined = TypeVar("Defined", bound=ToolDefinition)
 
 def define_tools(sources: Iterable[ToolLike]) -> list[ToolDefinition]:
     """The definition of each Tool, function or (name, description, function) tuple."""
+    refuse_langchain(sources)
     definitions = []
     for source in sources:
         if isinstance(source, ToolDefinition):
@@ -153,6 +154,7 @@ def by_name(tools: Iterable[Defined]) -> dict[str, Defined]:
 
 def unpack_tuple(source: object) -> tuple[str, str, Function]:
     """Check that a tool which is not callable is a (name, description, function) tuple."""
+    refuse_langchain(source)
     if not (isinstance(source, tuple | list) and len(source) == 3):
         raise InputError(
             f"A tool is a Tool, a function or a (name, description, callable) tuple, not a {type(source).__name__}."
@@ -162,6 +164,7 @@ def unpack_tuple(source: object) -> tuple[str, str, Function]:
 
 def name_and_description(function: Function) -> tuple[str, str]:
     """The name and description that a function has as a tool."""
+    refuse_langchain(function)
     wrapped = wrapped_tool(function)
     if wrapped is not None:
         return wrapped.name, wrapped.description

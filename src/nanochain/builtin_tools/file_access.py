@@ -14,7 +14,7 @@ from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
 from nanochain.loading.documents import parse_document
 from nanochain.loading.formats import READERS, custom_readers, file_type, read_bytes
-from nanochain.loading.keys import KeyFileError, check_for_keys, is_key_file
+from nanochain.loading.keys import holds_key, is_key_file
 from nanochain.text.cleaning import clean_text
 from nanochain.tools.choosing import as_names
 from nanochain.tools.tool import Tool, tool
@@ -52,12 +52,14 @@ class _Folder:
         """
         path = self._inside(file_path)
         data = read_bytes(path, file_path, MAX_READ_BYTES)
-        if _holds_keys(data, path.name):
-            raise ToolError(f"Refused: {file_path} seems to hold a key or a password, so it is closed to tools.")
         kind = file_type(path.name)
         if kind not in custom_readers and READERS.get(kind, "plain") in _TEXT_READERS:
             kind = ".txt"
-        return parse_document(data, kind, file_path).text
+        if not is_key_file(path.name):
+            text = parse_document(data, kind, file_path).text
+            if not holds_key(text):
+                return text
+        raise ToolError(f"Refused: {file_path} seems to hold a key or a password, so it is closed to tools.")
 
     def read_directory(
         self, directory_paths: str | list[str] = ".", max_depth: Annotated[int, Field(ge=0)] | None = None
@@ -117,14 +119,6 @@ class _Folder:
         if any(part.startswith(".") for part in path.relative_to(self._root).parts):
             raise ToolError(f"Refused: {name} is hidden, and hidden files and folders are closed to tools.")
         return path
-
-
-def _holds_keys(data: bytes, name: str) -> bool:
-    try:
-        check_for_keys(data, name)
-    except KeyFileError:
-        return True
-    return is_key_file(name)
 
 
 def _can_append(path: Path, data: bytes) -> bool:

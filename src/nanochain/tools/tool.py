@@ -40,7 +40,7 @@ from nanochain._core.tool_definition import (
     variables_of,
     wrapped_tool,
 )
-from nanochain.errors import InputError, NanochainError, ToolError
+from nanochain.errors import InputError, NanochainError, ToolError, refuse_langchain
 from nanochain.tools.arguments import decode_json_strings, refuse_numbers_as_dates, without_unset
 
 P = ParamSpec("P")
@@ -500,6 +500,7 @@ def as_tool(source: ToolLike) -> Tool:
 
 def tools_by_name(sources: Iterable[ToolLike]) -> dict[str, Tool]:
     """The Tool for each source, by name. Two of one name are refused."""
+    refuse_langchain(sources)
     return by_name(as_tool(source) for source in sources)
 
 

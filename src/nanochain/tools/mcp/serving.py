@@ -1,7 +1,5 @@
 """Serving tools to any MCP client, over stdio or HTTP."""
 
-import hmac
-import socket
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout, suppress
@@ -21,9 +19,6 @@ from nanochain.tools.tool import Tool, tools_by_name
 if TYPE_CHECKING:
     from mcp import types
     from mcp.server.lowlevel import Server
-    from starlette.types import ASGIApp, Receive, Scope, Send
-
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")  # For these the SDK also refuses requests from web pages.
 
 
 def serve_mcp(
@@ -59,9 +54,11 @@ def serve_mcp(
     """
     with needs_extra("mcp", "Serving tools over MCP"):
         import mcp  # noqa: F401
+
+        from nanochain._core.web_server import LOOPBACK
     if transport not in ("stdio", "http"):
         raise InputError(f'transport must be "stdio" or "http", not {transport!r}.')
-    if transport == "http" and host not in _LOOPBACK and not token:
+    if transport == "http" and host not in LOOPBACK and not token:
         raise InputError(f"Anyone who can reach {host} could call these tools. Pass token=, or use 127.0.0.1.")
     served = _tools_to_serve(tools, allow_writes)
     for tool in served:
@@ -152,35 +149,10 @@ async def _serve_stdio(server: "Server") -> None:
 
 
 def _serve_http(server: "Server", host: str, port: int, token: str | None) -> None:
-    import uvicorn
+    from mcp.server.transport_security import TransportSecuritySettings
 
-    app: ASGIApp = server.streamable_http_app(stateless_http=True, json_response=True, host=host)
-    if token:
-        app = _requiring_token(app, token)
-    family, shown_host = socket.AF_INET, host
-    if ":" in host:
-        family, shown_host = socket.AF_INET6, f"[{host}]"
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise InputError(f"Cannot listen on {shown_host}:{port} ({error}). Choose another port.") from None
-    with listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        print(f"Serving MCP at http://{shown_host}:{listener.getsockname()[1]}/mcp", file=sys.stderr, flush=True)
-        config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=5)
-        uvicorn.Server(config).run([listener])
+    from nanochain._core.web_server import serve_http
 
-
-def _requiring_token(app: "ASGIApp", token: str) -> "ASGIApp":
-    from starlette.responses import PlainTextResponse
-
-    async def check(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        if scope["type"] != "lifespan":
-            scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not hmac.compare_digest(given, token.encode()):
-                refusal = PlainTextResponse("Send the server's token.", 401, {"WWW-Authenticate": "Bearer"})
-                await refusal(scope, receive, send)
-                return
-        await app(scope, receive, send)
-
-    return check
+    checked_by_us = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+    app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=checked_by_us)
+    serve_http(app, host, port, token, label="MCP", path="/mcp")
