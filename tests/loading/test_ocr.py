@@ -10,6 +10,8 @@ from reportlab.platypus import BalancedColumns, Paragraph, Table
 import nanochain as nc
 from nanochain import InputError, NanochainWarning
 from nanochain.loading import ocr
+from nanochain.loading.options import ReadOptions
+from nanochain.loading.parsing import ParseJob
 from nanochain.readers.image import page_picture
 from tests.readers.pdfs import PICTURE, make_pdf, placed, saved, typeset, with_q_given_as
 from tests.support.openai_server import error
@@ -80,7 +82,7 @@ def test_each_page_of_a_tiff_is_read_once(local_ocr, write, monkeypatch):
 
 def test_pictures_of_unusual_kinds_stay_legible():
     def prepared(picture, kind, **options):
-        return page_picture(encoded(picture, kind, **options), "a", "image", 0)
+        return page_picture(ParseJob(encoded(picture, kind, **options), "a", ".png", ReadOptions()), 0)
 
     assert prepared(Image.new("1", (600, 6000)), "png").size == (447, 4472)
     assert prepared(Image.new("1", (200, 98)), "tiff", dpi=(204, 98)).size == (200, 204)

@@ -4,6 +4,8 @@ import pytest
 from pypdf.generic import ArrayObject, NameObject, NullObject, RectangleObject, TextStringObject
 
 from nanochain import InputError, NanochainWarning, load_documents, load_files_from_path
+from nanochain.loading.formats import InputFile
+from nanochain.readers.pdf import read_headings
 from tests.readers.pdfs import dictionary, make_pdf, placed, saved, stream
 
 
@@ -111,3 +113,37 @@ def test_threads(write):
     with ThreadPoolExecutor(4) as pool:
         for [(name, text)] in pool.map(load_files_from_path, paths):
             assert text.split() == [f"file{name[0]}"] * 30
+
+
+def set_in(size, y, text, font="F"):
+    return f"BT /{font} {size} Tf 60 {y} Td ({text}) Tj ET ".encode()
+
+
+BODY = b"".join(set_in(10, 600 - 12 * line, "The rent is due on the first day of each month.") for line in range(5))
+
+
+@pytest.mark.parametrize(
+    ("declared", "title"),
+    [
+        ("Annual report 2024", "Annual report 2024"),
+        ("", "Acme Ltd – TRADE REGISTER"),
+        ("TRADE REGISTER", "Acme Ltd – TRADE REGISTER"),
+        ("Microsoft Word - draft 3", "Acme Ltd – TRADE REGISTER"),
+        ("final copy.docx", "Acme Ltd – TRADE REGISTER"),
+    ],
+)
+def test_the_title_is_the_declared_one_or_else_the_large_print(write, declared, title):
+    writer = make_pdf(set_in(14, 760, "TRADE REGISTER") + set_in(20, 700, "Acme Ltd") + BODY)
+    writer.add_metadata({"/Title": declared})
+    assert [each.title for each in load_documents(write("a.pdf", saved(writer)))] == [title]
+
+
+def test_headings_are_the_bookmarks_or_else_the_prominent_lines():
+    header = set_in(14, 800, "Acme Ltd")
+    pages = [set_in(18, 700, "Terms"), set_in(10, 700, "Rent", "B"), b"1 g " + set_in(18, 700, "") + b"0 g ", b""]
+    writer = make_pdf(*[header + page + BODY for page in pages])
+    writer.pages[1]["/Resources"]["/Font"].update(dictionary(B=dictionary(Subtype="Type1", BaseFont="Helvetica-Bold")))
+    assert read_headings(InputFile(saved(writer), "a.pdf")) == [(1, 1, "Terms"), (2, 2, "Rent")]
+    writer.add_outline_item("Two", 1, writer.add_outline_item("One", 0))
+    writer.add_outline_item("Four", 3)
+    assert read_headings(InputFile(saved(writer), "a.pdf")) == [(1, 1, "One"), (2, 2, "Two"), (4, 1, "Four")]

@@ -1,6 +1,7 @@
 """Reading scanned pages and images, on this machine or with a vision model, once for each content."""
 
 import hashlib
+import json
 import re
 import time
 from collections import deque
@@ -10,13 +11,13 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
-from nanochain.errors import InputError, NanochainError, StoreError
+from nanochain.errors import NanochainError, StoreError
 from nanochain.loading.file_warnings import listed
-from nanochain.loading.formats import HOW_TO_READ_PICTURES
+from nanochain.loading.formats import HOW_TO_READ_PICTURES, TemporaryError
 from nanochain.loading.options import Ocr, VisionModel
 from nanochain.loading.parsing import Parsed, ParseJob, reader_errors
 from nanochain.loading.workers import Limits, TaskGroup, WorkerError, WorkerPool, core_count
@@ -24,15 +25,17 @@ from nanochain.text.cleaning import clean_text
 
 T = TypeVar("T")
 
+OCR_MARK = "[OCR]"  # the first line of a page whose text was read from a picture
 CACHE_DAYS = 30
 PAGE_LIMITS = Limits(seconds=300, memory_bytes=4_000_000_000)
 
-_CACHE_VERSION = 4  # Raise this when the same picture would be read as different text.
+# Raise one of these when the same picture would be read as different text.
+_LOCAL_CACHE_VERSION = 5
+_MODEL_CACHE_VERSION = 4
 _DAY_SECONDS = 24 * 60 * 60
 _CONCURRENT_REQUESTS = 4
 _NO_TEXT = "[no text]"
 _PARTLY_UNREAD = "\n[partly unread]"  # ends the reading of a page with many lines that OCR could not read
-_MOST_UNREAD_SHARE = 0.2
 _TRY_A_MODEL = "For blurred print, handwriting or a script that it lacks, pass a vision model as ocr=."
 _PROMPT = (
     "Transcribe all the text in this image exactly, in reading order and in its own language. "
@@ -50,6 +53,33 @@ _UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # in place of a letter that a PDF's font
 _WORD = re.compile(r"[^\s|]+")
 _LONGEST_LIGATURE = 3  # letters
 _MOST_GAPS = 6  # in one word, since each multiplies the time that matching takes
+
+
+class Word(NamedTuple):
+    """A word and its box on a page, in fractions of the page from its top left corner."""
+
+    text: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+
+class Reading(NamedTuple):
+    """What local OCR read on a page."""
+
+    text: str
+    words: list[Word]
+    is_partly_unread: bool = False
+
+
+def find_words(job: ParseJob, page: int) -> list[Word]:
+    """Where the words of a scanned page are, by local OCR."""
+    group = TaskGroup(priority=-1)
+    try:
+        return ocr_pool.submit(group, partial(_ScanReader(job, True, group).words, page)).result()
+    finally:
+        group.cancel()
 
 
 def start_ocr(job: ParseJob, parsed: Parsed, ocr: Ocr, group: TaskGroup) -> Scans:
@@ -172,7 +202,7 @@ class _ScanReader:
         engine = "" if isinstance(ocr, bool) else ocr.name
         digest = hashlib.sha256(job.read_data())
         digest.update(ascii(engine).encode())
-        self._key = f"v{_CACHE_VERSION}-{digest.hexdigest()}"
+        self._key = f"v{_MODEL_CACHE_VERSION if engine else _LOCAL_CACHE_VERSION}-{digest.hexdigest()}"
 
     def start(self, page: int) -> Callable[[], Future[str]]:
         if not isinstance(self._ocr, bool) and not self._entry(page).exists():
@@ -180,15 +210,22 @@ class _ScanReader:
         reading = ocr_pool.submit(self._group, partial(self._read, page))
         return lambda: reading
 
+    def words(self, page: int) -> list[Word]:
+        with suppress(OSError, ValueError, TypeError):
+            return [Word(*word) for word in json.loads(_used(self._entry(page, "json")))]
+        return self._read_locally(page).words
+
     def _read(self, page: int) -> str:
-        entry = self._entry(page)
         with suppress(OSError, UnicodeError):
-            text = entry.read_text(encoding="utf-8")
-            entry.touch()
-            return text
+            return _used(self._entry(page))
         if not isinstance(self._ocr, bool):
             return self._ask(self._ocr, page, self._in_worker(_jpeg_of, page))
-        return self._keep(page, self._in_worker(_text_of, page))
+        return self._read_locally(page).text
+
+    def _read_locally(self, page: int) -> Reading:
+        text, words, is_partly_unread = self._in_worker(_reading_of, page)
+        self._keep(self._entry(page, "json"), json.dumps(words))
+        return Reading(self._keep(self._entry(page), text + _PARTLY_UNREAD * is_partly_unread), words)
 
     def _start_request(self, model: VisionModel, page: int) -> Future[str]:
         from nanochain._core.threads import in_daemon_thread
@@ -200,43 +237,46 @@ class _ScanReader:
         try:
             text = model.complete(_PROMPT, attachments=[picture]).text.strip()
         except NanochainError as error:
-            raise InputError(f"Cannot read page {page + 1} of {self._job.source} with {model.name}: {error}") from error
-        return self._keep(page, text.removesuffix(_NO_TEXT))
+            problem = f"Cannot read page {page + 1} of {self._job.source} with {model.name}: {error}"
+            raise TemporaryError(problem) from error
+        return self._keep(self._entry(page), text.removesuffix(_NO_TEXT))
 
     def _in_worker(self, function: Callable[[ParseJob, int], T], page: int) -> T:
         try:
             return ocr_pool.call(self._group, partial(function, self._job, page), PAGE_LIMITS)
         except WorkerError as error:
-            raise InputError(f"Cannot read page {page + 1} of {self._job.source} by OCR: {error}.") from None
+            raise TemporaryError(f"Cannot read page {page + 1} of {self._job.source} by OCR: {error}.") from None
 
-    def _keep(self, page: int, text: str) -> str:
+    def _keep(self, entry: Path, text: str) -> str:
         text = clean_text(text)
         with suppress(OSError, StoreError):  # Without a cache the page is only read again next time.
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(self._entry(page), text)
+            write_atomically(entry, text)
         return text
 
-    def _entry(self, page: int) -> Path:
-        return self._folder / f"{self._key}-{page}.txt"
+    def _entry(self, page: int, kind: str = "txt") -> Path:
+        return self._folder / f"{self._key}-{page}.{kind}"
 
 
-def _text_of(job: ParseJob, page: int) -> str:
+def _used(entry: Path) -> str:
+    text = entry.read_text(encoding="utf-8")
+    entry.touch()
+    return text
+
+
+def _reading_of(job: ParseJob, page: int) -> Reading:
     with reader_errors(job):
         from nanochain.readers.image import page_picture
         from nanochain.readers.image_text import recognise
 
-        threads = max(1, core_count() // ocr_pool.size)
-        text, unread_share = recognise(page_picture(job.content, job.source, job.reader, page), threads)
-    if unread_share > _MOST_UNREAD_SHARE:
-        return text + _PARTLY_UNREAD
-    return text
+        return recognise(page_picture(job, page), threads=max(1, core_count() // ocr_pool.size))
 
 
 def _jpeg_of(job: ParseJob, page: int) -> bytes:
     with reader_errors(job):
         from nanochain.readers.image import page_picture, to_jpeg
 
-        return to_jpeg(page_picture(job.content, job.source, job.reader, page))
+        return to_jpeg(page_picture(job, page))
 
 
 def suits_local_ocr(page: str) -> bool:

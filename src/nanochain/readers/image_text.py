@@ -18,24 +18,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from nanochain.loading.ocr import Reading, Word
 from nanochain.readers.image import LONGEST_STRIP, scale_to
 from nanochain.readers.inline import raised, struck
 from nanochain.readers.pdf.layout import in_reading_order, lay_out
 from nanochain.readers.pdf.segments import Segment
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
-from nanochain.text.counting import has_unspaced_script
+from nanochain.text.counting import has_unspaced_script, word_pattern
 
 Box = Any  # an array of four corners, clockwise from the one where the text starts at the top
+Pixels = Any  # an array of rows
 
 _SEARCHED_SIDE = 1280  # pixels
 _LOWEST_SCORE = 0.6
 _CELL_GAP = 0.65  # in heights of a line's box, which has a margin around the text
 _BOX_HEIGHT_IN_EMS = 1.25
+_MOST_UNREAD_SHARE = 0.2
 _LINES_THAT_VOTE = 7
 _INK_CONTRAST = 50  # of 255
 
-Pixels = Any  # an array of rows
-
+# In finding raised and struck-out text, distances are in heights of a capital letter, and rows count from the top.
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ"
 _POWER = re.compile(r"[-+]?\d+(?:,\d+)*[-+]?")
 _FOOTNOTE = re.compile(r"\(\w{1,2}\)")
@@ -45,31 +47,36 @@ _INK, _FAINT_INK, _PAPER = 0.5, 0.33, 0.15  # as shares of the darkest ink
 _FEWEST_PIXELS = 10  # in the height of a capital; smaller print is too blurred to measure
 
 
-def recognise(picture: Image.Image, threads: int) -> tuple[str, float]:
-    """The text in a picture, which may be turned or askew, and the share of its lines that could not be read."""
+def recognise(picture: Image.Image, threads: int) -> Reading:
+    """The text in a picture, which may be turned or askew."""
     engine = _engine(threads)
     boxes = _find_lines(picture, engine)
     if not boxes:
-        return "", 0
+        return Reading("", [])
     boxes = _turned_upright(boxes, picture, engine)
     along = sum((box[1] - box[0]) * _width(box) ** 2 for box in boxes)  # Long lines show the angle best.
     along /= np.linalg.norm(along)
     up = np.array([along[1], -along[0]])
     segments = []
+    words = []
     unread_width = 0.0
     for box in (cell for line in boxes for cell in _cut_at_gaps(line, picture)):
-        text = _read(box, picture, engine)
+        text, line_words = _read(box, picture, engine)
         if text:
             size = _height(box) / _BOX_HEIGHT_IN_EMS
             left, right = float(box[0] @ along), float(box[1] @ along)
-            segments.append(Segment(text, left + 0.2 * size, right - 0.2 * size, float(box.mean(axis=0) @ up), size))
+            y = float(box.mean(axis=0) @ up)
+            segments.append(Segment(text, left + 0.2 * size, right - 0.2 * size, y, size, start=len(words)))
+            words.append(line_words)
         elif _width(box) > 4 * _height(box):  # Smaller ones are mostly icons.
             unread_width += _width(box)
     if any("$" in segment.text for segment in segments):
         for segment in segments:
             if segment.text in ("S", "s"):  # A dollar sign that stands apart from its amount is often read so.
                 segment.text = "$"
-    return lay_out(in_reading_order(segments)), unread_width / sum(map(_width, boxes))
+    segments = in_reading_order(segments)
+    words_in_order = [word for segment in segments for word in words[segment.start]]
+    return Reading(lay_out(segments), words_in_order, unread_width > _MOST_UNREAD_SHARE * sum(map(_width, boxes)))
 
 
 def _find_lines(picture: Image.Image, engine: Any) -> list[Box]:
@@ -116,21 +123,33 @@ def _part(box: Box, start: float, end: float) -> Box:
     return np.array([box[0] + start * top, box[0] + end * top, box[3] + end * bottom, box[3] + start * bottom])
 
 
-def _read(box: Box, picture: Image.Image, engine: Any) -> str:
-    """A box's text, or "" if the model is unsure, or drops most characters, as it does in a script that it lacks."""
+def _read(box: Box, picture: Image.Image, engine: Any) -> tuple[str, list[Word]]:
+    """A box's text and words. None if the model is unsure, or drops most characters, as in a script that it lacks."""
     if _height(box) > 2 * _width(box):  # a label that runs down the page
         box = np.roll(box, -1, axis=0)
     line = _crop(box, picture)
     result = engine(line, use_det=False, use_cls=False, use_rec=True, return_word_box=True)
     if not getattr(result, "txts", None) or result.scores[0] < _LOWEST_SCORE:
-        return ""
+        return "", []
     text = " ".join(result.txts[0].split())
     if len(text.replace(" ", "")) < 0.6 * _width(box) / _height(box):
-        return ""
+        return "", []
     [words] = result.word_results  # The model reads a line in even steps, and tells at which it found each character.
     centres = [(step + 0.5) * line.width / words.line_txt_len for steps in words.word_cols for step in steps]
-    text = with_marks(text, centres, np.asarray(line.convert("L")))
-    return re.sub(r"(?<=[^\W\d_])-$", LINE_END_HYPHEN, text)
+    found = list(_words(text, [centre / line.width for centre in centres], box, picture))
+    text = _with_marks(text, centres, np.asarray(line.convert("L")))
+    return re.sub(r"(?<=[^\W\d_])-$", LINE_END_HYPHEN, text), found
+
+
+def _words(text: str, centres: list[float], box: Box, picture: Image.Image) -> Iterator[Word]:
+    """The words of a line, given how far along its box each character is."""
+    half_a_letter = 0.5 / len(text)
+    first = 0
+    for word in word_pattern().findall(text):
+        own = centres[first : first + len(word)] or [0, 1]
+        corners = _part(box, own[0] - half_a_letter, own[-1] + half_a_letter) / picture.size
+        yield Word(word, *corners.min(axis=0).round(4).tolist(), *corners.max(axis=0).round(4).tolist())
+        first += len(word)
 
 
 def _crop(box: Box, picture: Image.Image) -> Image.Image:
@@ -177,7 +196,7 @@ class _Shape(NamedTuple):
     bottom: int
 
 
-def with_marks(text: str, centres: list[float], pixels: Pixels) -> str:
+def _with_marks(text: str, centres: list[float], pixels: Pixels) -> str:
     """The text of a line, with "^" and "~~" where the picture shows them.
 
     Args:

@@ -6,14 +6,14 @@ import unicodedata
 from array import array
 from collections import Counter, deque
 from collections.abc import Sequence
-from ctypes import byref, c_double, c_void_p
+from ctypes import byref, c_double, c_void_p, create_string_buffer
 from itertools import accumulate, compress, count, repeat, starmap
 from operator import add
 
 from pypdfium2 import PdfTextPage, raw
 
 from nanochain.readers.inline import from_symbol_font, is_symbol_font
-from nanochain.readers.pdf.objects import PageObjects, call_for_each, fast, has_dark_fill
+from nanochain.readers.pdf.objects import Box, PageObjects, call_for_each, fast, has_dark_fill
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, UNKNOWN, UNREADABLE, unusual_characters
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
@@ -36,6 +36,7 @@ _Y_SLOTS = [byref(_YS, 8 * slot) for slot in range(_BATCH)]
 _COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u0303\u0304\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327\u0328", strict=True))  # fmt: skip  # noqa: E501
 _ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
 _ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
+_BOLD_FONT = re.compile(rb"(?i)bold|black|heavy|demi|-medi|-bd|CMBX")
 _ANGLE_SAMPLES = 15
 _OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
 _SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
@@ -106,10 +107,30 @@ class Glyphs:
         right: float = self._box.right
         return right
 
+    def box(self, start: int, end: int) -> Box:
+        """The box of a word: as high as its line if it is upright, or else around its ink."""
+        size = self.size(start)
+        if size:
+            return self.xs[start], self.ys[start] - 0.22 * size, self.right(end - 1), self.ys[start] + 0.85 * size
+        lefts, bottoms, rights, tops = zip(*map(self.ink, range(start, end)), strict=True)
+        return min(lefts), min(bottoms), max(rights), max(tops)
+
+    def ink(self, position: int) -> Box:
+        """The box around what a character's glyph draws."""
+        _tight_box(self._handle, self.indexes[position], *self._side_pointers)
+        left, right, bottom, top = self._sides[:]
+        return left, bottom, right, top
+
+    def is_bold(self, position: int) -> bool:
+        """Whether the name of a character's font says that it is bold. Few files state a weight."""
+        name = create_string_buffer(128)
+        raw.FPDFText_GetFontInfo(self._text_page.raw, self.indexes[position], name, len(name), None)
+        return _BOLD_FONT.search(name.value) is not None
+
     def centre(self, position: int) -> float:
         """The x of the middle of a character's ink."""
-        left, _, right, _ = self._text_page.get_charbox(self.indexes[position])
-        return float(left + right) / 2
+        left, _, right, _ = self.ink(position)
+        return (left + right) / 2
 
     def size(self, position: int) -> float:
         """A character's font size on the page, or 0 if it is not upright."""
@@ -152,8 +173,7 @@ class Glyphs:
 
     def has_ink(self, position: int) -> bool:
         """Whether a character's glyph draws anything."""
-        _tight_box(self._handle, self.indexes[position], *self._side_pointers)
-        left, right, bottom, top = self._sides[:]
+        left, bottom, right, top = self.ink(position)
         return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
 
     def is_dark(self, position: int) -> bool:

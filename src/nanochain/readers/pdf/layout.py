@@ -34,6 +34,16 @@ def lay_out(
     return "\n".join(parts).replace(LINE_END_HYPHEN + "\n", LINE_END_HYPHEN)
 
 
+def drawn_lines(segments: list[Segment]) -> list[list[Segment]]:
+    """The segments, parted where PDFium found a line's end."""
+    lines: list[list[Segment]] = []
+    for segment in segments:
+        if not lines or segment.joiner == "\n":
+            lines.append([])
+        lines[-1].append(segment)
+    return lines
+
+
 def in_reading_order(segments: list[Segment]) -> list[Segment]:
     """Order segments that were never drawn, such as a scan's: line by line, and a column of prose at a time."""
     lines = by_lines(segments)
@@ -108,11 +118,7 @@ def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) ->
 
 
 def _prose_text(segments: list[Segment], right_to_left: bool) -> str:
-    lines: list[list[Segment]] = []
-    for segment in segments:
-        if not lines or segment.joiner == "\n":
-            lines.append([])
-        lines[-1].append(segment)
+    lines = drawn_lines(segments)
     if right_to_left:
         return "\n".join(" ".join(part.text for part in sorted(line, key=lambda part: -part.left)) for line in lines)
     return "\n".join("".join([part.joiner + part.text for part in line]).strip() for line in lines)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pypdfium2 import PdfMatrix, PdfPage, raw
 
 _THICKEST_RULE = 4.0  # points; PDFium counts a stroke's width twice
+_UNPRINTED_ANNOTATIONS = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_UNKNOWN}
 _TALLEST_BAR = 200  # points
 _DARKEST_GREY = 64  # of 255
 
@@ -65,6 +66,7 @@ class PageObjects:
     """One pass over a page's objects, those in nested forms included. Fonts and objects are known by address.
 
     Attributes:
+        page_box: The part of the page that a viewer shows.
         rules: The thin horizontal lines, from the bottom up.
         vertical_rules: The thin vertical lines, from left to right.
         font_names: The name of each font.
@@ -75,6 +77,7 @@ class PageObjects:
     """
 
     def __init__(self, page: PdfPage) -> None:
+        self.page_box: Box = page.get_bbox()
         self.rules: list[Rule] = []
         self.vertical_rules: list[VerticalRule] = []
         self.picture_area = 0.0
@@ -162,6 +165,19 @@ class PageObjects:
         if to_page:
             matrix = matrix.multiply(to_page)
         self._visit(list(call_for_each(_form_object, form, range(raw.FPDFFormObj_CountObjects(form)))), matrix)
+
+
+def annotation_boxes(page: PdfPage) -> list[Box]:
+    """Where each of the page's annotations is, but for links and pop-up windows, which add nothing to it."""
+    boxes = []
+    for index in range(raw.FPDFPage_GetAnnotCount(page)):
+        annotation = raw.FPDFPage_GetAnnot(page, index)
+        if raw.FPDFAnnot_GetSubtype(annotation) not in _UNPRINTED_ANNOTATIONS:
+            raw.FPDFAnnot_GetRect(annotation, rect := raw.FS_RECTF())
+            (left, right), (bottom, top) = sorted([rect.left, rect.right]), sorted([rect.bottom, rect.top])
+            boxes.append((left, bottom, right, top))
+        raw.FPDFPage_CloseAnnot(annotation)
+    return boxes
 
 
 def rules_between(rules: list[VerticalRule], left: float, right: float, y: float) -> list[float]:

@@ -1,0 +1,192 @@
+"""One PDF page: its text, whether it is a scan, and where its words stand."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pypdfium2 import PdfMatrix, PdfPage
+
+from nanochain.loading.ocr import Word
+from nanochain.readers.pdf.bidi import RIGHT_TO_LEFT, is_right_to_left, put_in_visual_order, to_written_order
+from nanochain.readers.pdf.glyphs import Glyphs, map_symbol_fonts, mark_unknown_letters
+from nanochain.readers.pdf.layout import drawn_lines, lay_out
+from nanochain.readers.pdf.objects import Box, PageObjects, Rule
+from nanochain.readers.pdf.segments import Segment, find_segments
+from nanochain.readers.pdf.spelling import plain_characters, unreadable_share
+from nanochain.readers.pdf.tables import by_lines
+from nanochain.readers.pdf.visibility import find_hidden
+from nanochain.text.counting import word_pattern
+
+if TYPE_CHECKING:
+    from nanochain.readers.pdf.annotations import Annotations
+
+_LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
+_FEWEST_OUTLINED_LETTERS = 50
+_LOGO_SHARE = 0.01  # of the page
+_LOGO_SIDE = 72  # points
+
+
+class Page:
+    """What an open page shows. The page is changed in memory, so that its text is upright.
+
+    Attributes:
+        segments: Its text, in the order it was drawn.
+        is_scan: Whether it shows text that only OCR can read.
+        is_incomplete: Whether its fonts leave out some letters.
+        has_hidden_text: Whether text that does not show was left out.
+    """
+
+    def __init__(self, page: PdfPage, annotations: "Annotations | None", include_hidden: bool) -> None:
+        self._page = page
+        self._annotations = annotations
+        self._turns_to_shown = page.get_rotation() // 90
+        self._to_upright = PdfMatrix()
+        if self._turns_to_shown:
+            page.set_rotation(0)  # Only the direction of the text itself matters.
+        self._objects = PageObjects(page)
+        self._objects.reveal_text_without_glyphs()
+        self._glyphs = Glyphs(page.get_textpage())
+        self._turn_upright(self._glyphs.quarter_turns())
+        map_symbol_fonts(self._glyphs, self._objects)
+
+        self.segments: list[Segment] = []
+        self.is_incomplete = self.has_hidden_text = self._is_right_to_left = False
+        self.is_scan = _is_garbled(self._glyphs)
+        if self.is_scan:
+            return
+        self._mend()
+        self._find_segments()
+        hidden = {} if include_hidden else find_hidden(page, self._glyphs, self._objects, self.segments)
+        if hidden:
+            self.has_hidden_text = True
+            self._glyphs.replace(hidden)
+            self._find_segments()
+        self.is_scan = self._is_only_pictures()
+
+    def text(self) -> str:
+        """The page's text, with its annotations. The segments lose their places among the glyphs."""
+        segments = list(self.segments)
+        annotations = self._annotations
+        for entry in annotations.entries if annotations else ():
+            _insert(segments, entry.text, self._to_upright.on_rect(*entry.box))
+        objects = self._objects
+        text = lay_out(segments, objects.rules, objects.vertical_rules, self._is_right_to_left)
+        text = plain_characters(text).strip()
+        if annotations and annotations.lines:
+            text = "\n".join([text, "", *annotations.lines]).strip()
+        return text
+
+    def words(self) -> list[Word]:
+        """Each word twice: in the order of drawing, which suits prose, and line by line, which suits tables."""
+        glyphs = self._glyphs
+        boxes = {}
+        drawn = []
+        for match in word_pattern().finditer(glyphs.text if self.segments else ""):
+            start, end = match.span()
+            left, _, right, _ = boxes[start] = glyphs.box(start, end)
+            text = plain_characters(to_written_order("".join(glyphs.chars[start:end]), self._is_right_to_left))
+            drawn.append(Segment(text, left, right, glyphs.ys[start], glyphs.size(start), start=start))
+        lines = [line[::-1] if self._is_right_to_left else line for line in by_lines(drawn)]
+        return [Word(word.text, *self._as_shown(boxes[word.start])) for line in [drawn, *lines] for word in line]
+
+    def paragraphs_of_one_style(self) -> list[tuple[Segment, bool]]:
+        """Consecutive lines of one size and weight, each with whether it is bold. Tables are left out."""
+        lines = []
+        for line in drawn_lines(self.segments):
+            is_bold = all(self._glyphs.is_bold(end) for segment in line for end in (segment.start, segment.end - 1))
+            lines.append((replace(line[0], text=" ".join(segment.text for segment in line)), is_bold))
+        outside_tables = set(self.text().splitlines())
+        paragraphs: list[tuple[Segment, bool]] = []
+        for segment, is_bold in lines:
+            if plain_characters(segment.text) not in outside_tables:
+                continue
+            above, was_bold = paragraphs[-1] if paragraphs else (segment, None)
+            if (above.size, was_bold) == (segment.size, is_bold) and 0 < above.y - segment.y < 1.4 * segment.size:
+                paragraphs[-1] = (replace(segment, text=f"{above.text} {segment.text}"), is_bold)
+            else:
+                paragraphs.append((segment, is_bold))
+        return paragraphs
+
+    def _turn_upright(self, turns: int) -> None:
+        """Turn all that is on the page, since PDFium finds lines and their order only in upright text."""
+        if not turns:
+            return
+        self._turns_to_shown -= turns
+        self._to_upright = PdfMatrix().rotate(90 * turns)
+        box = self._to_upright.on_rect(*self._page.get_bbox())
+        self._objects.transform(self._to_upright)
+        self._page.set_mediabox(*box)
+        self._page.set_cropbox(*box)
+        self._objects = PageObjects(self._page)
+        self._glyphs = Glyphs(self._page.get_textpage())
+
+    def _as_shown(self, box: Box) -> Box:
+        """A box as the left, top, right and bottom of a Word."""
+        page_left, page_bottom, page_right, page_top = self._objects.page_box
+        width, height = page_right - page_left, page_top - page_bottom
+        left, right = (box[0] - page_left) / width, (box[2] - page_left) / width
+        top, bottom = (page_top - box[3]) / height, (page_top - box[1]) / height
+        for _ in range(self._turns_to_shown % 4):
+            left, top, right, bottom = 1 - bottom, left, 1 - top, right
+        return left, top, right, bottom
+
+    def _mend(self) -> None:
+        glyphs = self._glyphs
+        self.is_incomplete = mark_unknown_letters(glyphs, self._objects)
+        glyphs.attach_accents()
+        glyphs.close_up_syllables(self._objects)
+        if RIGHT_TO_LEFT.search(glyphs.unusual):
+            put_in_visual_order(glyphs)
+            self._is_right_to_left = is_right_to_left(glyphs.text)
+
+    def _find_segments(self) -> None:
+        rules = self._objects.rules
+        if self._annotations and self._annotations.strikes:
+            boxes = [self._to_upright.on_rect(*box) for box in self._annotations.strikes]
+            rules = sorted(rules + [Rule(0.55 * low + 0.45 * high, left, right) for left, low, right, high in boxes])
+        self.segments = find_segments(self._glyphs, rules, self._objects.vertical_rules)
+        if RIGHT_TO_LEFT.search(self._glyphs.unusual):
+            for segment in self.segments:
+                segment.text = to_written_order(segment.text, self._is_right_to_left)
+
+    def _is_only_pictures(self) -> bool:
+        objects = self._objects
+        if not self.segments and objects.shape_count >= _FEWEST_OUTLINED_LETTERS:
+            return True
+        if not objects.picture_area:
+            return False
+        left, bottom, right, top = objects.page_box
+        covered = objects.picture_area / max((right - left) * (top - bottom), 1)
+        if not self.segments:  # A logo on a blank page is not worth starting the OCR engine for.
+            return covered > _LOGO_SHARE or objects.longest_picture_side > _LOGO_SIDE
+        if covered < 0.6:
+            return False
+        # A court or a signing service may stamp any amount of text on the margins of a scan.
+        margin = 0.1 * (top - bottom)
+        return sum(bottom + margin < y < top - margin for y in self._glyphs.ys) <= _LONGEST_STAMP
+
+
+def _is_garbled(glyphs: Glyphs) -> bool:
+    """Whether the page's fonts do not say which characters they draw."""
+    step = len(glyphs.chars) // 200 + 1
+    sample = "".join(glyphs.chars[::step])
+    share = unreadable_share(sample)
+    if share > 0.5:
+        return True
+    # PDFium then gives each glyph's number as a character. In some fonts that happens to be right.
+    return (share > 0.05 or " " not in sample) and len(sample) > 20 and glyphs.unmapped_share() > 0.7
+
+
+def _insert(segments: list[Segment], text: str, box: Box) -> None:
+    """Put a field's text beside the nearest printed text on its line, if there is any."""
+    left, bottom, right, top = box
+    line = [index for index, segment in enumerate(segments) if bottom - 0.3 * segment.size <= segment.y < top]
+    if not line:
+        return
+    index = min(line, key=lambda index: max(segments[index].left - right, left - segments[index].right))
+    neighbour = segments[index]
+    entry = Segment(text, left, right, neighbour.y, neighbour.size, " ")
+    if left + right < neighbour.left + neighbour.right:
+        entry.joiner, neighbour.joiner = neighbour.joiner, " "
+        segments.insert(index, entry)
+    else:
+        segments.insert(index + 1, entry)
