@@ -2,8 +2,10 @@ import asyncio
 import enum
 import functools
 import json
+import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import jsonschema
@@ -241,3 +243,19 @@ def test_a_method_keeps_its_schema_and_its_async_form():
     shop = Shop()
     assert shop.price.parameters["properties"] == {"item": {"enum": ["bell"]}}
     assert (shop.price(item="bell"), asyncio.run(shop.price.acall(item="bell"))) == ((shop, "sync"), (shop, "async"))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="Earlier versions evaluate annotations at once.")
+def test_a_type_that_exists_only_for_the_type_checker_does_not_stop_a_tool():
+    def orders(count: int, user: nc.Context[Customer], shop: Shop) -> list[Order]:  # noqa: F821
+        return [user, shop] * count
+
+    def cancel(order: Order): ...  # noqa: F821
+
+    tool = nc.tool(partial(orders, shop="Oslo"))
+    assert (tool.parameters["properties"], tool("2", user="ada")) == (
+        {"count": {"type": "integer"}},
+        ["ada", "Oslo"] * 2,
+    )
+    with pytest.raises(nc.InputError, match=r"'cancel'.*Order.*TYPE_CHECKING"):
+        nc.tool(cancel)

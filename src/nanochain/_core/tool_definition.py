@@ -313,7 +313,12 @@ class Signature:
                 fields[f"field{number}"] = Annotated[self._type_of(parameter, function), _field_for(parameter)]
             self._model = create_model("Arguments", __config__=config, **fields)
             schema = self._model.model_json_schema(schema_generator=WithoutTitles)
-        except (PydanticUserError, NameError) as error:
+        except NameError as error:
+            raise InputError(
+                f"Tool {tool_name!r} has a parameter whose type is unknown at run time ({error}). "
+                "Define or import the type at the top of the module, and not under TYPE_CHECKING."
+            ) from error
+        except PydanticUserError as error:
             raise InputError(
                 f"Tool {tool_name!r} has a parameter whose type has no JSON form ({str(error).splitlines()[0]}). "
                 "Use plain types, enums, dataclasses or pydantic models defined at the top of a module."
