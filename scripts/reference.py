@@ -21,9 +21,10 @@ SECTIONS = {  # A section's title, and the modules whose public names it lists.
     "Documents": ["text", "loading"],
     "Search": ["search"],
     "Models": ["models", "messages"],
-    "Agent": ["agent", "_core.tracing"],
+    "Agent": ["agent", "tracing", "_core.tracing"],
     "Tools": ["tools", "toolbox", "agentforge", "memorizz", "_core.tool_definition"],
     "Memory and summaries": ["memory", "summarize"],
+    "Serving and LangChain": ["server", "langchain"],
     "Quests": ["quests"],
     "Testing": ["testing"],
     "Errors": ["errors"],
@@ -34,15 +35,19 @@ LONGEST_DEFAULT = 40
 
 
 @cache
+def package():
+    return griffe.load("nanochain", search_paths=[ROOT / "src"], docstring_parser="google")
+
+
+@cache
 def public_objects():
     """Each public name, as it is written after `nanochain.`, with its definition."""
     import nanochain as nc
 
-    package = griffe.load("nanochain", search_paths=[ROOT / "src"], docstring_parser="google")
     names = [*nc.__all__, *OTHER_NAMES, *(f"quests.{name}" for name in nc.quests.__all__)]
     objects = {}
     for name in names:
-        found = package[name]
+        found = package()[name]
         objects[name] = found.final_target if found.is_alias else found
     return objects
 
@@ -57,11 +62,24 @@ def default_of(parameter):
     return str(default).replace("cast(Any, None)", "None")
 
 
+def parameters_of(function):
+    """A function's parameters, with each read option in place of `**options: Unpack[ReadKeywords]`."""
+    parameters = []
+    for parameter in function.parameters:
+        if "ReadKeywords" in str(parameter.annotation):
+            for name, option in package()["loading.options.ReadOptions"].attributes.items():
+                keyword = griffe.ParameterKind.keyword_only
+                parameters.append(
+                    griffe.Parameter(name, annotation=option.annotation, kind=keyword, default=option.value)
+                )
+        elif parameter.name not in ("self", "cls"):
+            parameters.append(parameter)
+    return parameters
+
+
 def signature(name, function):
     parts = []
-    for parameter in function.parameters:
-        if parameter.name in ("self", "cls"):
-            continue
+    for parameter in parameters_of(function):
         stars = {"variadic positional": "*", "variadic keyword": "**"}.get(parameter.kind.value, "")
         if parameter.kind.value == "keyword-only" and not any(part.startswith("*") for part in parts):
             parts.append("*")
@@ -92,7 +110,7 @@ def prose(definition):
         if kind == "text":
             parts.append(section.value)
         elif kind in ("parameters", "attributes"):
-            parts.append("\n".join(f"- `{item.name}`: {one_line(item.description)}" for item in section.value))
+            parts.append("\n".join(map(list_item, section.value)))
         elif kind == "raises":
             parts.append(
                 "\n".join(f"- Raises `{item.annotation}`: {one_line(item.description)}" for item in section.value)
@@ -102,6 +120,12 @@ def prose(definition):
         elif kind == "admonition":
             parts.append(f"{section.title}:\n\n```\n{section.value.description}\n```")
     return parts
+
+
+def list_item(item):
+    if item.name == "**options" and item.description.startswith("The read options"):
+        return prose(package()["loading.options.ReadOptions"])[1]
+    return f"- `{item.name}`: {one_line(item.description)}"
 
 
 def one_line(text):
