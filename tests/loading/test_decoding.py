@@ -1,6 +1,6 @@
 import pytest
 
-from nanochain import InputError, load_documents
+from nanochain import InputError, NanochainWarning, load_documents
 
 FRENCH = (
     "Le café est fermé le dimanche après-midi. Désolé pour la gêne, nous rouvrirons dès lundi à neuf heures. "
@@ -12,54 +12,57 @@ RUSSIAN = "Магазин закрыт по воскресеньям. Прихо
 PRICES = "Item,Price\nHelmet,£45\nLock,£12\nPump,£19\n"
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        *[(FRENCH, encoding) for encoding in ["cp1252", "mac_roman", "cp850", "utf-16-le"]],
-        *[(GERMAN, encoding) for encoding in ["cp1252", "cp850"]],
-        *[(POLISH, encoding) for encoding in ["cp1250", "iso8859_2"]],
-        *[(RUSSIAN, encoding) for encoding in ["cp1251", "koi8_r", "cp866"]],
-        ("Please send your résumé to the office by Friday.", "cp1252"),
-        ("①商品～価格 ㈱髙島屋のご案内です。", "cp932"),
-        ("Write ~{ab~} for a set.", "ascii"),
-        ("Wait… what — really?", "cp1252"),
-        ("Müller;Köln;12,50 €\nSchäfer;München;8,00 €\n", "cp1252"),
-    ],
-    ids=lambda value: value[:10],
-)
-def test_an_old_encoding_is_read_without_a_warning(text_of, recwarn, text, encoding):
-    assert text_of("a.txt", text.encode(encoding)) == text
-    assert not recwarn.list
+def test_files_in_old_encodings_are_read_and_share_one_warning(write, tmp_path):
+    texts = {
+        "a.txt": (FRENCH, "cp1252"),
+        "b.txt": (GERMAN, "cp1252"),
+        "c.txt": (POLISH, "cp1250"),
+        "d.txt": (RUSSIAN, "cp1251"),
+        "e.txt": ("①商品～価格 ㈱髙島屋のご案内です。", "cp932"),
+        "f.txt": (POLISH, "utf-8"),
+        "g.txt": ("Write ~{ab~} for a set.", "ascii"),
+        "h.txt": (FRENCH, "utf-16-le"),
+    }
+    for name, (text, encoding) in texts.items():
+        write(name, text.encode(encoding))
+    with pytest.warns(NanochainWarning) as caught:
+        assert [document.text for document in load_documents(tmp_path)] == [text for text, _ in texts.values()]
+    assert [str(warning.message) for warning in caught] == [
+        "Guessed the encoding of a.txt (cp1252), b.txt (cp1252), c.txt (cp1250), d.txt (cp1251), e.txt (cp932). "
+        "If any letters are wrong, pass the right one as encoding=."
+    ]
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.html"])
-def test_close_guesses_are_shown_and_none_is_read(text_of, name):
-    with pytest.raises(InputError, match=rf"encoding of {name}.*Ł45.*£45.*cp1252.*encoding="):
-        text_of(name, PRICES.encode("cp1252"))
-    assert "£45" in text_of(name, PRICES.encode("cp1252"), encoding="cp1252")
+@pytest.mark.parametrize("encoding", ["cp1252", "cp850", "mac_roman"])
+def test_a_named_encoding_needs_no_guess(text_of, recwarn, name, encoding):
+    assert "£45" in text_of(name, PRICES.encode(encoding), encoding=encoding)
+    assert not recwarn.list
 
 
+@pytest.mark.parametrize("name", ["a.html", "a.xml"])
 @pytest.mark.parametrize(
-    ("text", "encoding"),
+    ("label", "codec", "text"),
     [
-        ("ﾌﾘｺﾐ ﾀﾅｶ ｲﾁﾛｳ 5000\nﾃﾞﾝｷﾀﾞｲ 3000\n" * 5, "cp932"),
-        ("ﾔﾏﾀﾞ ﾀﾛｳ,1000\n", "cp932"),
-        ("Take ½ tablet in the morning, and tell the doctor if there is no change within the week.", "cp1252"),
+        ("iso-8859-1", "cp1252", "€45 – “net”"),
+        ("gb2312", "gbk", "朱镕基"),
+        ("Shift_JIS", "cp932", "①髙"),
+        ("x-mac-cyrillic", "mac_cyrillic", "Цена"),
+        ("iso-8859-1", "utf-8", "saved again: €45"),
+        ("utf-16", "utf-8", "plain"),
     ],
-    ids=["half-width katakana", "one line of it", "a half that is a ligature in Latin-9"],
 )
-def test_a_guess_without_a_clear_lead_is_not_read(text_of, text, encoding):
-    with pytest.raises(InputError, match=r"Cannot tell the encoding of a\.txt.*encoding="):
-        text_of("a.txt", text.encode(encoding))
-    assert text_of("a.txt", text.encode(encoding), encoding=encoding) == text
+def test_a_declared_label_is_read_as_a_browser_would(text_of, recwarn, name, label, codec, text):
+    declaration = f'<meta charset="{label}">' if name == "a.html" else f'<?xml version="1.0" encoding="{label}"?>'
+    assert text_of(name, f"{declaration}<p>{text}</p>".encode(codec), encoding="cp1250") == text
+    assert not recwarn.list
 
 
-@pytest.mark.parametrize(
-    ("name", "declaration"),
-    [("a.html", '<meta charset="iso-8859-1">'), ("a.xml", '<?xml version="1.0" encoding="windows-1252"?>')],
-)
-def test_a_declared_encoding_settles_it(text_of, name, declaration):
-    assert text_of(name, f"{declaration}<p>£45</p>".encode("cp1252")) == "£45"
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+def test_a_file_is_decoded_by_its_first_accents_however_late(text_of, name):
+    rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f"{RUSSIAN},2\n"
+    with pytest.warns(NanochainWarning, match="cp1251"):
+        assert "Магазин закрыт" in text_of(name, rows.encode("cp1251"))
 
 
 def test_a_named_encoding_does_not_garble_the_unicode_files_of_a_folder(write, tmp_path):
@@ -83,6 +86,7 @@ def test_a_named_encoding_does_not_garble_the_unicode_files_of_a_folder(write, t
         ("", "utf-8"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Guessed the encoding")
 def test_encodings(text_of, text, encoding):
     assert text_of("a.txt", text.encode(encoding)) == text
 

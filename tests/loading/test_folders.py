@@ -1,14 +1,19 @@
 """Which files of a folder are read."""
 
+import struct
 import sys
 import warnings
+from base64 import b64encode
 from io import BytesIO
-from zipfile import ZIP_DEFLATED, ZipFile
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+from zlib import crc32
 
 import pytest
 
 import nanochain as nc
 from nanochain.loading import formats, parsing
+from nanochain.loading.options import ReadOptions
+from nanochain.loading.reading import read_files
 from tests.readers.pdfs import make_pdf, saved
 
 PRIVATE_KEY = "-----BEGIN " + "RSA PRIVATE KEY-----\n" + "MIIEpAIBAAKCAQEA7c" * 4
@@ -101,6 +106,15 @@ def test_what_git_ignores(write, tmp_path):
         pytest.param("notes.txt", PRIVATE_KEY.encode("utf-16"), id="utf-16"),
         ("settings.py", 'API_TOKEN = "q8Zr2LmX7vB4nT9wK3sd"'),
         pytest.param("dump.sql", "-- a row\n" * 40_000 + "sk-" + "a1B2c3D4e5F6g7H8" * 3, id="far into the file"),
+        ("one line.json", '{"user":"ann","api_token":"q8Zr2LmX7vB4nT9wK3sd","n":1}'),
+        ("a.xml", "<c><apiToken>q8Zr2LmX7vB4nT9wK3sd</apiToken><n>1</n></c>"),
+        ("web.xml", '<c><add key="ApiKey" value="q8Zr2LmX7vB4nT9wK3sd"/></c>'),
+        ("a.ipynb", r'{"cells": [{"cell_type": "code", "source": ["api_token = \"q8Zr2LmX7vB4nT9wK3sd\"\n"]}]}'),
+        ("a.py", 'api_token: str = "q8Zr2LmX7vB4nT9wK3sd"  # the live one'),
+        ("b.py", 'os.environ["STRIPE_KEY"] = "q8Zr2LmX7vB4nT9wK3sd"'),
+        ("a.txt", "Your API key: q8Zr2LmX7vB4nT9wK3sd. Keep it safe."),
+        ("a.eml", b"Content-Transfer-Encoding: base64\n\n" + b64encode(b"Use sk-proj-" + b"a1B2c3D4e5F6g7H8" * 3)),
+        pytest.param("a.pdf", saved(make_pdf("client_secret=q8Zr2LmX7vB4nT9wK3sd")), id="pdf"),
         ("notes.md", "Use ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"),
     ],
 )
@@ -117,7 +131,10 @@ def test_files_that_hold_keys_are_left_out_unless_named(write, tmp_path, name, c
 def test_files_that_only_speak_of_keys_are_read(write, tmp_path):
     write("client.py", 'api_key = os.environ["API_KEY"]\nchecksum = "q8Zr2LmX7vB4nT9wK3sd"')
     write("secrets.md", "Set OPENAI_API_KEY=sk-" + "x" * 40 + "\nnews/sk-hynix-reports-a-record-profit-in-2024")
-    assert load(tmp_path) == (["client.py", "secrets.md"], "")
+    write("data.json", '{"key": "q8Zr2LmX7vB4nT9wK3sd", "nextPageToken": "q8Zr2LmX7vB4nT9wK3sd"}')
+    write("hash.py", "token = base64_to_sha256_hex_digest(data)")
+    write("news.eml", "Subject: News\n\nLeave: https://example.com/leave?id=4&token=q8Zr2LmX7vB4nT9wK3sd")
+    assert load(tmp_path) == (["client.py", "data.json", "hash.py", "news.eml", "secrets.md"], "")
 
 
 @pytest.mark.parametrize("in_zip", [False, True])
@@ -144,11 +161,59 @@ def test_members_are_cited_by_their_path_inside(write, tmp_path):
     assert "all.zip/bad.pdf" in said
 
 
-def test_unpacked_members_are_deleted(write, tmp_path, monkeypatch):
-    (tmp_path / "temp").mkdir()
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temp"))
-    assert load(write("a.zip", zipped({"a.txt": "private"})))[0] == ["a.zip/a.txt"]
-    assert not list((tmp_path / "temp").iterdir())
+def test_members_never_touch_the_disk(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "no such folder"))
+    assert load(write("a.zip", zipped({"a.txt": "private"}))) == (["a.zip/a.txt"], "")
+
+
+def test_members_of_one_path_stay_apart(write):
+    members = {"in.zip": zipped({"x.txt": "inner"}), "in.zip/x.txt": "outer", "./a.txt": "one", "a.txt": "two"}
+    assert {each.source: each.text for each in nc.load_documents(write("z.zip", zipped(members)))} == {
+        "z.zip/a.txt": "one",
+        "z.zip/a (2).txt": "two",
+        "z.zip/in.zip/x.txt": "inner",
+        "z.zip/in (2).zip/x.txt": "outer",
+    }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs any character in a name")
+def test_no_name_passes_a_control_character_to_the_terminal(write, tmp_path):
+    names = ["\x1b[2J\n.bin", "\x1b]0;x\x07.pdf", "\u202e\x9b.txt"]
+    write("a.zip", zipped(dict.fromkeys(names, "?")))
+    for name in names[:2]:
+        write(name, "?")
+    sources, said = load(tmp_path)
+    assert sources == ["a.zip/%202E%9B.txt"]
+    assert len(said.splitlines()) == 4
+    assert said.replace("\n", "").isprintable()
+
+
+def windows_zip(name, extra=b""):
+    """zipfile would write the name as UTF-8."""
+    entry = ZipInfo("?" * len(name))
+    entry.extra = extra
+    return zipped({entry: "text"}).replace(b"?" * len(name), name)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("予定表.txt", "cp932"), ("Übersicht.txt", "cp850"), ("Отчёт.txt", "cp866"), ("合同/会议纪要.txt", "gbk")],
+)
+def test_names_in_a_zip_from_windows(write, name, codec):
+    path = write("a.zip", windows_zip(name.encode(codec)))
+    sources, said = load(path)
+    assert sources == [f"a.zip/{name}"]
+    assert said.startswith("Guessed the encoding of the names in a.zip")
+    assert load(path, encoding=codec) == (sources, "")
+    assert load(path, encoding="cp1252")[0] == sources
+
+
+def test_names_in_utf_8_need_no_guess(write):
+    name = "表.txt"
+    field = b"\x01" + struct.pack("<I", crc32(name.encode("cp932"))) + name.encode()
+    from_winrar = windows_zip(name.encode("cp932"), b"up" + struct.pack("<H", len(field)) + field)
+    for data in (from_winrar, windows_zip(name.encode())):
+        assert load(write("a.zip", data)) == ([f"a.zip/{name}"], "")
 
 
 @pytest.mark.limit
@@ -190,3 +255,10 @@ def test_a_registered_reader_is_blamed_for_its_faults(register, text_of, read, f
     register(".pdf", read)
     with pytest.raises(nc.InputError, match=rf"a\.pdf: the reader registered for \.pdf.*{fault}"):
         text_of("a.pdf", "")
+
+
+def test_only_a_member_that_may_yet_be_read_is_to_be_tried_again(register, write):
+    register(".flaky", lambda *_: 1 / 0)
+    path = write("a.zip", zipped({"a.flaky": "", "bad.pdf": "?", "b.bin": "", "c.txt": "c"}))
+    [result] = read_files({"a.zip": path}, ReadOptions())
+    assert (len(result.notes), result.retry) == (3, ["a.zip/a.flaky"])

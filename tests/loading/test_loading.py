@@ -1,3 +1,5 @@
+import inspect
+import io
 import os
 import sys
 from pathlib import Path
@@ -125,3 +127,48 @@ def test_line_ends_and_nuls(text_of):
 def test_no_path_is_not_the_working_folder(path):
     with pytest.raises(nc.InputError, match="Give the path"):
         nc.load_files_from_path(path)
+
+
+def test_an_upload_is_read_like_a_file(write):
+    path = Path(__file__).parents[2] / "examples/documents/handbook.pdf"
+    expected = list(load_documents(path))
+    assert list(load_documents(path.read_bytes(), name="handbook.pdf")) == expected
+    with path.open("rb") as file:
+        file.read(5)
+        assert list(load_documents(file)) == expected
+        assert not file.closed
+
+
+@pytest.mark.parametrize(
+    ("upload", "name", "fault"),
+    [
+        (b"text", None, 'name="report.pdf"'),
+        (io.BytesIO(b"text"), None, 'name="report.pdf"'),
+        (io.StringIO("text"), "a.txt", '"rb"'),
+        (b"text", "a.exe", r"a\.exe: its type is not supported"),
+        (b"text", "a.pdf", r"a\.pdf: it is damaged"),
+        (".", "a.txt", "name= is for bytes"),
+    ],
+)
+def test_a_bad_upload_fails_at_the_call(upload, name, fault):
+    with pytest.raises(InputError, match=fault):
+        load_documents(upload, name=name)
+
+
+@pytest.mark.limit
+def test_an_endless_upload_is_refused(monkeypatch):
+    class Endless:
+        def read(self, size):
+            return bytes(size)
+
+    monkeypatch.setattr("nanochain.loading.documents.MAX_FILE_BYTES", 5_000_000)
+    with pytest.raises(InputError, match="over the limit of 5 MB"):
+        load_documents(Endless(), name="a.txt")
+
+
+def test_help_shows_each_read_option():
+    for option in ["encoding", "include", "exclude", "ocr", "hidden", "follow_links"]:
+        assert inspect.signature(load_documents).parameters[option].kind == inspect.Parameter.KEYWORD_ONLY
+        assert f"\n    {option}: " in inspect.getdoc(load_documents)
+    with pytest.raises(TypeError, match="exlude"):
+        load_documents(".", exlude="hr/")

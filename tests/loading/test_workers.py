@@ -1,5 +1,6 @@
 """A bad file costs only itself, wherever the library is called from."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -48,6 +49,22 @@ def test_a_script_needs_no_main_guard(write):
     )
     done = subprocess.run([sys.executable, "-W", "error", script, pdf], capture_output=True, text=True, check=True)
     assert (done.stdout, done.stderr) == ("once\n[('a.pdf', 'fine')]\n", "")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_sitecustomize_may_print(write, tmp_path, unbuffered):
+    write("site/sitecustomize.py", "print('Welcome ' * 10_000)")
+    paths = os.pathsep.join([str(tmp_path / "site"), *sys.path])
+    program = "import sys, nanochain as nc; print(nc.load_files_from_path(sys.argv[1]))"
+    done = subprocess.run(
+        [sys.executable, "-W", "error", "-c", program, write("a.pdf", saved(make_pdf("fine")))],
+        env=os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": unbuffered},
+        capture_output=True,
+        text=True,
+        check=True,
+        timeout=25,
+    )
+    assert done.stdout.splitlines()[1:] == ["[('a.pdf', 'fine')]"]
 
 
 @linux_only

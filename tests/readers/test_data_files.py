@@ -1,4 +1,6 @@
+import base64
 import json
+import random
 
 import pytest
 
@@ -20,7 +22,11 @@ pytestmark = pytest.mark.usefixtures("in_process")
         ("a.yaml", "# Hours\r\nopen: no\r\n", "# Hours\nopen: no\n"),
         ("a.xml", '<r><i id="1"><n>Bell</n></i><i id="2"><paid/></i></r>', 'i › id: 1 | n: Bell\ni › id: 2 | paid: ""'),
         ("a.xml", "<p>10<sup>6</sup> <b>red</b><b>cells</b></p>", "10^6 red cells"),
-        ("a.xml", '<item>Bell<price net="4"/></item>', "Bell net: 4"),
+        ("a.xml", '<item>Bell<price net="4"/></item>', "Bell | price.net: 4"),
+        ("a.xml", "<order>Urgent<id>7</id><total>40</total></order>", "Urgent | id: 7 | total: 40"),
+        ("a.xml", '<p>Pay <sum in="GBP">40</sum> to <b>Ann</b>.</p>', "Pay [sum in=GBP: 40] to Ann."),
+        ("a.xml", "<r>a<i><n>1</n></i>b<i><n>2</n></i></r>", "a | b\na | b › i › n: 1\na | b › i › n: 2"),
+        ("a.json", '[{"note": "late\\nname: Bo", "b\\nc": "x | d: 1"}]', 'note: late name: Bo | b c: "x | d: 1"'),
         ("a.xml", "<p>Fish & chips</p>", "<p>Fish & chips</p>"),
     ],
 )
@@ -33,6 +39,49 @@ def test_each_line_of_a_long_record_says_whose_it_is(text_of):
     lines = text_of("a.json", json.dumps([record])).splitlines()
     assert len(lines) > 1
     assert all(line.startswith("id: 7 | field") for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "line"),
+    [
+        ("a.json", {"name": "Ann", "orders": [{"n": 1}]}, "name: Ann › orders › n: 1"),
+        ("a.jsonl", {"type": "user", "id": 7, "orders": [{"n": 1}]}, "type: user | id: 7 › orders › n: 1"),
+        ("a.json", [{"bio": "x" * 99, "id": 7, "orders": [{"n": 1}]}], "id: 7 › orders › n: 1"),
+        ("a.json", [{"id": 7, "orders": [{"n": 1, "of": [{"m": 2}]}]}], "id: 7 › orders › n: 1 › of › m: 2"),
+        ("a.json", {"a": {"id": 1, "k": [{"n": 1}]}, "b": {"id": 2, "k": [{"n": 2}]}}, "b.id: 2 › b.k › n: 2"),
+        ("a.json", {"user": {"id": 7}, "orders": [{"n": 1}]}, "user.id: 7 › orders › n: 1"),
+    ],
+)
+def test_a_record_names_its_owners(text_of, name, value, line):
+    assert text_of(name, json.dumps(value)).splitlines()[-1] == line
+
+
+@pytest.mark.parametrize("inner", [[{"a": 1}] * 2000, {f"{number}": 1 for number in range(2000)}])
+def test_a_long_key_is_not_repeated_whole(text_of, inner):
+    data = json.dumps({"k" * 20_000: inner})
+    assert len(text_of("a.json", data)) < 8 * len(data)
+
+
+BASE64 = base64.b64encode(random.Random(0).randbytes(30_000)).decode()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text"),
+    [
+        ("a.md", "a\n![Sales](data:image/png;base64,{})\nb", "a\n[Picture: Sales]\nb"),
+        ("a.md", "![][1]\n\n[1]: <data:image/png;base64,{}>\nb", "![][1]\n\n[1]: <data:image/png;base64,...>\nb"),
+        ("a.md", '<img src="data:image/png;base64,{}">', '<img src="data:image/png;base64,...">'),
+        ("a.json", '{{"logo": "data:image/png;base64,{}"}}', "logo: data:image/png;base64,..."),
+        ("a.xml", "<bill><id>7</id><pdf>{}</pdf></bill>", "id: 7 | pdf: [base64 data]"),
+    ],
+)
+def test_base64_is_not_text(text_of, name, content, text):
+    assert text_of(name, content.format(BASE64)) == text
+
+
+def test_a_wrapped_picture_keeps_the_numbers_of_lines(text_of):
+    content = f"![](data:image/png;base64,{base64.encodebytes(bytes(1000)).decode().strip()})\nend"
+    assert text_of("a.md", content) == "[Picture]" + "\n" * content.count("\n") + "end"
 
 
 def test_xml_opens_no_other_file(text_of, write):
@@ -53,10 +102,11 @@ def test_a_notebook(text_of):
     ]
     notebook = {"cells": cells, "metadata": {"language_info": {"name": "python"}}}
     assert text_of("a.ipynb", json.dumps(notebook)).split("\n\n") == [
-        "# Sums\n![]()",
+        "# Sums\n[Picture]",
         "````python\nprint('```')\n````",
         "```text\n2\n```",
         "A | B\nA: 1 | B: 2",
+        "[Picture]",
         "```text\nKeyError: 'a'\n```",
     ]
 

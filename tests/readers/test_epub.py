@@ -30,3 +30,9 @@ def test_a_protected_book_is_refused(text_of):
     encryption = {"META-INF/encryption.xml": '<encryption><CipherReference URI="book/a.xhtml"/></encryption>'}
     with pytest.raises(InputError, match="copy-protected"):
         text_of("a.epub", zipped(BOOK | encryption))
+
+
+def test_xhtml_with_a_prefix_reads_like_any_other(text_of):
+    chapter = """<h:html xmlns:h="http://www.w3.org/1999/xhtml"><h:head><h:style>p { margin: 0 }</h:style></h:head>
+        <h:body><h:p>One</h:p><h:div hidden=""/><h:p>Two</h:p></h:body></h:html>"""
+    assert text_of("a.epub", zipped(BOOK | {"book/a.xhtml": chapter})) == "Repairs\n\n# Café\n\nOne\n\nTwo"

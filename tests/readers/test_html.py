@@ -1,6 +1,6 @@
 import pytest
 
-from nanochain import NanochainWarning
+from nanochain import NanochainWarning, load_documents
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -23,11 +23,6 @@ pytestmark = pytest.mark.usefixtures("in_process")
         pytest.param("<div>" * 5000 + "deep" + "</div>" * 5000 + "end", "deep\nend", id="deep"),
         ("Pay in <del>30</del><ins>60</ins> days, H<sub>2</sub>O, C<sub>d</sub>", "Pay in ~~30~~60 days, H₂O, C_d"),
         ('<style>.old{text-decoration:line-through}</style><b class="old">9</b>7', "~~9~~7"),
-        ("<style>.was > b.p{text-decoration:line-through}</style><i class=was><b class=p>9</i><b class=p>7", "~~9~~7"),
-        ("10<span style='font-size:6.5pt;position:relative;top:-3.5pt'>6</span>", "10^6"),
-        ("<style>.low{font-size:.58em;position:relative;top:.33em}</style>CO<span class=low>2</span>", "CO₂"),
-        ("10<span style='font-size:58%;vertical-align:4pt'>6</span>", "10^6"),
-        ("1<span style='font-size:70%;position:relative;top:-1px'>6</span>", "16"),
         ("<math><mn>2</mn><mrow><mfrac><mn>3</mn><mn>4</mn></mfrac><mo>+</mo><mi>x</mi></mrow></math>", "2 3/4+x"),
         ("<math><mmultiscripts><mi>C</mi><mprescripts/><mn>6</mn><mn>14</mn></mmultiscripts></math>", "_6^14 C"),
         ("<math><mfrac linethickness=0><mn>5</mn><mn>2</mn></mfrac></math>", "5 choose 2"),
@@ -70,3 +65,26 @@ def test_hidden_text_is_left_out_and_reported(text_of, hiding):
     with pytest.warns(NanochainWarning, match="hidden=True"):
         assert text_of("a.html", page) == "Shown"
     assert text_of("a.html", page, hidden=True) == "Shown\n\nUnseen"
+
+
+@pytest.mark.parametrize(
+    ("picture", "mark"),
+    [
+        ("<img src=chart.png>", "[Picture] "),
+        ("<img alt=chart.png width=600 height=400>", "[Picture] "),
+        ("<img alt='' style='width: 600px'>", "[Picture] "),
+        ("<svg width=600 height=400><path/></svg>", "[Picture] "),
+        ("<img alt='Sales by year' width=16>", "[Picture: Sales by year] "),
+        ("<img width=1 height=1>", ""),
+        ("<img width=600 height=2>", ""),
+        ("<img alt=''>", ""),
+        ("<svg><path/></svg>", ""),
+    ],
+)
+def test_a_sizeable_picture_leaves_a_mark(text_of, picture, mark):
+    assert text_of("a.html", f"<p>See {picture} here") == f"See {mark}here"
+
+
+def test_the_title_is_data_too(write):
+    [page] = load_documents(write("a.html", "<title>Opening\n hours</title><svg><title>Logo</title></svg>"))
+    assert page.title == "Opening hours"

@@ -1,10 +1,13 @@
+import base64
+import mailbox
 import struct
+from datetime import UTC, datetime
 from email.message import EmailMessage
 
 import pytest
 from compressed_rtf import compress
 
-from nanochain import NanochainWarning, load_documents
+from nanochain import InputError, NanochainWarning, load_documents
 from tests.readers.compound_files import compound_file
 from tests.readers.office_samples import picture, zipped
 
@@ -160,3 +163,169 @@ def test_quoted_words_do_not_read_as_the_senders(text_of):
     body = "<p>No, 35.<blockquote><p>We offer 40.</p><blockquote>Is 30 all right?</blockquote></blockquote><p>Final."
     text = text_of("a.eml", f"Subject: Offer\nContent-Type: text/html\n\n{body}")
     assert text == "Subject: Offer\n\nNo, 35.\n\n> We offer 40.\n\n>> Is 30 all right?\n\nFinal."
+
+
+@pytest.mark.parametrize("html", ["<html><body></body></html>", "<title>Offer</title><img src=cid:1 alt='Our offer'>"])
+def test_html_without_words_leaves_the_plain_body(text_of, html):
+    message = mail("Bells are 4.")
+    message.add_alternative(html, subtype="html")
+    assert text_of("a.eml", bytes(message)) == f"{HEADERS}\n\nBells are 4."
+
+
+def test_a_mail_that_is_attached_in_base64(texts_of):
+    message = mail()
+    message.add_attachment(bytes(mail("Two bells")), "message", "rfc822", cte="base64")
+    assert texts_of("a.eml", bytes(message))["a.eml/attachment.eml"] == f"{HEADERS}\n\nTwo bells"
+
+
+@pytest.mark.parametrize("before", [b"Subject:", b"From:", b"Content-Type:", b"Content-Transfer", b"\nVHdv"])
+@pytest.mark.parametrize("in_part", [False, True])
+def test_a_stray_header_line_costs_nothing(text_of, before, in_part):
+    message = mail("Two bells", cte="base64")
+    if in_part:
+        message.make_mixed()
+    start, _, rest = bytes(message).rpartition(before)
+    text = text_of("a.eml", start + b"scanned for viruses\n" + before + rest)
+    assert text.replace(" scanned for viruses", "") == f"{HEADERS}\n\nTwo bells"
+
+
+def encoded(text, codec, label):
+    return f"=?{label}?B?{base64.b64encode(text.encode(codec)).decode()}?=".encode()
+
+
+@pytest.mark.parametrize(
+    ("header", "subject"),
+    [
+        (encoded("朱镕基", "gbk", "gb2312"), "朱镕基"),
+        (encoded("联通", "gbk", "gb2312"), "联通"),
+        (b"Re: " + encoded("①髙島屋", "cp932", "Shift_JIS"), "Re: ①髙島屋"),
+        (encoded("똠방각하", "cp949", "ks_c_5601-1987"), "똠방각하"),
+        (b"=?iso-8859-1?Q?=805?=\n =?utf-8?Q?_caf=C3?= =?utf-8?Q?=A9?= now", "€5 café now"),
+        ("Счёт".encode("cp1251"), "Счёт"),
+        ("Счёт 請求".encode(), "Счёт 請求"),
+        (b"=?utf-8?Q?Hi=0AFrom:_the_boss?=", "Hi From: the boss"),
+    ],
+)
+def test_subjects(write, header, subject):
+    data = b"Subject: " + header + b"\nContent-Type: text/plain; charset=windows-1251\n\nBody"
+    [document] = load_documents(write("a.eml", data))
+    assert (document.title, document.text) == (subject, f"Subject: {subject}\n\nBody")
+
+
+def test_the_date_sender_and_recipients_are_data(write):
+    data = (
+        "From: =?utf-8?Q?M=C3=BCller=2C_Bo?= <bo@example.com>\nDate: Wed, 1 May 2024 23:30:00 -0400\n"
+        'To: "Lee, Ann" <ann@example.com>; cy@example.com\nCc: undisclosed-recipients:;\nBcc: di@example.com\n\nHello'
+    )
+    [document] = load_documents(write("a.eml", data))
+    assert document.mail.date.isoformat() == "2024-05-01T23:30:00-04:00"
+    assert document.mail[1:] == ("Müller, Bo <bo@example.com>", ("Lee, Ann <ann@example.com>", "cy@example.com"))
+    [undated] = load_documents(write("b.eml", "From: bo@example.com\nDate: soon\n\nHello"))
+    assert undated.mail == (None, "bo@example.com", ())
+
+
+def test_a_mailbox_has_a_document_for_each_mail(tmp_path):
+    second = mail("From here on,\n\nFrom Monday, bells are 5.")
+    second.add_attachment("Two bells", filename="order.txt")
+    box = mailbox.mbox(tmp_path / "inbox.mbox")
+    box.add(mail("Bells are 4."))
+    box.add(b"X-Mozilla-Status: 0009\nSubject: Deleted\n\nGone")
+    box.add(second)
+    box.close()
+    assert {each.source: each.text for each in load_documents(tmp_path)} == {
+        "inbox.mbox/1.eml": f"{HEADERS}\n\nBells are 4.",
+        "inbox.mbox/3.eml": f"{HEADERS}\n\nFrom here on,\n\nFrom Monday, bells are 5.",
+        "inbox.mbox/3.eml/order.txt": "Two bells\n",
+    }
+
+
+def test_what_is_no_mailbox_is_refused(text_of):
+    with pytest.raises(InputError, match=r"a\.mbox: a mailbox opens with"):
+        text_of("a.mbox", bytes(mail()))
+
+
+def test_a_maildir_has_a_document_for_each_mail(write, tmp_path, recwarn):
+    box = mailbox.Maildir(tmp_path / "mail")
+    box.add(mail("New"))
+    box.add_folder("Sent").add(mail("Sent"))
+    write("mail/cur/1714554000.M1P2.example.pl", bytes(mail("Read")))
+    write("mail/tmp/1714554001.M1P2.example", bytes(mail("Half")))
+    (tmp_path / "mail/.Sent/maildirfolder").unlink()
+    assert [each.text.split()[-1] for each in load_documents(tmp_path)] == ["Sent", "Read", "New"]
+    assert not recwarn.list
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Content-Type: application/pkcs7-mime; smime-type=signed-data\nContent-Transfer-Encoding: base64\n\nMIAGCSqG",
+        "Content-Type: multipart/encrypted; boundary=b\n\n--b\nContent-Type: application/pgp-encrypted\n\nV: 1\n--b--",
+        "\n-----BEGIN PGP MESSAGE-----\n\nhQEMA5\n-----END PGP MESSAGE-----",
+    ],
+)
+def test_an_encrypted_mail_says_so(text_of, content):
+    with pytest.warns(NanochainWarning, match=r"a\.eml is encrypted, or signed in an opaque form"):
+        assert text_of("a.eml", f"Subject: Pay\n{content}") == "Subject: Pay\n\n[unread encrypted content]"
+
+
+def test_an_encrypted_outlook_mail_says_so(text_of):
+    message = outlook_mail({0x001A001F: "IPM.Note.SMIME"}, [{0x3707001F: "smime.p7m", 0x37010102: b"0\x80"}])
+    with pytest.warns(NanochainWarning, match=r"a\.msg is encrypted"):
+        assert text_of("a.msg", compound_file(message)) == f"{HEADERS}\n\n[unread encrypted content]"
+
+
+def test_a_signed_outlook_mail_keeps_its_attachments(texts_of, recwarn):
+    content = EmailMessage()
+    content.set_content("Prices attached.")
+    content.add_attachment("A bell is 4.", filename="b.txt")
+    signature = b"\n--s\nContent-Type: application/pkcs7-signature; name=smime.p7s\n\nMIAG\n--s--"
+    signed = b"Content-Type: multipart/signed; boundary=s\n\n--s\n" + bytes(content) + signature
+    attachment = {0x3707001F: "smime.p7m", 0x37010102: signed}
+    message = outlook_mail({0x001A001F: "IPM.Note.SMIME.MultipartSigned"}, [attachment])
+    assert texts_of("a.msg", compound_file(message)) == {
+        "a.msg": f"{HEADERS}\n\nPrices attached.",
+        "a.msg/b.txt": "A bell is 4.\n",
+    }
+    assert not recwarn.list
+
+
+def file_time(*when):
+    return int((datetime(*when, tzinfo=UTC) - datetime(1601, 1, 1, tzinfo=UTC)).total_seconds()) * 10**7
+
+
+def with_numbers(message, *keys):
+    """The file calls the first of these properties 0x8000, and so on."""
+    table = b"".join(struct.pack("<IHH", key, 6, position) for position, key in enumerate(keys))
+    return compound_file(message | {"__nameid_version1.0": {"__substg1.0_00030102": table}})
+
+
+def test_an_outlook_contact(text_of):
+    properties = {0x001A001F: "IPM.Contact", 0x3A16001F: "Bells Ltd", 0x3A1C001F: "07700 900123"}
+    properties |= {0x8000001F: "ann@example.com", 0x3A420040: file_time(1980, 5, 31, 23)}
+    assert text_of("a.msg", with_numbers(outlook_mail(properties), 0x8083)) == (
+        "Subject: Café\n\nCompany: Bells Ltd\nEmail: ann@example.com\nMobile phone: 07700 900123\nBirthday: 1980-06-01"
+    )
+
+
+def test_an_outlook_appointment(text_of):
+    properties = {0x001A001F: "IPM.Appointment", 0x1000001F: "Bring the list.", 0x8000001F: "Room 4"}
+    properties |= {0x80010040: file_time(2024, 5, 1, 9), 0x80020040: file_time(2024, 5, 1, 9, 30)}
+    assert text_of("a.msg", with_numbers(outlook_mail(properties), 0x8208, 0x820D, 0x820E)) == (
+        f"{HEADERS}\n\nLocation: Room 4\nStart: 2024-05-01 09:00 UTC\nEnd: 2024-05-01 09:30 UTC\n\nBring the list."
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "codec", "properties"),
+    [
+        ("Größe", "cp1252", {0x3FF10003: 1031, 0x3FDE0003: 65001}),
+        ("Цена", "cp1251", {0x3FF10003: 1049, 0x3FDE0003: 20866}),
+        ("格式", "cp950", {0x3FF10003: 1028}),
+        ("Łódź", "cp1250", {0x3FF10003: 1033, 0x3FDE0003: 1250}),
+    ],
+)
+def test_one_code_page_serves_all_of_an_outlook_mail(text_of, recwarn, text, codec, properties):
+    message = folder(32, properties | {0x0037001E: text.encode(codec), 0x1000001E: text.encode(codec)})
+    message["__recip_version1.0_#00000000"] = folder(8, {0x3001001E: text.encode(codec)})
+    assert text_of("a.msg", compound_file(message)) == f"Subject: {text}\nTo: {text}\n\n{text}"
+    assert not recwarn.list

@@ -15,6 +15,7 @@ _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first.
 }
 _MARKUP_CHARSET = re.compile(rb"""<(?:\?xml[^>]+?encoding|meta[^>]+?charset)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _MARKUP_HEAD_BYTES = 4096
+_BLOCK_BYTES = 8192
 _CODE_PAGE_LABELS = {
     10000: "macintosh",
     20127: "us-ascii",
@@ -74,7 +75,10 @@ def find_encoding(
     import chardet
 
     era = chardet.EncodingEra.ALL if among else chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(data, encoding_era=era, prefer_superset=True, include_encodings=among)["encoding"]
+    # chardet judges by the start of what it is given, and ASCII tells it nothing.
+    blocks = range(0, len(data), _BLOCK_BYTES)
+    start = next((start for start in blocks if not data[start : start + _BLOCK_BYTES].isascii()), 0)
+    found = chardet.detect(data[start:], encoding_era=era, prefer_superset=True, include_encodings=among)["encoding"]
     codec = codecs.lookup(found or "utf-8").name
     if found and codec.startswith(("utf", "iso2022")) and _fits(data, codec):
         return codec, False

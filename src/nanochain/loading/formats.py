@@ -164,7 +164,7 @@ class InputFile:
 
     def decode(self, data: bytes, charset: str = "") -> str:
         """Some bytes of the file as text, given the encoding that is declared for them."""
-        return decode_as(data, self._encoding_of(data, charset))
+        return decode_as(data, self.codec_for(data, charset))
 
     def encoding(self) -> str:
         """The codec for the file, for a reader that decodes it as a stream, with errors="replace"."""
@@ -173,9 +173,10 @@ class InputFile:
             blocks = iter(lambda: stream.read(_ENCODING_SAMPLE_BYTES) + stream.readline(_ENCODING_SAMPLE_BYTES), b"")
             first = next(blocks, b"")
             sample = next((block for block in chain([first], blocks) if not block.isascii() or b"\0" in block), first)
-        return self._encoding_of(sample, self.charset)
+        return self.codec_for(sample, self.charset)
 
-    def _encoding_of(self, data: bytes, charset: str) -> str:
+    def codec_for(self, data: bytes, charset: str = "") -> str:
+        """The codec for some bytes of the file. If it is a guess, that is reported."""
         codec, is_guess = find_encoding(data, self.name, self.options.encoding, charset)
         if is_guess:
             self.report(describe_guesses([(self.name, codec)]))

@@ -27,7 +27,7 @@ _ISSUED_KEYS = [
     ]
 ]
 # A setting is a name, perhaps a type, and a value that is not the start of more code. These read text in lower case.
-_VALUE = r"""(?:_base|_value)? (?: \\?['"]\]? | :\ ?str | \ \|\ value )? \ * (?: := | => | [:=>] ) [ `'"\\]*
+_VALUE = r"""(?:_base|_value)? (?: \\?['"]\]? | :\ ?str | \ \|\ [\w.]{0,60}value )? \ * (?: := | => | [:=>] ) [ `'"\\]*
     (?P<value> [\w+/=-]{20,200}+ ) (?! [(\[] | \.\w )"""
 _SETTINGS = [
     re.compile(f"(?P<word>{word}){_VALUE}", re.ASCII | re.VERBOSE) for word in ("key", "token", "secret", "passw(or)?d")
@@ -85,9 +85,3 @@ def _names_a_secret(name: str) -> bool:
 def _looks_real(key: str) -> bool:
     is_words = key.replace("-", "").replace("_", "").isalpha() and not key.isupper()
     return len(set(key)) >= 10 and not is_words and not _PLACEHOLDER.search(key)
-
-
-def check_for_keys(data: bytes, source: str) -> None:
-    """Raise KeyFileError if these bytes hold a key."""
-    if holds_key(data.replace(b"\0", b"").decode("latin-1")):
-        raise KeyFileError(why_key_file(source))

@@ -180,11 +180,13 @@ class _Mirror:
         return found
 
     def _list(self) -> None:
-        from fsspec import url_to_fs
+        from fsspec import url_to_fs  # type: ignore[import-untyped, unused-ignore]
 
         self._system, top = url_to_fs(self._url)
         self._system.invalidate_cache()
-        listing = self._system.find(top, detail=True, on_error="raise")  # By default it omits a folder that fails.
+        # A walk omits a folder that fails, unless told not to. Object stores list in one go, and refuse the option.
+        strictly = {} if self._system.async_impl else {"on_error": "raise"}
+        listing = self._system.find(top, detail=True, **strictly)
         listing = {name: entry for name, entry in listing.items() if entry["type"] == "file" and name[-1] != "/"}
         top = top.strip("/")
         if not listing and not self._system.isdir(top or "/"):

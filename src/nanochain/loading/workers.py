@@ -154,10 +154,10 @@ def _limit_memory(memory_bytes: int) -> None:
 
 def _send(pipe: IO[bytes], message: object) -> None:
     data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    for unsent in map(memoryview, [len(data).to_bytes(_LENGTH_BYTES), data]):
-        sent = 0
-        while sent < len(unsent):
-            sent += pipe.write(unsent[sent:])
+    for part in (len(data).to_bytes(_LENGTH_BYTES), data):
+        unsent = memoryview(part)
+        while unsent:
+            unsent = unsent[pipe.write(unsent) :]
 
 
 def _receive(pipe: IO[bytes]) -> Any:

@@ -5,9 +5,7 @@ import re
 from collections.abc import Iterator
 
 from nanochain.errors import InputError
-from nanochain.loading.decoding import decode
 from nanochain.loading.formats import InputFile
-from nanochain.readers import plain
 from nanochain.readers.records import Field, format_records
 
 _PROPERTY = re.compile(r'(?:[\w-]+\.)?(?P<name>[\w-]+)(?P<parameters>;(?:"[^"]*"|[^":])*)?:(?P<value>.*)')
@@ -33,7 +31,7 @@ _DATES = {"BDAY", "ANNIVERSARY", "DTSTART", "DTEND", "DUE", "EXDATE", "RECURRENC
 
 
 def read(file: InputFile) -> str:
-    text = plain.read(file).strip()
+    text = file.text().strip()
     if text and text[:6].upper() != "BEGIN:":  # Genome data is also saved as .vcf.
         raise InputError(f"Cannot read {file.name}: it holds no contacts or events. If it is text, name it .txt.")
     return format_records(_fields(_unfolded_lines(text), file))
@@ -71,7 +69,7 @@ def _field(name: str, parameter_text: str, value: str, file: InputFile) -> Field
     if settings & {"B", "BASE64"} or value.startswith("data:"):
         return Field(name)  # a photograph or an attached file
     if "QUOTED-PRINTABLE" in settings:
-        value = decode(quopri.decodestring(value.encode()), file.name, dict(parameters).get("CHARSET"))
+        value = file.decode(quopri.decodestring(value.encode()), dict(parameters).get("CHARSET", ""))
     if name in _DATES:
         value = _DATE.sub(_readable_date, value)
     if name in ("N", "ADR", "ORG"):
@@ -83,7 +81,7 @@ def _field(name: str, parameter_text: str, value: str, file: InputFile) -> Field
     kinds = [kind for kind in kinds if kind.upper() != "QUOTED-PRINTABLE"]
     if kinds:
         label += f" ({', '.join(kinds)})"
-    return Field(label, " ".join(value.split()))
+    return Field(label, value)
 
 
 def _readable_date(match: re.Match[str]) -> str:

@@ -1,7 +1,7 @@
 """E-books. Their chapters are web pages, which are read in the book's order."""
 
 from nanochain.errors import InputError
-from nanochain.loading.decoding import decode
+from nanochain.loading.decoding import markup_charset
 from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import HiddenContent
 from nanochain.readers.html import html_to_text
@@ -24,10 +24,12 @@ def read(file: InputFile) -> str:
     stylesheet_paths = [path for path in paths.values() if path.endswith(".css") and path in package]
     stylesheets = [package.read(path).decode("latin-1") for path in stylesheet_paths]
     texts = [field.text or "" for field in contents.iter("{*}title", "{*}creator", "{*}description")]
+    file.details.title = contents.findtext(".//{*}title", "")
     with HiddenContent(file) as hidden:
         for path in chapters:
             if path in package:
-                texts.append(html_to_text(decode(package.read(path), f"{file.name}/{path}"), hidden, stylesheets))
+                data = package.read(path)
+                texts.append(html_to_text(file.decode(data, markup_charset(data)), hidden, stylesheets))
             else:
                 file.report(f"The chapter {path!r} is missing from {file.name}.")
     return "\n\n".join(filter(None, texts))

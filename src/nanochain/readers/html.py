@@ -1,18 +1,18 @@
-"""Web pages."""
+"""Web pages, with the little of CSS that changes what they say: what is hidden, struck out, raised or set apart."""
 
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from textwrap import indent
 from typing import Any
 
 from lxml import etree
 
 from nanochain.loading.decoding import markup_charset
-from nanochain.loading.formats import InputFile
-from nanochain.readers import css, inline
+from nanochain.loading.formats import Details, InputFile
+from nanochain.readers import inline
 from nanochain.readers.equations import mathml
 from nanochain.readers.flow import BOLD_WEIGHTS, LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
 from nanochain.readers.markup import Element, integer
@@ -42,17 +42,35 @@ _NUMBER_TO_COME = "\0"  # which no page holds
 _MAX_SCRIPT_DEPTH = 5
 _MAX_LIST_INDENT = 8
 _MAX_QUOTE_DEPTH = 8
-_MAX_ANCESTORS = 30  # that a selector is tried on
+_SIZEABLE_PIXELS = 100
 _SELF_CLOSING = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")  # XHTML allows these, HTML does not.
+_XHTML_PREFIX = re.compile(r"""xmlns:([\w-]+)=["']http://www\.w3\.org/1999/xhtml["']""")
+
+_DECLARATION = re.compile(
+    r"(?<![-\w])(display|visibility|text-decoration|vertical-align|font-weight|font-family|list-style|width|height)"
+    r"(?:-line|-type)?\s*:\s*([^;!]*)",
+    re.IGNORECASE,
+)
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|<!--|-->|@(?:import|charset|namespace)[^;{}]*;", re.DOTALL)
+_BLOCK_EDGE = re.compile(r"([^{}]*+)([{}]|\Z)")
+_SIMPLE_SELECTOR = re.compile(r"[a-z0-9]*[.#][-\w]+")
+_NAME = re.compile(r"[.#][-\w]+")
+_BOXES = {"block", "flex", "grid", "list-item", "table", "table-row", "table-cell"}
+_ROWS_OF_BOXES = {"flex", "inline-flex", "grid", "inline-grid"}
 
 
 def read(file: InputFile) -> str:
     with HiddenContent(file) as hidden:
-        return html_to_text(file.text(markup_charset(file.data)), hidden)
+        return html_to_text(file.text(markup_charset(file.data)), hidden, details=file.details)
 
 
 def html_to_text(
-    html: str, hidden: HiddenContent | None = None, stylesheets: Iterable[str] = (), *, is_mail: bool = False
+    html: str,
+    hidden: HiddenContent | None = None,
+    stylesheets: Iterable[str] = (),
+    *,
+    is_mail: bool = False,
+    details: Details | None = None,
 ) -> str:
     """A page's text, with Markdown headings and one line for each list item and table row.
 
@@ -61,15 +79,21 @@ def html_to_text(
         hidden: Decides about hidden text. Without it, hidden text is left out.
         stylesheets: The CSS that the page links to.
         is_mail: Quoted lines start with ">", as in a plain mail, so that they do not read as the sender's words.
+        details: Takes the page's title.
     """
-    stylesheet = css.Stylesheet()
+    for prefix in set(_XHTML_PREFIX.findall(html, 0, 4096)):  # To an HTML parser, <h:p> is not <p>.
+        html = html.replace(f"<{prefix}:", "<").replace(f"</{prefix}:", "</")
+    stylesheet = _Stylesheet()
     for text in stylesheets:
         stylesheet.add(text)
     writer: Any = _PageWriter(hidden, stylesheet, is_mail)
     # Events, not a tree: the tree builder silently drops whatever is nested too deeply.
     parser = etree.HTMLParser(target=writer, encoding="utf-8", huge_tree=True)
     parser.feed(_SELF_CLOSING.sub("", clean_text(html)).encode() or b" ")
-    return str(parser.close())
+    text = str(parser.close())
+    if details:
+        details.title = writer.title
+    return text
 
 
 @dataclass
@@ -110,7 +134,8 @@ class _OpenElement:
 class _PageWriter:
     """Takes the parser's events, and writes the page's text."""
 
-    def __init__(self, hidden: HiddenContent | None, stylesheet: css.Stylesheet, is_mail: bool) -> None:
+    def __init__(self, hidden: HiddenContent | None, stylesheet: "_Stylesheet", is_mail: bool) -> None:
+        self.title = ""
         self._is_mail = is_mail
         self._hidden = hidden
         self._stylesheet = stylesheet
@@ -129,14 +154,15 @@ class _PageWriter:
         self._subtree: list[Element] = []  # the open elements of an equation or a menu, which are read whole
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if tag == "svg" and not self._skipped:
+            self._add_picture({**attributes, "alt": ""})
         if self._skipped or tag in _NOT_CONTENT:
             self._skipped.append(tag)
             return
         if self._subtree or tag in ("math", "select") or tag.endswith(":math"):
             self._start_in_subtree(tag, attributes)
             return
-        ancestors = ((element.tag, element.attributes) for element in islice(reversed(self._open), _MAX_ANCESTORS))
-        properties = self._stylesheet.properties(tag, attributes, ancestors)
+        properties = self._stylesheet.properties(tag, attributes)
         if self._is_left_out(tag, attributes, properties):
             if tag in ("td", "th") and properties.get("visibility") in ("hidden", "collapse"):
                 self._add_cell(Cell(""))  # It still takes up its column.
@@ -153,7 +179,7 @@ class _PageWriter:
             self._end_line(tag)
             self._start_block(tag, attributes, properties)
         else:
-            if not self._style.script and css.stands_apart(properties, parent_properties):
+            if not self._style.script and _stands_apart(properties, parent_properties):
                 element.stands_apart = True
                 self._paragraph.add(" ")
             self._start_inline(tag, attributes)
@@ -161,7 +187,7 @@ class _PageWriter:
     def _is_left_out(self, tag: str, attributes: Mapping[str, str], properties: Mapping[str, str]) -> bool:
         if self._last_ended == "math" and attributes.get("aria-hidden") == "true":
             return True  # the same equation again, drawn glyph by glyph
-        is_hidden = css.hides(properties) or attributes.get("hidden", "until-found") != "until-found"
+        is_hidden = _hides(properties) or attributes.get("hidden", "until-found") != "until-found"
         if not is_hidden or tag in ("html", "body"):  # A script shows those once the page has loaded.
             return False
         return self._hidden is None or not self._hidden.is_read
@@ -191,11 +217,21 @@ class _PageWriter:
         if tag == "a" and self._last_ended == "a":
             self._paragraph.add(" ")  # The links of a menu are set apart by style alone.
         elif tag == "img":
-            self._paragraph.add_apart(inline.picture(attributes.get("alt", "")))
+            self._add_picture({**attributes, **self._open[-1].properties})
         elif tag == "input":
             self._paragraph.add_apart(_input_value(attributes))
         elif tag == "thead":
             self._in_table_head = True
+
+    def _add_picture(self, attributes: Mapping[str, str]) -> None:
+        """A picture without a description is marked, unless it is small or an empty `alt` calls it decoration."""
+        sizes = [integer(attributes.get(side, "").removesuffix("px"), -1) for side in ("width", "height")]
+        sizes = [size for size in sizes if size >= 0]
+        is_figure = any(element.tag == "figure" for element in self._open[-3:])
+        is_sizeable = min(sizes) >= _SIZEABLE_PIXELS if sizes else is_figure or attributes.get("alt") != ""
+        mark = inline.picture(attributes.get("alt", ""))
+        if is_sizeable or ":" in mark:
+            self._paragraph.add_apart(mark or "[Picture]")
 
     def _item_label(self, attributes: Mapping[str, str]) -> str:
         if not self._lists or self._lists[-1].number_format == "bullet":
@@ -222,6 +258,10 @@ class _PageWriter:
         self._style = element.outer_style
         if self._last_ended != "math":
             self._last_ended = tag
+        if tag == "title":
+            self.title = self.title or self._paragraph.text()
+            if self._is_mail:  # No mail program shows it.
+                self._paragraph = Paragraph(None)
         if tag in _NEWLINES:
             self._end_line(tag)
             self._end_block(element)
@@ -319,8 +359,8 @@ class _PageWriter:
 def _restyle(style: Style, tag: str, attributes: Mapping[str, str], properties: Mapping[str, str]) -> Style:
     script = _SCRIPTS.get(tag, "")
     if tag not in _NEWLINES and not script:
-        script = css.script(properties)
-    is_struck = tag in ("s", "strike", "del") or css.strikes(properties)
+        script = _SCRIPTS.get(properties.get("vertical-align", "").replace("super", "sup"), "")
+    is_struck = tag in ("s", "strike", "del") or "line-through" in properties.get("text-decoration", "")
     is_bold = tag in ("b", "strong") or properties.get("font-weight") in BOLD_WEIGHTS
     fonts = properties.get("font-family") or attributes.get("face") or style.font
     return Style(
@@ -356,3 +396,65 @@ def _input_value(attributes: Mapping[str, str]) -> str:
     if kind in ("hidden", "password", "submit", "reset", "button", "image", "file"):
         return ""
     return attributes.get("value", "")
+
+
+class _Stylesheet:
+    """The rules that select by one class or id. Others would need the whole of a browser's logic."""
+
+    def __init__(self) -> None:
+        self._rules: dict[str, dict[str, str]] = defaultdict(dict)
+        self._sometimes_shown: set[str] = set()
+
+    def add(self, css: str) -> None:
+        """Add the rules of a stylesheet."""
+        open_blocks: list[str] = []
+        for text, edge in _BLOCK_EDGE.findall(_COMMENT.sub("", css)):
+            if edge == "{":
+                open_blocks.append(text)
+            elif open_blocks:
+                selectors = open_blocks.pop()
+                self._add_rule(selectors, _parse_declarations(text), is_conditional=bool(open_blocks))
+
+    def _add_rule(self, selectors: str, properties: dict[str, str], is_conditional: bool) -> None:
+        if not properties:
+            return
+        if ("display" in properties or "visibility" in properties) and not _hides(properties):
+            self._sometimes_shown.update(_NAME.findall(selectors))
+        if is_conditional:
+            return
+        for selector in map(str.strip, selectors.split(",")):
+            if _SIMPLE_SELECTOR.fullmatch(selector):
+                self._rules[selector].update(properties)
+
+    def properties(self, tag: str, attributes: Mapping[str, str]) -> dict[str, str]:
+        """The properties of an element. One that any rule might show, such as a tab, is not hidden."""
+        properties: dict[str, str] = {}
+        if self._rules:
+            names = [*(f".{name}" for name in attributes.get("class", "").split()), "#" + attributes.get("id", "")]
+            for name in names:
+                properties.update(self._rules.get(name, {}))
+                properties.update(self._rules.get(tag + name, {}))
+            if properties and not self._sometimes_shown.isdisjoint(names):
+                properties.pop("display", None)
+                properties.pop("visibility", None)
+        if "style" in attributes:
+            properties.update(_parse_declarations(attributes["style"]))
+        return properties
+
+
+def _parse_declarations(text: str) -> dict[str, str]:
+    """The properties that matter in a rule or a style attribute."""
+    properties = {name.lower(): value.strip().lower() for name, value in _DECLARATION.findall(text)}
+    if properties.get("display", "none") != "none":
+        properties["layout"] = properties["display"]  # It holds even where rules disagree on what is shown.
+    return properties
+
+
+def _hides(properties: Mapping[str, str]) -> bool:
+    """Whether these properties hide an element."""
+    return properties.get("display") == "none" or properties.get("visibility") in ("hidden", "collapse")
+
+
+def _stands_apart(properties: Mapping[str, str], parent: Mapping[str, str]) -> bool:
+    """Whether an inline element is laid out as a box of its own, and so does not run into the text beside it."""
+    return properties.get("layout") in _BOXES or parent.get("layout") in _ROWS_OF_BOXES

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 
 from nanochain.loading.formats import InputFile
-from nanochain.readers import plain
+from nanochain.readers.plain import without_base64
 from nanochain.readers.records import Field, format_records
 
 
@@ -17,11 +17,12 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_float=str, parse_in
 
 
 def read(file: InputFile) -> str:
-    text = plain.read(file)
+    text = file.text()
     try:
-        return "\n".join(format_records(_fields("", value)) for value in _values(text))
+        values = list(_values(text))
+        return format_records([field for value in values for field in _fields("", value, is_item=len(values) > 1)])
     except (json.JSONDecodeError, RecursionError):
-        return text  # JSON with comments or a broken line is still text that a person can read.
+        return without_base64(text)  # JSON with comments or a broken line is still text that a person can read.
 
 
 def _values(text: str) -> Iterator[object]:
@@ -36,22 +37,15 @@ def _values(text: str) -> Iterator[object]:
         yield value
 
 
-def _fields(key: str, value: object) -> list[Field]:
-    if isinstance(value, _Object) and not value:
-        return [Field(key, "{}")]
+def _fields(key: str, value: object, is_item: bool = False) -> list[Field]:
     if isinstance(value, _Object):
-        return [Field(key, children=[field for member in value for field in _fields(*member)])]
+        children = [field for member in value for field in _fields(*member)]
+        return [Field(key, "" if value else "{}", children, is_item)]
     if not isinstance(value, list):
-        return [Field(key, _scalar(value))]
+        return [Field(key, _scalar(value), is_item=is_item)]
     if not any(isinstance(item, list) for item in value):
-        return [Field(key, "[" + ", ".join(map(_listed, value)) + "]")]
-    return [field._replace(is_item=True) for item in value for field in _list_item(key, item)]
-
-
-def _list_item(key: str, item: object) -> list[Field]:
-    if isinstance(item, list) and not isinstance(item, _Object) and any(isinstance(each, list) for each in item):
-        return [Field(key, children=_fields("", item))]
-    return _fields(key, item)
+        return [Field(key, "[" + ", ".join(map(_listed, value)) + "]", is_item=is_item)]
+    return [field for item in value for field in _fields(key, item, is_item=True)]
 
 
 def _listed(value: object) -> str:
@@ -62,6 +56,6 @@ def _listed(value: object) -> str:
 
 
 def _scalar(value: object) -> str:
-    if isinstance(value, str) and value:
+    if isinstance(value, str) and value.strip():
         return value
     return json.dumps(value)

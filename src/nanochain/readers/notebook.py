@@ -10,11 +10,10 @@ from nanochain.readers import plain
 from nanochain.readers.html import html_to_text
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
-_INLINE_IMAGE = re.compile(r"data:image/[\w+]+;base64,[\w+/=]+")
 
 
 def read(file: InputFile) -> str:
-    notebook = json.loads(plain.read(file))
+    notebook = json.loads(file.text())
     metadata = notebook.get("metadata", {})
     language = metadata.get("language_info", {}).get("name") or metadata.get("kernelspec", {}).get("language", "")
     blocks = []
@@ -24,8 +23,8 @@ def read(file: InputFile) -> str:
             if cell["cell_type"] == "code":
                 blocks += [_fenced(source, language), *_outputs(cell)]
             else:
-                blocks.append(_INLINE_IMAGE.sub("", source).strip())
-    return "\n\n".join(filter(None, blocks))
+                blocks.append(source.strip())
+    return plain.without_base64("\n\n".join(filter(None, blocks)))
 
 
 def _outputs(cell: dict[str, Any]) -> Iterator[str]:
@@ -36,6 +35,8 @@ def _outputs(cell: dict[str, Any]) -> Iterator[str]:
             yield html_to_text(html)
         elif "text/markdown" in data:
             yield "".join(data["text/markdown"])
+        elif any(kind.startswith("image/") for kind in data):
+            yield "[Picture]"
         elif "ename" in output:
             yield _fenced(f"{output['ename']}: {output.get('evalue', '')}", "text")
         else:

@@ -1,10 +1,17 @@
 """Nested data as text, for JSON and XML. A record that fits is one line, such as "name: Ann | address.town: Hull"."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from nanochain.readers.plain import without_base64
+
 _LONGEST_LINE = 600
-_LONGEST_CONTEXT = 60
+# These are repeated on many lines, so they are cut short.
+_LONGEST_IDENTITY = 80
+_LONGEST_PATH = 100
+_LONGEST_OPENING = 300
+_BASE64 = re.compile(r"(?=.*\d)(?=.*[a-z])(?=.*[A-Z])(?:[A-Za-z0-9+/]{60,}+ ?)++\S{0,80}")
 
 
 class Field(NamedTuple):
@@ -25,22 +32,13 @@ class Field(NamedTuple):
 
 def format_records(fields: Sequence[Field]) -> str:
     """The lines for some fields."""
-    return "\n".join(_lines(Field("", children=fields), "", ""))
+    return without_base64("\n".join(_lines(Field("", children=fields), "")))
 
 
-def _lines(record: Field, path: str, context: str) -> Iterator[str]:
-    """A line with the record's own values, then lines for the records in it.
-
-    Args:
-        record: The record.
-        path: The names that lead to it.
-        context: The first value of the record that it lies in, which tells whose it is.
-    """
-    values: list[str] = []
-    inner: list[tuple[str, Field]] = []
-    _flatten(record, "", values, inner)
-    opening = "".join(f"{step} › " for step in (context, path) if step)
-    identity = [value for value in values[:1] if record.is_item and len(value) <= _LONGEST_CONTEXT]
+def _lines(record: Field, opening: str) -> Iterator[str]:
+    """A line with the record's own values, then lines for the records in it. `opening` tells whose record it is."""
+    values, inner = _flatten(record, "")
+    identity = [_identity(values)] if record.is_item and values else []
     line: list[str] = []
     length = 0
     for value in values:
@@ -52,24 +50,47 @@ def _lines(record: Field, path: str, context: str) -> Iterator[str]:
         length += len(value) + 3
     if line:
         yield opening + " | ".join(line)
-    if identity:
-        context = identity[0]
-        path = ""
-    for name, field in inner:
-        yield from _lines(field, _dotted(path, name), context)
+    for steps, field in inner:
+        yield from _lines(field, _shortened(opening + steps, _LONGEST_OPENING))
 
 
-def _flatten(record: Field, path: str, values: list[str], inner: list[tuple[str, Field]]) -> None:
-    if record.text and path:
-        values.append(f"{path}: {record.text}")
-    elif record.text:
-        values.append(record.text)
+def _flatten(record: Field, path: str) -> tuple[list[str], list[tuple[str, Field]]]:
+    """A record's labelled values, and the records in it, each after the owners and the names that lead to it."""
+    values = [f"{path}: {_value(record.text)}" if path else _value(record.text)] if record.text.strip() else []
+    own = list(values)  # those that do not belong to some other owner of records
+    inner = []
     for field in record.children:
+        name = ".".join(filter(None, [_shortened(path, _LONGEST_PATH), " ".join(field.name.split())]))
         if field.is_item:
-            inner.append((_dotted(path, field.name), field))
-        else:
-            _flatten(field, _dotted(path, field.name), values, inner)
+            inner.append((f"{_shortened(name, _LONGEST_PATH)} › " if name else "", field))
+            continue
+        more_values, more_inner = _flatten(field, name)
+        values += more_values
+        inner += more_inner
+        if not more_inner:
+            own += more_values
+    if own and inner:
+        owner = f"{_identity(own)} › "
+        inner = [(_shortened(owner + steps, _LONGEST_OPENING), field) for steps, field in inner]
+    return values, inner
 
 
-def _dotted(path: str, name: str) -> str:
-    return ".".join(filter(None, [path, name]))
+def _identity(values: list[str]) -> str:
+    """The first few short values, which usually hold a record's id or name."""
+    chosen: list[str] = []
+    for value in values[:10]:
+        if len(" | ".join([*chosen, value])) <= _LONGEST_IDENTITY:
+            chosen.append(value)
+    return " | ".join(chosen) or _shortened(values[0], _LONGEST_IDENTITY)
+
+
+def _value(text: str) -> str:
+    """A value that cannot pass for another record or field."""
+    text = " ".join(text.split())
+    if len(text) > 1000 and _BASE64.fullmatch(text):
+        return "[base64 data]"
+    return f'"{text}"' if " | " in text or " › " in text else text
+
+
+def _shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

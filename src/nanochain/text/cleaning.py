@@ -3,8 +3,9 @@
 import re
 import unicodedata
 
+from nanochain.errors import CONTROL_CHARACTERS, printable
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # The labels that set passages, notes and the question apart, compared without case, spaces or punctuation.
 _LABEL = re.compile(r"passage\d|question:|foundagain|furthermatches|likeliestfiles")
 _IGNORED = re.compile(r"[^\w:]|_")
@@ -19,16 +20,11 @@ def clean_text(text: str) -> str:
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
-def printable(text: str) -> str:
-    """The text without the control characters that could move the cursor, restyle or reorder a terminal."""
-    return _CONTROLS.sub("", text)
-
-
 def escaped(name: str) -> str:
     """A name on one line, with each control character written out, so that names that differ in them stay apart."""
     if name.isprintable():
         return name
-    return re.sub(f"[\t\n]|{_CONTROLS.pattern}", lambda control: f"%{ord(control[0]):02X}", name)
+    return re.sub(f"[\t\n]|{CONTROL_CHARACTERS.pattern}", lambda control: f"%{ord(control[0]):02X}", name)
 
 
 def one_line(text: str) -> str:

@@ -1,11 +1,11 @@
 """A file's text, and where its pages begin."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nanochain.errors import InputError
 
@@ -37,6 +37,7 @@ class Document:
         page_starts: Each page's offset in `text`. Empty if the format has no pages.
         title: The title that the file gives itself, or a mail's subject. Empty if it has none.
         mail: A mail's `date`, `sender` and `recipients`. None for any other file.
+        metadata: Stored with it by `add_documents`. Empty for a file that was loaded.
     """
 
     source: str
@@ -44,6 +45,7 @@ class Document:
     page_starts: tuple[int, ...] = ()
     title: str = field(default="", kw_only=True, compare=False)
     mail: Mail | None = field(default=None, kw_only=True, compare=False)
+    metadata: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False)
 
     @classmethod
     def from_pages(cls, source: str, pages: Sequence[str]) -> "Document":

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, NamedTuple, Protocol
 
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, NanochainError, refuse_langchain
 from nanochain.text.counting import WORD, has_unspaced_script, word_pattern
 
 _VISIBLE = re.compile(r"\S").search
@@ -182,6 +182,7 @@ def _continues(text: str, start: int, stop: re.Match[str]) -> bool:
 
 def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
     if not isinstance(text, str):
+        refuse_langchain(text)
         raise InputError(f"The text must be a str, not {type(text).__name__}. For a Document, pass its .text.")
     try:
         size, overlap = operator.index(size), operator.index(overlap)

@@ -4,138 +4,188 @@ import codecs
 import mimetypes
 import re
 from collections.abc import Iterator
-from email import message_from_bytes, policy
-from email.headerregistry import HeaderRegistry, UnstructuredHeader
-from email.message import EmailMessage
-from pathlib import PurePath
+from contextlib import suppress
+from datetime import UTC
+from email import message_from_bytes
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.policy import Compat32
+from email.utils import parsedate_to_datetime
 from typing import Any
 
-from nanochain.errors import InputError
-from nanochain.loading.decoding import decode
-from nanochain.loading.formats import READERS, InputFile, Member
+from nanochain.loading.decoding import codec_of_label, markup_charset
+from nanochain.loading.formats import InputFile, Member
 from nanochain.readers.flow import HiddenContent
 from nanochain.readers.html import html_to_text
+from nanochain.text.cleaning import clean_text
+from nanochain.text.document import Mail
 
 _HEADERS = ("Subject", "From", "To", "Cc", "Date")
 _SIGNATURES = {"application/pkcs7-signature", "application/x-pkcs7-signature", "application/pgp-signature"}
+_SEALED = {"multipart/encrypted", "application/pkcs7-mime", "application/x-pkcs7-mime"}
+_SEALED_MARK = "[unread encrypted content]"
+_PGP_MESSAGE = re.compile(r"-----BEGIN PGP MESSAGE-----.*?(?:-----END PGP MESSAGE-----|\Z)", re.DOTALL)
 _EXTENSION = re.compile(r"\.\d?[A-Za-z]\w*$")
 _SOFT_LINE_END = re.compile(r"(?<!^--) \n", re.MULTILINE)
-# Mail programs write these names for the larger Windows encodings.
-_SUPERSETS = {"iso8859-1": "cp1252", "gb2312": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932"}
+_PICTURE = re.compile(r"\[Picture[^\n]*?\]")
+_ENCODED_WORDS = re.compile(r"(?:=\?[\w*:.-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.IGNORECASE | re.ASCII)
+_PERSON = re.compile(r'(?:"(?:\\.|[^"\\])*+"|\([^()]*\)|=\?\S+?\?=|[^,;])+')
+_HEADER_BLOCK = re.compile(rb"\n--[^\r\n]++\r?\n(?:(?!--)[^\r\n]++\r?\n)++")  # after a boundary
+_HEADER_LINE = re.compile(rb"[!-9;-~]+:|[ \t]")
 
 
-def _lenient_policy() -> Any:
-    """Read addresses and dates as they are written. Parsing them fails on some mail, and changes some."""
-    registry: Any = HeaderRegistry()
-    for name in _HEADERS:
-        registry.map_to_type(name, UnstructuredHeader)
-    return policy.default.clone(header_factory=registry)
+class _Part(Message):
+    """A part whose attached mail stays bytes. The parser would not decode one that is sent in base64."""
+
+    def get_content_maintype(self) -> str:
+        return super().get_content_maintype().replace("message", "application")
 
 
-POLICY = _lenient_policy()
+class _RawHeaders(Compat32):
+    """Headers as they are written. Parsing them fails on some mail, and uses Python's narrower encodings."""
+
+    def header_fetch_parse(self, name: str, value: str) -> str:
+        return "".join(value.splitlines()).strip()
 
 
 def read(file: InputFile) -> str:
-    return read_message(file, _parse(file))
+    message = _parse(file.data)
+    headers = _headers(file, message)
+    file.details.title = _decode_words(file, headers["Subject"])
+    file.details.mail = _mail(file, headers)
+    lines = [f"{name}: {' '.join(_decode_words(file, value).split())}" for name, value in headers.items() if value]
+    with HiddenContent(file) as hidden:
+        text = "\n\n".join(filter(None, ["\n".join(lines), _read_part(file, message, hidden)]))
+    if _SEALED_MARK in text:
+        file.report(
+            f"{file.name} is encrypted, or signed in an opaque form, so its content is left out. "
+            "Open it in your mail program, and save its text and attachments."
+        )
+    return text
 
 
 def read_web_archive(file: InputFile) -> str:
     """The text of a saved web page, without its pictures and scripts."""
+    parts = list(_parse(file.data).walk())
+    pages = [part for kind in ("text/html", "text/plain") for part in parts if part.get_content_type() == kind]
     with HiddenContent(file) as hidden:
-        page = _parse(file).get_body(("html", "plain"))
-        if page is None:
-            return ""
-        return _body_text(file, page, hidden, is_mail=False)
+        return _body_text(file, pages[0], hidden, is_mail=False) if pages else ""
 
 
-def read_message(file: InputFile, message: EmailMessage) -> str:
-    """The headers and the body of a mail. Its attachments are added to the file as members."""
-    headers = [f"{name}: {' '.join(value.split())}" for name in _HEADERS for value in message.get_all(name, [])]
-    texts = ["\n".join(headers)]
-    with HiddenContent(file) as hidden:
-        for part in _parts(message):
-            if _is_body(part):
-                texts.append(_body_text(file, part, hidden, is_mail=True))
-            elif not _is_decoration(part, file):
-                _add_attachment(file, part)
-    return "\n\n".join(filter(None, texts))
-
-
-def _parse(file: InputFile) -> Any:
-    data = file.data
+def _parse(data: bytes) -> Message:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16").encode()
-    return message_from_bytes(data.removeprefix(codecs.BOM_UTF8).lstrip(), policy=POLICY)
+    data = b"\n--top\n" + data.removeprefix(codecs.BOM_UTF8).lstrip()  # So its own headers are mended like a part's.
+    return message_from_bytes(_HEADER_BLOCK.sub(_mend_headers, data)[len(b"\n--top\n") :], _Part, policy=_RawHeaders())
 
 
-def _parts(part: Any) -> Iterator[EmailMessage]:
-    """The bodies and the attachments. Of several versions of one body, only the richest is given."""
-    if part.get_content_maintype() != "multipart" or not part.is_multipart():
-        yield part
-        return
-    leaves = [list(_parts(child)) for child in part.get_payload()]
-    chosen = None
-    if part.get_content_subtype() == "alternative":
-        chosen = next((version for version in reversed(leaves) if any(map(_has_body, version))), None)
-    for version in leaves:
-        for leaf in version:
-            if chosen is None or version is chosen or not _is_body(leaf):
-                yield leaf
+def _mend_headers(block: re.Match[bytes]) -> bytes:
+    """At a stray line the parser takes the other headers for the body, and so does not learn how that is encoded."""
+    _, boundary, *lines = block[0].splitlines(keepends=True)
+    names = (b"content-", b"subject:", b"from:", b"to:", b"date:") if block.start() == 0 else (b"content-",)
+    last = max((number for number, line in enumerate(lines) if line.lower().startswith(names)), default=0)
+    is_base64 = b"transfer-encoding: base64" in block[0].lower()
+    for number, line in enumerate(lines):
+        if not _HEADER_LINE.match(line) and (number < last or (is_base64 and b" " in line.strip())):
+            before = lines[number - 1].lower().rstrip()
+            goes_on = number > 0 and (before.startswith(b"subject:") or before.endswith((b";", b",")))
+            lines[number] = (b" " if goes_on else b"X-Stray: ") + line
+    return b"".join([b"\n", boundary, *lines])
 
 
-def _is_body(part: EmailMessage) -> bool:
+def _headers(file: InputFile, message: Message) -> dict[str, str]:
+    """The headers that a person sees. Any that are in raw 8-bit text are probably in the body's encoding."""
+    raw = "\n".join(", ".join(message.get_all(name, [])) for name in _HEADERS).encode(errors="surrogateescape")
+    body = next(filter(_is_body, _leaves(message)), Message())
+    charset = body.get_content_charset("").replace("us-ascii", "")
+    sample = raw if charset or raw.isascii() else raw + b"\n" + _payload(body)
+    return dict(zip(_HEADERS, raw.decode(file.codec_for(sample, charset), "replace").split("\n"), strict=False))
+
+
+def _decode_words(file: InputFile, header: str) -> str:
+    """A header with each "=?gb2312?b?...?=" decoded."""
+
+    def decode(data: bytes, charset: str) -> str:
+        with suppress(LookupError, UnicodeError):
+            return data.decode(codec_of_label(charset.partition("*")[0]))
+        return file.decode(data)
+
+    def decode_run(words: re.Match[str]) -> str:
+        with suppress(HeaderParseError):
+            return "".join(decode(data, charset or "") for data, charset in decode_header(words[0]))
+        return words[0]
+
+    return clean_text(_ENCODED_WORDS.sub(decode_run, header))
+
+
+def _mail(file: InputFile, headers: dict[str, str]) -> Mail | None:
+    def people(*names: str) -> list[str]:
+        found = [each for name in names for each in _PERSON.findall(headers[name]) if not each.strip().endswith(":")]
+        return [" ".join(_decode_words(file, each).replace('"', "").split()) for each in found if each.strip()]
+
+    date = None
+    with suppress(ValueError, OverflowError):
+        date = parsedate_to_datetime(headers["Date"])
+        date = date.replace(tzinfo=date.tzinfo or UTC)
+    mail = Mail(date, ", ".join(people("From")), tuple(people("To", "Cc")))
+    return mail if any(mail) else None
+
+
+def _read_part(file: InputFile, part: Any, hidden: HiddenContent) -> str:
+    """The text of the bodies in a part. Its attachments are added to the file as members."""
+    kind = part.get_content_type()
+    if kind in _SEALED or (part.get_filename() or "").lower() == "smime.p7m":
+        return _SEALED_MARK
+    if _has_parts(part):
+        texts = [_read_part(file, child, hidden) for child in part.get_payload()]
+        if kind == "multipart/alternative":  # The richest version comes last, but may be empty or only a picture.
+            return max(reversed(texts), key=lambda text: (bool(_PICTURE.sub("", text).strip()), bool(text)), default="")
+        return "\n\n".join(filter(None, texts))
+    if _is_body(part):
+        return _PGP_MESSAGE.sub(_SEALED_MARK, _body_text(file, part, hidden, is_mail=True))
+    if kind not in _SIGNATURES:
+        _add_attachment(file, part)
+    return ""
+
+
+def _has_parts(part: Message) -> bool:
+    return part.get_content_maintype() == "multipart" and part.is_multipart()
+
+
+def _leaves(message: Message) -> Iterator[Message]:
+    return (part for part in message.walk() if not _has_parts(part))
+
+
+def _is_body(part: Message) -> bool:
     is_text = part.get_content_type() in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"
-    return is_text and not part.is_attachment() and not part.get_filename()
-
-
-def _has_body(part: EmailMessage) -> bool:
-    return _is_body(part) and bool(_payload(part).strip())
-
-
-def _is_decoration(part: EmailMessage, file: InputFile) -> bool:
-    """Whether a part is a digital signature, or a picture in the body (often a logo) that nothing can read."""
-    is_in_body = part.get_content_maintype() == "image" and "Content-ID" in part and not part.is_attachment()
-    return part.get_content_type() in _SIGNATURES or (is_in_body and not file.options.ocr)
+    return is_text and part.get_content_disposition() != "attachment" and not part.get_filename()
 
 
 def _payload(part: Any) -> bytes:
-    if part.is_multipart():  # an attached mail
-        return b"".join(inner.as_bytes(policy=POLICY.clone(refold_source="none")) for inner in part.get_payload())
+    if part.is_multipart():  # the report in a returned mail
+        return b"".join(inner.as_bytes() for inner in part.get_payload())
     return bytes(part.get_payload(decode=True) or b"")
 
 
-def _declared_text(file: InputFile, part: EmailMessage) -> str | None:
-    """A part's text in the charset that it declares, or None if that is missing or wrong."""
-    try:
-        charset = codecs.lookup(part.get_content_charset("")).name
-        return decode(_payload(part), file.name, _SUPERSETS.get(charset, charset))
-    except (LookupError, InputError):
-        return None
-
-
-def _body_text(file: InputFile, part: Any, hidden: HiddenContent, *, is_mail: bool) -> str:
-    text = _declared_text(file, part) or decode(_payload(part), file.name, file.options.encoding)
-    text = text.replace("\r\n", "\n")
+def _body_text(file: InputFile, part: Message, hidden: HiddenContent, *, is_mail: bool) -> str:
+    data = _payload(part)
+    text = file.decode(data, part.get_content_charset() or markup_charset(data)).replace("\r\n", "\n")
     if part.get_content_subtype() == "html":
-        return html_to_text(text, hidden, is_mail=is_mail)
+        return html_to_text(text, hidden, is_mail=is_mail, details=None if is_mail else file.details)
     if str(part.get_param("delsp")).lower() == "yes":
         text = _SOFT_LINE_END.sub("", text)  # The sender broke lines inside words.
     return text.strip()
 
 
-def _add_attachment(file: InputFile, part: EmailMessage) -> None:
-    name = (part.get_filename() or "attachment").replace("/", "_")
-    extension = mimetypes.guess_extension(part.get_content_type()) or ""
-    if not extension and part.get_content_maintype() in ("text", "message"):
-        extension = ".txt"  # such as the report in a returned mail
-    if part.get_content_type() == "message/rfc822":
+def _add_attachment(file: InputFile, part: Message) -> None:
+    kind = part.get_content_type()
+    name = file.decode((part.get_filename() or "attachment").encode(errors="surrogateescape"))
+    name = _decode_words(file, name).replace("/", "_")
+    if kind in ("message/rfc822", "message/global"):
         name = name.removesuffix(".eml") + ".eml"
     elif not _EXTENSION.search(name):
-        name += extension
+        name += mimetypes.guess_extension(kind) or (".txt" if kind.startswith(("text/", "message/")) else "")
     data = _payload(part)
-    if READERS.get(PurePath(name).suffix.lower()) in (
-        "plain",
-        "tables.delimited",
-    ):  # These cannot name their own encoding.
-        data = (_declared_text(file, part) or "").encode(errors="replace") or data
-    file.add_member(Member(name, len(data), lambda: data))
+    is_in_body = kind.startswith("image/") and "Content-ID" in part and part.get_content_disposition() != "attachment"
+    file.add_member(Member(name, len(data), lambda: data, part.get_content_charset(""), is_decoration=is_in_body))
