@@ -8,9 +8,10 @@ from typing import Any, Generic, Literal
 
 from pydantic_core import to_jsonable_python
 
+from nanochain.errors import printable
 from nanochain.messages import Attachment, Parsed, ToolCall, Usage
 from nanochain.search.passage import Passage
-from nanochain.text.cleaning import clean_text, printable
+from nanochain.text.cleaning import clean_text
 
 StopReason = Literal["answer", "approval", "max_steps", "loop", "token_budget", "length", "error"]
 

@@ -2,7 +2,7 @@
 
 from nanochain._core.effects import StreamSteps, relay
 from nanochain.agent.run import Event, Run, Step
-from nanochain.text.cleaning import printable
+from nanochain.errors import printable
 
 _LINE_CHARS = 1000
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Generic, cast
 
 from pydantic_core import to_jsonable_python
 
+from nanochain.errors import printable
 from nanochain.messages import Parsed, Usage
 from nanochain.search.passage import Passage
-from nanochain.text.cleaning import printable
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Step

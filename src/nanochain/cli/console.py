@@ -5,7 +5,8 @@ import sys
 import warnings
 from typing import TYPE_CHECKING
 
-from nanochain.text.cleaning import one_line, printable
+from nanochain.errors import printable
+from nanochain.text.cleaning import one_line
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Event

@@ -9,10 +9,9 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from nanochain._core.threads import in_thread
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, NanochainError, printable
 from nanochain.quests.data import Message, Player, PlayerAction
 from nanochain.quests.datastore import Datastore
-from nanochain.text.cleaning import printable
 
 LAST_MESSAGES_KEY = "last_messages"
 

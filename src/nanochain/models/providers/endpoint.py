@@ -16,11 +16,11 @@ from pydantic_core import from_json
 
 from nanochain._core.effects import Steps, StreamSteps, call, run_sync, wait
 from nanochain._core.secrets import Secrets, names_a_credential
-from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, printable
 from nanochain.models.providers.clients import OPENAI, Connection, Sdk, checked_header, find_connection
 from nanochain.models.providers.refusals import explain, read_refusal
 from nanochain.models.providers.wire import Json, encode_body
-from nanochain.text.cleaning import clean_text, printable
+from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:
     import httpx2
