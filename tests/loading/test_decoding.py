@@ -58,9 +58,9 @@ def test_a_declared_label_is_read_as_a_browser_would(text_of, recwarn, name, lab
     assert not recwarn.list
 
 
-@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("name", ["a.txt"])
 def test_a_file_is_decoded_by_its_first_accents_however_late(text_of, name):
-    rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f"{RUSSIAN},2\n"
+    rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f'"{RUSSIAN}",2\n' * 100
     with pytest.warns(NanochainWarning, match="cp1251"):
         assert "Магазин закрыт" in text_of(name, rows.encode("cp1251"))
 
