@@ -14,7 +14,7 @@ from nanochain._core.tool_definition import name_of
 from nanochain.errors import InputError, NanochainError, warn
 from nanochain.models.embedder import Embedder
 from nanochain.models.openai_embedder import OpenAIEmbedder
-from nanochain.search.stores.server import guarded
+from nanochain.search.stores.database_server import guarded
 from nanochain.toolbox.index import id_of
 from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.tool import Tool

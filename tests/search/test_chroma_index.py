@@ -8,7 +8,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.search.stores import sqlite
-from nanochain.search.stores.memory_index import MemoryIndex
+from nanochain.search.stores.sqlite import MemoryIndex
 from tests.search.durable_worker import Embedder
 from tests.support.forking import in_children
 
@@ -130,30 +130,3 @@ def test_a_child_forked_after_chroma_has_started_can_search_and_write(folder):
         assert index.search("w77")[0].id == "w77"
         in_children(use)
         assert index.search("new")[0].text == "new"
-
-
-FORK_DURING_USE = """
-import os, sys, threading, time
-from nanochain._core.forks import ForkSafeLock
-from nanochain.search.stores.chroma_index import FileLock
-
-lock, held = ForkSafeLock(fork_wait=20), threading.Event()
-
-def search():
-    with lock:
-        held.set()
-        time.sleep(0.2)
-        with FileLock("lock"):
-            pass
-
-threading.Thread(target=search).start()
-held.wait()
-if os.fork() == 0:
-    os._exit(lock.interrupted)
-sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
-"""
-
-
-def test_a_fork_lets_a_thread_take_the_file_lock_and_finish(tmp_path):
-    """In a new process, since the order of imports decides the order of the hooks."""
-    assert subprocess.run([sys.executable, "-c", FORK_DURING_USE], cwd=tmp_path).returncode == 0

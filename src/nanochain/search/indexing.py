@@ -362,17 +362,6 @@ def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Seque
     return Entry(record, passages, vectors, _document_terms(pages, packed))
 
 
-def upgrade_entry(
-    fields: Mapping[str, Any], passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]
-) -> Entry:
-    """Make the entry for a document that was stored in format 1, where a record's `name` was called `title`."""
-    renamed = {**fields, "name": fields.get("title", "")}
-    stamp = fields.get("file_stamp", "").split()  # the size, and two times in nanoseconds
-    if stamp:
-        renamed["modified"] = int(stamp[1]) / 1e9
-    return make_entry(Record(**renamed), passages, vectors)
-
-
 def _document_terms(pages: list[int], packed: list[bytes]) -> DocumentTerms:
     """Join the passages' terms, and turn the marks at the ends of their lines into the lines' lengths."""
     marked = np.frombuffer(b"".join(packed), dtype="<u4")

@@ -1,6 +1,6 @@
 import pytest
 
-from nanochain.search.stores.chroma_api import Server
+from nanochain.search.stores.chroma_server import Server
 from tests.support.stores import place  # noqa: F401
 
 

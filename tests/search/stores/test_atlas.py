@@ -8,7 +8,7 @@ from pymongo.collection import Collection
 from pymongo.errors import OperationFailure
 
 from nanochain.errors import NanochainWarning
-from nanochain.search.stores import atlas
+from nanochain.search.stores import mongodb
 from nanochain.search.stores.mongodb import MongoStore
 from nanochain.store_tests.contract import entry_of, key_of, vector_of
 from tests.support.stores import found, on
@@ -34,7 +34,7 @@ class SearchProcess:
         monkeypatch.setattr(Collection, "aggregate", intercepted)
         monkeypatch.setattr(Collection, "list_search_indexes", lambda _, name: iter(self.listed(name)))
         monkeypatch.setattr(Collection, "create_search_index", lambda *arguments: self.create(*arguments))
-        monkeypatch.setattr(atlas, "POLL_SECONDS", 0)
+        monkeypatch.setattr(mongodb, "POLL_SECONDS", 0)
 
     def create(self, collection, model):
         assert collection.name in collection.database.list_collection_names()
@@ -126,7 +126,7 @@ def test_an_index_that_was_dropped_does_not_empty_the_results(place, process, mo
 
 
 def test_a_passage_that_is_deleted_meanwhile_is_not_waited_for(place, process, monkeypatch):
-    monkeypatch.setattr(atlas, "WAIT_SECONDS", 5)
+    monkeypatch.setattr(mongodb, "WAIT_SECONDS", 5)
     store, entry = place.store(), entry_of("k", ["cat"], lazy=True)
     store.write([entry])
 
@@ -149,7 +149,7 @@ def test_a_passage_that_is_deleted_meanwhile_is_not_waited_for(place, process, m
 )
 def test_without_a_working_index_search_is_exact(place, process, monkeypatch, trouble, message):
     vars(process).update(trouble)
-    monkeypatch.setattr(atlas, "WAIT_SECONDS", 0.2)
+    monkeypatch.setattr(mongodb, "WAIT_SECONDS", 0.2)
     index = place.open()
     with pytest.warns(NanochainWarning, match=message):
         index.add_documents(["a cat"], ids=["cat"])

@@ -9,7 +9,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.errors import InputError, StoreError
-from nanochain.search.stores import base, server
+from nanochain.search.stores import base, database_server
 from nanochain.store_tests import StoreContract
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS, free_port
@@ -38,7 +38,7 @@ class TestContract(StoreContract):
 @servers
 def test_a_newer_format_is_refused(place, monkeypatch):
     with monkeypatch.context() as later:
-        for module in (base, server):
+        for module in (base, database_server):
             later.setattr(module, "FORMAT_VERSION", 99)
         place.open().close()
     with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
@@ -134,9 +134,10 @@ SCHEMES = ["mongodb", "postgresql", "redis", "http"]
 @pytest.mark.parametrize("listening", [False, True], ids=["closed", "silent"])
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_an_unreachable_server_gives_a_clear_error_without_the_password(scheme, listening, monkeypatch, caplog):
-    from nanochain.search.stores import chroma_server, mongodb, postgres, redis
+    from nanochain._core import address, postgres
+    from nanochain.search.stores import chroma_server, mongodb, redis
 
-    assert server.CONNECT_SECONDS <= 5
+    assert address.CONNECT_SECONDS <= 5
     for module in (chroma_server, mongodb, postgres, redis):
         monkeypatch.setattr(module, "CONNECT_SECONDS", 1 if module is postgres else 0.3)
     caplog.set_level("DEBUG")

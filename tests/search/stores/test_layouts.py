@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from nanochain.errors import StoreError
-from nanochain.search.stores import change_log, commit, postgres_tables, staged
+from nanochain.search.stores import replicated
 from nanochain.search.stores.base import FORMAT_VERSION
-from nanochain.search.stores.server import safe_name
+from nanochain.search.stores.database_server import safe_name
+from nanochain.search.stores.postgres import tables as postgres_tables
+from nanochain.search.stores.replicated import log
 from nanochain.testing import FakeEmbedder
 from nanochain.text.document import Document
 from tests.support.databases import SERVERS
@@ -117,7 +119,7 @@ def check_birds(index):
 def test_what_is_written_has_the_pinned_layout(place, monkeypatch, tmp_path):
     """If this fails, stored data has changed shape: raise FORMAT_VERSION, and pin the new layout beside the old."""
     names = iter("abcdefgh")
-    monkeypatch.setattr(change_log.secrets, "token_urlsafe", lambda size: next(names))
+    monkeypatch.setattr(log.secrets, "token_urlsafe", lambda size: next(names))
     index = open_index(place)
     index.add_documents([Document("birds.pdf", TEXT, (0, 13))], ids=["k"], metadata={"year": 2020})
     index._store.save_folder("/birds", {})
@@ -147,19 +149,18 @@ def test_an_upgrade_that_was_cut_short_is_finished(place, monkeypatch):
     with monkeypatch.context() as dying:
         dying.setattr(postgres_tables, "_count", failing(SystemExit()))
         dying.setattr(RedisStore, "_index_vectors", failing(SystemExit()))
-        dying.setattr(commit.Commit, "clear_away", failing(SystemExit()))
+        dying.setattr(replicated.Commit, "clear_away", failing(SystemExit()))
         with pytest.raises(SystemExit):
             open_index(place)
     check_birds(open_index(place))
 
 
 @on("mongodb")
-def test_an_upgrade_is_taken_over_from_a_client_that_has_fallen_silent(place, monkeypatch):
+def test_an_upgrade_is_taken_over_from_a_client_that_has_fallen_silent(place):
     rows = pinned("mongodb", 1)
     rows[""][0]["description"] = "Added by another program."
-    rows[":state"].append({"_id": "upgrade:sign", "value": "silent"})
+    rows[":state"].append({"_id": "upgrade:lease", "value": json.dumps(["silent", "elsewhere", 1, 0])})
     mongodb(place.location, place.name, rows)
-    monkeypatch.setattr(staged, "UPGRADE_SILENCE_SECONDS", 0)
     index = open_index(place)
     check_birds(index)
     assert index._store.collection.find_one("k")["description"] == "Added by another program."

@@ -3,25 +3,21 @@
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import cycle
 
+import httpx2
 import numpy as np
 import pytest
 
+from nanochain._core import postgres
 from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
 from nanochain.search.filters import parse_where
-from nanochain.search.stores import (
-    chroma_api,
-    chroma_server,
-    mongodb,
-    postgres_search,
-    postgres_session,
-    postgres_tables,
-    redis,
-    shortlist,
-)
+from nanochain.search.stores import chroma_server, database_server, mongodb, redis
 from nanochain.search.stores.base import PassageKey, Query
 from nanochain.search.stores.mongodb import MongoStore
+from nanochain.search.stores.postgres import search as postgres_search
+from nanochain.search.stores.postgres import tables as postgres_tables
 from nanochain.store_tests.contract import FILTERS, METADATA, entry_of, ids_found, key_of, vector_of
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS
@@ -35,7 +31,7 @@ def add_pumps(index, count, first=0):
 
 
 def sql(index, query):
-    with index._store._sessions.session() as session:
+    with index._store._session() as session:
         return session.rows(query)
 
 
@@ -45,8 +41,8 @@ def test_a_large_index_gives_the_same_best_results(place, monkeypatch):
     for module in (postgres_search, redis):
         monkeypatch.setattr(module, "EXACT_PASSAGES", 50)
     monkeypatch.setattr(chroma_server, "FEW_PASSING", 50)
-    monkeypatch.setattr(chroma_api, "OWN_QUERY_IDS", 150)
-    monkeypatch.setattr(shortlist, "POSTINGS_PER_CANDIDATE", 2)
+    monkeypatch.setattr(chroma_server, "OWN_QUERY_IDS", 150)
+    monkeypatch.setattr(database_server, "POSTINGS_PER_CANDIDATE", 2)
     index, exact = place.open(), place.open(store=None)
     for each in (index, exact):
         add_pumps(each, 100)
@@ -72,7 +68,7 @@ def test_among_many_passages_with_one_word_those_that_use_it_most_are_found(plac
 @on("postgres")
 def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, monkeypatch):
     monkeypatch.setattr(postgres_search, "EXACT_PASSAGES", 50)
-    monkeypatch.setattr(postgres_session, "POOL_SIZE", 1)  # A connection reports only its own scans at once.
+    monkeypatch.setattr(postgres, "POOL_SIZE", 1)  # A connection reports only its own scans at once.
     index = place.open()
     options = "SELECT reloptions FROM pg_class WHERE relname = '#vectors'"
     add_pumps(index, 100)
@@ -119,7 +115,7 @@ def test_postgres_rolls_back_a_failed_write(place, monkeypatch):
 def test_postgres_serves_a_user_who_may_only_read(place):
     owner = place.open()
     owner.add_documents(["cat"], ids=["k"])
-    with owner._store._sessions.session() as session:
+    with owner._store._session() as session:
         session.run("CREATE USER reader IN ROLE pg_read_all_data")
     reader = place.open(store=place.location.replace("postgres@", "reader@"))
     assert found(reader, "cat") == ["k"]
@@ -129,11 +125,22 @@ def test_postgres_serves_a_user_who_may_only_read(place):
 
 @on("postgres")
 def test_postgres_serves_more_threads_than_its_pool_has_connections(place, monkeypatch):
-    monkeypatch.setattr(postgres_session, "POOL_SIZE", 1)
-    monkeypatch.setattr(postgres_session, "POOL_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(postgres, "POOL_SIZE", 1)
     index = place.open()
-    with index._store._sessions.session(), ThreadPoolExecutor(2) as pool:
-        assert list(pool.map(len, [index, index])) == [0, 0]
+    with ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(len, [index] * 6)) == [0] * 6
+
+
+@on("postgres")
+def test_a_locked_postgres_index_is_searched_and_a_write_gives_up(place, monkeypatch):
+    index, admin = place.open(), place.store()
+    index.add_documents(["cat"], ids=["k"])
+    monkeypatch.setattr("nanochain.search.stores.postgres.REPLY_SECONDS", 0.1)
+    with admin._transaction() as session:
+        session.run("SELECT FROM #state FOR UPDATE")
+        assert found(index, "cat") == ["k"]
+        with pytest.raises(StoreError, match="lock timeout"):
+            index.add_documents(["dog"])
 
 
 @on("redis")
@@ -258,16 +265,16 @@ def test_passages_that_chromas_graph_misses_are_still_found(place, monkeypatch):
     index = place.open()
     index.add_documents(["a cat", "a dog", "a fish"])
     expected = dict(index.rank_documents("a cat", 3))
-    nearest = chroma_api.Collection.nearest
-    monkeypatch.setattr(chroma_api.Collection, "nearest", lambda self, vector, *_: nearest(self, vector, 1))
+    nearest = chroma_server.Collection.nearest
+    monkeypatch.setattr(chroma_server.Collection, "nearest", lambda self, vector, *_: nearest(self, vector, 1))
     assert dict(index.rank_documents("a cat", 3)) == pytest.approx(expected, abs=1e-5)
 
 
 @on("chroma")
 def test_chroma_lists_every_row_though_earlier_ones_are_deleted_meanwhile(place, monkeypatch):
-    monkeypatch.setattr(chroma_api, "MOST_ROWS", 4)
+    monkeypatch.setattr(chroma_server, "MOST_ROWS", 4)
     collection, ids = place.store()._pending, [f"{number:02}" for number in range(14)]
-    collection.write("add", [chroma_api.ChromaRow(id, {"n": 1}) for id in ids])
+    collection.write("add", [chroma_server.ChromaRow(id, {"n": 1}) for id in ids])
     rows = collection.scan()
     listed = [next(rows)[0] for _ in range(7)]
     collection.delete(ids[:5])
@@ -294,6 +301,25 @@ def test_a_chroma_search_takes_the_same_few_requests_for_any_query(place, chroma
         index.search(query)
         counts.append(len(chroma_requests))
     assert max(counts) <= 7
+
+
+@on("chroma")
+def test_chroma_is_asked_again_when_it_says_too_many_requests(place, monkeypatch):
+    request, statuses, pauses = httpx2.Client.request, cycle([429, 429, None]), []
+
+    def limited(self, *arguments, **options):
+        if status := next(statuses):
+            return httpx2.Response(status, headers={"Retry-After": "2"}, json={"error": "RateLimitError"})
+        return request(self, *arguments, **options)
+
+    monkeypatch.setattr(httpx2.Client, "request", limited)
+    monkeypatch.setattr(chroma_server.time, "sleep", pauses.append)
+    index = place.open()
+    index.add_documents(["cat"], ids=["k"])
+    assert (found(index, "cat"), set(pauses)) == (["k"], {2})
+    monkeypatch.setattr(chroma_server, "RATE_LIMIT_SECONDS", 1)
+    with pytest.raises(StoreError, match=r"429.*RateLimitError"):
+        len(index)
 
 
 @on("chroma")

@@ -23,8 +23,7 @@ from nanochain._core.progress import progress
 from nanochain._core.sqlite import Database
 from nanochain.errors import warn
 from nanochain.models.embedder import Vectors
-from nanochain.search.stores.memory_index import vectors_after
-from nanochain.search.stores.sqlite_tables import Keys, State, read_state, schema_for
+from nanochain.search.stores.sqlite import Keys, State, read_state, schema_for, vectors_after
 
 EF_SEARCH = 400
 MANIFEST = "manifest.json"

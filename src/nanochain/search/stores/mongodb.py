@@ -1,20 +1,19 @@
 """An index in MongoDB: `$vectorSearch` where the server has it, and a scan of every vector elsewhere."""
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from nanochain._core.address import CONNECT_SECONDS
-from nanochain.errors import needs_extra
+from nanochain.errors import needs_extra, warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
-from nanochain.search.indexing import upgrade_entry
-from nanochain.search.stores.base import FORMAT_VERSION, Entry, StoredPassage
-from nanochain.search.stores.replica import Snapshot
-from nanochain.search.stores.server import REPLY_SECONDS, Json, batches, guarded
-from nanochain.search.stores.staged import Row, StagedStore, number_of
+from nanochain.search.stores.base import StoredPassage
+from nanochain.search.stores.database_server import REPLY_SECONDS, Json, batches, guarded
+from nanochain.search.stores.replicated import ReplicatedStore, Row, number_of
+from nanochain.search.stores.replicated.replica import Snapshot
 
 with needs_extra("mongodb", "A MongoDB store"):
     import pymongo
@@ -22,9 +21,8 @@ with needs_extra("mongodb", "A MongoDB store"):
 from bson.binary import VECTOR_SUBTYPE, Binary
 from pymongo.collection import Collection as MongoCollection
 from pymongo.database import Database
-from pymongo.errors import BulkWriteError
-
-from nanochain.search.stores.atlas import VectorSearchIndex
+from pymongo.errors import BulkWriteError, OperationFailure
+from pymongo.operations import SearchIndexModel
 
 SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
 KEYS_AT_ONCE = 10_000
@@ -32,12 +30,17 @@ FEW_VECTORS = 2000  # So many are quicker to read than the collection is to scan
 DUPLICATE_KEY = 11000
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
 _OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
-_OURS = {"nanochain": True}  # The main collection may also hold other programs' documents.
-_FORMAT_1_FIELDS = ("copy", "record", "revision", "pieces", "root")
-_FORMAT_1 = {field: {"$exists": True} for field in _FORMAT_1_FIELDS}
+OURS = {"nanochain": True}  # The main collection may also hold other programs' documents.
+
+# For the search index:
+WAIT_SECONDS = 300
+POLL_SECONDS = 0.25
+MOST_CANDIDATES = 10_000  # Atlas refuses more.
+CANDIDATES_PER_RESULT = 20  # as MongoDB advises
+_NO_SEARCH_PROCESS = {59, 115, 31082, 40324, 6047401}  # How servers of various versions say so.
 
 
-class MongoStore(StagedStore):
+class MongoStore(ReplicatedStore):
     """A `Store` in MongoDB. Pass one as `store=` to choose what a URL cannot.
 
     Args:
@@ -86,7 +89,7 @@ class MongoStore(StagedStore):
     def delete(self, ids: Sequence[str]) -> list[str]:
         deleted = super().delete(ids)
         for batch in batches(ids, KEYS_AT_ONCE):
-            self.collection.delete_many({"_id": {"$in": list(batch)}, **_OURS})
+            self.collection.delete_many({"_id": {"$in": list(batch)}, **OURS})
         return deleted
 
     def _connect(self) -> None:
@@ -131,7 +134,7 @@ class MongoStore(StagedStore):
             documents.append({"_id": row.key, **vector, **fields, "start": start, "page": page, "text": text})
         self.passages.insert_many(documents)
         if self._lists_ids:
-            _insert(self.collection, [{"_id": row.id, **_OURS} for row in rows if row.passage.number == 0])
+            _insert(self.collection, [{"_id": row.id, **OURS} for row in rows if row.passage.number == 0])
         self._wait_for_index({row.key: row.vector for row in rows if row.vector is not None})
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
@@ -139,11 +142,11 @@ class MongoStore(StagedStore):
             self.passages.delete_many({"_id": {"$in": list(batch)}})
 
     def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
-        return {row["_id"]: _as_passage(row) for row in _find(self.passages, keys, ["start", "page", "text"])}
+        return {row["_id"]: passage_in(row) for row in find_rows(self.passages, keys, ["start", "page", "text"])}
 
     def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        found = _find(self.passages, keys, ["embedding"])
-        return {row["_id"]: _decoded(row["embedding"]) for row in found if "embedding" in row}
+        found = find_rows(self.passages, keys, ["embedding"])
+        return {row["_id"]: decoded_vector(row["embedding"]) for row in found if "embedding" in row}
 
     def _put_vectors(self, vectors: Mapping[str, Vectors]) -> None:
         updates = [
@@ -201,10 +204,10 @@ class MongoStore(StagedStore):
             for start in range(0, len(lacking), KEYS_AT_ONCE):
                 rows = lacking[start : start + KEYS_AT_ONCE]
                 by_key = dict(zip(arrays.keys_of(rows), rows.tolist(), strict=True))
-                stored = list(_find(self.passages, list(by_key), ["embedding"]))
+                stored = list(find_rows(self.passages, list(by_key), ["embedding"]))
                 if len(stored) < len(by_key):  # A document has just been replaced.
                     return {}
-                vectors = {by_key[row["_id"]]: _decoded(row["embedding"]) for row in stored if "embedding" in row}
+                vectors = {by_key[row["_id"]]: decoded_vector(row["embedding"]) for row in stored if "embedding" in row}
                 if vectors:
                     arrays.set_vectors(np.array(list(vectors)), np.array(list(vectors.values())))
             keys = arrays.keys_of(arrays.nearest(vector, allowed, limit))
@@ -236,28 +239,86 @@ class MongoStore(StagedStore):
             last = list(written)[-1]
             self._index.wait_for(last, self._encoded(written[last]), self._dimensions)
 
-    def _set_upgrading(self, upgrading: bool) -> None:
-        self._state.update_one({"_id": "identity"}, {"$set": {"format": FORMAT_VERSION, "upgrading": upgrading}})
 
-    def _format_1_entries(self, converted: set[str]) -> Iterator[Entry]:
-        for head in self.collection.find(_FORMAT_1, batch_size=100).sort("_id"):
-            if head["_id"] in converted:
-                continue
-            keys = [f"{head['copy']}.{number}" for number in range(head["pieces"])]
-            found = {row["_id"]: row for row in _find(self.passages, keys)}
-            passages = [_as_passage(found[key]) for key in keys]
-            vectors = [_decoded(found[key]["embedding"]) for key in keys]
-            yield upgrade_entry(json.loads(head["record"]), passages, vectors)
+class VectorSearchIndex:
+    """The search index, on Atlas and wherever else `mongot` runs.
 
-    def _drop_format_1(self) -> None:
-        """The old records stay as a list of ids, with any fields that other programs have added."""
-        self.collection.update_many(_FORMAT_1, {"$set": _OURS, "$unset": dict.fromkeys(_FORMAT_1_FIELDS, 1)})
-        for name in self.passages.index_information().keys() & {"terms_1", "document_1", "tags_1"}:
-            self.passages.drop_index(name)
-        for name in self.collection.index_information().keys() & {"revision_1", "copy_1", "root_1"}:
-            self.collection.drop_index(name)
-        self.passages.delete_many({"terms": {"$exists": True}})
-        self._state.delete_many({"busy_until": {"$exists": True}})
+    Where it cannot serve, `stage` gives None and the store compares vectors exactly.
+    """
+
+    def __init__(self, passages: MongoCollection[Json], name: str, num_candidates: int | None) -> None:
+        self._passages = passages
+        self._name = name
+        self._num_candidates = num_candidates
+        self._queryable = False
+        self._usable = True
+
+    def stage(self, vector: object, dimensions: int, limit: int, filter: Json) -> Json | None:
+        if limit > MOST_CANDIDATES or not self.is_ready(dimensions):
+            return None
+        candidates = min(max(self._num_candidates or CANDIDATES_PER_RESULT * limit, limit), MOST_CANDIDATES)
+        return self._stage(vector, limit, filter, numCandidates=candidates)
+
+    def wait_for(self, key: str, vector: object, dimensions: int) -> None:
+        """The index follows writes in order, a moment late. Return once it has this passage, or that is gone."""
+        if self.is_ready(dimensions):
+            probe = [self._stage(vector, 1, {"_id": {"$eq": key}}, exact=True), {"$project": {"_id": 1}}]
+            self._wait(lambda: any(self._passages.aggregate(probe)) or not self._passages.find_one(key, ["_id"]))
+
+    def _stage(self, vector: object, limit: int, filter: Json, **how: object) -> Json:
+        search = {"index": self._name, "path": "embedding", "queryVector": vector, "limit": limit, **how}
+        if filter:
+            search["filter"] = filter
+        return {"$vectorSearch": search}
+
+    def is_ready(self, dimensions: int) -> bool:
+        if self._usable and not self._queryable:
+            try:
+                if not self._status():
+                    self._create(dimensions)
+                self._wait(self._has_settled)
+            except OperationFailure as error:
+                self._usable = False
+                if error.code not in _NO_SEARCH_PROCESS:
+                    self._give_up(f"is not available ({(error.details or {}).get('errmsg', error.code)})")
+        return self._usable
+
+    def _create(self, dimensions: int) -> None:
+        fields = [
+            {"type": "vector", "path": "embedding", "numDimensions": dimensions, "similarity": "cosine"},
+            {"type": "filter", "path": "tags"},
+            {"type": "filter", "path": "_id"},
+        ]
+        try:
+            self._passages.create_search_index(SearchIndexModel({"fields": fields}, self._name, "vectorSearch"))
+        except OperationFailure:
+            if not self._status():  # Otherwise another client has just made it.
+                raise
+
+    def _has_settled(self) -> bool:
+        status = self._status()
+        if status.get("status") == "FAILED":
+            self._give_up("has failed to build")
+        self._queryable = bool(status.get("queryable"))
+        return self._queryable or not self._usable
+
+    def _status(self) -> Json:
+        return dict(next(self._passages.list_search_indexes(self._name), {}))
+
+    def _wait(self, is_done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not is_done():
+            if time.monotonic() > deadline:
+                self._give_up(f"is not up to date after {WAIT_SECONDS} seconds")
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _give_up(self, problem: str) -> None:
+        self._usable = False
+        warn(
+            f"The vector search index {self._name!r} on {self._passages.full_name} {problem}. Nothing is lost, "
+            "but search is slower. Check the index in Atlas, then open the store again."
+        )
 
 
 class _Values:
@@ -267,7 +328,7 @@ class _Values:
         self._collection = collection
 
     def get(self, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        found = _find(self._collection, [f"{kind}:{name}" for name in names])
+        found = find_rows(self._collection, [f"{kind}:{name}" for name in names])
         return {row["_id"].partition(":")[2]: row["value"] for row in found}
 
     def all(self, kind: str) -> dict[str, bytes]:
@@ -285,7 +346,9 @@ class _Values:
             self._collection.delete_many({"_id": {"$in": [f"{kind}:{name}" for name in names]}})
 
 
-def _find(collection: MongoCollection[Json], keys: Sequence[str], fields: list[str] | None = None) -> Iterator[Json]:
+def find_rows(
+    collection: MongoCollection[Json], keys: Sequence[str], fields: list[str] | None = None
+) -> Iterator[Json]:
     for batch in batches(keys, KEYS_AT_ONCE):
         yield from collection.find({"_id": {"$in": list(batch)}}, fields, batch_size=len(batch) + 1)
 
@@ -301,11 +364,11 @@ def _insert(collection: MongoCollection[Json], rows: list[Json]) -> None:
             raise
 
 
-def _as_passage(row: Json) -> StoredPassage:
+def passage_in(row: Json) -> StoredPassage:
     return StoredPassage(number_of(row["_id"]), row["start"], row["page"], row["text"])
 
 
-def _decoded(embedding: bytes | list[float]) -> Vectors:
+def decoded_vector(embedding: bytes | list[float]) -> Vectors:
     if isinstance(embedding, bytes):
         return np.frombuffer(embedding, dtype="<f4", offset=len(_FLOAT32))
     return np.array(embedding, dtype=np.float32)

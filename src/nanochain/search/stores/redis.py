@@ -1,22 +1,22 @@
 """An index in Redis: a vector set, and a hash of passages for each term. It needs no search module."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
+from importlib.resources import files
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from nanochain._core.address import CONNECT_SECONDS
+from nanochain._core.batches import batches_by_weight
 from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
-from nanochain.search.indexing import upgrade_entry
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores import redis_scripts
 from nanochain.search.stores.base import (
     FORMAT_VERSION,
     Candidate,
@@ -28,17 +28,19 @@ from nanochain.search.stores.base import (
     StoredPassage,
     record_json,
 )
-from nanochain.search.stores.server import (
+from nanochain.search.stores.database_server import (
     REPLY_SECONDS,
     SEARCH_ATTEMPTS,
+    Hashes,
     Json,
     ServerStore,
     batches,
+    best_matches,
+    count_terms,
     guarded,
+    passage_terms,
     short_key,
-    weighed_batches,
 )
-from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms, passage_terms
 
 with needs_extra("redis", "A Redis store"):
     from redis import Redis, ResponseError
@@ -48,6 +50,9 @@ EF_SEARCH = 400
 WRITTEN_AT_ONCE = 100  # Redis serves nobody else while a script runs.
 MOST_FILTER_TESTS = 32
 NO_LIMIT = -1
+
+# A full server refuses a script without flags as a whole. The others free memory, or finish a write that was accepted.
+_WRITING_FLAGS = {"write": "", "add_vectors": "", "delete": " flags=allow-oom", "index_vectors": " flags=allow-oom"}
 
 
 class RedisStore(ServerStore):
@@ -81,7 +86,7 @@ class RedisStore(ServerStore):
 
     @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
-        groups = weighed_batches(self.records(ids).values(), lambda record: record.passages, WRITTEN_AT_ONCE)
+        groups = batches_by_weight(self.records(ids).values(), lambda record: record.passages, WRITTEN_AT_ONCE)
         return [id.decode() for group in groups for id in self._run("delete", *(record.id for record in group))]
 
     @guarded
@@ -170,7 +175,7 @@ class RedisStore(ServerStore):
                 raise
             raise StoreError(f"The server at {self.place} has no vector sets. Use Redis 8.0 or later.") from None
         self._redis: Any = Redis.from_url(url, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
-        self._scripts = {name: self._redis.register_script(text) for name, text in redis_scripts.SCRIPTS.items()}
+        self._scripts: dict[str, Any] = {}
         if self._redis.exists(f"{self._prefix}unindexed"):  # Their writer may have died.
             with suppress(ResponseError):  # This user may only read.
                 self._index_vectors()
@@ -186,35 +191,12 @@ class RedisStore(ServerStore):
             stored = pipeline.hgetall(f"{self._root}identity").execute()[-1]
         return {name.decode(): json.loads(value) for name, value in stored.items()}
 
-    def _upgrade(self) -> None:
-        """The script that writes a document also strikes it from the old records, so each is converted once."""
-        self._redis.hset(f"{self._root}identity", mapping={"format": FORMAT_VERSION, "upgrading": 1})
-        self._unlink("term:*", "vectors")  # These are not needed, and make room.
-        for entries in weighed_batches(self._format_1_entries(), _size, WRITTEN_AT_ONCE):
-            for root in {entry.record.root for entry in entries} - {""}:
-                self._redis.hsetnx(f"{self._prefix}folders", short_key(root), json.dumps([root, {}]))
-            self._write(entries, unconverted=f"{self._root}records")
-        self._unlink("passage:*", "document:*", "heads:*", "root*", "notes", "totals")
-        self._redis.hdel(f"{self._root}identity", "upgrading")
-
-    def _format_1_entries(self) -> Iterator[Entry]:
-        for id, record in self._redis.hscan_iter(f"{self._root}records", count=100):
-            _, _, copy, size = json.loads(self._redis.hget(f"{self._root}heads:id", id) or "[0, 0, 0, 1]")
-            with self._redis.pipeline(transaction=False) as pipeline:
-                for number in range(size):
-                    pipeline.hmget(f"{self._root}passage:{copy}.{number}", "piece", "vector")
-                rows = pipeline.execute()
-            if not self._redis.hexists(f"{self._root}records", id):  # Another client has converted it.
-                continue
-            passages = [StoredPassage(*json.loads(passage)) for passage, _ in rows]
-            yield upgrade_entry(json.loads(record), passages, [np.frombuffer(row[1], dtype="<f4") for row in rows])
-
-    def _unlink(self, *patterns: str) -> None:
-        for pattern in patterns:
-            for keys in weighed_batches(self._redis.scan_iter(self._root + pattern, 10_000), lambda _: 1, 1000):
-                self._redis.unlink(*keys)
-
     def _run(self, script: str, *arguments: Any) -> Any:
+        """Run one of the functions in redis.lua."""
+        if script not in self._scripts:
+            source = files(__package__).joinpath("redis.lua").read_text(encoding="utf-8")
+            flags = _WRITING_FLAGS.get(script, " flags=no-writes")
+            self._scripts[script] = self._redis.register_script(f"#!lua{flags}\n{source}\nreturn scripts.{script}()")
         return self._scripts[script]([self._prefix], arguments)
 
     def _filtered(self, script: str, where: Filter | None, limit: int | None, *arguments: Any) -> Any:
@@ -229,7 +211,7 @@ class RedisStore(ServerStore):
         return [values for batch in batches(ranges) for values in self._run("read", field, *chain(*batch))]
 
     def _write(self, entries: Sequence[Entry], unconverted: str = "") -> None:
-        for group in weighed_batches(entries, _size, WRITTEN_AT_ONCE):
+        for group in batches_by_weight(entries, _size, WRITTEN_AT_ONCE):
             self._run("write", unconverted, *chain.from_iterable(map(_arguments, group)))
             self._index_vectors()
 

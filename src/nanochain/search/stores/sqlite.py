@@ -1,22 +1,22 @@
-"""The store for an index in memory or in a folder: one SQLite database, searched through arrays in memory."""
+"""The store for an index in memory or in a folder: one SQLite database, searched through arrays that follow it."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nanochain._core.sqlite import BUSY_SECONDS, Database
+from nanochain._core.sqlite import BUSY_SECONDS, Database, Schema
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter
+from nanochain.search.filters import Filter, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.postings import Rows
-from nanochain.search.stores import sqlite_tables as tables
-from nanochain.search.stores.arrays import Mask
+from nanochain.search.stores.arrays import GrowingArray, Mask, PassageArrays, Rows, passing_mask
 from nanochain.search.stores.base import (
     FORMAT_VERSION,
     Candidate,
@@ -28,17 +28,160 @@ from nanochain.search.stores.base import (
     StoredPassage,
     check_dimensions,
     check_identity,
+    record_json,
 )
-from nanochain.search.stores.memory_index import DocumentTable, MemoryIndex
-from nanochain.search.stores.sqlite_tables import LISTED, State, as_json, as_vectors
 
 if TYPE_CHECKING:
     from nanochain.search.stores.chroma_index import ChromaIndex
+
+LOGGED_REMOVALS = 20_000  # A reader that is further behind than this loads the index again.
+LISTED = "IN (SELECT value FROM json_each(?))"
+
+Keys = NDArray[np.int64]
+
+_FORMAT_1 = """
+CREATE TABLE state (embedder TEXT, uid TEXT, dimensions INT, documents INT, pieces INT, last_piece INT, removals INT);
+CREATE TABLE documents (key INTEGER PRIMARY KEY, record TEXT);
+CREATE TABLE pieces (document INT, number INT, start INT, page INT, vector BLOB, text TEXT);
+CREATE TABLE fields (name TEXT)
+"""
+# A document's key is that of its first passage, and its other passages follow. Keys are never used again,
+# so a reader catches up by asking for the rows after the last ones that it saw.
+_FORMAT_2 = """
+CREATE TABLE state (embedder TEXT, uid TEXT, dimensions INT, documents INT, passages INT, last_passage INT,
+    last_vector INT, last_removal INT);
+CREATE TABLE documents (key INTEGER PRIMARY KEY, id TEXT UNIQUE, revision TEXT UNIQUE, root TEXT, passages INT,
+    record TEXT);
+CREATE INDEX documents_in_folder ON documents (root);
+CREATE TABLE passages (key INTEGER PRIMARY KEY, start INT, page INT, text TEXT);
+CREATE TABLE terms (document INTEGER PRIMARY KEY, data BLOB);
+CREATE TABLE vectors (key INTEGER PRIMARY KEY, passage INT UNIQUE, vector BLOB);
+CREATE TABLE fields (name TEXT, document INT, number REAL, PRIMARY KEY (name, document)) WITHOUT ROWID;
+CREATE TABLE removals (key INTEGER PRIMARY KEY, document INT);
+CREATE TABLE folders (root TEXT PRIMARY KEY, state TEXT)
+"""
 
 # Up to this many numbers in all the vectors, scanning them is quick enough, misses nothing and needs no building.
 MOST_SCANNED_NUMBERS = 1_000_000_000
 MOST_CHROMA_RESULTS = 5000
 CHECKPOINT_WAIT_MILLISECONDS = 2000
+CACHED_FIELDS = 256
+ROWS_AT_ONCE = 4096
+TERM_BYTES_AT_ONCE = 1 << 23
+
+
+class State(NamedTuple):
+    """The one row of the table `state`. Every write changes it."""
+
+    embedder: str
+    uid: str  # Tells this file from another that is later made at the same path.
+    dimensions: int
+    documents: int
+    passages: int
+    last_passage: int
+    last_vector: int
+    last_removal: int
+
+
+def schema_for(embedder: str) -> Schema:
+    """The schema of an index. A new file records this embedder's name."""
+
+    def create_format_2(connection: sqlite3.Connection) -> None:
+        (earlier,) = connection.execute("SELECT embedder FROM state").fetchone() or (embedder,)
+        for statement in ("DROP TABLE state", "DROP TABLE fields", "ALTER TABLE documents RENAME TO old_documents"):
+            connection.execute(statement)
+        for statement in _FORMAT_2.split(";"):
+            connection.execute(statement)
+        connection.execute("INSERT INTO state VALUES (?, ?, 0, 0, 0, 0, 0, 0)", (earlier, os.urandom(8).hex()))
+        if connection.execute("SELECT 1 FROM old_documents").fetchone():
+            from nanochain.search.stores.upgrade import upgrade_sqlite
+
+            upgrade_sqlite(connection)
+        connection.execute("DROP TABLE old_documents")
+        connection.execute("DROP TABLE pieces")
+
+    return Schema("index", [_FORMAT_1, create_format_2], pragmas=["page_size = 8192", "secure_delete = ON"])
+
+
+def read_state(connection: sqlite3.Connection) -> State:
+    return State(*connection.execute("SELECT * FROM state").fetchone())
+
+
+def insert_documents(connection: sqlite3.Connection, entries: Sequence[Entry]) -> None:
+    """Add documents whose ids are not in the file."""
+    documents, terms, fields, passages = [], [], [], []
+    vectors: dict[int, Vectors] = {}
+    key = read_state(connection).last_passage + 1
+    for entry in entries:
+        record = entry.record
+        documents.append((key, record.id, record.revision, record.root, len(entry.passages), record_json(record)))
+        terms.append((key, entry.terms.to_bytes()))
+        fields += [(name, key, number) for name, number in _fields(record).items()]
+        for passage, vector in zip(entry.passages, entry.vectors, strict=True):
+            passages.append((key, passage.start, passage.page, passage.text))
+            if vector is not None:
+                vectors[key] = vector
+            key += 1
+    connection.executemany("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?)", documents)
+    connection.executemany("INSERT INTO terms VALUES (?, ?)", terms)
+    connection.executemany("INSERT INTO fields VALUES (?, ?, ?)", fields)
+    connection.executemany("INSERT INTO passages VALUES (?, ?, ?, ?)", passages)
+    connection.execute(
+        "UPDATE state SET documents = documents + ?, passages = passages + ?, last_passage = ?",
+        (len(documents), len(passages), key - 1),
+    )
+    insert_vectors(connection, vectors)
+
+
+def insert_vectors(connection: sqlite3.Connection, vectors: Mapping[int, Vectors]) -> None:
+    """Add the vectors of those passages, given by key, that have none."""
+    if not vectors:
+        return
+    first = read_state(connection).last_vector + 1
+    rows = [
+        (key, passage, vector.astype("<f4", copy=False).tobytes())
+        for key, (passage, vector) in enumerate(vectors.items(), first)
+    ]
+    connection.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?, ?)", rows)
+    dimensions = len(next(iter(vectors.values())))
+    connection.execute("UPDATE state SET dimensions = ?, last_vector = last_vector + ?", (dimensions, len(rows)))
+
+
+def delete_documents(connection: sqlite3.Connection, ids: Iterable[str]) -> list[str]:
+    """Remove documents, and return the ids of those that existed."""
+    query = f"SELECT key, passages, id, record FROM documents WHERE id {LISTED}"
+    found = connection.execute(query, (as_json(ids),)).fetchall()
+    if not found:
+        return []
+    keys = [(key,) for key, *_ in found]
+    ranges = [(key, key + passages - 1) for key, passages, *_ in found]
+    fields = [(name, key) for key, _, _, record in found for name in _fields(Record(**json.loads(record)))]
+    connection.executemany("DELETE FROM documents WHERE key = ?", keys)
+    connection.executemany("DELETE FROM terms WHERE document = ?", keys)
+    connection.executemany("DELETE FROM fields WHERE name = ? AND document = ?", fields)
+    connection.executemany("DELETE FROM passages WHERE key BETWEEN ? AND ?", ranges)
+    connection.executemany("DELETE FROM vectors WHERE passage BETWEEN ? AND ?", ranges)
+    connection.executemany("INSERT INTO removals VALUES (NULL, ?)", keys)
+    connection.execute(
+        "UPDATE state SET documents = documents - ?1, passages = passages - ?2, last_removal = last_removal + ?1",
+        (len(found), sum(passages for _, passages, *_ in found)),
+    )
+    connection.execute("DELETE FROM removals WHERE key <= (SELECT last_removal FROM state) - ?", (LOGGED_REMOVALS,))
+    return [id for _, _, id, _ in found]
+
+
+def as_vectors(blobs: Sequence[bytes], dimensions: int) -> Vectors:
+    """Stored vectors as the rows of an array."""
+    return np.frombuffer(b"".join(blobs), dtype="<f4").reshape(len(blobs), dimensions)
+
+
+def as_json(values: Iterable[object]) -> str:
+    """The value for the `?` in `LISTED`."""
+    return json.dumps(list(values), ensure_ascii=False)
+
+
+def _fields(record: Record) -> dict[str, float]:
+    return dict.fromkeys(document_tags(record), 0.0) | document_numbers(record)
 
 
 def index_path(folder: Path, name: str) -> Path:
@@ -68,12 +211,12 @@ class SqliteStore:
         self._is_locked = False
 
         def check_embedder(connection: sqlite3.Connection) -> None:
-            check_identity(place, FORMAT_VERSION, tables.read_state(connection).embedder, embedder)
+            check_identity(place, FORMAT_VERSION, read_state(connection).embedder, embedder)
 
         path = None
         if folder is not None:
             path = index_path(folder, name)
-        self._database = Database(path, tables.schema_for(embedder), check_embedder)
+        self._database = Database(path, schema_for(embedder), check_embedder)
         self._state()
 
     def count(self) -> int:
@@ -105,14 +248,14 @@ class SqliteStore:
     def write(self, entries: Sequence[Entry]) -> None:
         with self._database.transaction(write=True) as connection:
             self._check_dimensions(vector for entry in entries for vector in entry.vectors)
-            replaced = tables.delete_documents(connection, [entry.record.id for entry in entries])
-            tables.insert_documents(connection, entries)
+            replaced = delete_documents(connection, [entry.record.id for entry in entries])
+            insert_documents(connection, entries)
             self._has_deleted |= bool(replaced)
         self._after_writing()
 
     def delete(self, ids: Sequence[str]) -> list[str]:
         with self._database.transaction(write=True) as connection:
-            deleted = tables.delete_documents(connection, ids)
+            deleted = delete_documents(connection, ids)
             self._has_deleted |= bool(deleted)
         self._after_writing()
         return deleted
@@ -176,7 +319,7 @@ class SqliteStore:
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         with self._database.transaction(write=True) as connection:
             self._check_dimensions(vectors.values())
-            tables.insert_vectors(connection, {row: vectors[key] for row, key in self._by_row_key(vectors).items()})
+            insert_vectors(connection, {row: vectors[key] for row, key in self._by_row_key(vectors).items()})
         self._update_chroma()
 
     def folders(self) -> dict[str, dict[str, Any]]:
@@ -225,9 +368,9 @@ class SqliteStore:
 
     def _state(self) -> State:
         with self._database.transaction() as connection:
-            return tables.read_state(connection)
+            return read_state(connection)
 
-    def _current_documents(self, state: State) -> DocumentTable:
+    def _current_documents(self, state: State) -> "DocumentTable":
         # Set aside meanwhile, so that an interrupt cannot leave half an update in use.
         documents, self._documents = self._documents, None
         if documents is None or not documents.can_follow(state):
@@ -236,7 +379,7 @@ class SqliteStore:
         self._documents = documents
         return documents
 
-    def _current_index(self, state: State) -> MemoryIndex:
+    def _current_index(self, state: State) -> "MemoryIndex":
         documents = self._current_documents(state)
         index, self._index = self._index, None
         if index is None or len(index.keys) > 2 * state.passages:  # Mostly deleted rows are not worth keeping.
@@ -292,7 +435,7 @@ class SqliteStore:
             finally:
                 connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
-    def _nearest(self, state: State, index: MemoryIndex, vector: Vectors, allowed: Mask, limit: int) -> Rows:
+    def _nearest(self, state: State, index: "MemoryIndex", vector: Vectors, allowed: Mask, limit: int) -> Rows:
         """Chroma's picks if it is in use and enough of them pass the filter, or else those of a scan."""
         chroma = self._chroma_index(state)
         if chroma is not None:
@@ -321,3 +464,148 @@ class SqliteStore:
 
             self._chroma = ChromaIndex(self.folder / f"{self._name}.chroma", self._database)
         return self._chroma
+
+
+class DocumentTable:
+    """Which documents exist, and which pass a filter. Each has a position, in order of key.
+
+    Use this and `MemoryIndex` inside a transaction of the database, which also keeps threads apart.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._keys = GrowingArray(np.int64)
+        self._live = GrowingArray(bool)
+        self._seen: State | None = None
+        # For recent tests: the last key that was looked up, and the position and number of each document found.
+        self._fields: dict[tuple[str, ...], tuple[int, Rows, NDArray[np.float64]]] = {}
+
+    @property
+    def keys(self) -> Keys:
+        return self._keys.values
+
+    def can_follow(self, state: State) -> bool:
+        """Whether catching up is possible, and better than starting again."""
+        seen = self._seen
+        return seen is None or (
+            state.uid == seen.uid
+            and state.last_passage >= seen.last_passage
+            and state.last_vector >= seen.last_vector
+            and 0 <= state.last_removal - seen.last_removal <= LOGGED_REMOVALS
+            and len(self.keys) <= 2 * state.documents
+        )
+
+    def catch_up(self, state: State) -> None:
+        if state == self._seen:
+            return
+        last_passage = 0
+        if self._seen is not None:
+            last_passage = self._seen.last_passage
+            removed = self._column("SELECT group_concat(document) FROM removals WHERE key > ?", self._seen.last_removal)
+            removed = removed[removed <= last_passage]  # The others came and went unseen.
+            self._live.values[self.keys.searchsorted(removed)] = False
+        added = self._column("SELECT group_concat(key) FROM documents WHERE key > ?", last_passage)
+        self._keys.extend(np.sort(added))
+        self._live.extend(np.ones(len(added), dtype=bool))
+        self._seen = state
+
+    def passing(self, where: Filter | None) -> Mask:
+        """For each position, whether the document exists and passes the filter."""
+        if where is None:
+            return self._live.values
+        return np.asarray(passing_mask(where, len(self.keys), self._having) & self._live.values)
+
+    def _having(self, names: tuple[str, ...]) -> tuple[Rows, NDArray[np.float64]]:
+        """The position and number of each document that has one of these fields."""
+        last, positions, numbers = self._fields.pop(names, (0, np.empty(0, np.int64), np.empty(0)))
+        newest = int(self.keys[-1:].sum())
+        if last < newest:
+            query = f"SELECT document, number FROM fields WHERE name {LISTED} AND document > ?"
+            found = np.array(self._database.query(query, as_json(names), last), dtype=np.float64).reshape(-1, 2)
+            positions = np.concatenate([positions, self.keys.searchsorted(found[:, 0].astype(np.int64))])
+            numbers = np.concatenate([numbers, found[:, 1]])
+        if len(self._fields) >= CACHED_FIELDS:
+            del self._fields[next(iter(self._fields))]
+        self._fields[names] = (newest, positions, numbers)
+        return positions, numbers
+
+    def _column(self, query: str, after: int) -> Keys:
+        """Parsing one long string is many times quicker than fetching a row for each number."""
+        [(text,)] = self._database.query(query, after)
+        return np.fromstring(text or "", dtype=np.int64, sep=",")
+
+
+class MemoryIndex(PassageArrays):
+    """The terms and vectors of all passages. Each has a row, in order of key. Rows of deleted documents stay.
+
+    Args:
+        database: The file.
+        documents: Its documents, which the caller brings up to date first.
+    """
+
+    def __init__(self, database: Database, documents: DocumentTable) -> None:
+        super().__init__()
+        self._database = database
+        self._documents = documents
+        self._keys = GrowingArray(np.int64)
+        self._positions = GrowingArray(np.int64)  # of each row's document
+        self._seen: State | None = None
+        self._last_passage = self._last_vector = 0
+
+    @property
+    def keys(self) -> Keys:
+        return self._keys.values
+
+    def catch_up(self, state: State) -> None:
+        if state == self._seen:
+            return
+        self._load_terms()
+        self._load_vectors(state.dimensions)
+        self._last_passage, self._last_vector, self._seen = state.last_passage, state.last_vector, state
+        self.live = self._documents.passing(None)[self._positions.values]
+        self.average_length = float(self.lengths.sum(where=self.live)) / max(state.passages, 1)
+
+    def passing(self, where: Filter | None) -> Mask:
+        """For each row, whether its document exists and passes the filter."""
+        if where is None:
+            return self.live
+        return self._documents.passing(where)[self._positions.values]
+
+    def document_keys(self, rows: Rows) -> Keys:
+        return self._documents.keys[self._positions.values[rows]]
+
+    def _load_terms(self) -> None:
+        for batch in self._new_terms():
+            keys = np.array([key for key, _ in batch])
+            sizes = np.array([len(terms.lengths) for _, terms in batch])
+            lengths = np.concatenate([terms.lengths for _, terms in batch])
+            numbers = np.arange(len(lengths)) - (sizes.cumsum() - sizes).repeat(sizes)
+            self._keys.extend(keys.repeat(sizes) + numbers)
+            self._positions.extend(self._documents.keys.searchsorted(keys).repeat(sizes))
+            self.add_rows(np.concatenate([terms.hashes for _, terms in batch]), lengths)
+
+    def _new_terms(self) -> Iterator[list[tuple[int, DocumentTerms]]]:
+        batch, size = [], 0
+        with self._database.transaction() as connection:
+            query = "SELECT document, data FROM terms WHERE document > ? ORDER BY document"
+            for key, data in connection.execute(query, (self._last_passage,)):
+                batch.append((key, DocumentTerms.from_bytes(data)))
+                size += len(data)
+                if size >= TERM_BYTES_AT_ONCE:
+                    yield batch
+                    batch, size = [], 0
+        if batch:
+            yield batch
+
+    def _load_vectors(self, dimensions: int) -> None:
+        for passages, vectors in vectors_after(self._database, self._last_vector, dimensions):
+            self.set_vectors(self.keys.searchsorted(passages), vectors)
+
+
+def vectors_after(database: Database, key: int, dimensions: int) -> Iterator[tuple[Keys, Vectors]]:
+    """The vectors that were stored after the one with this key, in batches, with their passages' keys."""
+    query = f"SELECT key, passage, vector FROM vectors WHERE key > ? ORDER BY key LIMIT {ROWS_AT_ONCE}"
+    while rows := database.query(query, key):
+        keys, passages, blobs = zip(*rows, strict=True)
+        key = keys[-1]
+        yield np.array(passages), as_vectors(blobs, dimensions)

@@ -1,26 +1,35 @@
 """The versions of an index, on a server that offers nothing atomic but the insertion of one row.
 
+A *segment* holds the records and search terms of some hundreds of documents in one blob, which is quick to read. It
+never changes: replacing or deleting a document rewrites its segment, so nothing of the document stays behind.
+
 Each entry of the log names a *manifest*, which lists the index's segments. A write takes effect when it inserts the
-next entry, which only one writer can do. Beforehand it leaves *notes* of all that it stores or replaces, so that
-whatever ends up unused can be cleared away, even if the writer dies.
+next entry, which only one writer can do. Beforehand it records all that it stores or replaces as a *pending write*,
+so that whatever ends up unused can be cleared away, even if the writer dies.
 """
 
 import json
 import secrets
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import takewhile
+import zlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise, takewhile
 from typing import NamedTuple, Protocol
 
+from nanochain._core.batches import batches_by_weight
 from nanochain.errors import StoreError
-from nanochain.search.stores.server import batches
+from nanochain.search.stores.base import Record
+from nanochain.search.stores.database_server import batches
 
 KEPT_ENTRIES = 1000  # A writer looks at older entries to learn whether its own got in.
 TRIM_EVERY = 100
 READ_AHEAD = 4
 PART_BYTES = 90_000  # A blob is stored in parts that fit a row on Chroma Cloud,
-NOTED_AT_ONCE = 1500  # and so is a long note.
+REFS_AT_ONCE = 1500  # and so is a long pending write.
 HELD_UP = "A write to the index was held up for too long, and may not have taken effect. Try again."
+
+SEGMENT_BYTES = 300_000  # before compression. A longer document has a segment to itself.
+MOST_SMALL_SEGMENTS = 16  # Past this many that are under half full, they are merged.
 
 
 class Values(Protocol):
@@ -59,7 +68,7 @@ class Position(NamedTuple):
     manifest: Ref
 
 
-class Note(NamedTuple):
+class PendingWrite(NamedTuple):
     """What a write stores or replaces, and when it said so."""
 
     time: float
@@ -68,7 +77,7 @@ class Note(NamedTuple):
 
 
 class ChangeLog:
-    """The values of the kinds "log", "note" and "blob"."""
+    """The values of the kinds "log", "blob" and "note", which is a pending write."""
 
     def __init__(self, values: Values) -> None:
         self._values = values
@@ -106,25 +115,25 @@ class ChangeLog:
             self._values.drop("log", sorted(n for n in self._values.all("log") if int(n) <= number - KEPT_ENTRIES))
         return True
 
-    def add_notes(self, copies: Sequence[Ref], blobs: Sequence[Ref]) -> dict[str, Note]:
-        """Store notes of these copies and blobs, and return them by name."""
-        notes = {}
-        for start in range(0, max(len(copies), len(blobs)), NOTED_AT_ONCE):
-            part = slice(start, start + NOTED_AT_ONCE)
-            notes[new_name()] = Note(time.time(), list(copies[part]), list(blobs[part]))
-        self._values.add("note", {name: json.dumps(note).encode() for name, note in notes.items()})
-        return notes
+    def add_pending(self, copies: Sequence[Ref], blobs: Sequence[Ref]) -> dict[str, PendingWrite]:
+        """Store pending writes for these copies and blobs, and return them by name."""
+        pending = {}
+        for start in range(0, max(len(copies), len(blobs)), REFS_AT_ONCE):
+            part = slice(start, start + REFS_AT_ONCE)
+            pending[new_name()] = PendingWrite(time.time(), list(copies[part]), list(blobs[part]))
+        self._values.add("note", {name: json.dumps(write).encode() for name, write in pending.items()})
+        return pending
 
-    def notes_before(self, moment: float) -> dict[str, Note]:
-        """The notes that are older than this Unix time, by name."""
+    def pending_before(self, moment: float) -> dict[str, PendingWrite]:
+        """The pending writes that are older than this Unix time, by name."""
         found = {}
         for name, value in self._values.all("note").items():
-            noted, copies, blobs = json.loads(value)
-            if noted < moment:
-                found[name] = Note(noted, list(map(Ref._make, copies)), list(map(Ref._make, blobs)))
+            announced, copies, blobs = json.loads(value)
+            if announced < moment:
+                found[name] = PendingWrite(announced, list(map(Ref._make, copies)), list(map(Ref._make, blobs)))
         return found
 
-    def drop_notes(self, names: Iterable[str]) -> None:
+    def drop_pending(self, names: Iterable[str]) -> None:
         self._values.drop("note", list(names))
 
     def add_blobs(self, blobs: Mapping[Ref, bytes]) -> None:
@@ -183,3 +192,88 @@ def _entry_name(number: int) -> str:
 
 def _position(name: str, value: bytes) -> Position:
     return Position(int(name), Ref(*json.loads(value)))
+
+
+class StoredDocument(NamedTuple):
+    """All of a document but its text and vectors."""
+
+    id: str
+    revision: str
+    root: str
+    copy: str  # Its passages' keys begin with this.
+    passages: int
+    record_json: bytes
+    fields_json: bytes  # What filters test: its numbers, and a 0 for each of its tags.
+    terms: bytes
+
+    def record(self) -> Record:
+        return Record(**json.loads(self.record_json))
+
+    def ref(self) -> Ref:
+        return Ref(self.copy, self.passages)
+
+    def size(self) -> int:
+        return len(self.record_json) + len(self.fields_json) + len(self.terms)
+
+
+class Segment(NamedTuple):
+    """Documents by id, and their total size."""
+
+    documents: dict[str, StoredDocument]
+    size: int
+
+    def copies(self) -> tuple[str, ...]:
+        """Two segments with the same copies are the same."""
+        return tuple(document.copy for document in self.documents.values())
+
+
+def encode(segment: Segment) -> bytes:
+    """The length of the compressed text in four bytes, that text, and then each document's terms.
+
+    The text's first line is the JSON of the short columns. A line for each record and for each one's fields follow.
+    """
+    *columns, records, fields, terms = zip(*segment.documents.values(), strict=True)
+    first_line = json.dumps([*columns, list(map(len, terms))]).encode()
+    text = zlib.compress(b"\n".join([first_line, *records, *fields]), 1)
+    return b"".join([len(text).to_bytes(4, "little"), text, *terms])
+
+
+def decode(blob: bytes) -> Segment:
+    """The inverse of `encode`."""
+    text_end = 4 + int.from_bytes(blob[:4], "little")
+    first_line, *lines = zlib.decompress(blob[4:text_end]).split(b"\n")
+    *columns, sizes = json.loads(first_line)
+    terms = [blob[start:end] for start, end in pairwise(accumulate(sizes, initial=text_end))]
+    rows = zip(*columns, lines[: len(sizes)], lines[len(sizes) :], terms, strict=True)
+    return Segment(dict(zip(columns[0], map(StoredDocument._make, rows), strict=True)), sum(map(len, lines + terms)))
+
+
+def rearranged(
+    segments: dict[Ref, Segment], removed: Collection[str], added: Sequence[StoredDocument]
+) -> tuple[dict[Ref, Segment], list[Segment]]:
+    """The segments that stay and those to be written, when these ids are removed and these documents are added."""
+    kept, new = {}, []
+    for ref, segment in segments.items():
+        if segment.documents.keys().isdisjoint(removed):
+            kept[ref] = segment
+        else:
+            new += _packed(document for id, document in segment.documents.items() if id not in removed)
+    new += _packed(added)
+
+    small = [segment for segment in [*kept.values(), *new] if _is_small(segment)]
+    if len(small) > MOST_SMALL_SEGMENTS:
+        kept = {ref: segment for ref, segment in kept.items() if not _is_small(segment)}
+        new = [segment for segment in new if not _is_small(segment)]
+        new += _packed(document for segment in small for document in segment.documents.values())
+    return kept, new
+
+
+def _is_small(segment: Segment) -> bool:
+    return segment.size < SEGMENT_BYTES // 2
+
+
+def _packed(documents: Iterable[StoredDocument]) -> list[Segment]:
+    return [
+        Segment({document.id: document for document in batch}, sum(map(StoredDocument.size, batch)))
+        for batch in batches_by_weight(documents, StoredDocument.size, SEGMENT_BYTES)
+    ]

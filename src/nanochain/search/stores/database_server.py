@@ -1,19 +1,23 @@
-"""What the stores on a database server share: errors, the index's identity, and names that are safe in any database."""
+"""What the stores on a database server share: errors, the index's identity, safe names and keyword shortlists."""
 
 import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
+from itertools import accumulate, pairwise
 from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from nanochain._core.address import Address
 from nanochain.errors import NanochainError, StoreError
 from nanochain.models.embedder import Vectors
-from nanochain.search.stores.base import FORMAT_VERSION, check_dimensions, check_identity
+from nanochain.search.keywords import DocumentTerms, Statistics, bm25
+from nanochain.search.stores.base import FORMAT_VERSION, Query, check_dimensions, check_identity
 
 REPLY_SECONDS = 120
-UPGRADED_AT_ONCE = 2000  # passages
 SEARCH_ATTEMPTS = 5  # A search starts again if a document that it found is replaced meanwhile.
 
 Json = dict[str, Any]
@@ -21,6 +25,11 @@ Json = dict[str, Any]
 P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S", bound="ServerStore")
+
+POSTINGS_PER_CANDIDATE = 30  # The rarest terms choose about this many passages for each one that is kept,
+SHORTLIST_PER_CANDIDATE = 5  # and the server sends this many of those.
+Hashes = NDArray[np.uint32]
+Key = TypeVar("Key")
 
 
 def guarded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
@@ -74,7 +83,9 @@ class ServerStore(ABC):
     def _open(self) -> None:
         self._connect()
         if self._needs_upgrade():
-            self._upgrade()
+            from nanochain.search.stores.upgrade import upgrade_server
+
+            upgrade_server(self)
 
     def _needs_upgrade(self) -> bool:
         identity = self._claim()
@@ -118,13 +129,6 @@ class ServerStore(ABC):
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
         """Return the index's format, embedder and dimensions, after storing any of `defaults` that it lacks."""
 
-    @abstractmethod
-    def _upgrade(self) -> None:
-        """Convert an index from format 1. Other clients may be doing the same, and any of them may die midway.
-
-        Without a transaction, first set the new format, which stops older clients from writing, and `upgrading`.
-        """
-
 
 def short_key(text: str) -> str:
     """32 hex digits for an id or a root, which may be too long for a database's index."""
@@ -141,16 +145,57 @@ def batches(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def weighed_batches(items: Iterable[T], weight: Callable[[T], int], most: int) -> Iterator[list[T]]:
-    """The items in order, in batches that weigh at most `most`. An item that weighs more is a batch by itself."""
-    batch: list[T] = []
+def best_matches(
+    query: Query, statistics: Statistics, shortlist: Callable[[list[int], int], dict[Key, Hashes]]
+) -> list[Key]:
+    """Return the keys of the passages that best match the query's terms, on a server that cannot rank by BM25.
+
+    Args:
+        query: The query.
+        statistics: The statistics of its terms.
+        shortlist: Given some of the terms and a number, returns the key and terms of so many passages that pass
+            the filter and hold one of them. It prefers those that hold more of the query.
+    """
+    held = sorted((count, term) for count, term in zip(statistics.frequencies, query.terms, strict=True) if count)
+    if not held:
+        return []
+    size = SHORTLIST_PER_CANDIDATE * query.limit
+    rarest = _rarest(held, query.limit)
+    found = shortlist(rarest, size)
+    if len(found) < query.limit and len(rarest) < len(held):  # The filter has thinned them out.
+        found = shortlist([term for _, term in held], size)
+
+    keys, passages = list(found), list(found.values())
+    lengths = np.array([len(hashes) for hashes in passages])
+    counts = count_terms(passages, list(query.terms))
+    scores = bm25(counts, lengths, list(query.terms.values()), statistics.average_length)
+    return [keys[position] for position in np.argsort(-scores, kind="stable")[: query.limit]]
+
+
+def count_terms(passages: Sequence[Hashes], terms: Sequence[int]) -> NDArray[np.int64]:
+    """How often each passage (a row) holds each term (a column)."""
+    counts = np.zeros((len(passages), len(terms)), dtype=np.int64)
+    if passages:
+        hashes = np.concatenate(passages, dtype=np.uint32)
+        rows = np.arange(len(passages)).repeat([len(passage) for passage in passages])
+        for column, term in enumerate(terms):
+            counts[:, column] = np.bincount(rows[hashes == term], minlength=len(passages))
+    return counts
+
+
+def passage_terms(terms: DocumentTerms) -> list[Hashes]:
+    """A document's terms, passage by passage."""
+    edges = accumulate(terms.lengths.tolist(), initial=0)
+    return [terms.hashes[start:end] for start, end in pairwise(edges)]
+
+
+def _rarest(held: list[tuple[int, int]], limit: int) -> list[int]:
+    """The terms that choose which passages are looked at. One with nothing but common terms would score low."""
+    chosen: list[int] = []
     total = 0
-    for item in items:
-        size = weight(item)
-        if batch and total + size > most:
-            yield batch
-            batch, total = [], 0
-        batch.append(item)
-        total += size
-    if batch:
-        yield batch
+    for count, term in held:
+        if total >= 2 * limit and total + count > POSTINGS_PER_CANDIDATE * limit:
+            break
+        chosen.append(term)
+        total += count
+    return chosen

@@ -1,4 +1,4 @@
-"""The store on a server that has neither transactions nor keyword ranking, such as Chroma or MongoDB.
+"""The store on a server that has neither transactions nor keyword ranking: MongoDB or Chroma.
 
 Each passage is a row, with its text and vector. Records and terms are packed in segments, which each client keeps in a
 `Replica`. A write stores a new *copy* of its documents' rows, and then commits the segments that name those copies.
@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
@@ -31,24 +32,36 @@ from nanochain.search.stores.base import (
     StoredPassage,
     record_json,
 )
-from nanochain.search.stores.change_log import ChangeLog, Values, new_name
-from nanochain.search.stores.commit import Commit
-from nanochain.search.stores.replica import Replica, Snapshot
-from nanochain.search.stores.segments import StoredDocument
-from nanochain.search.stores.server import (
+from nanochain.search.stores.database_server import (
     SEARCH_ATTEMPTS,
-    UPGRADED_AT_ONCE,
     Json,
     ServerStore,
     guarded,
     short_key,
-    weighed_batches,
 )
+from nanochain.search.stores.replicated.log import (
+    HELD_UP,
+    ChangeLog,
+    PendingWrite,
+    Position,
+    Ref,
+    Segment,
+    StoredDocument,
+    Values,
+    all_keys,
+    blob_ref,
+    encode,
+    new_name,
+    rearranged,
+)
+from nanochain.search.stores.replicated.replica import Replica, Snapshot
 
-UPGRADE_SILENCE_SECONDS = 60  # A client that is upgrading the index is taken for dead after this long without a sign.
 PENDING_AT_ONCE = 250
 
 T = TypeVar("T")
+
+WRITE_SECONDS = 6 * 3600  # A writer gives up after this,
+ABANDONED_SECONDS = 24 * 3600  # well before others, whose clocks may differ, take it for dead.
 
 
 class Row(NamedTuple):
@@ -62,7 +75,7 @@ class Row(NamedTuple):
     numbers: dict[str, float]
 
 
-class StagedStore(ServerStore):
+class ReplicatedStore(ServerStore):
     """Implements `Store` on the few kinds of read and write that a subclass provides."""
 
     @guarded
@@ -140,7 +153,7 @@ class StagedStore(ServerStore):
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         snapshot = self._replica.current()
         found: list[PassageKey] = []
-        for keys in weighed_batches(self._pending_keys(), lambda _: 1, PENDING_AT_ONCE):
+        for keys in batches_by_weight(self._pending_keys(), lambda _: 1, PENDING_AT_ONCE):
             found += snapshot.visible(keys, where).values()
             if limit is not None and len(found) >= limit:
                 break
@@ -226,7 +239,7 @@ class StagedStore(ServerStore):
         commit = Commit(self._log, self._replica, self._drop_rows)
         try:
             if rows:
-                commit.note([document.ref() for document in documents])
+                commit.announce([document.ref() for document in documents])
                 self._put_rows(rows)
             with self._committing:
                 removed = commit.apply(ids, documents)
@@ -236,47 +249,6 @@ class StagedStore(ServerStore):
             raise
         commit.clear_away()
         return removed
-
-    def _upgrade(self) -> None:
-        """One client converts the documents, showing a sign of life for each batch. The others wait for it."""
-        sign = self._wait_for_upgrade()
-        if sign is None:
-            return
-        try:
-            self._set_upgrading(True)
-            remaining = self._format_1_entries(set(self._replica.current().by_id))
-            for entries in weighed_batches(remaining, lambda entry: len(entry.passages), UPGRADED_AT_ONCE):
-                if self._values.get("upgrade", ["sign"]) != {"sign": sign}:
-                    sign = None
-                    raise StoreError(f"Another client has taken over upgrading the index at {self.place}. Try again.")
-                sign = new_name().encode()
-                self._values.put("upgrade", "sign", sign)
-                for root in {entry.record.root for entry in entries} - {""}:
-                    self.save_folder(root, {})
-                self.write(entries)
-            self._drop_format_1()
-            self._set_upgrading(False)
-        finally:
-            if sign is not None:
-                self._values.drop("upgrade", ["sign"])
-
-    def _wait_for_upgrade(self) -> bytes | None:
-        """Return this client's sign once it is its turn to upgrade, or None once another has done so."""
-        ours, seen, seen_at = new_name().encode(), None, time.monotonic()
-        while True:
-            self._values.add("upgrade", {"sign": ours})
-            sign = self._values.get("upgrade", ["sign"]).get("sign")
-            if sign == ours:
-                break
-            if sign != seen:
-                seen, seen_at = sign, time.monotonic()
-            elif time.monotonic() - seen_at > UPGRADE_SILENCE_SECONDS:
-                self._values.drop("upgrade", ["sign"])
-            time.sleep(0.2)
-        if self._needs_upgrade():
-            return ours
-        self._values.drop("upgrade", ["sign"])
-        return None
 
     @abstractmethod
     def _put_rows(self, rows: Sequence[Row]) -> None: ...
@@ -300,17 +272,6 @@ class StagedStore(ServerStore):
     @abstractmethod
     def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
         """The keys and cosines of the nearest rows, of which `limit` are `visible` if there are so many."""
-
-    @abstractmethod
-    def _set_upgrading(self, upgrading: bool) -> None:
-        """Store the current format in the identity, and whether documents are still to be converted."""
-
-    @abstractmethod
-    def _format_1_entries(self, converted: set[str]) -> Iterator[Entry]:
-        """The documents in format 1, except those with these ids."""
-
-    @abstractmethod
-    def _drop_format_1(self) -> None: ...
 
 
 def number_of(key: str) -> int:
@@ -340,3 +301,98 @@ def _documents_and_rows(entries: Sequence[Entry]) -> tuple[list[StoredDocument],
         for passage, vector in zip(entry.passages, entry.vectors, strict=True):
             rows.append(Row(f"{copy}.{passage.number}", passage, vector, record.id, tags, numbers))
     return documents, rows
+
+
+class Commit:
+    """One write. Call `announce` before storing passages, then `apply`, and last `clear_away` or else `abandon`.
+
+    Args:
+        log: The index's log.
+        replica: Its replica.
+        drop_rows: Removes passages from the server, given their keys.
+    """
+
+    def __init__(self, log: ChangeLog, replica: Replica, drop_rows: Callable[[Sequence[str]], None]) -> None:
+        self._log = log
+        self._replica = replica
+        self._drop_rows = drop_rows
+        self._began = time.time()
+        self._pending: dict[str, PendingWrite] = {}
+        self._announced: set[Ref] = set()
+        self._written: dict[Ref, Segment] = {}
+        self._in_doubt = False
+
+    def announce(self, copies: Sequence[Ref], blobs: Sequence[Ref] = ()) -> None:
+        """Record copies and blobs that this write is about to store or to replace."""
+        copies = [ref for ref in copies if ref not in self._announced]
+        blobs = [ref for ref in blobs if ref not in self._announced]
+        self._pending |= self._log.add_pending(copies, blobs)
+        self._announced.update(copies, blobs)
+
+    def apply(self, ids: set[str], added: Sequence[StoredDocument]) -> list[str]:
+        """Remove the documents with these ids and add others, in one step. Return the ids of those that existed."""
+        while True:
+            position, segments = self._replica.current().version
+            removed = [each.documents[id] for each in segments.values() for id in each.documents.keys() & ids]
+            if not removed and not added:
+                return []
+            if position is None:
+                self._log.begin()
+                continue
+            kept, new = rearranged(segments, ids, added)
+            refs, blobs = self._named(new)
+            listing = json.dumps([*kept, *refs]).encode()
+            manifest = blob_ref(listing)
+            blobs[manifest] = listing
+
+            replaced = [position.manifest, *(ref for ref in segments if ref not in kept)]
+            self.announce([document.ref() for document in removed], [*blobs, *replaced])
+            self._log.add_blobs(blobs)
+            self._written.update(zip(refs, new, strict=True))
+            if self._append(position, manifest):
+                return [document.id for document in removed]
+
+    def clear_away(self) -> None:
+        """Remove what this write, and any writer that has died, has announced and the index does not use."""
+        pending = self._pending | self._log.pending_before(time.time() - ABANDONED_SECONDS)
+        self._drop_unused(pending)
+        self._log.drop_pending(pending)
+
+    def abandon(self) -> None:
+        """Remove what this write has left unused. It stays pending, as the server may yet act on its last request."""
+        if not self._in_doubt:  # If that request was the log's entry, nothing is safe to remove yet.
+            self._drop_unused(self._pending)
+
+    def _named(self, segments: list[Segment]) -> tuple[list[Ref], dict[Ref, bytes]]:
+        """A name for each segment, and the blobs to store. Those of an earlier attempt serve again."""
+        written = {segment.copies(): ref for ref, segment in self._written.items()}
+        refs, blobs = [], {}
+        for segment in segments:
+            ref = written.get(segment.copies())
+            if ref is None:
+                blob = encode(segment)
+                ref = blob_ref(blob)
+                blobs[ref] = blob
+            refs.append(ref)
+        return refs, blobs
+
+    def _append(self, end: Position, manifest: Ref) -> bool:
+        if time.time() - self._began > WRITE_SECONDS:
+            raise StoreError(HELD_UP)
+        self._in_doubt = True
+        is_appended = self._log.append(end, manifest)
+        self._in_doubt = False
+        return is_appended
+
+    def _drop_unused(self, pending: dict[str, PendingWrite]) -> None:
+        """Their writers have finished, so what is not in use now never will be."""
+        if not pending:
+            return
+        snapshot = self._replica.current(self._written)
+        position, segments = snapshot.version
+        copies = {ref for write in pending.values() for ref in write.copies if ref.name not in snapshot.by_copy}
+        blobs = {ref for write in pending.values() for ref in write.blobs if ref not in segments}
+        if position is not None:
+            blobs.discard(position.manifest)
+        self._drop_rows(all_keys(copies))
+        self._log.drop_blobs(blobs)

@@ -10,11 +10,10 @@ from nanochain._core.postgres import Connections, psycopg
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores import postgres_search as search
-from nanochain.search.stores import postgres_tables as tables
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
-from nanochain.search.stores.postgres_session import Session
-from nanochain.search.stores.server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
+from nanochain.search.stores.database_server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
+from nanochain.search.stores.postgres import search, tables
+from nanochain.search.stores.postgres.tables import Session
 
 _READ = """
 SELECT position, p.key - d.key, start, page, text
@@ -171,12 +170,6 @@ class PostgresStore(ServerStore):
             if defaults:
                 session.run("UPDATE #state SET identity = %s::jsonb || identity", [json.dumps(defaults)])
             return dict(session.value("SELECT identity FROM #state"))
-
-    def _upgrade(self) -> None:
-        with self._writing() as session:
-            tables.upgrade(session)
-            passages = session.value("SELECT passages FROM #state")
-        self._maintain(passages)
 
     def _maintain(self, added: int) -> None:
         with self._writing() as session:

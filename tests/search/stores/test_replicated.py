@@ -9,8 +9,9 @@ import pytest
 
 from nanochain.errors import StoreError
 from nanochain.search.filters import parse_where
-from nanochain.search.stores import change_log, commit, segments
+from nanochain.search.stores import replicated
 from nanochain.search.stores.base import PassageRange, Query
+from nanochain.search.stores.replicated import log
 from nanochain.search.stores.sqlite import SqliteStore
 from nanochain.store_tests.contract import CAT, DOG, entry_of, ids_found, key_of, vector_of
 from tests.support.stores import failing, on
@@ -30,13 +31,13 @@ def leftovers(store):
     snapshot = store._replica.current()
     position, used = snapshot.version
     rows = stored_rows(store) - sum(document.passages for document in snapshot.by_id.values())
-    blobs = store._values.all("blob").keys() - set(change_log.all_keys([position.manifest, *used]))
+    blobs = store._values.all("blob").keys() - set(log.all_keys([position.manifest, *used]))
     return rows + len(blobs) + len(store._values.all("note"))
 
 
 def a_day_passes(monkeypatch):
-    later = time.time() + commit.ABANDONED_SECONDS + 1
-    monkeypatch.setattr(commit.time, "time", lambda: later)
+    later = time.time() + replicated.ABANDONED_SECONDS + 1
+    monkeypatch.setattr(replicated.time, "time", lambda: later)
 
 
 def texts(index, query="cat"):
@@ -124,7 +125,7 @@ def test_an_entry_that_the_server_takes_after_the_writer_gave_up_is_whole(place,
 def test_a_write_that_is_held_up_is_dropped(place, monkeypatch):
     index = place.open()
     index.add_documents(["old"], ids=["k"])
-    monkeypatch.setattr(commit, "WRITE_SECONDS", -1)
+    monkeypatch.setattr(replicated, "WRITE_SECONDS", -1)
     with pytest.raises(StoreError, match="held up"):
         index.add_documents(["new"], ids=["k"])
     assert (texts(index, "new"), stored_rows(index._store)) == (["old"], 1)
@@ -143,7 +144,7 @@ def test_rows_that_the_server_takes_after_the_writer_gave_up_are_cleared_away(pl
 
 
 @quickest
-@pytest.mark.parametrize("step", ["add_notes", "add_blobs", "append", "drop_blobs"])
+@pytest.mark.parametrize("step", ["add_pending", "add_blobs", "append", "drop_blobs"])
 @pytest.mark.parametrize("exists", [False, True])
 def test_overlapping_writes_lose_nothing_and_leave_one_copy(place, monkeypatch, step, exists):
     first, second = place.open(), place.open()
@@ -174,8 +175,8 @@ def test_of_two_writers_that_add_the_same_entry_the_later_tries_again(place, mon
 
 @quickest
 def test_a_writer_that_the_log_has_left_behind_does_not_claim_success(place, monkeypatch):
-    monkeypatch.setattr(change_log, "KEPT_ENTRIES", 2)
-    monkeypatch.setattr(change_log, "TRIM_EVERY", 2)
+    monkeypatch.setattr(log, "KEPT_ENTRIES", 2)
+    monkeypatch.setattr(log, "TRIM_EVERY", 2)
     slow, quick = place.store(), place.store()
     slow.write([entry_of("first", ["cat"])])
     add = slow._values.add
@@ -214,10 +215,10 @@ def test_a_vector_for_a_document_that_was_just_deleted_leaves_nothing(place, mon
 
 @quickest
 def test_any_writes_give_what_an_index_in_memory_gives(place, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 3000)
-    monkeypatch.setattr(segments, "MOST_SMALL_SEGMENTS", 2)
-    monkeypatch.setattr(change_log, "PART_BYTES", 200)
-    monkeypatch.setattr(change_log, "NOTED_AT_ONCE", 3)
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 3000)
+    monkeypatch.setattr(log, "MOST_SMALL_SEGMENTS", 2)
+    monkeypatch.setattr(log, "PART_BYTES", 200)
+    monkeypatch.setattr(log, "REFS_AT_ONCE", 3)
     clients, exact, draw = [place.store(), place.store()], SqliteStore(None, "exact", "fake"), random.Random(0)
     queries = [Query(vector_of("cat"), {CAT: 1, DOG: 2}, parse_where(w), 99) for w in (None, {"n": {"$gt": 4}})]
 
@@ -241,14 +242,14 @@ def test_any_writes_give_what_an_index_in_memory_gives(place, monkeypatch):
 
 @quickest
 def test_small_writes_are_merged_and_a_reader_reads_only_new_segments(place, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 4000)
-    monkeypatch.setattr(segments, "MOST_SMALL_SEGMENTS", 2)
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 4000)
+    monkeypatch.setattr(log, "MOST_SMALL_SEGMENTS", 2)
     writer, reader = place.store(), place.store()
     for number in range(16):
         writer.write([entry_of(str(number), ["cat"])])
     before = reader._replica.current().version.segments
     assert 2 <= len(before) <= 4
-    monkeypatch.setattr(segments, "MOST_SMALL_SEGMENTS", 9)
+    monkeypatch.setattr(log, "MOST_SMALL_SEGMENTS", 9)
     writer.delete(["0"])
     after = reader._replica.current().version.segments
     assert sum(before.get(ref) is segment for ref, segment in after.items()) == len(before) - 1
@@ -260,7 +261,7 @@ def test_nothing_of_a_deleted_document_stays_in_a_segment(place):
     store.write([entry_of("secret", ["cat"]), entry_of("kept", ["dog"])])
     store.delete(["secret"])
     stored = store._log.blobs(list(store._replica.current().version.segments))
-    assert ([list(segments.decode(blob).documents) for blob in stored.values()], leftovers(store)) == ([["kept"]], 0)
+    assert ([list(log.decode(blob).documents) for blob in stored.values()], leftovers(store)) == ([["kept"]], 0)
 
 
 @quickest

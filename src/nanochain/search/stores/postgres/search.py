@@ -5,16 +5,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import psycopg
 
+from nanochain._core.postgres import psycopg
 from nanochain.errors import warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged
 from nanochain.search.keywords import Statistics
 from nanochain.search.stores.base import Candidate, Query
-from nanochain.search.stores.postgres_session import Session
-from nanochain.search.stores.postgres_tables import array_literal, signed, unpack_terms, unpack_vector, vector_literal
-from nanochain.search.stores.shortlist import Hashes, best_matches, count_terms
+from nanochain.search.stores.database_server import Hashes, best_matches, count_terms
+from nanochain.search.stores.postgres.tables import (
+    Session,
+    array_literal,
+    signed,
+    unpack_terms,
+    unpack_vector,
+    vector_literal,
+)
 
 EXACT_PASSAGES = 10_000  # Up to here, every vector is compared.
 REBUILD_GROWTH = 4

@@ -1,25 +1,27 @@
-"""The tables of one index in PostgreSQL: their layout, their migration, and the statements that change them."""
+"""The tables of one index in PostgreSQL: their layout, and the statements that change them."""
 
 import json
+import re
 import struct
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from nanochain._core.postgres import Connection
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import document_numbers, document_tags
-from nanochain.search.indexing import upgrade_entry
 from nanochain.search.keywords import DocumentTerms
-from nanochain.search.stores.base import FORMAT_VERSION, Entry, PassageKey, StoredPassage, record_json
-from nanochain.search.stores.postgres_session import Session
-from nanochain.search.stores.server import UPGRADED_AT_ONCE, short_key, weighed_batches
-from nanochain.search.stores.shortlist import Hashes, passage_terms
+from nanochain.search.stores.base import Entry, PassageKey, record_json
+from nanochain.search.stores.database_server import Hashes, passage_terms, short_key
+
+Rows = list[tuple[Any, ...]]
+Values = Sequence[object] | Mapping[str, object] | None
 
 # A document's key is that of its first passage, and its other passages follow. Terms have a narrow table of their
 # own, since a keyword search reads thousands of its rows. They are stored as signed numbers.
-_TABLES = """
+TABLES = """
 CREATE TABLE #documents (key bigint PRIMARY KEY, id_key text COLLATE "C" UNIQUE, revision text COLLATE "C" UNIQUE,
     root_key text COLLATE "C", passages int, id text, tags text[], numbers jsonb, record text, terms bytea);
 CREATE INDEX #roots ON #documents (root_key);
@@ -40,21 +42,39 @@ CREATE EXTENSION IF NOT EXISTS vector;
 CREATE TABLE #state (identity jsonb NOT NULL, passages bigint NOT NULL, indexed bigint NOT NULL);
 INSERT INTO #state VALUES ('{}', 0, 0)
 """
-_SET_FORMAT_1_ASIDE = """
-DROP INDEX IF EXISTS #roots, #tags, #terms, #vectors;
-ALTER TABLE #documents RENAME TO #old_documents;
-ALTER TABLE #passages RENAME TO #old_passages
-"""
-# The tables are new, so they get the rights that were granted on those that they replace.
-_GRANTS = """
-SELECT format('GRANT %s ON #documents, #passages, #keywords, #frequencies, #folders TO %s', privilege_type,
-    CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END)
-FROM pg_class, aclexplode(relacl) WHERE oid = '#old_passages'::regclass
-"""
-
 # The rows of the passages that `key_columns` names, with their revisions and numbers.
 WANTED = """unnest(%b::text[], %b::bigint[]) wanted (revision, number) JOIN #documents d USING (revision)
     JOIN #passages p ON p.key = d.key + number AND number BETWEEN 0 AND d.passages - 1"""
+
+
+class Session:
+    """A connection, in whose statements a # before a name stands for the index's prefix."""
+
+    def __init__(self, connection: Connection, prefix: str) -> None:
+        self.connection = connection
+        self._prefix = prefix
+
+    def run(self, statements: str, values: Values = None) -> None:
+        """Run statements. There may be several if they take no values."""
+        self.connection.execute(self._sql(statements), values)
+
+    def rows(self, query: str, values: Values = None) -> Rows:
+        """Run one statement, and return its rows."""
+        return self.connection.execute(self._sql(query), values, binary=True).fetchall()
+
+    def value(self, query: str, values: Values = None) -> Any:
+        """Run one statement, and return the first value of its first row."""
+        return self.rows(query, values)[0][0]
+
+    def copy(self, table: str, types: str, rows: Iterable[Sequence[object]]) -> None:
+        """Add rows in bulk. `types` names the type in which each column is sent, with spaces between."""
+        with self.connection.cursor().copy(self._sql(f"COPY #{table} FROM STDIN (FORMAT binary)")) as copy:
+            copy.set_types(types.split())
+            for row in rows:
+                copy.write_row(row)
+
+    def _sql(self, statement: str) -> bytes:
+        return re.sub(r"#(?=[a-z])", self._prefix, statement).encode()
 
 
 def create(session: Session, place: str) -> None:
@@ -66,31 +86,7 @@ def create(session: Session, place: str) -> None:
         raise StoreError(f"The server at {place} does not have the extension pgvector. Install it there.")
     session.run("SELECT pg_advisory_xact_lock(hashtext('nanochain'))")
     if not session.rows(exists):
-        session.run(f"{_STATE}; {_TABLES}")
-
-
-def upgrade(session: Session) -> None:
-    """Convert format 1. The terms are worked out again from the text, and the vectors are kept."""
-    session.run("LOCK #state")
-    if session.value("SELECT identity FROM #state")["format"] == FORMAT_VERSION:
-        return
-    session.run(f"{_SET_FORMAT_1_ASIDE}; {_TABLES}")
-    documents = session.rows("SELECT revision, pieces FROM #old_documents")
-    query = """SELECT CASE number WHEN 0 THEN record END, revision, vector_send(embedding), number, start, page, text
-        FROM #old_documents JOIN #old_passages USING (revision) WHERE revision = ANY(%s) ORDER BY revision, number"""
-    for batch in weighed_batches(documents, lambda document: document[1], UPGRADED_AT_ONCE):
-        entries = []
-        for _, group in groupby(session.rows(query, [[revision for revision, _ in batch]]), lambda row: row[1]):
-            rows = list(group)
-            passages = [StoredPassage(*row[3:]) for row in rows]
-            entries.append(upgrade_entry(json.loads(rows[0][0]), passages, [unpack_vector(row[2]) for row in rows]))
-        insert_documents(session, entries)
-        for root in {entry.record.root for entry in entries} - {""}:
-            save_folder(session, root, {})
-    for (grant,) in session.rows(_GRANTS):
-        session.connection.execute(grant)
-    session.run("DROP TABLE #old_documents, #old_passages")
-    session.run("UPDATE #state SET identity = identity || %s::jsonb", [json.dumps({"format": FORMAT_VERSION})])
+        session.run(f"{_STATE}; {TABLES}")
 
 
 def insert_documents(session: Session, entries: Sequence[Entry]) -> None:
