@@ -10,9 +10,9 @@ from unittest.mock import Mock
 import pytest
 
 from nanochain import InputError, StoreError
-from nanochain.quests import JsonFileDatastore, Player, SqliteDatastore, json_datastore
+from nanochain.quests import JsonFileDatastore, SqliteDatastore, json_datastore
 from tests.quests.endless_game import whole_after_a_kill
-from tests.quests.helpers import in_a_loop, new_player
+from tests.quests.helpers import in_a_loop, new_player, quest_of, script
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
 RECORD = asdict(new_player(path="a"))
@@ -51,10 +51,9 @@ async def test_a_bad_value_harms_no_one_else(store_class, tmp_path):
     outcomes = await asyncio.gather(
         *(store.save_player(new_player(f"p{number}")) for number in range(20)),
         store.save_player(new_player("bad", plugin_state={"lock": object()})),
-        store.get_player_by_id("\ud83d" if store_class is SqliteDatastore else []),
         return_exceptions=True,
     )
-    assert [outcome is None for outcome in outcomes] == [True] * 20 + [False] * 2
+    assert [outcome is None for outcome in outcomes] == [True] * 20 + [False]
     assert isinstance(outcomes[20], InputError)
     for name in ("bad", "p0", "p19"):
         assert await store_class(store.path).get_player_by_id(name) == new_player(name)
@@ -88,39 +87,13 @@ async def test_the_json_file_is_an_indented_array_of_the_seven_fields(tmp_path):
 
 
 @in_a_loop
-async def test_a_save_outlives_a_failure_to_replace_the_file(tmp_path, monkeypatch, caplog):
-    def full_disk(path, text):
-        raise StoreError("No space left")
-
+async def test_a_failure_to_replace_the_json_file_is_raised_and_changes_nothing(tmp_path, monkeypatch):
     store = JsonFileDatastore(tmp_path / "players.json")
     await store.save_player(new_player(path="old"))
-    with monkeypatch.context() as patch:
-        patch.setattr(json_datastore, "write_atomically", full_disk)
+    monkeypatch.setattr(json_datastore, "write_atomically", Mock(side_effect=StoreError("No space left")))
+    with pytest.raises(StoreError, match="No space"):
         await store.save_player(new_player(path="new"))
-    assert "No space left" in caplog.text and '"old"' in store.path.read_text()
-    assert (await store.get_player_by_id("one")).current_path == "new"
-    JsonFileDatastore(store.path)
-    assert '"new"' in store.path.read_text()
-
-
-def test_a_large_json_file_is_replaced_once_for_many_saves_and_by_the_time_the_loop_ends(tmp_path, monkeypatch):
-    file = tmp_path / "players.json"
-    file.write_text(json.dumps([asdict(new_player(f"p{number}", "a" * 5000)) for number in range(1000)]))
-    store, other = JsonFileDatastore(file), JsonFileDatastore(file)
-    write = Mock(wraps=json_datastore.write_atomically)
-    monkeypatch.setattr(json_datastore, "write_atomically", write)
-
-    async def change():
-        for number in range(20):
-            await store.save_player(Player(f"p{number}", "b", "", f"moved-{number}"))
-        await store.remove_player("p20")
-        assert (await other.get_player_by_interaction_id("moved-3")).id == "p3"
-        assert await other.get_player_by_interaction_id("thread-p3") is None
-        assert await other.get_player_by_id("p20") is None
-
-    asyncio.run(change())
-    assert write.call_count < 5
-    assert [record["current_path"][0] for record in json.loads(file.read_text())] == ["b"] * 20 + ["a"] * 979
+    assert (await store.get_player_by_id("one")).current_path == "old"
 
 
 @in_a_loop
@@ -192,6 +165,21 @@ async def test_format_1_still_opens(store_class, tmp_path):
     player = await store_class(shutil.copy(FORMATS / name, tmp_path)).get_player_by_id("one")
     assert player.plugin_state == {"inventory": {"coin": 2, "oil": 1}}
     assert player.path_states["shop"]["messages"][2]["tool_calls"][0]["name"] == "sell_oil"
+
+
+@in_a_loop
+async def test_players_and_unsent_messages_in_tables_or_a_journal_are_taken_over(store_class, tmp_path):
+    """Both fixtures have a removed player's last words unsent. The journal also has saves that its file lacks."""
+    name = "quest-journalled.json" if store_class is JsonFileDatastore else "quest-players-v2.db"
+    for file in FORMATS.glob(f"{name}*"):
+        shutil.copy(file, tmp_path)
+    quest = quest_of(script("a"), store=store_class(tmp_path / name))
+    await quest.send_pending()
+    assert sorted(message.text for batch in quest.messager.batches for message in batch) == ["bye", "hello"]
+    store = store_class(tmp_path / name)
+    assert (await store.get_player_by_interaction_id("thread-é")).plugin_state == {"heard": ["hello"]}
+    assert await store.get_player_by_id("gone") is None
+    assert not list(tmp_path.glob("*.journal*"))
 
 
 @in_a_loop

@@ -13,6 +13,7 @@ from dataclasses import replace
 import pytest
 
 from nanochain import InputError, StoreError
+from nanochain._core import lease
 from nanochain.quests import (
     ArbitraryAgentAction,
     JsonFileDatastore,
@@ -21,9 +22,9 @@ from nanochain.quests import (
     PlayerAction,
     ServerDatastore,
     SqliteDatastore,
-    claim,
 )
 from nanochain.quests import quest as quest_module
+from nanochain.quests import turn as turn_module
 from tests.quests.fake_slack import until
 from tests.quests.helpers import (
     LiveStore,
@@ -139,13 +140,13 @@ def test_a_worker_killed_in_its_turn_locks_nobody_out(open_store):
     quest = quest_of(script("a", doing(die)), store=open_store())
     asyncio.run(started(quest))
     start_child(lambda: asyncio.run(play(quest, ["die"]))).join()
-    asyncio.run(asyncio.wait_for(play(quest, ["next"]), claim.LEASE_SECONDS / 2))
+    asyncio.run(asyncio.wait_for(play(quest, ["next"]), lease.LEASE_SECONDS / 2))
     assert asyncio.run(saved(quest)).plugin_state["heard"] == ["next"]
 
 
 @in_a_loop
 async def test_a_turn_renews_its_lease_while_it_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "LEASE_SECONDS", 0.9)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.9)
     begun = asyncio.Event()
 
     async def long_turn(player, words):
@@ -163,11 +164,11 @@ async def test_a_turn_renews_its_lease_while_it_runs(tmp_path, monkeypatch):
 
 
 def test_a_stalled_turn_cannot_overwrite_the_one_that_took_over(open_store, monkeypatch):
-    monkeypatch.setattr(claim, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.1)
 
     def stall(player, words):
         note(player, words)
-        monkeypatch.setattr(claim, "LEASE_SECONDS", 15)
+        monkeypatch.setattr(lease, "LEASE_SECONDS", 15)
         with ThreadPoolExecutor() as threads:  # This blocks the event loop, so the lease is not renewed.
             threads.submit(asyncio.run, play(other, ["took over"])).result()
 
@@ -251,7 +252,7 @@ async def test_a_message_that_can_never_be_sent_holds_up_the_others_only_for_a_w
             await play(quest, [word])
     await play(quest, ["three"])
     assert told(quest) == ["one", "two", "three"]
-    monkeypatch.setattr(claim, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(turn_module, "KEPT_SECONDS", 0)
     await quest.send_pending()
     await quest.send_pending()
     assert caplog.text.count("Gave up") == 1

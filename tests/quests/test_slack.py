@@ -23,8 +23,7 @@ from nanochain.quests import (
     slack_api,
 )
 from nanochain.quests.quest import ENDED, FAILED
-from nanochain.quests.slack import MAX_WAITING_MESSAGES
-from nanochain.quests.slack_text import HINT, as_typed, sections
+from nanochain.quests.slack import HINT, MAX_WAITING_MESSAGES, as_typed, sections
 from tests.quests.fake_slack import APP_TOKEN, BOT_TOKEN, CHANNEL, FakeSlack, until
 from tests.quests.helpers import LiveStore, in_a_loop, new_player, script
 

@@ -1,23 +1,24 @@
 """Stateful, multi-player conversations with model-led characters, in a terminal and on Slack."""
 
-from nanochain.quests.actions import (
-    ArbitraryAgentAction,
-    ChangePathAction,
-    MessageAgentAction,
-    RemovePlayerAction,
-    SequentialActionResolver,
-)
 from nanochain.quests.data import Message, PathResult, Player, PlayerAction
+from nanochain.quests.database_datastores import ServerDatastore, SqliteDatastore
 from nanochain.quests.datastore import Datastore
 from nanochain.quests.inventory import Inventory, LocalInventory, StakeActionResolver
 from nanochain.quests.json_datastore import JsonFileDatastore
 from nanochain.quests.llm import LlmActionResolver, LlmContext, LlmTool, LlmToolParam, LlmToolResult
 from nanochain.quests.messagers import Messager, ScriptedMessager, TerminalMessager
-from nanochain.quests.path import ActionResolver, AgentAction, Path
+from nanochain.quests.paths import (
+    ActionResolver,
+    AgentAction,
+    ArbitraryAgentAction,
+    ChangePathAction,
+    MessageAgentAction,
+    Path,
+    RemovePlayerAction,
+    SequentialActionResolver,
+)
 from nanochain.quests.quest import Quest
-from nanochain.quests.server_datastore import ServerDatastore
 from nanochain.quests.slack import SlackMessager
-from nanochain.quests.sqlite_datastore import SqliteDatastore
 
 __all__ = [
     "ActionResolver",

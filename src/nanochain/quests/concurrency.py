@@ -1,16 +1,16 @@
-"""In-process coordination that works across threads and event loops, and starts afresh in a forked child."""
+"""Coordination inside one process, across threads and event loops: a lock for each player, and Ctrl-C."""
 
 import asyncio
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
-from typing import Any, Generic, NamedTuple, TypeVar
+import signal
+import threading
+from collections import OrderedDict, deque
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from types import FrameType
+from typing import NamedTuple
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import InputError
-
-Job = TypeVar("Job")
 
 MAX_REMEMBERED = 50_000
 
@@ -55,67 +55,13 @@ class PlayerLocks(ForkSafeLock):
                 if not queue:
                     del queues[player_id]
                 elif was_first:
-                    _resolve_soon([(queue[0].woken, None)])
+                    _wake(queue[0].woken)
 
 
-class BatchWorker(ForkSafeLock, Generic[Job]):
-    """Does jobs in order on one thread. Those that pile up during one batch form the next.
-
-    Args:
-        run_batch: Takes the jobs, and returns the result or the exception of each.
-    """
-
-    def __init__(self, run_batch: Callable[[list[Job]], list[Any]]) -> None:
-        self._run_batch = run_batch
-        self.after_fork()
-        super().__init__()
-
-    def after_fork(self) -> None:
-        self._waiting: list[tuple[Job, asyncio.Future[Any]]] = []
-        self._thread = ThreadPoolExecutor(1, "nanochain-datastore")
-
-    def submit(self, job: Job) -> asyncio.Future[Any]:
-        """Queue a job, and return a future of its result."""
-        future = asyncio.get_running_loop().create_future()
-        with self:
-            if not self._waiting:
-                self._thread.submit(self._drain)
-            self._waiting.append((job, future))
-        return future
-
-    def wait_until_idle(self) -> None:
-        """Block until the jobs that were already submitted are done."""
-        self._thread.submit(lambda: None).result()
-
-    def _drain(self) -> None:
-        with self:
-            batch, self._waiting = self._waiting, []
-        outcomes: list[Any]
-        try:
-            outcomes = self._run_batch([job for job, _ in batch])
-        except Exception as error:
-            outcomes = [error] * len(batch)
-        _resolve_soon([(future, outcome) for (_, future), outcome in zip(batch, outcomes, strict=True)])
-
-
-def _resolve_soon(outcomes: list[tuple[asyncio.Future[Any], Any]]) -> None:
-    """Finish futures from any thread. Waking a loop once for all its futures costs far less than once for each."""
-    by_loop = defaultdict(list)
-    for future, outcome in outcomes:
-        by_loop[future.get_loop()].append((future, outcome))
-    for loop, own in by_loop.items():
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(_resolve, own)
-
-
-def _resolve(outcomes: list[tuple[asyncio.Future[Any], Any]]) -> None:
-    for future, outcome in outcomes:
-        if future.done():
-            continue
-        if isinstance(outcome, Exception):
-            future.set_exception(outcome)
-        else:
-            future.set_result(outcome)
+def _wake(future: asyncio.Future[None]) -> None:
+    """Finish a future from any thread, unless it has been cancelled."""
+    with suppress(RuntimeError):  # Its loop has closed.
+        future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(None))
 
 
 class Recent:
@@ -132,3 +78,31 @@ class Recent:
         self._keys[key] = None
         if len(self._keys) > MAX_REMEMBERED:
             self._keys.popitem(last=False)
+
+
+@contextmanager
+def ended_by_ctrl_c() -> Iterator[None]:
+    """End the block without an exception if Ctrl-C cancels it. Any other cancellation goes on as usual.
+
+    `asyncio.run` handles Ctrl-C by cancelling its task, and raises KeyboardInterrupt only if that task ends cancelled.
+    """
+    previous = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(previous):
+        yield
+        return
+    pressed = False
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        nonlocal pressed
+        pressed = True
+        previous(number, frame)
+
+    signal.signal(signal.SIGINT, on_signal)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if not pressed:
+            raise
+    finally:
+        if signal.getsignal(signal.SIGINT) is on_signal:
+            signal.signal(signal.SIGINT, previous)

@@ -1,22 +1,30 @@
 """What a datastore does, and the atomic update that a turn is built on."""
 
+import asyncio
 import logging
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
+from nanochain._core.lease import Lease
+from nanochain.errors import InputError
 from nanochain.quests.concurrency import PlayerLocks
 from nanochain.quests.data import Player, mark_as_loaded
-from nanochain.quests.entry import Change, Entry, Lease, Outgoing, outbox_from_data, outbox_to_data
+from nanochain.quests.saved import Change, Outgoing, Saved, outbox_from_data, outbox_to_data
 
 OUTBOX_KEY = "unsent_messages"
 
-# The player or interaction id that this task last looked up in vain. If a player is there by the time the task
+T = TypeVar("T")
+
+# The player or interaction id that this task last looked up and did not find. If a player is there by the time the task
 # starts an interaction, then another process has started it first.
-looked_up_in_vain: ContextVar[str | None] = ContextVar("looked_up_in_vain", default=None)
+last_missing_id: ContextVar[str | None] = ContextVar("last_missing_id", default=None)
 
 logger = logging.getLogger("nanochain.quests")
 
@@ -41,62 +49,103 @@ class Datastore(ABC):
         """Delete the player whose id is `player_id`, if there is one."""
 
 
-class Entries(ABC):
+class SavedGames(ABC):
     """What a `Quest` needs of a datastore."""
 
     def __init__(self) -> None:
         self._locks = PlayerLocks()
 
     @abstractmethod
-    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Entry:
-        """Read an entry, change it and write it in one atomic step. Return the new one.
+    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
+        """Read what is saved, change it and write it in one atomic step. Return the new one.
 
         Pass `durable=False` for a change that leaves the player alone, and that a power cut may undo.
         """
 
     @abstractmethod
     async def _unsent(self) -> list[str]:
-        """Return the ids whose entries have something in their outbox."""
+        """Return the ids that have something in their outbox."""
 
     def _detached(self, player: Player) -> Player:
-        """Return an entry's player in a form that may be changed without changing the datastore."""
+        """Return a saved player in a form that may be changed without changing the datastore."""
         return player
 
 
-class AtomicDatastore(Datastore, Entries):
-    """The base of the built-in datastores, which any number of processes can share."""
+class AtomicDatastore(Datastore, SavedGames):
+    """The base of the built-in datastores, which any number of processes can share.
+
+    A subclass has four blocking methods. They run off the event loop, and finish even if their caller is cancelled.
+
+    Args:
+        threads: How many of those calls may run at once. With one, they run in order.
+    """
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self._thread_count = threads
+        self._threads: dict[int, ThreadPoolExecutor] = {}  # By process id, since threads do not survive a fork.
 
     @abstractmethod
-    async def _by_id(self, player_id: str) -> Player | None: ...
+    def _read(self, player_id: str) -> Player | None: ...
 
     @abstractmethod
-    async def _by_interaction(self, interaction_id: str) -> Player | None: ...
+    def _find(self, interaction_id: str) -> Player | None: ...
+
+    @abstractmethod
+    def _change(self, player_id: str, change: Change, durable: bool) -> Saved: ...
+
+    @abstractmethod
+    def _ids_with_outbox(self) -> list[str]: ...
+
+    async def _off_loop(self, function: Callable[..., T], *arguments: object) -> T:
+        if os.getpid() not in self._threads:
+            self._threads.setdefault(os.getpid(), ThreadPoolExecutor(self._thread_count, "nanochain-datastore"))
+        return await asyncio.shield(asyncio.wrap_future(self._threads[os.getpid()].submit(function, *arguments)))
+
+    def _wait_until_idle(self) -> None:
+        if os.getpid() in self._threads:
+            self._threads.pop(os.getpid()).shutdown()
+
+    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
+        return await self._off_loop(self._change, str(player_id), change, durable)
+
+    async def _unsent(self) -> list[str]:
+        return await self._off_loop(self._ids_with_outbox)
 
     async def get_player_by_id(self, player_id: str) -> Player | None:
-        return _found(await self._by_id(player_id), player_id)
+        return _found(await self._off_loop(self._read, str(player_id)), player_id)
 
     async def get_player_by_interaction_id(self, interaction_id: str) -> Player | None:
-        return _found(await self._by_interaction(interaction_id), interaction_id)
+        return _found(await self._off_loop(self._find, str(interaction_id)), interaction_id)
 
     async def save_player(self, player: Player) -> None:
-        await self._update(player.id, lambda entry: replace(entry, player=player))
+        await self._update(player.id, lambda saved: replace(saved, player=player))
 
     async def remove_player(self, player_id: str) -> None:
-        await self._update(player_id, lambda entry: Entry(lease=entry.lease))
+        await self._update(player_id, lambda saved: Saved(lease=saved.lease))
+
+
+def file_path(path: str | os.PathLike[str]) -> Path:
+    """Return a save file's absolute path, which a later change of directory does not affect."""
+    if "://" in os.fspath(path):
+        raise InputError(
+            "This datastore takes a file's path. For a postgresql:// or redis:// URL, use ServerDatastore."
+        )
+    return Path(path).expanduser().resolve()
 
 
 def _found(player: Player | None, key: str) -> Player | None:
     if player is None:
-        looked_up_in_vain.set(key)
+        last_missing_id.set(key)
     else:
-        looked_up_in_vain.set(None)
+        last_missing_id.set(None)
         mark_as_loaded(player)
     return player
 
 
-def entries_of(datastore: Datastore) -> Entries:
+def saved_games(datastore: Datastore) -> SavedGames:
     """Return the datastore itself if it is atomic, or else an adapter."""
-    return _if_atomic(datastore) or _PlainEntries(datastore)
+    return _if_atomic(datastore) or _PlainGames(datastore)
 
 
 def _if_atomic(datastore: Datastore) -> AtomicDatastore | None:
@@ -147,7 +196,7 @@ class Backlog:
     async def _update(self, changed: Callable[[Player | None], Player | None]) -> None:
         atomic = _if_atomic(self._datastore)
         if atomic is not None:
-            await atomic._update(self._id, lambda entry: Entry(changed(entry.player)))
+            await atomic._update(self._id, lambda saved: Saved(changed(saved.player)))
             return
         old = await self._datastore.get_player_by_id(self._id)
         new = changed(old)
@@ -163,8 +212,8 @@ def _work_in(record: Player | None) -> dict[str, Any]:
     return record.messager_state
 
 
-class _PlainEntries(Entries):
-    """Entries on any datastore's four methods. Updates are atomic only within this process.
+class _PlainGames(SavedGames):
+    """Saved games on any datastore's four methods. Updates are atomic only within this process.
 
     The outbox is saved in the player's `messager_state`, and that of a removed player in a backlog.
     """
@@ -173,18 +222,18 @@ class _PlainEntries(Entries):
         super().__init__()
         self._datastore = datastore
         self._leases: dict[str, Lease] = {}
-        self._backlog = Backlog(datastore, "unsent_messages")
+        self._backlog = Backlog(datastore, OUTBOX_KEY)
         self._in_backlog: dict[str, tuple[Outgoing, ...]] = {}
         self._has_read_backlog = False
 
-    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Entry:
+    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
         await self._read_backlog()
         stored = await self._datastore.get_player_by_id(player_id)
-        old = Entry(None, self._in_backlog.get(player_id, ()), self._leases.get(player_id))
+        old = Saved(None, self._in_backlog.get(player_id, ()), self._leases.get(player_id))
         if stored is not None:
             state = dict(stored.messager_state)
             outbox = outbox_from_data(state.pop(OUTBOX_KEY, []))
-            old = Entry(replace(stored, messager_state=state), outbox, old.lease)
+            old = Saved(replace(stored, messager_state=state), outbox, old.lease)
 
         new = change(old)
         if new.player is None:

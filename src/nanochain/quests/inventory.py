@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from nanochain.errors import InputError
-from nanochain.quests.actions import MessageAgentAction
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
-from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
+from nanochain.quests.paths import ActionResolver, AgentAction, MessageAgentAction, checked_actions
 
 Items = Mapping[str, int] | Iterable[tuple[str, int]]
 

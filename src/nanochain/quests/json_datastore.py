@@ -1,196 +1,167 @@
 """Players in one JSON file that people can read, in the format that longchain writes.
 
-A save is first committed to a SQLite journal beside the file, which also holds leases and unsent messages. The
-file is then replaced, and the journal's players are dropped. Reads look in the journal first.
+Each save takes a lock and replaces the whole file. Unsent messages are in the file too, as a player who stands for
+nobody, so that they are saved with their turn. The leases of running turns are in a small file beside it.
 """
 
-import asyncio
 import json
-import logging
 import os
 import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nanochain._core.files import write_atomically
-from nanochain._core.sqlite import Schema
-from nanochain.errors import InputError, NanochainError, StoreError
+from nanochain._core.files import file_lock, write_atomically
+from nanochain._core.lease import Lease
+from nanochain.errors import InputError, StoreError
 from nanochain.quests.data import Player
-from nanochain.quests.entry import Change, Entry, checked_record
-from nanochain.quests.sqlite_datastore import (
-    CREATE_PLAYERS,
-    CREATE_TURNS,
-    SqliteBackedDatastore,
-    file_path,
-    first_value,
+from nanochain.quests.datastore import OUTBOX_KEY, AtomicDatastore, file_path
+from nanochain.quests.saved import (
+    Change,
+    Saved,
+    checked_record,
+    decode_player,
+    decode_saved,
+    encode_player,
+    encode_turn_state,
+    outbox_from_data,
 )
 
-# A larger file is replaced after a delay that grows with its size, so that a save's cost does not.
-SMALL_FILE_BYTES = 256_000
-_BYTES_PER_SECOND_OF_DELAY = 1_000_000
-_REMOVED = ""  # The journal's record of a player who may still be in the file.
-
-_JOURNAL = Schema(
-    name="save file's journal",
-    # `rewrites` tells other processes that the file has changed, which its size and time may not show.
-    migrations=[f"{CREATE_PLAYERS}; {CREATE_TURNS}; CREATE TABLE file AS SELECT 0 AS rewrites"],
-    application_id=int.from_bytes(b"NCQJ"),
-    private=True,
-)
-
-logger = logging.getLogger("nanochain.quests")
+_OUTBOXES = f"nanochain:{OUTBOX_KEY}"  # The id of the player whose `messager_state` holds the others' outboxes.
 
 
-class _Saved(NamedTuple):
+class _Item(NamedTuple):
     interaction_id: str
     text: str  # As it stands in the file.
 
 
-class JsonFileDatastore(SqliteBackedDatastore):
-    """One JSON array of players. Processes on one machine can share it.
+class JsonFileDatastore(AtomicDatastore):
+    """One JSON array of players. Processes on one machine can share it. For many players, use `SqliteDatastore`.
 
     Args:
-        path: The file, which is made if need be. Its journal is the same name with ".journal" added.
+        path: The file, which is made if need be.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(threads=1)
         self.path = file_path(path)
-        self._players: dict[str, _Saved] = {}
-        self._ids_by_interaction: dict[str, str] = {}
-        self._loaded_version: object = None
-        self._size = 0
-        self._rewrite_is_due = False
-        self._delayed_rewrite: asyncio.Task[None] | None = None
-
+        self._leases_path = Path(f"{self.path}.leases")
+        self._last_read: tuple[bytes, dict[str, _Item]] = (b"[]", {})
+        self._load()  # Refuse a bad file now, rather than in someone's turn.
         journal = Path(f"{self.path}.journal")
-        if not journal.exists():
-            self._load()  # Refuse a bad file before anything is put beside it.
-        super().__init__(journal, _JOURNAL)
-        with self._database.transaction(write=True) as connection:
-            if not self.path.exists():  # It is new, or was deleted to start afresh.
-                connection.execute("DELETE FROM players")
-                connection.execute("DELETE FROM turns")
-                write_atomically(self.path, "[]")
-            self._rewrite(connection)
+        if journal.exists() or not self.path.exists():
+            with file_lock(self.path):
+                self._take_over(journal)
 
     def close(self) -> None:
-        """Bring the file up to date, and release its journal."""
-        self._worker.wait_until_idle()
-        self._rewrite_now()
-        super().close()
+        """Finish the calls in hand."""
+        self._wait_until_idle()
 
-    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Entry:
-        entry = await super()._update(player_id, change, durable=durable)
-        if not durable:
-            return entry
-        self._rewrite_is_due = True
-        if self._size <= SMALL_FILE_BYTES:
-            await self._rewrite_after(0)
-        elif self._delayed_rewrite is None or not self._delayed_rewrite.get_loop().is_running():
-            self._delayed_rewrite = asyncio.create_task(self._rewrite_after(self._size / _BYTES_PER_SECOND_OF_DELAY))
-            self._delayed_rewrite.add_done_callback(self._on_delay_ended)
-        return entry
+    def _read(self, player_id: str) -> Player | None:
+        return _player(self._load(), player_id)
 
-    async def _rewrite_after(self, seconds: float) -> None:
-        if seconds:
-            await asyncio.sleep(seconds)
-            self._delayed_rewrite = None
-        try:
-            if self._rewrite_is_due:
-                await self._submit(self._rewrite, writes=True)
-        except NanochainError as error:
-            logger.error("The latest saves are safe in the journal, but not yet in the file. %s", error)
+    def _find(self, interaction_id: str) -> Player | None:
+        return decode_player(next((text for found, text in self._load().values() if found == interaction_id), None))
 
-    def _on_delay_ended(self, task: asyncio.Task[None]) -> None:
-        if task.cancelled():  # The event loop is ending.
-            self._delayed_rewrite = None
-            self._rewrite_now()
+    def _ids_with_outbox(self) -> list[str]:
+        return list(_outboxes(self._load()))
 
-    def _rewrite_now(self) -> None:
-        if self._rewrite_is_due:
-            with self._database.transaction(write=True) as connection:
-                self._rewrite(connection)
+    def _change(self, player_id: str, change: Change, durable: bool) -> Saved:
+        with file_lock(self.path):
+            items, leases = dict(self._load()), self._read_leases()
+            outbox = outbox_from_data(_outboxes(items).get(player_id, []))
+            old = Saved(_player(items, player_id), outbox, leases.pop(player_id, None))
+            new = change(old)
+            if new.player is not old.player:
+                _set_player(items, player_id, encode_player(new.player))
+            if new.outbox != old.outbox:
+                _set_outbox(items, player_id, new)
+            if new.player is not old.player or new.outbox != old.outbox:
+                self._save(items)
+            if new.lease != old.lease:
+                self._write_leases(leases | {player_id: new.lease} if new.lease else leases)
+        return new
 
-    def _read(self, connection: sqlite3.Connection, player_id: str) -> str | None:
-        record = super()._read(connection, player_id)
-        if record is not None:
-            return record or None
-        self._refresh(connection)
-        if str(player_id) not in self._players:
-            return None
-        return self._players[str(player_id)].text
-
-    def _find(self, connection: sqlite3.Connection, interaction_id: str) -> str | None:
-        record = super()._find(connection, interaction_id)
-        if record:
-            return record
-        self._refresh(connection)
-        player_id = self._ids_by_interaction.get(str(interaction_id))
-        if player_id is None or super()._read(connection, player_id) is not None:  # They have since moved or gone.
-            return None
-        return self._players[player_id].text
-
-    def _write(self, connection: sqlite3.Connection, player_id: str, player: Player | None) -> None:
-        if player is None:
-            connection.execute("REPLACE INTO players VALUES (?, '', ?)", [player_id, _REMOVED])
-        else:
-            super()._write(connection, player_id, player)
-
-    def _rewrite(self, connection: sqlite3.Connection) -> None:
-        """Move the journal's players into the file. After a crash half way, doing it again is harmless."""
-        self._refresh(connection)
-        changes = connection.execute("SELECT id, record FROM players ORDER BY rowid").fetchall()
-        if changes:
-            players = dict(self._players)
-            for player_id, record in changes:
-                if record == _REMOVED:
-                    players.pop(player_id, None)
-                else:
-                    players[player_id] = _as_saved(json.loads(record))
-            text = "[]"
-            if players:
-                text = "[\n" + ",\n".join(saved.text for saved in players.values()) + "\n]"
-            write_atomically(self.path, text)
-            connection.execute("DELETE FROM players")
-            connection.execute("UPDATE file SET rewrites = rewrites + 1")
-            self._remember(players, len(text))
-            self._loaded_version = self._version(connection)
-        self._rewrite_is_due = False
-
-    def _refresh(self, connection: sqlite3.Connection) -> None:
-        version = self._version(connection)
-        if version != self._loaded_version:
-            self._load()
-            self._loaded_version = version
-
-    def _version(self, connection: sqlite3.Connection) -> object:
-        rewrites = first_value(connection, "SELECT rewrites FROM file")
-        try:
-            status = self.path.stat()
-        except OSError:
-            return rewrites
-        return rewrites, status.st_ino, status.st_size, status.st_mtime_ns
-
-    def _load(self) -> None:
+    def _load(self) -> dict[str, _Item]:
+        """The file's players by id. It needs no lock, since the file is only ever replaced whole."""
         try:
             content = self.path.read_bytes()
         except FileNotFoundError:
             content = b"[]"
         except OSError as error:
-            raise StoreError(
-                f"Cannot use the save file {self.path}: {error.strerror}. Check the path and its permissions."
-            ) from error
-        self._remember({str(record["id"]): _as_saved(record) for record in _parse(content, self.path)}, len(content))
+            raise self._unusable(error) from error
+        if content != self._last_read[0]:
+            self._last_read = content, {str(record["id"]): _item(record) for record in _parse(content, self.path)}
+        return self._last_read[1]
 
-    def _remember(self, players: dict[str, _Saved], size: int) -> None:
-        self._players = players
-        self._ids_by_interaction = {saved.interaction_id: id for id, saved in reversed(players.items())}
-        self._size = size
+    def _save(self, items: dict[str, _Item]) -> None:
+        text = "[\n" + ",\n".join(item.text for item in items.values()) + "\n]" if items else "[]"
+        write_atomically(self.path, text)
+        self._last_read = text.encode(), items
+
+    def _read_leases(self) -> dict[str, Lease]:
+        with suppress(FileNotFoundError, ValueError):  # If a crash has cut it short, its turns fail and save nothing.
+            return {id: Lease(*lease) for id, lease in json.loads(self._leases_path.read_bytes()).items()}
+        return {}
+
+    def _write_leases(self, leases: dict[str, Lease]) -> None:
+        try:
+            if leases:
+                self._leases_path.write_text(json.dumps(leases))
+            else:
+                self._leases_path.unlink()
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def _take_over(self, journal: Path) -> None:
+        """Make the file, with the latest saves and the unsent messages that an earlier version kept in a journal."""
+        items = dict(self._load())
+        if journal.exists() and self.path.exists():  # Otherwise the file was deleted to start afresh.
+            try:
+                with closing(sqlite3.connect(journal)) as connection:
+                    for player_id, player in connection.execute("SELECT id, record FROM players ORDER BY rowid"):
+                        _set_player(items, player_id, player or None)
+                    for player_id, turn_state in connection.execute("SELECT player_id, state FROM turns"):
+                        _set_outbox(items, player_id, decode_saved(None, turn_state))
+            except sqlite3.Error as error:
+                raise StoreError(f"Cannot read {journal}: {error}. Delete it to go on from the save file.") from error
+        self._save(items)
+        for ending in ("", "-wal", "-shm"):
+            Path(f"{journal}{ending}").unlink(missing_ok=True)
+
+    def _unusable(self, error: OSError) -> StoreError:
+        return StoreError(
+            f"Cannot use the save file {self.path}: {error.strerror}. Check the path and its permissions."
+        )
 
 
-def _as_saved(record: dict[str, Any]) -> _Saved:
-    text = "    " + json.dumps(record, indent=4).replace("\n", "\n    ")
-    return _Saved(str(record["interaction_id"]), text)
+def _item(record: dict[str, Any]) -> _Item:
+    return _Item(str(record["interaction_id"]), "    " + json.dumps(record, indent=4).replace("\n", "\n    "))
+
+
+def _player(items: dict[str, _Item], player_id: str) -> Player | None:
+    return decode_player(items[player_id].text) if player_id in items else None
+
+
+def _set_player(items: dict[str, _Item], player_id: str, encoded: str | None) -> None:
+    if encoded is None:
+        items.pop(player_id, None)
+    else:
+        items[player_id] = _item(json.loads(encoded))
+
+
+def _outboxes(items: dict[str, _Item]) -> dict[str, Any]:
+    holder = _player(items, _OUTBOXES)
+    return holder.messager_state if holder else {}
+
+
+def _set_outbox(items: dict[str, _Item], player_id: str, saved: Saved) -> None:
+    outboxes = _outboxes(items)
+    outboxes.pop(player_id, None)
+    if saved.outbox:
+        outboxes[player_id] = json.loads(encode_turn_state(saved) or "")["outbox"]
+    holder = Player(_OUTBOXES, "", "", _OUTBOXES, messager_state=outboxes) if outboxes else None
+    _set_player(items, _OUTBOXES, encode_player(holder))
 
 
 def _parse(content: bytes, path: Path) -> list[dict[str, Any]]:

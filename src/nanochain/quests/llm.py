@@ -12,10 +12,9 @@ from nanochain.errors import ContextOverflowError, InputError
 from nanochain.messages import Message as ChatMessage
 from nanochain.messages import Reply, ToolCall
 from nanochain.models.budget import fit_context
-from nanochain.models.chat import ModelLike, as_model
-from nanochain.quests.actions import MessageAgentAction
+from nanochain.models.chat import ModelLike, as_model, get_reply
 from nanochain.quests.data import MaybeAsync, Player, PlayerAction, settled, speech
-from nanochain.quests.path import ActionResolver, AgentAction, checked_actions
+from nanochain.quests.paths import ActionResolver, AgentAction, MessageAgentAction, checked_actions
 from nanochain.tools.calls import MAX_RESULT_CHARS, capped, failed, precheck_call, render
 from nanochain.tools.tool import Tool, describe_failure, tools_by_name
 
@@ -164,7 +163,7 @@ class LlmActionResolver(ActionResolver):
             messages = [system, *history]
             if messages[-1].role not in ("user", "tool"):
                 messages.append(ChatMessage("user", SPEAK_FIRST))
-            return self.model.steps(messages + correction, tools=list(offered.values()))
+            return get_reply(self.model, messages + correction, tools=list(offered.values()))
 
         def halve(error: ContextOverflowError) -> bool:
             if len(history) <= 1:
@@ -173,11 +172,17 @@ class LlmActionResolver(ActionResolver):
             history[:] = _latest(history, len(history) // 2)
             return True
 
-        reply = await run_async(fit_context(attempt, halve))
+        def drop_tools() -> bool:
+            had_tools = bool(offered)
+            logger.warning("The model %s refuses tools, so this character can only talk.", self.model.name)
+            offered.clear()
+            return had_tools
+
+        reply = await run_async(fit_context(attempt, halve, drop_tools))
         if not reply.tool_calls and calls_written_as_json(reply.text.strip(), self._tools):
             # Text is never run, since a player can make a model repeat anything. Ask once for a real call.
             correction = [reply.message, ChatMessage("user", CALL_PROPERLY)]
-            reply = await run_async(fit_context(attempt, halve))
+            reply = await run_async(fit_context(attempt, halve, drop_tools))
         return reply.message
 
     async def _run(self, call: ToolCall, context: LlmContext, offered: dict[str, Tool]) -> LlmToolResult:

@@ -1,4 +1,4 @@
-"""The turn: claim the player, tick paths on a copy, save it with its messages, and only then send them."""
+"""A quest, and its turn: hold the player, tick paths on a copy, save it with its messages, and only then send them."""
 
 import asyncio
 import logging
@@ -7,14 +7,12 @@ from contextlib import asynccontextmanager
 from copy import deepcopy
 
 from nanochain.errors import InputError, NanochainError
-from nanochain.quests.claim import Claim
-from nanochain.quests.concurrency import Recent
+from nanochain.quests.concurrency import Recent, ended_by_ctrl_c
 from nanochain.quests.data import Message, PathResult, Player, PlayerAction, as_loaded, mark_as_loaded, speech
-from nanochain.quests.datastore import OUTBOX_KEY, Datastore, entries_of, looked_up_in_vain
-from nanochain.quests.definition import checked_paths, no_such_path
-from nanochain.quests.interrupts import ended_by_ctrl_c
+from nanochain.quests.datastore import OUTBOX_KEY, Datastore, last_missing_id, saved_games
 from nanochain.quests.messagers import LAST_MESSAGES_KEY, Messager
-from nanochain.quests.path import Path
+from nanochain.quests.paths import Path, checked_paths, no_such_path
+from nanochain.quests.turn import Turn
 
 MAX_TICKS_PER_TURN = 100
 MAX_SPEECH_CHARACTERS = 40_000
@@ -55,7 +53,7 @@ class Quest:
         self.first_path: str = start_path or paths[0].id
         self.messager = message_sender
         self.datastore = datastore
-        self._entries = entries_of(datastore)
+        self._games = saved_games(datastore)
         self._once_saved = Recent()  # Tells an interaction that has ended from one that is new.
         self._unsent: set[str] = set()  # The ids of players whose messages are waiting to be sent again.
 
@@ -76,7 +74,7 @@ class Quest:
         Args:
             player: The newcomer. It is brought up to date afterwards.
         """
-        await self._turn(player, [], opening=True)
+        await self._take_turn(player, [], opening=True)
 
     async def tick(self, player: Player, player_actions: Sequence[PlayerAction]) -> None:
         """Run one turn, after this player's earlier ones in any process.
@@ -86,7 +84,7 @@ class Quest:
                 `interaction_id` and its changes to `messager_state`. It is brought up to date afterwards.
             player_actions: What the player did.
         """
-        await self._turn(player, list(player_actions), opening=False)
+        await self._take_turn(player, list(player_actions), opening=False)
 
     @asynccontextmanager
     async def edit_player(self, player_id: str) -> AsyncIterator[Player]:
@@ -95,20 +93,20 @@ class Quest:
         Args:
             player_id: The player's id. They are saved when the `async with` block ends.
         """
-        async with self._claim(player_id) as claim:
-            await claim.acquire()
-            if claim.saved is None:
+        async with self._new_turn(player_id) as turn:
+            await turn.acquire()
+            if turn.saved is None:
                 raise InputError(f"No player has the id {player_id!r}. They must start the quest first.")
-            player = self._entries._detached(claim.saved)
+            player = self._games._detached(turn.saved)
             yield player
-            await claim.save(player, [])
+            await turn.save(player, [])
 
     async def send_pending(self) -> None:
         """Send the messages of saved turns whose delivery failed or was cut short. A failure is logged.
 
         `run` does this by itself, and so does each player's next turn.
         """
-        self._unsent.update(await self._entries._unsent())
+        self._unsent.update(await self._games._unsent())
         await self._resend()
 
     async def _keep_resending(self) -> None:
@@ -119,37 +117,37 @@ class Quest:
     async def _resend(self) -> None:
         for player_id in list(self._unsent):
             try:
-                async with self._claim(player_id) as claim:
-                    if await claim.try_acquire():
-                        await self._deliver(claim, player_id)
+                async with self._new_turn(player_id) as turn:
+                    if await turn.try_acquire():
+                        await self._deliver(turn, player_id)
             except Exception as error:
                 logger.warning("Messages for player %r are not yet sent: %s", player_id, error)
 
     @asynccontextmanager
-    async def _claim(self, player_id: str) -> AsyncIterator[Claim]:
-        """Wait for this process's earlier turns, then lend a claim that is yet to be acquired."""
-        async with self._entries._locks.hold(str(player_id)):
-            claim = Claim(self._entries, player_id)
+    async def _new_turn(self, player_id: str) -> AsyncIterator[Turn]:
+        """Wait for this process's earlier turns, then lend one that is yet to acquire its lease."""
+        async with self._games._locks.hold(str(player_id)):
+            turn = Turn(self._games, player_id)
             try:
-                yield claim
+                yield turn
             finally:
-                await claim.release()
+                await turn.release()
 
-    async def _deliver(self, claim: Claim, player_id: str) -> None:
+    async def _deliver(self, turn: Turn, player_id: str) -> None:
         self._unsent.add(player_id)
-        await claim.deliver(self.messager)
-        if not claim.outbox:
+        await turn.deliver(self.messager)
+        if not turn.outbox:
             self._unsent.discard(player_id)
 
-    async def _turn(self, player: Player, actions: list[PlayerAction], *, opening: bool) -> None:
-        async with self._claim(player.id) as claim:
+    async def _take_turn(self, player: Player, actions: list[PlayerAction], *, opening: bool) -> None:
+        async with self._new_turn(player.id) as turn:
             try:
-                await claim.acquire()
-                notice = await self._play(claim, player, actions, opening)
+                await turn.acquire()
+                notice = await self._play(turn, player, actions, opening)
             except Exception as error:
                 notice = _notice(player, FAILED, error=error)
-            if claim.outbox:
-                await self._deliver(claim, player.id)
+            if turn.outbox:
+                await self._deliver(turn, player.id)
             if notice is None:
                 return
             await self.messager.send_messages(notice.messages, not notice.remove_this_player)
@@ -158,15 +156,13 @@ class Quest:
         elif notice.error is not None:
             raise notice.error
 
-    async def _play(
-        self, claim: Claim, player: Player, actions: list[PlayerAction], opening: bool
-    ) -> PathResult | None:
+    async def _play(self, turn: Turn, player: Player, actions: list[PlayerAction], opening: bool) -> PathResult | None:
         """Work out the turn and save it, or change nothing. Return what to send besides the outbox, if anything."""
         if any(len(text) > MAX_SPEECH_CHARACTERS for text in speech(actions)):
             return _notice(player, TOO_LONG, error=InputError(TOO_LONG))
-        saved = claim.saved
-        if opening and saved is not None and looked_up_in_vain.get() in (player.id, player.interaction_id):
-            looked_up_in_vain.set(None)
+        saved = turn.saved
+        if opening and saved is not None and last_missing_id.get() in (player.id, player.interaction_id):
+            last_missing_id.set(None)
             self._bring_up_to_date(player, saved)  # Another process has just run the opening turn.
             return None
         if not opening and self._has_ended(player, saved):
@@ -187,10 +183,10 @@ class Quest:
         kept: Player | None = draft
         if result.remove_this_player:
             kept = None
-        if not await claim.save(kept, result.messages):
+        if not await turn.save(kept, result.messages):
             return _notice(player, ENDED, ended=True)
         self._once_saved.add((player.id, player.interaction_id))
-        looked_up_in_vain.set(None)
+        last_missing_id.set(None)
         self._bring_up_to_date(player, draft)
         if result.messages:
             return None
@@ -212,7 +208,7 @@ class Quest:
         if opening or saved is None:
             draft = deepcopy(given)
         else:
-            draft = self._entries._detached(saved)
+            draft = self._games._detached(saved)
             draft.interaction_id = given.interaction_id
             loaded = as_loaded(given)
             for key, value in given.messager_state.items():
@@ -225,7 +221,7 @@ class Quest:
         return draft
 
     def _bring_up_to_date(self, player: Player, latest: Player) -> None:
-        vars(player).update(vars(self._entries._detached(latest)))
+        vars(player).update(vars(self._games._detached(latest)))
         mark_as_loaded(player)
 
     async def _walk(self, player: Player, actions: list[PlayerAction]) -> PathResult:

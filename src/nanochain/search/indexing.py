@@ -12,7 +12,7 @@ import numpy as np
 
 from nanochain._core.batches import batches_by_weight
 from nanochain._core.progress import progress
-from nanochain.errors import InputError
+from nanochain.errors import InputError, refuse_langchain
 from nanochain.loading.formats import is_source_code, is_table, is_workbook
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
 from nanochain.search.filters import Filter
@@ -39,6 +39,7 @@ DocumentLike = str | Document | tuple[str, str]
 PASSAGE_CHARS = 600
 PART_CHARS = 3000
 TITLE_CHARS = 120
+_LEADING_MARKS = re.compile(r"\A(?:\s*\[(?:OCR|Picture)\])+")  # which readers write
 
 
 @dataclass
@@ -107,6 +108,7 @@ def drafts_of(
     metadata: Metadata | Iterable[Metadata | None] | None,
 ) -> list[Draft]:
     """Check all the arguments of `add_documents`, before anything is embedded."""
+    refuse_langchain(documents)
     if isinstance(documents, Mapping | bytes) or not isinstance(documents, Document | Iterable):
         raise InputError(
             f"Documents are a list of strings, not a {type(documents).__name__}. For files, use sync(path)."
@@ -137,10 +139,13 @@ def _as_document(item: object) -> Document:
             return Document(clean_text(source), clean_text(text))
         case tuple((str(text), int(), int())):  # a Chunk
             return Document("", clean_text(text))
+    refuse_langchain(item)
     raise InputError(f"A document is a string, a Document or a (name, text) pair, not {item!r:.80}.")
 
 
 def _draft(document: Document, id: str, metadata: dict[str, Any]) -> Draft:
+    if document.metadata:
+        metadata = checked_metadata({**document.metadata, **metadata})
     content = digest(document.source, document.text, document.page_starts, metadata)
     id = id or content
     source = document.source
@@ -391,7 +396,7 @@ def page_numbers(passages: Sequence[StoredPassage]) -> list[int]:
 
 def _title(passages: Sequence[StoredPassage]) -> str:
     """A Markdown heading on the first line, or else the opening words."""
-    opening = passages[0].text.strip()
+    opening = _LEADING_MARKS.sub("", passages[0].text).strip()
     if opening.startswith("# "):
         opening = opening[2:].partition("\n")[0]
     return " ".join(opening[:TITLE_CHARS].split())

@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 
 from nanochain._core.batches import batches_by_weight
 from nanochain._core.lazy import submodule_loader
-from nanochain.errors import InputError, warn
+from nanochain.errors import InputError, refuse_langchain, warn
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
 from nanochain.search.stores.sqlite import SqliteStore
 
@@ -46,6 +46,7 @@ def open_store(store: Location, name: str, embedder: str, engine: Engine = "auto
             return SqliteStore(None, name, embedder)
         return SqliteStore(local_folder(store), name, embedder, engine)
     if not isinstance(store, Store):
+        refuse_langchain(store)
         raise InputError(
             "store must be None, a folder, a URL, or an object with all the methods of nanochain.Store, "
             f"not this {type(store).__name__}."

@@ -7,32 +7,25 @@ only if the lease is still its own, so that a process which stalled past its lea
 import asyncio
 import logging
 import os
-import random
-import socket
 import time
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
-from nanochain._core.forks import after_fork
+from nanochain._core import lease
 from nanochain.errors import StoreError
 from nanochain.quests.data import Message, Player
-from nanochain.quests.datastore import Entries
-from nanochain.quests.entry import Change, Entry, Lease, Outgoing
+from nanochain.quests.datastore import SavedGames
 from nanochain.quests.messagers import Messager
+from nanochain.quests.saved import Change, Outgoing, Saved
 
-LEASE_SECONDS = 15.0
 BLOCKING_FAILURES = 3  # After this many, a turn's messages no longer hold up those of later turns.
 KEPT_SECONDS = 24 * 3600
 _FIRST_POLL_SECONDS = 0.002
 _LONGEST_POLL_SECONDS = 0.05
 
 logger = logging.getLogger("nanochain.quests")
-_tokens = random.Random()  # os.urandom would hand the GIL to the datastore's thread on every turn.
-after_fork(_tokens.seed)
 
 
-class Claim:
+class Turn:
     """One turn's hold on a player. Call `release` at the end, whatever happens.
 
     Attributes:
@@ -40,15 +33,15 @@ class Claim:
         outbox: The messages that are still to be sent.
     """
 
-    def __init__(self, entries: Entries, player_id: str) -> None:
+    def __init__(self, games: SavedGames, player_id: str) -> None:
         self.saved: Player | None = None
         self.outbox: tuple[Outgoing, ...] = ()
-        self._entries = entries
+        self._games = games
         self._player_id = player_id
         self._interaction_id: str | None = None  # The saved one, which the turn may change in `saved`.
-        self._token = _tokens.randbytes(8).hex()
+        self._token = os.urandom(8).hex()
         self._released = False
-        self._renewal: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._renewal: asyncio.Task[None] | None = None
         self._sent: set[str] = set()
         self._failed: set[str] = set()
 
@@ -62,19 +55,19 @@ class Claim:
     async def try_acquire(self) -> bool:
         """Take the lease if it is free, and return whether it was."""
 
-        def take(entry: Entry) -> Entry:
-            if entry.lease is not None and _is_live(entry.lease):
-                return entry
-            return Entry(entry.player, entry.outbox, self._new_lease())
+        def take(saved: Saved) -> Saved:
+            if saved.lease is not None and saved.lease.is_live():
+                return saved
+            return Saved(saved.player, saved.outbox, lease.new_lease(self._token))
 
-        entry = await self._entries._update(self._player_id, take, durable=False)
-        if not self._holds(entry):
+        saved = await self._games._update(self._player_id, take, durable=False)
+        if not self._holds(saved):
             return False
-        self.saved = entry.player
-        self.outbox = entry.outbox
-        if entry.player is not None:
-            self._interaction_id = entry.player.interaction_id
-        self._schedule_renewal()
+        self.saved = saved.player
+        self.outbox = saved.outbox
+        if saved.player is not None:
+            self._interaction_id = saved.player.interaction_id
+        self._renewal = asyncio.create_task(self._keep_renewing())
         return True
 
     async def save(self, player: Player | None, messages: list[Message]) -> bool:
@@ -89,26 +82,27 @@ class Claim:
         started_in = self._interaction_id
         was_reset = False
 
-        def commit(entry: Entry) -> Entry:
+        def commit(saved: Saved) -> Saved:
             nonlocal was_reset
-            if not self._holds(entry):
+            if not self._holds(saved):
                 raise StoreError(
-                    f"The turn of player {self._player_id!r} stalled for over {LEASE_SECONDS:g} s, so another process "
-                    "took over and it was not saved. Make slow actions async, so that they do not block the event loop."
+                    f"The turn of player {self._player_id!r} stalled for over {lease.LEASE_SECONDS:g} s, so another "
+                    "process took over and it was not saved. Make slow actions async, so that they do not block "
+                    "the event loop."
                 )
-            was_reset = started_in is not None and (entry.player is None or entry.player.interaction_id != started_in)
+            was_reset = started_in is not None and (saved.player is None or saved.player.interaction_id != started_in)
             if was_reset:
-                return entry
-            outbox = entry.outbox
+                return saved
+            outbox = saved.outbox
             if messages:
                 outbox += (Outgoing(self._token, messages, player is not None, time.time()),)
             if not outbox:
-                return Entry(player)  # Nothing is left to do, so release the lease in the same write.
-            return Entry(player, outbox, entry.lease)
+                return Saved(player)  # Nothing is left to do, so release the lease in the same write.
+            return Saved(player, outbox, saved.lease)
 
-        entry = await self._entries._update(self._player_id, commit)
-        self.outbox = entry.outbox
-        self._released = entry.lease is None
+        saved = await self._games._update(self._player_id, commit)
+        self.outbox = saved.outbox
+        self._released = saved.lease is None
         return not was_reset
 
     async def deliver(self, messager: Messager) -> None:
@@ -135,16 +129,16 @@ class Claim:
             return
         self._released = True
 
-        def finish(entry: Entry) -> Entry:
+        def finish(saved: Saved) -> Saved:
             outbox = []
-            for outgoing in entry.outbox:
+            for outgoing in saved.outbox:
                 if outgoing.token in self._failed:
                     outgoing = outgoing._replace(failures=outgoing.failures + 1)
                 if outgoing.token not in self._sent:
                     outbox.append(outgoing)
-            if self._holds(entry):
-                return Entry(entry.player, tuple(outbox))
-            return Entry(entry.player, tuple(outbox), entry.lease)
+            if self._holds(saved):
+                return Saved(saved.player, tuple(outbox))
+            return Saved(saved.player, tuple(outbox), saved.lease)
 
         await self._update_or_log(finish, "release")
 
@@ -155,52 +149,22 @@ class Claim:
             messages.append(replace(message, id=f"{outgoing.token}-{number}", resent=resent))
         return messages
 
-    def _schedule_renewal(self) -> None:
-        def start() -> None:
-            self._renewal = asyncio.create_task(self._renew())
+    async def _keep_renewing(self) -> None:
+        """On the event loop, so that a turn which is stuck there loses its lease."""
 
-        self._renewal = asyncio.get_running_loop().call_later(LEASE_SECONDS / 3, start)
+        def renew(saved: Saved) -> Saved:
+            return replace(saved, lease=lease.new_lease(self._token)) if self._holds(saved) else saved
 
-    async def _renew(self) -> None:
-        def extend(entry: Entry) -> Entry:
-            if self._holds(entry):
-                return replace(entry, lease=self._new_lease())
-            return entry
-
-        await self._update_or_log(extend, "renew")
-        self._schedule_renewal()
+        while True:
+            await asyncio.sleep(lease.LEASE_SECONDS / 5)
+            await self._update_or_log(renew, "renew")
 
     async def _update_or_log(self, change: Change, purpose: str) -> None:
         """Make a change whose failure must not fail the turn. The lease then runs out by itself."""
         try:
-            await self._entries._update(self._player_id, change, durable=False)
+            await self._games._update(self._player_id, change, durable=False)
         except Exception as error:
             logger.error("Could not %s the turn of player %r: %s", purpose, self._player_id, error)
 
-    def _new_lease(self) -> Lease:
-        return Lease(self._token, _host(), os.getpid(), time.time() + LEASE_SECONDS)
-
-    def _holds(self, entry: Entry) -> bool:
-        return entry.lease is not None and entry.lease.token == self._token
-
-
-@cache
-def _host() -> str:
-    """Name the place where this process's id means something. Containers may share a host name, but not ids."""
-    try:
-        return f"{socket.gethostname()} {Path('/proc/self/ns/pid').readlink()}"
-    except OSError:
-        return socket.gethostname()
-
-
-def _is_live(lease: Lease) -> bool:
-    if lease.expires < time.time():
-        return False
-    if os.name == "posix" and lease.host == _host():
-        try:
-            os.kill(lease.pid, 0)  # Signal 0 only asks whether the process exists.
-        except ProcessLookupError:
-            return False
-        except PermissionError:
-            pass
-    return True
+    def _holds(self, saved: Saved) -> bool:
+        return saved.lease is not None and saved.lease.token == self._token

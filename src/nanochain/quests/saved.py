@@ -6,27 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
+from nanochain._core.lease import Lease
 from nanochain.errors import InputError
 from nanochain.quests.data import Message, Player
 
 PLAYER_FIELDS = [field.name for field in fields(Player)]
 _MAYBE_CONVERTED_KEY = re.compile(r'":(?:(?<=\d":)|(?<=true":)|(?<=false":)|(?<=null":))')
-
-
-class Lease(NamedTuple):
-    """One turn's right to change a player.
-
-    Attributes:
-        token: Names the turn.
-        host: The machine that runs it.
-        pid: The process that runs it.
-        expires: The Unix time after which another turn may take over.
-    """
-
-    token: str
-    host: str
-    pid: int
-    expires: float
 
 
 class Outgoing(NamedTuple):
@@ -48,7 +33,7 @@ class Outgoing(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class Saved:
     """A player, if there is one, with their unsent messages and the lease of their running turn."""
 
     player: Player | None = None
@@ -56,11 +41,12 @@ class Entry:
     lease: Lease | None = None
 
 
-Change = Callable[[Entry], Entry]
-"""Returns a new entry, with a new `player` object if that is to be saved. It may be called more than once."""
+Change = Callable[[Saved], Saved]
+"""Returns what to save, with a new `player` object if that is to be saved. It may be called more than once."""
 
 
 def outbox_to_data(outbox: tuple[Outgoing, ...]) -> list[dict[str, Any]]:
+    """Return the outbox as JSON values."""
     data = []
     for outgoing in outbox:
         messages = [[each.text, each.interaction_id, each.icon, each.name] for each in outgoing.messages]
@@ -69,19 +55,20 @@ def outbox_to_data(outbox: tuple[Outgoing, ...]) -> list[dict[str, Any]]:
 
 
 def outbox_from_data(data: list[dict[str, Any]]) -> tuple[Outgoing, ...]:
+    """Read what `outbox_to_data` gave."""
     outbox = []
-    for saved in data:
-        messages = [Message(*values) for values in saved["messages"]]
-        outbox.append(Outgoing(**saved)._replace(messages=messages))
+    for each in data:
+        messages = [Message(*values) for values in each["messages"]]
+        outbox.append(Outgoing(**each)._replace(messages=messages))
     return tuple(outbox)
 
 
-def encode_turn_state(entry: Entry) -> str | None:
-    """Return the entry's outbox and lease as JSON, or None if it has neither."""
-    if not entry.outbox and entry.lease is None:
+def encode_turn_state(saved: Saved) -> str | None:
+    """Return the outbox and lease as JSON, or None if it has neither."""
+    if not saved.outbox and saved.lease is None:
         return None
     try:
-        return json.dumps({"outbox": outbox_to_data(entry.outbox), "lease": entry.lease})
+        return json.dumps({"outbox": outbox_to_data(saved.outbox), "lease": saved.lease})
     except TypeError as error:
         raise InputError(f"The turn was not saved: {error}. Each field of a Message must be a string.") from error
 
@@ -121,15 +108,15 @@ def decode_player(record: str | None) -> Player | None:
     return Player(**json.loads(record))
 
 
-def decode_entry(record: str | None, turn_state: str | None) -> Entry:
+def decode_saved(record: str | None, turn_state: str | None) -> Saved:
     """Read what `encode_player` and `encode_turn_state` gave."""
     if turn_state is None:
-        return Entry(decode_player(record))
+        return Saved(decode_player(record))
     state = json.loads(turn_state)
     lease = None
     if state["lease"] is not None:
         lease = Lease(*state["lease"])
-    return Entry(decode_player(record), outbox_from_data(state["outbox"]), lease)
+    return Saved(decode_player(record), outbox_from_data(state["outbox"]), lease)
 
 
 def checked_record(record: Any) -> dict[str, Any]:
