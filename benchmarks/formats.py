@@ -1,4 +1,4 @@
-"""Reading Word, Excel, PowerPoint and HTML files beside markitdown, and the memory that a CSV file takes.
+"""Reading Word, Excel, PowerPoint and HTML files beside markitdown.
 
 python benchmarks/formats.py DATA [--peers PYTHON]
 
@@ -7,11 +7,9 @@ with the round trip to its worker process. The small files are real ones from DA
 """
 
 import argparse
-import csv
 import json
 import os
 import random
-import resource
 import subprocess
 import sys
 import tempfile
@@ -23,7 +21,6 @@ SMALL_FILES = {"Word": "test.docx", "Excel": "test.xlsx", "PowerPoint": "test.pp
 HEADER = ["Order", "Customer", "Town", "Item", "Quantity", "Price"]
 WORDS = "the order was sent to our shop in May and each part of it is checked before we pay for any repair".split()  # noqa: SIM905
 SECONDS_PER_FILE = 1
-CSV_ROWS = 1_000_000
 
 
 def sentence(generator):
@@ -139,28 +136,12 @@ def measure_times(name, paths):
     return best
 
 
-def peak_memory():
-    """The most memory that this process has held, in bytes."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    if sys.platform == "darwin":
-        return peak
-    return peak * 1024
-
-
-def measure_memory(small, large):
-    """How far the large file raises the peak, once the small one has loaded every module. CSV needs no worker."""
-    read_with_nanochain(small)
-    before = peak_memory()
-    read_with_nanochain(large)
-    return peak_memory() - before
-
-
 def in_new_process(python, measure, paths):
     command = [python, __file__, "unused", "--measure", measure, *map(str, paths)]
     return json.loads(subprocess.check_output(command, env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"}))
 
 
-def speed_rows(data, scratch, peers):
+def compare(data, scratch, peers):
     from report import Row
 
     files = {f"{kind}, a small real file": data / "office" / "files" / name for kind, name in SMALL_FILES.items()}
@@ -168,25 +149,13 @@ def speed_rows(data, scratch, peers):
         files[label] = scratch / name
         write(files[label], random.Random(0))
     ours = in_new_process(sys.executable, "nanochain", files.values())
-    rows = [Row(f"Reading {label}", f"{seconds * 1000:.1f} ms") for label, seconds in zip(files, ours, strict=True)]
+    row = Row(f"Reading {len(files)} Word, Excel, PowerPoint and HTML files", f"{sum(ours) * 1000:.0f} ms")
     if peers:
         theirs = in_new_process(peers, "markitdown", files.values())
-        for row, our_seconds, their_seconds in zip(rows, ours, theirs, strict=True):
-            row.peer = f"markitdown: {their_seconds * 1000:.1f} ms"
-            row.speedup = their_seconds / our_seconds
-    return rows
-
-
-def memory_row(scratch):
-    from report import Row
-
-    small, large = scratch / "small.csv", scratch / "large.csv"
-    for path, count in [(small, 100), (large, CSV_ROWS)]:
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(orders(random.Random(0), count))
-    size = large.stat().st_size
-    used = in_new_process(sys.executable, "memory", [small, large])
-    return Row(f"Memory to load a CSV file of {size / 10**6:.0f} MB", f"{used / size:.1f} times its size")
+        lead, label = min((their / our, label) for label, our, their in zip(files, ours, theirs, strict=True))
+        row.peer = f"markitdown: {sum(theirs) * 1000:.0f} ms. The smallest lead is {lead:.1f}x ({label})."
+        row.speedup = sum(theirs) / sum(ours)
+    return row
 
 
 def main():
@@ -197,18 +166,13 @@ def main():
     options = parser.parse_args()
     if options.measure:
         warnings.simplefilter("ignore")
-        what, *paths = options.measure
-        if what == "memory":
-            print(measure_memory(*paths))
-        else:
-            print(json.dumps(measure_times(what, paths)))
+        name, *paths = options.measure
+        print(json.dumps(measure_times(name, paths)))
         return
     from report import report
 
     with tempfile.TemporaryDirectory() as scratch:
-        # A new process starts with its parent's peak memory, so this comes before the parent grows.
-        memory = memory_row(Path(scratch))
-        report([*speed_rows(options.data, Path(scratch), options.peers), memory])
+        report([compare(options.data, Path(scratch), options.peers)])
 
 
 if __name__ == "__main__":

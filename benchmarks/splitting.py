@@ -83,8 +83,7 @@ def main():
         return
     from report import report
 
-    texts = {"prose and tables": "retrieval/corpus", "PDF text": "pdf/speed"}
-    report([compare(label, options.data / folder, options.peers) for label, folder in texts.items()])
+    report([compare("PDF text", options.data / "pdf" / "speed", options.peers)])
 
 
 if __name__ == "__main__":

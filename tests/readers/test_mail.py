@@ -75,8 +75,9 @@ def test_a_bad_attachment_costs_only_itself(texts_of):
         bytes(mail("Le café est à £45", cte="8bit")).replace(b'"utf-8"', b'"iso-8859-1"'),
         bytes(mail("Le café est à £45", cte="8bit")).replace(b'"utf-8"', b'"no-such"'),
         b"\xef\xbb\xbf" + bytes(mail("Le café est à £45")),
+        bytes(mail("Le café est à £45")).replace(b"\n", b"\r"),
     ],
-    ids=["Latin-1", "CRLF", "a wrong charset", "an unknown charset", "a byte-order mark"],
+    ids=["Latin-1", "CRLF", "a wrong charset", "an unknown charset", "a byte-order mark", "CR"],
 )
 def test_a_mail_however_it_is_saved(text_of, data):
     assert text_of("a.eml", data) == f"{HEADERS}\n\nLe café est à £45"

@@ -28,7 +28,7 @@ _ISSUED_KEYS = [
 ]
 # A setting is a name, perhaps a type, and a value that is not the start of more code. These read text in lower case.
 _VALUE = r"""(?:_base|_value)? (?: \\?['"]\]? | :\ ?str | \ \|\ [\w.]{0,60}value )? \ * (?: := | => | [:=>] ) [ `'"\\]*
-    (?P<value> [\w+/=-]{20,200}+ ) (?! [(\[] | \.\w )"""
+    (?P<value> [\w+/=-]{20,200}+ ) (?! [(\[] | \.[\w.] )"""
 _SETTINGS = [
     re.compile(f"(?P<word>{word}){_VALUE}", re.ASCII | re.VERBOSE) for word in ("key", "token", "secret", "passw(or)?d")
 ]

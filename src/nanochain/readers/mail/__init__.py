@@ -73,11 +73,19 @@ def read_web_archive(file: InputFile) -> str:
         return _body_text(file, pages[0], hidden, is_mail=False) if pages else ""
 
 
-def _parse(data: bytes) -> Message:
+def as_mail_bytes(data: bytes) -> bytes:
+    """A mail or a mailbox as it was before an editor or an old Mac saved it."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16").encode()
-    data = b"\n--top\n" + data.removeprefix(codecs.BOM_UTF8).lstrip()  # So its own headers are mended like a part's.
-    return message_from_bytes(_HEADER_BLOCK.sub(_mend_headers, data)[len(b"\n--top\n") :], _Part, policy=_RawHeaders())
+    if b"\n" not in data:
+        data = data.replace(b"\r", b"\n")
+    return data.removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def _parse(data: bytes) -> Message:
+    boundary = b"\n--top\n"  # With this before them, the mail's own headers are mended like a part's.
+    mended = _HEADER_BLOCK.sub(_mend_headers, boundary + as_mail_bytes(data))
+    return message_from_bytes(mended.removeprefix(boundary), _Part, policy=_RawHeaders())
 
 
 def _mend_headers(block: re.Match[bytes]) -> bytes:

@@ -5,6 +5,7 @@ from functools import partial
 
 from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile, Member
+from nanochain.readers.mail import as_mail_bytes
 
 # Not every program escapes a line of the body that starts with "From ", so a header must follow.
 _SEPARATOR = re.compile(rb"\nFrom [^\n]*\n(?=[\w-]+:)")
@@ -13,7 +14,7 @@ _DELETED = re.compile(rb"\AX-Mozilla-Status: \w{3}[89a-f]", re.IGNORECASE)  # Th
 
 
 def read(file: InputFile) -> None:
-    before, *mails = _SEPARATOR.split(b"\n" + file.data.removeprefix(b"\xef\xbb\xbf"))
+    before, *mails = _SEPARATOR.split(b"\n" + as_mail_bytes(file.data))
     if before.strip():
         raise InputError(f'Cannot read {file.name}: a mailbox opens with "From ". If it is one mail, name it .eml.')
     for number, mail in enumerate(mails, 1):
