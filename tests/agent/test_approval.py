@@ -137,7 +137,7 @@ def test_two_calls_of_one_reply_that_share_an_id_get_a_verdict_each(agent_for, l
 
 
 def test_an_old_result_is_erased_and_its_run_is_still_refused(agent_for, log, monkeypatch):
-    monkeypatch.setattr("nanochain.agent.claims.KEPT_RESULTS", 1)
+    monkeypatch.setattr("nanochain.agent.saving.KEPT_RESULTS", 1)
     agent = agent_for(call("refund", order="1"), call("refund", order="2"), "One.", "Two.")
     old, new = agent.solve("?").state, agent.solve("?").state
     assert [agent.resume(state, approved=True).text for state in (old, new, new)] == ["One.", "Two.", "Two."]
@@ -175,7 +175,7 @@ def test_processes_that_resume_one_run_at_once_refund_once(tmp_path, kind):
 
 
 def test_a_run_whose_process_was_killed_in_a_call_goes_on_without_repeating_it(tmp_path, monkeypatch):
-    monkeypatch.setattr("nanochain.agent.claims.LEASE_SECONDS", 0)
+    monkeypatch.setattr("nanochain._core.lease.LEASE_SECONDS", 0)
     ledger = tmp_path / "ledger"
     state = refunding_agent(ledger, call("refund")).solve("?").state
     dying = refunding_agent(ledger, then=lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -202,7 +202,7 @@ def test_a_run_cannot_be_resumed_while_it_runs_and_a_lapsed_claim_starts_nothing
 
 
 def test_a_resumed_run_that_its_web_request_cancelled_gives_up_its_claim(tmp_path, monkeypatch):
-    monkeypatch.setattr("nanochain.agent.claims.LEASE_SECONDS", 3600)
+    monkeypatch.setattr("nanochain._core.lease.LEASE_SECONDS", 3600)
 
     async def cancel_in_the_call():
         with anyio.CancelScope() as request:

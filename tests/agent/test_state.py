@@ -80,7 +80,7 @@ def test_it_goes_on_after_an_error():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": None}, "state"), ({"version": 3}, "newer"), ({"turns": 5}, "damaged")]
+    ("change", "message"), [({"version": None}, "state"), ({"version": 4}, "newer"), ({"turns": 5}, "damaged")]
 )
 def test_other_states_are_refused(change, message):
     with pytest.raises(nc.InputError, match=message):

@@ -9,9 +9,9 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 
-from nanochain.agent import claims
+from nanochain._core import lease
 
-claims.LEASE_SECONDS = 3  # The test waits this long for a killed worker's runs.
+lease.LEASE_SECONDS = 3  # The test waits this long for a killed worker's runs.
 support_bot.orders.headers["worker"] = str(os.getpid())
 
 

@@ -1,4 +1,4 @@
-"""The agent: one loop, its two protocols, approval and teams."""
+"""The agent. Read `loop.py` first: `react.py` is its public face, and `runner.py` puts memory and saving around it."""
 
 from nanochain._core.lazy import submodule_loader
 

@@ -1,254 +1,246 @@
-"""The agent loop, written once: ask the model, answer its calls, and stop within the limits."""
+"""The agent loop, written once: ask the model, answer its calls, and stop within the limits.
 
+It is a generator without I/O. A sync or an async driver does the waiting (see `_core/effects.py`).
+"""
+
+import json
 import secrets
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Any
 
 from nanochain._core.effects import StreamSteps, wait
-from nanochain.agent.citations import checker_for
+from nanochain.agent.citations import checker_for, ground
+from nanochain.agent.context_window import AvailableTools, shorten
 from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, open_turn
-from nanochain.agent.ending import build_run, checked_answer, finished_run
-from nanochain.agent.offer import Offer
-from nanochain.agent.prompts import PROMPTS
-from nanochain.agent.protocols import NativeProtocol, Protocol, Reading, TextProtocol, Tools
-from nanochain.agent.repeats import Repeats
-from nanochain.agent.run import Event, Run, StopReason
+from nanochain.agent.protocols import CallProtocol, NativeProtocol, Reading, TextProtocol, Tools, goes_past_its_action
+from nanochain.agent.run import Event, Run, RunOptions, RunState, Step, StopReason
+from nanochain.agent.saving import dump_state
 from nanochain.agent.scope import Scope
-from nanochain.agent.shorten import RewriteTask, shorten
-from nanochain.agent.streaming import ReplyStream
-from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError
-from nanochain.messages import Message, Reply
+from nanochain.errors import ContextOverflowError, InputError, ModelError, Stop
+from nanochain.messages import Message, Reply, ToolCall
 from nanochain.models.budget import OverBudget, fit_context
+from nanochain.models.chat import forget_reply
 from nanochain.models.output import OUTPUT_RETRIES, Output
-from nanochain.tools.calls import MAX_RESULT_CHARS
+from nanochain.search.passage import Passage
 
-if TYPE_CHECKING:
-    from nanochain.toolbox.toolbox import Toolbox
+MAX_REPEATS = 3
+MAX_EMPTY_REPLIES = 3
 
-
-@dataclass
-class LoopOptions:
-    """How a run uses its tools.
-
-    Attributes:
-        tools: The tools, by name.
-        toolbox: Where to find tools instead, if there are too many to offer at once.
-        protocol: "native" or "text". If the server refuses native calls, "auto" goes on in the text protocol
-            and "native_or_none" goes on without tools.
-        prompts: What the loop says to the model, by name.
-        max_steps: The most replies before the run stops, with one last request for the best answer so far.
-        max_calls: The most tool calls. The model must then answer, and that counts as an ordinary answer.
-        max_result_chars: Where a tool's result is cut.
-        rewrite_task: Shortens the first message, if it holds passages and the request does not fit.
-    """
-
-    tools: Tools = field(default_factory=dict)
-    toolbox: "Toolbox | None" = None
-    protocol: Literal["auto", "native", "text", "native_or_none"] = "auto"
-    prompts: Mapping[str, str] = field(default_factory=lambda: PROMPTS)
-    max_steps: int = 10
-    max_calls: int | None = None
-    max_result_chars: int = MAX_RESULT_CHARS
-    rewrite_task: RewriteTask | None = None
+_REASONS = {
+    "max_steps": "Exceeded maximum step count.",
+    "loop": "Stopped: the model kept repeating the same tool call.",
+    "empty": "Stopped: the model gave only empty replies.",
+    "token_budget": "Stopped: the token budget does not cover another request.",
+    "length": "Stopped: the model's reply was cut off. Raise max_tokens, or ask for less.",
+}
+# Stands for an empty reply, which servers refuse. Without it, what the loop says next would share a turn with the
+# tools' results, and a model that ended that turn in silence does so again.
+_SILENCE = Message("assistant", "(No reply.)")
+_MAX_HELD_PIECES = 2000  # Past this, a stream's search for the answer's start gives up, and the answer is sent whole.
 
 
-class Loop:
-    """One run, from its state to a `Run`. It reads and writes no memory, and emits no "done" event.
+def run_loop(state: RunState, options: RunOptions) -> StreamSteps[Event, Run]:
+    """Take a run from its state to a `Run`. This uses no memory or store, and emits no "done" event."""
+    state.id = state.id or secrets.token_hex(16)
+    return AgentLoop(Scope(state, options)).run()
 
-    Args:
-        scope: The run's state and model.
-        options: Its tools and limits.
-        output: The type of the answer. Its instruction must already be in the state's system prompt.
-        stream: Whether to emit "text" events.
-    """
 
-    def __init__(self, scope: Scope, options: LoopOptions, output: Output | None = None, stream: bool = False) -> None:
+class AgentLoop:
+    """One run of the loop. All that must outlive it is in the scope's state."""
+
+    def __init__(self, scope: Scope) -> None:
         self._scope = scope
-        self._state = scope.state
-        self._options = options
+        self._state = state = scope.state
+        self._options = options = scope.options
         self._prompts = options.prompts
-        self._output = output
-        self._stream = stream
-        self._repeats = Repeats(scope.state.steps)
-        self._offer = None
-        if options.toolbox is not None:
-            self._offer = Offer(options.toolbox, scope.state.offered, options.prompts["search_tools"])
-        if output is not None:
-            self._state.output_schema = output.schema
-            self._state.output_type = output.type_name
-            self._state.output_is_wrapped = output.is_wrapped
+        self._streams = options.stream
+        self._repeats = _Repeats(state.steps)
+        self._empty_replies = 0  # in a row
+        self._parsed: Any = None
         self._tools_refused = False
         self._protocol = self._new_protocol()
-        self._reply_stream: ReplyStream | None = None
+        self._reply_stream: _ReplyStream | None = None
+        self._available = None
+        if options.toolbox is not None:
+            self._available = AvailableTools(options.toolbox, state.offered, options.prompts["search_tools"])
+        if options.output is not None:
+            state.output_schema = options.output.schema
+            state.output_type = options.output.type_name
+            state.output_is_wrapped = options.output.is_wrapped
 
     def run(self) -> StreamSteps[Event, Run]:
-        """Run to the end. A ModelError is raised with the run so far as its `run`."""
+        """Take steps until the run ends. A pause, a Stop or a model's failure ends the runs above this one too."""
+        state = self._state
         is_nested = self._scope.parent is not None
         try:
-            if self._offer is not None and not self._state.replies:
-                yield from wait(partial(self._offer.find, self._state.task))
-            if self._scope.model.refuses_tools and self._tools():
+            if self._available is not None and not state.replies:
+                yield from wait(partial(self._available.find, state.task))
+            if self._options.model.refuses_tools and self._tools():
                 self._give_up_native_tools()
-            while True:
-                run = yield from self._step()
-                if run is not None:
-                    return run
+            while state.stop_reason is None:
+                yield from self._step()
         except OverBudget:
-            return build_run(self._state, "token_budget")
+            state.stop_reason = "token_budget"
         except Paused:
             if is_nested:
                 raise
-            self._state.id = secrets.token_hex(16)
-            return build_run(self._state, "approval")
+            return build_run(state, "approval")
+        except Stop as stop:
+            if is_nested:
+                raise
+            state.stop_reason, state.stop_message, state.pending = "stopped", str(stop), []
         except ModelError as error:
             if not is_nested:
-                # A resumed run keeps its id, so that its old and new states share one claim.
-                self._state.id = self._state.id or secrets.token_hex(16)
-                error.run = build_run(self._state, "error", error=error)
+                state.stop_message = str(error)
+                error.run = build_run(state, "error")
             raise
 
-    def _step(self) -> StreamSteps[Event, Run | None]:
-        """Answer any open calls, and handle one reply. Returns the Run if that ends it."""
+        yield from self._scope.notice_events()
+        run = build_run(state, state.stop_reason, self._options.output, self._parsed)
+        if state.stop_reason == "answer" or self._reply_stream is not None:
+            yield from self._stream_the_rest(run.answer)
+        return run
+
+    def _step(self) -> StreamSteps[Event, None]:
+        """Answer any open calls, then ask for the next reply and act on it."""
         state = self._state
         if state.open_turn is not None:
             yield from self._use_tools(state.open_turn)
-        is_fixing_output = state.invalid_outputs > 0  # Then no tools are offered, and no step limit applies.
-        if not is_fixing_output:
-            if self._calls_left() == 0:
-                self._scope.add_notice(f"The model used all {self._options.max_calls} of its tool calls.")
-                return (yield from self._ask_for_last_answer("max_steps"))
-            if state.replies >= self._options.max_steps:
-                return (yield from self._ask_for_last_answer("max_steps"))
+        is_fixing_output = state.invalid_outputs > 0  # Then no tool may be called, and no step limit applies.
+        if not is_fixing_output and (self._calls_left() == 0 or state.replies >= self._options.max_steps):
+            yield from self._ask_for_last_answer("max_steps")
+            return
 
         reply = yield from self._ask(with_tools=not is_fixing_output)
         state.replies += 1
+        self._empty_replies = self._empty_replies + 1 if reply.is_empty else 0
         if is_fixing_output:
             reading = Reading(answer=self._protocol.read(reply.message, {}).answer or reply.text)
         else:
             reading = self._protocol.read(reply.message, self._tools())
 
-        if reply.cut_off and (reading.turn is None or not _calls_are_whole(reply)):
-            return (yield from self._cut_off(reading.answer))
-        if reading.turn is not None:
-            if all(self._repeats.is_stuck_on(call) for call in reading.turn.tool_calls):
-                return (yield from self._ask_for_last_answer("loop"))
+        if reply.cut_off and (reply.tool_calls or reading.turn is None or not goes_past_its_action(reply.text)):
+            self._stop_at_cut(reading.answer)  # A call in it may have lost arguments, so none runs.
+        elif reading.turn is not None and all(map(self._repeats.is_stuck_on, reading.turn.tool_calls)):
+            yield from self._ask_for_last_answer("loop")
+        elif reading.turn is not None:
             yield from self._end_paragraph()
             yield from open_turn(self._scope, reading.turn)
         elif reading.resembles_call and not self._last_said(self._prompts["text_call"]):
-            self._ask_again(reply.text, self._prompts["text_call"])
+            self._ask_again(reply, self._prompts["text_call"])
         elif reading.answer or is_fixing_output:
             if reading.resembles_call:
                 self._scope.add_notice('A tool call written as text was not run. If that recurs, use protocol="text".')
-            return (yield from self._answer(reading.answer))
-        elif reply.text.strip():
-            self._ask_again(reply.text, self._prompts["text_retry"])
+            yield from self._accept_answer(reply, reading.answer)
+        elif not reply.is_empty:
+            self._ask_again(reply, self._prompts["text_retry"])
+        elif self._empty_replies < MAX_EMPTY_REPLIES:
+            self._ask_again(reply, self._prompts["empty"])
         else:
-            self._ask_again("", self._prompts["empty"])
-        return None
+            state.stop_reason = "empty"
 
     def _use_tools(self, turn: Message) -> StreamSteps[Event, None]:
-        if self._offer is not None:
-            self._offer.include(call.name for call in turn.tool_calls)
-        dispatcher = Dispatcher(self._scope, self._tools(), self._prompts, self._options.max_result_chars)
-        steps = yield from dispatcher.answer(self._calls_left())
+        """Answer the calls of the open turn, and add it to the history together with their results."""
+        state = self._state
+        if self._available is not None:
+            self._available.include(call.name for call in state.open_calls)
+        calls_left = self._calls_left()
+        dispatcher = Dispatcher(self._scope, self._tools())
+        steps = yield from dispatcher.answer(calls_left)
 
-        self._state.turns.append(turn)
+        state.turns.append(turn)
         for step in steps:
             text = step.observation
             if self._repeats.add(step):
                 text += f"\n\n{self._prompts['repeated']}"
-            self._state.turns.append(Message("tool", text, tool_call_id=step.call.id, attachments=step.attachments))
-            if self._offer is not None and not step.is_error:
-                self._offer.record_use(step.call.name)
+            if self._options.max_calls is not None and step is steps[-1]:
+                text += f"\n\n{self._prompts['calls_left']} {max(calls_left - len(steps), 0)}."
+            state.turns.append(Message("tool", text, tool_call_id=step.call.id, attachments=step.attachments))
+            if self._available is not None and not step.is_error:
+                self._available.record_use(step.call.name)
         yield from dispatcher.close(steps)
 
-    def _answer(self, text: str) -> StreamSteps[Event, Run | None]:
-        """Finish with this answer, unless it is not valid typed output."""
+    def _accept_answer(self, reply: Reply, answer: str) -> StreamSteps[Event, None]:
+        """End the run with this answer, unless it is not valid typed output."""
         state = self._state
-        state.answer = text
-        parsed = None
-        if self._output is not None:
+        if self._options.output is not None:
             try:
-                parsed = self._output.parse(checked_answer(state)[0])
+                self._parsed = self._options.output.parse(_checked_answer(state, answer)[0])
             except InputError as problem:
-                state.answer = ""
                 state.invalid_outputs += 1
                 if state.invalid_outputs > OUTPUT_RETRIES:
-                    yield from self._scope.model.forget(self._scope.last_sent)
+                    yield from forget_reply(self._options.model, self._scope.last_sent)
                     message = f"The model gave no valid result. {problem} Try a simpler type or model."
                     raise ModelError(message) from None
-                self._ask_again(text, str(problem))
-                return None
-        yield from self._scope.notice_events()
-        run = build_run(state, "answer", parsed=parsed)
-        yield from self._stream_the_rest(run.answer)
-        return run
+                self._ask_again(reply, str(problem))
+                return
+        state.answer, state.stop_reason = answer, "answer"
 
-    def _cut_off(self, partial_answer: str) -> StreamSteps[Event, Run]:
-        self._state.answer = partial_answer
-        if self._scope.meter.reply_was_limited:
-            run = build_run(self._state, "token_budget")
-        else:
-            run = build_run(self._state, "length")
-        if self._reply_stream is not None:
-            yield from self._stream_the_rest(run.answer)
-        return run
+    def _stop_at_cut(self, answer_so_far: str) -> None:
+        self._state.answer = answer_so_far
+        self._state.stop_reason = "token_budget" if self._scope.meter.reply_was_limited else "length"
 
-    def _ask_for_last_answer(self, stop_reason: StopReason) -> StreamSteps[Event, Run | None]:
-        """Make one more request, without tools, so that the work so far is not wasted."""
+    def _ask_for_last_answer(self, stop_reason: StopReason) -> StreamSteps[Event, None]:
+        """Ask once more, with no tool to call, so that the work so far is not wasted."""
+        if self._calls_left() == 0:
+            self._scope.add_notice(f"The model used all {self._options.max_calls} of its tool calls.")
         yield from self._end_paragraph()
         is_expected = self._options.max_calls is not None  # Using up `max_calls` leads to an ordinary answer.
-        self._stream = self._stream and is_expected
+        self._streams = self._streams and is_expected
+        last_step = Message("user", self._prompts["last_step"])
         try:
-            reply = yield from self._ask(with_tools=False, extra=[Message("user", self._prompts["last_step"])])
+            reply = yield from self._ask(with_tools=False, extra=[last_step])
+            if reply.is_empty and not reply.cut_off and self._follows_results():
+                reply = yield from self._ask(with_tools=False, extra=[_SILENCE, last_step])
         except OverBudget:
-            return build_run(self._state, stop_reason)
+            self._state.stop_reason = stop_reason
+            return
 
-        if isinstance(self._protocol, TextProtocol):
-            reading = self._protocol.read(reply.message, {})
+        # In the text protocol, any text without labels is now an answer.
+        tools = {} if isinstance(self._protocol, TextProtocol) else self._tools()
+        reading = self._protocol.read(reply.message, tools)
+        answer = "" if reading.resembles_call else reading.answer
+        if not (answer and is_expected):
+            self._state.answer, self._state.stop_reason = answer, stop_reason
+        elif reply.cut_off:
+            self._stop_at_cut(answer)
         else:
-            reading = self._protocol.read(reply.message, self._tools())
-        if reading.resembles_call or not reading.answer:
-            return build_run(self._state, stop_reason)
-        if is_expected and reply.cut_off:
-            return (yield from self._cut_off(reading.answer))
-        if is_expected:
-            return (yield from self._answer(reading.answer))
-        self._state.answer = reading.answer
-        return finished_run(self._state, stop_reason, self._output)
+            yield from self._accept_answer(reply, answer)
 
-    def _ask_again(self, reply_text: str, correction: str) -> None:
-        if reply_text.strip():  # Servers refuse an empty assistant turn.
-            self._state.turns.append(Message("assistant", reply_text))
+    def _ask_again(self, reply: Reply, correction: str) -> None:
+        if reply.text.strip():
+            self._state.turns.append(Message("assistant", reply.text))
+        elif self._follows_results() or self._empty_replies > 1:
+            self._state.turns.append(_SILENCE)
         self._state.turns.append(Message("user", correction))
 
     def _last_said(self, text: str) -> bool:
         return bool(self._state.turns) and self._state.turns[-1].content == text
 
+    def _follows_results(self) -> bool:
+        return bool(self._state.turns) and self._state.turns[-1].role == "tool"
+
+    # Getting a reply
+
     def _ask(self, with_tools: bool, extra: Sequence[Message] = ()) -> StreamSteps[Event, Reply]:
         """Get the model's next reply, sending less or changing protocol if the server demands it."""
-        send = partial(self._send, with_tools, extra)
-        try:
-            return (yield from fit_context(send, self._shorten))
-        except ToolsRefusedError:
-            if not self._give_up_native_tools():
-                raise
-        return (yield from fit_context(send, self._shorten))
+        return fit_context(partial(self._send, with_tools, extra), self._shorten, self._give_up_native_tools)
 
     def _send(self, with_tools: bool, extra: Sequence[Message]) -> StreamSteps[Event, Reply]:
         yield from self._end_paragraph()
-        tools: Tools = {}
-        if with_tools:
-            tools = self._tools()
-        request = self._protocol.request(tools, extra)
-        if self._output is not None and not tools and isinstance(self._protocol, NativeProtocol):
-            request = replace(request, output_schema=self._output.schema)  # Beside tools, it would forbid calls.
+        tools, output = self._tools(), self._options.output
+        request = self._protocol.request(tools if with_tools else {}, extra)
+        if isinstance(self._protocol, NativeProtocol) and not request.tools:
+            schema = output.schema if output else None  # Beside tools, it would forbid calls.
+            request = replace(request, output_schema=schema, withheld_tools=list(tools.values()))
 
-        if not self._stream or self._output is not None:  # Typed output is shown once it is known to be valid.
+        if not self._streams or output is not None:  # Typed output is shown once it is known to be valid.
             return (yield from self._scope.send(request))
-        self._reply_stream = ReplyStream(self._protocol, self._tools(), checker_for(self._state))
+        self._reply_stream = _ReplyStream(self._protocol, tools, self._state)
         return (yield from self._scope.send(request, self._reply_stream.show))
 
     def _shorten(self, error: ContextOverflowError) -> bool:
@@ -276,7 +268,7 @@ class Loop:
             self._scope.add_notice("The server refuses tool calls, so the model answered without tools.")
         return True
 
-    def _new_protocol(self) -> Protocol:
+    def _new_protocol(self) -> CallProtocol:
         if self._options.protocol == "text" or (self._options.protocol == "auto" and self._tools_refused):
             return TextProtocol(self._state, self._prompts)
         return NativeProtocol(self._state)
@@ -284,8 +276,8 @@ class Loop:
     def _tools(self) -> Tools:
         if self._tools_refused and self._options.protocol == "native_or_none":
             return {}
-        if self._offer is not None:
-            return self._offer.tools()
+        if self._available is not None:
+            return self._available.tools()
         return self._options.tools
 
     def _calls_left(self) -> int:
@@ -295,21 +287,161 @@ class Loop:
         unused = max(self._options.max_calls - len(self._state.steps), 0)
         return min(unused, MAX_CALLS_PER_REPLY)
 
-    def _end_paragraph(self) -> StreamSteps[Event, None]:
+    # Streaming its text
+
+    def _end_paragraph(self) -> Iterator[Event]:
         if self._reply_stream is not None:
             yield from self._reply_stream.end_paragraph()
             self._reply_stream = None
 
-    def _stream_the_rest(self, answer: str) -> StreamSteps[Event, None]:
+    def _stream_the_rest(self, answer: str) -> Iterator[Event]:
         if self._reply_stream is not None:
-            sent_chars = sum(len(piece) for piece in self._reply_stream.sent)
-            answer = answer[sent_chars:]
-        if self._stream and answer:
+            answer = answer[self._reply_stream.sent_chars :]
+        if self._streams and answer:
             yield Event("text", answer)
 
 
-def _calls_are_whole(reply: Reply) -> bool:
-    """Whether a cut-off reply still holds its calls whole. In text, it must have gone on past the input."""
-    if reply.tool_calls:
-        return not any(call.problem for call in reply.tool_calls) and bool(reply.tool_calls[-1].arguments)
-    return "\nObservation:" in reply.text
+def build_run(state: RunState, stop_reason: StopReason, output: Output | None = None, parsed: Any = None) -> Run:
+    """The result of a run that has stopped for this reason. A whole answer is parsed, if it is valid and is not yet."""
+    answer, citations = _checked_answer(state, state.answer)
+    unverified: list[str] = []
+    if answer and state.shown:
+        citations, unverified = ground(answer, citations, state.question or state.task, state.shown, state.steps)
+    if output is not None and parsed is None and answer and stop_reason in ("answer", "max_steps", "loop"):
+        with suppress(InputError):
+            parsed = output.parse(answer)
+    return Run(
+        _text_of(state, stop_reason, answer),
+        stop_reason,
+        parsed,
+        steps=[*state.steps, *state.answered.values()],
+        citations=citations,
+        usage=state.usage,
+        notices=list(state.notices),
+        pending=list(state.pending),
+        state=dump_state(state) if stop_reason in ("approval", "error") else None,
+        id=state.approval_id if stop_reason == "approval" else state.id,
+        answer=answer,
+        model=state.model,
+        passages=list(state.shown),
+        unverified=unverified,
+    )
+
+
+def _text_of(state: RunState, stop_reason: StopReason, answer: str) -> str:
+    if stop_reason == "answer":
+        return answer
+    if stop_reason == "approval":
+        return f"Stopped for approval of: {', '.join(call.name for call in state.pending)}."
+    if stop_reason == "stopped":
+        return f"Stopped: {state.stop_message or 'no reason was given.'}"
+    if stop_reason == "error":
+        return f"Stopped by an error: {state.stop_message}"
+    if not answer:
+        return _REASONS[stop_reason]
+    if stop_reason in ("max_steps", "loop"):
+        return f"{_REASONS[stop_reason]} The best answer so far: {answer}"
+    return f"{_REASONS[stop_reason]} The answer so far: {answer}"
+
+
+def _checked_answer(state: RunState, answer: str) -> tuple[str, list[Passage]]:
+    """The answer with its citation marks checked and renumbered, and the passages that it cites."""
+    checker = checker_for(state) if answer and (state.shown or state.cites) else None
+    if checker is None:
+        return answer, []
+    if state.output_schema is None:
+        answer = checker.check(answer)
+    else:
+        answer = checker.check_json(answer)
+    # A model often drops the marks when it passes on a sub-agent's findings, which still rest on those sources.
+    return answer, checker.cited or [state.shown[position] for position in state.inherited]
+
+
+class _Repeats:
+    """Counts the times that a call has had the same result while the run learned nothing new.
+
+    `next_page()` may return "ok" for ever: as long as `read_page()` gives new text in between, that is progress.
+    """
+
+    _to_sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
+
+    def __init__(self, steps: Iterable[Step]) -> None:
+        self._seen: set[tuple[str, int]] = set()  # Each is a call with the hash of a result.
+        self._latest: dict[str, tuple[str, int]] = {}
+        self._since_progress: Counter[tuple[str, int]] = Counter()
+        for step in steps:
+            self.add(step)
+
+    def add(self, step: Step) -> bool:
+        """Record a step, and return whether it is one repeat too many."""
+        call = self._key(step.call)
+        inner_results = tuple(inner.observation for inner in step.steps)
+        result = (call, hash((step.observation, step.attachments, inner_results)))
+        if result not in self._seen:
+            self._seen.add(result)
+            self._since_progress.clear()
+        self._latest[call] = result
+        self._since_progress[result] += 1
+        return self._since_progress[result] >= MAX_REPEATS
+
+    def is_stuck_on(self, call: ToolCall) -> bool:
+        """Whether this call has already been repeated too often."""
+        result = self._latest.get(self._key(call))
+        return result is not None and self._since_progress[result] >= MAX_REPEATS
+
+    def _key(self, call: ToolCall) -> str:
+        return self._to_sorted_json([call.name, call.arguments])
+
+
+class _ReplyStream:
+    """Turns the pieces of one reply into text events. Labels, calls written as text and unchecked marks are held back.
+
+    Attributes:
+        sent_chars: How much text the reader has had.
+    """
+
+    def __init__(self, protocol: CallProtocol, tools: Tools, state: RunState) -> None:
+        self.sent_chars = 0
+        self._protocol = protocol
+        self._tools = tools
+        self._checker = checker_for(state)
+        self._beginning: list[str] | None = []  # None once the answer has started.
+        self._whitespace = ""  # An answer is stripped, so this waits until more text follows.
+
+    def show(self, piece: str) -> StreamSteps[Event, None]:
+        """Take the reply's next piece."""
+        if self._beginning is not None:
+            self._beginning.append(piece)
+            if len(self._beginning) > _MAX_HELD_PIECES:
+                return
+            beginning = "".join(self._beginning)
+            start = self._protocol.answer_start(beginning, self._tools)
+            if start is None:
+                return
+            piece = beginning[start:]
+            self._beginning = None
+
+        piece = self._whitespace + piece
+        text = piece.rstrip()
+        self._whitespace = piece[len(text) :]
+        if self._checker is not None:
+            text = self._checker.feed(text)
+        if text:
+            self.sent_chars += len(text)
+            yield Event("text", text)
+
+    def end_paragraph(self) -> Iterator[Event]:
+        """End text that turned out not to be the answer, so that the answer does not run on from it."""
+        rest = ""
+        if self._checker is not None:
+            rest = self._checker.finish()
+        if self.sent_chars or rest:
+            yield Event("text", f"{rest}\n\n")
+
+
+LoopOptions = partial(RunOptions, None)  # Until `ask` calls run_loop.
+
+
+class Loop:
+    def __init__(self, scope: Any, options: Any, output: Any, stream: bool) -> None:
+        self.run = partial(run_loop, scope.state, replace(options, model=scope.options, output=output, stream=stream))

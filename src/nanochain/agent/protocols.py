@@ -1,27 +1,113 @@
-"""The two ways to put a run to a model and read its reply: native tool calls, and labelled text.
+"""What the agent says to a model and how it reads the reply: with native tool calls, or in labelled text.
 
 A protocol keeps the messages that it builds, so that each is encoded only once in a long run. Make a new one
 after any change to the run's history other than adding turns.
 """
 
+import ast
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import from_json, to_json
 
 from nanochain._core.tool_definition import tool_aliases
-from nanochain.agent.labels import Parts, arguments_for, labels, literal, parse, sole_parameter
-from nanochain.agent.state import RunState
-from nanochain.messages import Message, Request, ToolCall, new_call_id
-from nanochain.models.output import unfenced
+from nanochain.errors import InputError
+from nanochain.memory.conversation import as_message
+from nanochain.messages import Attachment, Message, Request, ToolCall, new_call_id
+from nanochain.models.output import OUTPUT_PROMPT, bracketed_length, unfenced
 from nanochain.tools.tool import Tool
 
-Tools = Mapping[str, Tool]
+if TYPE_CHECKING:
+    from nanochain.agent.run import RunState
 
+Tools = Mapping[str, Tool]
+History = Iterable[Message | Mapping[str, Any] | Sequence[str]]
+
+# Each is plain text, never a template.
+PROMPTS = {
+    "system": "You are a helpful assistant.",
+    "text_tools": "You can use these tools:",
+    "text_format": (
+        "You know only what the tools tell you. To use one, reply with exactly these three lines, then stop:\n"
+        "Thought: what you need to find out or do\n"
+        "Action: the name of one tool\n"
+        "Action Input: the tool's input\n\n"
+        "The tool's result comes back as an Observation. Once you have all that you need, reply:\n"
+        "Thought: why you can answer now\n"
+        "Final Answer: your answer to the Question"
+    ),
+    "text_retry": (
+        'That reply had no action and no answer. Write "Action:" and "Action Input:" lines, or a "Final Answer:" line.'
+    ),
+    "text_call": (
+        "A tool call written as text is not run. If you meant to use the tool, make a real tool call now. "
+        "If that text is your answer, give it again."
+    ),
+    "cite": "In your answer, put a passage's number in square brackets after each fact from it, like [1].",
+    "empty": "Your reply was empty. Use a tool or give your answer.",
+    "calls_left": "Tool calls left:",
+    "repeated": "You have now made this call three times with the same result. Do something else, or answer.",
+    "denied": "The user did not approve this call, so it was not run. Do not try it again.",
+    "denied_because": "This call was not approved, so it was not run. The reason:",
+    "last_step": "No more tools can be used. Give your best final answer from what you have, and say what is missing.",
+    "output": OUTPUT_PROMPT,
+    "search_tools": "Find more tools. Use this when none of your tools fits; what it finds can be called at once.",
+}
+
+_UNPAIRED = "In history=, each tool call must be followed by its result, and each result must follow its call."
 _NAME_WITHIN = 200  # A call written as JSON names its tool within this many characters.
 _CALL_TAGS = re.compile(r"</?tool_calls?>")
 _OPENING_LABELS = ("thought:", "action:", "final answer:", "**thought:", "**action:", "**final answer:")
 _JSON_OPENINGS = ("{", "[", "<", "`")
+
+# A label may be in any case, emphasised, numbered, or set as a heading or a list item.
+_NAME = r"(?P<bold>\*\*|__|\*)?(?P<name>thought|action[ _]input|action|observation|final[ _]answer)(?: ?\d{1,3})?"
+_COLON = r"(?(bold)(?:(?P=bold) ?[:：]|[:：](?P=bold)?)| ?[:：])"
+_LABEL_OR_FENCE = re.compile(
+    rf"^[ \t]{{0,8}}(?:(?P<fence>```+(?=[^`\n]*$))|(?:(?:\#{{1,6}}|[-*]|\d\.) )?{_NAME}{_COLON})", re.I | re.M
+)
+_LABEL_AFTER_SENTENCE = re.compile(r"(?<=[.!?。]) (?=(?:\*\*)?(?:Final Answer|Action):)")
+_INPUT_ON_SAME_LINE = re.compile(r"[ ,](?=(?:\*\*)?Action Input:)")
+_LEADING_FENCE = re.compile(r"(```++)[\w-]*[ \t]*\r?\n(.*?)\n[ \t]{0,8}\1", re.S)
+
+
+def read_history(history: History | None) -> tuple[str, list[Message]]:
+    """The text of the system messages in what a caller gave as `history=`, and its other messages."""
+    if isinstance(history, str | Mapping) or not isinstance(history, Iterable | None):
+        raise InputError("history= takes a list of Messages, of dicts in OpenAI's format, or of (role, text) pairs.")
+    instructions = []
+    messages = []
+    unanswered: set[str | None] = set()
+    for message in map(_history_message, history or ()):
+        if message.role == "tool" and message.tool_call_id in unanswered:
+            unanswered.remove(message.tool_call_id)
+        elif message.role == "tool" or unanswered:
+            raise InputError(_UNPAIRED)
+        unanswered.update(call.id for call in message.tool_calls)
+        if message.role in ("system", "developer"):  # Many chat templates take only one, at the start.
+            instructions.append(message.content)
+        elif message.role == "tool" or message.tool_calls or message.parts():  # Servers refuse an empty turn.
+            messages.append(message)
+    if unanswered:
+        raise InputError(_UNPAIRED)
+    return "\n\n".join(instructions), messages
+
+
+def _history_message(given: object) -> Message:
+    match given:
+        case Message():
+            return given
+        case Mapping():
+            return Message.from_dict(given)
+        case ("system" | "developer", str(text)):
+            return Message("system", text)
+        case (str(role), str(text)):
+            return as_message(role, text)
+    raise InputError(f"history= takes Messages, dicts and (role, text) pairs, not {repr(given)[:80]}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +128,7 @@ class Reading:
 class NativeProtocol:
     """Offers the tools in the request, and runs only the calls that the server reports as calls."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: "RunState") -> None:
         self._state = state
         self._opening = [*state.earlier, Message("user", state.task, attachments=state.attachments)]
         if state.system:
@@ -61,10 +147,10 @@ class NativeProtocol:
             return Reading(answer=text, resembles_call=True)
         if not tools or not text[:20].lower().startswith(_OPENING_LABELS):
             return Reading(answer=text)
-        parts = parse(text)
+        parts = parse_labels(text)
         if parts.action is not None:
             return Reading(answer=text, resembles_call=parts.action in tools)
-        return Reading(answer=parts.answer or "")
+        return Reading(answer=parts.answer or text)
 
     def answer_start(self, beginning: str, tools: Tools) -> int | None:
         """Where the text to stream starts, or None until the beginning of the reply shows that."""
@@ -82,10 +168,13 @@ class NativeProtocol:
 class TextProtocol:
     """Lists the tools in the system prompt, and reads Thought, Action and Final Answer lines."""
 
-    def __init__(self, state: RunState, prompts: Mapping[str, str]) -> None:
+    def __init__(self, state: "RunState", prompts: Mapping[str, str]) -> None:
         self._state = state
         self._prompts = prompts
-        self._opening = [*state.earlier, Message("user", f"Question: {state.task}", attachments=state.attachments)]
+        self._opening: list[Message] = []
+        _append_as_text(self._opening, state.earlier)
+        self._opening.append(Message("user", f"Question: {state.task}", attachments=state.attachments))
+        self._tool_attachments: list[Attachment] = []
         self._system_messages: dict[tuple[str, ...], Message] = {}  # by the names of the tools on offer
         self._turns: list[Message] = []
         self._turns_converted = 0
@@ -96,15 +185,15 @@ class TextProtocol:
         new_turns = self._state.turns[self._turns_converted :]
         self._turns_converted += len(new_turns)
         _append_as_text(self._turns, new_turns)
+        self._tool_attachments += [attachment for turn in new_turns for attachment in turn.attachments]
         turns = list(self._turns)
         _append_as_text(turns, extra)
         messages = [self._system_message(tools), *self._opening, *turns]
 
         # A server would also stop at this label inside an answer, so it is not sent where one may hold it.
         self._mentions_observation |= any("observation" in turn.content.lower() for turn in new_turns)
-        if self._mentions_observation:
-            return Request(messages)
-        return Request(messages, stop_hint=["\nObservation:"])
+        stop_hint = [] if self._mentions_observation else ["\nObservation:"]
+        return Request(messages, stop_hint=stop_hint, optional_attachments=tuple(self._tool_attachments))
 
     def read(self, reply: Message, tools: Tools) -> Reading:
         """Tell calls from an answer."""
@@ -114,7 +203,7 @@ class TextProtocol:
         calls = calls_written_as_json(text, tools)
         if calls:
             return Reading(turn=Message("assistant", "", calls))
-        parts = parse(text)
+        parts = parse_labels(text)
         if parts.action is not None:
             return Reading(turn=Message("assistant", parts.thought or "", [call_for(parts, tools)]))
         if tools or parts.answer is not None or parts.thought is not None:
@@ -123,7 +212,7 @@ class TextProtocol:
 
     def answer_start(self, beginning: str, tools: Tools) -> int | None:
         """Where the text to stream starts, or None until the beginning of the reply shows that."""
-        for name, _, end in labels(beginning):
+        for name, _, end in _labels(beginning):
             if name == "action":
                 return None
             if name == "final answer":
@@ -144,18 +233,7 @@ class TextProtocol:
         return self._system_messages[names]
 
 
-Protocol = NativeProtocol | TextProtocol
-
-
-def call_for(parts: Parts, tools: Tools) -> ToolCall:
-    """The call that a reply's Action and Action Input describe."""
-    name = parts.action or ""
-    if name not in tools:
-        return ToolCall(new_call_id(), name)
-    arguments = arguments_for(tools[name], parts.action_input)
-    if arguments is None:
-        return ToolCall(new_call_id(), name, {}, "The Action Input must be one JSON object that names each argument.")
-    return ToolCall(new_call_id(), name, arguments)
+CallProtocol = NativeProtocol | TextProtocol
 
 
 def calls_written_as_json(text: str, tools: Tools) -> list[ToolCall]:
@@ -183,7 +261,7 @@ def _describe_tool(tool: Tool) -> str:
     properties = tool.parameters["properties"]
     if not properties:
         takes = "none"
-    elif len(properties) == 1 and properties.get(sole_parameter(tool)) == {"type": "string"}:
+    elif len(properties) == 1 and properties.get(_sole_parameter(tool)) == {"type": "string"}:
         takes = "plain text"
     else:
         schema = {key: value for key, value in tool.parameters.items() if key != "additionalProperties"}
@@ -208,3 +286,156 @@ def _append_as_text(messages: list[Message], turns: Sequence[Message]) -> None:
             messages[-1] = replace(messages[-1], content=f"{messages[-1].content}\n\n{turn.content}")
         else:
             messages.append(turn)
+
+
+# Reading a Thought / Action / Final Answer reply, as models really write them
+
+
+@dataclass(frozen=True)
+class LabelledReply:
+    """The labelled parts of a reply. It has an action or an answer, or neither."""
+
+    thought: str | None = None
+    action: str | None = None
+    action_input: str | None = None
+    answer: str | None = None
+
+
+def parse_labels(text: str) -> LabelledReply:
+    """The first Action or Final Answer outside a code fence decides. What follows an input is discarded."""
+    if text.lstrip().startswith("```") and not any(_labels(text)):
+        text = unfenced(text)
+    parts = _parse_lines(text)
+    if parts is None:  # Some models write every label on one line.
+        parts = _parse_lines(_LABEL_AFTER_SENTENCE.sub("\n", text))
+    return parts or LabelledReply(_thought(text, len(text)))
+
+
+def call_for(parts: LabelledReply, tools: Tools) -> ToolCall:
+    """The call that a reply's Action and Action Input describe."""
+    name = parts.action or ""
+    if name not in tools:
+        return ToolCall(new_call_id(), name)
+    arguments = _arguments_for(tools[name], parts.action_input)
+    if arguments is None:
+        return ToolCall(new_call_id(), name, {}, "The Action Input must be one JSON object that names each argument.")
+    return ToolCall(new_call_id(), name, arguments)
+
+
+def goes_past_its_action(text: str) -> bool:
+    """Whether a reply went on after its first action's input, so that a later cut cannot have shortened that."""
+    names = [name for name, _, _ in _labels(text)]
+    return "action" in names and "observation" in names[names.index("action") :]
+
+
+def _labels(text: str) -> Iterator[tuple[str, int, int]]:
+    """The name, start and end of each label outside code fences."""
+    open_fence = ""
+    for match in _LABEL_OR_FENCE.finditer(text):
+        fence = match["fence"]
+        if open_fence:
+            if fence and len(fence) >= len(open_fence):
+                open_fence = ""
+        elif fence:
+            open_fence = fence
+        else:
+            yield match["name"].lower().replace("_", " "), match.start(), match.end()
+
+
+def _parse_lines(text: str) -> LabelledReply | None:
+    for name, start, end in _labels(text):
+        if name == "final answer":
+            return LabelledReply(_thought(text, start), answer=text[end:].strip())
+        if name == "action":
+            return LabelledReply(_thought(text, start), *_action(text[end:]))
+    return None
+
+
+def _thought(text: str, stop: int) -> str | None:
+    """The first thought before position `stop`."""
+    for name, _, end in _labels(text[:stop]):
+        if name == "thought":
+            return _until_label(text[end:stop]).strip()
+    return None
+
+
+def _action(text: str) -> tuple[str, str | None]:
+    """The tool's name and its input, from the text after an Action label."""
+    first_line, _, rest = text.lstrip().partition("\n")
+    first_line = _INPUT_ON_SAME_LINE.sub("\n", first_line, count=1)
+    name, _, rest = f"{first_line}\n{rest}".partition("\n")
+    name = name.strip(" \t\r`*\"'[],")
+    label, _, end = next(_labels(rest), ("", 0, 0))
+    if label != "action input":
+        return name, None
+    return name, _action_input(rest[end:].strip())
+
+
+def _action_input(text: str) -> str:
+    """The input that the text begins with: a fenced block, an object that ends its line, or all up to a label."""
+    fenced = _LEADING_FENCE.match(text)
+    if fenced:
+        return fenced[2].strip()
+    length = bracketed_length(text)
+    rest_of_line = text[length:].partition("\n")[0]
+    if text.startswith("{") and length and not rest_of_line.strip():
+        return text[:length]
+    lines = _until_label(text).strip().split("\n")
+    if len(lines) > 1 and len(lines[-1]) > 2 and "Observation:".startswith(lines[-1].strip()):
+        lines.pop()  # This is what is left of a stop sequence that the server applied late.
+    return unfenced("\n".join(lines))
+
+
+def _until_label(text: str) -> str:
+    for _, start, _ in _labels(text):
+        return text[:start]
+    return text
+
+
+def literal(text: str) -> Any:
+    """The value that JSON or a Python literal spells. Raises ValueError for anything else."""
+    with suppress(ValueError, TypeError):
+        return from_json(text, allow_inf_nan=False)
+    try:  # literal_eval reads constants, and runs nothing.
+        return from_json(to_json(ast.literal_eval(text)), allow_inf_nan=False)
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise ValueError("not a literal") from None
+
+
+def _sole_parameter(tool: Tool) -> str | None:
+    """The parameter that a bare input is for, if there is only one that it could be."""
+    names: list[str] = tool.parameters.get("required") or list(tool.parameters["properties"])
+    if len(names) == 1:
+        return names[0]
+    return None
+
+
+def _arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
+    """An Action Input as the tool's arguments, or None if it cannot be."""
+    properties = tool.parameters["properties"]
+    sole = _sole_parameter(tool)
+    if not given:
+        return {}
+    try:
+        value = literal(given)
+    except ValueError:
+        value = given
+    if sole is None:
+        if isinstance(value, dict):
+            return value
+        if properties:
+            return None
+        return {}
+
+    wants_text = properties.get(sole, {}).get("type") == "string"
+    if isinstance(value, dict):
+        # One plain value is a try at naming the argument, rightly or wrongly. Anything else is the input itself.
+        if wants_text:
+            names_argument = len(value) == 1 and not isinstance(next(iter(value.values())), dict | list)
+        else:
+            names_argument = list(value) == [sole]
+        if names_argument or len(properties) > 1:
+            return value
+    if wants_text and not isinstance(value, str):
+        return {sole: given}
+    return {sole: value}

@@ -1,36 +1,44 @@
 """`ReActAgent`: the loop's public face, in sync, async and streaming forms."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import inspect
+import json
+import threading
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any, Literal
 
-from nanochain._core.effects import AsyncStream, Stream, run_async, run_sync
+from nanochain._core.effects import AsyncStream, Stream, StreamSteps, run_async, run_sync
 from nanochain._core.records import StoreLocation, open_records
 from nanochain._core.tool_definition import ToolLike
-from nanochain.agent.claims import load_paused
-from nanochain.agent.dispatch import Dispatcher, Paused
-from nanochain.agent.ending import build_run
-from nanochain.agent.history import ActionHistory, LabelledStep
-from nanochain.agent.labels import parse
-from nanochain.agent.loop import LoopOptions
-from nanochain.agent.nested import NestedTool, unwrapped
-from nanochain.agent.prompts import with_overrides
-from nanochain.agent.protocols import TextProtocol, call_for
-from nanochain.agent.run import Event, Run
-from nanochain.agent.runner import MemorySource, RunArguments, Runner
-from nanochain.agent.scope import Approve, Scope
-from nanochain.agent.state import Approved, RunState, load_state
-from nanochain.agent.team import AgentTool
+from nanochain.agent.dispatch import Dispatcher, Paused, decline, open_turn
+from nanochain.agent.protocols import PROMPTS, History, TextProtocol, call_for, parse_labels
+from nanochain.agent.run import Approve, Event, MemorySource, Run, RunOptions, RunState, Step
+from nanochain.agent.runner import (
+    Approved,
+    RunId,
+    find_paused,
+    forget_run,
+    resume_run,
+    run_sub_agent,
+    start_run,
+    system_prompt_of,
+)
+from nanochain.agent.scope import HOOK_NAMES, Scope
+from nanochain.agent.team import AgentTool, NestedTool, unwrapped
 from nanochain.errors import InputError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import AttachmentLike, Message
 from nanochain.models.chat import ModelLike, as_model
 from nanochain.models.output import Output, OutputType, T
 from nanochain.models.replies import require_usable
+from nanochain.models.settings import checked_settings
 from nanochain.models.visible_text import visible_text
 from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
 from nanochain.tools.tool import Tool, as_tool, tools_by_name
+
+LabelledStep = tuple[str, str, str, str]
 
 _REPR_TOOLS = 5
 
@@ -44,15 +52,18 @@ class ReActAgent:
         tools: Functions, Tools or (name, description, function) tuples. Or a Toolbox, of whose tools only those
             that fit the task are offered.
         model: A ChatModel, a provider or a model's name.
-        system_prompt: Replaces the system prompt.
+        system_prompt: Replaces the system prompt. It may be a sync or async function of the run's context.
         memory: The conversation that each run reads and adds to. For a memory for each user, give a function
             that takes the run's context and returns one.
         protocol: "native" tool calls, Thought and Action lines as "text", or "auto": native unless the server
             refuses them.
-        approve: A sync or async function of a ToolCall that needs approval. Only True approves. Without it, such
-            a call stops the run, and `resume` goes on from there.
-        store: Where runs are claimed, so that an approval is spent once: a folder, or a postgresql:// or redis://
-            URL. Paused runs are also kept there. By default, claims go in a file on this machine.
+        approve: A sync or async function of a ToolCall that needs approval. Only True approves, and a string is
+            the reason that the model is given. Without it, such a call stops the run, and `resume` goes on from there.
+        hooks: Objects with any of the sync or async methods `before_model(request, context)`, `after_model(reply,
+            context)`, `before_tool(call, context)` and `after_tool(call, result, context)`. What one returns, unless
+            that is None, replaces the request, reply, call or result. To end the run, raise `Stop`.
+        store: Where runs are saved: a folder, or a postgresql:// or redis:// URL. Paused runs are also kept there. By
+            default, runs with an `id` and resumed runs go in a file on this machine.
         token_budget: The most tokens that one run may use, with its sub-agents and its memory's summaries.
         max_result_chars: Where a tool's result is cut.
         prompts: Replaces any of the texts in `agent.prompts`, by name.
@@ -68,10 +79,11 @@ class ReActAgent:
         *,
         tools: Iterable[ToolLike] | Toolbox = (),
         model: ModelLike = None,
-        system_prompt: str | None = None,
+        system_prompt: str | Callable[[Any], str | Awaitable[str]] | None = None,
         memory: MemorySource | None = None,
         protocol: Literal["auto", "native", "text"] = "auto",
         approve: Approve | None = None,
+        hooks: Iterable[object] = (),
         store: StoreLocation | None = None,
         token_budget: int | None = None,
         max_result_chars: int = MAX_RESULT_CHARS,
@@ -85,6 +97,8 @@ class ReActAgent:
             raise InputError("Give the tools by keyword and as a list: ReActAgent(tools=[add]).")
         if approve is not None and not callable(approve):
             raise InputError("approve= takes a function of the call, such as lambda call: True.")
+        if not (isinstance(system_prompt, str | None) or callable(system_prompt)):
+            raise InputError("system_prompt= takes a string, or a function of the run's context that returns one.")
         if store is not None:
             open_records(store)  # This checks the location, and does not connect.
         self.verbose = verbose
@@ -93,10 +107,14 @@ class ReActAgent:
         self.memory = memory
         self.protocol = protocol
         self.approve = approve
+        self.hooks = _checked_hooks(hooks)
         self.token_budget = token_budget
         self.max_result_chars = max_result_chars
-        self.prompts = with_overrides(prompts or {})
-        if system_prompt is not None:
+        self.prompts = {**PROMPTS, **(prompts or {})}
+        for name in self.prompts.keys() - PROMPTS.keys():
+            raise InputError(f"There is no prompt named {name!r}. The prompts are: {', '.join(PROMPTS)}.")
+        self._write_system_prompt = system_prompt if callable(system_prompt) else None
+        if isinstance(system_prompt, str):
             self.prompts["system"] = system_prompt
         self.toolbox: Toolbox | None = None
         self._tools: dict[str, Tool] = {}
@@ -105,8 +123,8 @@ class ReActAgent:
         else:
             self._tools = tools_by_name(tools)
         self._store = store
-        self._outputs: dict[tuple[str, str], Output] = {}
-        self._history = ActionHistory()
+        self._outputs: dict[tuple[str, str], Output] = {}  # The types that runs were given, for `resume`.
+        self._action_history = _ActionHistory()
 
     def __repr__(self) -> str:
         names = list(self._all_tools())
@@ -122,6 +140,8 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> str:
         """Do a task and return the answer. If the run stops short of one, the text begins by saying why.
@@ -131,10 +151,13 @@ class ReActAgent:
             memory: Stands in for the agent's own memory in this run.
             context: The value for the tools' `Context` parameters. It is never shown to the model or saved.
             attachments: Images and PDFs that go with the task: paths, bytes, URLs or Attachments.
+            history: The conversation so far: Messages, dicts in OpenAI's format, or (role, text) pairs.
+            id: Names the run, and has each step saved. The same call then goes on where the run stopped, or gives
+                its result, and no finished tool call runs twice.
             **settings: Model settings for this run, such as `temperature`.
         """
-        run: Run = self.solve(task_string, memory=memory, context=context, attachments=attachments, **settings)
-        return run.text
+        options = self._options(None, context, settings)
+        return run_sync(self._start(task_string, options, memory, attachments, history, id)).text
 
     async def arun(
         self,
@@ -143,10 +166,13 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> str:
         """The async form of `run`, with the same arguments."""
-        run: Run = await self.asolve(task_string, memory=memory, context=context, attachments=attachments, **settings)
+        options = self._options(None, context, settings)
+        run = await run_async(self._start(task_string, options, memory, attachments, history, id))
         return run.text
 
     def solve(
@@ -157,6 +183,8 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> Run[T]:
         """Do a task and return the whole Run.
@@ -167,14 +195,18 @@ class ReActAgent:
             memory: Stands in for the agent's own memory in this run.
             context: The value for the tools' `Context` parameters. It is never shown to the model or saved.
             attachments: Images and PDFs that go with the task: paths, bytes, URLs or Attachments.
+            history: The conversation so far: Messages, dicts in OpenAI's format, or (role, text) pairs.
+            id: Names the run, and has each step saved. The same call then goes on where the run stopped, or gives
+                its result, and no finished tool call runs twice.
             **settings: Model settings for this run, such as `temperature`.
 
         Raises:
-            InputError: The task is blank, or a tool needs a context and there is none.
+            InputError: The task is blank, a tool needs a context and there is none, or the `id` is that of another
+                task or of a run that is going on elsewhere.
             ModelError: The model failed. The error's `run` is the run so far, whose state can be resumed.
         """
-        arguments = RunArguments(output, memory, context, settings)
-        return run_sync(self._runner().start(task, attachments, arguments, stream=False))
+        options = self._options(output, context, settings)
+        return run_sync(self._start(task, options, memory, attachments, history, id))
 
     async def asolve(
         self,
@@ -184,11 +216,13 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> Run[T]:
         """The async form of `solve`. The independent calls of one reply run at once."""
-        arguments = RunArguments(output, memory, context, settings)
-        return await run_async(self._runner().start(task, attachments, arguments, stream=False))
+        options = self._options(output, context, settings)
+        return await run_async(self._start(task, options, memory, attachments, history, id))
 
     def stream(
         self,
@@ -198,6 +232,8 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> Stream[Event, Run[T]]:
         """The streaming form of `solve`, with the same arguments.
@@ -205,8 +241,8 @@ class ReActAgent:
         Returns:
             The run's Events, as they happen. The last one, and the stream's `result`, hold the Run.
         """
-        arguments = RunArguments(output, memory, context, settings)
-        return Stream(self._runner().start(task, attachments, arguments, stream=True))
+        options = self._options(output, context, settings, stream=True)
+        return Stream(self._start(task, options, memory, attachments, history, id))
 
     def astream(
         self,
@@ -216,11 +252,13 @@ class ReActAgent:
         memory: SummaryBufferMemory | None = None,
         context: Any = None,
         attachments: Iterable[AttachmentLike] = (),
+        history: History | None = None,
+        id: RunId | None = None,
         **settings: Any,
     ) -> AsyncStream[Event, Run[T]]:
         """The async form of `stream`."""
-        arguments = RunArguments(output, memory, context, settings)
-        return AsyncStream(self._runner().start(task, attachments, arguments, stream=True))
+        options = self._options(output, context, settings, stream=True)
+        return AsyncStream(self._start(task, options, memory, attachments, history, id))
 
     def resume(
         self,
@@ -237,7 +275,7 @@ class ReActAgent:
         No call runs twice, however many processes resume the run. Once it has finished, this returns its result.
 
         Args:
-            state: The run's `state` or, if the agent has a `store`, the `id` of a run that waits for approval.
+            state: The run's `state`, or its `id` if it was given one or the agent has a `store`.
             approved: True, False, or the ids of the pending calls that may run.
             output: The run's output type. Without it, `parsed` is plain JSON in another process.
             memory: The memory that the run was given, if it was given one.
@@ -245,10 +283,10 @@ class ReActAgent:
             **settings: Model settings for the rest of the run. These are not saved either.
 
         Raises:
-            InputError: The run is being resumed elsewhere, or it needs its `memory` or `context`.
+            InputError: The run is being resumed elsewhere, is another user's, or needs its `memory` or `context`.
             StoreError: The run could not be claimed, so nothing was run.
         """
-        return run_sync(self._runner().resume(state, approved, RunArguments(output, memory, context, settings)))
+        return run_sync(self._resume(state, approved, self._options(output, context, settings), memory))
 
     async def aresume(
         self,
@@ -261,7 +299,7 @@ class ReActAgent:
         **settings: Any,
     ) -> Run[T]:
         """The async form of `resume`."""
-        return await run_async(self._runner().resume(state, approved, RunArguments(output, memory, context, settings)))
+        return await run_async(self._resume(state, approved, self._options(output, context, settings), memory))
 
     def paused(self, run_id: str) -> Run | None:
         """Look up a run that waits for approval in the agent's `store`, to see its `pending` calls.
@@ -272,25 +310,31 @@ class ReActAgent:
         Returns:
             The run, or None if there is no such run or it has been finished.
         """
-        if self._store is None:
+        run = find_paused(self._store, str(run_id))
+        if run is None and self._store is None:
             raise InputError("Paused runs are kept only by an agent with store=. Without one, keep run.state yourself.")
-        saved = load_paused(open_records(self._store), run_id, unfinished_only=True)
-        if saved is None:
-            return None
-        return build_run(load_state(saved), "approval")
+        return run
+
+    def forget(self, run_id: str) -> None:
+        """Erase a saved run: its task, its steps and its result. Its id cannot be used again.
+
+        Args:
+            run_id: The run's `id`. An unknown one is ignored.
+        """
+        forget_run(self._store, str(run_id))
 
     def as_tool(self, name: str, description: str, *, needs_approval: bool = False) -> Tool:
         """Make this agent a tool that takes a `task`, for another agent to call.
 
-        It then works with that agent's context. Its usage, citations, events and requests for approval belong to
-        that agent's run.
+        It then works with that agent's context and hooks. Its usage, citations, events and requests for approval
+        belong to that agent's run.
 
         Args:
             name: What the other agent's model calls it.
             description: When to use it.
             needs_approval: Handing it a task waits for approval.
         """
-        return AgentTool(name, description, self._runner, needs_approval)
+        return AgentTool(name, description, self._options, run_sub_agent, needs_approval)
 
     @property
     def available_tools(self) -> list[tuple[str, str, Callable[..., Any]]]:
@@ -329,28 +373,33 @@ class ReActAgent:
     @property
     def action_history(self) -> list[LabelledStep]:
         """The labelled lines of each step of this thread's last run. Append to it to take steps by hand."""
-        return self._history.entries
+        return self._action_history.entries
 
     @action_history.setter
     def action_history(self, entries: list[LabelledStep]) -> None:
-        self._history.entries = entries
+        self._action_history.entries = entries
 
-    def get_action(self, task_string: str, *, history: Sequence[Sequence[str]] | None = None) -> str:
+    def get_action(
+        self, task_string: str, *, history: Sequence[Sequence[str]] | None = None, context: Any = None
+    ) -> str:
         """Ask the model for its next Thought and Action, and return them as raw text.
 
         Args:
             task_string: What to do.
             history: The steps so far, each as its labelled lines. By default, those that this thread has appended
                 to `action_history` for this task. The steps of a run are never shown.
+            context: What the hooks and a `system_prompt` function are given.
         """
         if history is None:
-            history = self._history.appended_for(task_string)
+            history = self._action_history.appended_for(task_string)
         tools = self._tools
         if self.toolbox is not None:
             tools = {tool.name: tool for tool in self.toolbox.search(task_string)}
         task = "\n".join([task_string, *(line for step in history for line in step)])
-        request = TextProtocol(RunState(task, system=self.prompts["system"]), self.prompts).request(tools)
-        reply = run_sync(self.model.exchange(replace(request, stop=["Observation:"])))
+        options = self._options(context=context)
+        state = RunState(task, system=run_sync(system_prompt_of(options)))
+        request = replace(TextProtocol(state, self.prompts).request(tools), stop=["Observation:"])
+        reply = run_sync(Scope(state, options).exchange(self.model, request))
         require_usable(reply, may_be_cut=False)
         return reply.text.strip()
 
@@ -366,41 +415,164 @@ class ReActAgent:
         Returns:
             The thought, action, action input and observation, each None if it is absent.
         """
-        parts = parse(visible_text(action_string, ())[0])
+        parts = parse_labels(visible_text(action_string, ())[0])
         if parts.action is None:
             return parts.thought, None, None, None
         tools = self._all_tools()
-        state = RunState("", open_turn=Message("assistant", "", [call_for(parts, tools)]))
-        scope = Scope(state, self.model, self.approve, context)
+        state = RunState("")
+        scope = Scope(state, self._options(context=context))
         try:
-            [step] = run_sync(Dispatcher(scope, tools, self.prompts, self.max_result_chars).answer())
+            run_sync(open_turn(scope, Message("assistant", "", [call_for(parts, tools)])))
+            [step] = run_sync(Dispatcher(scope, tools).answer())
             observation = step.observation
         except Paused:
             observation = f"Error: {state.pending[0].name} needs approval. Give the agent an approve= function."
         return parts.thought, parts.action, parts.action_input, observation
 
-    def _runner(self) -> Runner:
-        options = LoopOptions(
+    def _options(
+        self, output: Any = None, context: Any = None, settings: Mapping[str, Any] | None = None, stream: bool = False
+    ) -> RunOptions:
+        """The options of one run. A later change to the agent does not affect that run."""
+        typed_output = None
+        if output is not None:
+            typed_output = Output.of(output, self.prompts["output"])
+            self._outputs[typed_output.type_name, json.dumps(typed_output.schema)] = typed_output
+        return RunOptions(
+            self.model,
             tools=dict(self._tools),
             toolbox=self.toolbox,
             protocol=self.protocol,
             prompts=self.prompts,
             max_steps=self.max_steps,
             max_result_chars=self.max_result_chars,
-        )
-        return Runner(
-            model=self.model,
-            options=options,
-            memory=self.memory,
-            approve=self.approve,
             token_budget=self.token_budget,
+            approve=self.approve,
+            hooks=tuple(self.hooks),
+            output=typed_output,
+            context=context,
+            settings=_checked_settings(settings) if settings else {},
+            stream=stream,
+            write_system_prompt=self._write_system_prompt,
+            memory=self.memory,
             store=self._store,
             verbose=self.verbose,
-            outputs=self._outputs,
-            history=self._history,
         )
+
+    def _start(
+        self,
+        task: str,
+        options: RunOptions,
+        memory: SummaryBufferMemory | None,
+        attachments: Iterable[AttachmentLike],
+        history: History | None,
+        run_id: RunId | None,
+    ) -> StreamSteps[Event, Run]:
+        return start_run(task, options, memory, attachments, history, run_id, self._action_history.replace_with_run)
+
+    def _resume(
+        self, state: dict[str, Any] | str, approved: Approved, options: RunOptions, memory: SummaryBufferMemory | None
+    ) -> StreamSteps[Event, Run]:
+        run = yield from resume_run(state, approved, options, memory, list(self._outputs.values()))
+        self._action_history.replace_with_run(run)
+        return run
 
     def _all_tools(self) -> dict[str, Tool]:
         if self.toolbox is None:
             return self._tools
         return {tool.name: tool for tool in self.toolbox}
+
+
+def stream_for_client(
+    agent: ReActAgent,
+    task: str,
+    *,
+    history: History | None = None,
+    context: Any = None,
+    attachments: Iterable[AttachmentLike] = (),
+    pieces: bool = True,
+    **settings: Any,
+) -> AsyncStream[Event, Run]:
+    """`agent.astream` for a chat client, which keeps the conversation itself and cannot approve a call.
+
+    So the agent's memory is neither read nor written, and a call that no `approve=` decides on is declined.
+    Without `pieces`, the model's replies are not streamed, and there are no text events.
+    """
+    options = agent._options(None, context, settings, stream=pieces)
+    options = replace(options, memory=None, approve=options.approve or decline)
+    return AsyncStream(start_run(task, options, attachments=attachments, history=history))
+
+
+def _checked_hooks(hooks: Iterable[object]) -> list[object]:
+    if not isinstance(hooks, Iterable):
+        raise InputError("hooks= takes a list. For one object, pass [hook].")
+    hooks = list(hooks)
+    for hook in hooks:
+        if not any(callable(getattr(hook, name, None)) for name in HOOK_NAMES):
+            raise InputError(f"A hook needs one of the methods {', '.join(HOOK_NAMES)}, and {hook!r} has none.")
+        # A guardrail with a misspelt name would guard nothing.
+        for name in dir(hook):
+            for similar in get_close_matches(name, HOOK_NAMES, n=1, cutoff=0.9):
+                if not hasattr(hook, similar) and callable(getattr(hook, name)):
+                    raise InputError(f"The hook's method {name} would never be called. Name it {similar}.")
+    return hooks
+
+
+def _checked_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The model settings of one run. Anything else among them would be sent to the server."""
+    for name in settings:
+        if name != "model" and name in _AGENT_OPTIONS:
+            raise InputError(f"{name}= is an option of the agent, not of one run. Pass it to ReActAgent.")
+        for similar in get_close_matches(name, ["context", "memory", "history"], n=1, cutoff=0.8):
+            if similar != name:
+                raise InputError(f"Unknown option {name}=. Use {similar}=.")
+        if name in ("history", "id", "attachments"):
+            raise InputError(f"A saved run keeps its own {name}, so leave out {name}=.")
+    return checked_settings(settings)
+
+
+_AGENT_OPTIONS = set(inspect.signature(ReActAgent).parameters)
+
+
+class _ActionHistory(threading.local):
+    """The steps of this thread's last run, and those that its caller has since appended by hand.
+
+    They are kept apart so that `get_action` never shows one user another's results.
+    """
+
+    def __init__(self) -> None:
+        self._run_steps: Sequence[Step] = ()  # Labelled only if someone reads them.
+        self._entries: list[LabelledStep] = []
+        self._private: list[LabelledStep] = []  # The entries of a run or of another task.
+        self._task: str | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _ActionHistory, ()  # A copy of an agent starts with no history.
+
+    @property
+    def entries(self) -> list[LabelledStep]:
+        """The list that callers read and append to."""
+        if self._run_steps:
+            self._private = [step.labelled() for step in self._run_steps]
+            self._entries = list(self._private)
+            self._run_steps = ()
+        return self._entries
+
+    @entries.setter
+    def entries(self, entries: list[LabelledStep]) -> None:
+        self._run_steps = ()
+        self._entries = entries
+
+    def replace_with_run(self, run: Run) -> None:
+        """Hold the steps of a run that has just ended."""
+        self._run_steps = run.steps
+        self._entries = []
+        self._private = []
+        self._task = None
+
+    def appended_for(self, task: str) -> list[LabelledStep]:
+        """The entries that the caller appended by hand while working on this task."""
+        entries = self.entries
+        if self._task not in (None, task):
+            self._private = list(entries)
+        self._task = task
+        return [entry for entry in entries if not any(entry is other for other in self._private)]

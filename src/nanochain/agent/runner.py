@@ -1,275 +1,384 @@
-"""What an agent does around the loop: memory, checks before the first request, tracing, pausing and resuming."""
+"""What an agent does around the loop: its system prompt, memory, saved runs, tracing and printing."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping
+import secrets
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
+from dataclasses import replace
 from functools import partial
 from typing import Any
+from uuid import UUID
 
-from nanochain._core.effects import Steps, StreamSteps, wait
+from nanochain._core.effects import Steps, StreamSteps, relay, wait
 from nanochain._core.effects import call as call_function
-from nanochain._core.records import StoreLocation, open_records
+from nanochain._core.records import StoreLocation
 from nanochain.agent.citations import without_marks
-from nanochain.agent.claims import Claim, load_paused, save_paused
-from nanochain.agent.ending import finished_run
-from nanochain.agent.history import ActionHistory
-from nanochain.agent.loop import Loop, LoopOptions
-from nanochain.agent.nested import unwrapped
-from nanochain.agent.run import Event, Run
-from nanochain.agent.scope import Approve, Scope
-from nanochain.agent.shorten import drop_earlier_messages
-from nanochain.agent.state import Approved, RunState, load_state
-from nanochain.agent.verbose import printed
-from nanochain.errors import InputError, StoreError
-from nanochain.memory.summary_buffer import SummaryBufferMemory
+from nanochain.agent.context_window import drop_earlier_messages
+from nanochain.agent.loop import AgentLoop, build_run
+from nanochain.agent.protocols import History, read_history
+from nanochain.agent.run import LATER_APPROVAL, Event, Run, RunOptions, RunState
+from nanochain.agent.saving import ErasedRunError, SavedRun, check_owners, load_state
+from nanochain.agent.scope import Scope
+from nanochain.agent.team import AgentTool, all_tools, reachable_tools, unwrapped
+from nanochain.errors import InputError, StoreError, printable
+from nanochain.memory.summary_buffer import SummaryBufferMemory, summarize_through
 from nanochain.messages import AttachmentLike, Usage, as_attachments
 from nanochain.models.budget import message_tokens
-from nanochain.models.chat import ChatModel
 from nanochain.models.output import Output
-from nanochain.models.settings import checked_settings
 from nanochain.models.spans import traced_run
-from nanochain.tools.tool import Tool
 
-MemorySource = SummaryBufferMemory | Callable[[Any], SummaryBufferMemory]
+Approved = bool | Collection[str] | Mapping[str, bool]
+RunId = str | int | UUID
 
 _LEFT_OUT = "Earlier messages were left out to fit the token budget. Raise it, or lower the memory's word_limit."
-_AGENT_OPTIONS = {
-    "verbose",
-    "max_steps",
-    "tools",
-    "system_prompt",
-    "protocol",
-    "approve",
-    "token_budget",
-    "max_result_chars",
-    "prompts",
-}
+_PRINTED_LINE_CHARS = 1000
 
 
-@dataclass
-class RunArguments:
-    """What a caller gives for one run, besides its task or state."""
+def start_run(
+    task: str,
+    options: RunOptions,
+    memory: SummaryBufferMemory | None = None,
+    attachments: Iterable[AttachmentLike] = (),
+    history: History | None = None,
+    run_id: RunId | None = None,
+    on_end: Callable[[Run], object] = lambda run: None,
+) -> StreamSteps[Event, Run]:
+    """Run a task. With a `run_id`, save each step, and go on from where an earlier attempt stopped."""
+    if not isinstance(task, str) or not task.strip():
+        raise InputError("The task must be a string that is not blank.")
+    _check_context(options)
+    state = RunState(task, id=secrets.token_hex(16), uses_store=options.store is not None)
+    state.history_instructions, state.history = read_history(history)
+    if attachments:
+        state.attachments = yield from wait(partial(as_attachments, attachments))
+    if memory is not None:
+        state.memory = "argument"
+    elif options.memory is not None:
+        state.memory = "agent"
+        memory = yield from _memory_of(options, options.context)
+    state.owners = yield from _owners(options, memory)
 
-    output: Any = None
-    memory: SummaryBufferMemory | None = None
-    context: Any = field(default=None, repr=False)
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    if run_id is None:
+        run = yield from _run(Scope(state, options), memory)
+        if run.stop_reason == "approval" and options.store is not None:
+            yield from wait(partial(SavedRun(options.store, state.id).keep_paused, state))
+    else:
+        state.id = _checked_id(run_id)
+        state.task_digest = _digest_of_task(state, options.output)
+        saved = SavedRun(options.store, state.id)
+        run = yield from _run_saved(saved, partial(saved.start, state), options, memory)
+    on_end(run)
+    yield Event("done", run=run)
+    return run
 
-    def __post_init__(self) -> None:
-        for name in self.settings:
-            if name in _AGENT_OPTIONS:
-                raise InputError(f"{name}= is an option of the agent, not of one run. Pass it to ReActAgent.")
-            for similar in get_close_matches(name, ["context", "memory"], n=1, cutoff=0.8):
-                raise InputError(f"Unknown option {name}=. Use {similar}=.")  # It would be sent to the server.
-        self.settings = checked_settings(self.settings)
 
-
-@dataclass
-class Runner:
-    """An agent's configuration at the start of one run. A later change to the agent does not affect that run.
-
-    Attributes:
-        outputs: The output types that the agent has been given, by name and schema, so that `resume` can find them.
-        history: Takes the steps of each run that ends.
-    """
-
-    model: ChatModel
-    options: LoopOptions
-    memory: MemorySource | None
-    approve: Approve | None
-    token_budget: int | None
-    store: StoreLocation | None
-    verbose: bool
-    outputs: dict[tuple[str, str], Output]
-    history: ActionHistory
-
-    def tools(self) -> Iterable[Tool]:
-        """Every tool that a run may call."""
-        if self.options.toolbox is not None:
-            return self.options.toolbox
-        return self.options.tools.values()
-
-    def start(
-        self, task: str, attachments: Iterable[AttachmentLike], arguments: RunArguments, stream: bool
-    ) -> StreamSteps[Event, Run]:
-        """Run a new task."""
-        if not isinstance(task, str) or not task.strip():
-            raise InputError("The task must be a string that is not blank.")
-        self._check_context(arguments.context)
-        output = self._output_for(arguments.output)
-        state = RunState(task, uses_store=self.store is not None)
-        if attachments:
-            state.attachments = yield from wait(partial(as_attachments, attachments))
-
-        memory = arguments.memory
-        if memory is not None:
-            state.memory = "argument"
-        elif self.memory is not None:
-            state.memory = "agent"
-            memory = yield from self._own_memory(arguments.context)
-        state.memory_fingerprint = _fingerprint(memory)
-        run = yield from self._run(self._scope(state, arguments), memory, output, stream)
-        self.history.replace_with_run(run.steps)
-        yield Event("done", run=run)
-        return run
-
-    def resume(
-        self, saved: dict[str, Any] | str, approved: Approved, arguments: RunArguments
-    ) -> StreamSteps[Event, Run]:
-        """Go on with a saved run, or give its result if that has already been done."""
-        if isinstance(saved, str) and self.store is not None:
-            found = yield from wait(partial(load_paused, open_records(self.store), saved))
-            if found is None:
-                raise InputError(f"The agent's store has no paused run with the id {saved[:80]!r}.")
-            saved = found
-        state = load_state(saved)
-        verdicts = state.read_verdicts(approved)
-        if state.uses_store and self.store is None:
-            raise InputError("This run was started by an agent with store=. Give this agent the same store.")
-        self._check_context(arguments.context)
-        memory = yield from self._memory_to_resume(state, arguments)
-        if state.memory_fingerprint not in (None, _fingerprint(memory)):
-            raise InputError("This run was started with a memory of another id. Resume it for the same user.")
-        output = self._output_for(arguments.output) or self._saved_output(state)
-
-        claim = Claim(open_records(self.store), state)
-        try:
-            yield from wait(partial(claim.acquire, verdicts))
-        except StoreError as error:
-            raise StoreError(f"Nothing was run. {error} The agent's store= says where runs are claimed.") from None
-        if claim.stop_reason is not None:
-            return finished_run(claim.state, claim.stop_reason, output)
-        claim.keep_alive()
-        try:
-            run = yield from self._run(self._scope(claim.state, arguments, claim), memory, output, stream=False)
-        except BaseException:
-            with suppress(StoreError):  # The claim then lapses by itself.
-                yield from wait(claim.release(None).result)
-            raise
-        yield from wait(claim.release(run.stop_reason).result)
-        self.history.replace_with_run(run.steps)
-        return run
-
-    def run_nested(self, scope: Scope) -> StreamSteps[Event, Run]:
-        """Start or go on with a run that another agent has called as a tool."""
-        scope.model = self.model
-        scope.approve = self.approve or scope.approve
-        scope.token_budget = self.token_budget
-        memory = yield from self._own_memory(scope.context)
-        return (yield from self._run(scope, memory, None, stream=False))
-
-    def _scope(self, state: RunState, arguments: RunArguments, claim: Claim | None = None) -> Scope:
-        return Scope(state, self.model, self.approve, arguments.context, arguments.settings, self.token_budget, claim)
-
-    def _run(
-        self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None, stream: bool
-    ) -> StreamSteps[Event, Run]:
-        steps = self._loop_and_save(scope, memory, output, stream)
-        return traced_run(steps, name=scope.name, model=self.model.name, task=scope.state.task, outcome=_outcome)
-
-    def _loop_and_save(
-        self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None, stream: bool
-    ) -> StreamSteps[Event, Run]:
-        if not scope.state.replies and not scope.state.id:  # It is neither a resumed run nor a paused sub-agent.
-            yield from self._write_opening(scope, memory, output)
-        steps = Loop(scope, self.options, output, stream).run()
-        if self.verbose:
-            steps = printed(steps, scope.name)
-        run = yield from steps
-
-        if run.stop_reason == "approval":
-            if self.store is not None and run.state is not None:
-                yield from wait(partial(save_paused, open_records(self.store), run.state))
-        elif memory is not None:
-            yield from self._remember(scope, memory, run)
-            run = replace(run, usage=scope.state.usage)
-        return run
-
-    def _remember(self, scope: Scope, memory: SummaryBufferMemory, run: Run) -> Steps[None]:
-        answer = run.text
-        if scope.state.output_schema is None:
-            answer = without_marks(answer, run.citations)
-        key = None
-        if scope.claim is not None:  # An attempt that died after this point has already added the exchange.
-            steps_above = [len(caller.state.steps) for caller in scope.lineage()[1:]]  # A call's id may be reused.
-            key = f"{scope.claim.key}:{scope.state.call_prefix}:{steps_above}"
-        add = partial(memory.add_exchange, key=key, token_budget=scope.tokens_left())
-        scope.spend((yield from wait(partial(add, scope.state.task, answer, self.model))))
-
-    def _read_memory(self, scope: Scope, memory: SummaryBufferMemory) -> Steps[str]:
-        """Give the state the conversation's recent messages, and return the note about the older ones."""
-        budget = scope.tokens_left()
-        if budget is not None:  # The last run may have had too little left for a summary.
-            scope.spend((yield from wait(partial(memory.summarize_if_full, self.model, token_budget=budget))))
-        note, scope.state.earlier = yield from wait(memory.context)
-        budget = scope.tokens_left()
-        if budget is not None and (yield from wait(lambda: memory.is_full)):
-            # Otherwise a buffer that is too large to summarize would stop every later run.
-            while scope.state.earlier and sum(map(message_tokens, scope.state.earlier)) > budget // 2:
-                drop_earlier_messages(scope.state)
-                scope.add_notice(_LEFT_OUT)
-        return note
-
-    def _write_opening(self, scope: Scope, memory: SummaryBufferMemory | None, output: Output | None) -> Steps[None]:
-        """Give the state its system prompt and the conversation so far."""
-        parts = [self.options.prompts["system"]]
-        if memory is not None:
-            parts.append((yield from self._read_memory(scope, memory)))
-        if output is not None:
-            parts.append(output.instruction)
-        scope.state.system = "\n\n".join(part for part in parts if part)
-
-    def _check_context(self, context: Any) -> None:
-        if context is not None:
-            return
-        for tool in self.tools():
-            if unwrapped(tool).needs_context:
-                raise InputError(f"The tool {tool.name} needs the run's context. Pass context=.")
-
-    def _own_memory(self, context: Any) -> Steps[SummaryBufferMemory | None]:
-        if not callable(self.memory):
-            return self.memory
-        if context is None:
-            raise InputError("The agent's memory is a function of the run's context. Pass context=.")
-        return (yield from call_function(partial(self.memory, context)))
-
-    def _memory_to_resume(self, state: RunState, arguments: RunArguments) -> Steps[SummaryBufferMemory | None]:
-        if arguments.memory is not None:
-            return arguments.memory
-        if state.memory == "argument" or (state.memory == "agent" and self.memory is None):
+def resume_run(
+    state_or_id: dict[str, Any] | RunId,
+    approved: Approved,
+    options: RunOptions,
+    memory: SummaryBufferMemory | None,
+    known_outputs: Iterable[Output],
+) -> StreamSteps[Event, Run]:
+    """Go on with a run that stopped, or give its result if that has already been done."""
+    if isinstance(state_or_id, RunId):
+        state = yield from wait(partial(_stored_state, options.store, str(state_or_id)))
+    else:
+        state = load_state(state_or_id)
+    verdicts = _verdicts(approved, [call.id for call in state.pending])
+    if state.uses_store and options.store is None:
+        raise InputError("This run was started by an agent with store=. Give this agent the same store.")
+    _check_context(options)
+    if memory is None:
+        if state.memory == "argument" or (state.memory == "agent" and options.memory is None):
             raise InputError(
                 "This run was started with a memory, which would lose this exchange. Pass that memory= to resume too."
             )
-        return (yield from self._own_memory(arguments.context))
+        memory = yield from _memory_of(options, options.context)
+    check_owners(state.owners, (yield from _owners(options, memory)))
 
-    def _output_for(self, kind: Any) -> Output | None:
-        if kind is None:
-            return None
-        output = Output.of(kind, self.options.prompts["output"])
-        self.outputs[output.type_name, json.dumps(output.schema)] = output
-        return output
-
-    def _saved_output(self, state: RunState) -> Output | None:
-        """The output type of a saved run. If another process had that type, the result stays plain JSON."""
-        if state.output_schema is None:
-            return None
-        for output in list(self.outputs.values()):
-            if output.schema == state.output_schema and state.output_type in ("", output.type_name):
-                return output
-        output = Output(state.output_schema)
-        output.is_wrapped = state.output_is_wrapped
-        return output
+    options = replace(options, output=options.output or _saved_output(state, known_outputs))
+    saved = SavedRun(options.store, state.id)
+    return (yield from _run_saved(saved, partial(saved.resume, state, verdicts), options, memory))
 
 
-def _fingerprint(memory: SummaryBufferMemory | None) -> str | None:
-    """Tells one stored memory from another, without putting a user's id in the saved state."""
-    if memory is None or memory.id is None:
+def run_sub_agent(scope: Scope) -> StreamSteps[Event, Run]:
+    """Start or go on with a run that another agent has called as a tool."""
+    memory = yield from _memory_of(scope.options, scope.options.context)
+    return (yield from _run(scope, memory))
+
+
+def find_paused(store: StoreLocation | None, run_id: str) -> Run | None:
+    """The stop for approval that an id names, unless the run has since finished or stopped again."""
+    own_id, pauses_answered = _split_id(run_id)
+    saved = SavedRun(store, own_id)
+    with suppress(ErasedRunError):
+        saved.read()
+    latest = saved.state
+    if latest is None:
         return None
-    return hashlib.sha256(repr(memory.id).encode()).hexdigest()[:16]
+    if saved.stop_reason == "approval" and (latest.approval_id == run_id or (latest.task_digest and own_id == run_id)):
+        return build_run(latest, "approval")
+    if saved.stop_reason is None and latest.pauses_answered == pauses_answered + 1:  # It may have to be tried again.
+        paused = saved.state_at_pause(pauses_answered)
+        return paused and build_run(paused, "approval")
+    return None
+
+
+def forget_run(store: StoreLocation | None, run_id: str) -> None:
+    """Erase what a store holds of a run."""
+    SavedRun(store, _split_id(run_id)[0]).forget()
+
+
+def system_prompt_of(options: RunOptions) -> Steps[str]:
+    """The agent's own system prompt, for the run's context."""
+    if options.write_system_prompt is None:
+        return options.prompts["system"]
+    prompt = yield from call_function(partial(options.write_system_prompt, options.context))
+    if not isinstance(prompt, str):
+        raise InputError(f"The system_prompt function must return a string, not a {type(prompt).__name__}.")
+    return prompt
+
+
+def _run_saved(
+    saved: SavedRun, claim: Callable[[], bool], options: RunOptions, memory: SummaryBufferMemory | None
+) -> StreamSteps[Event, Run]:
+    """Claim a saved run and go on with it, or give the result that the store has."""
+    try:
+        is_claimed = yield from wait(claim)
+    except StoreError as error:
+        raise StoreError(f"Nothing was run. {error} The agent's store= says where runs are saved.") from None
+    assert saved.state is not None
+    if not is_claimed:
+        assert saved.stop_reason is not None
+        run = build_run(saved.state, saved.stop_reason, options.output)
+        if options.stream and run.stop_reason == "answer":
+            yield Event("text", run.answer)
+        return run
+
+    saved.keep_alive()
+    try:
+        run = yield from _run(Scope(saved.state, options, saved), memory)
+    except BaseException:
+        with suppress(StoreError):  # The lease then lapses by itself.
+            yield from wait(saved.release(None).result)
+        raise
+    yield from wait(saved.release(run.stop_reason).result)
+    return run
+
+
+def _run(scope: Scope, memory: SummaryBufferMemory | None) -> StreamSteps[Event, Run]:
+    steps = _run_with_memory(scope, memory)
+    if scope.options.verbose:
+        steps = _printed(steps, scope.name)
+    return traced_run(steps, name=scope.name, model=scope.options.model.name, task=scope.state.task, outcome=_outcome)
+
+
+def _run_with_memory(scope: Scope, memory: SummaryBufferMemory | None) -> StreamSteps[Event, Run]:
+    if scope.state.stop_reason is None:
+        yield from _write_opening(scope, memory)
+    run = yield from AgentLoop(scope).run()
+    # What a guardrail has stopped must not reach later prompts through the memory.
+    if memory is not None and not scope.state.is_in_memory and run.stop_reason not in ("approval", "stopped"):
+        yield from _remember(scope, memory, run)
+        run = replace(run, usage=scope.state.usage)
+    return run
 
 
 def _outcome(run: Run) -> tuple[str, str, Usage]:
     return run.text, run.stop_reason, run.usage
+
+
+def _check_context(options: RunOptions) -> None:
+    if options.context is None:
+        for tool in all_tools(options):
+            if unwrapped(tool).needs_context:
+                raise InputError(f"The tool {tool.name} needs the run's context. Pass context=.")
+
+
+# The conversation before the task, and memory
+
+
+def _write_opening(scope: Scope, memory: SummaryBufferMemory | None) -> Steps[None]:
+    """Give the state its system prompt and the conversation so far. Each attempt at a run reads these afresh."""
+    state, options = scope.state, scope.options
+    parts = [(yield from system_prompt_of(options)), state.history_instructions]
+    state.earlier = []
+    if memory is not None:
+        parts.append((yield from _read_memory(scope, memory)))
+    if options.output is not None:
+        parts.append(options.output.instruction)
+    state.system = "\n\n".join(part for part in parts if part)
+    state.earlier += state.history
+    if state.earlier:  # The model may then repeat a mark from an earlier answer, without searching.
+        state.cites = any(getattr(tool, "gives_passages", False) for tool in reachable_tools(all_tools(options)))
+
+
+def _memory_of(options: RunOptions, context: Any) -> Steps[SummaryBufferMemory | None]:
+    if not callable(options.memory):
+        return options.memory
+    if context is None:
+        raise InputError("The agent's memory is a function of the run's context. Pass context=.")
+    memory = yield from call_function(partial(options.memory, context))
+    if not isinstance(memory, SummaryBufferMemory | None):
+        raise InputError(f"The memory function must return a SummaryBufferMemory, not a {type(memory).__name__}.")
+    return memory
+
+
+def _read_memory(scope: Scope, memory: SummaryBufferMemory) -> Steps[str]:
+    """Give the state the conversation's recent messages, and return the note about the older ones."""
+    if scope.tokens_left() is not None:  # The last run may have had too little left for a summary.
+        yield from _summarize(scope, memory)
+    note, scope.state.earlier = yield from wait(memory.context)
+    budget = scope.tokens_left()
+    if budget is not None and (yield from wait(lambda: memory.is_full)):
+        # Otherwise a buffer that is too large to summarize would stop every later run.
+        while scope.state.earlier and sum(map(message_tokens, scope.state.earlier)) > budget // 2:
+            drop_earlier_messages(scope.state)
+            scope.add_notice(_LEFT_OUT)
+    return note
+
+
+def _remember(scope: Scope, memory: SummaryBufferMemory, run: Run) -> Steps[None]:
+    state = scope.state
+    answer = run.text
+    if state.output_schema is None:
+        answer = without_marks(answer, run.citations)
+    key = None
+    if scope.saved is not None:  # If this attempt dies now, the next has the same answer, and adds it only once.
+        yield from scope.checkpoint()
+        *_, top = states = [each.state for each in scope.lineage()]
+        steps_above = [len(caller.steps) for caller in states[1:]]  # A call's id may be reused.
+        key = f"{top.id}{top.task_digest}:{len(top.approved)}:{state.call_prefix}:{steps_above}"
+    # With no budget, the memory leaves any summary to the next line, where the run's hooks see its requests.
+    yield from wait(partial(memory.add_exchange, state.task, answer, scope.options.model, key=key, token_budget=0))
+    state.is_in_memory = True
+    yield from _summarize(scope, memory)
+
+
+def _summarize(scope: Scope, memory: SummaryBufferMemory) -> Steps[None]:
+    return summarize_through(memory, scope.exchange, scope.options.model, scope.tokens_left())
+
+
+# Which run it is, and whose
+
+
+def _checked_id(run_id: object) -> str:
+    if not isinstance(run_id, RunId) or isinstance(run_id, bool) or not str(run_id).strip():
+        raise InputError(f"id= takes a string that names the run, such as 'job-7', not {repr(run_id)[:80]}.")
+    if LATER_APPROVAL in str(run_id):
+        raise InputError(f"An id with {LATER_APPROVAL!r} names a stop for approval. Pass it to resume, not as id=.")
+    return str(run_id)
+
+
+def _split_id(run_id: str) -> tuple[str, int]:
+    """The run's own id, and how many stops for approval came before the one that this id names."""
+    own_id, _, number = run_id.rpartition(LATER_APPROVAL)
+    if own_id and number.isdecimal() and len(number) < 10:
+        return own_id, int(number) - 1
+    return run_id, 0
+
+
+def _stored_state(store: StoreLocation | None, run_id: str) -> RunState:
+    """The state at the stop for approval that an id names or, if the run has had none, its latest."""
+    own_id, pauses_answered = _split_id(run_id)
+    saved = SavedRun(store, own_id)
+    saved.read()
+    state = saved.state_at_pause(pauses_answered)
+    if state is None and own_id == run_id and saved.state and not saved.state.pending:
+        state = saved.state
+    if state is None and store is None:
+        raise InputError(f"There is no paused run with the id {run_id[:80]!r}. Without store=, pass the run's state.")
+    if state is None:
+        raise InputError(f"The agent's store has no paused run with the id {run_id[:80]!r}.")
+    return state
+
+
+def _verdicts(approved: Approved, pending: list[str]) -> dict[str, bool]:
+    """The verdict on each pending call, from one for all, the ids to approve, or a verdict for each id."""
+    if isinstance(approved, bool):
+        return dict.fromkeys(pending, approved)
+    if isinstance(approved, list | tuple | set | frozenset):
+        approved = dict.fromkeys(approved, True)
+    if isinstance(approved, Mapping):
+        is_valid = all(id in pending and isinstance(verdict, bool) for id, verdict in approved.items())
+        if is_valid:
+            return {id: approved.get(id, False) for id in pending}
+    raise InputError(f"approved must be True, False, or a list of the ids to approve, from {pending}.")
+
+
+def _saved_output(state: RunState, known_outputs: Iterable[Output]) -> Output | None:
+    """The output type of a saved run. If only another process had that type, the result stays plain JSON."""
+    if state.output_schema is None:
+        return None
+    for output in known_outputs:
+        if output.schema == state.output_schema and state.output_type in ("", output.type_name):
+            return output
+    output = Output(state.output_schema)
+    output.is_wrapped = state.output_is_wrapped
+    return output
+
+
+def _digest_of_task(state: RunState, output: Output | None) -> str:
+    history = [message.to_dict() for message in state.history]
+    attachments = [attachment.url for attachment in state.attachments]
+    asked = [state.task, attachments, state.history_instructions, history, output and output.schema]
+    return _digest(json.dumps(asked, sort_keys=True, default=str))
+
+
+def _owners(options: RunOptions, memory: SummaryBufferMemory | None) -> Steps[dict[str, str]]:
+    """Digests of what tells this run's user from another: the context's id, and each memory that the team may use."""
+    context = options.context
+    owners = {"memory": _digest(memory.id if memory else None)}
+    if context is None:
+        return owners if memory else {}
+    user = _id_of(context)
+    if user is not None:
+        owners["context"] = _digest(user)
+    chosen = {"memory": memory} if callable(options.memory) else {}
+    for tool in reachable_tools(all_tools(options)):
+        if isinstance(tool, AgentTool) and callable(tool.get_options().memory):
+            chosen[f"memory for {tool.name}"] = yield from _memory_of(tool.get_options(), context)
+    for name, each in chosen.items():
+        # Nothing names a memory without an id but the context that chose it.
+        owners[name] = _digest((each and each.id) or user or _plain_fields(context))
+    return owners
+
+
+def _id_of(context: Any) -> str | None:
+    """The context itself if it is a plain id, or else its `id`."""
+    value = context.get("id") if isinstance(context, Mapping) else getattr(context, "id", context)
+    return str(value) if isinstance(value, RunId) else None
+
+
+def _plain_fields(context: Any) -> list[str]:
+    values = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
+    return sorted(f"{name}={value}" for name, value in values.items() if isinstance(value, RunId))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+# verbose=True
+
+
+def _printed(steps: StreamSteps[Event, Run], agent: str | None) -> StreamSteps[Event, Run]:
+    """Print a run's own steps, its notices and its ending. A sub-agent's lines begin with its name, `agent`."""
+
+    def show(line: str) -> None:
+        print(printable(line if agent is None else f"[{agent}] {line}"))
+
+    def show_event(event: Event) -> StreamSteps[Event, None]:
+        if event.step is not None and event.agent == agent:
+            thought, *lines = event.step.labelled()
+            for line in [thought, *lines] if event.step.thought else lines:
+                show(line if len(line) < _PRINTED_LINE_CHARS else f"{line[:_PRINTED_LINE_CHARS]} [...]")
+            print()
+        elif event.type == "notice":
+            show(f"({event.text})")
+        yield event
+
+    run = yield from relay(steps, show_event)
+    show(f"Final Answer: {run.text}" if run.stop_reason == "answer" else run.text)
+    return run

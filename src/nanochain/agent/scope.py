@@ -1,36 +1,35 @@
-"""What a run shares with the sub-agents and actions that it calls: context, approval, usage and budget."""
+"""A run's place in its team: the usage, budget, notices and hooks that it shares with the runs above it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from nanochain._core.effects import Steps, StreamSteps, relay, silent, wait
-from nanochain.agent.claims import Claim
-from nanochain.agent.run import Event
-from nanochain.agent.state import RunState
-from nanochain.errors import ModelError
-from nanochain.messages import Reply, Request, ToolCall, Usage
+from nanochain._core.effects import Steps, StreamSteps, relay, wait
+from nanochain._core.effects import call as call_function
+from nanochain.agent.run import Event, RunOptions, RunState
+from nanochain.agent.saving import SavedRun
+from nanochain.errors import InputError, ModelError
+from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
 from nanochain.models.budget import TokenMeter
-from nanochain.models.chat import ChatModel
+from nanochain.models.chat import ChatModel, send_request
 from nanochain.models.settings import as_stops
+from nanochain.tools.calls import ToolResult, capped, render
 
-Approve = Callable[[ToolCall], object]
 ShowText = Callable[[str], StreamSteps[Event, None]]
+
+HOOK_NAMES = ("before_model", "after_model", "before_tool", "after_tool")
 
 
 @dataclass
 class Scope:
-    """A run's state, with the parts that cannot be saved. Every request of a run goes through `send`.
+    """One run in progress. Each of its requests goes through `send`.
 
     Attributes:
         state: The run's progress.
-        model: The model that is asked.
-        approve: Decides on calls that need approval. Without it, such a call pauses the whole team.
-        context: The value for the tools' `Context` parameters.
-        settings: Model settings for this run only.
-        token_budget: The most tokens that this run and its children may use.
-        claim: Where a resumed run writes its progress.
+        options: What it was given.
+        saved: Where the team's progress is written, if it is.
         parent: The scope of the run that called this one as a tool.
         name: The name of that tool.
         last_sent: The latest request.
@@ -38,12 +37,8 @@ class Scope:
     """
 
     state: RunState
-    model: ChatModel
-    approve: Approve | None = None
-    context: Any = field(default=None, repr=False)
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    token_budget: int | None = None
-    claim: Claim | None = None
+    options: RunOptions
+    saved: SavedRun | None = None
     parent: "Scope | None" = None
     name: str | None = None
     last_sent: Request = field(default_factory=lambda: Request([]), init=False)
@@ -55,25 +50,23 @@ class Scope:
 
     def child(self, state: RunState, name: str) -> "Scope":
         """The scope of a sub-agent or action that this run calls."""
-        return Scope(state, self.model, self.approve, self.context, claim=self.claim, parent=self, name=name)
+        own = self.options
+        inherited = RunOptions(own.model, approve=own.approve, hooks=own.hooks, context=own.context)
+        return Scope(state, inherited, self.saved, parent=self, name=name)
 
     def lineage(self) -> list["Scope"]:
         """This scope, its parent, and so on up to the top-level run."""
-        if self.parent is None:
-            return [self]
-        return [self, *self.parent.lineage()]
-
-    def spend(self, usage: Usage) -> None:
-        """Add to the usage of this run and of those above it."""
-        for scope in self.lineage():
-            scope.state.usage += usage
+        scopes = [self]
+        while scopes[-1].parent is not None:
+            scopes.append(scopes[-1].parent)
+        return scopes
 
     def tokens_left(self) -> int | None:
         """What the tightest budget still allows, or None if there is no budget."""
         budgets = []
         for scope in self.lineage():
-            if scope.token_budget is not None:
-                budgets.append(scope.token_budget - scope.state.usage.total_tokens)
+            if scope.options.token_budget is not None:
+                budgets.append(scope.options.token_budget - scope.state.usage.total_tokens)
         return min(budgets, default=None)
 
     def add_notice(self, notice: str) -> None:
@@ -91,42 +84,117 @@ class Scope:
         while self._unsent_notices:
             yield Event("notice", self._unsent_notices.pop(0), agent=self.name)
 
-    def checkpoint(self) -> Steps[None]:
-        """Write a resumed run's progress to its store. Does nothing in other runs."""
-        if self.claim is not None:
-            yield from wait(self.claim.checkpoint())
+    def checkpoint(self, *, durable: bool = False) -> Steps[None]:
+        """Write the team's progress, if the run is a saved one. Only a `durable` write must outlive a power cut."""
+        if self.saved is not None and self.saved.note_changes():
+            yield from wait(partial(self.saved.write, durable=durable))
 
     def send(self, request: Request, show: ShowText | None = None) -> StreamSteps[Event, Reply]:
-        """Send one request, and record its usage and notices. With `show`, the reply's text is streamed to it.
+        """Send the run's next request, within its budget. With `show`, the reply's text is streamed to it.
 
         Raises:
             OverBudget: The budget does not cover the request, so it was not sent.
         """
         yield from self.notice_events()
-        if self.settings:
-            settings = dict(self.settings)
+        model = self.options.model
+        if self.options.settings:
+            settings = dict(self.options.settings)
             request = replace(request, stop=as_stops(settings.pop("stop", None)), settings=settings)
         tokens_left = self.tokens_left()
         if tokens_left is None:
-            reply = yield from self._exchange(request, show)
+            reply = yield from self.exchange(model, request, show)
         else:
-            exchange = partial(self._exchange, show=show)
-            reply = yield from self.meter.send_within(tokens_left, request, self.model.settings, exchange)
-        self.state.model = reply.model or self.model.name
+            exchange = partial(self.exchange, model, show=show)
+            reply = yield from self.meter.send_within(tokens_left, request, model.settings, exchange)
+        self.state.model = reply.model or model.name
         for notice in reply.notices:
             self.add_notice(notice)
         yield from self.notice_events()
         return reply
 
-    def _exchange(self, request: Request, show: ShowText | None) -> StreamSteps[Event, Reply]:
-        self.last_sent = request
+    def exchange(self, model: ChatModel, request: Request, show: ShowText | None = None) -> StreamSteps[Event, Reply]:
+        """Pass one request and its reply through the hooks, and add up the usage. Summaries come here too."""
+        if self._hooks("before_model"):
+            request = yield from self._before_model(replace(request, model=model.name))
+        request = self.last_sent = replace(request, run_id=self.lineage()[-1].state.id or None)
+        is_held_back = bool(self._hooks("after_model"))  # The reader gets no text that a hook has yet to see.
         try:
-            if show is None:
-                reply = yield from silent(self.model.exchange(request))
+            if show is None or is_held_back:
+                reply = yield from cast(Steps[Reply], send_request(model, request))
             else:
-                reply = yield from relay(self.model.exchange(request, stream=True), show)
+                reply = yield from relay(send_request(model, request, stream=True), show)
         except ModelError as error:
-            self.spend(error.usage)
+            self._spend(error.usage)
             raise
-        self.spend(self.meter.usage_of(request, reply))
+        self._spend(self.meter.usage_of(request, reply))
+        if is_held_back:
+            reply = yield from self._after_model(reply)
+            if show is not None:
+                yield from show(reply.text)
         return reply
+
+    def before_tool(self, call: ToolCall) -> Steps[ToolCall]:
+        """The call that the hooks want in place of the model's. It keeps its id and any `problem`."""
+        changed = call
+        for hook in self._hooks("before_tool"):
+            changed = yield from self._call_hook(hook, deepcopy(changed), ToolCall)
+        return replace(changed, id=call.id, problem=call.problem or changed.problem)
+
+    def after_tool(self, call: ToolCall, result: ToolResult) -> Steps[ToolResult]:
+        """The result that the hooks want the model to see. One that they replace loses its images too."""
+        for hook in self._hooks("after_tool"):
+            value = yield from call_function(partial(hook, call, result.text, self.options.context))
+            if value is not None and (text := render(value)) != result.text:
+                text = capped(text, self.options.max_result_chars)
+                result = ToolResult(text, result.is_error, rejected=result.rejected)
+        return result
+
+    def _before_model(self, request: Request) -> Steps[Request]:
+        changed = request
+        for hook in self._hooks("before_model"):
+            # A hook may change the list and the settings in place, and later requests must not inherit that.
+            changed = replace(changed, messages=list(changed.messages), settings=dict(changed.settings))
+            changed = yield from self._call_hook(hook, changed, Request)
+        # A provider sends its own copy of a reply in place of the text, so a changed message must lose that copy.
+        originals = {id(message.provider_data): message for message in request.messages if message.provider_data}
+        messages = [_without_stale_copy(each, originals.get(id(each.provider_data))) for each in changed.messages]
+        return replace(changed, messages=messages, budget_limit=request.budget_limit)
+
+    def _after_model(self, reply: Reply) -> Steps[Reply]:
+        changed = reply
+        for hook in self._hooks("after_model"):
+            value = yield from self._call_hook(hook, changed, Reply, str)
+            if isinstance(value, str):
+                value = replace(changed, message=replace(changed.message, content=value))
+            changed = value
+        calls: dict[str, ToolCall] = {}
+        for call in changed.tool_calls:  # Each needs an id of its own, for its verdict and its result.
+            call_id = call.id if call.id and call.id not in calls else new_call_id()
+            calls[call_id] = replace(call, id=call_id)
+        message = _without_stale_copy(replace(changed.message, tool_calls=tuple(calls.values())), reply.message)
+        return replace(changed, message=message, usage=reply.usage, model=reply.model, notices=reply.notices)
+
+    def _hooks(self, name: str) -> list[Callable[..., Any]]:
+        return [getattr(hook, name) for hook in self.options.hooks if hasattr(hook, name)]
+
+    def _call_hook(self, hook: Callable[..., Any], given: object, *kinds: type) -> Steps[Any]:
+        """What the hook returns in place of `given`, which must be of one of the `kinds`, or else `given`."""
+        value = yield from call_function(partial(hook, given, self.options.context))
+        if value is None:
+            return given
+        if not isinstance(value, kinds):
+            raise InputError(
+                f"The hook {getattr(hook, '__qualname__', 'that was given')} returned a {type(value).__name__}. Return "
+                f"a {kinds[0].__name__}, or None to change nothing. To end the run, raise Stop."
+            )
+        return value
+
+    def _spend(self, usage: Usage) -> None:
+        for scope in self.lineage():
+            scope.state.usage += usage
+
+
+def _without_stale_copy(message: Message, original: Message | None) -> Message:
+    if original is None or (message.content, [*message.tool_calls]) == (original.content, [*original.tool_calls]):
+        return message
+    return replace(message, provider_data={})

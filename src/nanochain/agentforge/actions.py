@@ -10,15 +10,13 @@ from os import PathLike
 from nanochain._core.effects import StreamSteps
 from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.dispatch import Dispatcher, open_turn
-from nanochain.agent.labels import literal
-from nanochain.agent.nested import NestedTool
-from nanochain.agent.prompts import PROMPTS
-from nanochain.agent.protocols import calls_written_as_json
-from nanochain.agent.run import Event, Step
-from nanochain.agent.scope import Approve, Scope
+from nanochain.agent.protocols import PROMPTS, calls_written_as_json, literal
+from nanochain.agent.run import Approve, Event, Step
+from nanochain.agent.scope import Scope
+from nanochain.agent.team import NestedTool
 from nanochain.agentforge.files import Definition, project_root, read_definitions
 from nanochain.builtin_tools import builtin_tool
-from nanochain.errors import ContextOverflowError, ToolError, ToolsRefusedError
+from nanochain.errors import ContextOverflowError, ToolError
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
 from nanochain.models.budget import fit_context
 from nanochain.models.chat import ModelLike, as_model
@@ -37,7 +35,7 @@ MAX_TOOLS = 100
 _KEPT_RESULT_CHARS = 1_000_000  # A result may be passed on whole, so more is kept than a model is shown.
 _FEWEST_SHOWN_CHARS = 200
 _RESULT_LABEL = re.compile(r"\$RESULT_(\d{1,4})")
-_DISPATCH_PROMPTS = PROMPTS | {"cite": "", "denied": "The user did not approve the call, so it was not run."}
+_PROMPTS = PROMPTS | {"cite": "", "denied": "The user did not approve the call, so it was not run."}
 
 
 def load_yaml_actions(
@@ -110,7 +108,8 @@ class Action(NestedTool):
 
     def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
         """Run the tools that have not finished, and give the last one's result. The first failure stops it."""
-        scope.model = self._model or scope.model
+        model = self._model or scope.options.model
+        scope.options = replace(scope.options, model=model, prompts=_PROMPTS, max_result_chars=_KEPT_RESULT_CHARS)
         steps = scope.state.steps
         value = None
         for tool in self.tools[len(steps) :]:
@@ -137,7 +136,7 @@ class Action(NestedTool):
                     continue
                 yield from open_turn(scope, Message("assistant", "", [call]))
 
-            dispatcher = Dispatcher(scope, {tool.name: tool}, _DISPATCH_PROMPTS, _KEPT_RESULT_CHARS)
+            dispatcher = Dispatcher(scope, {tool.name: tool})
             [step] = yield from dispatcher.answer()
             result = dispatcher.results.get(step.call.id, ToolResult(""))
             yield from dispatcher.close([step])
@@ -151,9 +150,7 @@ class Action(NestedTool):
 
     def _ask_for_arguments(self, scope: Scope, tool: Tool, problems: Sequence[str]) -> StreamSteps[Event, Reply]:
         shown_chars = MAX_RESULT_CHARS
-        offered = [tool]
-        if scope.model.refuses_tools:
-            offered = []
+        offered = [] if scope.options.model.refuses_tools else [tool]
 
         def send() -> StreamSteps[Event, Reply]:
             parts = [
@@ -163,7 +160,8 @@ class Action(NestedTool):
                 f"This step's tool: {json.dumps(tool.definition(), ensure_ascii=False)}",
                 *(f"An earlier try failed: {problem}" for problem in problems),
             ]
-            return scope.send(Request([Message("system", self._prompt), Message("user", "\n\n".join(parts))], offered))
+            messages = [Message("system", self._prompt), Message("user", "\n\n".join(parts))]
+            return scope.send(Request(messages, list(offered)))
 
         def show_less(error: ContextOverflowError) -> bool:
             nonlocal shown_chars
@@ -173,11 +171,12 @@ class Action(NestedTool):
             scope.add_notice("Earlier results were cut to fit the model's context.")
             return True
 
-        try:
-            return (yield from fit_context(send, show_less))
-        except ToolsRefusedError:
-            offered = []
-            return (yield from fit_context(send, show_less))
+        def drop_tools() -> bool:
+            was_offered = bool(offered)
+            offered.clear()
+            return was_offered
+
+        return fit_context(send, show_less, drop_tools)
 
     def _describe_results(self, steps: Sequence[Step], total_chars: int) -> list[str]:
         descriptions = []

@@ -1,20 +1,30 @@
-"""A conversation as immutable data: how it changes, how two copies merge, and its saved format."""
+"""A conversation: its messages as immutable data, how a model is shown them, and where they are kept."""
 
 import math
+import os
+import re
 import time
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from nanochain._core.forks import ForkSafeLock
 from nanochain._core.json_schema import describe_errors
-from nanochain.errors import InputError
+from nanochain._core.records import StoreLocation, open_records
+from nanochain.errors import InputError, StoreError
+from nanochain.messages import Message
 from nanochain.text.counting import count_words
 
 FORMAT_VERSION = 1
 KEPT_KEYS = 200
+PAGE_SIZE = 100
+
+_MODEL_ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
+_NOT_A_NAME = re.compile(r"[\W_]+")
 
 
 class Turn(NamedTuple):
@@ -138,3 +148,172 @@ def merge(base: Conversation, ours: Conversation, theirs: Conversation) -> Conve
     best = max(usable, key=lambda each: len(each.summarized), default=Conversation())
     keys = tuple(dict.fromkeys(theirs.keys + ours.keys))[-KEPT_KEYS:]
     return Conversation(best.summary, best.summarized, turns[len(best.summarized) :], keys)
+
+
+# Writing messages for a model to read, so that none can pass for another speaker's
+
+
+def quoted(label: str, text: str) -> str:
+    """Return "label: text" as one line. A text of several lines goes in quotation marks, with `\\n` between them.
+
+    A block quotation is not enough: a small model takes "> assistant: ..." for the assistant's own turn.
+    """
+    entry = f"{label}: {text}"
+    if entry.splitlines() == [entry]:
+        return entry
+    return "\\n".join(f'{label}: "{text}"'.splitlines())
+
+
+def as_lines(turns: Sequence[Turn]) -> str:
+    """Return "role: text" for each message. One with a later line that names a speaker is quoted."""
+    speakers = {_name_of(role) for role in (*_MODEL_ROLES, "system", *(turn.role for turn in turns))}
+    entries = []
+    for turn in turns:
+        entry = f"{turn.role}: {turn.text}"
+        if any(_name_of(line) in speakers for line in entry.splitlines()[1:]):
+            entry = quoted(turn.role, turn.text)
+        entries.append(entry)
+    return "\n".join(entries)
+
+
+def as_message(role: str, text: str) -> Message:
+    """Return a user or assistant message. Any other role becomes user text, under its own label."""
+    if role.lower() in _MODEL_ROLES:
+        return Message(_MODEL_ROLES[role.lower()], text)
+    return Message("user", quoted(role, text))
+
+
+def as_chat(turns: Sequence[Turn]) -> list[Message]:
+    """Return the turns as alternating user and assistant messages."""
+    messages: list[Message] = []
+    for turn in turns:
+        message = as_message(turn.role, turn.text)
+        if not message.content.strip():
+            continue
+        if messages and messages[-1].role == message.role:
+            message = Message(message.role, f"{messages.pop().content}\n\n{message.content}")
+        messages.append(message)
+    return messages
+
+
+def _name_of(line: str) -> str:
+    """Return the letters before a line's first colon, without case, markup or invisible characters."""
+    label = unicodedata.normalize("NFKC", line).partition(":")[0]
+    return _NOT_A_NAME.sub("", label).casefold()
+
+
+# Where a conversation is kept: in this process, or in records that several processes share
+
+Change = Callable[[Conversation], Conversation]
+
+
+class LocalStorage:
+    """Keeps a conversation in this process."""
+
+    def __init__(self, conversation: Conversation | None = None) -> None:
+        self._conversation = conversation or Conversation()
+        self._lock = ForkSafeLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalStorage, (self._conversation,)
+
+    def recent(self) -> Conversation:
+        """Return the conversation, perhaps without its oldest summarized messages."""
+        return self._conversation
+
+    def whole(self) -> Conversation:
+        """Return the conversation with every message."""
+        return self._conversation
+
+    def update(self, change: Change) -> Conversation:
+        """Atomically replace `recent()` with what `change` makes of it, and return that."""
+        with self._lock:
+            self._conversation = change(self._conversation)
+            return self._conversation
+
+    def clear(self) -> None:
+        """Delete the conversation."""
+        self.update(lambda conversation: Conversation())
+
+
+class SharedStorage:
+    """Keeps a conversation in shared records, with the methods of `LocalStorage`.
+
+    One record holds the summary and the recent messages. Older messages move to pages that never change,
+    so that an exchange costs the same however long the conversation is.
+    """
+
+    def __init__(self, store: StoreLocation, id: str) -> None:
+        self._records = open_records(store)
+        self._store = store
+        self._id = id
+        self._key = f"memory:{id}"
+        self._pages: dict[str, tuple[Turn, ...]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedStorage, (self._store, self._id)
+
+    def recent(self) -> Conversation:
+        return _conversation_in(self._read(self._key))
+
+    def whole(self) -> Conversation:
+        head = self._read(self._key)
+        conversation = _conversation_in(head)
+        paged = tuple(turn for key in _page_keys(head) for turn in self._page(key))
+        return replace(conversation, summarized=paged + conversation.summarized)
+
+    def update(self, change: Change) -> Conversation:
+        def changed(head: dict[str, Any] | None) -> dict[str, Any]:
+            conversation = _conversation_in(head)
+            if head is None:  # A new token keeps this conversation away from the pages of one that was cleared.
+                head = {"token": os.urandom(8).hex(), "pages": 0}
+            pages = head["pages"]
+            # Summarized messages are final, so every writer puts the same ones on a page.
+            while len(conversation.summarized) >= PAGE_SIZE:
+                page = Conversation(summarized=conversation.summarized[:PAGE_SIZE])
+                self._records.put(_page_key(head, pages), page.to_dict(), None)
+                conversation = replace(conversation, summarized=conversation.summarized[PAGE_SIZE:])
+                pages += 1
+            return change(conversation).to_dict() | {"token": head["token"], "pages": pages}
+
+        return _conversation_in(self._records.update(self._key, changed))
+
+    def clear(self) -> None:
+        page_keys: list[str] = []
+        self._records.update(self._key, lambda head: page_keys.extend(_page_keys(head)))
+        for key in page_keys:
+            self._records.update(key, lambda page: None)
+        self._pages.clear()
+
+    def _read(self, key: str) -> Any:
+        record = self._records.get(key)
+        if record is None:
+            return None
+        return record.value
+
+    def _page(self, key: str) -> tuple[Turn, ...]:
+        if key not in self._pages:
+            page = self._read(key)
+            if page is None:
+                raise StoreError(
+                    f"Older messages of the memory {self._id!r} are missing from {self._records.place}. "
+                    "It was cleared just now, or the store evicts keys. Try again, or restore a backup."
+                )
+            self._pages[key] = _conversation_in(page).summarized
+        return self._pages[key]
+
+
+def _conversation_in(value: dict[str, Any] | None) -> Conversation:
+    if value is None:
+        return Conversation()
+    return Conversation.from_dict(value)
+
+
+def _page_key(head: dict[str, Any], number: int) -> str:
+    return f"memory-page:{head['token']}:{number}"
+
+
+def _page_keys(head: dict[str, Any] | None) -> list[str]:
+    if head is None:
+        return []
+    return [_page_key(head, number) for number in range(head["pages"])]
