@@ -15,8 +15,7 @@ from nanochain.text.quotes import Sentence, quotable_sentences
 from nanochain.text.splitting import split_sentences
 
 if TYPE_CHECKING:
-    from nanochain.agent.run import Step
-    from nanochain.agent.state import RunState
+    from nanochain.agent.run import RunState, Step
 
 SENTENCES_PER_CLAIM = 3  # besides those that hold its figures
 SUPPORTING_SHARE = 0.2  # A further sentence is quoted if it adds this much of a claim's words, by their rarity.

@@ -5,9 +5,8 @@ from functools import partial
 
 from nanochain._core.effects import Steps, StreamSteps, wait
 from nanochain.agent.loop import Loop, LoopOptions
-from nanochain.agent.run import Event, Run
+from nanochain.agent.run import Event, Run, RunState
 from nanochain.agent.scope import Scope
-from nanochain.agent.state import RunState
 from nanochain.answer.evidence import Evidence, describe_likely_files
 from nanochain.answer.inquiry import Inquiry
 from nanochain.answer.quoting import closest_in_each_file

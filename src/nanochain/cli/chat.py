@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import nanochain as nc
-from nanochain.agent.offer import MAX_OFFERED
+from nanochain.agent.context_window import MAX_OFFERED
 from nanochain.cli.console import (
     describe_call,
     is_interactive,
