@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import nanochain as nc
-from nanochain.loading import reading
+from nanochain.loading import reading, workers
 from tests.readers.pdfs import make_pdf, nested_forms, saved
 from tests.support.forking import in_children
 
@@ -65,6 +65,14 @@ def test_a_sitecustomize_may_print(write, tmp_path, unbuffered):
         timeout=25,
     )
     assert done.stdout.splitlines()[1:] == ["[('a.pdf', 'fine')]"]
+
+
+def test_a_worker_that_waits_for_input_is_given_up(write, tmp_path, monkeypatch):
+    write("sitecustomize.py", "input()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(workers, "START_SECONDS", 0.2)
+    with pytest.raises(OSError, match="did not start"):
+        workers.Worker()
 
 
 @linux_only

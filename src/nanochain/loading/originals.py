@@ -1,6 +1,7 @@
 """The file that an indexed document was read from."""
 
 import hashlib
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from nanochain.errors import InputError
-from nanochain.loading.formats import InputFile
+from nanochain.loading.formats import InputFile, file_status
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.parsing import find_member, reader_errors
 from nanochain.loading.reading import new_job, run_in_worker, worker_limits
@@ -63,11 +64,7 @@ class Original:
         Raises:
             InputError: As `read` does, and for any failure of the function.
         """
-        try:
-            size = Path(self.path).stat().st_size
-        except (OSError, ValueError):
-            raise self._missing() from None
-        limits = limits or worker_limits(size, is_container=bool(self.member))
+        limits = limits or worker_limits(self._stamp()[0], is_container=bool(self.member))
         try:
             return run_in_worker(partial(self._use, function), limits)
         except WorkerError as error:
@@ -98,14 +95,11 @@ class Original:
             raise self._changed()
         return result
 
-    def _stamp(self) -> tuple[int, ...]:
+    def _stamp(self) -> tuple[int, int]:
         try:
-            status = Path(self.path).stat()
-        except (OSError, ValueError):
+            return file_status(Path(self.path), self.source, sys.maxsize)
+        except (InputError, ValueError):
             raise self._missing() from None
-        if not Path(self.path).is_file():  # A pipe might never end.
-            raise self._changed()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _changed(self) -> InputError:
         return InputError(f"The original of {self.source} has changed since it was indexed. Sync its folder again.")

@@ -113,7 +113,7 @@ def parse(job: ParseJob) -> Parsed:
             part = read_pages(job.content, job.source, job.pages, job.options.hidden, parsed.notes.append)
             parsed.content, parsed.page_count = part.pages, part.page_count
             parsed.scans, parsed.incomplete = part.scans, part.incomplete
-            parsed.details.title = getattr(part, "title", "")
+            parsed.details.title = part.title
         elif job.reader == "image":
             from nanochain.readers.image import count_pages
 

@@ -107,7 +107,7 @@ def mirror_path(url: str) -> Path:
     if _LOCAL_URL.match(url):
         return checked_path(_LOCAL_URL.sub("", url, count=1))
     address = _without_password(url).rstrip("/")
-    name = re.sub(r'[:*?"<>|]', "_", DistinctPaths.parts(address.rpartition("@")[2])[-1])
+    name = re.sub(r'[:*?"<>|]', "_", DistinctPaths.parts(address)[-1].rpartition("@")[2].strip(".") or "root")
     key = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
     return cache_folder().absolute() / "mirrors" / key / "files" / name
 

@@ -28,6 +28,8 @@ from nanochain._core.forks import after_fork
 
 T = TypeVar("T")
 
+START_SECONDS = 60
+
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nanochain.loading.workers import serve; serve()"
 # OpenBLAS reserves memory for a thread on every core, which would count against the limit.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
@@ -66,13 +68,19 @@ class Worker:
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = self._process.stdout
+        # A sitecustomize module runs before the worker's own code. It may print anything, or wait for input.
+        deadline = threading.Timer(START_SECONDS, self.kill)
+        deadline.daemon = True
+        deadline.start()
         try:
-            printed = b""  # A sitecustomize module may print anything before the worker's own code runs.
+            printed = b""
             while printed != _READY:
                 printed = (printed + _read_exactly(self._replies, 1))[-len(_READY) :]
         except EOFError:
             self.close()
             raise OSError(f"{sys.executable} did not start as a Python that can import nanochain") from None
+        finally:
+            deadline.cancel()
 
     @property
     def is_alive(self) -> bool:

@@ -57,7 +57,7 @@ def _lines(record: Field, opening: str) -> Iterator[str]:
 def _flatten(record: Field, path: str) -> tuple[list[str], list[tuple[str, Field]]]:
     """A record's labelled values, and the records in it, each after the owners and the names that lead to it."""
     values = [f"{path}: {_value(record.text)}" if path else _value(record.text)] if record.text.strip() else []
-    own = list(values)  # those that do not belong to some other owner of records
+    own = list(values)  # those that may tell whose the inner records are
     inner = []
     for field in record.children:
         name = ".".join(filter(None, [_shortened(path, _LONGEST_PATH), " ".join(field.name.split())]))
@@ -67,7 +67,7 @@ def _flatten(record: Field, path: str) -> tuple[list[str], list[tuple[str, Field
         more_values, more_inner = _flatten(field, name)
         values += more_values
         inner += more_inner
-        if not more_inner:
+        if not more_inner and field.text not in ('""', "{}", "[]") and not (path and field.children):
             own += more_values
     if own and inner:
         owner = f"{_identity(own)} › "
