@@ -1,29 +1,26 @@
-"""Each database server beside LangChain's adapter: load rate and query time, and agreement with an index in memory.
+"""A query on PostgreSQL, beside LangChain's adapter.
 
-python benchmarks/stores.py DATA [--peers PYTHON] [--passages 20000] [--store NAME] [--gold-pages]
+python benchmarks/stores.py DATA [--peers PYTHON] [--passages 100000]
 
-It starts the servers as the tests do, so set NANOCHAIN_TEST_SERVERS. Each contender gets a new server, and the
-same generated passages and vectors, looked up rather than embedded. One process loads them, and a new one searches.
-LangChain's adapters (benchmarks/peers/stores.txt) run as they come and search by vector alone. Its Redis adapter
-needs the search module, and its MongoDB one searches only on Atlas. With --gold-pages, the filings in DATA are indexed
-once and their questions are asked on each server.
+It starts the server as the tests do, so set NANOCHAIN_TEST_SERVERS. DATA is not used. Each contender gets a new server,
+and the same generated passages and vectors, looked up rather than embedded. One process loads them, and a new one
+searches. LangChain's adapter (benchmarks/peers/stores.txt) runs as it comes, and searches by vector alone.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 import generated_passages as generated
 from report import Row, report
 
 QUERIES = 50
 K = 5
-PEER_BATCH = 5000  # Chroma refuses more, and LangChain does not split.
+PEER_BATCH = 5000  # LangChain does not split a load.
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False", "LANGSMITH_TRACING": "false"}
 
 
@@ -36,7 +33,7 @@ def workload(count):
     return list(vectors)[:count], list(queries), generated.Lookup(vectors | queries)
 
 
-def nanochain(kind, url, embedder):
+def nanochain(url, embedder):
     """A function that loads texts, and one that searches."""
     import nanochain as nc
 
@@ -44,21 +41,10 @@ def nanochain(kind, url, embedder):
     return index.add_documents, lambda query: [passage.text for passage in index.search(query, K)]
 
 
-def langchain(kind, url, embedder):
-    if kind == "chroma":
-        from langchain_chroma import Chroma
+def langchain(url, embedder):
+    from langchain_postgres import PGVector
 
-        store = Chroma("documents", embedder, host="127.0.0.1", port=int(url.rpartition(":")[2]))
-    elif kind == "postgres":
-        from langchain_postgres import PGVector
-
-        connection = url.replace("://", "+psycopg://")
-        store = PGVector(embedder, connection=connection, embedding_length=generated.DIMENSIONS)
-    else:
-        from langchain_mongodb import MongoDBAtlasVectorSearch
-        from pymongo import MongoClient
-
-        store = MongoDBAtlasVectorSearch(MongoClient(url).peer.documents, embedder, auto_create_index=False)
+    store = PGVector(embedder, connection=url.replace("://", "+psycopg://"), embedding_length=generated.DIMENSIONS)
 
     def load(texts):
         for start in range(0, len(texts), PEER_BATCH):
@@ -70,93 +56,48 @@ def langchain(kind, url, embedder):
     return load, search
 
 
-def child(contender, kind, url, size):
-    """Load so many passages and return their rate or, if the size is 0, each query's milliseconds and results."""
+def child(contender, url, size):
+    """Load so many passages or, if the size is 0, return the median milliseconds of a query."""
     texts, queries, embedder = workload(int(size))
-    load, search = {"nanochain": nanochain, "langchain": langchain}[contender](kind, url, embedder)
+    load, search = {"nanochain": nanochain, "langchain": langchain}[contender](url, embedder)
     if texts:
-        started = time.perf_counter()
         load(texts)
-        return len(texts) / (time.perf_counter() - started)
-    times, results = [], []
+        return 0
+    times = []
     for query in queries:
         started = time.perf_counter()
-        results.append(search(query))
+        if len(search(query)) != K:
+            sys.exit(f"{contender} found too few passages.")
         times.append(1000 * (time.perf_counter() - started))
-    return times, results
+    return median(times)
 
 
-def in_new_process(python, contender, kind, url, size=0):
-    output = subprocess.check_output([python, __file__, "--child", contender, kind, url, str(size)])
-    return json.loads(output.splitlines()[-1])
+def measure(python, contender, size):
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.support.databases import PostgreSQL
 
-
-def results_in_memory(size):
-    texts, queries, embedder = workload(size)
-    load, search = nanochain("memory", None, embedder)
-    load(texts)
-    return list(map(search, queries))
-
-
-def speed_rows(kind, start_server, size, exact, peers):
-    with start_server() as server:
-        rate = in_new_process(sys.executable, "nanochain", kind, server.url, size)
-        times, results = in_new_process(sys.executable, "nanochain", kind, server.url)
-    load = Row(f"{kind}: load {size:,} passages", f"{rate:,.0f}/s")
-    query = Row(f"{kind}: median query, by vector and keyword", f"{median(times):.0f} ms")
-    first = Row(f"{kind}: first search in a new process", f"{times[0]:,.0f} ms")
-    slowest = Row(f"{kind}: slowest later search", f"{max(times[1:]):,.0f} ms")
-    if peers and kind != "redis":
-        with start_server() as server:
-            peer_rate = in_new_process(peers, "langchain", kind, server.url, size)
-            load.peer, load.speedup = f"LangChain: {peer_rate:,.0f}/s", rate / peer_rate
-            if kind != "mongodb":
-                peer_times, _ = in_new_process(peers, "langchain", kind, server.url)
-                query.peer = f"LangChain, by vector: {median(peer_times):.0f} ms"
-                query.speedup = median(peer_times) / median(times)
-                first.peer, first.speedup = f"LangChain: {peer_times[0]:,.0f} ms", peer_times[0] / times[0]
-    agreement = mean(len(set(ours) & set(best)) / K for ours, best in zip(results, exact, strict=True))
-    return [load, query, first, slowest, Row(f"{kind}: top {K} shared with an index in memory", f"{agreement:.2f}")]
-
-
-def gold_page_rows(folder, servers):
-    import nanochain as nc
-    from nanochain.search.indexing import copy
-
-    questions = folder / "questions.jsonl"
-    with nc.answer.index_folder(folder / "files") as local:
-        local.embed_pending()
-        baseline = f"A folder: {nc.evaluate(local, questions).hit_rate:.2f}"
-        for kind, start_server in servers.items():
-            with start_server() as server, nc.vectorIndex(store=server.url, embedder=local.embedder) as index:
-                copy(local._store, index._store)
-                hit_rate = nc.evaluate(index, questions).hit_rate
-            yield Row(f"{kind}: gold page shown, {folder.name}", f"{hit_rate:.2f}", peer=baseline)
+    with PostgreSQL() as server:
+        command = [python, __file__, "--child", contender, server.url]
+        subprocess.check_output([*command, str(size)])
+        return float(subprocess.check_output([*command, "0"]).splitlines()[-1])
 
 
 def main(options):
-    sys.path.append(str(Path(__file__).parents[1]))
-    from tests.support.databases import SERVERS
-
-    servers = {kind: SERVERS[kind] for kind in options.store or SERVERS}
-    exact = results_in_memory(options.passages)
-    rows = []
-    for kind, start_server in servers.items():
-        rows += speed_rows(kind, start_server, options.passages, exact, options.peers)
-    if options.gold_pages:
-        rows += gold_page_rows(options.data / "answers" / "filings", servers)
-    report(rows)
+    ours = measure(sys.executable, "nanochain", options.passages)
+    row = Row(f"PostgreSQL: a query by vector and keyword, {options.passages:,} passages", f"{ours:.0f} ms")
+    if options.peers:
+        theirs = measure(options.peers, "langchain", options.passages)
+        row.peer, row.speedup = f"LangChain, by vector alone: {theirs:.0f} ms", theirs / ours
+    report([row])
 
 
 if __name__ == "__main__":
     os.environ.update(QUIET)
     if sys.argv[1:2] == ["--child"]:
-        print(json.dumps(child(*sys.argv[2:])))
+        print(child(*sys.argv[2:]))
     else:
         parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
         parser.add_argument("data", type=Path)
-        parser.add_argument("--peers", help="the interpreter that has LangChain's adapters")
+        parser.add_argument("--peers", help="the interpreter that has LangChain's adapter")
         parser.add_argument("--passages", type=int, default=100_000)
-        parser.add_argument("--store", action="append", choices=["mongodb", "postgres", "redis", "chroma"])
-        parser.add_argument("--gold-pages", action="store_true")
         main(parser.parse_args())
