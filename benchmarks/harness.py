@@ -1,29 +1,11 @@
-"""From a folder of PDFs to a stored, queried index, each run in a new process. Needs Linux.
-
-python benchmarks/indexing.py DATA [--peers PYTHON]    (peers: benchmarks/peers/search.txt)
-"""
+"""What the search benchmarks share: their arguments, runs in a new process, and LangChain's side. Needs Linux."""
 
 import argparse
-import compileall
 import os
 import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
-from report import Row, report
-
-QUESTION = "What was Netflix's net income in 2015?"
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False", "LANGSMITH_TRACING": "false"}
-
-
-def nanochain(folder, store, _model):
-    import nanochain as nc
-
-    with nc.vectorIndex(store=store) as index:
-        assert not index.sync(folder).failed
-        assert index.search(QUESTION, 4)
 
 
 def chroma_default_embeddings(model):
@@ -89,20 +71,6 @@ def langchain_index(documents, embeddings, store=None):
     return Chroma.from_documents(splitter.split_documents(documents), embeddings, persist_directory=store)
 
 
-def stock(folder, store, model):
-    from langchain_community.document_loaders import PyPDFLoader
-
-    pages = [page for path in sorted(Path(folder).glob("*.pdf")) for page in PyPDFLoader(path).load()]
-    assert langchain_index(pages, chroma_default_embeddings(model), store).similarity_search(QUESTION)
-
-
-def tuned(folder, store, model):
-    from langchain_community.document_loaders import PyMuPDFLoader
-
-    pages = [page for path in sorted(Path(folder).glob("*.pdf")) for page in PyMuPDFLoader(path).load()]
-    assert langchain_index(pages, unpadded_embeddings(model), store).similarity_search(QUESTION)
-
-
 def peer_model(scratch):
     """A folder with MiniLM's fp32 weights and tokenizer."""
     from huggingface_hub import hf_hub_download
@@ -129,46 +97,8 @@ def run(python, script, *arguments):
     return done.stdout.splitlines()[-1]
 
 
-def timed(python, *arguments):
-    start = time.perf_counter()
-    megabytes = float(run(python, __file__, *arguments))
-    return time.perf_counter() - start, megabytes
-
-
 def arguments():
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path)
     parser.add_argument("--peers")
     return parser.parse_args()
-
-
-def main():
-    import nanochain as nc
-
-    options = arguments()
-    folder = options.data / "pdf" / "speed"
-    nc.LocalEmbedder().embed(["fetched before the clock starts"])
-    compileall.compile_dir(Path(nc.__file__).parent, quiet=1)
-    with tempfile.TemporaryDirectory() as scratch:
-        first, megabytes = timed(sys.executable, "nanochain", folder, f"{scratch}/ours", "")
-        again, _ = timed(sys.executable, "nanochain", folder, f"{scratch}/ours", "")
-        work, ours = "319 PDF pages to a stored, queried index", f"{first:.1f} s"
-        rows = [Row(work, ours)]
-        memory = Row("Its peak memory", f"{megabytes:.0f} MB")
-        if options.peers:
-            model, rows = peer_model(scratch), []
-            for job, label in (("stock", "LangChain"), ("tuned", "LangChain tuned")):
-                seconds, theirs = timed(options.peers, job, folder, f"{scratch}/{job}", model)
-                rows.append(Row(work, ours, peer=f"{label}: {seconds:.1f} s", speedup=seconds / first))
-                memory.peer = memory.peer or f"{label}: {theirs:.0f} MB"
-    share = again / first
-    unchanged = Row("The same folder again", f"{again:.2f} s ({share:.0%})")
-    report([*rows, memory, unchanged])
-
-
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["--child"]:
-        {"nanochain": nanochain, "stock": stock, "tuned": tuned}[sys.argv[2]](*sys.argv[3:])
-        print(peak_megabytes())
-    else:
-        main()

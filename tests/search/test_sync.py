@@ -5,11 +5,12 @@ import zipfile
 from datetime import date
 from pathlib import Path
 
+import fsspec
 import pytest
 
 import nanochain as nc
 from nanochain.loading import formats
-from nanochain.search.folders import stat_files
+from nanochain.search.folders import original_of, stat_files
 from nanochain.testing import FakeEmbedder
 
 
@@ -482,3 +483,64 @@ def test_many_files_with_one_problem_share_a_warning(index, folder):
         assert index.sync(folder).failed == names
     assert len(caught) == 4
     assert all(name in " ".join(str(each.message) for each in caught) for name in names)
+
+
+def test_files_whose_encoding_is_guessed_share_one_warning(index, folder):
+    for number in range(5):
+        (folder / f"old{number}.txt").write_bytes("Le café est fermé, désolé.".encode("cp1252"))
+    with pytest.warns(nc.NanochainWarning) as caught:
+        index.sync(folder)
+    [message] = [str(warning.message) for warning in caught]
+    assert "old0.txt" in message and "old4.txt" in message and "encoding=" in message
+
+
+def test_each_message_of_a_mailbox_is_a_document_with_its_date_and_people(index, folder):
+    def add(number):
+        with (folder / "inbox.mbox").open("a") as mbox:
+            mbox.write(
+                f"From ann@example.com Mon Mar  2 09:00:00 2026\nFrom: Ann <ann@example.com>\nTo: bo@example.com\n"
+                f"Date: Mon, 0{number} Mar 2026 09:00:00 +0100\nSubject: Order {number}\n\nText {number}.\n\n"
+            )
+        index.embedder.embedded.clear()
+        index.sync(folder)
+
+    for number in (1, 2, 3):
+        add(number)
+    assert len(index.embedder.embedded) == 1
+    first, _, _ = sorted(index.list_documents(where={"source": "inbox.mbox"}), key=lambda record: record.title)
+    people = {"sender": "Ann <ann@example.com>", "recipients": ["bo@example.com"]}
+    assert (first.title, first.mail) == ("Order 1", {"date": "2026-03-01T09:00:00+01:00", **people})
+
+
+def test_the_rows_of_a_large_table_are_neither_stored_nor_embedded(index, folder):
+    (folder / "orders.csv").write_text("Order,Total\n" + "".join(f"A{number},{number}\n" for number in range(20_000)))
+    index.sync(folder)
+    assert len(index.embedder.embedded) == index.list_documents(where={"source": "orders.csv"})[0].passages <= 2
+
+
+def test_a_record_leads_to_its_original_while_that_is_unchanged(index, folder):
+    index.sync(folder / "sub" / "a.txt", encoding="cp1252")
+    index.add_documents(["by hand"])
+    *originals, by_hand = map(original_of, index.list_documents())
+    assert ([each.read() for each in originals], by_hand) == ([b"apples", b"bananas", b"bananas"], None)
+    assert [each.encoding for each in originals] == [None, None, "cp1252"]
+    make(folder, a="apricots")
+    with pytest.raises(nc.InputError, match="has changed"):
+        originals[0].read()
+
+
+def test_a_bucket_is_synced_like_a_folder(tmp_path, monkeypatch):
+    index, bucket, url = (
+        nc.vectorIndex(embedder=FakeEmbedder()),
+        fsspec.filesystem("memory"),
+        f"memory://{tmp_path.name}",
+    )
+    bucket.pipe({f"{url}/a.txt": b"apples", f"{url}/sub/b.txt": b"bananas"})
+    assert index.sync(url, metadata={"team": "red"}).added == ["a.txt", "sub/b.txt"]
+    bucket.rm(f"{url}/a.txt")
+    with monkeypatch.context() as patch, pytest.raises(nc.InputError, match="Cannot list"):
+        patch.setattr(type(bucket), "find", lambda *arguments, **options: 1 / 0)
+        index.sync(url)
+    assert len(index) == 2
+    assert (index.sync(url).removed, texts(index, {"team": "red"})) == (["a.txt"], ["bananas"])
+    assert (index.remove_folder(url), index.folders()) == (1, [])
