@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 
@@ -104,8 +105,20 @@ def test_an_address_whose_lines_look_like_rows_is_one_cell(text_of):
     assert text.endswith("Address: 1, High St Old Town, Hull, UK HU1, 2AB | Age: 34")
 
 
-def test_one_late_wide_character_counts_against_the_labels_of_a_large_table(text_of, monkeypatch):
-    monkeypatch.setattr(tables, "_LABELLED_CHARS", 1000)
-    content = "Item,Price\n" + "Brass bell,4.50\n" * 200
-    assert text_of("a.csv", content + "Pump,12").endswith("Item: Pump | Price: 12")
-    assert text_of("a.csv", content + "Pump,€12").endswith("\nPump|€12")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Preis\n12,50 €\n3,20 €",
+        "Artikel\nSchraube 3,5 mm\nNagel\nMutter 4,0 mm",
+        "12,50 €\n1.203,20 €",
+        "Name\nLee, Ann\nKim, Bo",
+    ],
+)
+def test_one_column_from_a_semicolon_locale_keeps_its_commas(text_of, content):
+    assert text_of("a.csv", content) == content
+
+
+def test_reading_leaves_the_limit_of_the_csv_module_alone(text_of):
+    limit = csv.field_size_limit()
+    text_of("a.csv", 'a,b\n1,"' + "x" * 2 * limit + '"')
+    assert csv.field_size_limit() == limit

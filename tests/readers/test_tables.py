@@ -16,6 +16,12 @@ def lines_of(text_of):
     ("content", "line"),
     [
         ("Item,Price / Bell,TBC,new / Pump,12", "Item: Pump | Price: 12"),
+        ("Planet,Moons / Earth,1 / Mars,2", "Planet: Mars | Moons: 2"),
+        ("id,weight,2020 / 1,70,5 / 2,80,6", "id: 2 | weight: 80 | 2020: 6"),
+        ("Size,S,M / Chest,90,95 / Hip,96,99 /  / Size,26,28 / Waist,66,71", "Waist | 66 | 71"),
+        ("Size,S,M / Chest,90,95 / Size,26,28 / Waist,66,71", "Waist | 66 | 71"),
+        ("Item,Price,Stock / Bell,4,9 / Oil,3,2 /  / Size,26,28 / Waist,66,71", "Waist | 66 | 71"),
+        ("Shop,Hull / Clerk,Ann /  / Item,Kind,Price / Bell,brass,4", "Clerk | Ann"),
         ("Item,Price / Bell,4 / Oil,3 /  / Pump,TBC / Lock,12", "Item: Lock | Price: 12"),
         ("Item,Price /  / Bell,4 /  / Pump,5 /  / Lock,12", "Item: Lock | Price: 12"),
         ("Item,Price / Bell,4 / Pump,ask / Lock,12 / Oil,3", "Item: Pump | Price: ask"),
@@ -36,7 +42,7 @@ def lines_of(text_of):
         ("Item,Price / Bell,4 /  / Town,Boss,Shops / Hull,Ann,2", "Town: Hull | Boss: Ann | Shops: 2"),
         (
             "Item,Net,Tax / Bell,4,1 / Oil,4,1 / Pump,3,1 / Town,Shops,Staff / Hull,2,9",
-            "Hull | Shops: 2 | Staff: 9",
+            "Hull | 2 | 9",
         ),
         ("Item,Price / Bell,4", "Item: Bell | Price: 4"),
         ("Artikel,Preis / Klingel,4 / Pumpe,12", "Artikel: Pumpe | Preis: 12"),
@@ -48,13 +54,12 @@ def lines_of(text_of):
         ("Bolt,Pitch (mm) / Fine,1 / Coarse,2", "Bolt: Fine | Pitch (mm): 1"),
         ("Bolt,Pitch" + "".join(f" / Size {'x' * n},{n}" for n in range(1, 31)), "Bolt: Size xx | Pitch: 2"),
         ("Tuote,Hinta / Kello,4 / Kello,5", "Tuote: Kello | Hinta: 4"),
-        ("Nimi,Posti,Koti" + "".join(f" / A {x},{x}@x.fi,{x}" for x in "BCDE"), "A E | Posti: E@x.fi | Koti: E"),
-        (f"{STAFF} /  / Kim Lee,Hull,Driver", "Kim Lee | Paikka: Hull | Virka: Driver"),
+        ("Nimi,Posti,Koti" + "".join(f" / A {x},{x}@x.fi,{x}" for x in "BCDE"), "Nimi: A E | Posti: E@x.fi | Koti: E"),
+        (f"{STAFF} /  / Kim Lee,Hull,Driver", "Nimi: Kim Lee | Paikka: Hull | Virka: Driver"),
         (f"{STAFF} /  / Firm,Contact,Goods / Acme,Zoe,Bolts", "Acme | Zoe | Bolts"),
         ("Name,Town / Ann,Hull / Bo,York", "Name: Bo | Town: York"),
         ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,ask,sold out / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
         ("Item,Net,Tax / Bell,4,3 / Horn,5,2 / Oil,1,1 / Pump,Ask,Ask / Lock,30,1", "Lock | Net: 30 | Tax: 1"),
-        ("Item,Net,Tax / Bell,4,3 / Horn,5,2 /  / Pump,Ask,Exempt / Lock,30,1 /  / Oil,2,1", "Lock | 30 | 1"),
         ("name,town / Ann,Hull / Bo,York", "name: Ann | town: Hull"),
         ("Name,Email / Ann,a@x.org / Bo,b@x.org / Cy,c@x.org", "Name: Cy | Email: c@x.org"),
         ("Name,Team" + " / Ann,Sales / Bo,Repairs" * 6, "Name: Bo | Team: Repairs"),
@@ -86,7 +91,6 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Potilas,Aino / Syke,72 / Pituus,170",
         "Name,Ann,Town,Hull / Age,34,Height,170 / Weight,60,Shoe,5",
         "Name,Ann / Age,34 / Height,170 / Weight,60 / Shoe,5 / Chest,90 / Waist,70 / Hat,56",
-        "seed,0xdeadbeaf / 0,0xa475f5 / 1,0xb2d594",
         "Status,Order placed / Priority,2 / Days,14",
         "Subject,Annual budget / Owner,Ann / Status,Open",
         "Bell,free / Pump,12 / Lock,30",
@@ -101,13 +105,45 @@ def test_values_follow_their_own_heading(lines_of, content, line):
         "Height,Weight / Ann,170,60 / Bo,180,80",
     ],
 )
-def test_no_labels_are_invented(lines_of, content):
-    cells = [[cell.strip() for cell in line.removesuffix("|").split("|")] for line in lines_of(content)]
-    assert cells == [row.split(",") for row in content.split(" / ")]
+def test_no_labels_are_invented_in_a_document(content):
+    rows = [row.split(",") for row in content.split(" / ")]
+    lines = format_table(rows).splitlines()
+    assert [[cell.strip() for cell in line.removesuffix("|").split("|")] for line in lines] == rows
 
 
-def test_one_half_empty_row_does_not_make_a_header_of_the_row_above(lines_of):
-    assert lines_of("Ann Lee,Bo Kim,Cy Day,Di Fox / Ed Roe,1")[1] == "Ed Roe | 1 | |"
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Bell,4 / Pump,19",
+        "Bell,TBC / Pump,19 / Lock,12",
+        "A-1,Bell,ask / A-2,Pump,19",
+        "Ann,Hull / Bo,York / Cy,Hull",
+        "Name:,Ann / Age:,34",
+        "Name,Ann / Town,Hull / Age,34",
+        "Name,Ann / Age,34 / Joined,2020-01-05",
+    ],
+)
+def test_a_first_row_that_looks_like_its_data_is_no_header(lines_of, content):
+    assert lines_of(content) == [row.replace(",", " | ") for row in content.split(" / ")]
+
+
+@pytest.mark.parametrize("caption", ["<b>{}</b>", "{}"])
+def test_a_form_with_a_bold_first_value_has_no_labels(text_of, caption):
+    rows = "".join(
+        f"<tr><td>{caption.format(name)}<td>{value}" for name, value in [("ID", "869 1234"), ("Host", "Ann")]
+    )
+    text = text_of("a.html", f"<table><tr><td><b>Topic</b><td><b>Budget review</b>{rows}</table>")
+    assert text == "Topic | Budget review\nID | 869 1234\nHost | Ann"
+
+
+@pytest.mark.parametrize("title", ["<th colspan=3>Fees", "<td colspan=3><b>Fees</b>", "<td><td colspan=2><b>Fees</b>"])
+def test_a_merged_section_title_is_no_label(text_of, title):
+    page = f"<table><tr>{title}<tr><td>101<td>Filing<td>50<tr><td>102<td>Search<td>250<tr><td>103<td>Copy<td>5</table>"
+    assert text_of("a.html", page) == "Fees\n101 | Filing | 50\n102 | Search | 250\n103 | Copy | 5"
+
+
+def test_one_half_empty_row_does_not_make_a_header_of_the_row_above():
+    assert format_table([["Ann Lee", "Bo Kim", "Cy Day", "Di Fox"], ["Ed Roe", "1"]]).endswith("\nEd Roe | 1 | |")
 
 
 @pytest.mark.parametrize(
@@ -116,7 +152,7 @@ def test_one_half_empty_row_does_not_make_a_header_of_the_row_above(lines_of):
         ("Name,Ann,Bo / Age,34,41 / Height,170,180", "Age | Ann: 34 | Bo: 41"),
         ("Name,Ann,Bo / Age,34, / Height,170,180", "Age | Ann: 34"),
         ("Year,2023,2024 / Sales,5,6 / Costs,3,4", "Sales | 2023: 5 | 2024: 6"),
-        ("Name,Ann,Bo / Age,34,41 / Town,Hull,York", "Town | Hull | York"),
+        ("Name,Ann,Bo / Age,34,41 / Town,Hull,York", "Town | Ann: Hull | Bo: York"),
     ],
 )
 def test_captions_down_the_side_take_no_label(lines_of, content, line):
@@ -125,7 +161,7 @@ def test_captions_down_the_side_take_no_label(lines_of, content, line):
 
 def test_a_row_after_a_gap_is_not_taken_for_a_header(lines_of):
     lines = lines_of("Item,Price / Oil,3 / Bell,4 /  / Pump,sold out / Lock,12")
-    assert lines[2:] == ["Item: Bell | Price: 4", "Pump | sold out", "Lock | 12"]
+    assert lines[2:] == ["Item: Bell | Price: 4", "Item: Pump | Price: sold out", "Item: Lock | Price: 12"]
 
 
 @pytest.mark.parametrize(
@@ -152,7 +188,7 @@ def test_tables_side_by_side_stay_apart(lines_of):
 
 
 def test_tables_side_by_side_in_a_document_stay_apart(text_of):
-    page = "<table><tr><td>Item<td>Price<td><td>Town<td>Staff<tr><td>Bell<td>4<td><td>Hull<td>3</table>"
+    page = "<table><tr><th>Item<th>Price<td><th>Town<th>Staff<tr><td>Bell<td>4<td><td>Hull<td>3</table>"
     assert text_of("a.html", page) == "Item | Price\nItem: Bell | Price: 4\nTown | Staff\nTown: Hull | Staff: 3"
 
 

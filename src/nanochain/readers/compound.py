@@ -7,13 +7,16 @@ from typing import NamedTuple
 
 import olefile
 
+from nanochain.readers.inline import picture
+
 _CONTAINER = 0xF
 GROUP = 0xF003  # kinds of record
 SHAPE = 0xF004
 _FLAGS_PROPERTY = 0x3BF
 _HIDDEN = 0x20002  # the flag, and the bit that says it is in use
 _PROPERTY_TABLES = (0xF00B, 0xF122)
-DESCRIPTION = 0x381  # the property that holds a picture's description
+_IMAGE_PROPERTY = 0x104
+_DESCRIPTION_PROPERTY = 0x381
 
 
 class CompoundFile:
@@ -123,6 +126,13 @@ def shape_properties(shape: Record) -> dict[int, bytes]:
                 value = long_values.take(number_at(value, 0, 4))
             properties[key & 0x3FFF] = value
     return properties
+
+
+def picture_of(shape: Record, width: float, height: float) -> str:
+    """The mark of a shape of this size in inches, if it has a description or an image."""
+    properties = shape_properties(shape)
+    size = (width, height) if _IMAGE_PROPERTY in properties else ()
+    return picture(utf16(properties.get(_DESCRIPTION_PROPERTY, b"")), *size)
 
 
 def is_hidden_shape(shape: Record) -> bool:

@@ -48,7 +48,12 @@ class HiddenContent:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error or not self._left_out:
+        if error is None:
+            self.report()
+
+    def report(self) -> None:
+        """Tell the user what was left out."""
+        if not self._left_out:
             return
         names = listed(list(self._left_out), _MOST_NAMED)
         self._file.report(f"Left out what is hidden in {self._file.name}: {names}. Pass hidden=True to read it.")

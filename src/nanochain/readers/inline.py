@@ -65,6 +65,7 @@ _FONTS = {
 }
 _PRIVATE_USE = 0xF000  # Windows also keeps each code of a symbol font at this offset.
 
+PICTURE = "[Picture]"
 EQUATION = "[unread equation]"
 OBJECT = "[unread object]"
 _PICTURE_PROGRAM = re.compile(r"picture|pbrush|paint|photo|image|static|clipart", re.IGNORECASE)
@@ -105,12 +106,14 @@ def tick_box(is_ticked: bool) -> str:
     return "☐"
 
 
-def picture(description: str) -> str:
-    """A picture, as its description. Nothing if it has none, or only the name of its file."""
+def picture(description: str, width: float = 0, height: float = 0) -> str:
+    """A picture, with its description. One that has none leaves a mark if it is larger, in inches, than an icon."""
     description = " ".join(description.split())
-    if not description or _IMAGE_FILE.fullmatch(description):
-        return ""
-    return f"[Picture: {description}]"
+    if description and not _IMAGE_FILE.fullmatch(description):
+        return f"[Picture: {description}]"
+    if min(width, height) >= 0.5 and width * height >= 0.99:
+        return PICTURE
+    return ""
 
 
 def comment(author: str, text: str) -> str:
@@ -171,9 +174,9 @@ def from_private_use(text: str, font: str) -> str:
 
 
 def object_mark(program: str) -> str:
-    """The mark for an object of a program such as "Equation.3" or "Excel.Sheet.12". A picture needs none."""
+    """The mark for an object of a program such as "Equation.3" or "Excel.Sheet.12", which only it can draw."""
     if "equation" in program.lower() or "math" in program.lower():
         return EQUATION
     if _PICTURE_PROGRAM.search(program):
-        return ""
+        return PICTURE
     return OBJECT

@@ -34,12 +34,40 @@ _ALPHABETS = {
 }
 _CHINESE_FORMATS = {"chineseCounting", "chineseCountingThousand", "japaneseCounting", "taiwaneseCountingThousand"}
 _CHINESE_DIGITS = ["", *"一二三四五六七八九"]
+_UNITS = """one two three four five six seven eight nine ten eleven twelve
+thirteen fourteen fifteen sixteen seventeen eighteen nineteen""".split()  # noqa: SIM905
+_TENS = ["twenty", "thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"]
+_ORDINALS = {1: "first", 2: "second", 3: "third", 5: "fifth", 8: "eighth", 9: "ninth", 12: "twelfth"}
 _LARGEST_SPELLED = 3999
 _MEANINGFUL_BULLETS = "☐☑☒✓✔✗✘"
 _PLACEHOLDER = re.compile(r"%([1-9])")
 
+# The older formats of Word name a format by a code.
+FORMATS_BY_CODE = {
+    1: "upperRoman",
+    2: "lowerRoman",
+    3: "upperLetter",
+    4: "lowerLetter",
+    5: "ordinal",
+    6: "cardinalText",
+    7: "ordinalText",
+    9: "chicago",
+    11: "japaneseCounting",
+    18: "decimalEnclosedCircle",
+    22: "decimalZero",
+    23: "bullet",
+    24: "ganada",
+    30: "ideographTraditional",
+    37: "chineseCounting",
+    39: "chineseCounting",
+    58: "russianLower",
+    59: "russianUpper",
+    255: "none",
+}
 # HTML and OpenDocument name a format by its first number.
 FORMATS_BY_EXAMPLE = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman", "": "none"}
+FORMATS_BY_EXAMPLE |= {"1st, 2nd, 3rd, ...": "ordinal", "One, Two, Three, ...": "cardinalText"}
+FORMATS_BY_EXAMPLE |= {"First, Second, Third, ...": "ordinalText"}
 
 
 class ListLevel(NamedTuple):
@@ -50,7 +78,7 @@ class ListLevel(NamedTuple):
         template: The label, in which "%1" stands for the number at the first depth, and so on.
         start: The first item's number.
         is_legal: The numbers of all depths are written in digits.
-        restarts: The count starts again after an item at a higher level.
+        restarted_by: The count starts again after an item at one of this many highest levels.
         font: The font of a bullet.
     """
 
@@ -58,7 +86,7 @@ class ListLevel(NamedTuple):
     template: str = ""
     start: int = 1
     is_legal: bool = False
-    restarts: bool = True
+    restarted_by: int = 9
     font: str = ""
 
 
@@ -74,6 +102,11 @@ def format_number(number: int, number_format: str) -> str:
         alphabet = _ALPHABETS[number_format]
         rounds, position = divmod(number - 1, len(alphabet))
         return alphabet[position] * (rounds + 1)
+    if number_format in ("cardinalText", "ordinalText") and number < 100:
+        return _in_words(number, is_ordinal=number_format == "ordinalText").capitalize()
+    if number_format in ("ordinal", "ordinalText"):
+        ending = "th" if number // 10 % 10 == 1 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+        return f"{number}{ending}"
     if number_format == "lowerRoman":
         return _roman(number)
     if number_format == "upperRoman":
@@ -84,6 +117,15 @@ def format_number(number: int, number_format: str) -> str:
             return _CHINESE_DIGITS[units]
         return _CHINESE_DIGITS[tens].replace("一", "") + "十" + _CHINESE_DIGITS[units]
     return str(number)
+
+
+def _in_words(number: int, *, is_ordinal: bool) -> str:
+    if number > 20 and number % 10:
+        return f"{_TENS[number // 10 - 2]}-{_in_words(number % 10, is_ordinal=is_ordinal)}"
+    word = _UNITS[number - 1] if number < 20 else _TENS[number // 10 - 2]
+    if is_ordinal:
+        return _ORDINALS.get(number) or word.replace("ty", "tie") + "th"
+    return word
 
 
 def _roman(number: int) -> str:
@@ -120,7 +162,7 @@ class ListCounter:
         for other_depth, other in levels.items():
             if other_depth < depth:
                 counts.setdefault(other_depth, other.start)
-            elif other_depth > depth and other.restarts:
+            elif depth < min(other_depth, other.restarted_by):
                 counts.pop(other_depth, None)
         if level.number_format == "bullet":
             return bullet(from_symbol_font(level.template, level.font), depth)

@@ -1,29 +1,67 @@
 """Office files. The content chooses the reader, since programs save web pages as .doc and plain tables as .xls."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile, NoTextError
-from nanochain.readers.inline import EQUATION, OBJECT
+from nanochain.readers.inline import EQUATION, OBJECT, PICTURE
 from nanochain.readers.markup import Package, needs_password
+from nanochain.readers.office.sheets import Sheet, format_workbook, workbook_tables
+from nanochain.readers.tables.headers import Table
 
 _ZIP = b"PK"
 _COMPOUND_FILE = bytes.fromhex("d0cf11e0")
 _EXCEL_4 = (b"\x09\x00", b"\x09\x02", b"\x09\x04")
+_OLD_FORMATS = {
+    (b"\xdb\xa5", b"\x9b\xa5", b"\x9c\xa5"): "from Word 2 or earlier",
+    (b"\x31\xbe", b"\x32\xbe"): "from Word for DOS or Windows Write",
+    (b"\xfe\x37", b"\xfe\x34", b"\xfe\x32"): "from Word 5 for the Macintosh or earlier",
+    (b"\xffWPC",): "from WordPerfect",
+    (b"\0\0\x02\0", b"\0\0\x1a\0"): "from Lotus 1-2-3",
+    (b"\xed\xde\xad\x0b", b"\x0b\xad\xde\xed"): "from PowerPoint 3 or earlier",
+}
 _ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?(document|workbook|presentation)[\s>]")
+_WORD_XML = re.compile(rb"<\w+:(?:wordDocument|package)\s")
 _MAIL_HEADER = re.compile(rb"^MIME-Version:", re.IGNORECASE | re.MULTILINE)
 _HTML = re.compile(rb"<(?:!doctype html|html|body|table|div|p)[\s>]", re.IGNORECASE)
+
+Content = str | list[str] | Iterator[Sheet]  # a text, pages or sheets
 
 
 def read(file: InputFile) -> str | list[str]:
     content = read_by_content(file)
-    _report_unread_objects(file, content)
+    _report_unread_objects(file, "".join(content))
     return content
 
 
 def read_by_content(file: InputFile) -> str | list[str]:
     """The text or the pages of a file, whatever its name."""
+    content = _open(file)
+    if isinstance(content, Iterator):
+        content = format_workbook(content, abridge=file.abridge_tables)
+    has_only_pictures = not "".join(content).replace(PICTURE, "").strip()
+    if has_only_pictures and (any(content) or (file.data.startswith(_ZIP) and Package(file).has_pictures())):
+        raise NoTextError(f"{file.name} holds only pictures. Save it as a PDF, whose pages can be read with OCR.")
+    return content
+
+
+def read_tables(file: InputFile) -> Iterator[Table]:
+    """The tables of a workbook, as data."""
+    content = _open(file)
+    if isinstance(content, Iterator):
+        yield from workbook_tables(content)
+
+
+def is_plain_table(file: InputFile) -> bool:
+    """Whether a file is CSV or TSV under the name of a workbook."""
+    if not file.name.lower().endswith(".xls") or file.data.startswith((_ZIP, _COMPOUND_FILE, *_EXCEL_4)):
+        return False
+    return not _opening(file).startswith((b"<", b"%PDF", b"{\\rtf")) and not _MAIL_HEADER.search(_opening(file))
+
+
+def _open(file: InputFile) -> Content:
     if file.data.startswith(_ZIP):
         return _read_package(file)
     if file.data.startswith(_COMPOUND_FILE):
@@ -32,17 +70,19 @@ def read_by_content(file: InputFile) -> str | list[str]:
         from nanochain.readers.office.legacy_workbook import read_legacy_workbook
 
         return read_legacy_workbook(file)
+    for signatures, origin in _OLD_FORMATS.items():
+        if file.data.startswith(signatures):
+            raise _too_old(file, origin)
     return _read_text_in_disguise(file)
 
 
-def _read_package(file: InputFile) -> str | list[str]:
+def _read_package(file: InputFile) -> Content:
     from nanochain.readers.office import opendocument, slides, word, workbook
 
     package = Package(file)
-    content: str | list[str] | None = None
     if "content.xml" in package:
-        content = opendocument.read_opendocument(file, package)
-    readers: dict[bytes, Callable[[InputFile, Package, str], str | list[str]]] = {
+        return opendocument.read_opendocument(file, package)
+    readers: dict[bytes, Callable[[InputFile, Package, str], Content]] = {
         b"document": word.read_word,
         b"workbook": workbook.read_workbook,
         b"presentation": slides.read_slides,
@@ -50,15 +90,13 @@ def _read_package(file: InputFile) -> str | list[str]:
     for part in package.linked("", "officeDocument")[:1]:
         root = _ROOT_ELEMENT.search(package.read(part)[:4096].replace(b"\0", b""))
         if root:
-            content = readers[root[1]](file, package, part)
-    if content is None:
-        raise _unknown_format(file)
-    if not any(content) and package.has_pictures():
-        raise NoTextError(f"{file.name} holds only pictures. Save it as a PDF, whose pages can be read with OCR.")
-    return content
+            return readers[root[1]](file, package, part)
+        if part.endswith(".bin"):
+            raise InputError(f"Cannot read {file.name}: it is a binary workbook (.xlsb). Save it as .xlsx.")
+    raise _unknown_format(file)
 
 
-def _read_compound_file(file: InputFile) -> str | list[str]:
+def _read_compound_file(file: InputFile) -> Content:
     from nanochain.readers.compound import CompoundFile
 
     streams = CompoundFile(file.data)
@@ -68,9 +106,15 @@ def _read_compound_file(file: InputFile) -> str | list[str]:
         from nanochain.readers.office.legacy_word import read_legacy_word
 
         return read_legacy_word(file, streams)
+    if "PP40" in streams:
+        raise _too_old(file, "from PowerPoint 4")
+    if "MatOST" in streams or "NativeContent_MAIN" in streams:
+        raise _too_old(file, "from Works or Quattro Pro")
     if "PowerPoint Document" in streams:
-        from nanochain.readers.office.legacy_slides import read_legacy_slides
+        from nanochain.readers.office.legacy_slides import DUAL_STORAGE, read_legacy_slides
 
+        if "PersistentStorage Directory" in streams and DUAL_STORAGE not in streams:
+            raise _too_old(file, "from PowerPoint 95")
         return read_legacy_slides(file, streams)
     if "Workbook" in streams or "Book" in streams:
         from nanochain.readers.office.legacy_workbook import read_legacy_workbook
@@ -79,26 +123,37 @@ def _read_compound_file(file: InputFile) -> str | list[str]:
     raise _unknown_format(file)
 
 
-def _read_text_in_disguise(file: InputFile) -> str:
+def _read_text_in_disguise(file: InputFile) -> Content:
     from nanochain.readers import html, mail, plain
-    from nanochain.readers.office import rtf, xml_workbook
+    from nanochain.readers.office import rtf, word, xml_workbook
     from nanochain.readers.tables import delimited
 
-    opening = file.data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if is_plain_table(file):
+        return delimited.read(file)
+    opening = _opening(file)
     if opening.startswith(b"{\\rtf"):
         return rtf.read_rtf(file)
     if opening.startswith(b"<") and b"<Workbook" in opening:
         return xml_workbook.read_xml_workbook(file)
+    if opening.startswith(b"<") and _WORD_XML.search(opening):
+        return _read_package(replace(file, content=word.xml_as_docx(file.data)))
     if opening.startswith(b"<") and _HTML.search(opening):
         return html.read(file)
     if _MAIL_HEADER.search(opening):
         return mail.read_web_archive(file)
-    if not opening.startswith((b"<", b"%PDF")):
-        if file.name.lower().endswith(".xls"):
-            return delimited.read(file)
-        if file.name.lower().endswith((".doc", ".rtf")):
-            return plain.read(file)
+    if opening.startswith(b"%PDF"):
+        raise InputError(f"Cannot read {file.name}: it is a PDF. Give it the extension .pdf.")
+    if not opening.startswith(b"<") and file.name.lower().endswith((".doc", ".rtf")):
+        return plain.read(file)
     raise _unknown_format(file)
+
+
+def _opening(file: InputFile) -> bytes:
+    return file.data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+
+
+def _too_old(file: InputFile, origin: str) -> InputError:
+    return InputError(f"Cannot read {file.name}: it is in an old format, {origin}. Save it as .docx, .xlsx or .pptx.")
 
 
 def _unknown_format(file: InputFile) -> InputError:
@@ -107,11 +162,8 @@ def _unknown_format(file: InputFile) -> InputError:
     return InputError(f"Cannot read {file.name}: it is damaged, or not an office file. Open it and save it again.")
 
 
-def _report_unread_objects(file: InputFile, content: str | list[str]) -> None:
+def _report_unread_objects(file: InputFile, text: str) -> None:
     """Tell the user if a file has the marks of objects that only other programs can draw."""
-    text = content
-    if isinstance(content, list):
-        text = "".join(content)
     if EQUATION in text:
         file.report(
             f"{file.name} has equations that are embedded objects, which read as {EQUATION}. "

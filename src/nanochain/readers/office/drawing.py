@@ -12,6 +12,7 @@ from nanochain.readers.office.number_formats import format_stored
 from nanochain.readers.tables import format_cells
 
 A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
+_INCH = 914_400
 _NUMBER_FORMATS = {"alphaLc": "lowerLetter", "alphaUc": "upperLetter", "romanLc": "lowerRoman", "romanUc": "upperRoman"}
 _NUMBER_TEMPLATES = {"ParenBoth": "({})", "ParenR": "{})", "Plain": "{}"}
 _BULLETS = (f"{A}buNone", f"{A}buAutoNum", f"{A}buChar")
@@ -94,11 +95,17 @@ def _style(properties: Element | None) -> Style:
     return Style(script, is_struck, is_bold=is_true(properties.get("b")), font=font)
 
 
-def description(properties: Element | None) -> str:
-    """A picture's description, from the element that names it."""
+def description(properties: Element | None, width: float = 0, height: float = 0) -> str:
+    """The mark of a shape, from the element that names it. Only a picture or a drawing is given its size."""
     if properties is None:
         return ""
-    return inline.picture(properties.get("descr") or properties.get("title") or "")
+    return inline.picture(properties.get("descr") or properties.get("title") or "", width / _INCH, height / _INCH)
+
+
+def is_picture(shape: Element) -> bool:
+    """Whether a shape shows an image, or is a drawing of several shapes, and has no text."""
+    is_drawing = len(shape.findall(".//{*}spPr")) > 1
+    return (is_drawing or shape.find(f".//{A}blip") is not None) and shape.find(".//{*}t") is None
 
 
 def graphic(frame: Element, package: Package, part: str) -> str:

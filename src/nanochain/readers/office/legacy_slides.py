@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.compound import (
-    DESCRIPTION,
     GROUP,
     MISSING,
     SHAPE,
@@ -17,6 +16,7 @@ from nanochain.readers.compound import (
     code_units,
     is_hidden_shape,
     number_at,
+    picture_of,
     records,
     shape_properties,
     utf16,
@@ -53,6 +53,8 @@ _TEXT_BOX = 0xF00D
 _ANCHOR_IN_GROUP = 0xF00F
 _ANCHOR = 0xF010
 
+DUAL_STORAGE = "PP97_DUALSTORAGE"  # A deck that is also saved for PowerPoint 95 has its newer form here.
+_INCH = 576
 _ENCRYPTED = 0xF3D1C4DF
 _TABLE_PROPERTY = 0x39F
 _WORD_ART_PROPERTY = 0xC0
@@ -101,11 +103,12 @@ Fields = dict[int, int]
 
 def read_legacy_slides(file: InputFile, streams: CompoundFile) -> list[str]:
     """The pages of a deck. A hidden slide leaves an empty page."""
-    user = streams.read("Current User")
+    folder = DUAL_STORAGE + "/" if DUAL_STORAGE in streams else ""
+    user = streams.read(folder + "Current User")
     if number_at(user, 12, 4) == _ENCRYPTED:
         raise needs_password(file)
     with HiddenContent(file) as hidden:
-        return list(_Deck(streams.read("PowerPoint Document"), number_at(user, 16, 4), hidden).pages())
+        return list(_Deck(streams.read(folder + "PowerPoint Document"), number_at(user, 16, 4), hidden).pages())
 
 
 class _Deck:
@@ -185,9 +188,9 @@ class _Deck:
         mark = self._object_marks.get(shape.find(_OBJECT_REFERENCE).data)
         if mark:
             return Shape(mark, _box(shape))
-        properties = shape_properties(shape)
-        word_art = utf16(properties.get(_WORD_ART_PROPERTY, b""))
-        return Shape(word_art or inline.picture(utf16(properties.get(DESCRIPTION, b""))), _box(shape))
+        word_art = utf16(shape_properties(shape).get(_WORD_ART_PROPERTY, b""))
+        box = _box(shape)
+        return Shape(word_art or picture_of(shape, box.width / _INCH, box.height / _INCH), box)
 
     def _notes(self, entry: bytes | None) -> str:
         if entry is None:

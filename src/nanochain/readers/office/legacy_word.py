@@ -15,7 +15,6 @@ from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.compound import (
-    DESCRIPTION,
     GROUP,
     MISSING,
     SHAPE,
@@ -25,8 +24,8 @@ from nanochain.readers.compound import (
     code_units,
     is_hidden_shape,
     number_at,
+    picture_of,
     records,
-    shape_properties,
     utf16,
 )
 from nanochain.readers.flow import (
@@ -43,8 +42,8 @@ from nanochain.readers.flow import (
 )
 from nanochain.readers.inline import EQUATION, from_symbol_font
 from nanochain.readers.markup import needs_password
-from nanochain.readers.numbering import ListCounter, ListLevel
-from nanochain.readers.office.word_common import BlockStream, CellLayout, Fields, form_value
+from nanochain.readers.numbering import FORMATS_BY_CODE, ListCounter, ListLevel
+from nanochain.readers.office.word_common import TWIPS, BlockStream, CellLayout, Fields, form_value
 
 # Properties of runs
 _DELETED = 0x0800
@@ -83,24 +82,6 @@ _MORE_PROPERTIES = (0x6646, 0x646B)  # They point to the rest of a long list, in
 _VALUE_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 2, 5: 2, 7: 3}
 _PAGE = 512
 _SHAPE_HEADER = 0xF00A
-_NUMBER_FORMATS = {
-    1: "upperRoman",
-    2: "lowerRoman",
-    3: "upperLetter",
-    4: "lowerLetter",
-    9: "chicago",
-    11: "japaneseCounting",
-    18: "decimalEnclosedCircle",
-    22: "decimalZero",
-    23: "bullet",
-    24: "ganada",
-    30: "ideographTraditional",
-    37: "chineseCounting",
-    39: "chineseCounting",
-    58: "russianLower",
-    59: "russianUpper",
-    255: "none",
-}
 
 
 class Part(IntEnum):
@@ -311,11 +292,11 @@ class WordFile:
         font = parse_properties(cursor.take(header[24])).get(FONT, b"")
         template = "".join(_placeholder(chr(cursor.number(2))) for _ in range(cursor.number(2)))
         return ListLevel(
-            number_format=_NUMBER_FORMATS.get(header[4], "decimal"),
+            number_format=FORMATS_BY_CODE.get(header[4], "decimal"),
             template=template,
             start=number_at(header, 0, 4),
             is_legal=bool(header[5] & 4),
-            restarts=not (header[5] & 8 and header[26] == 0),
+            restarted_by=header[26] if header[5] & 8 else ListLevel().restarted_by,
             font=self.fonts.get(number_at(font, 0, 2), ""),
         )
 
@@ -384,6 +365,8 @@ class _Document:
         self._notes = Notes()
         self._counter = ListCounter()
         self._references = self._find_references()
+        self._shapes = source.shapes()
+        self._anchors = dict(zip(*parse_table(source.part(Part.ANCHORS), 26), strict=False))  # of floating shapes
 
     def read(self) -> str:
         """The body, with each note after its paragraph, then the text boxes, headers and footers."""
@@ -397,7 +380,6 @@ class _Document:
         """The blocks of the text boxes that are shown, in the order of their anchors."""
         if not self._stories[story]:
             return []
-        shapes = self._source.shapes()
         positions, entries = parse_table(self._source.part(anchors), 26)
         anchor_of = {number_at(entry, 0, 4): position for position, entry in zip(positions, entries, strict=False)}
         bounds, entries = parse_table(self._source.part(boxes), 22)
@@ -405,7 +387,7 @@ class _Document:
         for (start, end), entry in zip(pairwise(bounds), entries[:-1], strict=False):  # The last is a spare.
             if number_at(entry, 8, 2):
                 continue  # what is left of a deleted box (fReusable)
-            chain = shapes.get(number_at(entry, 14, 4), [MISSING])
+            chain = self._shapes.get(number_at(entry, 14, 4), [MISSING])
             anchor = anchor_of.get(shape_id(chain[0]))
             properties = {}
             if anchor is not None:
@@ -538,7 +520,14 @@ class _Document:
                 self._fields.set_form_value(_form_value(Cursor(self._source.data, start)))
             elif paragraph.shows(style):
                 shape = next(records(self._source.data, start), MISSING)
-                paragraph.add_apart(inline.picture(utf16(shape_properties(shape).get(DESCRIPTION, b""))))
+                sizes = [number_at(self._source.data, start - 40 + 2 * field, 2) for field in range(4)]
+                width, height = sizes[0] * sizes[2] / 1000, sizes[1] * sizes[3] / 1000  # each with its scale
+                paragraph.add_apart(picture_of(shape, width / TWIPS, height / TWIPS))
+        elif text == "\x08" and token.start() in self._anchors and paragraph.shows(style):
+            number, left, top, right, bottom = struct.unpack_from("<I4i", self._anchors[token.start()])
+            chain = self._shapes.get(number, [MISSING])
+            if not any(map(is_hidden_shape, chain)):
+                paragraph.add_apart(picture_of(chain[-1], (right - left) / TWIPS, (bottom - top) / TWIPS))
 
 
 def _value(properties: Properties, key: int, *, signed: bool = False) -> int:

@@ -11,14 +11,15 @@ from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
 from nanochain.readers.markup import needs_password
 from nanochain.readers.office.number_formats import BUILT_IN_FORMATS, format_text, format_value
-from nanochain.readers.office.sheets import Area, CellFormat, Sheet, cell_comment, format_workbook, make_row
+from nanochain.readers.office.sheets import Area, CellFormat, Sheet, cell_comment, make_row
 
 _SCRIPTS = {1: RAISED, 2: LOWERED}
 _BOLD_WEIGHT = 600
+_EXCEL_5 = 50  # Earlier versions have no fixed numbers for formats.
 
 
-def read_legacy_workbook(file: InputFile) -> str:
-    """The text of a workbook."""
+def read_legacy_workbook(file: InputFile) -> Iterator[Sheet]:
+    """The sheets of a workbook."""
     try:
         book = xlrd.open_workbook(
             file_contents=file.data,
@@ -33,7 +34,7 @@ def read_legacy_workbook(file: InputFile) -> str:
             raise needs_password(file) from None
         raise
     with HiddenContent(file) as hidden:
-        return format_workbook(_Workbook(book, hidden).sheets(), hidden)
+        yield from _Workbook(book, hidden).sheets()
 
 
 class _Workbook:
@@ -50,12 +51,13 @@ class _Workbook:
 
     def _cell_format(self, record: Any) -> CellFormat:
         pattern = BUILT_IN_FORMATS.get(record.format_key, "General")
-        if record.format_key not in BUILT_IN_FORMATS and record.format_key in self._book.format_map:
+        is_built_in = record.format_key in BUILT_IN_FORMATS and self._book.biff_version >= _EXCEL_5
+        if not is_built_in and record.format_key in self._book.format_map:
             pattern = self._book.format_map[record.format_key].format_str or "General"
         return CellFormat(pattern, self._fonts.get(record.font_index, PLAIN))
 
     def _sheet(self, source: Any) -> Sheet:
-        sheet = Sheet(source.name)
+        sheet = Sheet(source.name, self._hidden)
         sheet.rows = ((row, make_row(self._cells(source, row), self._hidden)) for row in range(source.nrows))
         sheet.merges = [Area(top, left, bottom - 1, right - 1) for top, bottom, left, right in source.merged_cells]
         sheet.hidden_columns = {column for column, settings in source.colinfo_map.items() if settings.hidden}

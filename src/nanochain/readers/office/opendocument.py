@@ -25,7 +25,7 @@ from nanochain.readers.inline import object_mark
 from nanochain.readers.markup import Element, Package, all_text, attribute, integer, is_true, local_name, needs_password
 from nanochain.readers.numbering import FORMATS_BY_EXAMPLE, ListCounter, ListLevel
 from nanochain.readers.office.number_formats import format_stored, format_value
-from nanochain.readers.office.sheets import MAX_COLUMNS, MAX_ROWS, Area, CellFormat, Sheet, format_workbook, make_row
+from nanochain.readers.office.sheets import MAX_COLUMNS, MAX_ROWS, Area, CellFormat, Sheet, make_row
 from nanochain.readers.office.slides import Box, Shape, format_shapes, format_slide
 from nanochain.readers.tables import format_cells, format_table
 from nanochain.readers.tables.grid import MAX_COLUMN_SPAN, Cell, Row
@@ -42,7 +42,7 @@ _STYLE = _PREFIX + "style:1.0}"
 _FORMATTING = _PREFIX + "xsl-fo-compatible:1.0}"
 
 _XML_ID = "{http://www.w3.org/XML/1998/namespace}id"
-_LINK = "{http://www.w3.org/1999/xlink}href"
+LINK = "{http://www.w3.org/1999/xlink}href"
 _LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
 _WHITESPACE = re.compile(r"[ \t\r\n]+")
 _SIGNS = {"tab": "\t", "line-break": "\n"}
@@ -52,7 +52,8 @@ _LEFT_OUT = {"tracked-changes", "number", "ruby-text", "forms", "page-number", "
 _MANIFEST = "META-INF/manifest.xml"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
 _FIRST_CELL = re.compile(r"\$?'?(?P<sheet>.*?)'?\.\$?[A-Z]+\$?(?P<row>\d+):")  # as in "'My sheet'.A1:"
-_MILLIMETRES = {"cm": 10, "in": 25.4, "pt": 25.4 / 72}
+_INCH = 25.4
+_MILLIMETRES = {"cm": 10, "in": _INCH, "pt": _INCH / 72}
 
 NUMBER = "{urn:oasis:names:tc:opendocument:xmlns:datastyle:1.0}"
 _DATE_CODES = {
@@ -194,10 +195,10 @@ class TextReader:
                 yield Block(self._table(child))
             elif str(child.tag).startswith(DRAW):
                 yield Block(self.shape(child))
-            elif name not in _LEFT_OUT and name != "annotation" and not name.endswith("-source"):
-                is_hidden = child.get(f"{TEXT}display") == "none"
-                if not (is_hidden and self._hidden.leaves_out("some text")):
-                    yield from self.blocks(child)
+            elif name in _LEFT_OUT or name == "annotation" or name.endswith("-source"):
+                continue
+            elif not (is_hidden(child, self.styles) and self._hidden.leaves_out("some text")):
+                yield from self.blocks(child)
 
     def paragraphs(self, parent: Element) -> str:
         """The text of only the paragraphs directly inside an element."""
@@ -209,8 +210,7 @@ class TextReader:
 
     def leaves_out(self, shape: Element) -> bool:
         """Whether a shape is hidden and is not to be read."""
-        display = shape.get(f"{DRAW}display") or shape.get(_LIBREOFFICE_DISPLAY)
-        return display == "none" and self._hidden.leaves_out("some shapes")
+        return is_hidden(shape, self.styles) and self._hidden.leaves_out("some shapes")
 
     def shape(self, shape: Element) -> str:
         """The text of a frame, a shape or a form control, or else its description."""
@@ -224,13 +224,21 @@ class TextReader:
         if name == "object-ole":
             return object_mark("")
         text = join_blocks(self.blocks(shape), "\n")
-        return text or inline.picture(shape.findtext("{*}desc") or shape.findtext("{*}title") or "")
+        if text:
+            return text
+        description = shape.findtext("{*}desc") or shape.findtext("{*}title") or ""
+        image = shape.find(f"{DRAW}image")
+        if image is None:
+            return inline.picture(description)
+        return inline.picture(
+            description, *(_length(shape.get(SVG + side, "")) / _INCH for side in ("width", "height"))
+        )
 
     def _embedded_object(self, reference: Element) -> str:
         """An equation, or a chart as its titles and its figures."""
-        path = self._package.resolve("", reference.get(_LINK, "") + "/content.xml")
+        path = self._package.resolve("", reference.get(LINK, "") + "/content.xml")
         root = reference
-        if reference.get(_LINK) and path in self._package:
+        if reference.get(LINK) and path in self._package:
             root = self._package.xml(path)
         for equation in root.iter("{*}math"):
             return mathml(equation)
@@ -333,6 +341,18 @@ class TextReader:
         return format_cells(rows, has_header_style=is_true(table.get(f"{TABLE}use-first-row-styles")))
 
 
+def is_hidden(element: Element, styles: Styles) -> bool:
+    """Whether a slide, a sheet, a section, a shape or some text is not shown."""
+    if element.tag == f"{DRAW}page":
+        return styles.settings(element.get(f"{DRAW}style-name", "")).get(f"{PRESENTATION}visibility") == "hidden"
+    if element.tag == f"{TABLE}table":
+        return styles.settings(element.get(f"{TABLE}style-name", "")).get(f"{TABLE}display") == "false"
+    if local_name(element) in ("p", "h", "span"):
+        return styles.text_style(element.get(f"{TEXT}style-name", ""), PLAIN).is_hidden
+    displays = [element.get(name) for name in (f"{DRAW}display", f"{TEXT}display", _LIBREOFFICE_DISPLAY)]
+    return "none" in displays or local_name(element) == "tracked-changes"
+
+
 def table_rows(parent: Element) -> Iterator[Element]:
     """A table's own rows, through the groups that they lie in."""
     for child in parent:
@@ -368,16 +388,17 @@ def _field_value(field: Element) -> str:
     return dict(enumerate(entries)).get(integer(values.get("Dropdown_Selected")), "")
 
 
-def read_opendocument(file: InputFile, package: Package) -> str | list[str]:
-    """The text of a document or a spreadsheet, or the pages of a presentation."""
+def read_opendocument(file: InputFile, package: Package) -> str | list[str] | Iterator[Sheet]:
+    """The text of a document, the sheets of a spreadsheet, or the pages of a presentation."""
     if _MANIFEST in package and b"encryption-data" in package.read(_MANIFEST):
         raise needs_password(file)
     content = package.xml("content.xml")
     [body] = content.iterfind(f"{OFFICE}body/*")
-    with HiddenContent(file) as hidden:
-        reader = TextReader(package, content, hidden)
-        if local_name(body) == "spreadsheet":
-            return format_workbook(_sheets(body, reader, hidden), hidden)
+    hidden = HiddenContent(file)
+    reader = TextReader(package, content, hidden)
+    if local_name(body) == "spreadsheet":
+        return _sheets(body, reader, hidden)
+    with hidden:
         if local_name(body) in ("presentation", "drawing"):
             return list(_slides(body, reader, hidden))
         pages = reader.styles.roots[0].iterfind(f"{OFFICE}master-styles/{{*}}master-page")
@@ -387,8 +408,7 @@ def read_opendocument(file: InputFile, package: Package) -> str | list[str]:
 
 def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[str]:
     for number, page in enumerate(body.iterfind(f"{DRAW}page"), 1):
-        settings = reader.styles.settings(page.get(f"{DRAW}style-name", ""))
-        if settings.get(f"{PRESENTATION}visibility") == "hidden" and hidden.leaves_out(f"slide {number}"):
+        if is_hidden(page, reader.styles) and hidden.leaves_out(f"slide {number}"):
             yield ""
             continue
         notes = page.iterfind(f"{PRESENTATION}notes/*[@{PRESENTATION}class='notes']")
@@ -423,10 +443,9 @@ def _length(text: str) -> float:
 def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Sheet]:
     for table in body.iterfind(f"{TABLE}table"):
         name = table.get(f"{TABLE}name", "")
-        settings = reader.styles.settings(table.get(f"{TABLE}style-name", ""))
-        if settings.get(f"{TABLE}display") == "false" and hidden.leaves_out(f"sheet {name!r}"):
+        if is_hidden(table, reader.styles) and hidden.leaves_out(f"sheet {name!r}"):
             continue
-        sheet = Sheet(name)
+        sheet = Sheet(name, hidden)
         column_styles: list[str] = []
         for column in table.iter(f"{TABLE}table-column"):
             columns = range(len(column_styles), min(len(column_styles) + _repeats(column, "columns"), MAX_COLUMNS))
@@ -439,6 +458,7 @@ def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterato
         shapes = [*table.iterfind(f"{TABLE}shapes/*"), *table.iterfind(f".//{TABLE}table-cell/{DRAW}*")]
         sheet.drawings = [reader.shape(shape) for shape in shapes]
         yield sheet
+    hidden.report()
 
 
 def _filter_rows(body: Element, sheet_name: str) -> Iterator[int]:

@@ -29,7 +29,15 @@ from nanochain.readers.flow import (
 from nanochain.readers.inline import EQUATION, is_symbol_font, object_mark
 from nanochain.readers.markup import Element
 from nanochain.readers.numbering import bullet
-from nanochain.readers.office.word_common import NOT_CHOSEN, BlockStream, CellLayout, Fields, form_value, heading_level
+from nanochain.readers.office.word_common import (
+    NOT_CHOSEN,
+    TWIPS,
+    BlockStream,
+    CellLayout,
+    Fields,
+    form_value,
+    heading_level,
+)
 from nanochain.text.cleaning import clean_text
 
 _TOKEN = re.compile(
@@ -37,6 +45,7 @@ _TOKEN = re.compile(
     rb"|(?P<brace>[{}])|(?P<text>[^\\{}]+)",
     re.DOTALL,
 )
+_MORE_MARKUP = re.compile(rb"\s*(?:\\[a-z]|\{\\)")
 _SIGNS = {b"~": "\xa0", b"_": "-"}
 # The code page of each character set that a font can name.
 _CODE_PAGES = {
@@ -75,11 +84,12 @@ SIGN_WORDS = {
 _SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked": "is_struck"}
 _SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
 _MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
-_NOT_CONTENT = {"fonttbl", "colortbl", "stylesheet", "info", "listtable", "nonshppict", "nonesttables", "xe", "tc"}
+_HEADER_TABLES = {"fonttbl", "colortbl", "stylesheet", "info", "listtable", "listoverridetable", "filetbl", "revtbl"}
+_FONT_WORDS = {"fcharset", "fnil", "froman", "fswiss", "fmodern", "fscript", "fdecor", "ftech", "fbidi"}
+_NOT_CONTENT = {*_HEADER_TABLES, "nonshppict", "nonesttables", "xe", "tc"}
 _PICTURES = {"mmathPict", "shppict", "nonshppict", "pict"}  # An equation has one for programs that cannot draw it.
 _KNOWN_OPTIONAL = {"shppict", "nesttableprops", "ud", "do", "dptxbxtext"}
 
-_HEADER_TABLES = ("fonttbl", "colortbl", "stylesheet", "info")
 _HTML_SIGNS = SIGN_WORDS | {"par": "\n"}
 
 
@@ -100,7 +110,12 @@ class Group:
 
     @property
     def name(self) -> str:
-        """Its first control word."""
+        """Its first control word, or else that of a header table, which some programs put after others."""
+        for item in self.items:
+            if isinstance(item, Word) and item.name in _HEADER_TABLES:
+                return item.name
+            if not isinstance(item, Word) and not (isinstance(item, bytearray) and item.isspace()):
+                break
         if self.items and isinstance(self.items[0], Word):
             return self.items[0].name
         return ""
@@ -173,6 +188,8 @@ def parse_rtf(data: bytes) -> Group:
         elif token["brace"]:
             if len(open_groups) > 1:
                 open_groups.pop()
+            elif not _MORE_MARKUP.match(data, position):
+                break  # What follows the document is no part of it, unless a stray brace closed it early.
             to_skip = 0
         elif token["word"]:
             word = Word(token["word"].decode(), int(token["number"] or 1))
@@ -367,6 +384,8 @@ class _Document:
         elif name in ("footnote", "mmath", "shp", "shpgrp", "pict", "object"):
             if not state.is_deleted and self._stream.paragraph.shows(state.style):
                 self._add_object(group, state)
+        elif name == "f" and not _FONT_WORDS.isdisjoint(group.words()) and group.text("latin-1").strip().endswith(";"):
+            return  # a font that is declared outside the font table
         elif name in _KNOWN_OPTIONAL or not (group.is_optional or name in _NOT_CONTENT):
             self._add_items(group, state)
 
@@ -385,7 +404,7 @@ class _Document:
         else:
             self._add_shape(group)
 
-    def _add_shape(self, shape: Group) -> None:
+    def _add_shape(self, shape: Group, outer_size: tuple[float, ...] = ()) -> None:
         """Add the descriptions and the text boxes of a shape, and of any shapes inside it."""
         parts = [item for item in shape.items if isinstance(item, Group)]
         settings = {}
@@ -396,7 +415,11 @@ class _Document:
         if settings.get("fHidden") == "1" and self._hidden.leaves_out("some shapes"):
             return
         paragraph = self._stream.paragraph
-        paragraph.add_apart(inline.picture(settings.get("wzDescription", "")))
+        size = outer_size or _picture_size(shape, has_image="pib" in settings)
+        if any(part.name == "picprop" for part in parts):  # That group has the description.
+            self._add_shape(next(shape.find_all("picprop")), size)
+            return
+        paragraph.add_apart(inline.picture(settings.get("wzDescription", ""), *size))
         for part in parts:
             if part.name == "shptxt":
                 paragraph.add_apart(join_blocks(self._blocks(part, _State(self._encoding)), "\n"), "\n")
@@ -411,6 +434,16 @@ class _Document:
         blocks = self._stream.finish()
         self._stream, self._label, self._fields = outer
         return blocks
+
+
+def _picture_size(shape: Group, *, has_image: bool) -> tuple[float, ...]:
+    """The width and height in inches of a picture, or nothing for any other shape."""
+    words = shape.words()
+    if shape.name == "pict":
+        sides = [("picwgoal", "picscalex"), ("pichgoal", "picscaley")]
+        return tuple(words.get(length, 0) * words.get(scale, 100) / 100 / TWIPS for length, scale in sides)
+    sides = [("shpleft", "shpright"), ("shptop", "shpbottom")] if has_image else []
+    return tuple((words.get(end, 0) - words.get(start, 0)) / TWIPS for start, end in sides)
 
 
 def _list_label(text: str) -> str:

@@ -1,6 +1,7 @@
 """What workbooks of every format share. Each sheet is a section under its name."""
 
-from collections import defaultdict
+import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,11 +10,13 @@ from nanochain.readers import inline
 from nanochain.readers.flow import PLAIN, HiddenContent, Style
 from nanochain.readers.inline import from_symbol_font
 from nanochain.readers.office.number_formats import HIDING_FORMATS
-from nanochain.readers.tables import format_sheet
+from nanochain.readers.tables import sheet_tables, write_tables
 from nanochain.readers.tables.grid import MAX_COLUMN_SPAN, Row, repeated
+from nanochain.readers.tables.headers import Table
 
 MAX_COLUMNS = 16_384
 MAX_ROWS = 1_048_576
+_HEADING_MARK = re.compile("^# ", re.MULTILINE)
 
 
 class Area(NamedTuple):
@@ -38,6 +41,7 @@ class Sheet:
 
     Attributes:
         name: The name on its tab.
+        hidden: Decides about its hidden rows and columns.
         rows: The number and the cells of each row, in order. It may be an iterator, and may skip empty rows.
         hidden_columns: The columns that are not shown.
         hidden_rows: The rows that are not shown, outside collapsed groups. Each is known before its row is given.
@@ -49,6 +53,7 @@ class Sheet:
     """
 
     name: str
+    hidden: HiddenContent
     rows: Iterable[tuple[int, Row]] = ()
     hidden_columns: set[int] = field(default_factory=set)
     hidden_rows: set[int] = field(default_factory=set)
@@ -59,16 +64,27 @@ class Sheet:
     drawings: list[str] = field(default_factory=list)
 
 
-def format_workbook(sheets: Iterable[Sheet], hidden: HiddenContent) -> str:
-    """The text of a workbook's sheets."""
+def format_workbook(sheets: Iterable[Sheet], *, abridge: bool) -> str:
+    """The text of a workbook's sheets. Only their names are on lines that begin with "# "."""
     sections = []
     for sheet in sheets:
-        writer = _SheetWriter(sheet, hidden)
-        table = format_sheet(writer.rows())
-        blocks = [block for block in [table, *writer.comments(), *sheet.drawings] if block]
+        view = _SheetView(sheet)
+        rows = view.rows()
+        text = write_tables(sheet_tables(rows), abridge=abridge)
+        deque(rows, maxlen=0)  # The comments depend on which of the other rows are hidden.
+        blocks = [_HEADING_MARK.sub(r"\\# ", block) for block in [text, *view.comments(), *sheet.drawings] if block]
         if blocks:
-            sections += [f"# {sheet.name}", *blocks]
+            sections += [f"# {' '.join(sheet.name.split())}", *blocks]
     return "\n\n".join(sections)
+
+
+def workbook_tables(sheets: Iterable[Sheet]) -> Iterator[Table]:
+    """The tables of a workbook's sheets, as data."""
+    for sheet in sheets:
+        for table in sheet_tables(_SheetView(sheet).rows()):
+            if isinstance(table, Table):
+                table.sheet = " ".join(sheet.name.split())
+                yield table
 
 
 def make_row(cells: Iterable[tuple[int, str, CellFormat]], hidden: HiddenContent) -> Row:
@@ -102,10 +118,12 @@ def column_name(column: int) -> str:
     return chr(ord("A") + letter)
 
 
-class _SheetWriter:
-    def __init__(self, sheet: Sheet, hidden: HiddenContent) -> None:
+class _SheetView:
+    """A sheet as a person sees it."""
+
+    def __init__(self, sheet: Sheet) -> None:
         self._sheet = sheet
-        self._hidden = hidden
+        self._hidden = sheet.hidden
         self._merges_by_top: dict[int, list[Area]] = defaultdict(list)
         for area in sheet.merges:
             self._merges_by_top[area.top].append(area)

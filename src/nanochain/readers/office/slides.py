@@ -190,7 +190,10 @@ class _Deck:
             text = join_blocks([block for body in bodies for block in drawing.text_body(body, inherited)], "\n")
             if text:
                 return text
-        return "\n".join(filter(None, [drawing.description(shape.find(_PROPERTIES)), text]))
+        box = Box()
+        if not text and drawing.is_picture(shape):
+            box = _box([shape, *inherited])
+        return "\n".join(filter(None, [drawing.description(shape.find(_PROPERTIES), box.width, box.height), text]))
 
     def _placeholders(self, shape: Element) -> list[Element]:
         """The shapes of the layout and the master that a placeholder takes its position and numbering from."""

@@ -1,9 +1,15 @@
 """Word documents (.docx). Tracked changes read as accepted."""
 
+import re
+from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import replace
+from io import BytesIO
+from zipfile import ZipFile
 
-from nanochain.loading.formats import InputFile
+from lxml import etree
+
+from nanochain.loading.formats import Details, InputFile, NoTextError
 from nanochain.readers import inline
 from nanochain.readers.equations import office_math
 from nanochain.readers.flow import (
@@ -21,8 +27,19 @@ from nanochain.readers.flow import (
     script_of_offset,
 )
 from nanochain.readers.inline import from_symbol_font, object_mark
-from nanochain.readers.markup import FALLBACK, RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
-from nanochain.readers.numbering import ListCounter, ListLevel
+from nanochain.readers.markup import (
+    FALLBACK,
+    RELATIONSHIP,
+    Element,
+    Package,
+    all_text,
+    attribute,
+    integer,
+    is_true,
+    local_name,
+    parse_xml,
+)
+from nanochain.readers.numbering import FORMATS_BY_CODE, ListCounter, ListLevel
 from nanochain.readers.office import drawing
 from nanochain.readers.office.word_common import Fields, heading_level
 from nanochain.readers.tables import format_cells
@@ -35,6 +52,20 @@ _BODY_TEXT = 9  # the outline level of a paragraph that is no heading
 
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _WORD_2010 = "{http://schemas.microsoft.com/office/word/2010/wordml}"
+_WORD_2003 = b"http://schemas.microsoft.com/office/word/2003/wordml"
+_PACKAGE = "{http://schemas.microsoft.com/office/2006/xmlPackage}"
+_NEWER_NAMES = {
+    "lists": "numbering",
+    "listDef": "abstractNum",
+    "listDefId": "abstractNumId",
+    "ilst": "abstractNumId",
+    "list": "num",
+    "ilfo": "numId",
+    "listPr": "numPr",
+    "nfc": "numFmt",
+    "vmerge": "vMerge",
+    "hmerge": "hMerge",
+}
 _SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _BLOCKS = {f"{W}p", f"{W}tbl", f"{W}altChunk", f"{_MATH}oMathPara", f"{_MATH}oMath"}
 # Deleted text, formatting, pronunciation guides, and the second copy of a shape for older programs.
@@ -176,7 +207,7 @@ def _list_level(level: Element) -> ListLevel:
         template=setting(level, "lvlText"),
         start=integer(setting(level, "start")),
         is_legal=is_on(level, "isLgl"),
-        restarts=setting(level, "lvlRestart") != "0",
+        restarted_by=integer(setting(level, "lvlRestart"), ListLevel().restarted_by),
         font=attribute(level, f"{W}rPr/{W}rFonts", f"{W}ascii"),
     )
 
@@ -185,6 +216,44 @@ def read_word(file: InputFile, package: Package, part: str) -> str:
     """The text of the document whose main part is `part`."""
     with HiddenContent(file) as hidden:
         return _Document(file, package, part, hidden).read()
+
+
+def xml_as_docx(data: bytes) -> bytes:
+    """Repack a document that is saved as one XML file, in the form of Word 2003 or of later versions."""
+    root = parse_xml(data.lstrip().replace(_WORD_2003, W[1:-1].encode()))
+    parts = {}
+    for part in root.iterfind(f"{_PACKAGE}part"):
+        content = b"".join(map(etree.tostring, part.iterfind(f"{_PACKAGE}xmlData/*")))
+        parts[part.get(f"{_PACKAGE}name", "").lstrip("/")] = content or b64decode(all_text(part))
+    packed = BytesIO()
+    with ZipFile(packed, "w") as archive:
+        for name, content in (parts or _parts_of_word_2003(root)).items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def _parts_of_word_2003(root: Element) -> dict[str, bytes]:
+    """Its markup is that of .docx, but for some names, and for notes that stand in the text."""
+    for element in root.iter(f"{W}*"):
+        element.tag = W + _NEWER_NAMES.get(local_name(element), local_name(element))
+        for old in ("listDefId", "ilfo"):
+            if element.get(W + old):
+                element.set(W + _NEWER_NAMES[old], element.get(W + old, ""))
+        if element.tag == f"{W}numFmt":
+            element.set(VALUE, FORMATS_BY_CODE.get(integer(element.get(VALUE)), element.get(VALUE, "")))
+    notes = etree.Element("notes")
+    for number, note in enumerate(root.findall(f".//{W}r/*")):
+        kind = "comment" if note.get(f"{W}type") == "Word.Comment" else local_name(note)
+        if kind in ("footnote", "endnote", "comment"):
+            note.addprevious(etree.Element(f"{W}{kind}Reference", {f"{W}id": str(number)}))
+            etree.SubElement(notes, W + kind, {f"{W}id": str(number)}).append(note)
+    document = etree.Element("document")
+    document.extend(root.iterfind(f"{W}body"))
+    roots = {"officeDocument": document, **dict.fromkeys(["footnotes", "endnotes", "comments"], notes)}
+    roots |= {local_name(part): part for part in root.iterchildren(f"{W}styles", f"{W}numbering")}
+    links = "".join(f'<link Id="{kind}" Type="{kind}" Target="{kind}"/>' for kind in roots)
+    listings = dict.fromkeys(["_rels/.rels", "_rels/officeDocument.rels"], f"<links>{links}</links>".encode())
+    return listings | {kind: etree.tostring(part) for kind, part in roots.items()}
 
 
 class _Document:
@@ -335,7 +404,9 @@ class _Document:
             if _is_hidden_text_box(child) and self._hidden.leaves_out("some shapes"):
                 continue
             if name == "docPr":
-                paragraph.add_apart(drawing.description(child))
+                extent = parent.find("{*}extent") if drawing.is_picture(parent) else None
+                size = (integer(attribute(extent, ".", side)) for side in ("cx", "cy"))
+                paragraph.add_apart(drawing.description(child, *size))
             elif name == "txbxContent":
                 paragraph.add_apart(join_blocks(self._blocks(child), "\n"), "\n")
             elif name == "OLEObject":
@@ -345,7 +416,7 @@ class _Document:
             elif child.tag not in _LEFT_OUT:
                 if name == "graphic":
                     paragraph.add_apart(drawing.graphic(child, self._package, self._part), "\n")
-                paragraph.add_apart(inline.picture(child.get("alt", "")))
+                paragraph.add_apart(inline.picture(child.get("alt", ""), *_old_picture_size(child)))
                 self._add_shapes(child, paragraph)
 
     def _table(self, table: Element) -> str:
@@ -374,7 +445,11 @@ class _Document:
         link = self._package.links(self._part).get(chunk.get(f"{RELATIONSHIP}id", ""))
         if link is None:
             return ""
-        return "".join(office.read_by_content(replace(self._file, data=self._package.read(link.path))))
+        inner = replace(self._file, content=self._package.read(link.path), charset="", details=Details())
+        try:
+            return "".join(office.read_by_content(inner))
+        except NoTextError:
+            return inline.PICTURE
 
 
 def _mark_prompts(root: Element) -> None:
@@ -394,6 +469,14 @@ def _nearest(parent: Element, tags: set[str]) -> Iterator[Element]:
             yield child
         elif child.tag not in _LEFT_OUT:
             yield from _nearest(child, tags)
+
+
+def _old_picture_size(shape: Element) -> list[float]:
+    """The width and height in inches of a picture in the older markup (VML), or nothing for any other shape."""
+    if shape.find("{*}imagedata") is None or shape.find("../{*}OLEObject") is not None:
+        return []
+    sides = re.findall(r"(?<!-)(?:width|height): ?(\d+\.?\d*)(pt|in)", shape.get("style", ""))
+    return [float(length) / (72 if unit == "pt" else 1) for length, unit in sides[:2]]
 
 
 def _is_hidden_text_box(shape: Element) -> bool:

@@ -12,6 +12,7 @@ from nanochain.readers.inline import from_symbol_font, object_mark
 from nanochain.readers.tables import format_cells
 from nanochain.readers.tables.grid import Cell
 
+TWIPS = 1440  # to an inch
 NOT_CHOSEN = 25
 _TICK_BOX = 1
 _DROP_DOWN = 2

@@ -29,7 +29,6 @@ from nanochain.readers.office.sheets import (
     CellFormat,
     Sheet,
     cell_comment,
-    format_workbook,
     make_row,
 )
 from nanochain.readers.tables.grid import Row
@@ -44,14 +43,13 @@ _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
 _DOLLAR_FORMATS = dict.fromkeys([5, 6, 7, 8, 42, 44], "$0")
 
 
-def read_workbook(file: InputFile, package: Package, part: str) -> str:
-    """The text of the workbook whose main part is `part`."""
+def read_workbook(file: InputFile, package: Package, part: str) -> Iterator[Sheet]:
+    """The sheets of the workbook whose main part is `part`."""
     with HiddenContent(file) as hidden:
         workbook = _Workbook(package, part, hidden)
-        text = format_workbook(workbook.sheets(), hidden)
+        yield from workbook.sheets()
     if workbook.has_uncalculated_formulas:
         file.report(f"{file.name} has formulas with no saved result, which are left out. Open it and save it again.")
-    return text
 
 
 class _Workbook:
@@ -77,7 +75,7 @@ class _Workbook:
     def _sheet(self, name: str, part: str) -> Sheet:
         markup = self._package.markup(part)
         settings = parse_xml(_without_rows(markup))
-        sheet = Sheet(name, comments=self._comments(part), drawings=list(self._drawings(part)))
+        sheet = Sheet(name, self._hidden, comments=self._comments(part), drawings=list(self._drawings(part)))
         sheet.merges = [_area(merge.get("ref", "")) for merge in settings.iter(f"{_S}mergeCell")]
         for columns in settings.iter(f"{_S}col"):
             if is_true(columns.get("hidden")) or columns.get("width") == "0":

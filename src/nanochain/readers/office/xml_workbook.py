@@ -1,5 +1,7 @@
 """The XML spreadsheets of Excel 2003, which business programs still export under the name .xls."""
 
+from collections.abc import Iterator
+
 from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import HiddenContent, Style
 from nanochain.readers.markup import Element, all_text, attribute, integer, is_true, parse_xml
@@ -10,7 +12,6 @@ from nanochain.readers.office.sheets import (
     CellFormat,
     Sheet,
     cell_comment,
-    format_workbook,
     make_row,
 )
 from nanochain.readers.xml_data import prose
@@ -18,18 +19,16 @@ from nanochain.readers.xml_data import prose
 _S = "{urn:schemas-microsoft-com:office:spreadsheet}"
 
 
-def read_xml_workbook(file: InputFile) -> str:
-    """The text of a workbook."""
+def read_xml_workbook(file: InputFile) -> Iterator[Sheet]:
+    """The sheets of a workbook."""
     root = parse_xml(file.data.lstrip())
     formats = {style.get(f"{_S}ID"): _cell_format(style) for style in root.iter(f"{_S}Style")}
     with HiddenContent(file) as hidden:
-        sheets = []
         for element in root.iter(f"{_S}Worksheet"):
             name = element.get(f"{_S}Name", "")
             is_hidden = "Hidden" in element.findtext("{*}WorksheetOptions/{*}Visible", "")
             if not (is_hidden and hidden.leaves_out(f"sheet {name!r}")):
-                sheets.append(_sheet(name, element, formats, hidden))
-        return format_workbook(sheets, hidden)
+                yield _sheet(name, element, formats, hidden)
 
 
 def _cell_format(style: Element) -> CellFormat:
@@ -41,7 +40,7 @@ def _cell_format(style: Element) -> CellFormat:
 
 
 def _sheet(name: str, element: Element, formats: dict[str | None, CellFormat], hidden: HiddenContent) -> Sheet:
-    sheet = Sheet(name)
+    sheet = Sheet(name, hidden)
     for first, last, column in _positions(element, "Table/{*}Column", "Span"):
         if is_true(column.get(f"{_S}Hidden")):
             sheet.hidden_columns.update(range(first, min(last + 1, MAX_COLUMNS)))

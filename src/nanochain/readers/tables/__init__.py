@@ -5,17 +5,17 @@ doubt, the rows are plain cells between bars, and empty cells keep their places.
 """
 
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
-from statistics import median_high
 
 from nanochain.errors import InputError
 from nanochain.readers.tables.grid import Cell, Row, place_cells, stack_tables
-from nanochain.readers.tables.headers import Header, find_header, is_figure, may_be_a_later_header
+from nanochain.readers.tables.headers import Table, find_tables, is_figure, stack_headings
+from nanochain.text.document import MORE_ROWS
 
 MAX_TABLE_CHARS = 500_000_000
-_SAMPLE_ROWS = 40
+LARGE_TABLE_ROWS = 5000  # An index holds only the opening of a table that has this many.
+_OPENING_ROWS = 10
 _LONGEST_SPREAD_CELL = 80
 _LONGEST_DATA_CELL = 300
 # Labels can make a table of short values many times its size. Past this length, such a table repeats its
@@ -31,20 +31,19 @@ def format_table(rows: Iterable[Sequence[str] | Row], header_rows: int | None = 
 
     Args:
         rows: Each row, as the text of its cells or as a Row.
-        header_rows: How many rows at the top name the columns. 0 gives plain rows. None decides from the rows.
+        header_rows: How many rows at the top name the columns of all the others. None decides from the rows.
     """
-    table = []
-    for row in rows:
-        if not isinstance(row, Row):
-            row = Row(list(row))
-        table.append(_tidy(row))
-    for row in table[: header_rows or 0]:
-        row.is_header = True
-    columns = sorted({column for row in table for column in row.filled})
-    table = [row.select(columns) for row in table]
-    if header_rows == 0:
-        return _join(_plain_line(row, range(len(columns))) for row in table if any(row.cells))
-    return _join(_lines(table))
+    tidied = [_tidy(row if isinstance(row, Row) else Row(list(row))) for row in rows]
+    columns = sorted({column for row in tidied for column in row.filled})
+    tidied = [row.select(columns) for row in tidied]
+    if header_rows is None:
+        return write_tables(find_tables(tidied))
+    body = [row for row in tidied[header_rows:] if any(row.cells)]
+    if not header_rows or not body:
+        return _join(_plain_line(row, range(len(columns))) for row in tidied if any(row.cells))
+    headings = stack_headings([row.spread() for row in tidied[:header_rows]])
+    lines = (row.cells[0] if row.filled == [0] and len(columns) > 1 else row for row in body)
+    return write_tables([Table(headings, body, is_labelled=True, rows=lines)])
 
 
 def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = False) -> str:
@@ -89,19 +88,35 @@ def _is_page_layout(table: Sequence[Sequence[Cell]]) -> bool:
     return wide_rows == 0 or any(len(text) > _LONGEST_DATA_CELL or " | " in text for text in texts)
 
 
-def format_sheet(rows: Iterable[Row], character_cost: float = 1) -> str:
-    """Write a sheet as text. It may hold titles, notes and several tables.
+def sheet_tables(rows: Iterable[Row], *, is_csv: bool = False) -> Iterator[Table | str]:
+    """The tables of a sheet or a CSV file as data, with the titles and notes around them."""
+    return find_tables(stack_tables(map(_tidy, rows)), is_csv=is_csv)
 
-    Args:
-        rows: The rows, which are read one at a time.
-        character_cost: How many times as much memory a character takes in a string as in the file.
-    """
-    return _join(_lines(stack_tables(map(_tidy, rows)), _MAX_GROWTH / character_cost))
+
+def write_tables(parts: Iterable[Table | str], *, abridge: bool = False) -> str:
+    """The text of some tables and titles. With `abridge`, it ends with the opening of the first large table."""
+    return _join(_lines(parts, abridge))
+
+
+def _lines(parts: Iterable[Table | str], abridge: bool) -> Iterator[str]:
+    room = LARGE_TABLE_ROWS
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+        elif not abridge:
+            yield from _TableWriter(part).lines()
+        else:
+            lines = list(islice(_TableWriter(part).lines(), room + 1))
+            room -= len(lines)
+            if room < 0:
+                yield from [*lines[: _OPENING_ROWS + 1], MORE_ROWS]
+                return
+            yield from lines
 
 
 def _tidy(row: Row) -> Row:
-    if "\n" in "".join(row.cells):
-        row.cells = [_BREAK_BETWEEN_FIGURES.sub("; ", cell) for cell in row.cells]
+    if not "".join(row.cells).isprintable():
+        row.cells = [_BREAK_BETWEEN_FIGURES.sub("; ", cell.replace("\0", "")) for cell in row.cells]
     row.cells = [" ".join(cell.split()) for cell in row.cells]
     return row
 
@@ -121,155 +136,39 @@ def _join(lines: Iterator[str]) -> str:
             raise InputError(f"A table is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
 
 
-def _lines(rows: Iterable[Row | None], max_growth: float = _MAX_GROWTH) -> Iterator[str]:
-    source = iter(rows)
-    ahead = deque(islice(source, _SAMPLE_ROWS))
-    writer = _TableWriter(max_growth)
-    while ahead:
-        row = ahead.popleft()
-        ahead.extend(islice(source, 1))
-        if row is None:
-            writer = _TableWriter(max_growth)
-            continue
-        line = writer.write(row, ahead)
-        if line:
-            yield line
-
-
 class _TableWriter:
-    """Follows rows from top to bottom, and knows which header each is under."""
-
-    def __init__(self, max_growth: float) -> None:
-        self._max_growth = max_growth
-        self._header: Header | None = None
-        self._body: _Body | None = None  # None while the rows are plain
-        self._last_body: _Body | None = None
-        self._header_rows_left = 0
-        self._previous: Row | None = None  # the last row, unless a title has come since
-        self._after_gap = True
-        self._rows_since_gap = 0
-        self._columns = range(0)  # those that plain rows show
-
-    def write(self, row: Row, ahead: deque[Row | None]) -> str:
-        """The line for one row, or "" if it has none. `ahead` holds the next rows."""
-        filled = len(row.cells) - row.cells.count("")
-        if not filled:
-            self._after_gap = True
-            return ""
-        if self._header_rows_left:
-            self._header_rows_left -= 1
-            return ""
-        if filled == 1 and self._is_title(row, ahead):
-            self._previous = None
-            return row.cells[row.filled[0]]
-        self._drop_outdated_header(row, ahead)
-        if self._after_gap or row.is_header or (self._header and self._header.is_interrupted_by(row)):
-            header = self._start_block(row, ahead)
-            if header:
-                return _plain_line(Row(header.labels), self._columns).rstrip(" |")
-        self._previous = row
-        self._rows_since_gap += 1
-        if self._body:
-            return self._body.line(row)
-        return _plain_line(row, self._columns)
-
-    def _drop_outdated_header(self, row: Row, ahead: deque[Row | None]) -> None:
-        """Stop labelling at a row of figures that may head the rows below it."""
-        if self._header is None:
-            return
-        if self._header.is_succeeded_by(row) and not _is_last(ahead):
-            self._header = None
-            self._after_gap = True
-        elif self._previous and may_be_a_later_header(row, self._previous) and not _is_last(ahead):
-            self._header = self._body = None
-
-    def _is_title(self, row: Row, ahead: deque[Row | None]) -> bool:
-        """Whether a row's only cell is a title or a note, rather than a value or the name of some columns."""
-        column = row.filled[0]
-        if not self._after_gap:
-            is_merged = column + 1 in row.joined
-            return column <= self._columns.start and (is_merged or self._body is None)
-        following = _sample(row, ahead)[1:2]
-        if not following or len(following[0].filled) < 2:
-            return self._header is None or column <= self._columns.start
-        return column <= following[0].filled[0]
-
-    def _start_block(self, row: Row, ahead: deque[Row | None]) -> Header | None:
-        """Decide how this row and those directly below it are written. Returns a new header if one starts here."""
-        follows_gap = self._after_gap
-        self._after_gap = False
-        is_double_spaced = self._rows_since_gap == 0 or (self._rows_since_gap == 1 and _is_last(ahead))
-        self._rows_since_gap = 0
-        fits = self._header is not None and self._header.fits(row, after_title=self._previous is None)
-        if fits and is_double_spaced and self._previous:
-            self._body = self._last_body
-            return None
-        if fits and self._header and not self._header.figure_shapes:
-            fits = self._header.shares_a_value(row)  # Under a table of words, any row of words could head another.
-
-        sample = _sample(row, ahead)
-        header = find_header(sample)
-        may_be_data = header is not None and self._may_be_data(row, header)
-        if header and header.may_be_a_form:
-            may_be_data = True
-        elif (header is None and fits) or (may_be_data and self._body and self._header and self._header.is_unlike(row)):
-            self._body = self._last_body
-            return None
-        if header is None and not follows_gap:
-            return None
-
-        self._columns = _columns_of(sample)
-        if header is None or may_be_data:
-            self._body = None
-            if may_be_data:
-                self._header = None  # The rows below may be under either header.
-            if _is_preamble(row, sample):
-                self._after_gap = True
-                self._columns = range(self._columns.start, row.width)
-            return None
-        self._header = header
-        self._body = self._last_body = _Body(header, self._columns, sample[header.height :], self._max_growth)
-        self._header_rows_left = header.height - 1
-        self._previous = row
-        return header
-
-    def _may_be_data(self, row: Row, header: Header) -> bool:
-        """Whether a seeming header could as well be an odd row of the table above it."""
-        previous = self._previous
-        if header.is_certain or previous is None or previous.width != row.width:
-            return False
-        if self._header and self._header.labels == header.labels:
-            return False
-        if len(header.figure_shapes) > 1 and any(map(is_figure, row.cells)):
-            return False  # years or dates above amounts
-        return header.fits(previous)
-
-
-class _Body:
-    """Writes the rows under one header."""
-
-    def __init__(self, header: Header, columns: range, sample: list[Row], max_growth: float) -> None:
-        self._labels = header.labels
-        self._prefixes = [_prefix(label) for label in header.labels]
-        if header.has_doubtful_corner:
-            self._prefixes[Row(header.labels).filled[0]] = ""
-        self._figure_columns = {column for column in columns if is_figure(_first_value(sample, column))}
-        self._columns = columns
-        self._header_line = _plain_line(Row(header.labels), columns)
-        labelled = "\n".join(map(self._labelled_line, sample))
-        separated = "\n".join(",".join(row.cells) for row in sample)
-        self._labels_are_costly = len(labelled) > max_growth * len(separated)
-        self._written = 0
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._labels = table.headings
+        self._prefixes = [_prefix(label) for label in table.headings]
+        if table.has_doubtful_corner:
+            self._prefixes[Row(table.headings).filled[0]] = ""
+        rows = [row for row in [Row(table.headings), *table.sample] if any(row.cells)]
+        self._columns = range(min(row.filled[0] for row in rows), max(row.width for row in rows))
+        self._header_line = _plain_line(Row(table.headings), self._columns)
+        self._figure_columns = {
+            column for row in table.sample[:1] for column in row.filled if is_figure(row.cells[column])
+        }
         self._room_in_passage = 0
 
-    def line(self, row: Row) -> str:
-        if row.cells == self._labels:
-            return self._header_line
-        if self._labels_are_costly and self._written > _LABELLED_CHARS:
-            return self._line_under_repeated_header(row)
-        line = self._labelled_line(row)
-        self._written += len(line)
-        return line
+    def lines(self) -> Iterator[str]:
+        table = self._table
+        if table.headings:
+            yield self._header_line.rstrip(" |") if table.is_labelled else self._header_line
+        labelled = "\n".join(map(self._labelled_line, table.sample))
+        labels_are_costly = len(labelled) > _MAX_GROWTH * len("\n".join(",".join(row.cells) for row in table.sample))
+        written = 0
+        for row in table.rows:
+            if isinstance(row, str):
+                yield row
+            elif not table.is_labelled:
+                yield _plain_line(row, self._columns)
+            elif labels_are_costly and written > _LABELLED_CHARS:
+                yield self._line_under_repeated_header(row)
+            else:
+                line = self._labelled_line(row)
+                written += len(line)
+                yield line
 
     def _labelled_line(self, row: Row) -> str:
         starts_under_words = row.cells[0] and not row.joined and 0 not in self._figure_columns
@@ -312,10 +211,6 @@ class _Body:
         return f"\n{self._header_line}\n{line}"
 
 
-def _first_value(rows: list[Row], column: int) -> str:
-    return next((row.cell(column) for row in rows if row.cell(column)), "")
-
-
 def _prefix(label: str) -> str:
     if not label:
         return ""
@@ -331,42 +226,3 @@ def _plain_line(row: Row, columns: range, bar: str = " | ") -> str:
     cells += [""] * (columns.stop - start - len(cells))
     line = bar.join([cell.replace("|", "\\|") for cell in cells])
     return " ".join(line.split())
-
-
-def _sample(first: Row, ahead: deque[Row | None]) -> list[Row]:
-    """A row and the next ones that may be of its table: up to a gap between figures and a row without any."""
-    sample = [first]
-    after_gap = False
-    for row in ahead:
-        if row is None:
-            break
-        if not any(row.cells):
-            after_gap = True
-            continue
-        if after_gap and len(sample) > 1 and len(row.filled) > 1 and _starts_another_table(sample[-1], row):
-            break
-        sample.append(row)
-        after_gap = after_gap and len(row.filled) == 1
-    return sample
-
-
-def _is_last(ahead: deque[Row | None]) -> bool:
-    """Whether a gap or the end comes next."""
-    return not (ahead and ahead[0] and any(ahead[0].cells))
-
-
-def _columns_of(sample: list[Row]) -> range:
-    return range(min(row.filled[0] for row in sample), max(row.width for row in sample))
-
-
-def _starts_another_table(above: Row, row: Row) -> bool:
-    return len(above.filled) == 1 or (any(map(is_figure, above.cells)) and not any(map(is_figure, row.cells)))
-
-
-def _is_preamble(row: Row, sample: list[Row]) -> bool:
-    """Whether a row is a short line above a table, such as "Date | 1 May", so that the header may yet follow."""
-    usual = median_high(len(other.filled) for other in sample)
-    filled = [cell for cell in row.cells if cell]
-    if 2 * len(filled) <= usual:
-        return True
-    return len(filled) < usual and (filled[0].endswith(":") or any(map(is_figure, filled)))

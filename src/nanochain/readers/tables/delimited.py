@@ -1,55 +1,65 @@
 """CSV and TSV. Rows are decoded and written one at a time, so that a large file takes little memory."""
 
-import csv
 import re
-import sys
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from io import BytesIO, TextIOWrapper
+from io import TextIOWrapper
 from itertools import chain, islice
 
-from nanochain.loading.decoding import choose_encoding, decoding_errors
 from nanochain.loading.formats import InputFile
-from nanochain.readers.tables import format_sheet
+from nanochain.readers.tables import sheet_tables, write_tables
 from nanochain.readers.tables.grid import Row
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*')  # Excel's way to name the separator
-_DECIMAL_COMMA = re.compile(r"-?[\d.]+,\d+\s*")
+_DECIMAL_COMMA = re.compile(r"(?<![\d,])(\d[\d.]*),(\d++)(?![.,]\d)")
 _SAMPLE_LINES = 100
 _MAX_LINES_IN_A_ROW = 10_000
 
 
 def read(file: InputFile) -> str:
-    csv.field_size_limit(max(csv.field_size_limit(), len(file.data)))
-    with decoding_errors(file.name, file.options.encoding):
-        encoding = choose_encoding(file.data, file.name, file.options.encoding)
-        lines = (line.replace("\0", "") for line in TextIOWrapper(BytesIO(file.data), encoding))
-        sample = [line.removeprefix("\ufeff") for line in islice(lines, _SAMPLE_LINES)]
-        if not sample:
-            return ""
-        declared = _DECLARED_SEPARATOR.fullmatch(sample[0])
+    delimited = Delimited(file)
+    with delimited.text:
+        return write_tables(sheet_tables(delimited.rows(), is_csv=True), abridge=file.abridge_tables)
+
+
+class Delimited:
+    """An open CSV file.
+
+    Attributes:
+        text: What has not been read of it. The caller closes this.
+        separator: The character between its cells.
+        width: How many cells most of its first rows have.
+    """
+
+    def __init__(self, file: InputFile) -> None:
+        encoding = file.encoding()
+        self.text = TextIOWrapper(file.open(), encoding, errors="replace")
+        sample = [line.removeprefix("\ufeff") for line in islice(self.text, _SAMPLE_LINES)]
+        declared = _DECLARED_SEPARATOR.fullmatch("".join(sample[:1]))
         if declared:
-            separator = declared[1]
+            self.separator = declared[1]
             del sample[0]
-        elif len(sample) > 1 and all(map(_DECIMAL_COMMA.fullmatch, sample[1:])) and "," not in sample[0]:
-            separator = ";"  # one column of figures
         else:
-            separator = max("\t;,|", key=lambda candidate: _usual_width(sample, candidate)[1])
-        width, _ = _usual_width(sample, separator)
-        return format_sheet(
-            map(Row, _rows(chain(sample, lines), separator, width)), _character_cost(file.data, encoding)
-        )
+            separators = "\t;|" if _has_only_commas_of_text(sample) else "\t;,|"
+            self.separator = max(separators, key=lambda candidate: _usual_width(sample, candidate)[1])
+        self.width, _ = _usual_width(sample, self.separator)
+        self._sample = sample
+
+    def rows(self, lines: Iterable[str] | None = None) -> Iterator[Row]:
+        """The rows of the file from its start, or of some of its lines."""
+        if lines is None:
+            lines = chain(self._sample, self.text)
+        return map(Row, _rows(lines, self.separator, self.width))
 
 
-def _character_cost(data: bytes, encoding: str) -> float:
-    """The text's size in memory over the file's. One "€" makes Python store every character in two bytes."""
-    stream = TextIOWrapper(BytesIO(data), encoding)
-    characters = 0
-    widest = 1
-    for part in iter(lambda: stream.read(1 << 16), ""):
-        characters += len(part)
-        widest = max(widest, (sys.getsizeof(part * 2) - sys.getsizeof(part)) // len(part))
-    return max(1, widest * characters / len(data))
+def _has_only_commas_of_text(lines: list[str]) -> bool:
+    """Whether this is one column from a locale that parts cells with semicolons, and so leaves commas unquoted."""
+    with_commas = [line for line in lines if "," in line]
+    if any(re.search(r",(?! [^\W\d])", _DECIMAL_COMMA.sub("0", line)) for line in with_commas):
+        return False
+    if not with_commas or "," not in lines[0]:
+        return all(line.strip() for line in lines[:2])  # Its heading has none, and is no title above a gap.
+    return all(re.search(r"\d,\d+ ?[^\d\s,]", line) for line in with_commas)  # Each is in an amount, as in "3,5 mm".
 
 
 def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
@@ -64,61 +74,49 @@ def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
 
 
 def _rows(lines: Iterable[str], separator: str, width: int) -> Iterator[list[str]]:
-    """The cells of each row. A quote that is not properly closed is an ordinary character, and swallows no rows."""
-    source = _Lines(lines)
-    reader = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    for cells in reader:
-        if _has_stray_quote(source.taken, cells, separator, width):
-            first, *swallowed = source.taken
-            source.put_back(swallowed)
-            cells = _split_line(first, separator)
-        source.taken.clear()
-        yield cells
+    """The cells of each row. A quote that is not properly closed is an ordinary character, and swallows no rows.
 
+    The csv module cannot do that, and its limit on a cell's length can only be changed for the whole process.
+    """
+    mark = re.escape(separator)
+    cell = rf' *"((?:[^"]++|"")*+)"([^{mark}\n]*)|(?! *")([^{mark}\n]*)'
+    whole_row = re.compile(rf"(?>{cell})(?:{mark}(?>{cell}))*+\n?").fullmatch
+    source = iter(lines)
+    returned: deque[str] = deque()  # lines that were read ahead, in search of a closing quote
 
-def _has_stray_quote(lines: list[str], cells: list[str], separator: str, width: int) -> bool:
-    if len(lines) == 1:
-        return cells != [] and cells[-1].endswith("\n")  # The file ends inside a quote.
-    quoted = rf' *"(?:[^"]|"")*+" *|(?! *")[^{re.escape(separator)}\n]*'
-    if not re.fullmatch(rf"(?>{quoted})(?:{re.escape(separator)}(?>{quoted}))*\n?", "".join(lines)):
-        return True
-    # Two stray quotes can pair up. Then each line is a whole row.
-    if width < 2 or any(line.count(separator) + 1 != width for line in lines):
-        return False
-    is_prose = any(f"{separator} " in cell for cell in cells if "\n" in cell)
-    return len(cells) != width or (len(lines) > 2 and not is_prose)
+    def next_line() -> str:
+        return returned.popleft() if returned else next(source, "")
 
+    def split(text: str, pattern: str) -> list[str]:
+        found = re.findall(rf"{mark}(?:{pattern})", separator + text)
+        return [quoted.replace('""', '"') + rest + plain for quoted, rest, plain in found]
 
-def _split_line(line: str, separator: str) -> list[str]:
-    """The cells of a line whose last quoted cell is never closed."""
-    *cells, rest = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    return [*cells, *f'"{rest}'.split(separator)]
-
-
-class _Lines:
-    """Gives csv.reader its lines, and remembers those of the current row so that they can be read again."""
-
-    def __init__(self, lines: Iterable[str]) -> None:
-        self._lines = iter(lines)
-        self._returned: deque[str] = deque()
-        self.taken: list[str] = []
-
-    def put_back(self, lines: list[str]) -> None:
-        self._returned.extendleft(reversed(lines))
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        if len(self.taken) >= _MAX_LINES_IN_A_ROW:
-            raise StopIteration  # This ends the row. The reader asks again for the next one.
-        if self.taken and len(self._returned) > _SAMPLE_LINES:
-            raise StopIteration  # A quote that runs into these lines was just found never to close.
-        if self._returned:
-            line = self._returned.popleft()
+    while line := next_line():
+        if '"' not in line:
+            yield line.rstrip("\n").split(separator)
+        elif whole_row(line):
+            yield split(line, cell)
         else:
-            line = next(self._lines)
-        if not line.endswith("\n"):
-            line += "\n"
-        self.taken.append(line)
-        return line
+            taken = [line]
+            # If many lines were just returned, a quote that runs into them is known never to close.
+            while len(taken) < _MAX_LINES_IN_A_ROW and len(returned) <= _SAMPLE_LINES and (line := next_line()):
+                taken.append(line)
+                if whole_row('"' + line):
+                    break
+            text = "".join(taken)
+            if whole_row(text) and not _has_stray_quotes(taken, re.findall(cell, text), separator, width):
+                yield split(text, cell)
+            else:
+                returned.extendleft(reversed(taken[1:]))
+                yield split(taken[0], cell.replace('(?! *")', ""))
+
+
+def _has_stray_quotes(lines: list[str], cells: list[tuple[str, str, str]], separator: str, width: int) -> bool:
+    """Whether the quotes around a cell of several lines are two stray ones that happen to pair up."""
+    if any(rest.strip() for _, rest, _ in cells):
+        return True
+    if width < 2 or any(line.count(separator) + 1 != width for line in lines):
+        return False  # Otherwise each line is a whole row.
+    inner = [quoted for quoted, _, _ in cells if "\n" in quoted]
+    count = "".join(lines).count(separator) + 1 - sum(quoted.count(separator) for quoted, _, _ in cells)
+    return count != width or (len(lines) > 2 and not any(f"{separator} " in quoted for quoted in inner))

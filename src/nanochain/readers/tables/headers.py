@@ -1,116 +1,59 @@
-"""Deciding whether a table opens with a header.
+"""Where tables begin and end among some rows, and which rows name their columns.
 
-A row is a header if the file declares it, or if it stands out from the columns below it: names above figures,
-bold above regular type, a word above values that repeat or share a pattern. Without such evidence there is no header,
-because a wrong label changes a meaning. What the words mean only breaks a tie: see column_names.py.
+A first row is a header unless it looks like the data below it. That is enough for a CSV file. Elsewhere a header
+labels the values only if it is declared, bold, or words above figures, because a wrong label changes a meaning.
 """
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise, takewhile
-from math import prod
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice, pairwise, takewhile
+from statistics import median_high
 
-from nanochain.readers.tables.column_names import is_column_name
 from nanochain.readers.tables.grid import Row
 
 MAX_HEADER_ROWS = 4
+SETTLED_ROWS = 200  # A table that is this long ends only at an empty row.
+_SAMPLE_ROWS = 40
 _LONGEST_LABEL = 120
 _TOO_MANY_FOR_A_FORM = 30  # captions
-_UNLIKELY = 1 / 20  # for a row of data to stand out as a header does
-_MOST_YEARS_APART = 10
-_CASES = (str.islower, str.isupper)
+_LARGEST_STEP = 10  # between the years or sizes that head columns
 
 _DIGITS = re.compile(r"[-+−(]?\d(?:[\d.,'’ ]*\d)?\)?")
 _FIGURE = re.compile(r"[^\w]*(?:[A-Z]{1,3}\W{1,2}|[A-Z]{3})?\d[\d\W]*(?:[eE][-+]?\d+|[^\W\d]{1,4}\W?)?")
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/–]\d{1,4}){0,2}|\d\d?[-/.]\d\d?[-/.]\d{2,4}|\d\d?/\d{4}|\d\d?:\d\d")
 # What people write in place of a missing figure. It is neither a figure nor a column's name.
-_PLACEHOLDER = re.compile(r"[-–—?.…*]+|n/a|n\.a\.|#\w+[/!?]\w*!?|nan|null|nil|none|unknown|tb[acd]|poa", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"(?i:[-–—?.…*]+|n/a|n\.a\.|#\w+[/!?]\w*!?|null|nil|none|unknown|tb[acd]|poa)|NA|NaN|nan")
 
 
-@dataclass(frozen=True)
-class Header:
-    """The header of a table.
+@dataclass
+class Table:
+    """One table as data. Its rows are read once, and before those of the next table.
 
     Attributes:
-        labels: Each column's name, or "" if it has none.
-        height: How many rows the header takes.
-        figure_shapes: For each named column of amounts or dates, the patterns of its values.
-        is_certain: The file sets the header apart, or its labels are common names of columns.
-        body: The first rows below it.
-        may_be_a_form: It stands out, but so does the first line of a form.
-        has_doubtful_corner: The first label may name the rest of its own row, and not the column below it.
+        headings: Each column's name, or "" if it has none. Empty if the table has no header.
+        sample: Its first few rows.
+        is_labelled: Whether the headings surely apply to the rows. Reading the rows may turn this off.
+        has_doubtful_corner: The first heading may name the rest of its own row, and not the column below it.
+        rows: The rows below the header, with a string for each title or note among them.
+        doubtful_row: A row that was read, and that may be the header of another table.
+        sheet: The name of its sheet, in a workbook.
     """
 
-    labels: list[str]
-    height: int
-    figure_shapes: dict[int, set[str]]
-    is_certain: bool
-    body: Sequence[Row]
-    may_be_a_form: bool = False
+    headings: list[str]
+    sample: Sequence[Row]
+    is_labelled: bool = False
     has_doubtful_corner: bool = False
+    rows: Iterable[Row | str] = ()
+    doubtful_row: Row | None = None
+    sheet: str | None = None
+    figure_columns: set[int] = field(init=False)
 
-    def fits(self, row: Row, *, after_title: bool = False) -> bool:
-        """Whether a row that is set apart from the table still belongs under this header."""
-        if row.is_header or row.width > len(self.labels):
-            return False
-        if not self.figure_shapes:
-            return not after_title and not row.is_bold and 2 * len(row.filled) > sum(map(bool, self.labels))
-        if row.width < len(self.labels) and row.width <= max(self.figure_shapes):
-            return False
-        matches = []
-        for column, shapes in self.figure_shapes.items():
-            matches += [_shape(value) in shapes for value in _values([row.cell(column)])]
-        return any(matches) or not matches
-
-    def shares_a_value(self, row: Row) -> bool:
-        """Whether any cell of a row repeats one of the first values of its column."""
-        others = [other for other in self.body if other is not row]
-        return any(other.cell(column) == row.cells[column] for other in others for column in row.filled)
-
-    @cached_property
-    def _periods(self) -> dict[int, str]:
-        """The labels that are years or dates, by their columns."""
-        return {column: label for column, label in enumerate(self.labels) if _PERIOD.fullmatch(label)}
-
-    def is_succeeded_by(self, row: Row) -> bool:
-        """Whether a row names other years or dates in place of this header's, as next week's rota does."""
-        if len(self._periods) < 2:
-            return False
-        steps: set[int] = set()  # how many years later each column is
-        for column, label in self._periods.items():
-            cell = row.cell(column)
-            if not cell and steps:
-                continue  # The last block may be shorter.
-            if not _PERIOD.fullmatch(cell) or _shape(cell) != _shape(label):
-                return False
-            if _YEAR.fullmatch(label) and _YEAR.fullmatch(cell):
-                steps.add(int(cell) - int(label))
-            elif _shape(cell) in self.figure_shapes.get(column, ()):
-                return False
-            else:
-                steps.add(0)
-        has_several = sum(bool(row.cell(column)) for column in self._periods) > 1
-        return has_several and len(steps) == 1 and abs(steps.pop()) <= _MOST_YEARS_APART
-
-    def is_interrupted_by(self, row: Row) -> bool:
-        """Whether a row has words wherever figures belong, and so may head another table."""
-        if len(self.figure_shapes) < 2 and not row.is_bold:
-            return False
-        for column in self.figure_shapes:
-            if not row.cell(column)[:1].isalpha():
-                return False
-        return not any(map(is_figure, row.cells))
-
-    def is_unlike(self, row: Row) -> bool:
-        """Whether a row of words is not written as this header is, and so is no second header."""
-        names = [cell for cell in row.cells if cell]
-        if len(set(names)) < len(names):
-            return True
-        return any(name[0].islower() for name in names) and not any(label[:1].islower() for label in self.labels)
+    def __post_init__(self) -> None:
+        width = len(self.headings) or max((row.width for row in self.sample), default=0)
+        self.figure_columns = {column for column in range(width) if _holds_figures(_column(self.sample, column))}
 
 
 def is_figure(cell: str) -> bool:
@@ -118,41 +61,253 @@ def is_figure(cell: str) -> bool:
     return len(cell) < 40 and _FIGURE.fullmatch(cell) is not None
 
 
-def may_be_a_later_header(row: Row, above: Row) -> bool:
-    """Whether a bold row has units, such as "2 hours", under plain figures. It may as well be a total."""
-    if not row.is_bold or not any(map(is_figure, row.cells)):
+def find_tables(rows: Iterable[Row | None], *, is_csv: bool = False) -> Iterator[Table | str]:
+    """The tables among some rows, and the titles between them. None parts tables that stood side by side."""
+    ahead = _Lookahead(rows)
+    while ahead.rows:
+        first = ahead.rows[0]
+        if first is None or not any(first.cells):
+            ahead.take()
+            continue
+        block = list(takewhile(lambda row: row is not None, ahead.rows))
+        filled = [row for row in block if row and any(row.cells)]
+        sample = _sample(filled[0], list(filter(None, block[1:])))
+        table, height = _open_table(sample, is_csv and not _is_form_above_a_table(sample, filled))
+        if len(first.filled) == 1 and height < 2 and _is_title(list(filter(None, block))):
+            ahead.take()
+            yield first.cells[first.filled[0]]
+            continue
+        if (not table.is_labelled and _is_preamble(first, sample)) or _is_above_a_header(block, sample):
+            ahead.take()
+            yield Table([], [first], rows=[first])
+            continue
+        while height:
+            row = ahead.take()
+            height -= bool(row and any(row.cells))
+        table.rows = _rows_of(table, ahead)
+        yield table
+        deque(table.rows, maxlen=0)  # whatever the caller has not read
+
+
+class _Lookahead:
+    """Rows that are taken one at a time, with the next few in view."""
+
+    def __init__(self, rows: Iterable[Row | None]) -> None:
+        self._source = iter(rows)
+        self.rows = deque(islice(self._source, _SAMPLE_ROWS))
+
+    def take(self) -> Row | None:
+        self.rows.extend(islice(self._source, 1))
+        return self.rows.popleft()
+
+    def following(self) -> list[Row]:
+        """The rows after the next one, up to a gap."""
+        return list(filter(None, takewhile(lambda row: row and any(row.cells), islice(self.rows, 1, None))))
+
+
+def _rows_of(table: Table, ahead: _Lookahead) -> Iterator[Row | str]:
+    """Take rows until another table begins."""
+    width = max(len(row.filled) for row in [Row(table.headings), *table.sample])
+    count = 0
+    is_apart = has_title = False
+    while ahead.rows and (row := ahead.rows[0]) is not None:
+        filled = len(row.cells) - row.cells.count("")
+        if not filled:
+            is_apart = count > 0
+        elif filled == 1 and width > 1 and _is_note(row, table, ahead.following(), is_apart):
+            if is_apart and row.filled[0] > table.sample[0].filled[0] and ahead.following():
+                return  # It may name some columns of another table.
+            has_title = True
+            yield row.cells[row.filled[0]]
+        elif row.cells != table.headings:
+            if count and (is_apart or has_title or count < SETTLED_ROWS):
+                if filled > 1 == width or _begins_a_table(row, table, ahead.following(), is_apart or has_title):
+                    return
+                if table.headings and _may_be_a_header(row, table, ahead.following(), is_apart or has_title):
+                    table.is_labelled = False
+                    table.doubtful_row = table.doubtful_row or row
+            count += 1
+            is_apart = has_title = False
+            yield row
+        ahead.take()
+
+
+def _is_note(row: Row, table: Table, following: list[Row], is_apart: bool) -> bool:
+    """Whether a row's only cell is a title or a note, and not a value whose neighbours are missing."""
+    column = row.filled[0]
+    if is_figure(row.cells[column]) and column in table.figure_columns:
         return False
-    columns = [column for column, cell in enumerate(above.cells) if is_figure(cell) and not _has_letters(cell)]
-    return len(columns) > 1 and all(_has_letters(row.cell(column)) for column in columns)
+    if is_apart or row.is_bold or column + 1 in row.joined:
+        return True
+    is_below_the_table = all(len(other.filled) == 1 for other in following)
+    return is_below_the_table and all(len(other.filled) > 2 for other in table.sample if other.width > 1)
 
 
-def find_header(rows: Sequence[Row]) -> Header | None:
-    """The header that these rows open with, or None if that is in doubt."""
-    declared = len(list(takewhile(lambda row: row.is_header, rows)))
+def _begins_a_table(row: Row, table: Table, following: list[Row], is_apart: bool) -> bool:
+    """Whether a row is surely not one more of this table."""
+    if is_apart and row.width > max(len(table.headings), *(other.width for other in table.sample)):
+        return True
+    if (
+        is_apart
+        and table.figure_columns
+        and all(other.width <= min(table.figure_columns) for other in [row, *following])
+    ):
+        return True
+    if not following:
+        return False
+    if row.is_header or _names_other_periods(row, table):
+        return True
+    if not table.headings:
+        return (
+            is_apart and _open_table([row, *following], is_csv=False)[1] > 0 and _has_words_for_figures(row, following)
+        )
+    corner = row.filled[0]
+    if table.headings[corner : corner + 1] == [row.cells[corner]] and (is_apart or _is_series(row)):
+        return True
+    if not is_apart and not row.is_bold:
+        return False
+    if (
+        is_apart
+        and len(table.sample) < _SAMPLE_ROWS - 1
+        and _is_series(row)
+        and not any(map(_is_series, table.sample[:1]))
+    ):
+        return True
+    is_narrower = max(other.width for other in [row, *following]) < Row(table.headings).width
+    if _has_words_for_figures(row, following):
+        return is_narrower or not _is_unlike(row, table.headings)
+    return is_apart and not any(map(is_figure, row.cells)) and (row.is_bold or (is_narrower and len(following) > 1))
+
+
+def _may_be_a_header(row: Row, table: Table, following: list[Row], is_apart: bool) -> bool:
+    """Whether a row could as well head another table as be an odd row of this one."""
+    if not following or _is_unlike(row, table.headings):
+        return False
+    if not table.figure_columns:
+        values = {pair for other in table.sample if other is not row for pair in enumerate(other.cells) if pair[1]}
+        return is_apart and values.isdisjoint(enumerate(row.cells))
+    cells = [row.cell(column) for column in table.figure_columns]
+    if len(cells) < 2 or any(map(_PLACEHOLDER.fullmatch, cells)):
+        return False
+    if row.is_bold and all(map(_has_letters, cells)):  # such as "2-3 yrs"
+        return not any(_has_letters(table.sample[0].cell(column)) for column in table.figure_columns)
+    return all(cell[:1].isalpha() for cell in cells) and not any(map(is_figure, row.cells))
+
+
+def _names_other_periods(row: Row, table: Table) -> bool:
+    """Whether a row has other years or dates in place of the header's, as next week's rota does."""
+    pairs = [(label, row.cell(column)) for column, label in enumerate(table.headings) if _PERIOD.fullmatch(label)]
+    pairs = [(label, cell) for label, cell in pairs if cell]
+    if len(pairs) < 2 or not all(_PERIOD.fullmatch(cell) and _shape(cell) == _shape(label) for label, cell in pairs):
+        return False
+    if all(_YEAR.fullmatch(label) and _YEAR.fullmatch(cell) for label, cell in pairs):
+        steps = {int(cell) - int(label) for label, cell in pairs}
+        return len(steps) == 1 and abs(steps.pop()) <= _LARGEST_STEP
+    return not any(map(_PERIOD.fullmatch, table.sample[0].cells[1:]))
+
+
+def _is_series(row: Row) -> bool:
+    """Whether a row's cells after the first rise in small even steps, as sizes and years do."""
+    cells = [row.cells[column] for column in row.filled if column]
+    if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
+        return False
+    steps = {int(after) - int(before) for before, after in pairwise(cells)}
+    largest = _LARGEST_STEP if len(cells) > 2 else min(_LARGEST_STEP, int(cells[0]) / 4)
+    return len(steps) == 1 and 0 < steps.pop() <= largest
+
+
+def _has_words_for_figures(row: Row, following: Sequence[Row]) -> bool:
+    """Whether a row has only words and periods, and one of them stands above a figure."""
+    if any(_PLACEHOLDER.fullmatch(cell) or (is_figure(cell) and not _PERIOD.fullmatch(cell)) for cell in row.cells):
+        return False
+    words = [column for column in row.filled if not is_figure(row.cells[column])]
+    return any(is_figure(other.cell(column)) for other in following[:MAX_HEADER_ROWS] for column in words)
+
+
+def _is_unlike(row: Row, headings: list[str]) -> bool:
+    """Whether a row of words is not written as these headings are, and so is no second header."""
+    names = [cell for cell in row.cells if cell]
+    if len(set(names)) < len(names):
+        return not row.is_bold
+    return any(name[0].islower() for name in names) and not any(label[:1].islower() for label in headings)
+
+
+def _sample(first: Row, following: list[Row]) -> list[Row]:
+    """A row and the next ones that may be of its table: up to a gap between figures and a row without any."""
+    sample = [first]
+    after_gap = False
+    for row in following:
+        if not any(row.cells):
+            after_gap = True
+            continue
+        if after_gap and len(sample) > 1 and len(row.filled) > 1:
+            ends_figures = any(map(is_figure, sample[-1].cells)) and not any(map(is_figure, row.cells))
+            if ends_figures or row.width > max(other.width for other in sample):
+                break
+        sample.append(row)
+        after_gap = after_gap and len(row.filled) == 1
+    return sample
+
+
+def _is_title(block: list[Row]) -> bool:
+    """Whether a lone cell stands above a wider table or an empty row, and so heads no list."""
+    run = list(takewhile(lambda row: any(row.cells), block))
+    is_list = len(run) > MAX_HEADER_ROWS and all(len(row.filled) == 1 for row in run)
+    return len(run) == 1 or (not is_list and any(len(row.filled) > 1 for row in block))
+
+
+def _is_preamble(row: Row, sample: list[Row]) -> bool:
+    """Whether a row is a short line above a table, such as "Date | 1 May", so that the header may yet follow."""
+    usual = median_high(len(other.filled) for other in sample)
+    filled = [cell for cell in row.cells if cell]
+    if 2 * len(filled) <= usual and row.width < usual:
+        return True
+    return row.width < usual and (filled[0].endswith(":") or any(map(is_figure, filled)))
+
+
+def _is_above_a_header(block: Sequence[Row | None], sample: list[Row]) -> bool:
+    """Whether a row stands alone, and a header follows it."""
+    is_alone = len(sample) > 2 and block[1] is not sample[1]
+    return is_alone and _has_words_for_figures(sample[1], sample[2:]) and not _is_unlike(sample[1], sample[0].cells)
+
+
+def _is_form_above_a_table(sample: list[Row], rows: list[Row]) -> bool:
+    """Whether a few pairs, such as "Shop | Hull", introduce a wider table."""
+    return sample[0].width == 2 and any(row.width > 2 for row in rows[len(sample) :])
+
+
+def _open_table(rows: list[Row], is_csv: bool) -> tuple[Table, int]:
+    """The table that these rows open, and the height of its header."""
+    declared = len(list(takewhile(lambda row: row.is_header and len(row.filled) > 1, rows)))
     if 0 < declared <= MAX_HEADER_ROWS and declared < len(rows):
-        labels = _stack_labels([row.spread() for row in rows[:declared]])
-        body = rows[declared:]
-        return Header(labels, declared, _figure_shapes(labels, body), is_certain=True, body=body)
+        return Table(stack_headings([row.spread() for row in rows[:declared]]), rows[declared:], True), declared
     for height in range(1, min(MAX_HEADER_ROWS, len(rows))):
-        levels = _header_levels(rows[:height])
-        if levels is None:
+        top = rows[:height]
+        levels = _header_levels(top)
+        body = [row for row in rows[height:] if row.cells != top[0].cells and (len(row.filled) > 1 or not row.cell(0))]
+        body = body or rows[height:]
+        if levels and height + 1 < len(rows) and _has_subheadings(top[-1], rows[height], rows[height + 1 :]):
+            continue
+        if levels is None or any(_looks_like_data(level, body, is_csv) for level in levels):
             break
-        header = _judge(levels, rows[:height], rows[height:])
-        if header and not _has_subheadings(rows[height - 1], rows[height], rows[height + 1 :]):
-            return header
-    return None
+        table = Table(stack_headings(levels), body)
+        is_bold = all(row.is_bold for row in top) and not body[0].is_bold
+        may_be_shifted = 2 * sum(row.width > len(table.headings) for row in body) > len(body)
+        if len(top[-1].filled) > 1 and not may_be_shifted and not _is_form(top[-1], body):
+            table.is_labelled = is_csv or is_bold or _stands_out(top[-1], table)
+            table.has_doubtful_corner = height == 1 and not is_bold and _may_be_turned(top[0], body)
+        return table, height
+    return Table([], rows), 0
 
 
 def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
     """Each row's text for each column, or None if the rows do not form one header."""
     levels = [row.spread() for row in rows]
     for level, (upper, lower) in enumerate(pairwise(rows)):
+        if len(upper.filled) == 1 and upper.filled[0] <= lower.filled[0]:
+            return None  # a title
         if upper.joined:
             continue
-        names = [cell for cell in lower.cells if cell]
-        stub = upper.filled[0]
-        if len(set(names)) == len(names) and lower.cell(stub) not in ("", upper.cell(stub)):
-            return None
         # With no merged cells, as in CSV, a group's name stands above the first of its columns.
         cells = [upper.cell(column) for column in range(max(upper.width, lower.width))]
         for column in range(1, len(cells)):
@@ -164,179 +319,108 @@ def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
 
 def _has_subheadings(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
     """Whether the lower row goes on with the upper row's header, beside a shared corner."""
-    if any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
+    if len(lower.filled) < 2 or any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
         return False
     stub = upper.filled[0]
     if not upper.joined:
-        if not body or lower.filled[0] <= stub or not any(map(_has_letters, _values(lower.cells))):
+        names = [cell for cell in lower.cells if cell]
+        if not body or not any(map(_has_letters, _values(names))):
             return False
-        return all(is_figure(body[0].cell(column)) for column in lower.filled)
+        if len(set(names)) < len(names) > len(upper.filled):
+            return _has_words_for_figures(lower, body)  # The same names recur under each group.
+        return lower.filled[0] > stub and all(is_figure(body[0].cell(column)) for column in lower.filled)
     if stub == lower.filled[0] and body and all(row.filled[0] < stub for row in body):
         return True  # Both rows leave the corner above the rows' names empty.
     return lower.is_bold or stub > lower.filled[0] or lower.cell(stub) in ("", upper.cell(stub))
 
 
-def _stack_labels(levels: list[list[str]]) -> list[str]:
-    labels = []
+def stack_headings(levels: list[list[str]]) -> list[str]:
+    """One heading for each column, such as "Price / Net", from the rows of a header."""
+    headings = []
     for column in range(max(map(len, levels))):
         parts = [level[column] for level in levels if column < len(level) and level[column]]
-        labels.append(" / ".join(dict.fromkeys(parts)))
-    return labels
+        headings.append(" / ".join(dict.fromkeys(parts)))
+    return headings
 
 
-def _judge(levels: list[list[str]], top: Sequence[Row], below: Sequence[Row]) -> Header | None:
-    labels = _stack_labels(levels)
-    body = [row for row in below if row.cells != top[0].cells and (len(row.filled) > 1 or not row.cell(0))]
-    if not body or not all(_could_be_names(level, body) for level in levels):
-        return None
-    if 2 * sum(row.width > len(labels) for row in body) > len(body):
-        return None  # The names do not cover the columns, so they may be shifted.
-    figure_shapes = _figure_shapes(labels, body)
-    if all(row.is_bold for row in top) and not body[0].is_bold:
-        return Header(labels, len(top), figure_shapes, is_certain=True, body=body)
-    words_decide = not _has_names_down_the_side(top[0], body, has_figures=bool(figure_shapes))
-    has_known_names = words_decide and _are_column_names(labels)
-    if not has_known_names and len(body) == 1 and 2 * len(body[0].filled) <= sum(map(bool, labels)):
-        return None  # One half-empty row is no evidence.
-    if not (figure_shapes or has_known_names or _stands_out_from_text(labels, body)):
-        return None
-    return Header(
-        labels,
-        len(top),
-        figure_shapes,
-        is_certain=has_known_names,
-        body=body,
-        may_be_a_form=_may_be_a_form(top[-1], body, words_decide=words_decide),
-        has_doubtful_corner=len(top) == 1 and _may_be_turned(top[0], body),
-    )
+def _looks_like_data(cells: list[str], body: list[Row], is_csv: bool) -> bool:
+    """Whether a cell is like one more value of its column. In CSV, more words above figures outweigh that."""
+    periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
+    years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
+    are_periods_names = len(periods) > 1 and all(abs(one - other) <= _LARGEST_STEP for one, other in pairwise(years))
+    alike = unlike = 0
+    for column, cell in enumerate(cells):
+        values = _column(body, column)
+        if not cell:
+            continue
+        if len(cell) > _LONGEST_LABEL or _PLACEHOLDER.fullmatch(cell) or cell in values:
+            alike += 1
+        elif cell.endswith(":") and any(value.endswith(":") for value in values):
+            return True  # the captions of a form
+        elif cell in periods and are_periods_names:
+            alike += 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) > len(values)
+        elif _shape(cell) != cell and (not _has_letters(cell) or _shape(cell) in map(_shape, values)):
+            alike += 1
+        elif _holds_figures(values):
+            unlike += 1
+    return alike > 0 and not (is_csv and unlike > alike)
 
 
-def _may_be_a_form(first: Row, body: list[Row], *, words_decide: bool) -> bool:
-    """Whether the rows could as well be pairs of a caption and an answer, as "Name | Ann" above "Age | 34" are."""
-    if first.has_caption and body[0].has_caption:
+def _is_form(first: Row, body: list[Row]) -> bool:
+    """Whether rows are captions and answers: the captions are bold, or a few answers are of several kinds."""
+    is_pair = len(first.filled) == 2 and first.filled[0] == body[0].filled[0]
+    if body[0].has_caption and (first.has_caption or is_pair):
         return True
-    if len(first.filled) % 2 or first.filled[0] != body[0].filled[0]:
+    if not is_pair or not _may_be_captions(first, body, first.filled[:1]):
         return False
-    if words_decide and any(is_column_name(first.cells[column]) for column in first.filled[1::2]):
-        return False
-    return _may_be_captions(first, body, first.filled[::2])
+    answers = _column(body, first.filled[1])
+    kinds = [(is_figure(answer), len(answer) > 4 and bool(_PERIOD.fullmatch(answer))) for answer in answers]
+    return len(set(kinds)) > 1 and 2 * kinds.count((True, False)) <= len(kinds)
 
 
-def _are_column_names(cells: list[str]) -> bool:
-    """Whether at least half the cells are common names of columns, and not only those where a form has captions."""
-    filled = [cell for cell in cells if cell]
-    known = [is_column_name(cell) for cell in filled]
-    if 2 * sum(known) < len(known) or len(set(filled)) < len(filled):
-        return False
-    return any(known[1::2]) or (len(known) > 1 and known[-1])
+def _stands_out(header: Row, table: Table) -> bool:
+    """Whether a first row has words above figures, and is not as the first line of a form would be."""
+    body = table.sample
+    if not header.cell(0) and len(header.filled) == header.width - 1 >= 2 and all(row.cell(0) for row in body):
+        return True  # an empty corner above the rows' names
+    if len(body) == 1 and 2 * len(body[0].filled) <= len(header.filled):
+        return False  # One half-empty row is no evidence.
+    is_in_pairs = (
+        table.headings == header.spread() and len(header.filled) % 2 == 0 and header.filled[0] == body[0].filled[0]
+    )
+    has_figures = not table.figure_columns.isdisjoint(header.filled)
+    return has_figures and not (is_in_pairs and _may_be_captions(header, body, header.filled[::2]))
 
 
-def _has_names_down_the_side(first: Row, body: list[Row], *, has_figures: bool) -> bool:
-    """Whether the words point both ways, as in "Department | Sales" above "Staff | 12" and "Budget | 400"."""
-    names = sum(is_column_name(row.cell(first.filled[0])) for row in body)
-    if not has_figures:
-        return names > 0 and len(body) < _TOO_MANY_FOR_A_FORM
-    return len(first.filled) == 2 and 2 * names >= len(body)
-
-
-def _may_be_turned(first: Row, body: list[Row]) -> bool:
+def _may_be_turned(first: Row, body: Sequence[Row]) -> bool:
     """Whether the names could as well run down the side, as in "Name | Ann | Bo" above "Age | 34 | 41"."""
     side = first.filled[0]
     if len(first.filled) < 3 or not _may_be_captions(first, body, [side]):
         return False
     answers = [_values(row.cells[side + 1 :]) for row in body]
+    if not any(is_figure(answer) for row in answers for answer in row):
+        return False
     return max(map(len, answers)) > 1 and all(len(set(map(is_figure, row))) <= 1 for row in answers)
 
 
-def _may_be_captions(first: Row, body: list[Row], columns: list[int]) -> bool:
+def _may_be_captions(first: Row, body: Sequence[Row], columns: list[int]) -> bool:
     """Whether these columns are as a form's captions are: a few words, all different, and written alike."""
     if len(body) * len(columns) >= _TOO_MANY_FOR_A_FORM:
         return False
     for column in columns:
-        captions = _values([row.cell(column) for row in body])
+        captions = _column(body, column)
         if not captions or any(map(is_figure, captions)) or len(set(captions)) < len(captions):
             return False
-    first_caption = body[0].cell(columns[0])
-    return not any(has_case("".join(first.cells)) and not has_case(first_caption) for has_case in _CASES)
+    names, first_caption = "".join(first.cells), body[0].cell(columns[0])
+    return not any(has_case(names) and not has_case(first_caption) for has_case in (str.islower, str.isupper))
 
 
-def _could_be_names(cells: list[str], body: list[Row]) -> bool:
-    """False if any cell looks like one more value of its column."""
-    periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
-    years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
-    if any(abs(first - second) > _MOST_YEARS_APART for first, second in pairwise(years)):
-        return False
-    for column, cell in enumerate(cells):
-        if not cell:
-            continue
-        values = _values([row.cell(column) for row in body])
-        if len(cell) > _LONGEST_LABEL or _PLACEHOLDER.fullmatch(cell) or cell in values:
-            return False
-        if cell.endswith(":") and any(value.endswith(":") for value in values):
-            return False  # the captions of a form
-        has_digits = _shape(cell) != cell
-        if has_digits and _has_letters(cell[:2]) and {value[:2] for value in values} == {cell[:2]}:
-            return False  # one more code, such as "0xff"
-        if cell in periods:
-            if len(periods) < 2 or 2 * sum(bool(_PERIOD.fullmatch(value)) for value in values) > len(values):
-                return False
-        elif has_digits and (not _has_letters(cell) or _shape(cell) in map(_shape, values)):
-            return False
-    return True
+def _holds_figures(values: list[str]) -> bool:
+    return bool(values) and is_figure(values[0]) and sum(map(is_figure, values)) >= 0.75 * len(values)
 
 
-def _figure_shapes(labels: list[str], body: Sequence[Row]) -> dict[int, set[str]]:
-    """The patterns in each named column that holds figures from its first row on."""
-    is_pair = sum(map(bool, labels)) <= 2
-    shapes = {}
-    for column, label in enumerate(labels):
-        values = _values([row.cell(column) for row in body])
-        if not label or not values or not is_figure(values[0]):
-            continue
-        figures = [value for value in values if is_figure(value)]
-        if is_figure(label) and any(map(_has_letters, figures)):
-            continue
-        if is_pair:
-            # Two columns may be a form, whose answers are of many kinds: an age, a date, a town.
-            figures = [value for value in figures if _shape(value) == _shape(values[0])]
-        if len(figures) >= 0.75 * len(values):
-            shapes[column] = set(map(_shape, figures))
-    return shapes
-
-
-def _stands_out_from_text(labels: list[str], body: list[Row]) -> bool:
-    """Whether the labels are clearly unlike columns that hold no figures."""
-    names = [label for label in labels if label]
-    if len(set(names)) < len(names):
-        return False
-    if not labels[0] and len(names) == len(labels) - 1 >= 2 and all(row.cell(0) for row in body):
-        return True  # an empty corner above the rows' names
-    for has_case in _CASES:
-        if all(map(has_case, names)) and not any(has_case(row.cell(row.filled[0])) for row in body):
-            return True
-    chances = []
-    for column, label in enumerate(labels):
-        values = _values([row.cell(column) for row in body])
-        if label and values:
-            chances.append(_chance_of_being_a_value(label, values))
-    return prod(sorted(chances)[:2]) <= _UNLIKELY  # Over many columns, any row has something odd.
-
-
-def _chance_of_being_a_value(label: str, values: list[str]) -> float:
-    """How often a value would be as unlike the rest of its column as this label is."""
-    if set.intersection(*map(_features, values)) - _features(label):
-        return 1 / (len(values) + 1)
-    # The label is new to the column. That happens as often as values occur only once.
-    seen_once = sum(count == 1 for count in Counter(values).values())
-    return (seen_once + 1) / (len(values) + 1)
-
-
-def _features(cell: str) -> set[str]:
-    """What values of one kind have in common: digits, spaces, signs such as "@", or a small first letter."""
-    features = {character for character in _shape(cell) if not character.isalpha()}
-    if cell[0].islower():
-        features.add("lower case")
-    return features
+def _column(rows: Sequence[Row], column: int) -> list[str]:
+    return _values([row.cell(column) for row in rows])
 
 
 def _values(cells: list[str]) -> list[str]:
