@@ -141,7 +141,9 @@ def test_an_object_may_have_the_name_of_a_folder(bucket):
     client, name, _ = bucket
     for key in ["a.txt", "a.txt/b.txt"]:
         client.put_object(Bucket=name, Key=key, Body=key.encode())
-    assert texts(f"s3://{name}") == {"a.txt": "a.txt", "a (2).txt/b.txt": "a.txt/b.txt"}
+    client.put_object(Bucket=name, Key="hr", Body=b"")
+    client.put_object(Bucket=name, Key="hr/pay.txt", Body=b"private")
+    assert texts(f"s3://{name}", exclude="hr/") == {"a (2).txt": "a.txt", "a.txt/b.txt": "a.txt/b.txt"}
 
 
 def test_a_failure_removes_nothing(bucket):
@@ -188,3 +190,21 @@ def test_other_file_systems(write, tmp_path):
     with pytest.raises(nc.InputError, match=r"Cannot list nosuch://host/docs.*Protocol not known") as error:
         texts("nosuch://ann:hunter22@host/docs")
     assert "hunter22" not in str(error.value)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_taken_for_an_empty_one(write, tmp_path, monkeypatch):
+    from fsspec.implementations.local import LocalFileSystem
+
+    write("docs/hr/a.txt", "one")
+    url = f"dir://docs::file://{tmp_path}"
+    assert texts(url) == {"hr/a.txt": "one"}
+    ls = LocalFileSystem.ls
+
+    def guarded(self, path, **options):
+        if path.endswith("hr"):
+            raise PermissionError(13, "Permission denied")
+        return ls(self, path, **options)
+
+    monkeypatch.setattr(LocalFileSystem, "ls", guarded)
+    with pytest.raises(nc.InputError, match="Permission denied"):
+        texts(url)

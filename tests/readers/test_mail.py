@@ -166,7 +166,9 @@ def test_quoted_words_do_not_read_as_the_senders(text_of):
     assert text == "Subject: Offer\n\nNo, 35.\n\n> We offer 40.\n\n>> Is 30 all right?\n\nFinal."
 
 
-@pytest.mark.parametrize("html", ["<html><body></body></html>", "<title>Offer</title><img src=cid:1 alt='Our offer'>"])
+@pytest.mark.parametrize(
+    "html", ["<html><body>&zwnj;</body></html>", "<title>Offer</title><img src=cid:1 alt='Our offer'>"]
+)
 def test_html_without_words_leaves_the_plain_body(text_of, html):
     message = mail("Bells are 4.")
     message.add_alternative(html, subtype="html")

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -184,15 +184,20 @@ class _Mirror:
 
         self._system, top = url_to_fs(self._url)
         self._system.invalidate_cache()
-        # A walk omits a folder that fails, unless told not to. Object stores list in one go, and refuse the option.
-        strictly = {} if self._system.async_impl else {"on_error": "raise"}
-        listing = self._system.find(top, detail=True, **strictly)
+        try:
+            listing = self._system.find(top, detail=True, on_error="raise")  # By default it omits a folder that fails.
+        except TypeError:  # Object stores list everything in one go, and some refuse the option.
+            listing = self._system.find(top, detail=True)
         listing = {name: entry for name, entry in listing.items() if entry["type"] == "file" and name[-1] != "/"}
         top = top.strip("/")
         if not listing and not self._system.isdir(top or "/"):
             raise FileNotFoundError("there is no such file or folder")
         paths = DistinctPaths(ignore_case=sys.platform != "linux")
-        for name, entry in sorted(listing.items()):
+        folders = {str(folder) for name in listing for folder in PurePosixPath(name).parents}
+        # The deepest come first, so that a folder keeps its name, on which globs and labels depend.
+        for name, entry in sorted(listing.items(), key=lambda item: (-item[0].count("/"), item[0])):
+            if name in folders and not entry.get("size"):  # Some programs mark a folder with an empty object.
+                continue
             parts = paths.parts(name.lstrip("/").removeprefix(top))
             if sys.platform == "win32":
                 parts = [part.replace(":", "_") for part in parts]  # "C:" would lead to another drive.
@@ -277,7 +282,8 @@ class _Mirror:
         except Exception as error:  # Each file system has its own errors. Some show the whole URL.
             cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
             cause = Secrets(secrets_in_text(self._url)).redact(f"{type(error).__name__}: {cause}")
-            raise InputError(f"{what} ({cause[:300]}). Check the address and your credentials.") from None
+            advice = "" if isinstance(error, ImportError) else " Check the address and your credentials."
+            raise InputError(f"{what} ({cause[:300]}).{advice}") from None
 
 
 def _version(entry: dict[str, Any]) -> str:

@@ -148,13 +148,17 @@ def _read_part(file: InputFile, part: Any, hidden: HiddenContent) -> str:
     if _has_parts(part):
         texts = [_read_part(file, child, hidden) for child in part.get_payload()]
         if kind == "multipart/alternative":  # The richest version comes last, but may be empty or only a picture.
-            return max(reversed(texts), key=lambda text: (bool(_PICTURE.sub("", text).strip()), bool(text)), default="")
+            return max(reversed(texts), key=lambda text: (_has_words(text), bool(text)), default="")
         return "\n\n".join(filter(None, texts))
     if _is_body(part):
         return _PGP_MESSAGE.sub(_SEALED_MARK, _body_text(file, part, hidden, is_mail=True))
     if kind not in _SIGNATURES:
         _add_attachment(file, part)
     return ""
+
+
+def _has_words(text: str) -> bool:
+    return re.search(r"\w", _PICTURE.sub("", text)) is not None
 
 
 def _has_parts(part: Message) -> bool:
