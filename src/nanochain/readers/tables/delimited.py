@@ -44,12 +44,18 @@ class Delimited:
             self.separator = max(separators, key=lambda candidate: _usual_width(sample, candidate)[1])
         self.width, _ = _usual_width(sample, self.separator)
         self._sample = sample
+        self._returned: deque[str] = deque()
+
+    @property
+    def is_between_rows(self) -> bool:
+        """Whether `text` goes on with the next row. It does not if lines were read ahead."""
+        return not self._returned
 
     def rows(self, lines: Iterable[str] | None = None) -> Iterator[Row]:
         """The rows of the file from its start, or of some of its lines."""
         if lines is None:
             lines = chain(self._sample, self.text)
-        return map(Row, _rows(lines, self.separator, self.width))
+        return map(Row, _rows(lines, self.separator, self.width, self._returned))
 
 
 def _has_only_commas_of_text(lines: list[str]) -> bool:
@@ -67,22 +73,22 @@ def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
 
     csv.Sniffer gives up on a title above the header, and on decimal commas.
     """
-    widths = Counter(len(row) for row in _rows(sample, separator, 0) if len(row) > 1)
+    widths = Counter(len(row) for row in _rows(sample, separator, 0, deque()) if len(row) > 1)
     if not widths:
         return 1, 0
     return widths.most_common(1)[0]
 
 
-def _rows(lines: Iterable[str], separator: str, width: int) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str, width: int, returned: deque[str]) -> Iterator[list[str]]:
     """The cells of each row. A quote that is not properly closed is an ordinary character, and swallows no rows.
 
     The csv module cannot do that, and its limit on a cell's length can only be changed for the whole process.
+    `returned` holds the lines that were read ahead in search of a closing quote.
     """
     mark = re.escape(separator)
     cell = rf' *"((?:[^"]++|"")*+)"([^{mark}\n]*)|(?! *")([^{mark}\n]*)'
     whole_row = re.compile(rf"(?>{cell})(?:{mark}(?>{cell}))*+\n?").fullmatch
     source = iter(lines)
-    returned: deque[str] = deque()  # lines that were read ahead, in search of a closing quote
 
     def next_line() -> str:
         return returned.popleft() if returned else next(source, "")

@@ -1,0 +1,428 @@
+"""SQL over the tables of an index: each CSV file and sheet, and the list of the files.
+
+An index holds no cells. When a table is first needed, its original is read into the user's cache, under the digest of
+its bytes. So this works on any store. DuckDB runs only in worker processes: see `storing` and `sql`.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from difflib import get_close_matches
+from functools import cache, partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nanochain._core.files import cache_folder
+from nanochain.errors import InputError, ToolError, warn
+from nanochain.loading.formats import READER_VERSION, extension, is_table
+from nanochain.loading.reading import run_in_worker, worker_limits
+from nanochain.loading.workers import Limits, WorkerError
+from nanochain.search.folders import original_of
+from nanochain.search.passage import Passage, counted
+from nanochain.search.stores.base import Record
+from nanochain.text.cleaning import clean_text, one_line
+
+if TYPE_CHECKING:
+    from nanochain.loading.originals import Original
+
+QUERY_TABLES = (
+    "Run one DuckDB SELECT, to count, add up or list exactly. Each CSV file and sheet is a table, named in double "
+    'quotes: "sales/2026.csv", "plan.xlsx/Budget". The table files has source, title, pages, modified, and for a mail '
+    "date (UTC), sender and recipients."
+)
+FILES_COLUMNS = {
+    "source": "VARCHAR",
+    "title": "VARCHAR",
+    "pages": "INTEGER",
+    "modified": "TIMESTAMP",
+    "date": "TIMESTAMP",
+    "sender": "VARCHAR",
+    "recipients": "VARCHAR",
+}
+QUERY_LIMITS = Limits(seconds=20, memory_bytes=2_000_000_000)
+MAX_SQL_CHARS = 4000
+MOST_ROWS = 200
+RESULT_CHARS = 7000
+CACHE_VERSION = 1
+CATALOGUE = "tables.json"
+UNUSED_SECONDS = 30 * 24 * 3600
+_MOST_WORDS = 12
+_MOST_LISTED = 20
+
+
+@dataclass
+class Column:
+    """A column of a stored table.
+
+    Attributes:
+        name: Its heading, made unique.
+        cell: The stored column that holds its cells as they are written.
+        type: Its type in SQL.
+        sql: The expression that gives its values.
+        values: Its range or some of its values, for a model.
+        unit: The currency or unit of its figures.
+        notes: What anyone who uses it must know.
+        has_misfits: Some of its cells do not fit its type.
+    """
+
+    name: str
+    cell: str
+    type: str
+    sql: str
+    values: str
+    unit: str = ""
+    notes: list[str] = field(default_factory=list)
+    has_misfits: bool = False
+
+
+@dataclass
+class StoredTable:
+    """A table in the cache.
+
+    Attributes:
+        path: Its Parquet file.
+        sheet: The sheet that it is on, in a workbook.
+        rows: How many rows a query sees.
+        columns: Its columns.
+        skipped_rows: The numbers of stored rows that are empty or repeat the header.
+        total_rows: The numbers of those that sum up others.
+        notes: What anyone who uses it must know.
+        name: Its name in SQL. This depends on the index, and so is not stored.
+    """
+
+    path: str
+    sheet: str | None
+    rows: int
+    columns: list[Column]
+    skipped_rows: list[int]
+    total_rows: list[int]
+    notes: list[str]
+    name: str = ""
+
+
+@dataclass
+class Result:
+    """The names of a query's columns, its first rows, and how many it has in all."""
+
+    columns: list[str]
+    rows: list[list[str]]
+    count: int
+
+
+def literal(text: str) -> str:
+    """A text as an SQL string."""
+    return "'" + text.replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    """A name as an SQL identifier."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def query_tables(records: Sequence[Record], sql: str) -> Passage:
+    """Run a model's query over these documents, which are all that it can learn of.
+
+    Raises:
+        ToolError: With what the model should change.
+    """
+    sql = clean_text(sql).strip()
+    if len(sql) > MAX_SQL_CHARS:
+        raise ToolError(f"A query is at most {MAX_SQL_CHARS:,} characters.")
+    names = _in_worker("check_query", sql)
+    tables: dict[str, StoredTable] = {}
+    owners: dict[str, Record] = {}
+    others = set()
+    for name in {name.lower(): name for name in names.tables if name.lower() != "files"}.values():
+        record = _record_named(name, records)
+        if record is None and name.lower() in names.defined:
+            others.add(name)
+        elif record is None:
+            raise _no_such_table(name, [record.source for record in records if is_table(record.source)])
+        else:
+            tables[name], owners[name] = _table_named(name, record), record
+    has_files = "files" in map(str.lower, names.tables)
+    files = json.dumps(list(map(_file_row, records))) if has_files else ""
+
+    notes = [note for name, table in tables.items() for note in _notes(table, owners[name], sql, len(tables) > 1)]
+    try:
+        result = _in_worker("run_query", sql, tables, files, others)
+    except ToolError as error:
+        descriptions = [_describe(table, RESULT_CHARS // 2 // len(tables)) for table in tables.values()]
+        raise ToolError("\n".join([str(error), *descriptions])) from None
+    used = [f"{identifier(table.name)} ({counted(table.rows, 'row')})" for table in tables.values()]
+    used += [f"files ({counted(len(records), 'row')})"] * has_files
+    lines = [f"SQL: {' '.join(sql.split()) if '--' not in sql else sql}"]
+    if used:
+        lines.append(f"Over {', '.join(used)}")
+    text = "\n".join([*lines, *_result_lines(result), *(f"Note: {note}"[:400] for note in notes[:_MOST_LISTED])])
+
+    sources = list(dict.fromkeys(record.source for record in owners.values()))
+    passage = Passage(text, ", ".join(sources) or ("files" if has_files else "SQL"), score=1.0, context=text, sql=sql)
+    if len(tables) == 1:
+        [(name, table)] = tables.items()
+        passage.sheet, passage.metadata = table.sheet, dict(owners[name].metadata)
+    return passage
+
+
+def describe_tables(records: Sequence[Record], max_chars: int = 2500) -> list[Passage]:
+    """A passage for each of these files whose tables can be queried, with their names, sizes and columns."""
+    records = [record for record in records if is_table(record.source)]
+    passages = []
+    for record in records:
+        try:
+            tables = _tables_of(record)
+        except ToolError:
+            continue
+        largest = sorted(tables, key=lambda table: -table.rows)[:_MOST_LISTED]
+        share = max(max_chars // len(records), 600) // max(len(largest), 1)
+        lines = [_describe(table, share) for table in tables if table in largest]
+        if len(tables) > len(largest):
+            lines.append(f"The file has {len(tables) - len(largest)} smaller tables too.")
+        if lines:
+            passages.append(_passage("\n".join(lines), record, tables[0].sheet if len(tables) == 1 else None))
+    return passages
+
+
+def find_rows(records: Sequence[Record], words: Sequence[str], limit: int = 5) -> list[Passage]:
+    """The rows of these files that some words single out, as an order's number or a person's name does."""
+    words = [word for word in dict.fromkeys(words) if word and "\\" not in word][:_MOST_WORDS]
+    if not words:
+        return []
+    found = []
+    for record in records:
+        try:
+            tables = _tables_of(record)
+            for score, place, text in _in_worker("match_words", tables, words, limit):
+                found.append(_passage(text, record, tables[place].sheet, score))
+        except ToolError as error:
+            warn(f"Only the first rows of {one_line(record.source)} were searched. {error}")
+    return sorted(found, key=lambda passage: -passage.score)[:limit]
+
+
+def find_in_rows(record: Record, text: str, regex: bool, limit: int) -> tuple[int, list[Passage]]:
+    """How many rows of a file hold a text or match a pattern, in any letter case, and the first few of them."""
+    tables = _tables_of(record)
+    count, rows = _in_worker("match_text", tables, clean_text(text), regex, limit)
+    return count, [_passage(row, record, tables[place].sheet) for place, row in rows]
+
+
+def _passage(text: str, record: Record, sheet: str | None, score: float = 1.0) -> Passage:
+    return Passage(text, record.source, None, 0, 0, score, dict(record.metadata), text, record.id, sheet=sheet)
+
+
+def _record_named(name: str, records: Sequence[Record]) -> Record | None:
+    """The file that a table's name begins with, in its own letter case if there is one."""
+    pattern = re.compile(r"$|/| #\d+$")
+    owners = [
+        record
+        for record in records
+        if name.lower().startswith(record.source.lower())
+        and pattern.match(name, len(record.source))
+        and is_table(record.source)
+    ]
+    return max(owners, key=lambda record: (len(record.source), name.startswith(record.source)), default=None)
+
+
+def _table_named(name: str, record: Record) -> StoredTable:
+    tables = _tables_of(record)
+    for table in tables:
+        if table.name.lower() == name.lower():
+            return table
+    if name.lower() == record.source.lower() and len(tables) == 1:
+        return tables[0]  # A workbook's only sheet need not be named.
+    raise _no_such_table(name, [table.name for table in tables])
+
+
+def _no_such_table(name: str, names: list[str]) -> ToolError:
+    closest = names if len(names) <= _MOST_LISTED else get_close_matches(name, names, _MOST_LISTED, cutoff=0)
+    listed = ", ".join([*map(identifier, closest), "files"]) + ", …" * (len(names) > len(closest))
+    return ToolError(f"There is no table {identifier(name[:200])}. Choose from: {listed}.")
+
+
+def _file_row(record: Record) -> dict[str, object]:
+    mail = record.mail or {}
+    date = mail.get("date") and datetime.fromisoformat(mail["date"]).timestamp()
+    modified, date = (
+        moment and f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S}" for moment in (record.modified, date)
+    )
+    recipients = ", ".join(mail.get("recipients", ())) or None
+    values = [
+        record.source,
+        record.title,
+        record.pages,
+        modified or None,
+        date or None,
+        mail.get("sender") or None,
+        recipients,
+    ]
+    return dict(zip(FILES_COLUMNS, values, strict=True))
+
+
+def _describe(table: StoredTable, max_chars: int) -> str:
+    """A table's name, size, columns and notes. Where room is short, the values go first, and then the last columns."""
+    opening = f"Table {identifier(table.name)}, {counted(table.rows, 'row')}. Columns:"
+    notes = table.notes + [f"{identifier(column.name)}: {note}" for column in table.columns for note in column.notes]
+    names = [f"{identifier(each.name)} {each.type}" + f" in {each.unit}" * bool(each.unit) for each in table.columns]
+    lines = [f"- {name}: {column.values or 'empty'}" for name, column in zip(names, table.columns, strict=True)]
+    text = "\n".join([opening, *lines, *(f"Note: {note}" for note in notes)])
+    if len(text) <= max_chars:
+        return text
+    text = f"{opening} {', '.join(names)}"
+    if len(text) > max(max_chars, len(opening) + 200):
+        text = text[: max(max_chars, len(opening) + 200)].rpartition(', "')[0] or opening
+        text += f", … ({len(names)} in all: see DESCRIBE)"
+    return text
+
+
+def _notes(table: StoredTable, record: Record, sql: str, names_table: bool) -> list[str]:
+    """What is to be said with a result: about its table, and about the columns that the query may use."""
+    uses_all = re.search(r"(?i)(?:select|distinct|,|\.)\s*\*|columns\s*\(|^\s*(?:from|summarize|describe)\b", sql)
+    notes = list(table.notes)
+    for column in table.columns:
+        if uses_all or re.search(rf"(?i)(?<!\w){re.escape(identifier(column.name)[1:-1])}(?!\w)", sql):
+            notes += [f"{identifier(column.name)} is in {column.unit}."] * bool(column.unit)
+            notes += [f"{identifier(column.name)}: {note}" for note in column.notes]
+    beside = [other for other in _tables_of(record) if other.sheet == table.sheet and other.name != table.name]
+    if beside:
+        listed = ", ".join(f"{identifier(other.name)} ({counted(other.rows, 'row')})" for other in beside[:5])
+        notes.append(f"Other tables stand beside this one, and are not part of it: {listed}.")
+    if record.stale:
+        notes.append("The file has a newer version that could not be read.")
+    return [f"{identifier(table.name)}: {note}" if names_table else note for note in notes]
+
+
+def _result_lines(result: Result) -> list[str]:
+    lines = [" | ".join(map(one_line, result.columns))[: RESULT_CHARS // 4]]
+    room = RESULT_CHARS - len(lines[0])
+    for row in result.rows:
+        line = " | ".join(row)
+        if len(line) > room and len(lines) > 1:
+            break
+        lines.append(line if len(line) <= room else line[:room] + "…")
+        room -= len(line) + 1
+    shown = len(lines) - 1
+    if shown < result.count:
+        return [f"Result: {counted(result.count, 'row')}, of which only the first {shown} are shown.", *lines]
+    return [f"Result: {counted(result.count, 'row')}.", *lines]
+
+
+def _in_worker(function: str, *arguments: object) -> Any:
+    """Call a function of `sql` with an empty folder as its last argument."""
+    with tempfile.TemporaryDirectory(dir=_cache(), prefix="partial-", ignore_cleanup_errors=True) as scratch:
+        try:
+            return run_in_worker(partial(_call, "sql", function, *arguments, Path(scratch)), QUERY_LIMITS)
+        except WorkerError as error:
+            raise ToolError(f"The query was stopped: {str(error).replace('its reader', 'DuckDB')}.") from None
+
+
+def _call(module: str, function: str, *arguments: object) -> Any:
+    """Naming a function this way leaves the import of DuckDB to the worker."""
+    return getattr(import_module(f"{__name__}.{module}"), function)(*arguments)
+
+
+def _tables_of(record: Record) -> list[StoredTable]:
+    """A file's tables with their names, from the cache, which is filled if need be."""
+    original = original_of(record)
+    if original is None:
+        raise ToolError(f"{one_line(record.source)} was added as text, so it cannot be queried. Read it instead.")
+    key = [CACHE_VERSION, READER_VERSION, original.digest, original.member, original.encoding, original.hidden]
+    folder = _cache() / hashlib.sha256(json.dumps([*key, extension(original.name)]).encode()).hexdigest()[:32]
+    catalogue = _read_catalogue(folder)
+    if catalogue is None:
+        _fill(folder, original)
+        catalogue = _read_catalogue(folder) or {}
+    if catalogue.get("holds_key"):
+        raise ToolError(f"{one_line(record.source)} seems to hold a key or a password, so its rows are not read.")
+    tables = [
+        StoredTable(
+            **{
+                **fields,
+                "path": str(folder / fields["path"]),
+                "columns": [Column(**each) for each in fields["columns"]],
+            }
+        )
+        for fields in catalogue.get("tables", [])
+    ]
+    for sheet in {table.sheet for table in tables}:
+        # The plain name goes to the first table that is not much smaller than the largest. The others are numbered.
+        group = [table for table in tables if table.sheet == sheet]
+        most = max(table.rows * len(table.columns) for table in group)
+        main = next(table for table in group if 3 * table.rows * len(table.columns) >= most)
+        main.name = record.source if sheet is None else f"{record.source}/{sheet}"
+        for number, table in enumerate([table for table in group if table is not main], 2):
+            table.name = f"{main.name} #{number}"
+    return tables
+
+
+def _read_catalogue(folder: Path) -> dict[str, Any] | None:
+    try:
+        catalogue: dict[str, Any] = json.loads((folder / CATALOGUE).read_bytes())
+        if all((folder / table["path"]).stat().st_size for table in catalogue["tables"]):
+            (folder / CATALOGUE).touch()  # Its time is when it was last used.
+            return catalogue
+    except (OSError, ValueError):
+        pass
+    return None
+
+
+def _fill(folder: Path, original: "Original") -> None:
+    """Read a file's tables into a folder of the cache, which appears whole or not at all."""
+    _prune(folder.parent, original)
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-", ignore_cleanup_errors=True) as scratch:
+        new = Path(scratch, "tables")
+        try:
+            new.mkdir()
+            original.run(partial(_call, "storing", "store_tables", new), _reading_limits(original))
+            (new / "origin.json").write_text(json.dumps([original.path, original.digest]), encoding="utf-8")
+        except (InputError, OSError) as error:
+            raise ToolError(str(error).replace(scratch, "")) from None
+        if _read_catalogue(folder) is None:
+            shutil.rmtree(folder, ignore_errors=True)
+            with suppress(OSError):  # Another process was first.
+                new.rename(folder)
+
+
+def _reading_limits(original: "Original") -> Limits:
+    size = 0
+    with suppress(OSError):
+        size = Path(original.path).stat().st_size
+    limits = worker_limits(size, is_container=bool(original.member))
+    return Limits(2 * limits.seconds, limits.memory_bytes + QUERY_LIMITS.memory_bytes)
+
+
+def _prune(root: Path, changed: "Original") -> None:
+    """Delete the tables of files that are gone or replaced, since they hold those files' data, and unused ones."""
+    for folder in root.iterdir():
+        with suppress(OSError, ValueError):
+            if folder.name.startswith("partial-"):
+                is_stale = time.time() - folder.stat().st_mtime > 24 * 3600  # left by a process that was killed
+            else:
+                path, digest = json.loads((folder / "origin.json").read_bytes())
+                is_stale = not Path(path).exists() or (path == changed.path and digest != changed.digest)
+                is_stale |= time.time() - (folder / CATALOGUE).stat().st_mtime > UNUSED_SECONDS
+            if is_stale:
+                shutil.rmtree(folder)
+
+
+def _cache() -> Path:
+    """The folder of stored tables, or one that ends with this process if the user's cache cannot be written."""
+    folder = cache_folder().absolute() / "tables"
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return Path(_temporary_cache().name)
+
+
+@cache
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="nanochain-", ignore_cleanup_errors=True)

@@ -1,0 +1,343 @@
+"""Reading a table's cells as a person does: which columns are figures or dates, and which rows are totals.
+
+The first rows suggest how a column may be read. DuckDB then tries that on every row, and the counts decide.
+In the stored table, `c3` is the text of a cell, and `c3_0` is its value under the column's first reading.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from duckdb import DuckDBPyConnection
+
+from nanochain.search.tables import Column, literal
+
+_MISSING = ("null", "n/a", "na", "n.a.", "nan", "none", "nil", "#n/a", "\\n", "-", "--", "–", "—", "?", ".", "..")
+_CODE = r"0[0-9]+|[0-9]{16,}|\+[0-9]{8,}"  # such as a postcode, a card or a telephone number
+_CURRENCY = re.compile(
+    r"[A-Z]{0,2}[$€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CNY|CAD|AUD|INR|SEK|NOK|DKK|PLN|CZK|BRL|kr\.?|zł|Kč"
+)
+_UNIT = re.compile(rf"[-+−(]*({_CURRENCY.pattern})? ?[-+−(]?[0-9.,'’ ]*[0-9] ?([^0-9 ()-]{{0,5}})[-)]?")
+_EXACT_DIGITS = 4  # Amounts with so few decimals are added exactly.
+_FEW_VALUES = 8  # A column with so few is described by all of them.
+_SHOWN_CHARS = 40
+
+_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
+_DATE = re.compile(
+    r"(\w+)([-/.]|\.? )(\w+)([-/.]|,? )(\d\d|\d{4}|\d(?<=\d{4}.\d.\d)|\d(?<=\d{4}.\d\d.\d))"
+    r"(?:(,? |T)\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?"
+)
+_ISO_DATE = re.compile(r"\d{4}-\d\d?-\d\d?(?:[ T]\d\d?:[\d:.]+(?:Z| UTC|[-+][\d:]+)?)?")
+# The codes of a date's three parts, by their kinds: a year, a short number, or a month's name.
+_DATE_ORDERS = {"Ynn": ["Ymd"], "nnY": ["dmY", "mdY"], "nnn": ["dmy", "mdy"], "nbY": ["dbY"], "nbn": ["dby"]}
+_DATE_ORDERS |= {"bnY": ["bdY"], "nBY": ["dBY"], "BnY": ["BdY"]}
+
+_TOTAL = (
+    r"(?:grand |sub-? ?|sous-)?tota(?:ls?|le|al|lt|ux)|sum|average|mean|(?:gesamt|zwischen)?summe|(?:ins)?gesamt"
+    r"|somme|suma|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|总计|總計|小計|小计|합계"
+)
+_MOST_TOTALS = 20_000
+_SCANNED_ROWS = 100_000  # In a longer table, only the last row and rows with an empty cell may be totals.
+
+
+class Reading(NamedTuple):
+    """One way to read a column: the SQL that gives a cell's value, or NULL if the cell does not fit."""
+
+    sql: str
+    is_number: bool
+    unit: str = ""
+    note: str = ""
+
+
+@dataclass
+class Totals:
+    """The numbers of the rows that add up others, and what to say about such rows."""
+
+    rows: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def suggest_readings(samples: list[list[str]], separator: str) -> list[list[Reading]]:
+    """For each column's first values, no reading if they are text, and two if they are dates in an open order."""
+    samples = [[cell for cell in dict.fromkeys(cells) if cell and cell.lower() not in _MISSING] for cells in samples]
+    units = list(map(_unit_of, samples))
+    leads = [_count(cells, ".", unit) - _count(cells, ",", unit) for cells, unit in zip(samples, units, strict=True)]
+    # A column such as "1.200" may be read either way. It follows the others, or else the file's separator.
+    table_lead = sum(leads) or (-1 if separator == ";" else 1)
+    readings = []
+    for number, (cells, unit, lead) in enumerate(zip(samples, units, leads, strict=True)):
+        point = "." if (lead or table_lead) > 0 else ","
+        dates = _date_readings(f"c{number}", cells)
+        if dates or any(re.fullmatch(_CODE, cell) for cell in cells):
+            readings.append(dates)
+        elif cells and not _count(cells, point, unit):
+            readings.append([])
+        else:
+            note = ""
+            doubtful = [cell for cell in cells if re.search(r"\d[.,]\d{3}(?!\d)", cell) and _count([cell], point, unit)]
+            if doubtful and not any(leads) and separator in (";", "\t", "|"):
+                note = f'{doubtful[0]} is ambiguous. "{point}" is read as the decimal mark.'
+            readings.append([Reading(_number_sql(f"c{number}", point, unit), True, unit, note)])
+    return readings
+
+
+def _unit_of(cells: list[str]) -> str:
+    """The commonest currency, or else a unit that nearly every figure has."""
+    units = Counter(match[1] or match[2] for match in map(_UNIT.fullmatch, cells) if match and match[0] != "0")
+    for unit, count in units.most_common():
+        if _CURRENCY.fullmatch(unit) or (count >= 0.9 * units.total() and unit.strip(".,")) or unit == "%":
+            return unit if unit != "%" or 2 * count >= units.total() else ""
+    return ""
+
+
+def _number_patterns(point: str, unit: str) -> tuple[str, str]:
+    """Patterns that Python and DuckDB read alike: for a bare number, and for one as people write it."""
+    group = "[,'’ ]" if point == "." else "[.'’ ]"
+    fraction = f"[{point}][0-9]+"
+    plain = f"(?:(?:0|[1-9][0-9]{{0,14}})(?:{fraction})?|{fraction})"
+    number = f"(?:{plain}|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{2,3}})*{group}[0-9]{{3}}(?:{fraction})?)"
+    bare = f"-?{plain}(?:[eE][-+]?[0-9]+)?"
+    sign = re.escape(unit)
+    if _CURRENCY.fullmatch(unit):
+        before, after = f"(?:{sign} ?)?", f"(?: ?{sign})?"
+    elif unit:
+        bare, before, after = "0", "", f" ?{sign}"
+    else:
+        before = after = ""
+    signed = rf"[-+−]?{before}[-−]?{number}{after}|{before}{number}-{after}"
+    return bare, rf"{signed}|\({before}{number}{after}\)|{before}\({number}\){after}"
+
+
+def _count(cells: list[str], point: str, unit: str) -> int:
+    return sum(map(bool, map(re.compile("|".join(_number_patterns(point, unit))).fullmatch, cells)))
+
+
+def _number_sql(cell: str, point: str, unit: str) -> str:
+    bare, written = map(literal, _number_patterns(point, unit))
+    digits = f"replace({cell}, {literal(unit)}, '')" if unit else cell
+    for sign in ",.'’ ()+-−".replace(point, ""):
+        digits = f"replace({digits}, {literal(sign)}, '')"
+    is_negative = " OR ".join(f"contains({cell}, '{sign}')" for sign in "(-−")
+    return (
+        f"CASE WHEN regexp_full_match({cell}, {bare}) THEN TRY_CAST(replace({cell}, ',', '.') AS DOUBLE) "
+        f"WHEN regexp_full_match({cell}, {written}) "
+        f"THEN TRY_CAST(replace({digits}, ',', '.') AS DOUBLE) * IF({is_negative}, -1, 1) END"
+    )
+
+
+def _date_readings(cell: str, cells: list[str]) -> list[Reading]:
+    """The reading of a column of dates, or its two readings: the day first, and the month first."""
+    formats = [_date_formats(text) for text in cells if not _ISO_DATE.fullmatch(text)]
+    if not cells or 2 * formats.count([]) > len(cells):
+        return []
+    readings = []
+    for order in (0, -1):
+        # "%Y" would take a year of two digits as it stands, so "%y" is tried first.
+        chosen = sorted({options[order] for options in formats if options}, key=lambda code: ("%Y" in code, code))
+        parsers = [f"try_strptime({cell}, {literal(code)})" for code in chosen]
+        parsers.append(f"CASE WHEN {cell} LIKE '____-%' THEN TRY_CAST({cell} AS TIMESTAMP) END")
+        readings.append(Reading(f"coalesce({', '.join(parsers)})", is_number=False))
+    return list(dict.fromkeys(readings))
+
+
+def _date_formats(text: str) -> list[str]:
+    """The strptime formats that a date may be in."""
+    match = _DATE.fullmatch(text)
+    if match is None or re.fullmatch(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d", text):  # The latter are versions.
+        return []
+    first, gap, second, other_gap, third, time_gap, seconds, fraction, half_day = match.groups("")
+    time = ""
+    if time_gap:
+        time = time_gap + ("%I:%M" if half_day else "%H:%M") + ":%S" * bool(seconds) + ".%f" * bool(fraction)
+        time += half_day[:-2] + "%p" * bool(half_day)
+    orders = _DATE_ORDERS.get("".join(map(_kind_of_part, (first, second, third))), [])
+    if gap == other_gap == " " and (first + second).isdigit():
+        return []
+    return [f"%{one}{gap}%{two}{other_gap}%{three}{time}" for one, two, three in orders]
+
+
+def _kind_of_part(part: str) -> str:
+    if part.isdigit():
+        return {1: "n", 2: "n", 4: "Y"}.get(len(part), "?")
+    if part.lower() in [month[:3] for month in _MONTHS]:
+        return "b"
+    return "B" if part.lower() in _MONTHS else "?"
+
+
+def choose_column(database: DuckDBPyConnection, number: int, name: str, readings: list[Reading]) -> Column:
+    """Give a column of the view `cells` its type, by how many of its cells fit each reading."""
+    cell = f"c{number}"
+    if not readings:
+        return _text_column(database, number, name)
+    value, note = f"{cell}_0", readings[0].note
+    if len(readings) == 2:
+        day_first, month_first, example = _one(
+            database,
+            f"count(*) FILTER ({cell}_1 IS NULL AND {value} IS NOT NULL), "
+            f"count(*) FILTER ({value} IS NULL AND {cell}_1 IS NOT NULL), min({cell}) FILTER ({value} <> {cell}_1)",
+        )
+        if month_first and not day_first:
+            value = f"{cell}_1"
+        elif example and not day_first and "." in example[:3]:
+            note = f"{example} is ambiguous. Dates with full stops are read with the day first."
+        elif example and bool(day_first) == bool(month_first):
+            note = (
+                f"The order of day and month is ambiguous, as in {example}, so the column is text. "
+                "Read it with strptime, and say which order you assumed."
+            )
+            return _text_column(database, number, name, note)
+
+    is_misfit = f"{value} IS NULL AND lower({cell}) NOT IN ({', '.join(map(literal, _MISSING))})"
+    misfits, kinds, codes, examples = _one(
+        database,
+        f"count(*), count(DISTINCT {cell}), bool_or(regexp_full_match({cell}, {literal(_CODE)})), "
+        f"min(DISTINCT left({cell}, {_SHOWN_CHARS}), 3)",
+        where=is_misfit,
+    )
+    fits, lowest, highest = _one(database, f"count({value}), min({value}), max({value})")
+    if not fits or codes or misfits > fits or kinds > max(3, fits / 10):
+        return _text_column(database, number, name)
+
+    if readings[0].is_number:
+        kind, sql = _number_type(database, value, max(-lowest, highest))
+        values = f"{lowest:.15g} to {highest:.15g}"
+    else:
+        [has_times] = _one(database, f"bool_or({value} <> {value}::DATE)")
+        kind = "TIMESTAMP" if has_times else "DATE"
+        sql = f"{value}::{kind}"
+        values = " to ".join(str(moment).removesuffix(" 00:00:00") for moment in (lowest, highest))
+    notes = [note] if note else []
+    if misfits:
+        count = "1 cell does not fit the column and is" if misfits == 1 else f"{misfits:,} cells do not fit and are"
+        notes.append(f'{count} NULL: {_quoted(examples)}{", …" * (kinds > 3)}. See "{name} (as written)".')
+    return Column(name, cell, kind, sql, values, readings[0].unit, notes, has_misfits=bool(misfits))
+
+
+def _number_type(database: DuckDBPyConnection, value: str, largest: float) -> tuple[str, str]:
+    is_whole, is_exact = _one(
+        database, f"bool_and({value} = trunc({value})), bool_and({value} = round({value}, {_EXACT_DIGITS}))"
+    )
+    if is_whole and largest < 1e15:
+        return "BIGINT", f"{value}::BIGINT"
+    if is_exact and largest < 1e11:  # The wider type leaves room for products, and for a median between two values.
+        return "DECIMAL", f"{value}::DECIMAL(18, {_EXACT_DIGITS})::DECIMAL(38, {_EXACT_DIGITS + 1})"
+    return "DOUBLE", value
+
+
+def _text_column(database: DuckDBPyConnection, number: int, name: str, note: str = "") -> Column:
+    cell = f"c{number}"
+    first = f"SELECT {cell} FROM cells WHERE {cell} IS NOT NULL LIMIT {_SCANNED_ROWS}"
+    common = database.execute(
+        f"SELECT {cell} FROM ({first}) GROUP BY ALL ORDER BY count(*) DESC, {cell} LIMIT {_FEW_VALUES + 1}"
+    ).fetchall()
+    values = [text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS) for (text,) in common]
+    shown = _quoted(values) if len(values) <= _FEW_VALUES else _quoted(values[:2]) + ", …"
+    return Column(name, cell, "VARCHAR", cell, shown, notes=[note] if note else [])
+
+
+def _quoted(values: Sequence[str]) -> str:
+    return ", ".join(map(literal, values))
+
+
+def _one(database: DuckDBPyConnection, aggregates: str, where: str = "true") -> tuple[Any, ...]:
+    return database.execute(f"SELECT {aggregates} FROM cells WHERE {where}").fetchall()[0]
+
+
+def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> Totals:
+    """The rows of the view `cells` that add up other rows. A word alone does not make one: Total is also a firm."""
+    figures = [f"c{number}_0" for number, options in enumerate(readings) if options and options[0].is_number]
+    count, last = _one(database, "count(*), max(row)")
+    if not figures or count < 2:
+        return Totals()
+    cells = [f"c{number}" for number in range(len(readings))]
+    words = [f"IF({cell}_0 IS NULL, {cell}, NULL)" if f"{cell}_0" in figures else cell for cell in cells]
+    label = f"concat_ws(' ', {', '.join(words)})"
+    filled = f"list_count([{', '.join(cells)}])"
+    may_be_one = "true" if count <= _SCANNED_ROWS else f"({' OR '.join(f'{cell} IS NULL' for cell in cells)})"
+    has_word = " OR ".join(
+        f"regexp_matches({word}, {literal(rf'(?i)^(?:{_TOTAL})(?:$|[ :(])| (?:{_TOTAL}):?$')})" for word in words
+    )
+    candidates = database.execute(
+        f"SELECT row, {label}, {filled}, coalesce({has_word}, false), [{', '.join(figures)}] FROM cells "
+        f"WHERE CASE WHEN row = {last} THEN true WHEN {may_be_one} THEN {has_word} END "
+        f"ORDER BY row LIMIT {_MOST_TOTALS + 1}"
+    ).fetchall()
+    if len(candidates) > _MOST_TOTALS:
+        return Totals(notes=[f"Many rows may be totals, such as {literal(candidates[0][1])}. They are counted."])
+
+    # The rows between two candidates form a group: its size, how full its rows are, and its sums.
+    database.execute(f"CREATE OR REPLACE TEMP TABLE marks AS SELECT unnest({[row for row, *_ in candidates]}) AS mark")
+    sums = ", ".join(f"coalesce(sum({figure}), 0)" for figure in figures)
+    source = "cells ASOF JOIN marks ON row <= mark" if len(candidates) > 1 else "cells, marks"
+    found = database.execute(
+        f"SELECT mark, [count(*), {sums}] FROM {source} WHERE row <> mark GROUP BY mark"
+    ).fetchall()
+    [usual] = database.execute(f"SELECT median({filled}) FROM (FROM cells LIMIT 1000)").fetchall()[0]
+    return _judge_totals(candidates, dict(found), usual)
+
+
+def _judge_totals(candidates: list[tuple[Any, ...]], groups: dict[int, list[float]], usual_cells: float) -> Totals:
+    """Each group, and each run of groups, is a count of rows followed by the sum of each column of figures."""
+    nothing = [0.0] * (len(candidates[0][4]) + 1)
+    whole = [sum(column) for column in zip(nothing, *groups.values(), strict=True)]
+    above = nothing
+    starts = [nothing]  # where a total may count from: the top, or one of the last few totals
+    verdicts: dict[str, dict[int, bool]] = defaultdict(dict)
+    for position, (row, label, filled, has_word, values) in enumerate(candidates):
+        above = _plus(above, groups.get(row, nothing))
+        runs = [_plus(above, start, -1) for start in [nothing, *starts[-50:]]]
+        if position + 1 < len(candidates) and has_word:  # A total may also stand above its parts.
+            next_row, _, _, next_has_word, next_values = candidates[position + 1]
+            last_row = nothing if candidates[-1][3] else [1, *candidates[-1][4]]
+            runs += [_plus(groups.get(next_row, nothing), nothing if next_has_word else [1, *next_values])]
+            runs += [_plus(whole, last_row)]
+        is_sparse = filled < usual_cells
+        is_named = re.fullmatch(rf"(?i)(?:{_TOTAL}):?", label) is not None
+        matches = max(_columns_that_add_up(values, run, label, 1 if is_sparse or is_named else 2) for run in runs)
+        if not has_word:
+            is_total = _columns_that_add_up(values, above, "", 2 if is_sparse else 3) >= (1 if is_sparse else 2)
+        else:
+            # A closing total may be stale, or may count hidden rows. It is then still near the sum.
+            is_large = any(
+                value and abs(value) >= 0.75 * abs(total) for value, total in zip(values, above[1:], strict=True)
+            )
+            is_closing = position + 1 == len(candidates) and is_large and (is_sparse or is_named)
+            is_total = matches > 0 or (is_named and is_sparse) or is_closing
+        if is_total:
+            starts.append(above)
+        else:
+            above = _plus(above, [1, *values])
+        if is_total or is_named or (has_word and is_sparse):
+            verdicts[label][row] = is_total
+
+    totals = Totals()
+    left_out = [label for label, rows in verdicts.items() if all(rows.values())]  # A label is never half left out.
+    totals.rows = [row for label in left_out for row in verdicts[label]]
+    if left_out:
+        count = (
+            "1 row that sums up others is"
+            if len(totals.rows) == 1
+            else f"{len(totals.rows):,} rows that sum up others are"
+        )
+        totals.notes.append(f"{count} left out: {_quoted([label[:_SHOWN_CHARS] for label in left_out[:3]])}.")
+    kept = [label[:_SHOWN_CHARS] for label in verdicts if label not in left_out]
+    if kept:
+        totals.notes.append(f"Rows such as {_quoted(kept[:3])} are counted, as they are not the sum of others.")
+    return totals
+
+
+def _plus(first: Sequence[float], second: Sequence[float | None], sign: int = 1) -> list[float]:
+    return [one + sign * (other or 0) for one, other in zip(first, second, strict=True)]
+
+
+def _columns_that_add_up(values: list[float | None], run: list[float], label: str, fewest_rows: int) -> int:
+    count, *sums = run
+    if count < fewest_rows:
+        return 0
+    if re.search("(?i)average|mean", label):
+        sums = [total / count for total in sums]
+    return sum(
+        bool(value and abs(value - total) <= 0.001 * abs(value)) for value, total in zip(values, sums, strict=True)
+    )

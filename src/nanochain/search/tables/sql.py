@@ -1,0 +1,231 @@
+"""Running SQL over stored tables. This runs in a worker process, which holds it to its limits of time and memory.
+
+A model's query is confined in three ways: it must parse as one SELECT that names only tables and harmless functions,
+its database holds only the tables that it names, and DuckDB may open no file but theirs.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from nanochain.errors import ToolError
+from nanochain.search.tables import FILES_COLUMNS, MOST_ROWS, Result, StoredTable, identifier, literal
+
+_TABLE_FUNCTIONS = {"range", "generate_series", "unnest"}
+_REVEALING_FUNCTION = re.compile(r"current_setting|getenv|pg_.*|duckdb_.*|json_serialize_.*|write_log|sleep.*")
+_ONE_SELECT = "Only one SELECT can run. PIVOT needs its values listed with IN (...)."
+_LONGEST_CELL = 2000
+_MOST_MATCHES = 50  # Words that more rows than this share single out none.
+
+
+def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+    """An empty database that downloads nothing, and keeps in `scratch` what does not fit its memory."""
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+        "threads": min(os.cpu_count() or 1, 4),
+        "memory_limit": "400MB",
+        "temp_directory": str(scratch / "spilled"),
+        "max_temp_directory_size": "4GB",
+    }
+    return duckdb.connect(config=config)
+
+
+def rows_sql(path: Path, without: list[int]) -> str:
+    """SQL for the stored cells of a table, with the number of each row."""
+    rows = f"SELECT *, file_row_number AS row FROM read_parquet({literal(str(path))})"
+    if without:
+        rows += f" WHERE file_row_number NOT IN (SELECT unnest({without}))"
+    return rows
+
+
+@dataclass
+class Names:
+    """The tables that a query names, and which of those it defines itself with WITH."""
+
+    tables: list[str]
+    defined: set[str]
+
+
+def check_query(sql: str, scratch: Path) -> Names:
+    """Refuse anything but one SELECT over tables. Nothing is run."""
+    with connect(scratch) as database:
+        [(tree,)] = database.execute(f"SELECT json_serialize_sql({literal(sql)})").fetchall()
+    parsed = json.loads(tree)
+    if parsed["error"] and parsed["error_type"] == "parser":
+        raise ToolError(f"The SQL is not valid: {parsed['error_message']}. Put names in double quotes.")
+    if parsed["error"] or len(parsed["statements"]) != 1:
+        raise ToolError(_ONE_SELECT)
+    names = Names([], set())
+    for node in _nodes(parsed):
+        kind = node.get("type")
+        names.defined.update(entry["key"].lower() for entry in node.get("cte_map", {}).get("map", []))
+        if kind == "BASE_TABLE":
+            if len(node["qualified_name"]["path"]) > 1:
+                name = ".".join(node["qualified_name"]["path"])
+                raise ToolError(f'There is no table {name}. Put the whole name of a file in double quotes: "a.csv".')
+            names.tables.append(node["table_name"])
+        elif kind == "SHOW_REF" and not node.get("query"):
+            raise ToolError("The table `files` lists the files. DESCRIBE gives the columns of one table.")
+        elif kind == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS:
+            raise ToolError(f"{node['function']['function_name']}() is not allowed. Name a table in double quotes.")
+        elif _REVEALING_FUNCTION.fullmatch(str(node.get("function_name")).lower()):
+            raise ToolError(f"{node['function_name']}() is not allowed.")
+        elif str(kind).endswith(("INSERT_QUERY_NODE", "UPDATE_QUERY_NODE", "DELETE_QUERY_NODE")):
+            raise ToolError(_ONE_SELECT)
+    return names
+
+
+def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict):
+            yield node
+            waiting += reversed(node.values())
+        elif isinstance(node, list):
+            waiting += reversed(node)
+
+
+def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[str], scratch: Path) -> Result:
+    """Run a query that `check_query` has passed.
+
+    Args:
+        sql: The query.
+        tables: The stored tables, by the names that it uses.
+        files: The rows of the table `files`, as JSON.
+        others: The other names that it uses. They must not reach DuckDB's own views of those names.
+        scratch: An empty folder.
+    """
+    with connect(scratch) as database:
+        for name in others:
+            database.execute(f"CREATE VIEW {identifier(name)} AS SELECT 1 AS nothing WHERE false")
+        if files:
+            rows = f"unnest(from_json({literal(files)}, {literal(json.dumps([FILES_COLUMNS]))}), recursive := true)"
+            database.execute(f"CREATE TABLE files AS SELECT {rows}")
+        for name, table in tables.items():
+            columns = [f"{column.sql} AS {identifier(column.name)}" for column in table.columns]
+            columns += [
+                f"{each.cell} AS {identifier(each.name + ' (as written)')}"
+                for each in table.columns
+                if each.has_misfits
+            ]
+            rows = rows_sql(Path(table.path), table.skipped_rows + table.total_rows)
+            database.execute(f"CREATE VIEW {identifier(name)} AS SELECT {', '.join(columns)} FROM ({rows})")
+        database.execute(f"SET allowed_paths = [{', '.join(literal(table.path) for table in tables.values())}]")
+        database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
+        try:
+            return _fetch(database.sql(sql))
+        except duckdb.OutOfMemoryException:
+            raise ToolError("The query needs over its limit of memory. Aggregate or filter earlier.") from None
+        except duckdb.Error as error:
+            message = str(error).partition("\n\nLINE")[0]
+            for folder in {str(scratch), *(str(Path(table.path).parent) for table in tables.values())}:
+                message = message.replace(folder, "")
+            raise ToolError(message[:1000]) from None
+
+
+def _fetch(relation: duckdb.DuckDBPyRelation) -> Result:
+    kinds = list(map(str, relation.types))
+    cells = ", ".join(f"left(#{number}::VARCHAR, {_LONGEST_CELL + 1})" for number in range(1, len(kinds) + 1))
+    rows = relation.limit(MOST_ROWS + 1).project(cells).fetchall()
+    count = len(rows)
+    if count > MOST_ROWS:
+        [(count,)] = relation.aggregate("count(*)").fetchall()
+    return Result(relation.columns, [list(map(_cell_text, row, kinds)) for row in rows[:MOST_ROWS]], count)
+
+
+def _cell_text(text: str | None, kind: str) -> str:
+    if text is None:
+        return "NULL"
+    if kind in ("DOUBLE", "FLOAT") and math.isfinite(float(text)) and 1e-9 < abs(float(text)) < 1e21:
+        text = f"{Decimal(f'{float(text):.14g}'):f}"  # without the noise in the last digits
+    if re.fullmatch(r"DOUBLE|FLOAT|DECIMAL\(.*\)", kind) and re.fullmatch(r"-?\d+\.\d+", text):
+        return text.rstrip("0").removesuffix(".")
+    return " ".join(text[:_LONGEST_CELL].replace("|", "\\|").split()) + "…" * (len(text) > _LONGEST_CELL)
+
+
+def match_words(tables: list[StoredTable], words: list[str], limit: int, scratch: Path) -> list[tuple[float, int, str]]:
+    """The rows that some words single out. Each is its share of the words' weight, its table's place, and its text."""
+    found = []
+    with connect(scratch) as database:
+        for place, table in enumerate(tables):
+            rows = rows_sql(Path(table.path), table.skipped_rows)
+            tests = [_holds_word(table, word) for word in words]
+            counts = database.execute(
+                f"SELECT {', '.join(f'count_if({test})' for test in tests)} FROM ({rows})"
+            ).fetchall()[0]
+            weights = {
+                test: math.log((table.rows + 1) / count) for test, count in zip(tests, counts, strict=True) if count
+            }
+            needed = math.log((table.rows + 1) / _MOST_MATCHES)
+            if not weights or sum(weights.values()) < needed:
+                continue
+            score = " + ".join(f"IF({test}, {weight}, 0)::DOUBLE" for test, weight in weights.items())
+            best = database.execute(
+                f"SELECT {score} AS score, {_cells(table)} FROM ({rows}) WHERE score >= {needed} "
+                f"ORDER BY score DESC, row LIMIT {limit}"
+            ).fetchall()
+            # A word that no row holds counts as a little evidence against them all.
+            whole = sum(weights.values()) + len(words) - len(weights)
+            found += [
+                (score / whole, place, _row_text(table, cells)) for score, *cells in best if score > best[0][0] - 1
+            ]
+    return sorted(found, key=lambda match: -match[0])[:limit]
+
+
+def _holds_word(table: StoredTable, word: str) -> str:
+    """SQL for whether a row has a word. The pattern is tried only on the few cells that hold its letters."""
+    has_digit = any(map(str.isdigit, word))
+    edge = r"[^\pL\pN]" if re.fullmatch(r"[\x00-\u0dff]+", word) else "."  # Later scripts put no spaces between words.
+    pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E(?:$|{edge})")
+    tests = []
+    for column in table.columns:
+        if column.type != "VARCHAR" and not column.has_misfits:
+            if has_digit and word.isdecimal() and "DATE" not in column.type and "TIME" not in column.type:
+                tests.append(f"{column.cell}_0 = {int(word[:30])}")
+            elif has_digit:
+                tests.append(f"contains({column.cell}, {literal(word)})" if len(word) > 4 else "false")
+            continue
+        holds = f"contains(lower({column.cell}), lower({literal(word)}))"
+        tests.append(f"CASE WHEN {holds} THEN regexp_matches({column.cell}, {pattern}) ELSE false END")
+    return f"({' OR '.join(tests) or 'false'})"
+
+
+def match_text(
+    tables: list[StoredTable], text: str, regex: bool, limit: int, scratch: Path
+) -> tuple[int, list[tuple[int, str]]]:
+    """The number of rows with a cell that holds a text, and the first few, each after the place of its table."""
+    total = 0
+    found: list[tuple[int, str]] = []
+    with connect(scratch) as database:
+        for place, table in enumerate(tables):
+            options = literal("i" if regex else "il")
+            test = " OR ".join(f"regexp_matches({column.cell}, {literal(text)}, {options})" for column in table.columns)
+            rows = f"FROM ({rows_sql(Path(table.path), table.skipped_rows)}) WHERE {test}"
+            try:
+                total += database.execute(f"SELECT count(*) {rows}").fetchall()[0][0]
+            except duckdb.InvalidInputException as error:
+                raise ToolError(f"The pattern cannot be used on a large table: {error}") from None
+            first = database.execute(
+                f"SELECT {_cells(table)} {rows} ORDER BY row LIMIT {limit - len(found)}"
+            ).fetchall()
+            found += [(place, _row_text(table, list(cells))) for cells in first]
+    return total, found
+
+
+def _cells(table: StoredTable) -> str:
+    return ", ".join(f"left({column.cell}, {_LONGEST_CELL})" for column in table.columns)
+
+
+def _row_text(table: StoredTable, cells: list[str | None]) -> str:
+    return " | ".join(f"{column.name}: {cell}" for column, cell in zip(table.columns, cells, strict=True) if cell)
