@@ -126,7 +126,7 @@ def test_files_are_told_apart_by_the_names_in_them_too():
     assert {"0.pdf, page 11", "2.pdf, page 11"} <= {passage.place for passage in answer.shown}
     assert "1.pdf" not in {passage.source for passage in answer.shown}
     assert "- 2.pdf (12 pages): Corvid" in prompt(model)
-    assert "closest line: (in billions) 2024 2023 … Net income $ 333 $ 99" in prompt(model)
+    assert prompt(model).endswith("Question: Net income of Acme and Corvid")
 
 
 def test_the_best_passage_is_shown_though_the_question_names_other_files(tmp_path):
@@ -209,3 +209,24 @@ def test_the_reranker_decides_what_is_shown_first():
     texts = ["The rent is 90 pounds.", "Otters swim.", "Tea costs 4 pounds."]
     index = nc.vectorIndex(texts, reranker=lambda query, found: [float("Otters" in text) for text in found])
     assert nc.ask("What is the rent?", index, model=FakeModel(["No."]), k=1).shown[0].text == "Otters swim."
+
+
+TEXTS = {"a": "Rent 90", "b": "Tea 4", "c": "Otters swim"}
+
+
+@pytest.mark.parametrize(
+    ("text", "sources"),
+    [
+        ("It is 4.", "b"),
+        ("90 and 4.", "ab"),
+        ("They swim.", "c"),
+        ("Yes.", "abc"),
+        ("Quite so, my friend.", "abc"),
+        ("The documents do not say.", ""),
+    ],
+)
+def test_sources_are_inferred_for_an_answer_without_marks(text, sources):
+    passages = [nc.Passage(passage, name) for name, passage in TEXTS.items()]
+    answer = nc.ask("What?", passages, model=FakeModel([text]))
+    assert "".join(passage.source for passage in answer.citations) == sources
+    assert not answer.marked

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 SENTENCES_PER_CLAIM = 3  # besides those that hold its figures
 SUPPORTING_SHARE = 0.2  # A further sentence is quoted if it adds this much of a claim's words, by their rarity.
-COARSE_DIGITS = 2  # Some number on a page rounds to any figure this short, so its words must agree too.
+COARSE_DIGITS = 2  # Some number on a page converts to any figure this short, so its words must agree too.
 
 _OPEN, _CLOSE = r"\[【［〔", r"\]】］〕"
 _LABEL = r"\^|\#|(?:passages?|sources?|docs?|documents?|refs?)[.:]?\ ?"
@@ -240,7 +240,7 @@ class CitedAnswer:
 
 def checker_for(state: "RunState") -> CitationChecker | None:
     """A checker for the marks in one reply, or None if the run has nothing to do with passages."""
-    if not state.shown and not getattr(state, "cites", False):
+    if not state.shown and not state.cites:
         return None
     return CitationChecker(state.shown, [state.question or state.task, *_results_of(state.steps)])
 
@@ -313,7 +313,7 @@ def ground(
     results = [*_results_of(steps), *(passage.context for passage in shown if passage.sql)]
     results += [passage.place for passage in citations]
     computed = HeldFigures("\n".join(results), {0})
-    asked = {figure.digits for figure in figures_in(question) if figure.is_plain}
+    asked = {figure.text for figure in figures_in(question) if figure.text.isalnum()}  # Such as a year, but no amount
 
     unverified = []
     for claim, numbers in _claims_of(answer, len(sources)):
@@ -321,7 +321,7 @@ def ground(
         figures = [figure for figure in figures_in(claim) if not _is_part_of_a_name(figure, claim)]
         # The most precise figure finds its row first, and that row's header then holds the year.
         for figure in sorted(figures, key=lambda figure: (figure.is_plain, -figure.precision)):
-            is_given = figure.is_plain and figure.digits in asked
+            is_given = figure.text in asked
             is_quoted = _quote_figure(figure, claim, own, is_given) or _quote_figure(figure, claim, sources, is_given)
             if is_quoted or is_given or computed.match(figure):
                 figures.remove(figure)
@@ -345,24 +345,24 @@ def _results_of(steps: Sequence["Step"]) -> list[str]:
     return results
 
 
-def _claims_of(answer: str, citations: int) -> Iterator[tuple[str, list[int]]]:
+def _claims_of(answer: str, citations: int) -> list[tuple[str, list[int]]]:
     """Each stretch of an answer, without its marks, and the numbers of the passages that it cites."""
-    claim = ""
-    numbers: list[int] = []
+    claims: list[tuple[str, list[int]]] = []
+    waiting = ""  # Text that a later mark will account for
     for line in _LIST_NUMBER.sub("", answer).splitlines():
         for sentence in split_sentences(line):
             position = 0
             for marks in _CHECKED_MARKS.finditer(sentence.text):
-                named = [number for number in map(int, re.findall(r"\d+", marks[0])) if 1 <= number <= citations]
-                if named:
-                    numbers = named
-                    yield f"{claim} {sentence.text[position : marks.start()]}", numbers
-                    claim, position = "", marks.end()
+                numbers = [number for number in map(int, re.findall(r"\d+", marks[0])) if 1 <= number <= citations]
+                if numbers:
+                    claims.append((f"{waiting} {sentence.text[position : marks.start()]}", numbers))
+                    waiting, position = "", marks.end()
+            rest = sentence.text[position:]
             if position and not sentence.text.startswith("["):  # As in "According to [1], the rent is due."
-                yield sentence.text[position:], numbers
+                claims[-1] = (f"{claims[-1][0]} {rest}", claims[-1][1])
             else:
-                claim += f"\n{sentence.text[position:]}"
-    yield claim, []
+                waiting += f"\n{rest}"
+    return [*claims, (waiting, [])]
 
 
 def _is_part_of_a_name(figure: Figure, text: str) -> bool:
@@ -381,7 +381,8 @@ def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"], i
                 continue
             likeness = source.likeness(claim, sentence)
             is_quoted = sentence.start in source.quoted
-            if match is Match.ROUNDED and figure.precision <= COARSE_DIGITS and not likeness:
+            is_copied = match is Match.EXACT and (figure.is_plain or figure.digits in sentence.text)
+            if figure.precision <= COARSE_DIGITS and not likeness and not is_copied:
                 continue
             if figure.precision <= COARSE_DIGITS or figure.is_plain:
                 found.append(((is_quoted, likeness, match), source, sentence))
@@ -432,7 +433,11 @@ class _CitedText:
             self.quote(best)
 
     def cited_passage(self) -> Passage:
-        return self._passage.with_quotes(self.quoted[start].text for start in sorted(self.quoted))
+        quotes: list[Sentence] = []
+        for start in sorted(self.quoted):
+            if not quotes or start >= quotes[-1].end:  # A table's unit may be the end of the sentence before it.
+                quotes.append(self.quoted[start])
+        return self._passage.with_quotes(quote.text for quote in quotes)
 
     def _terms_of(self, claim: str) -> set[str]:
         if claim not in self._claims:

@@ -1,8 +1,21 @@
-"""`ask`: a question and some documents in, an answer with citations out."""
+"""`ask` and `extract`: documents in, answers with citations out."""
 
-from nanochain.answer.asking import aask, ask, astream_ask, stream_ask
-from nanochain.answer.cache import index_folder
+from nanochain.answer.asking import Answer, aask, ask, astream_ask, stream_ask
 from nanochain.answer.evaluation import Evaluation, evaluate
-from nanochain.answer.result import Answer
+from nanochain.answer.extraction import Row, Table, aextract, extract
+from nanochain.answer.sources import index_folder
 
-__all__ = ["Answer", "Evaluation", "aask", "ask", "astream_ask", "evaluate", "index_folder", "stream_ask"]
+__all__ = [
+    "Answer",
+    "Evaluation",
+    "Row",
+    "Table",
+    "aask",
+    "aextract",
+    "ask",
+    "astream_ask",
+    "evaluate",
+    "extract",
+    "index_folder",
+    "stream_ask",
+]

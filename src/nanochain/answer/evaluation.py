@@ -1,20 +1,26 @@
 """`evaluate`: how often the right page is found for the user's own questions."""
 
-from collections.abc import Sequence
+import json
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from statistics import mean
 from typing import Any
 
+from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator
+
 from nanochain._core.effects import run_sync
+from nanochain._core.json_schema import describe_errors
 from nanochain._core.progress import progress
-from nanochain.answer.answering import answer_steps
-from nanochain.answer.inquiry import MAX_SEARCHES, PASSAGES, Inquiry
-from nanochain.answer.questions import Question, Questions, read_questions
-from nanochain.answer.result import Answer
+from nanochain.agent.citations import without_marks
+from nanochain.answer.asking import MAX_SEARCHES, PASSAGES, Answer, AskOptions, answer_steps
+from nanochain.answer.quoting import HOW_TO_CONNECT, NOTHING_FOUND
 from nanochain.answer.sources import Searchable, open_source
 from nanochain.errors import InputError, ToolError
+from nanochain.loading.decoding import decode
 from nanochain.loading.options import ReadOptions
 from nanochain.messages import Usage
 from nanochain.models.chat import ModelLike, as_model
@@ -24,10 +30,32 @@ from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage
 from nanochain.search.tools import find_file
 from nanochain.text.cleaning import one_line
+from nanochain.text.figures import HeldFigures, Match, figures_in
 
 WHOLE_PAGE_SHARE = 0.8
 WHOLE_PAGE_CHARS = 3000
 MISSES_PRINTED = 20
+
+Questions = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+class Question(BaseModel, coerce_numbers_to_str=True):
+    """A question, and where its answer is. Other keys are ignored."""
+
+    question: str = Field(min_length=1)
+    file: str = Field(min_length=1)
+    pages: list[PositiveInt] = []
+    answer: str | None = None
+    where: dict[str, Any] | None = None
+
+    @field_validator("pages", mode="before")
+    @classmethod
+    def _as_list(cls, pages: object) -> object:
+        if pages is None:
+            return []
+        if isinstance(pages, int):
+            return [pages]
+        return pages
 
 
 @dataclass
@@ -40,7 +68,7 @@ class QuestionResult:
         pages: The pages that hold it. Empty means any.
         rank: The position, from 1, of the first right passage among those shown. None is a miss.
         shown: The file and page of each passage that was shown.
-        correct: Whether the answer holds the words of the expected one. None if none was given.
+        correct: Whether the answer holds the words and figures of the expected one. None if none was given.
         answer: The model's answer, or the quotations.
     """
 
@@ -139,29 +167,65 @@ def evaluate(
         k: How many pages the first search shows.
         model: With a model, the pages that it searches for count too. By default no model is called.
         where: A filter for every question.
-        max_searches: How many searches and page reads the model may ask for.
+        max_searches: How many tool calls the model may make.
 
     Raises:
         InputError: A question is not valid, or names a file that the source does not have.
     """
     checked = read_questions(questions)
-    chat_model = None
-    if model is not None:
-        chat_model = as_model(model)
-    inquiries = [
-        Inquiry(each.question, chat_model, k, _both(where, each.where), max_searches=max_searches) for each in checked
-    ]
-
+    options = AskOptions(model=model if model is None else as_model(model), k=k, max_searches=max_searches)
     results = []
     with ExitStack() as closing:
-        index, _ = open_source(source, ReadOptions(), closing)
+        index, _ = open_source(source, ReadOptions(), where, closing)
         sources = {file: _source_of(index, file) for file in {question.file for question in checked}}
+        # Every question is checked before the first is paid for.
+        jobs = [
+            answer_steps(each.question, index, options | {"where": _both(where, each.where)}, quote=True)
+            for each in checked
+        ]
         advance = closing.enter_context(progress("Evaluating", len(checked), "questions"))
-        for question, inquiry in zip(checked, inquiries, strict=True):
-            answer = run_sync(answer_steps(inquiry, index, stream=False))
-            results.append(_judge(index, question, sources[question.file], answer))
+        for question, steps in zip(checked, jobs, strict=True):
+            results.append(_judge(index, question, sources[question.file], run_sync(steps)))
             advance(1)
     return Evaluation(results)
+
+
+def read_questions(questions: Questions) -> list[Question]:
+    """Check the questions, which are dicts or the lines of a JSONL file."""
+    if isinstance(questions, str | os.PathLike):
+        rows = _read_lines(Path(questions).expanduser())
+    else:
+        rows = {f"Question {number}": row for number, row in enumerate(questions, 1)}
+    if not rows:
+        raise InputError("There are no questions to evaluate.")
+
+    checked = []
+    for place, row in rows.items():
+        try:
+            checked.append(Question.model_validate(row))
+        except ValidationError as error:
+            raise InputError(
+                f"{place} needs a question and a file, and may have pages, answer and where. {describe_errors(error)}"
+            ) from None
+    return checked
+
+
+def _read_lines(path: Path) -> dict[str, Any]:
+    """Each line's JSON, under the words that name the line in an error."""
+    try:
+        text = decode(path.read_bytes(), path.name)
+    except OSError as error:
+        raise InputError(f"Cannot read the questions in {path}: {error.strerror}.") from None
+    rows = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        if not line.strip():
+            continue
+        place = f"Line {number} of {path.name}"
+        try:
+            rows[place] = json.loads(line)
+        except ValueError as error:
+            raise InputError(f"{place} is not JSON ({error}). Write one whole object on each line.") from None
+    return rows
 
 
 def _both(one: Where | None, other: Where | None) -> Where | None:
@@ -181,14 +245,32 @@ def _source_of(index: vectorIndex, file: str) -> str:
 def _judge(index: vectorIndex, question: Question, source: str, answer: Answer) -> QuestionResult:
     correct = None
     if question.answer is not None:
-        language = language_of(answer.text)
-        expected = set(terms_of(question.answer, language))
-        correct = expected <= set(terms_of(answer.text, language))
-        if not expected:  # It is only stop words, such as "No".
-            correct = question.answer.casefold() in answer.text.casefold()
+        text = without_marks(answer.text.removesuffix(HOW_TO_CONNECT), answer.citations)
+        correct = text != NOTHING_FOUND and _gives(text, question.answer)
     rank = _rank(index, source, question.pages, answer.shown)
     places = [passage.place for passage in answer.shown]
     return QuestionResult(question.question, source, question.pages, rank, places, correct, answer)
+
+
+def _gives(text: str, expected: str) -> bool:
+    """Whether a text has the expected answer's words, and each of its figures with the same sign and scale."""
+    words = expected
+    for wanted in figures_in(expected):
+        words = words.replace(wanted.text, " ", 1)
+        alike = [
+            figure.text
+            for figure in figures_in(text)
+            if (figure.sign < 0) == (wanted.sign < 0) and (figure.is_percent or not wanted.is_percent)
+        ]
+        if HeldFigures("; ".join(alike), {0}).match(wanted) is not Match.EXACT:
+            return False
+
+    language = language_of(text)
+    terms = set(terms_of(words, language))
+    if terms or words != expected:
+        return terms <= set(terms_of(text, language))
+    # It is only stop words, such as "It is", which longer words must not pass for.
+    return re.search(rf"(?<!\w){re.escape(expected.strip(' .'))}(?!\w)", text, re.IGNORECASE) is not None
 
 
 def _rank(index: vectorIndex, source: str, pages: list[int], shown: Sequence[Passage]) -> int | None:

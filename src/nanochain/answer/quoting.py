@@ -3,16 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
-from nanochain.answer.quotable import Sentence, sentences_of
+from nanochain.agent.run import Run
 from nanochain.models.embedder import as_embedder
 from nanochain.search.index import vectorIndex
 from nanochain.search.indexing import name_of
 from nanochain.search.keywords import is_code, language_of, terms_of
-from nanochain.search.passage import Passage, Passages
+from nanochain.search.passage import Passage, Passages, prompt_text
+from nanochain.text.quotes import Sentence, quotable_sentences
+
+NOTHING_FOUND = "Nothing in the documents matches the question."
+HOW_TO_CONNECT = (
+    "These are quotations, since no chat model is set. For a written answer, set OPENAI_API_KEY, or set "
+    "OPENAI_BASE_URL to a local server."
+)
 
 QUOTES = 3
 PASSAGES_READ = 8
@@ -34,9 +41,19 @@ UNASKED_WORD_FACTOR = 0.95
 class Quote:
     """A sentence or table row, where it is from, and how well it fits the question, up to 1."""
 
-    text: str
+    sentence: Sentence
     passage: Passage
     score: float
+
+    @property
+    def pieces(self) -> list[str]:
+        """A row's header and the row, or else the sentence, word for word."""
+        return [each.text for each in (*self.sentence.header, self.sentence)]
+
+    @property
+    def text(self) -> str:
+        """The pieces on one line."""
+        return " … ".join(" ".join(piece.split()) for piece in self.pieces)
 
 
 class _Candidate(NamedTuple):
@@ -46,13 +63,42 @@ class _Candidate(NamedTuple):
     overlap: float  # with the question's rare words, in the sentence and on its page
 
 
+def quoted_answer(index: vectorIndex, question: str, passages: Passages, earlier_answer: str) -> Run:
+    """An answer that is made of the best quotes from the results of a search."""
+    quotes = best_quotes(index, passages.query, passages)
+    if passages.query != question:  # It follows up on an earlier question, whose answer would come up again.
+        quotes = [
+            each for each in quotes if each.text not in earlier_answer or _shares_a_term(each, question)
+        ] or quotes
+    if not quotes:
+        return Run(NOTHING_FOUND)
+
+    cited: dict[tuple[str, int | None, str], list[Quote]] = {}
+    lines = []
+    for quote in quotes:
+        key = (quote.passage.source, quote.passage.page, quote.passage.context)
+        cited.setdefault(key, []).append(quote)
+        text = prompt_text(replace(quote.passage, context=quote.text, cut=None))  # Its own [3] is no mark of ours.
+        lines.append(f'"{text.removeprefix("> ")}" [{list(cited).index(key) + 1}]')
+    citations = [
+        group[0].passage.with_quotes(dict.fromkeys(piece for quote in group for piece in quote.pieces))
+        for group in cited.values()
+    ]
+    return Run("\n\n".join([*lines, HOW_TO_CONNECT]), citations=citations, answer="\n\n".join(lines))
+
+
+def _shares_a_term(quote: Quote, question: str) -> bool:
+    language = language_of(quote.passage.context)
+    return not set(terms_of(question, language)).isdisjoint(terms_of(quote.text, language))
+
+
 def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """The best quote from each file of a comparison, or else the best few. The list is empty if none is good."""
     weakest = WEAKEST_QUOTE
     if len(passages) < FEW_PASSAGES:
         weakest = WEAKEST_AMONG_FEW
     if len(passages.files) > 1:
-        quotes = [quote for quote in closest_in_each_file(index, question, passages) if quote.score >= weakest]
+        quotes = [quote for quote in _best_in_each_file(index, question, passages) if quote.score >= weakest]
         if len(quotes) > 1:
             return quotes
 
@@ -70,7 +116,7 @@ def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Q
     return [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
 
 
-def closest_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
+def _best_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """For each file of a comparison, the sentence that best fits what is being compared."""
     groups = [[passage for passage in passages if passage.source == source] for source in passages.files]
     groups = [group for group in groups if group]
@@ -129,11 +175,11 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
         score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
         if _tells_little(sentence, terms - set(rarity)):
             score *= HEADING_FACTOR
-        if sentence.lacks_headings:
+        if sentence.label and not sentence.header:
             score *= BARE_ROW_FACTOR
         # "Net income per share" is another figure than "Net income".
         score *= UNASKED_WORD_FACTOR ** len(set(terms_of(sentence.label, language)) - set(rarity))
-        quotes.append(Quote(sentence.text, passage, score))
+        quotes.append(Quote(sentence, passage, score))
     return sorted(quotes, key=lambda quote: -quote.score)
 
 
@@ -145,11 +191,12 @@ def _candidates(passages: Sequence[Passage], rarity: Mapping[str, float], langua
     for position, passage in enumerate(passages):
         on_page = _share_held(rarity, page_terms(passage, language))
         in_name = _name_terms(passage.source, language)
-        for sentence in sentences_of(passage):
-            if (passage.source, sentence) in seen:
+        for sentence in _sentences_of(passage):
+            text = Quote(sentence, passage, 0).text
+            if (passage.source, text) in seen:
                 continue
-            seen.add((passage.source, sentence))
-            terms = set(terms_of(sentence.text, language))
+            seen.add((passage.source, text))
+            terms = set(terms_of(text, language))
             overlap = _share_held(rarity, terms | in_name) + PAGE_WEIGHT * on_page
             group = first if position < PASSAGES_READ else others
             group.append(_Candidate(sentence, passage, terms, overlap))
@@ -159,6 +206,14 @@ def _candidates(passages: Sequence[Passage], rarity: Mapping[str, float], langua
     candidates = first + sorted(others, key=lambda each: len(each.terms))[:FURTHER_SENTENCES]
     codes = {term for term in rarity if is_code(term)}  # Only an exact match answers for a part number.
     return [each for each in candidates if codes & each.terms] or candidates
+
+
+def _sentences_of(passage: Passage) -> list[Sentence]:
+    """The sentences that lie in the passage, made whole from its context if a cut went through one."""
+    context = passage.context or passage.text
+    start = max(context.find(passage.text), 0)
+    end = start + len(passage.text)
+    return [each for each in quotable_sentences(context) if each.end > start and each.start < end]
 
 
 def _name_terms(source: str, language: str) -> set[str]:

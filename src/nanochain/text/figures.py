@@ -163,7 +163,7 @@ class HeldFigures:
                 self._whole_numbers.update(figure.parts)
             elif " " in figure.digits:  # "197 996" may be two cells of a row.
                 self._figures += [part for piece in figure.digits.split() for part in figures_in(piece)]
-        self._figures += [Figure(str(number), 0, str(number)) for number in self._whole_numbers]
+        self._figures += [Figure("", 0, str(number)) for number in self._whole_numbers]
         self._whole_numbers.update(figure.parts[0] for figure in self._figures if len(figure.parts) == 1)
 
     def match(self, figure: Figure) -> Match:
@@ -176,7 +176,8 @@ class HeldFigures:
         return max((self._compare(figure, held) for held in self._figures), default=Match.NONE)
 
     def _compare(self, figure: Figure, held: Figure) -> Match:
-        if figure.sign * held.sign < 0 or (held.is_percent and not figure.is_percent and figure.scale):
+        is_spelt_or_part = not held.text and not figure.digits.isdigit()  # "Six months" does not hold 6.0%.
+        if figure.sign * held.sign < 0 or is_spelt_or_part or (held.is_percent and figure.scale):
             return Match.NONE
         best = Match.NONE
         for shift in self._shifts(figure, held):

@@ -22,6 +22,7 @@ _CELL_BAR = re.compile(r"(?:^| )\|(?: |$)")
 _LABELLED_CELL = re.compile(r"\| [^|]+: \S")  # As in "Item: Helmet | Price: £45"
 _FIGURE_CELL = re.compile(r"[-–—$€£¥()%\d,.]+")
 _DATE_AT_END = re.compile(r"\w \d\d?, \d{4}$")
+_FOOTNOTE = re.compile(r"\^\S+")
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 
 # What a faithful copy may add or drop: spacing, a table's bars, emphasis, and the hyphen of a word that was wrapped.
@@ -65,7 +66,7 @@ def quotable_sentences(text: str) -> list[Sentence]:
         if is_row:
             row = Sentence(line, start, _row_label(line))
             continues_header = follows_row and header[-1:] == found[-1:] and len(header) < HEADER_LINES
-            if not follows_row and _names_columns(line):
+            if (not follows_row or found[-1].label) and _names_columns(line):
                 header = [row]
             elif continues_header and _YEAR.search(line) and _names_columns(line):
                 header.append(row)
@@ -130,11 +131,11 @@ def _row_label(line: str) -> str:
 
 def _names_columns(row: str) -> bool:
     """Whether a row has words, dates or years where the others have amounts."""
-    cells = row.split("|", 1)[-1]
+    cells = _FOOTNOTE.sub("", row.split("|", 1)[-1])
     if _LABELLED_CELL.search(row) or not any(character.isalnum() for character in cells):
         return False
     numbers = [figure for figure in figures_in(cells) if figure.values and not _YEAR.fullmatch(figure.digits)]
-    if _YEAR.search(cells) or any(character.isalpha() for character in cells):
+    if _YEAR.search(cells) or (any(character.isalpha() for character in cells) and not _row_label(row)):
         return all(figure.is_plain and figure.parts[0] <= 31 for figure in numbers)
     return False
 
