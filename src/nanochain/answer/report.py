@@ -72,8 +72,12 @@ _PAGE = """<!doctype html>
 <meta name="color-scheme" content="light dark">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
-<body style="width: fit-content; min-width: min(50rem, 100% - 2rem); max-width: calc(100% - 2rem); margin: 2rem auto">
-<h1 dir="auto" style="font: 600 1.35rem/1.35 system-ui, sans-serif; max-width: 50rem; overflow-wrap: anywhere">{title}</h1>
+<style>
+body {{ width: fit-content; min-width: min(50rem, 100% - 2rem); max-width: calc(100% - 2rem); margin: 2rem auto; }}
+body > h1 {{ font: 600 1.35rem/1.35 system-ui, sans-serif; max-width: 50rem; overflow-wrap: anywhere; }}
+</style>
+<body>
+<h1 dir="auto">{title}</h1>
 {body}
 </body>
 </html>
@@ -128,9 +132,8 @@ def table_html(table: "Table[Any]", most_rows: int | None = None, most_pages: in
         for row, data in zip(table[:most_rows], table.to_dicts(), strict=False)
     ]
     headings = "".join(f"<th>{escape(name)}</th>" for name in ["File", *table.fields])
-    parts = [
-        f'<div class="nc-scroll"><table><thead><tr>{headings}</tr></thead><tbody>{"".join(lines)}</tbody></table></div>'
-    ]
+    grid = f"<table><thead><tr>{headings}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
+    parts = [f'<div class="nc-scroll">{grid}</div>']
     if len(lines) < len(table):
         parts.append(_note(f"These are the first {len(lines)} rows. save() writes them all."))
     parts += map(_note, [table.summary(), *table.notices])

@@ -148,7 +148,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure how often the right page is found. A model is called only if one is named."""
-    from nanochain.answer.questions import read_questions
+    from nanochain.answer.evaluation import read_questions
 
     path, file = _path_and_last(arguments, index_options, "QUESTIONS")
     read_questions(file)  # A fault in it shows before the folder is read.
