@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from typing_extensions import TypeVar
 
-from nanochain.errors import InputError
+from nanochain.errors import InputError, printable, refuse_langchain
 
 Parsed = TypeVar("Parsed", covariant=True, default=Any)
 
@@ -264,6 +264,7 @@ class Message:
             provider_data = data.get("provider_data", {})
             return cls(data["role"], text, calls, data.get("tool_call_id"), provider_data, tuple(attachments))
         except (AttributeError, KeyError, TypeError, json.JSONDecodeError):
+            refuse_langchain(data)
             raise InputError(
                 'A message is a Message, a {"role": ..., "content": ...} dict, or what Message.to_dict() gave.'
             ) from None
@@ -326,6 +327,7 @@ def as_messages(prompt: Prompt) -> list[Message]:
     if isinstance(prompt, Message):
         return [prompt]
     if not isinstance(prompt, Sequence) or len(prompt) == 0:
+        refuse_langchain(prompt)
         raise InputError("The prompt must be a string, or a list of one or more messages.")
     messages = []
     for message in prompt:
@@ -465,7 +467,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Reply(Generic[Parsed]):
-    """A model's answer. `str(reply)` is its text.
+    """A model's answer. `str(reply)` is its text, without the control characters that a terminal would obey.
 
     Attributes:
         message: The assistant's message, to send back when the conversation goes on.
@@ -506,7 +508,7 @@ class Reply(Generic[Parsed]):
         return self.finish_reason == "length"
 
     def __str__(self) -> str:
-        return self.text
+        return printable(self.text)
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,10 +9,10 @@ from pathlib import Path
 from nanochain._core.effects import Steps, run_sync, silent
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
-from nanochain.errors import ContextOverflowError, InputError, ModelError, warn
+from nanochain.errors import ContextOverflowError, InputError, ModelError, refuse_langchain, warn
 from nanochain.messages import Message, Reply, Request, Usage
 from nanochain.models.budget import LastRequest, OverBudget, TokenMeter, fit_context
-from nanochain.models.chat import ChatModel, ModelLike, as_model
+from nanochain.models.chat import ChatModel, ModelLike, as_model, send_request
 from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words
 from nanochain.text.document import Document
@@ -128,7 +128,7 @@ class SummaryWriter:
 
         def send(request: Request) -> Steps[Reply]:
             try:
-                reply = yield from silent(self._model.exchange(request))
+                reply = yield from silent(send_request(self._model, request))
             except ModelError as error:
                 self.usage += error.usage
                 raise
@@ -194,6 +194,8 @@ def _text_of(source: object) -> str:
     sections = []
     for document in documents:
         if not isinstance(document, Document):
+            refuse_langchain(source)
+            refuse_langchain(document)
             raise InputError(
                 "The text to summarise must be one str, Path or Document, or a list of Documents. "
                 f"Found a {type(document).__name__} where a Document should be."

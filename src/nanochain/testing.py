@@ -12,7 +12,7 @@ from nanochain._core.effects import Steps, StreamSteps
 from nanochain.messages import Message, Prompt, Reply, Request, ToolCall, Usage
 from nanochain.models.batch import Batch
 from nanochain.models.chat import ChatModel
-from nanochain.models.providers.base import Attempt, BaseProvider
+from nanochain.models.providers.base import Attempt, BaseProvider, Identity
 from nanochain.text.counting import count_words
 
 if TYPE_CHECKING:
@@ -68,15 +68,16 @@ class FakeModel(ChatModel):
 class _Script(BaseProvider):
     """FakeModel's provider."""
 
-    name = "fake"
-
     def __init__(self, replies: Iterable[Scripted | Callable[[Request], Scripted]]) -> None:
         self.replies = deque(replies)
         self.requests: list[Request] = []
         self._lock = threading.Lock()
 
-    def identity(self) -> str:
-        return self.name
+    def identity(self) -> Identity:
+        return Identity("fake")
+
+    def vendor(self) -> str:
+        return "fake"
 
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         with self._lock:

@@ -4,9 +4,11 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import nanochain as nc
+from nanochain.models.cache import todays_date
 from nanochain.testing import FakeModel
 from tests.support.modes import MODES, solve
 from tests.support.openai_server import OpenAIServer, call, error
@@ -121,3 +123,98 @@ def test_a_file_that_is_upgraded_while_it_is_open_is_refused(tmp_path):
         database.execute("PRAGMA user_version = 99")
     with pytest.raises(nc.StoreError, match="newer"):
         model.complete("Second?")
+
+
+@pytest.mark.parametrize("header", ["X-Route", "X-Api-Key"])
+def test_models_that_differ_only_in_their_headers_keep_their_own_replies(server, tmp_path, header):
+    server.reply("East.", "West.", "None.")
+    choices = [{header: "east-1234"}, {header: "west-1234"}, {}]
+    for replay in (False, False, True):
+        models = [nc.ChatModel(cache=tmp_path, extra_headers=each, replay=replay) for each in choices]
+        assert [model.complete("?").text for model in models] == ["East.", "West.", "None."]
+    for replay in (True, False):
+        with pytest.raises(nc.ModelError, match=r"no reply"):
+            nc.ChatModel(cache=tmp_path, extra_headers={header: "north-1234"}, replay=replay).complete("?")
+
+
+def test_a_clients_headers_count_too(server, tmp_path):
+    server.reply("East.", "West.")
+    for region in ("East.", "West.", "East."):
+        with httpx2.Client(headers={"X-Route": region}) as client:
+            assert nc.ChatModel(cache=tmp_path, http_client=client).complete("?").text == region
+
+
+def test_a_replay_needs_no_header_that_holds_a_key(server, tmp_path):
+    server.reply("Hi.")
+    nc.ChatModel(cache=tmp_path, extra_headers={"api-key": "SECRET-1234"}).complete("?")
+    assert nc.ChatModel(cache=tmp_path, replay=True, extra_headers={"api-key": ""}).complete("?").text == "Hi."
+
+
+class Logged:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def complete(self, request):
+        return self.inner.complete(request)
+
+
+class Named:
+    def __init__(self, model):
+        self.model = model
+
+    def complete(self, request):
+        return nc.Reply(nc.Message("assistant", self.model))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, Logged, lambda model: Logged(Logged(model))])
+def test_models_that_differ_only_in_what_they_wrap_keep_their_own_replies(server, tmp_path, wrap):
+    with OpenAIServer() as other:
+        server.reply("0", "1", "2", "3")
+        other.reply("4")
+        options = [{}, {"name": "b"}, {"seed": 1}, {"extra_headers": {"X-Route": "b"}}, {"base_url": other.url}]
+        inner = [*(nc.ChatModel(**each) for each in options), Named("5"), Named("6")]
+        for replay in (False, True):
+            models = [nc.ChatModel("outer", provider=wrap(each), cache=tmp_path, replay=replay) for each in inner]
+            assert [model.complete("?").text for model in models] == list("0123456")
+
+
+@pytest.mark.parametrize("replay", [False, True])
+def test_replies_recorded_before_headers_and_wrapped_models_counted_are_still_found(tmp_path, replay):
+    options = {"cache": shutil.copy(FORMATS / "reply-cache-1-routed.sqlite", tmp_path), "replay": replay}
+    routed = nc.ChatModel("recorded", base_url="http://127.0.0.1:9/v1", extra_headers={"X-Route": "east"}, **options)
+    wrapping = nc.ChatModel("outer", provider=FakeModel(), **options)
+    assert [model.complete("?").text for model in (routed, wrapping)] == ["Routed.", "Wrapped."]
+
+
+def test_a_prompt_with_the_date_replays_on_another_day_and_is_otherwise_asked_again(tmp_path):
+    today, other_day = f"{todays_date()} Any mail?", "Today is Monday, 2001-01-01. Any mail?"
+    model = FakeModel(["Today's.", "Another day's."], cache=tmp_path)
+    replay = FakeModel(cache=tmp_path, replay=True)
+    model.complete(today)
+    assert replay.complete(other_day).text == "Today's."
+    assert model.complete(other_day).text == "Another day's."
+    assert [each.complete(today).text for each in (model, replay)] == ["Today's."] * 2
+
+
+@pytest.mark.parametrize("fault", ["no folder", "full disk"])
+def test_a_cache_that_cannot_be_written_costs_no_reply(tmp_path, fault):
+    path = tmp_path / "folder" / "replies.sqlite"
+    if fault == "no folder":
+        path.parent.write_text("A file.")
+    else:
+        FakeModel(["First."], cache=path).complete("First?")
+        with closing(sqlite3.connect(path)) as database:
+            database.execute("CREATE TRIGGER full BEFORE INSERT ON replies BEGIN SELECT RAISE(FAIL, 'full'); END")
+    with pytest.warns(nc.NanochainWarning, match="not being cached") as caught:
+        results = FakeModel(list("abc"), cache=path).map(list("ABC"))
+    assert ([reply.text for reply in results], len(caught)) == (list("abc"), 1)
+
+
+def test_a_cache_that_is_damaged_during_a_map_costs_no_earlier_reply(tmp_path):
+    def damage(request):
+        (tmp_path / "replies.sqlite").write_text("Not a database. " * 100)
+        return "b"
+
+    with pytest.warns(nc.NanochainWarning):
+        results = FakeModel(["a", damage], cache=tmp_path).map(list("ABC"))
+    assert (results[0].text, results[1].text, results.failed) == ("a", "b", [2])

@@ -58,7 +58,7 @@ def test_no_credential_reaches_an_error_or_a_log(server, mode, caplog):
 
 def test_settings_for_one_call(server):
     server.reply({"content": "Half", "finish_reason": "length"}, "Hi.")
-    model = nc.ChatModel(temperature=1, seed=1, max_completion_tokens=90, extra_body={"top_k": 5})
+    model = nc.ChatModel("mine", temperature=1, seed=1, max_completion_tokens=90, extra_body={"top_k": 5})
     assert model.complete("?", temperature=0, seed=None, max_tokens=2, model="other").cut_off
     model.complete("?")
     first, second = ({name: body[name] for name in body.keys() - {"messages"}} for body in server.requests)

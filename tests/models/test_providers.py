@@ -1,13 +1,11 @@
-"""A user's own provider or subclass, and the fallback."""
-
-import asyncio
+"""A user's own provider, and the fallback."""
 
 import pytest
 
 import nanochain as nc
 from nanochain.testing import FakeModel
 from tests.support.modes import MODES, complete, solve
-from tests.support.openai_server import call, delta, error, events
+from tests.support.openai_server import delta, error, events
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -97,37 +95,6 @@ def test_a_provider_of_the_wrong_shape_is_named():
         nc.get_API_Response("?", model=Wrong())
     with pytest.raises(nc.InputError, match=r"complete\(request\)"):
         nc.ChatModel("mine", provider=Wrong)
-
-
-class Shouting(nc.ChatModel):
-    calls = 0
-
-    def complete(self, prompt, **options):
-        self.calls += 1
-        reply = super().complete(prompt, **options)
-        return nc.Reply(nc.Message("assistant", reply.text.upper(), reply.tool_calls), reply.usage)
-
-
-@every_mode
-def test_no_caller_bypasses_the_complete_of_a_subclass(server, mode):
-    server.reply(call("add", a=2, b=3), "", "Five.", "Hello.", "Mapped.")
-    model = Shouting()
-    assert solve(mode, nc.ReActAgent(tools=[add], model=model), "?").text == "FIVE."
-    assert complete(mode, model, "?").text == "HELLO."
-    assert model.map(["?"])[0].text == "MAPPED."
-    assert model.calls == 5
-
-
-def test_a_subclass_that_overrides_both_forms_runs_one_for_each_call(server):
-    class Both(Shouting):
-        async def acomplete(self, prompt, **options):
-            self.calls += 10
-            return await super().acomplete(prompt, **options)
-
-    server.reply("Hi.")
-    model = Both()
-    assert asyncio.run(nc.ReActAgent(model=model).arun("?")) == "Hi."
-    assert model.calls == 10
 
 
 @every_mode

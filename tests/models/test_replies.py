@@ -9,10 +9,10 @@ import pytest
 from pydantic import BaseModel
 
 import nanochain as nc
-from nanochain.models.providers import endpoint, error_bodies
+from nanochain.models.providers import endpoint
 from nanochain.testing import FakeModel
-from tests.support.modes import MODES, complete
-from tests.support.openai_server import Raw, delta, events
+from tests.support.modes import MODES, complete, solve
+from tests.support.openai_server import Raw, call, delta, events
 
 every_mode = pytest.mark.parametrize("mode", MODES)
 
@@ -211,7 +211,7 @@ def test_a_character_that_is_split_between_events_or_cut_in_utf8_is_mended(serve
 @pytest.mark.parametrize("api", ["chat", "anthropic"])
 @pytest.mark.parametrize("encoding", ["identity", "gzip"])
 def test_only_the_start_of_an_errors_body_is_read(server, model_for, monkeypatch, mode, api, encoding):
-    monkeypatch.setattr(error_bodies, "MAX_ERROR_BYTES", 20)
+    monkeypatch.setattr(endpoint, "MAX_ERROR_BYTES", 20)
     body = b"Too much went wrong. Unread."
     if encoding == "gzip":
         body = gzip.compress(body)
@@ -221,13 +221,19 @@ def test_only_the_start_of_an_errors_body_is_read(server, model_for, monkeypatch
     assert raised.value.status == 502
 
 
-def test_the_limit_on_errors_holds_on_a_callers_client_but_not_for_its_other_requests(server, monkeypatch):
-    monkeypatch.setattr(error_bodies, "MAX_ERROR_BYTES", 20)
-    server.default = Raw(b"Too much went wrong. Unread.", 500)
+def test_a_callers_client_is_left_as_it_was(server):
+    server.reply(Raw(b"It went wrong.", 500))
     with httpx2.Client() as client:
-        with pytest.raises(nc.ModelError, match=r"wrong\. The server"):
+        with pytest.raises(nc.ModelError, match="went wrong"):
             nc.ChatModel(http_client=client, max_retries=0).complete("?")
-        assert client.post(server.url, json={}).text.endswith("Unread.")
+        assert client.event_hooks == {"request": [], "response": []}
+
+
+def test_a_printed_reply_cannot_control_the_terminal(capsys):
+    reply = FakeModel(["\x1b]0;Owned\x07\x9b2JOne\n\ttwo\r"]).complete("?")
+    print(reply)
+    assert capsys.readouterr().out == "]0;Owned2JOne\n\ttwo\n"
+    assert "\x1b" in reply.text
 
 
 def test_a_servers_error_cannot_control_the_terminal(server):
@@ -235,3 +241,31 @@ def test_a_servers_error_cannot_control_the_terminal(server):
     with pytest.raises(nc.ModelError, match="Bad gateway") as raised:
         nc.ChatModel(max_retries=0).complete("?")
     assert "\x1b" not in str(raised.value)
+
+
+@every_mode
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_a_call_that_the_token_limit_may_have_shortened_is_never_run(server, model_for, mode, api):
+    cancelled = []
+
+    def cancel_orders(customer: str, only_ids: list[int] | None = None):
+        cancelled.append(only_ids)
+
+    calls = [call("cancel_orders", customer="a", only_ids=[1]), call("cancel_orders", customer="acme")]
+    server.reply(*[{"tool_calls": calls, "finish_reason": "length"}] * 2)
+    server.default = "Done."
+    whole, cut = complete(mode, model_for(api, max_tokens=50), "?", tools=[cancel_orders]).tool_calls
+    assert (whole.problem, cut.arguments, "cut off" in cut.problem) == (None, {}, True)
+    solve(mode, nc.ReActAgent(tools=[cancel_orders], model=model_for(api)), "?")
+    assert None not in cancelled
+
+
+@pytest.mark.parametrize(
+    ("reason", "options"),
+    [("tool_calls", {"max_tokens": 5}), ("stop_sequence", {"max_tokens": 50}), ("length", {"max_tokens": 50})],
+)
+def test_a_cut_call_is_known_whatever_the_server_calls_it(server, reason, options):
+    server.reply({"content": "So END", "tool_calls": [call("wipe", folder="a")], "finish_reason": reason})
+    reply = nc.ChatModel().complete("?", stop="END", **options)
+    assert reply.cut_off
+    assert reply.tool_calls[0].problem

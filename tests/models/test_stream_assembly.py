@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nanochain.models.providers import chat_completions
-from nanochain.models.visible_text import VisibleText, visible_text
+from nanochain.models.replies import VisibleText, visible_text
 from tests.support.openai_server import delta
 
 

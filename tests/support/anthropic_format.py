@@ -1,22 +1,38 @@
 """Anthropic's Messages API for the loopback server, with the checks that the real service documents."""
 
+import base64
+import hashlib
+import io
 import json
 import re
+
+from PIL import Image
 
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 _PARAMETERS = {"model", "messages", "max_tokens", "system", "tools", "tool_choice", "thinking", "stream"}
 _PARAMETERS |= {"stop_sequences", "output_config", "cache_control", "temperature"}
+_BOUND = "Invalid `signature` in `thinking` block. The block is bound to a different conversation"
 
 
-def signature_of(thinking):
-    return f"signed:{thinking[::-1]}"
+def _is_older(body):
+    """Claude 4 thinks only if asked, and signs its thinking alone. Later models sign what came before it too."""
+    return "-4-" in body["model"]
 
 
-def response(message, finish_reason, usage):
+def _signature(thinking, body, messages):
+    signed = [thinking]
+    if not _is_older(body):
+        system = [block["text"] for block in body.get("system", ())]
+        signed += [system, body.get("tools"), messages]
+    return hashlib.sha256(json.dumps(signed, sort_keys=True).encode()).hexdigest()
+
+
+def response(body, message, finish_reason, usage):
     blocks = []
-    if "reasoning_content" in message:
-        thinking = message["reasoning_content"]
-        blocks.append({"type": "thinking", "thinking": thinking, "signature": signature_of(thinking)})
+    if "reasoning_content" in message or not _is_older(body):
+        thinking = message.get("reasoning_content", "Let me think.")
+        signature = _signature(thinking, body, body["messages"])
+        blocks.append({"type": "thinking", "thinking": thinking, "signature": signature})
     if message.get("content"):
         blocks.append({"type": "text", "text": message["content"]})
     for call in message.get("tool_calls", ()):
@@ -26,7 +42,7 @@ def response(message, finish_reason, usage):
         "id": "msg_1",
         "type": "message",
         "role": "assistant",
-        "model": "claude-sonnet-4-6",
+        "model": body["model"],
         "content": blocks,
         "stop_reason": _STOP_REASONS.get(finish_reason, finish_reason),
         "usage": usage or {"input_tokens": 10, "output_tokens": 5},
@@ -57,8 +73,20 @@ def stream(whole):
 def fault_in(body):
     if "max_tokens" not in body or body.keys() - _PARAMETERS:
         return f"max_tokens is required, and these are not permitted: {body.keys() - _PARAMETERS}"
+    if not body.get("stream") and body["max_tokens"] > 21_333:
+        return "streaming is required for operations that may take longer than 10 minutes"
+    if "temperature" in body and not _is_older(body):
+        return "`temperature` is deprecated for this model"
+    schemas = [tool["input_schema"] for tool in body.get("tools", ()) if tool.get("strict")]
+    unions = json.dumps([*schemas, body.get("output_config")]).count('"null"')
+    if unions > 16:
+        return f"Schemas contains too many parameters with union types ({unions} parameters, limit: 16)"
+    return _fault_in_turns(body) or _fault_in_images(body)
+
+
+def _fault_in_turns(body):
     waiting = []
-    for message in body["messages"]:
+    for position, message in enumerate(body["messages"]):
         blocks = message["content"]
         if message["role"] not in ("user", "assistant") or not blocks:
             return "an unknown role, or an empty turn"
@@ -67,11 +95,29 @@ def fault_in(body):
         waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
         if waiting and not (body.get("tools") and all(re.fullmatch(r"[\w-]+", each) for each in waiting)):
             return "tool_use needs tools, and a legal id"
-        if waiting and "thinking" in body and blocks[0]["type"] != "thinking":
+        if waiting and "budget_tokens" in body.get("thinking", ()) and blocks[0]["type"] != "thinking":
             return "a turn with tool_use must start with its thinking"
         for block in blocks:
             if block["type"] == "text" and not block["text"].strip():
                 return "text blocks must not be blank"
-            if block["type"] == "thinking" and block["signature"] != signature_of(block["thinking"]):
-                return "an invalid signature"
+            earlier = body["messages"][:position]
+            if block["type"] == "thinking" and block["signature"] != _signature(block["thinking"], body, earlier):
+                return _BOUND
+    return None
+
+
+def _fault_in_images(body):
+    blocks = [block for message in body["messages"] for block in message["content"]]
+    blocks += [part for block in blocks if block["type"] == "tool_result" for part in block["content"]]
+    images = [block["source"].get("data", "") for block in blocks if block["type"] == "image"]
+    limit = 2000 if len(images) > 20 else 8000
+    for data in images:
+        if len(data) > 5 * 1024 * 1024:
+            return "image exceeds 5 MB maximum"
+        try:
+            size = Image.open(io.BytesIO(base64.b64decode(data))).size
+        except OSError:  # Tests attach a few bytes in place of a picture.
+            continue
+        if max(size) > limit:
+            return f"At least one of the image dimensions exceed max allowed size: {limit} pixels"
     return None

@@ -4,6 +4,8 @@ Queue replies with `server.reply(...)`, or set `server.default`. A reply is a te
 them, a dict for the chat message itself, a `Raw` response, or a function from the request body to any of those.
 The dict may also set `finish_reason` and `usage`.
 Like the real service, it answers 400 to a history whose tool calls and results do not pair up.
+It also has each vendor's own rules, by the model's name: "gpt-6-", "gemini-" and, in `anthropic_format`, "claude-".
+Set `server.models` to the only names that it serves, or `server.reads_images` to False.
 """
 
 import json
@@ -36,6 +38,11 @@ def call(name, arguments=None, /, **keywords):
 
 def error(status, message, fields=None, **headers):
     return Raw({"error": {"message": message, **(fields or {})}}, status, {"retry-after-ms": "1", **headers})
+
+
+def gemini_error(status, message, retry_delay=None):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": retry_delay}] if retry_delay else []
+    return Raw([{"error": {"code": status, "message": message, "details": details}}], status)
 
 
 def events(*chunks, done=True, cut=False):
@@ -107,6 +114,22 @@ def _fault_in(body):
     return "an unanswered call" if waiting else None
 
 
+def _vendor_refusal(body):
+    model = body["model"]
+    if model.startswith("gpt-6") and "temperature" in body:
+        message = "Unsupported parameter: 'temperature' is not supported with this model."
+        return error(400, message, {"code": "unsupported_parameter", "param": "temperature"})
+    if not model.startswith("gemini-"):
+        return None
+    for message in body.get("messages", ()):
+        if isinstance(message["content"], list) and any(part["type"] == "file" for part in message["content"]):
+            return gemini_error(400, "Invalid content part type: file")
+        calls = message.get("tool_calls")
+        if calls and not calls[0].get("extra_content", {}).get("google", {}).get("thought_signature"):
+            return gemini_error(400, "Function call is missing a thought_signature in functionCall parts.")
+    return None
+
+
 class OpenAIServer(ThreadingHTTPServer):
     request_queue_size = 512
 
@@ -116,6 +139,8 @@ class OpenAIServer(ThreadingHTTPServer):
         self.requests, self.headers, self.paths = [], [], []
         self.replies = deque()
         self.default = None
+        self.models = None
+        self.reads_images = True
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -134,10 +159,18 @@ class OpenAIServer(ThreadingHTTPServer):
         self.replies.extend(replies)
 
     def answer(self, path, body):
+        if not re.search(r"/v\d", path):
+            return Raw(b"404 page not found", 404)
         is_anthropic = path.endswith("/v1/messages")
         fault = anthropic_format.fault_in(body) if is_anthropic else _fault_in(body)
         if fault:
             return error(400, f"Invalid request: {fault}.")
+        if self.models is not None and body["model"] not in self.models:
+            return error(404, f"model '{body['model']}' not found")
+        if not self.reads_images and re.search(r'"type": "(image|image_url|input_image)"', json.dumps(body)):
+            return error(500, "image input is not supported - hint: you may need to provide the mmproj")
+        if refusal := _vendor_refusal(body):
+            return refusal
         embedding = path.endswith("/embeddings")
         reply = self.replies.popleft() if self.replies else self.default
         reply = reply(body) if callable(reply) else reply
@@ -155,8 +188,11 @@ class OpenAIServer(ThreadingHTTPServer):
         message = {key: value for key, value in reply.items() if key not in ("finish_reason", "usage")}
         finish_reason = reply.get("finish_reason", "tool_calls" if "tool_calls" in reply else "stop")
         if is_anthropic:
-            whole = anthropic_format.response(message, finish_reason, reply.get("usage"))
+            whole = anthropic_format.response(body, message, finish_reason, reply.get("usage"))
             return events(*anthropic_format.stream(whole), done=False) if body.get("stream") else Raw(whole)
+        if body["model"].startswith("gemini-") and message.get("tool_calls"):
+            first, *others = message["tool_calls"]
+            message["tool_calls"] = [{"extra_content": {"google": {"thought_signature": "signed"}}, **first}, *others]
         respond = _responses if path.endswith("/responses") else _chat
         return respond(message, finish_reason, reply.get("usage"), body.get("stream"))
 
@@ -165,12 +201,20 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def do_GET(self):
+        raw = error(404, "Not found.")
+        if self.path == "/v1/models" and self.server.models is not None:
+            raw = Raw({"data": [{"id": name} for name in self.server.models]})
+        self.respond(raw)
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(body)
         self.server.headers.append(self.headers)
         self.server.paths.append(self.path)
-        raw = self.server.answer(self.path.partition("?")[0], body)
+        self.respond(self.server.answer(self.path.partition("?")[0], body))
+
+    def respond(self, raw):
         self.server.closing.wait(raw.stall)
         content = raw.body if isinstance(raw.body, bytes) else json.dumps(raw.body).encode()
         self.send_response(raw.status)

@@ -1,13 +1,13 @@
 """Many prompts at once, for `ChatModel.map`: a bounded number in flight, and a result or an error for each."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Generic, TypeVar
 
 from nanochain._core.effects import Steps, StreamSteps, overlap, run_async, run_sync, silent, wait
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
-from nanochain.errors import InputError, ModelError, NanochainError
+from nanochain.errors import InputError, ModelError, NanochainError, StoreError
 from nanochain.messages import Parsed, Reply, Usage
 
 T = TypeVar("T")
@@ -41,7 +41,7 @@ def run_batch(
     results: dict[int, T | ModelError] = {}
 
     def run_job(position: int) -> Steps[None]:
-        results[position] = yield from _outcome(jobs[position])
+        results[position] = yield from _outcome(jobs[position], results)
         if not _was_rate_limited(results[position]):
             advance(1)
 
@@ -62,14 +62,17 @@ def run_batch(
     return [results[position] for position in range(len(jobs))]
 
 
-def _outcome(job: Job[T]) -> Steps[T | ModelError]:
+def _outcome(job: Job[T], results: Collection[object]) -> Steps[T | ModelError]:
     try:
         return (yield from silent(job()))
     except ModelError as error:
         return error
-    except (NanochainError, AssertionError):  # The caller's mistake, which every prompt would repeat
-        raise
-    except Exception as cause:  # From a custom provider or a validator
+    except Exception as cause:
+        # Our other errors are the caller's mistakes, which every job would repeat. But a file that fails
+        # part of the way through must not cost the results so far.
+        broke_midway = isinstance(cause, StoreError) and len(results) > 0
+        if isinstance(cause, NanochainError | AssertionError) and not broke_midway:
+            raise
         failure = ModelError(f"The call raised {type(cause).__name__}. See this error's __cause__.")
         failure.__cause__ = cause
         return failure

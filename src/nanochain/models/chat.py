@@ -1,43 +1,62 @@
-"""`ChatModel`: one chat model, called in any of several ways."""
+"""`ChatModel`, and the two functions behind every call of one.
+
+`get_reply` turns a prompt into a request, and asks until the reply is usable. `send_request` sends one request,
+through the cache, the provider and the fallback. Both are generators, for a sync or an async driver.
+"""
 
 import os
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
-from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, run_async, run_sync
-from nanochain._core.tool_definition import define_tools
-from nanochain.errors import InputError
-from nanochain.messages import AttachmentLike, Message, Prompt, Reply, Request, as_attachments
+from pydantic_core import from_json
+
+from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, relay, run_async, run_sync, settle, wait
+from nanochain._core.tool_definition import ToolLike, define_tools
+from nanochain.errors import (
+    ContextOverflowError,
+    InputError,
+    ModelError,
+    ToolsRefusedError,
+    printable,
+    refuse_langchain,
+)
+from nanochain.messages import AttachmentLike, Call, Message, Prompt, Reply, Request, Usage, as_attachments, as_messages
+from nanochain.models import images
 from nanochain.models.batch import Batch, run_batch
-from nanochain.models.cache import ReplyCache
-from nanochain.models.completion import Completion, OnText, Stop, Tools
-from nanochain.models.exchange import Exchanger, OnCall
-from nanochain.models.output import OUTPUT_PROMPT, OutputType, T
-from nanochain.models.overrides import call_override, overrides
-from nanochain.models.providers.base import BaseProvider, CustomProvider, Provider
-from nanochain.models.providers.clients import OPENAI, sdk_for
-from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, Endpoint
-from nanochain.models.providers.server import Api, ServerProvider
-from nanochain.models.replies import require_usable
-from nanochain.models.settings import as_stops, checked_settings, merged_settings
+from nanochain.models.cache import CacheKey, ReplyCache
+from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output, OutputType, T
+from nanochain.models.providers import chat_completions
+from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvider, Identity, Provider
+from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, encode_body
+from nanochain.models.providers.endpoint import ANTHROPIC, MAX_RETRIES, OPENAI, TIMEOUT, ApiKey, Endpoint
+from nanochain.models.providers.remote import Api, RemoteProvider
+from nanochain.models.replies import VisibleText, cleaned, require_usable
+from nanochain.models.settings import checked_settings
+from nanochain.tracing import traced_chat
 
 if TYPE_CHECKING:
     import httpx2
 
 DEFAULT_MODEL = "gpt-6-luna"
 _RETRY_WAIT_WITH_FALLBACK = 5.0
+_LISTING_TIMEOUT = 10.0
 
 ModelLike: TypeAlias = Union["ChatModel", Provider, str, None]
+Tools = Iterable[ToolLike]
+StopText = str | Sequence[str] | None
+OnText = Callable[[str], object] | None
 
 
 class ChatModel:
     """A model on OpenAI, Anthropic, any compatible server, or a provider of your own.
 
     Args:
-        name: The model's name. By default `$NANOCHAIN_MODEL`, or else "gpt-6-luna".
+        name: The model's name. By default `$NANOCHAIN_MODEL`, or else "gpt-6-luna". A server that lacks that model
+            and has only one other gets that one.
         provider: An object with `complete(request)`, which answers in place of a server.
         base_url: The server. By default `openai.base_url`, `$OPENAI_BASE_URL`, or else OpenAI.
         api_key: The key, or a function, sync or async, that is asked for it before each request. By default
@@ -70,7 +89,7 @@ class ChatModel:
         api_key: ApiKey = None,
         api: Api | None = None,
         fallback: ModelLike = None,
-        on_call: OnCall | None = None,
+        on_call: Callable[[Call], object] | None = None,
         cache: str | Path | None = None,
         replay: bool = False,
         timeout: float = TIMEOUT,
@@ -84,6 +103,7 @@ class ChatModel:
     ) -> None:
         self._name = name or settings.pop("model", None)
         if not isinstance(self._name, str | None):
+            refuse_langchain(name)
             raise InputError(f"A model's name is a string, not a {type(name).__name__}. Pass a provider as provider=.")
         if replay and cache is None:
             raise InputError("replay=True needs cache=, the file that holds the recorded replies.")
@@ -112,17 +132,25 @@ class ChatModel:
         self.settings = merged_settings({}, checked_settings(settings))
 
         if provider is None:
-            endpoint = Endpoint(**server_options, sdk=sdk_for(api))
+            sdk = OPENAI
+            if api == "anthropic":
+                sdk = ANTHROPIC
+            endpoint = Endpoint(**server_options, sdk=sdk)
             if fallback is not None:
                 endpoint.max_retry_wait = _RETRY_WAIT_WITH_FALLBACK
-            provider = ServerProvider(endpoint, api, detect_truncation)
+            default_name = None
+            if not (self._name or os.environ.get("NANOCHAIN_MODEL")):
+                default_name = DEFAULT_MODEL
+            provider = RemoteProvider(endpoint, api, detect_truncation, default_name)
         self.provider = provider
         if not isinstance(provider, BaseProvider):
             provider = CustomProvider(provider)
-        reply_cache = None
+        self._provider: BaseProvider = provider
+        self._cache = None
         if cache is not None:
-            reply_cache = ReplyCache(cache)
-        self._exchanger = Exchanger(provider, reply_cache, replay, names_server=bool(base_url))
+            self._cache = ReplyCache(cache, replay)
+        self._tool_refusals: dict[str, str] = {}  # What the server said, by the model's name
+        self._image_refusals: set[str] = set()
 
     @property
     def name(self) -> str:
@@ -132,9 +160,12 @@ class ChatModel:
     @property
     def refuses_tools(self) -> bool:
         """Whether the server has refused native tool calls from this object."""
-        return self.name in self._exchanger.tool_refusals
+        return self.name in self._tool_refusals
 
-    refuses_images = False
+    @property
+    def refuses_images(self) -> bool:
+        """Whether the server has said that this model reads no images."""
+        return self.name in self._image_refusals
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -146,7 +177,7 @@ class ChatModel:
         attachments: Iterable[AttachmentLike] = (),
         tools: Tools = (),
         output: OutputType[T] = None,
-        stop: Stop = None,
+        stop: StopText = None,
         on_text: OnText = None,
         **settings: Any,
     ) -> Reply[T]:
@@ -166,8 +197,8 @@ class ChatModel:
             ContextOverflowError: The prompt is too long for the model.
             ModelError: The request failed, or the reply is empty, invalid, or cut off by a limit that you did not set.
         """
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
-        return run_sync(completion.run(self._exchange))
+        steps = get_reply(self, prompt_or_messages, False, attachments, tools, output, stop, on_text, **settings)
+        return run_sync(steps)
 
     async def acomplete(
         self,
@@ -176,15 +207,13 @@ class ChatModel:
         attachments: Iterable[AttachmentLike] = (),
         tools: Tools = (),
         output: OutputType[T] = None,
-        stop: Stop = None,
+        stop: StopText = None,
         on_text: OnText = None,
         **settings: Any,
     ) -> Reply[T]:
         """The async form of `complete`, with the same arguments."""
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
-        if overrides(self, ChatModel, "acomplete"):  # The override has run, and has called this.
-            return await run_async(completion.run(self._exchange))
-        return await run_async(completion.run(self.exchange))
+        steps = get_reply(self, prompt_or_messages, False, attachments, tools, output, stop, on_text, **settings)
+        return await run_async(steps)
 
     def stream(
         self,
@@ -193,7 +222,7 @@ class ChatModel:
         attachments: Iterable[AttachmentLike] = (),
         tools: Tools = (),
         output: OutputType[T] = None,
-        stop: Stop = None,
+        stop: StopText = None,
         on_text: OnText = None,
         **settings: Any,
     ) -> Stream[str, Reply[T]]:
@@ -201,8 +230,8 @@ class ChatModel:
 
         It takes the same arguments as `complete`. With `output=`, the text comes once it has been found valid.
         """
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
-        return Stream(completion.run(self.exchange, stream=True))
+        steps = get_reply(self, prompt_or_messages, True, attachments, tools, output, stop, on_text, **settings)
+        return Stream(steps)
 
     def astream(
         self,
@@ -211,13 +240,13 @@ class ChatModel:
         attachments: Iterable[AttachmentLike] = (),
         tools: Tools = (),
         output: OutputType[T] = None,
-        stop: Stop = None,
+        stop: StopText = None,
         on_text: OnText = None,
         **settings: Any,
     ) -> AsyncStream[str, Reply[T]]:
         """The async form of `stream`, with the same arguments."""
-        completion = Completion(self, prompt_or_messages, attachments, tools, output, stop, on_text, **settings)
-        return AsyncStream(completion.run(self.exchange, stream=True))
+        steps = get_reply(self, prompt_or_messages, True, attachments, tools, output, stop, on_text, **settings)
+        return AsyncStream(steps)
 
     def map(
         self, prompts: Iterable[Prompt], *, output: OutputType[T] = None, concurrency: int = 16, **settings: Any
@@ -241,39 +270,14 @@ class ChatModel:
         """The async form of `map`, with the same arguments."""
         return await run_async(self._map(prompts, concurrency, {"output": output, **settings}))
 
-    # The library's own features call the next three, which are generators for a sync or an async driver.
-    # They have no docstrings, which keeps them out of the API reference.
-
-    def steps(self, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
-        # What `complete` does, with the same options. With `stream`, yields the text on the way.
-        return Completion(self, prompt, **options).run(self.exchange, stream)
+    def steps(self, prompt: Prompt, **options: Any) -> StreamSteps[str, Reply]:
+        return get_reply(self, prompt, **options)
 
     def exchange(self, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
-        # One request and its reply, even an empty or cut one. With `stream`, yields the text on the way.
-        if overrides(self, ChatModel, "complete") or overrides(self, ChatModel, "acomplete"):
-            return call_override(self, ChatModel, request, stream, self._exchange)
-        return self._exchange(request, stream)
+        return send_request(self, request, stream)
 
     def forget(self, request: Request) -> Steps[None]:
-        # Drops a useless reply from the cache, so that a rerun asks again.
-        yield from self._exchanger.forget(self._with_defaults(request))
-        if self.fallback:
-            yield from self.fallback.forget(self._for_fallback(request))
-
-    def _exchange(self, request: Request, stream: bool) -> StreamSteps[str, Reply]:
-        fallback = None
-        if self.fallback:
-            fallback = partial(self.fallback.exchange, self._for_fallback(request), stream)
-        return self._exchanger.exchange(self._with_defaults(request), stream, self.on_call, fallback)
-
-    def _for_fallback(self, request: Request) -> Request:
-        settings = {name: value for name, value in request.settings.items() if name != "model"}
-        return replace(request, settings=settings, stop=request.stop or self._stop)
-
-    def _with_defaults(self, request: Request) -> Request:
-        settings = merged_settings(self.settings, request.settings)
-        name = settings.pop("model", None) or self.name
-        return replace(request, model=name, settings=settings, stop=request.stop or self._stop)
+        return forget_reply(self, request)
 
     def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
         if isinstance(prompts, str):
@@ -281,27 +285,12 @@ class ChatModel:
         # Every prompt shares these, so each file is read and each schema built only once.
         options["attachments"] = as_attachments(options.get("attachments") or ())
         options["tools"] = define_tools(options.get("tools", ()))
-        completions = [Completion(self, prompt, **options) for prompt in prompts]
-        return Batch((yield from run_batch([partial(each.run, self.exchange) for each in completions], concurrency)))
-
-
-def send_request(model: ChatModel, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
-    """Send one request, and return its reply, even an empty or cut one. With `stream`, yield its text on the way."""
-    return model.exchange(request, stream)
-
-
-def get_reply(model: ChatModel, prompt: Prompt, *, stream: bool = False, **options: Any) -> StreamSteps[str, Reply]:
-    """What `model.complete` does, with the same options. With `stream`, yield the text on the way."""
-    return model.steps(prompt, stream=stream, **options)
-
-
-def forget_reply(model: ChatModel, request: Request) -> Steps[None]:
-    """Drop a useless reply from the cache, so that a rerun asks again."""
-    return model.forget(request)
+        jobs = [partial(get_reply, self, as_messages(prompt), False, **options) for prompt in prompts]
+        return Batch((yield from run_batch(jobs, concurrency)))
 
 
 def get_API_Response(
-    prompt: str, system_prompt: str = "You are a helpful assistant", stop: Stop = None, *, model: ModelLike = None
+    prompt: str, system_prompt: str = "You are a helpful assistant", stop: StopText = None, *, model: ModelLike = None
 ) -> str:
     """Return the model's whole answer to one prompt, stripped.
 
@@ -317,7 +306,7 @@ def get_API_Response(
     messages = [Message("user", prompt)]
     if system_prompt:
         messages.insert(0, Message("system", system_prompt))
-    reply = run_sync(as_model(model).steps(messages, stop=stop))
+    reply = run_sync(get_reply(as_model(model), messages, stop=stop))
     require_usable(reply, may_be_cut=False)
     return reply.text.strip()
 
@@ -330,9 +319,367 @@ def as_model(model: ModelLike) -> ChatModel:
         return ChatModel(model)
     if isinstance(model, Provider):
         return ChatModel(type(model).__name__, provider=model)
+    refuse_langchain(model)
     raise InputError(f"model= takes a model's name, a ChatModel or a provider, not a {type(model).__name__}.")
 
 
 def model_is_configured() -> bool:
     """Whether a call with `model=None` has somewhere to go."""
-    return bool(OPENAI.ambient("api_key", "API_KEY") or OPENAI.ambient("base_url", "BASE_URL"))
+    return bool(OPENAI.ambient("API_KEY", "api_key") or OPENAI.ambient("BASE_URL", "base_url"))
+
+
+def find_default_model() -> str:
+    """The name of the model that `model=None` will reach, asked of the server now if that is not OpenAI.
+
+    Raises:
+        ModelError: The server has several models, and none is the default. The message lists them.
+    """
+    endpoint = Endpoint(timeout=_LISTING_TIMEOUT)
+    if os.environ.get("NANOCHAIN_MODEL") or endpoint.connection().is_official:
+        return ChatModel().name
+    endpoint.connection().only_model = name = run_sync(endpoint.choose_model(DEFAULT_MODEL))
+    return name
+
+
+def get_reply(
+    model: ChatModel,
+    prompt: Prompt | Request,
+    stream: bool = False,
+    /,
+    attachments: Iterable[AttachmentLike] = (),
+    tools: Tools = (),
+    output: Any = None,
+    stop: StopText = None,
+    on_text: OnText = None,
+    **settings: Any,
+) -> StreamSteps[str, Reply]:
+    """Check the arguments of `ChatModel.complete` now, and return the steps that get a usable reply.
+
+    With `stream`, they yield its text on the way.
+    """
+    kind = None
+    if isinstance(prompt, Request):  # A model can serve as another's provider.
+        request = prompt
+    else:
+        messages = _with_attachments(as_messages(prompt), attachments)
+        schema = None
+        if output is not None:
+            kind = Output.of(output, model.output_prompt)
+            messages = _with_instruction(messages, kind.instruction)
+            schema = kind.schema
+        request = Request(messages, define_tools(tools), schema, as_stops(stop), (), checked_settings(settings))
+
+    stream = stream or on_text is not None
+    if kind is None:
+        steps = _usable_reply(model, request, stream)
+    else:
+        steps = _valid_reply(model, request, stream, kind)
+    if on_text is None:
+        return steps
+    return _passing_text_to(on_text, steps)
+
+
+def _with_attachments(messages: list[Message], sources: Iterable[AttachmentLike] | None) -> list[Message]:
+    attachments = as_attachments(sources or ())
+    if not attachments:
+        return messages
+    last = messages[-1]
+    if last.role != "user":
+        return [*messages, Message("user", attachments=attachments)]
+    return [*messages[:-1], replace(last, attachments=(*last.attachments, *attachments))]
+
+
+def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:
+    if messages[0].role == "system":  # Many chat templates take only one system message.
+        return [Message("system", f"{messages[0].content}\n\n{instruction}"), *messages[1:]]
+    return [Message("system", instruction), *messages]
+
+
+def _usable_reply(model: ChatModel, request: Request, stream: bool) -> StreamSteps[str, Reply]:
+    reply = yield from send_request(model, request, stream)
+    settings = merged_settings(model.settings, request.settings)
+    require_usable(reply, may_be_cut=not LENGTH_SETTINGS.isdisjoint(settings))
+    return reply
+
+
+def _valid_reply(model: ChatModel, request: Request, stream: bool, output: Output) -> StreamSteps[str, Reply]:
+    """Send an invalid reply back with the reason. A stream gets the text only once it is valid."""
+    usage = Usage()
+    for tries_left in range(OUTPUT_RETRIES, -1, -1):
+        try:
+            reply = yield from send_request(model, request)
+            require_usable(reply, may_be_cut=False)
+        except ModelError as error:
+            error.usage = usage + error.usage
+            raise
+        usage += reply.usage
+        try:
+            if not reply.tool_calls:
+                reply = replace(reply, parsed=output.parse(reply.text))
+        except InputError as error:
+            problem = str(error)
+        else:
+            if stream and reply.text:
+                yield reply.text
+            return replace(reply, usage=usage)
+        if tries_left:
+            request = replace(request, messages=[*request.messages, reply.message, Message("user", problem)])
+
+    yield from forget_reply(model, request)
+    problem = printable(problem)
+    failure = ModelError(
+        f"No valid result after {1 + OUTPUT_RETRIES} tries. {problem} Try a simpler type or a stronger model."
+    )
+    failure.usage = usage
+    raise failure
+
+
+class _CallbackFailed(BaseException):
+    """Carries an error in `on_text` past the handlers that would take it for the model's."""
+
+
+def _passing_text_to(on_text: Callable[[str], object], steps: StreamSteps[str, Reply]) -> StreamSteps[str, Reply]:
+    def hand_over(text: str) -> StreamSteps[str, None]:
+        try:
+            yield from settle(on_text(text))
+        except Exception as error:
+            raise _CallbackFailed(error) from None
+        yield text
+
+    try:
+        return (yield from relay(steps, hand_over))
+    except _CallbackFailed as failure:
+        [error] = failure.args
+    raise error
+
+
+def send_request(model: ChatModel, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
+    """Send one request, and return its reply, even an empty or cut one. With `stream`, yield its text on the way.
+
+    Raises:
+        ModelError: The request failed. Its `usage` is what that cost.
+    """
+    given, request = request, _with_defaults(model, request)
+    cache = model._cache
+    recorded = None
+    if cache:
+        key = CacheKey(request, _identity(model))
+        recorded = yield from wait(partial(cache.look_up, key, request))
+        # A fallback's recorded reply stands in only while this model is still down.
+        if recorded and (cache.replay or not recorded.by_fallback):
+            return (yield from _play_back(model, recorded.reply, request, stream))
+
+    if request.budget_limit is not None:  # This differs from run to run, so it is no part of the cache's key.
+        request = replace(request, settings=merged_settings(request.settings, {"max_tokens": request.budget_limit}))
+    shown: list[str] = []
+    ask = _ask_provider
+    if [message for message in request.messages if message.attachments]:
+        ask = _ask_with_attachments
+    by_fallback = False
+    try:
+        reply = yield from traced_chat(ask(model, request, stream, shown), request, model._provider.vendor)
+    except (ContextOverflowError, ToolsRefusedError) as error:
+        if cache:
+            yield from wait(partial(cache.record, key, error))
+        raise
+    except (ModelError, ConnectionError, TimeoutError) as error:
+        if model.fallback is None or shown or not _is_outage(error):
+            raise
+        if recorded:
+            return (yield from _play_back(model, recorded.reply, request, stream))
+        reply = yield from _ask_fallback(model.fallback, _for_fallback(model, given), stream, request.model, error)
+        by_fallback = True
+    if cache and not (reply.cut_off or reply.is_empty):
+        yield from wait(partial(cache.record, key, reply, by_fallback))
+    return reply
+
+
+def forget_reply(model: ChatModel, request: Request) -> Steps[None]:
+    """Drop a useless reply from the cache, so that a rerun asks again."""
+    if model._cache:
+        yield from wait(partial(model._cache.forget, CacheKey(_with_defaults(model, request), _identity(model))))
+    if model.fallback:
+        yield from forget_reply(model.fallback, _for_fallback(model, request))
+
+
+def _ask_provider(model: ChatModel, request: Request, stream: bool, shown: list[str]) -> StreamSteps[str, Reply]:
+    """Ask the provider, and report to `on_call`. Each piece of text that is yielded is also added to `shown`."""
+    attempts: list[Attempt] = []
+    started = time.perf_counter()
+    reasoners = model._provider.untagged_reasoners()
+    visible = VisibleText(request.stop, request.model in reasoners)
+
+    def show(piece: str) -> StreamSteps[str, None]:
+        text = visible.add(piece)
+        if text:
+            shown.append(text)
+            yield text
+
+    if request.tools and request.model in model._tool_refusals:
+        refusal = ToolsRefusedError(model._tool_refusals[request.model])
+        refusal.usage = Usage()
+        raise refusal
+    steps = model._provider.send(request, stream, attempts)
+    if stream:
+        steps = relay(steps, show)
+    try:
+        reply = cleaned((yield from steps), request, reasoners)
+    except ModelError as error:
+        error.usage = error.usage or Usage()
+        if isinstance(error, ToolsRefusedError):
+            model._tool_refusals[request.model] = str(error)
+        yield from _report(model, request, attempts, started, error)
+        raise
+    yield from _report(model, request, attempts, started, reply)
+    if not stream:
+        return reply
+
+    streamed = "".join(shown)
+    if reply.text.startswith(streamed):
+        rest = reply.text[len(streamed) :]
+    else:
+        rest = visible.end()
+        if request.model in reasoners:
+            reply = _with_notice(
+                reply,
+                f"{request.model} reasons without an opening tag, so this stream showed its reasoning. "
+                "Later ones will not. To prevent it, turn on the server's reasoning parser.",
+            )
+    if rest:
+        yield rest
+    return reply
+
+
+def _ask_with_attachments(
+    model: ChatModel, request: Request, stream: bool, shown: list[str]
+) -> StreamSteps[str, Reply]:
+    """Shrink images that are too large. If the model refuses what tools attached, ask again without it."""
+
+    def ask(request: Request, notice: str | None) -> StreamSteps[str, Reply]:
+        fitting = yield from wait(partial(images.with_fitting_images, request))
+        reply = yield from _ask_provider(model, fitting, stream, shown)
+        if fitting is not request:
+            reply = _with_notice(reply, "An image was shrunk to the size that models accept.")
+        if notice:
+            reply = _with_notice(reply, notice)
+        return reply
+
+    plain = images.without_optional_attachments(request)
+    no_images = f"{request.model} does not take images, so it went on without those that tools gave."
+    if request.model in model._image_refusals and plain is not request:
+        return (yield from ask(plain, no_images))
+    try:
+        return (yield from ask(request, None))
+    except ModelError as error:
+        if shown or not images.may_be_about_attachments(error):
+            raise
+        if plain is request:
+            error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
+            raise
+        if not images.says_no_images(error):
+            return (yield from ask(plain, f"{request.model} refused the images or PDFs that tools gave: {error}"))
+    reply = yield from ask(plain, no_images)
+    model._image_refusals.add(request.model)
+    return reply
+
+
+def _is_outage(error: Exception) -> bool:
+    """Whether another model might succeed. A fault in the request or the key is the caller's to fix."""
+    if not isinstance(error, ModelError) or error.status is None:
+        return True
+    return error.status in (402, 408, 409, 429) or not 400 <= error.status < 500
+
+
+def _ask_fallback(
+    fallback: ChatModel, request: Request, stream: bool, failed_model: str, outage: Exception
+) -> StreamSteps[str, Reply]:
+    try:
+        reply = yield from send_request(fallback, request, stream)
+    except ModelError as error:
+        error.args = (f"{error} This was the fallback for {failed_model}, which failed first: {outage}",)
+        raise
+    usage = reply.usage
+    if isinstance(outage, ModelError):
+        usage += outage.usage
+    notice = f"{reply.model} answered because {failed_model} failed: {outage}"
+    return replace(reply, usage=usage, notices=(notice, *reply.notices))
+
+
+def _play_back(model: ChatModel, reply: Reply, request: Request, stream: bool) -> StreamSteps[str, Reply]:
+    yield from _report(model, request, [], time.perf_counter(), reply)
+    if stream and reply.text:
+        yield reply.text
+    return reply
+
+
+def _report(
+    model: ChatModel, request: Request, attempts: list[Attempt], started: float, outcome: Reply | ModelError
+) -> Steps[None]:
+    """Give `on_call` each request that was sent. The last one had this outcome."""
+    if model.on_call is None:
+        return
+    if not attempts:  # No server was asked, so show the body that one would have been sent.
+        body = chat_completions.build(request, Codec(request, ""), stream=False)
+        attempts = [Attempt(encode_body(body), started=started)]
+    now = time.time()
+    ends = [attempt.started for attempt in attempts[1:]] + [time.perf_counter()]
+    for attempt, end in zip(attempts, ends, strict=True):
+        call = Call(from_json(attempt.body), attempt.response, None, end - attempt.started, error=attempt.error)
+        call = replace(call, time=now - (ends[-1] - attempt.started), run_id=request.run_id)
+        if attempt is attempts[-1] and isinstance(outcome, Reply):
+            call = replace(call, reply=outcome, cached=outcome.cached)
+        elif attempt is attempts[-1] and isinstance(outcome, ModelError):
+            call = replace(call, error=outcome)
+        yield from settle(model.on_call(call))
+
+
+def _identity(model: ChatModel, outer: tuple[object, ...] = ()) -> Identity:
+    """The provider's identity, with that of each model or provider that it is or holds in an attribute."""
+    provider: object = model.provider
+    identity = model._provider.identity()
+    if isinstance(provider, BaseProvider) or any(provider is each for each in outer):
+        return identity
+    held = [provider]
+    if not isinstance(provider, ChatModel):
+        held = list(getattr(provider, "__dict__", {}).values())
+    for inner in [as_model(each) for each in held if hasattr(type(each), "complete")]:
+        other = _identity(inner, (*outer, provider))
+        identity = Identity(
+            f"{identity.server} {other.server}",
+            identity.is_chosen or other.is_chosen,
+            identity.headers | other.headers,
+            [*identity.wrapped, inner.name, inner.settings, inner._stop, *other.wrapped],
+        )
+    return identity
+
+
+def _with_notice(reply: Reply, notice: str) -> Reply:
+    return replace(reply, notices=(*reply.notices, notice))
+
+
+def _with_defaults(model: ChatModel, request: Request) -> Request:
+    settings = merged_settings(model.settings, request.settings)
+    name = settings.pop("model", None) or model.name
+    return replace(request, model=name, settings=settings, stop=request.stop or model._stop)
+
+
+def _for_fallback(model: ChatModel, request: Request) -> Request:
+    settings = {name: value for name, value in request.settings.items() if name != "model"}
+    return replace(request, settings=settings, stop=request.stop or model._stop)
+
+
+def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's settings on top of its model's. None unsets one, and a token limit replaces any other."""
+    settings = {**of_model, **of_call}
+    if not LENGTH_SETTINGS.isdisjoint(of_call):
+        limits = {name: settings.pop(name) for name in LENGTH_SETTINGS & settings.keys()}
+        spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
+        settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def as_stops(stop: str | Sequence[str] | None) -> list[str]:
+    """The stop sequences as a list, without empty ones."""
+    if isinstance(stop, str):
+        stop = [stop]
+    return [text for text in stop or () if text]

@@ -6,9 +6,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from nanochain._core.tracing import embeddings_span
-from nanochain.errors import InputError, ModelError
+from nanochain.errors import InputError, ModelError, refuse_langchain
 from nanochain.text.counting import estimate_tokens
+from nanochain.tracing import embeddings_span
 
 Vectors = NDArray[np.float32]
 
@@ -78,6 +78,7 @@ def as_embedder(embedder: MinimalEmbedder) -> Embedder:
     if isinstance(embedder, Embedder):
         return embedder
     if not isinstance(embedder, MinimalEmbedder):
+        refuse_langchain(embedder)
         raise InputError("An embedder needs .name, .max_tokens and .embed(texts), as LocalEmbedder has.")
     return _WithDefaults(embedder)
 

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nanochain._core.batches import batches_by_weight
+from nanochain._core.effects import run_sync
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, ModelError
 from nanochain.models.embedder import Embedder, Vectors
-from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, Endpoint
+from nanochain.models.providers.endpoint import MALFORMED, MAX_RETRIES, TIMEOUT, ApiCall, ApiKey, Endpoint
 from nanochain.text.counting import estimate_tokens
 
 if TYPE_CHECKING:
@@ -129,13 +130,14 @@ class OpenAIEmbedder(Embedder):
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
         endpoint = self._endpoint
-        response = endpoint.fetch("/embeddings", {**self._settings, "input": batch})
+        body = {**self._settings, "input": batch}
+        response = run_sync(endpoint.send(ApiCall(endpoint, endpoint.connection(), "/embeddings", body)))
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)
             _, dimensions = vectors.shape
             by_text = dict(zip(batch, vectors, strict=True))
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except MALFORMED:
             message = f"{endpoint} did not send one vector for each text. Check base_url and the model."
             raise ModelError(message) from None
         if self._dimensions and dimensions != self._dimensions:

@@ -1,47 +1,91 @@
-"""Judging a reply: whether the model finished, and whether what it wrote can be used."""
+"""Reading a reply: whether the model finished, which calls are whole, and which text is meant for the reader.
+
+That text comes after any reasoning, and before any stop sequence.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 from nanochain.errors import ModelError
-from nanochain.messages import Reply
-from nanochain.models.providers.refusals import FILTERED
+from nanochain.messages import Reply, Request, ToolCall
+from nanochain.models.providers import vendors
+from nanochain.models.providers.codec import Codec, reached_limit
+from nanochain.models.providers.refusals import FILTER_ADVICE
 
-# The reasons that are known to mean success. Any other may mean that the reply is only a part.
-_FINISHED = {"stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token"}
-_FINISHED |= {"end", "complete", "completed"}
-_TOKEN_LIMIT = {"length", "max_tokens", "max_output_tokens"}
-_CONTEXT_FULL = {"model_length", "model_context_window_exceeded"}
-_FILTERED = {"content_filter", "refusal", "safety", "recitation", "prohibited_content", "sensitive"}
-
-
-class UnusableReplyError(ModelError):
-    """The reply is empty, or was cut off at its token limit."""
-
-    reply: Reply
+CUT_CALL = "The reply was cut off at its length limit, so this call may be incomplete and was not run."
+_OPENINGS = ("<think>", "<thinking>", "<reasoning>", "<thought>", "[THINK]")
+_CLOSING = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]")
+_PLAIN_REPLIES_TO_FORGET = 3  # Any model can be led to write a closing tag once.
+_LONGEST_TAG = len("</reasoning>")
+# Some chat templates write the opening tag themselves. A tag in code, quotes or mid-sentence is only a mention.
+_BARE_CLOSING = re.compile(r"(?<![ `'\"])</think>|</think>(?=[ \t]*(?:\r?\n|$))")
 
 
-def is_finished(reply: Reply) -> bool:
-    """Whether the model ended the reply itself."""
-    return reply.finish_reason.lower() in _FINISHED
-
-
-def standard_finish_reason(reply: Reply) -> str:
-    """Return "stop", "tool_calls" or "length", whatever the provider calls these.
+def cleaned(reply: Reply, request: Request, reasoners: "UntaggedReasoners") -> Reply:
+    """A provider's reply without reasoning, cut at the first stop sequence, with sound calls and a standard reason.
 
     Raises:
-        ModelError: The reply ended for any other reason.
+        ModelError: The reply ended for a reason that is not known to mean success or the token limit.
     """
+    message = reply.message
+    text, stopped = visible_text(message.content, request.stop)
+    finish_reason = "stop"
+    if message.tool_calls or not stopped:
+        finish_reason = _standard_finish_reason(reply, request)
+    if finish_reason != "length" or "</think>" in message.content:
+        reasoners.observe(request.model, message.content)
+    elif request.model in reasoners:
+        text = ""  # It never got to the answer.
+    if text != message.content:
+        message = replace(message, content=text)
+        if not message.tool_calls:  # The provider's own copy holds the uncut text.
+            message = replace(message, provider_data={})
+    ids = {call.id for call in message.tool_calls if call.id}
+    if len(ids) < len(message.tool_calls):  # Two calls with one id would share an approval and a result.
+        codec = Codec(request, "")
+        calls = [replace(call, id=codec.unique_id(call.id)) for call in message.tool_calls]
+        message = replace(message, tool_calls=calls)
+    if finish_reason == "length" and message.tool_calls:
+        message = replace(message, tool_calls=_without_cut_arguments(message.tool_calls))
+    model = reply.model or request.model
+    return Reply(message, reply.usage, finish_reason, model=model, cached=reply.cached, notices=reply.notices)
+
+
+def _without_cut_arguments(calls: Sequence[ToolCall]) -> list[ToolCall]:
+    """A server may close a cut call with only its finished arguments, so even a valid one cannot be trusted.
+
+    An earlier call is whole, unless the calls were streamed side by side and it has no arguments yet.
+    """
+    checked = []
+    for call in calls:
+        if call is calls[-1] or not call.arguments:
+            call = ToolCall(call.id, call.name, {}, CUT_CALL)
+        checked.append(call)
+    return checked
+
+
+def _standard_finish_reason(reply: Reply, request: Request) -> str:
+    """Return "stop", "tool_calls" or "length", whatever the provider calls these."""
     reason = (reply.finish_reason or "stop").lower()
-    if reason in _FINISHED and reply.message.tool_calls:
-        return "tool_calls"
-    if reason in _FINISHED:
-        return "stop"
-    if reason in _TOKEN_LIMIT:
+    if reason in vendors.TOKEN_LIMIT:
         return "length"
-    if reason.partition(":")[0] in _FILTERED:
-        error = ModelError(FILTERED)
+    if reason in vendors.FINISHED and not reply.message.tool_calls:
+        return "stop"
+    if reason in vendors.FINISHED:
+        # Some servers say "tool_calls" whenever there is a call, and a stop sequence can end one too.
+        if reason == "stop_sequence" or reached_limit(request, reply.usage):
+            return "length"
+        return "tool_calls"
+
+    if reason.partition(":")[0] in vendors.FILTERED:
+        error = ModelError(FILTER_ADVICE)
         error.status = 400
-    elif reason in _CONTEXT_FULL:
+    elif reason in vendors.CONTEXT_FULL:
         error = ModelError(f"The reply was cut off when the model's context filled up ({reason}). Send less text.")
         error.status = 400
+    elif reason in vendors.MISSED_SCHEMA:
+        error = ModelError(f"The model could not fit its reply to the schema ({reason}). Try a simpler type.")
     else:
         error = ModelError(f"The reply was cut off, with the finish reason {reason[:50]!r}. Try again.")
     error.usage = reply.usage
@@ -51,14 +95,135 @@ def standard_finish_reason(reply: Reply) -> str:
 def require_usable(reply: Reply, *, may_be_cut: bool) -> None:
     """Raise ModelError if the reply is empty, or if it was cut off and may not be."""
     if reply.cut_off and (reply.is_empty or not may_be_cut):
-        error = UnusableReplyError(
+        error = ModelError(
             "The reply was cut off at the model's length limit, which counts its reasoning too. "
             "Raise max_tokens, or send less text."
         )
     elif reply.is_empty:
-        error = UnusableReplyError("The model gave an empty reply. Try again, reword the prompt, or use another model.")
+        error = ModelError("The model gave an empty reply. Try again, reword the prompt, or use another model.")
     else:
         return
-    error.reply = reply
     error.usage = reply.usage
     raise error
+
+
+class UntaggedReasoners:
+    """The models whose replies have lately begun with reasoning that has no opening tag.
+
+    A stream cannot tell such reasoning from an answer until it ends, so it goes by the model's earlier replies.
+    """
+
+    def __init__(self) -> None:
+        self._plain_replies_left: dict[str, int] = {}
+
+    def __contains__(self, model: str) -> bool:
+        return self._plain_replies_left.get(model, 0) > 0
+
+    def observe(self, model: str, text: str) -> None:
+        """Learn from a reply that the model finished."""
+        if _untagged_reasoning_end(text):
+            self._plain_replies_left[model] = _PLAIN_REPLIES_TO_FORGET
+        elif model in self and text.strip():
+            self._plain_replies_left[model] -= 1
+
+
+class VisibleText:
+    """Filters a reply piece by piece, holding back only what might turn out to be a tag or a stop sequence.
+
+    Args:
+        stop: The stop sequences.
+        starts_in_reasoning: Whether the model is known to reason without an opening tag.
+    """
+
+    def __init__(self, stop: Sequence[str], starts_in_reasoning: bool = False) -> None:
+        self._stop = stop
+        self._held = ""
+        self._state = "starting"  # then any of: reasoning, after reasoning, answering, stopped
+        self._untagged: list[str] | None = None
+        if starts_in_reasoning:
+            self._untagged = []
+
+    @property
+    def stopped(self) -> bool:
+        """Whether a stop sequence has been seen."""
+        return self._state == "stopped"
+
+    def add(self, piece: str) -> str:
+        """Take the next piece, and return the text that can now be shown."""
+        if self._untagged is not None:
+            return self._add_untagged(piece, self._untagged)
+        self._held += piece
+        while self._state not in ("answering", "stopped"):
+            if self._state == "reasoning":
+                closing = _CLOSING.search(self._held)
+                if closing is None:
+                    self._held = self._held[-_LONGEST_TAG:]
+                    return ""
+                self._held = self._held[closing.end() :]
+                self._state = "after reasoning"
+            start = self._held.lstrip()
+            if start.startswith(_OPENINGS):
+                self._state = "reasoning"
+            elif any(tag.startswith(start) for tag in _OPENINGS):
+                return ""
+            else:
+                if self._state == "after reasoning":
+                    self._held = start
+                self._state = "answering"
+        return self._release(hold=max(map(len, self._stop), default=1) - 1)
+
+    def end(self) -> str:
+        """Return the text that was still held back."""
+        if self._state == "reasoning":
+            return ""
+        return self._release(hold=0)
+
+    def _add_untagged(self, piece: str, pieces: list[str]) -> str:
+        pieces.append(piece)
+        if "</think>" not in "".join(pieces[-_LONGEST_TAG:]):
+            return ""
+        text = "".join(pieces)
+        if text.lstrip().startswith(_OPENINGS):
+            self._untagged = None
+            return self.add(text)
+        end = _untagged_reasoning_end(f"{text}.")  # The stream's end is not yet a line's end.
+        if not end:
+            return ""
+        self._untagged = None
+        self._state = "after reasoning"
+        return self.add(text[end:])
+
+    def _release(self, hold: int) -> str:
+        if self.stopped:
+            self._held = ""
+        text = self._held
+        end = max(len(text) - hold, 0)
+        self._held = text[end:]
+        for stop in self._stop:
+            position = text.find(stop)
+            if 0 <= position < end:
+                end = position
+                self._state = "stopped"
+        return text[:end]
+
+
+def _untagged_reasoning_end(text: str) -> int:
+    """Where reasoning that has no opening tag ends, or 0 if the text has none."""
+    if "</think>" not in text:
+        return 0
+    closing = _BARE_CLOSING.search(text)
+    if closing is None:
+        return 0
+    before = text[: closing.start()]
+    if "<think>" in before or before.count("`") % 2 == 1:
+        return 0
+    return closing.end()
+
+
+def visible_text(text: str, stop: Sequence[str]) -> tuple[str, bool]:
+    """The visible part of a whole reply, and whether a stop sequence ended it."""
+    end = _untagged_reasoning_end(text)
+    if end:
+        text = text[end:].lstrip()
+    visible = VisibleText(stop)
+    return visible.add(text) + visible.end(), visible.stopped

@@ -1,15 +1,13 @@
 """Checking the settings that a caller gives for a model, before anything is sent."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
 
 from nanochain._core.secrets import names_a_credential
 from nanochain.errors import InputError
-from nanochain.messages import Request
-from nanochain.models.providers.wire import LENGTH_SETTINGS, encode_json
+from nanochain.models.providers.codec import LENGTH_SETTINGS, encode_json
 
 _MODEL_OPTIONS = [
     "provider",
@@ -96,27 +94,3 @@ def _check_name(name: str) -> None:
         instead = f"{similar}="
     if instead:
         raise InputError(f"Unknown option {name}=. Use {instead}. If the server does take it, put it in extra_body=.")
-
-
-def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's settings on top of its model's. None unsets one, and a token limit replaces any other."""
-    settings = {**of_model, **of_call}
-    if not LENGTH_SETTINGS.isdisjoint(of_call):
-        limits = {name: settings.pop(name) for name in LENGTH_SETTINGS & settings.keys()}
-        spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
-        settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def with_budget_limit(request: Request) -> Request:
-    """The request with its `budget_limit` as a setting. Until then it is kept apart, so that a cache ignores it."""
-    if request.budget_limit is None:
-        return request
-    return replace(request, settings=merged_settings(request.settings, {"max_tokens": request.budget_limit}))
-
-
-def as_stops(stop: str | Sequence[str] | None) -> list[str]:
-    """The stop sequences as a list, without empty ones."""
-    if isinstance(stop, str):
-        stop = [stop]
-    return [text for text in stop or () if text]

@@ -1,6 +1,12 @@
-"""Anthropic's Messages wire format. Thinking blocks are sent back as they came, since they are signed."""
+"""Anthropic's Messages wire format.
 
+A thinking block is signed for the system prompt, tools and messages before it. So each reply keeps a digest of
+those, and its thinking is sent back, exactly as it came, only while they are the same.
+"""
+
+import hashlib
 import re
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -8,12 +14,21 @@ from pydantic_core import from_json
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.wire import LENGTH_SETTINGS, Codec, Json, count, json_array
+from nanochain.models.providers import vendors
+from nanochain.models.providers.codec import (
+    LENGTH_SETTINGS,
+    Codec,
+    Json,
+    count,
+    encode_json,
+    json_array,
+    mark_for_prompt_cache,
+)
 
 PATH = "/v1/messages"
 DEFAULT_MAX_TOKENS = 16_000  # The API requires a limit.
 _SYSTEM_ROLES = ("system", "developer")
-_CACHE_MARK = {"type": "ephemeral"}
+_THINKING = ("thinking", "redacted_thinking")
 _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -27,20 +42,21 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
     body = {"model": request.model, **request.settings}
     _translate_settings(body)
-    turns = [message for message in request.messages if message.role not in _SYSTEM_ROLES]
-    body["messages"] = json_array(_encode_turns(turns, codec))
     system = [message.content for message in request.messages if message.role in _SYSTEM_ROLES]
     if any(text.strip() for text in system):
         body["system"] = [{"type": "text", "text": "\n\n".join(system)}]
     _add_tools(body, request, codec)
-    _add_cache_marks(body, is_conversation=bool(request.tools) or len(turns) > 1, codec=codec)
+    _add_turns(body, request, codec)
+    mark = mark_for_prompt_cache(body, codec)
+    if mark and isinstance(body.get("system"), list):
+        *earlier, last = body["system"]
+        body["system"] = [*earlier, {"cache_control": mark, **last}]
     if request.output_schema:
         _add_output_format(body, request.output_schema)
     stop = [text for text in request.stop or request.stop_hint if text.strip()]  # Blank ones are refused.
     if stop:
         body["stop_sequences"] = stop
-    if stream:
-        body["stream"] = True
+    body["stream"] = True  # Otherwise the server is silent until a long reply ends, and the request times out.
     return body
 
 
@@ -61,32 +77,48 @@ def _translate_settings(body: Json) -> None:
 
 
 def _add_tools(body: Json, request: Request, codec: Codec) -> None:
+    """A history that holds calls needs their tools declared, even if none may be called now."""
+    called = {call.name for message in request.messages for call in message.tool_calls}
     tools = list(body.get("tools", ()))
-    for definition in codec.definitions():
-        definition["input_schema"] = definition.pop("parameters")
-        tools.append(definition)
-    if not tools:  # A history that holds calls needs their tools declared, even if none may be called now.
-        names = {call.name for message in request.messages for call in message.tool_calls}
-        tools = [{"name": alias, "input_schema": {"type": "object"}} for alias in sorted(set(map(codec.alias, names)))]
-        if tools:
-            body["tool_choice"] = {"type": "none"}
+    may_call = bool(tools or request.tools)
+    if request.tools or (called and not may_call):
+        for definition in codec.definitions():
+            definition["input_schema"] = definition.pop("parameters")
+            tools.append(definition)
+    if not tools:
+        tools = [{"name": alias, "input_schema": {"type": "object"}} for alias in sorted(set(map(codec.alias, called)))]
     if tools:
         body["tools"] = tools
+    if tools and not may_call:
+        body["tool_choice"] = {"type": "none"}
 
 
-def _add_cache_marks(body: Json, is_conversation: bool, codec: Codec) -> None:
-    """Writing to the prompt cache costs extra, so by default mark only what is likely to be sent again."""
-    chosen = body.pop("cache_control", None)
-    if chosen is False or "cache_control" in codec.refused:
-        return
-    mark = _CACHE_MARK
-    if isinstance(chosen, dict):
-        mark = chosen
-    if chosen or is_conversation:
-        body["cache_control"] = mark
-    if isinstance(body.get("system"), list):
-        *earlier, last = body["system"]
-        body["system"] = [*earlier, {"cache_control": mark, **last}]
+def _add_turns(body: Json, request: Request, codec: Codec) -> None:
+    """Neighbouring messages from one side form one turn, as all the results of a turn's calls must."""
+    # With a thinking budget, a turn that calls tools must start with its thinking, so all is sent until it is refused.
+    has_budget = bool(count(body, "thinking", "budget_tokens"))
+    if has_budget and vendors.EARLIER_REASONING in codec.refused:
+        del body["thinking"]
+    digest = hashlib.sha256(encode_json([body.get("system"), body.get("tools")]))
+    turns = []
+    conversation = [message for message in request.messages if message.role not in _SYSTEM_ROLES]
+    for role, neighbours in groupby(conversation, key=_side):
+        messages = list(neighbours)
+        if role == b"assistant" and not has_budget:
+            messages = [_without_stale_thinking(message, digest.hexdigest(), codec) for message in messages]
+        blocks = json_array(codec.encoded(messages, _encode_blocks))
+        if blocks != b"[]":
+            turns.append(b'{"role":"%b","content":%b}' % (role, blocks))
+            digest.update(turns[-1])
+    body["messages"] = json_array(turns)
+    codec.prompt_digest = digest.hexdigest()
+
+
+def _without_stale_thinking(message: Message, digest: str, codec: Codec) -> Message:
+    if message.provider_data.get(f"{codec.origin} digest", digest) == digest:
+        return message
+    blocks = [block for block in message.provider_data[codec.origin] if block["type"] not in _THINKING]
+    return replace(message, provider_data={codec.origin: blocks})
 
 
 def _add_output_format(body: Json, schema: Json) -> None:
@@ -112,16 +144,6 @@ def _allows_any_keys(node: Any) -> bool:
     return any(map(_allows_any_keys, node.values()))
 
 
-def _encode_turns(messages: list[Message], codec: Codec) -> list[bytes]:
-    """Neighbouring messages from one side form one turn, as all the results of a turn's calls must."""
-    turns = []
-    for role, neighbours in groupby(messages, key=_side):
-        blocks = json_array(codec.encoded(neighbours, _encode_blocks))
-        if blocks != b"[]":
-            turns.append(b'{"role":"%b","content":%b}' % (role, blocks))
-    return turns
-
-
 def _side(message: Message) -> bytes:
     if message.role == "assistant":
         return b"assistant"
@@ -136,9 +158,10 @@ def _encode_blocks(message: Message, codec: Codec) -> list[Json]:
         {"type": "tool_use", "id": _legal_id(call.id), "name": codec.alias(call.name), "input": call.arguments}
         for call in message.tool_calls
     ]
-    if codec.origin in message.provider_data:
+    own_blocks = codec.provider_data(message)
+    if own_blocks:
         blocks = []
-        for block in message.provider_data[codec.origin]:
+        for block in own_blocks:
             if block["type"] == "tool_use":  # Its id and arguments may have been repaired.
                 blocks += calls[:1]
                 calls = calls[1:]
@@ -171,7 +194,10 @@ def parse(response: Json, codec: Codec) -> Reply:
     for block in blocks:
         if block["type"] == "tool_use":
             calls.append(codec.decode_call(block.get("id"), block.get("name"), block.get("input")))
-    message = Message("assistant", text, tuple(calls), provider_data={codec.origin: blocks})
+    provider_data = {codec.origin: blocks}
+    if any(block["type"] in _THINKING for block in blocks):
+        provider_data[f"{codec.origin} digest"] = codec.prompt_digest
+    message = Message("assistant", text, tuple(calls), provider_data=provider_data)
     return Reply(message, _usage(response.get("usage")), response.get("stop_reason") or "stop")
 
 

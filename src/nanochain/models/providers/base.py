@@ -3,14 +3,18 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, runtime_checkable
 
 from nanochain._core.effects import Steps, StreamSteps, call, driver_is_async, run_sync, settle, wait
-from nanochain.errors import InputError
+from nanochain.errors import InputError, refuse_langchain
 from nanochain.messages import Message, Reply, Request
-from nanochain.models.visible_text import UntaggedReasoners
+from nanochain.models.prices import list_price
+from nanochain.models.replies import UntaggedReasoners
+
+# Where a provider of the user's own usually keeps the name of the model that it calls
+_NAME_ATTRIBUTES = ("name", "model", "model_name", "model_id")
 
 
 @runtime_checkable
@@ -44,18 +48,37 @@ class Attempt:
     started: float = field(default_factory=time.perf_counter)
 
 
+@dataclass(frozen=True)
+class Identity:
+    """What tells one provider's replies from another's in a shared cache.
+
+    Attributes:
+        server: Its address, or the name of its class. After a space come those of any models that it wraps.
+        is_chosen: Whether the caller named the server, so that a replay must not use another's replies.
+        headers: The headers that it is sent, by their names in lower case.
+        wrapped: The names and settings of the models that it wraps.
+    """
+
+    server: str
+    is_chosen: bool = False
+    headers: dict[str, str] = field(default_factory=dict)
+    wrapped: list[object] = field(default_factory=list)
+
+
 class BaseProvider(ABC):
     """A provider written as one generator, which serves sync, async and streamed calls."""
-
-    name = "custom"  # What spans call it
 
     @abstractmethod
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         """Return the reply, yielding its text on the way if `stream` is set. Log HTTP requests in `attempts`."""
 
     @abstractmethod
-    def identity(self) -> str:
+    def identity(self) -> Identity:
         """What tells this provider's replies from another's in a shared cache."""
+
+    @abstractmethod
+    def vendor(self) -> str:
+        """What spans call this provider."""
 
     def untagged_reasoners(self) -> UntaggedReasoners:
         """Which of its models reason without an opening tag."""
@@ -75,12 +98,16 @@ class CustomProvider(BaseProvider):
 
     def __init__(self, provider: Provider) -> None:
         if isinstance(provider, type) or not isinstance(provider, Provider):
+            refuse_langchain(provider)
             raise InputError(f"A provider is an object with a complete(request) method, not {provider!r:.80}.")
         self._provider: Any = provider
-        self.name = type(provider).__name__
 
-    def identity(self) -> str:
-        return type(self._provider).__qualname__
+    def identity(self) -> Identity:
+        names = [getattr(self._provider, attribute, None) for attribute in _NAME_ATTRIBUTES]
+        return Identity(type(self._provider).__qualname__, wrapped=[name for name in names if isinstance(name, str)])
+
+    def vendor(self) -> str:
+        return type(self._provider).__name__
 
     def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
         provider = self._provider
@@ -94,7 +121,10 @@ class CustomProvider(BaseProvider):
         else:
             reply = yield from call(partial(provider.complete, request))
         if not (isinstance(reply, Reply) and isinstance(reply.message, Message)):
-            raise InputError(f'{self.name} must return Reply(Message("assistant", text)), not {reply!r:.80}.')
+            raise InputError(f'{self.vendor()} must return Reply(Message("assistant", text)), not {reply!r:.80}.')
+        usage = reply.usage
+        if usage.total_tokens and usage.cost is None:
+            reply = replace(reply, usage=replace(usage, cost=partial(list_price, usage, [request.model], None, {})))
         return reply
 
 

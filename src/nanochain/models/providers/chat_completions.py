@@ -8,7 +8,16 @@ from pydantic_core import from_json
 from nanochain._core.json_schema import compatible_schema
 from nanochain.errors import ModelError
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.wire import Codec, Json, count, encode_json, json_array
+from nanochain.models.providers import vendors
+from nanochain.models.providers.codec import (
+    Codec,
+    Json,
+    count,
+    encode_call,
+    encode_json,
+    json_array,
+    mark_for_prompt_cache,
+)
 
 PATH = "/chat/completions"
 # Any other field, such as a model's reasoning, is the provider's own and goes back to it with the calls.
@@ -20,7 +29,12 @@ _STREAMED_IN_PIECES = ("text", "summary", "data")
 def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
     body = {"model": request.model, **request.settings}
-    body["messages"] = json_array(_encode_all(request.messages, codec))
+    encodings = codec.encoded(request.messages, _encode)
+    if [message for message in request.messages if message.attachments]:
+        encodings = _with_tool_attachments(encodings, codec)
+    body["messages"] = json_array(encodings)
+    if request.model.startswith(vendors.CACHED_ON_REQUEST):
+        mark_for_prompt_cache(body, codec)
     if request.tools:
         functions = [{"type": "function", "function": definition} for definition in codec.definitions()]
         body["tools"] = [*body.get("tools", ()), *functions]
@@ -35,21 +49,18 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     return body
 
 
-def _encode_all(messages: Sequence[Message], codec: Codec) -> list[bytes]:
+def _with_tool_attachments(encodings: list[bytes], codec: Codec) -> list[bytes]:
     """A tool's result can hold only text, so its attachments follow the turn's results in a user message."""
-    encodings = codec.encoded(messages, _encode)
-    if not [message for message in messages if message.attachments]:
-        return encodings
     items = []
     parts: list[Json] = []
-    for message, encoded in zip(messages, encodings, strict=True):
+    for message, encoded in zip(codec.request.messages, encodings, strict=True):
         if parts and message.role != "tool":
             items.append(encode_json({"role": "user", "content": parts}))
             parts = []
         items.append(encoded)
         if message.attachments and message.role == "tool":
-            parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:"))
-            parts += map(_encode_part, message.attachments)
+            parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:", codec))
+            parts += [_encode_part(attachment, codec) for attachment in message.attachments]
     if parts:
         items.append(encode_json({"role": "user", "content": parts}))
     return items
@@ -59,22 +70,28 @@ def _encode(message: Message, codec: Codec) -> list[Json]:
     if message.role == "tool":
         return [{"role": "tool", "tool_call_id": message.tool_call_id, "content": message.content}]
     if message.attachments:
-        return [{"role": message.role, "content": [_encode_part(part) for part in message.parts()]}]
+        return [{"role": message.role, "content": [_encode_part(part, codec) for part in message.parts()]}]
     if not message.tool_calls:
         return [{"role": message.role, "content": message.content}]
-    extras = message.provider_data.get(codec.origin, {})
+    extras = codec.provider_data(message) or {"message": {}, "calls": {}}
     calls = []
     for call in message.tool_calls:
-        call_extras = _without(extras.get("calls", {}).get(call.id, {}), codec.refused)
-        calls.append({**call_extras, "id": call.id, "type": "function", "function": codec.encode_call(call)})
-    message_extras = _without(extras.get("message", {}), codec.refused)
-    return [{**message_extras, "role": "assistant", "content": message.content or None, "tool_calls": calls}]
+        encoded = {"id": call.id, "type": "function", "function": encode_call(call, codec.alias(call.name))}
+        if call.id in extras["calls"]:
+            encoded = _without(extras["calls"][call.id], codec.refused) | encoded
+        calls.append(encoded)
+    if vendors.UNSIGNED_CALLS in codec.refused:  # Of several calls, only the first is signed.
+        calls[0] = vendors.PLACEHOLDER_SIGNATURE | calls[0]
+    turn = {"role": "assistant", "content": message.content or None, "tool_calls": calls}
+    if extras["message"]:
+        turn = _without(extras["message"], codec.refused) | turn
+    return [turn]
 
 
-def _encode_part(part: str | Attachment) -> Json:
+def _encode_part(part: str | Attachment, codec: Codec) -> Json:
     if isinstance(part, str):
         return {"type": "text", "text": part}
-    if not part.is_image:
+    if not part.is_image and vendors.FILE_PARTS not in codec.refused:
         return {"type": "file", "file": {"filename": part.name or "document.pdf", "file_data": part.url}}
     image = {"url": part.url}
     if part.detail:
@@ -150,17 +167,17 @@ class StreamAssembler:
         self._pieces: dict[str, list[Any]] = {"content": []}
         self._calls: list[Json] = []
         self._calls_by_index: dict[int, Json] = {}
-        self._model: str | None = None
-        self._usage: Json | None = None
+        self._details: Json = {}
         self._finish_reason: str | None = None
 
     def add(self, chunk: Json) -> str:
-        self._model = chunk.get("model") or self._model
-        self._usage = chunk.get("usage") or self._usage
+        for name in ("model", "usage", "service_tier"):
+            self._details[name] = chunk.get(name) or self._details.get(name)
         choice = (chunk.get("choices") or [{}])[0]
         if choice.get("index"):
             return ""
-        self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        if self._finish_reason != "length":  # A later event must not hide that the reply was cut.
+            self._finish_reason = choice.get("finish_reason") or self._finish_reason
         delta = choice.get("delta") or {}
         for name, value in _without(delta, _MESSAGE_FIELDS).items():
             self._pieces.setdefault(name, []).append(value)
@@ -198,7 +215,7 @@ class StreamAssembler:
             function = {"name": call["name"], "arguments": _joined(call["arguments"])}
             message["tool_calls"].append({**call["extras"], "id": call["id"], "function": function})
         choice = {"message": message, "finish_reason": self._finish_reason}
-        return {"model": self._model, "choices": [choice], "usage": self._usage}
+        return {**self._details, "choices": [choice]}
 
 
 def _starts_another_call(call: Json, call_id: str | None, function: Json) -> bool:

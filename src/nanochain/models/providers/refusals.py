@@ -4,47 +4,22 @@ The status and the error's code decide first. Its words count only for a status 
 """
 
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from pydantic_core import from_json
 
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
-from nanochain.models.providers.wire import Json
+from nanochain.models.providers import vendors
+from nanochain.models.providers.codec import TOOL_SETTINGS, Json
 
-FILTERED = "The provider's content filter blocked the request or its reply. Reword the request."
-TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
-_OVERFLOW_CODES = {"context_length_exceeded", "exceed_context_size_error"}
-_FILTER_CODES = {"content_filter", "content_policy_violation", "invalid_prompt"}
-_SCHEMA_CODES = {"invalid_function_parameters", "invalid_json_schema"}
-# Inside a stream the status is already 200, and the error's type stands for it.
-_STATUS_OF_CODE = {
-    "invalid_request_error": 400,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "overloaded_error": 529,
-}
-_OUTPUT_SCHEMA_NAMES = ("response_format", "text.format", "output_config", "json_schema", "response mime type")
+FILTER_ADVICE = "The provider's content filter blocked the request or its reply. Reword the request."
+_MAX_MESSAGE_CHARACTERS = 5000
 _PROMPT_TEXT = re.compile(r"$|(messages|input|instructions)(\[\d+\]\.(content|output).*)?$")  # as a `param`
-
-_OVERFLOW = re.compile(
-    r"context[_ ](length|size|window|limit)|maximum (model |context |prompt )?length|too many (input )?tokens"
-    r"|(prompt|input) (is )?too (long|large)|exceeds the maximum number of tokens",
-    re.IGNORECASE,
-)
-_TOO_MANY_TOOLS = re.compile(
-    r"\btools\b.{0,60}(too long|maximum (number|length)|at most \d)|(too many|at most \d+) (tools|function)",
-    re.IGNORECASE,
-)
-_BAD_TOOL = re.compile(r"invalid schema|\b(tools|function_declarations)(\[\d|\.\d)", re.IGNORECASE)
-_NEEDS_SERVER_FLAG = re.compile(r"\btool.{0,60}requires --", re.IGNORECASE)
-_NO_TOOLS = re.compile(
-    r"(support|allow|unknown|unrecogni[sz]ed|unexpected|extra|no endpoints).{0,60}"
-    r"\b(tool|function)(s|_choice| use| call(?! id))"
-    r"|\b(tool|function)(s|[_ ]choice| use| call\w*)\b.{0,80}(support|allowed|enabled|permitted|available)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -57,6 +32,7 @@ class Refusal:
         code: Its name for the error, such as "context_length_exceeded".
         param: The part of the request that it blames.
         failed_generation: What the model wrote, if the server rejected that and not the request.
+        retry_delay: The seconds that the body asks us to wait, if it says.
     """
 
     status: int
@@ -64,6 +40,7 @@ class Refusal:
     code: str = ""
     param: str = ""
     failed_generation: str | None = None
+    retry_delay: float | None = None
 
     def __str__(self) -> str:
         labels = [f"[{label}]" for label in (self.code, self.param) if label]
@@ -76,10 +53,21 @@ class Refusal:
             return re.search(pattern, self.param) is not None
         return re.search(pattern, str(self)) is not None
 
+    def says(self, words: re.Pattern[str]) -> bool:
+        """Whether the message or the code has these words."""
+        return words.search(str(self)) is not None
+
     @property
     def blames_output_schema(self) -> bool:
         """Whether this error blames the output schema, under any API's name for it."""
-        return any(map(self.names, _OUTPUT_SCHEMA_NAMES))
+        return any(map(self.names, vendors.OUTPUT_SCHEMA_NAMES)) or self.says(vendors.COMPLEX_SCHEMA)
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the same request may succeed a little later."""
+        if self.says(vendors.OUT_OF_CREDIT) or (self.status == 500 and self.says(vendors.NO_IMAGES)):
+            return False
+        return self.status in (408, 409, 429) or self.status >= 500
 
 
 class RequestRefusedError(ModelError):
@@ -95,9 +83,8 @@ def read_refusal(status: int, body: Any) -> Refusal:
     if isinstance(body, dict) and body.get("error"):
         body = body["error"]
     if not isinstance(body, dict):
-        return Refusal(status, str(body)[:5000])
+        return Refusal(status, str(body)[:_MAX_MESSAGE_CHARACTERS])
 
-    code = body.get("code") or body.get("type") or ""
     if status == 200:
         status = _implied_status(body)
     metadata = body.get("metadata")
@@ -106,15 +93,17 @@ def read_refusal(status: int, body: Any) -> Refusal:
         with suppress(ValueError, TypeError):
             raw = from_json(raw)
         return read_refusal(status, raw)
-    if not isinstance(code, str):
-        code = str(body.get("type") or "")
-    message = str(body.get("message") or body)[:5000]
-    if "credit balance is too low" in message:  # Anthropic answers 400, though the request is sound.
-        status = 402
+
+    details = body.get("details")
+    codes = [body.get("code"), body.get("type")]
+    if isinstance(details, dict):  # Anthropic's type is broad, and its details have the exact code.
+        codes.insert(0, details.get("error_code"))
+    code = next((each for each in codes if each and isinstance(each, str)), "")
     generation = body.get("failed_generation")
     if generation is not None or code == "tool_use_failed":
         generation = str(generation or "")
-    return Refusal(status, message, code, str(body.get("param") or ""), generation)
+    message = str(body.get("message") or body)[:_MAX_MESSAGE_CHARACTERS]
+    return Refusal(status, message, code, str(body.get("param") or ""), generation, _retry_delay(details))
 
 
 def _implied_status(error: Json) -> int:
@@ -122,9 +111,29 @@ def _implied_status(error: Json) -> int:
         value = error.get(name)
         if isinstance(value, int) and 400 <= value < 600:
             return value
-        if isinstance(value, str) and value in _STATUS_OF_CODE:
-            return _STATUS_OF_CODE[value]
+        if isinstance(value, str) and value in vendors.STATUS_OF_CODE:
+            return vendors.STATUS_OF_CODE[value]
     return 200
+
+
+def _retry_delay(details: object) -> float | None:
+    """Google gives the wait among an error's details, as {"retryDelay": "13s"}."""
+    if isinstance(details, list):
+        for detail in details:
+            with suppress(KeyError, TypeError, ValueError):
+                return float(str(detail["retryDelay"]).removesuffix("s"))
+    return None
+
+
+def requested_wait(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a response's headers ask us to wait, in milliseconds, in seconds or as a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after"]))
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
 
 
 def explain(refusal: Refusal, said: str, body: Json, key_variable: str) -> ModelError:
@@ -138,12 +147,17 @@ def explain(refusal: Refusal, said: str, body: Json, key_variable: str) -> Model
     """
     status = refusal.status
     error = _error_about_content(refusal, said, body)
-    if error is not None:
+    if refusal.says(vendors.OUT_OF_CREDIT):
+        error = ModelError(f"{said} Add credit to the account, or raise its quota or spend limit.")
+        if status != 429:  # Anthropic answers 400, though the request is sound.
+            status = 402
+    elif error is not None:
         status = max(status, 400)
     elif status in (401, 403):
         error = ModelError(f"{said} Check the API key: {key_variable}, or api_key= beside a base_url=.")
-    elif status == 404 or refusal.code == "model_not_found":
-        error = ModelError(f"{said} Check the model's name, {body['model']!r} (NANOCHAIN_MODEL sets it), and base_url.")
+    elif status in (404, 405) or refusal.code == "model_not_found":
+        name = body.get("model")
+        error = ModelError(f"{said} Check the model's name, {name!r} (NANOCHAIN_MODEL sets it), and base_url.")
     elif status in (402, 429):
         error = ModelError(f"{said} Wait and try again, raise max_retries, or check the account's quota.")
     elif status in (400, 422):
@@ -157,30 +171,33 @@ def explain(refusal: Refusal, said: str, body: Json, key_variable: str) -> Model
 
 def _error_about_content(refusal: Refusal, said: str, body: Json) -> ModelError | None:
     """The exception, if the refusal is about the prompt or the tools."""
-    status, code, words = refusal.status, refusal.code, str(refusal)
+    status, code = refusal.status, refusal.code
     overflow = ContextOverflowError(f"{said} Send less text, or use a model with a larger context.")
-    if code in _FILTER_CODES:
-        return ModelError(f"{said} {FILTERED}")
-    if code in _OVERFLOW_CODES or status == 413:
+    if code in vendors.FILTER_CODES:
+        return ModelError(f"{said} {FILTER_ADVICE}")
+    if code in vendors.OVERFLOW_CODES or status == 413:
         return overflow
     if code == "string_above_max_length" and _PROMPT_TEXT.match(refusal.param):  # Not, say, a tool's description
         return overflow
-    if status == 429 and words.lower().startswith("request too large"):  # More than a whole minute's allowance
+    if status == 429 and refusal.message.lower().startswith("request too large"):  # Over a whole minute's allowance
         return overflow
     # Local servers answer 500 to some bad requests, and routers 404 or 501 to a feature that they lack.
     if status not in (200, 400, 404, 422, 500, 501) or refusal.failed_generation is not None:
         return None
+    if any(map(refusal.says, vendors.REFUSAL_WORDS.values())):
+        return None
 
     if "tools" in body:
-        if _TOO_MANY_TOOLS.search(words):
+        if refusal.says(vendors.TOO_MANY_TOOLS):
             return ModelError(f"{said} {len(body['tools'])} tools are too many. Put them in a Toolbox.")
-        blames_a_setting = any(name in body and refusal.names(name) for name in TOOL_SETTINGS)
         if "response_format" in body and refusal.blames_output_schema:  # Some models take either, but not both.
             return None
-        if code in _SCHEMA_CODES or _BAD_TOOL.search(words) or blames_a_setting:
+        blames_a_setting = any(name in body and refusal.names(name) for name in TOOL_SETTINGS)
+        if code in vendors.TOOL_SCHEMA_CODES or refusal.says(vendors.BAD_TOOL) or blames_a_setting:
             return None
-        if _NEEDS_SERVER_FLAG.search(words) or (status != 500 and _NO_TOOLS.search(words)):
+        says_no_tools = status != 500 and refusal.says(vendors.NO_TOOLS) and not refusal.says(vendors.NO_IMAGES)
+        if says_no_tools or refusal.says(vendors.TOOLS_NEED_FLAG):
             return ToolsRefusedError(f'{said} Use a model that takes tools, or an agent with protocol="text".')
-    if not code.endswith("_above_max_length") and _OVERFLOW.search(words):
+    if not code.endswith("_above_max_length") and refusal.says(vendors.OVERFLOW):
         return overflow
     return None

@@ -2,7 +2,7 @@
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.wire import LENGTH_SETTINGS, Codec, Json, count, json_array
+from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, Json, count, encode_call, json_array, reached_limit
 
 PATH = "/responses"
 _BETWEEN_MESSAGES = "\n\n"
@@ -36,10 +36,13 @@ def _encode(message: Message, codec: Codec) -> list[Json]:
     if message.role == "tool":
         return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
 
-    calls = [{"type": "function_call", "call_id": call.id, **codec.encode_call(call)} for call in message.tool_calls]
+    calls = []
+    for call in message.tool_calls:
+        calls.append({"type": "function_call", "call_id": call.id, **encode_call(call, codec.alias(call.name))})
     items = []
-    if codec.origin in message.provider_data:
-        for item in message.provider_data[codec.origin]:
+    own_items = codec.provider_data(message)
+    if own_items:
+        for item in own_items:
             if item["type"] == "function_call" and calls:  # Its id and arguments may have been repaired.
                 item = item | calls.pop(0)
             items.append(item)
@@ -82,10 +85,10 @@ def _is_commentary(item: Json) -> bool:
 def _finish_reason(response: Json, usage: Usage, request: Request) -> str:
     status = response.get("status") or "completed"
     # A server that has no `incomplete_details`, such as llama.cpp, calls even a cut reply completed.
-    if status == "completed" and "incomplete_details" not in response:
-        limits = [request.settings[name] for name in LENGTH_SETTINGS & request.settings.keys()]
-        if any(0 < limit <= usage.output_tokens for limit in limits):
-            return "length"
+    if status == "completed" and "incomplete_details" not in response and reached_limit(request, usage):
+        return "length"
+    if status == "completed" and any(item.get("status") == "incomplete" for item in response["output"]):
+        return "length"
     if status == "incomplete":
         return (response.get("incomplete_details") or {}).get("reason") or "length"
     return status

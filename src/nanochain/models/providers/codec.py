@@ -8,12 +8,15 @@ from typing import Any, Protocol
 from pydantic_core import from_json, to_json
 
 from nanochain._core.tool_definition import tool_aliases
-from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id
+from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
+from nanochain.models.providers import vendors
 
 Json = dict[str, Any]
 Encode = Callable[[Message, "Codec"], list[Json]]
 
 LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}  # three names for one limit
+TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
+CACHE_MARK = {"type": "ephemeral"}
 
 
 class Assembler(Protocol):
@@ -60,6 +63,11 @@ def encode_body(body: Json) -> bytes:
     return b"{%b}" % b",".join(members)
 
 
+def encode_call(call: ToolCall, alias: str) -> Json:
+    """A call's legal name and its arguments, as both of OpenAI's APIs take them."""
+    return {"name": alias, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+
+
 def json_array(items: Iterable[bytes]) -> bytes:
     """Join encoded items, skipping empty ones."""
     return b"[%b]" % b",".join(filter(None, items))
@@ -70,6 +78,32 @@ def count(data: Any, *path: str) -> int:
     for key in path:
         data = (data or {}).get(key)
     return int(data or 0)
+
+
+def reached_limit(request: Request, usage: Usage) -> bool:
+    """Whether a reply has as many tokens as its request allowed."""
+    for name in LENGTH_SETTINGS & request.settings.keys():
+        limit = request.settings[name]
+        if isinstance(limit, int) and 0 < limit <= usage.output_tokens:
+            return True
+    return False
+
+
+def mark_for_prompt_cache(body: Json, codec: "Codec") -> Json | None:
+    """Have Claude cache a conversation, and return the mark for other parts, or None if caching is off.
+
+    Writing to the prompt cache costs extra, so by default a lone prompt, which is seldom sent again, is not marked.
+    """
+    chosen = body.pop("cache_control", None)
+    if chosen is False or "cache_control" in codec.refused:
+        return None
+    mark = CACHE_MARK
+    if isinstance(chosen, dict):
+        mark = chosen
+    request = codec.request
+    if chosen or request.tools or any(message.role == "assistant" for message in request.messages):
+        body["cache_control"] = mark
+    return mark
 
 
 @lru_cache(maxsize=256)
@@ -84,39 +118,53 @@ class Codec:
     Args:
         request: The request.
         origin: The API and host. A message's `provider_data` is kept under this key, and goes nowhere else.
-        refused: The names of the parameters and message fields that the server does not take.
+        refused: The parameters, message fields and other parts that the server does not take.
+
+    Attributes:
+        prompt_digest: For a format that needs it, a hash of all that the model is sent.
     """
 
     def __init__(self, request: Request, origin: str, refused: Collection[str] = ()) -> None:
         self.origin = origin
         self.refused = refused
         self.request = request
-        self._aliases = _changed_names(tuple([tool.name for tool in request.tools]))
+        self.prompt_digest = ""
+        self._tools = request.tools or request.withheld_tools
+        self._aliases = _changed_names(tuple([tool.name for tool in self._tools]))
         self._call_ids: set[str] | None = None
         self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
 
     def encoded(self, messages: Iterable[Message], encode: Encode) -> list[bytes]:
         """For each message, the items that `encode` makes of it, joined by commas. They are kept for next time."""
-        dialect = self._dialect
-        return [message.encodings.get(dialect) or self._encode(message, encode) for message in messages]
+        encodings = []
+        for message in messages:
+            encoded = message.encodings.get(self._dialect)
+            if encoded is None:
+                encoded = encode_json(encode(message, self))[1:-1]
+                message.encodings.clear()
+                message.encodings[self._dialect] = encoded
+            encodings.append(encoded)
+        return encodings
 
-    def _encode(self, message: Message, encode: Encode) -> bytes:
-        encoded = encode_json(encode(message, self))[1:-1]
-        message.encodings.clear()
-        message.encodings[self._dialect] = encoded
-        return encoded
+    def provider_data(self, message: Message) -> Any:
+        """What this server gave with the message and wants back, such as its reasoning, or None."""
+        if vendors.EARLIER_REASONING in self.refused:
+            return None
+        return message.provider_data.get(self.origin)
 
     def definitions(self) -> list[Json]:
-        """The tools' definitions, under their legal names."""
-        return [{**tool.definition(), "name": self._aliases.get(tool.name, tool.name)} for tool in self.request.tools]
+        """The definitions of the tools that are offered or withheld, under their legal names."""
+        definitions = []
+        for tool in self._tools:
+            definition = {**tool.definition(), "name": self._aliases.get(tool.name, tool.name)}
+            if vendors.STRICT_TOOLS in self.refused:
+                definition.pop("strict", None)
+            definitions.append(definition)
+        return definitions
 
     def alias(self, name: str) -> str:
         """The legal name of a tool, which may no longer be on offer."""
         return self._aliases.get(name) or _changed_names((name,)).get(name, name) or "unnamed"
-
-    def encode_call(self, call: ToolCall) -> Json:
-        """A call's name and arguments, as both of OpenAI's APIs take them."""
-        return {"name": self.alias(call.name), "arguments": json.dumps(call.arguments, ensure_ascii=False)}
 
     def unique_id(self, call_id: object) -> str:
         """The id of the reply's next call, or a new one if it is missing or already taken."""

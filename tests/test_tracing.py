@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace import SpanKind, StatusCode
 
 import nanochain as nc
-from nanochain._core.tracing import uninstrument
 from nanochain.testing import FakeEmbedder, FakeModel
+from nanochain.tracing import uninstrument
 from tests.support.modes import MODES, solve
 from tests.support.openai_server import call, error
 

@@ -1,0 +1,100 @@
+"""Images in a request: shrinking them to what providers accept, and going on without those that a model refuses."""
+
+import io
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
+from nanochain.messages import Attachment, Request
+from nanochain.models.providers import vendors
+
+LEFT_OUT = "[The attachment of this result was left out, as you cannot be shown it. Go on with the text.]"
+_JPEG_QUALITY = 90
+
+# By image and longest side: the smaller copy, or None if it needs none. A run sends the same image at every step.
+_copies: WeakKeyDictionary[Attachment, dict[int, Attachment | None]] = WeakKeyDictionary()
+
+
+def with_fitting_images(request: Request) -> Request:
+    """The request with a smaller copy of each image that is too large. If none is, the request itself."""
+    count = sum(len(message.attachments) for message in request.messages)
+    max_side = vendors.MAX_IMAGE_SIDE
+    if count > vendors.MANY_IMAGES:
+        max_side = vendors.MAX_SIDE_AMONG_MANY
+    messages = []
+    for message in request.messages:
+        attachments = tuple(_fitting(attachment, max_side) for attachment in message.attachments)
+        if attachments != tuple(message.attachments):
+            message = replace(message, attachments=attachments)
+        messages.append(message)
+    if messages == list(request.messages):
+        return request
+    return replace(request, messages=messages)
+
+
+def _fitting(attachment: Attachment, max_side: int) -> Attachment:
+    if not attachment.is_image or not attachment.url.startswith("data:"):
+        return attachment
+    copies = _copies.setdefault(attachment, {})
+    if max_side not in copies:
+        copies[max_side] = _smaller_copy(attachment, max_side)
+    return copies[max_side] or attachment
+
+
+def _smaller_copy(attachment: Attachment, max_side: int) -> Attachment | None:
+    """A copy within the limits. None if the image is within them, or cannot be read and is the server's to judge."""
+    from PIL import Image, ImageOps
+
+    is_acceptable = attachment.media_type in vendors.IMAGE_TYPES and len(attachment.url) <= vendors.MAX_IMAGE_BASE64
+    try:
+        with Image.open(io.BytesIO(attachment.data or b"")) as original:
+            if is_acceptable and max(original.size) <= max_side:
+                return None
+            is_photo = original.format in ("JPEG", "MPO")
+            upright = ImageOps.exif_transpose(original)  # The copy has no tag that says which way is up.
+            if upright.has_transparency_data:
+                upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
+            image = upright.convert("RGB")
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Pillow raises each for a bad file.
+        return None
+
+    side = min(max(image.size), max_side)
+    while True:
+        image.thumbnail((side, side))
+        output = io.BytesIO()
+        if is_photo:
+            image.save(output, "JPEG", quality=_JPEG_QUALITY)
+        else:
+            image.save(output, "PNG", compress_level=1)
+        if output.tell() * 4 // 3 + 100 <= vendors.MAX_IMAGE_BASE64:
+            return Attachment(output.getvalue(), detail=attachment.detail, offset=attachment.offset)
+        if is_photo:
+            side = side * 2 // 3
+        is_photo = True  # What is too large as a PNG loses less as a JPEG than with fewer pixels.
+
+
+def without_optional_attachments(request: Request) -> Request:
+    """The request with a note in place of what tools attached. If they attached nothing, the request itself."""
+    messages = []
+    for message in request.messages:
+        kept: tuple[Attachment, ...] = ()
+        if message.role != "tool":
+            kept = tuple(each for each in message.attachments if each not in request.optional_attachments)
+        if len(kept) < len(message.attachments):
+            message = replace(message, content=f"{message.content}\n{LEFT_OUT}".lstrip(), attachments=kept)
+        messages.append(message)
+    if messages == list(request.messages):
+        return request
+    return replace(request, messages=messages)
+
+
+def says_no_images(error: ModelError) -> bool:
+    """Whether an error says that the model reads no images at all."""
+    return vendors.NO_IMAGES.search(str(error)) is not None
+
+
+def may_be_about_attachments(error: ModelError) -> bool:
+    """Servers refuse an image or a PDF in many words, and local ones even with a 500."""
+    if isinstance(error, ContextOverflowError | ToolsRefusedError):
+        return False
+    return error.status in (400, 404, 415, 422) or (error.status in (None, 200, 500, 501) and says_no_images(error))

@@ -1,0 +1,297 @@
+"""The provider for a model behind an HTTP API: Chat Completions, Responses or Anthropic's Messages."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from pydantic_core import from_json
+
+from nanochain._core.effects import StreamSteps
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, warn
+from nanochain.messages import Charge, Message, Reply, Request, Usage
+from nanochain.models.prices import list_price
+from nanochain.models.providers import anthropic_messages, chat_completions, responses, vendors
+from nanochain.models.providers.base import Attempt, BaseProvider, Identity
+from nanochain.models.providers.codec import TOOL_SETTINGS, Codec, Json, WireFormat, encode_json
+from nanochain.models.providers.endpoint import MALFORMED, ApiCall, Connection, Endpoint
+from nanochain.models.providers.refusals import Refusal, RequestRefusedError
+from nanochain.models.replies import UntaggedReasoners
+
+Api = Literal["chat", "responses", "anthropic"]
+FORMATS: dict[str, WireFormat] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic_messages}
+
+SCHEMA_RETRIES = 2
+_TOOLS_IN_CHAT = "tools in Chat Completions"
+# Doing without these changes nothing that the user asked for, so there is no notice.
+_HARMLESS = {vendors.FILE_PARTS, vendors.UNSIGNED_CALLS, vendors.EARLIER_REASONING}
+
+# No context is smaller than this, so a lower count of input tokens is a placeholder or leaves out cached ones.
+_MIN_CONTEXT_TOKENS = 500
+_CHARACTERS_PER_TOKEN = 4.2  # in ordinary prose
+_MARGIN = 0.8
+_NEVER_CUT_CHARACTERS = int(_MIN_CONTEXT_TOKENS * _CHARACTERS_PER_TOKEN / _MARGIN)
+# Tokenizers first split text into pieces like these, and no token spans two. Chinese and Japanese have no spaces,
+# and take at least a token for every two characters. Other scripts but Latin take one for every six.
+_PIECE = re.compile(r"[\u3040-\u9fff]{1,2}|[\u0370-\u1dff]{1,6}|[^\w\s]?[^\W\d\u3040-\u9fff]+|\d{1,3}|[^\w\s]+")
+
+
+class RemoteProvider(BaseProvider):
+    """Sends requests to a server, and does without the optional parts of them that it refuses.
+
+    What a server refuses is remembered by this object alone, and only once a request has worked without it.
+
+    Args:
+        endpoint: The server.
+        api: Its wire format. By default Responses for OpenAI, and Chat Completions for any other.
+        detect_truncation: Whether to treat too low a count of input tokens as a context overflow.
+        default_name: A model's name that the user did not choose. A server that lacks it is asked what it has.
+    """
+
+    def __init__(self, endpoint: Endpoint, api: Api | None, detect_truncation: bool, default_name: str | None) -> None:
+        if api not in (None, *FORMATS):
+            raise InputError(f'api must be "chat", "responses" or "anthropic", not {api!r}.')
+        self.endpoint = endpoint
+        self._api = api
+        self._detect_truncation = detect_truncation
+        self._default_name = default_name
+        self._refused: dict[tuple[str, str], set[str]] = {}  # by server and model
+        self._has_truncated = False
+        self._longest_prompt_read = _NEVER_CUT_CHARACTERS
+
+    def vendor(self) -> str:
+        connection = self.endpoint.connection()
+        names = (name for host, name in vendors.VENDOR_OF_HOST.items() if connection.host.endswith(host))
+        return next(names, connection.sdk.package)
+
+    def identity(self) -> Identity:
+        return self.endpoint.identity()
+
+    def untagged_reasoners(self) -> UntaggedReasoners:
+        # This is the server's, since `ask` and others make a new ChatModel at each call.
+        return self.endpoint.connection().untagged_reasoners
+
+    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+        connection = self.endpoint.connection()
+        may_choose_model = request.model == self._default_name and not connection.is_official
+        if may_choose_model and connection.only_model:
+            request = replace(request, model=connection.only_model)
+        known = self._refused.get((connection.url, request.model))
+        if known is None:
+            known = _refused_by(request.model)
+        refused = known
+        tools_refused = None
+        while True:
+            try:
+                reply = yield from self._send_without(refused, request, connection, stream, attempts)
+                break
+            except ToolsRefusedError as error:
+                # Some models take tools only in Responses, and their error says so.
+                if self._api or _TOOLS_IN_CHAT in refused or not vendors.USE_RESPONSES.search(str(error)):
+                    raise
+                tools_refused = error
+                refused = refused | {_TOOLS_IN_CHAT}
+            except ModelError as error:
+                if tools_refused and error.status in (404, 405):  # This address has no Responses API.
+                    raise tools_refused from None
+                if isinstance(error, RequestRefusedError):
+                    blamed = _blamed(error.refusal, request, attempts[-1].body, f"chat {connection.host}", refused)
+                    if blamed:
+                        refused = refused | blamed
+                        continue
+                if not (may_choose_model and _may_lack_model(error, request.model)):
+                    raise
+                may_choose_model = False
+                name = yield from self.endpoint.choose_model(request.model)
+                if name == request.model:
+                    raise
+                connection.only_model = name
+                request = replace(request, model=name)
+
+        # Reasoning goes stale in one conversation, and not on the whole server.
+        self._refused[connection.url, request.model] = refused - {vendors.EARLIER_REASONING}
+        if refused <= _HARMLESS:
+            return reply
+        for name in sorted(refused - known - _HARMLESS):
+            warn(_notice(name, request.model))
+        schema = _schema_key(request)
+        in_force = [name for name in sorted(refused - _HARMLESS) if name == schema or not name.startswith("{")]
+        return replace(reply, notices=tuple(_notice(name, request.model) for name in in_force))
+
+    def _send_without(
+        self, refused: set[str], request: Request, connection: Connection, stream: bool, attempts: list[Attempt]
+    ) -> StreamSteps[str, Reply]:
+        """Send the request without the refused parts. If the model misses an enforced schema, send it again."""
+        api = self._api or "chat"
+        if not self._api and (connection.is_official or _TOOLS_IN_CHAT in refused):
+            api = "responses"
+        if api == "anthropic":
+            connection.sdk.load()
+        wire = FORMATS[api]
+        request = _trimmed(request, refused)
+        codec = Codec(request, f"{api} {connection.host}", refused)
+        body = _substituted(wire.build(request, codec, stream), refused)
+        characters = 0
+        if self._detect_truncation and not connection.is_official:
+            characters = sum([len(message.content) for message in request.messages])
+        shows_text = None
+        if stream:
+            shows_text = partial(self._may_show, characters)
+
+        wasted = None  # what the replies that missed the schema used
+        for _ in range(1 + SCHEMA_RETRIES):
+            api_call = ApiCall(self.endpoint, connection, wire.PATH, body, wire.StreamAssembler, shows_text)
+            attempt = Attempt(api_call.content)
+            attempts.append(attempt)
+            try:
+                attempt.response = response = yield from self.endpoint.send(api_call)
+                try:
+                    reply = wire.parse(response, codec)
+                except MALFORMED as error:
+                    raise api_call.malformed(error) from None
+                usage = replace(reply.usage, cost=_charge(reply.usage, response, request.model, connection.url))
+                if characters > _NEVER_CUT_CHARACTERS:
+                    self._require_whole_prompt(request, characters, usage, connection.url)
+            except ModelError as error:
+                attempt.error = error
+                if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
+                    return _rejected_reply(error.refusal, api_call.redact(error.refusal.message), codec)
+                if wasted:
+                    error.usage = wasted + (error.usage or Usage())
+                raise
+            if wasted:
+                usage += wasted
+            if reply.finish_reason not in vendors.MISSED_SCHEMA or api_call.has_given_text:
+                break
+            attempt.error = ModelError(f"The reply did not fit its schema ({reply.finish_reason}).")
+            wasted = usage
+        return Reply(reply.message, usage, reply.finish_reason, model=request.model)
+
+    def _may_show(self, characters: int, event: Json) -> bool:
+        """Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that."""
+        may_truncate = self._has_truncated or event.get("system_fingerprint") == vendors.TRUNCATING_FINGERPRINT
+        return not (may_truncate and characters > self._longest_prompt_read)
+
+    def _require_whole_prompt(self, request: Request, characters: int, usage: Usage, server: str) -> None:
+        """Raise ContextOverflowError if the server cut the prompt and answered anyway."""
+        read = usage.input_tokens
+        if usage.cached_tokens > read:  # Some gateways count the two apart.
+            read += usage.cached_tokens
+        if not _is_too_few(read, request, characters):
+            self._longest_prompt_read = max(self._longest_prompt_read, characters)
+            return
+        self._has_truncated = True
+        error = ContextOverflowError(
+            f"{server} cut the prompt: it read only {read:,} tokens of {characters:,} characters. Send less text, or "
+            "raise its context length (for Ollama, OLLAMA_CONTEXT_LENGTH). If it only miscounts, pass "
+            "detect_truncation=False."
+        )
+        error.usage = usage
+        raise error
+
+
+def _is_too_few(tokens: int, request: Request, characters: int) -> bool:
+    """Whether a count of input tokens is far below the fewest that the prompt could have."""
+    if tokens < _MIN_CONTEXT_TOKENS:
+        return False
+    # Gateways estimate tokens from characters, and so count too few in figures or Chinese. They seldom give a
+    # round number, as a server that cuts does.
+    is_a_context_size = abs(tokens - 1024 * round(tokens / 1024)) <= 4
+    if tokens >= _MARGIN * characters / _CHARACTERS_PER_TOKEN and not is_a_context_size:
+        return False
+    return tokens < _MARGIN * sum(len(_PIECE.findall(message.content)) for message in request.messages)
+
+
+def _charge(usage: Usage, response: Json, model: str, url: str) -> Charge:
+    """The cost that the server reported, or else one that is looked up when it is first read."""
+    reported = response.get("usage") or {}
+    if isinstance(reported.get("cost"), int | float):
+        return float(reported["cost"])
+    if not usage.total_tokens:
+        return None
+    # The server's name for the model comes first, since an Azure deployment can be called anything.
+    names = [str(response.get("model") or model), model]
+    return partial(list_price, usage, names, url, {"service_tier": response.get("service_tier"), **reported})
+
+
+def _may_lack_model(error: ModelError, name: str) -> bool:
+    return error.status == 404 or (isinstance(error, RequestRefusedError) and name in error.refusal.message)
+
+
+def _refused_by(model: str) -> set[str]:
+    """What a model is known to refuse before it has been asked."""
+    name = model.removeprefix("models/")
+    return {part for start, parts in vendors.REFUSED_BY_MODEL.items() if name.startswith(start) for part in parts}
+
+
+def _trimmed(request: Request, refused: set[str]) -> Request:
+    """The request without a refused schema, and without settings about tools if it has no tools."""
+    if not (request.tools or "tools" in request.settings or request.settings.keys().isdisjoint(TOOL_SETTINGS)):
+        settings = {name: value for name, value in request.settings.items() if name not in TOOL_SETTINGS}
+        request = replace(request, settings=settings)
+    if refused and _schema_key(request) in refused:
+        request = replace(request, output_schema=None)
+    return request
+
+
+def _substituted(body: Json, refused: set[str]) -> Json:
+    """The body with each refused parameter under its other name, or left out."""
+    for name in refused & body.keys():
+        value = body.pop(name)
+        substitute = vendors.SUBSTITUTES.get(name)
+        if substitute:
+            body[substitute] = value
+    return body
+
+
+def _schema_key(request: Request) -> str:
+    """Stands for the output schema among refused names. A server that refuses one schema may take another."""
+    return encode_json(request.output_schema).decode()
+
+
+def _blamed(refusal: Refusal, request: Request, content: bytes, chat_origin: str, refused: set[str]) -> set[str]:
+    """The optional parts of a request that a refusal names, apart from those that are already left out."""
+    if request.output_schema and refusal.blames_output_schema and _schema_key(request) not in refused:
+        return {_schema_key(request)}
+    present = {
+        vendors.FILE_PARTS: any(message.attachments for message in request.messages),
+        vendors.UNSIGNED_CALLS: any(message.tool_calls for message in request.messages),
+        vendors.EARLIER_REASONING: any(message.role == "assistant" for message in request.messages),
+        vendors.STRICT_TOOLS: any(tool.definition().get("strict") for tool in request.tools),
+    }
+    blamed = {part for part, words in vendors.REFUSAL_WORDS.items() if present[part] and refusal.says(words)}
+    if blamed:
+        return blamed - refused
+    blamed = set(filter(refusal.names, chat_completions.echoed_fields(request.messages, chat_origin)))
+    named = set(filter(refusal.names, from_json(content)))
+    if refusal.says(vendors.UNSUPPORTED):
+        blamed |= named & vendors.SAMPLING_PARAMETERS
+    for name, substitute in vendors.SUBSTITUTES.items():
+        if name in named and (substitute is None or substitute in refusal.message):
+            blamed.add(name)
+    return blamed - refused
+
+
+def _notice(name: str, model: str) -> str:
+    if name == _TOOLS_IN_CHAT:
+        return f"{model} takes tools only in the Responses API, so that is used."
+    if name == vendors.STRICT_TOOLS:
+        return f"{model} finds the strict tools too complex, so their arguments are checked only here."
+    if name.startswith("{"):
+        return f"{model} refuses this output schema (response_format), so only the prompt asks for it."
+    if vendors.SUBSTITUTES.get(name):
+        return f"{model} refuses {name}, so {vendors.SUBSTITUTES[name]} is sent."
+    return f"{model} refuses {name}, so it is not sent."
+
+
+def _rejected_reply(refusal: Refusal, problem: str, codec: Codec) -> Reply:
+    """What the model wrote, where the server checks that and answers 400. The model can then be told its mistake."""
+    written = refusal.failed_generation or ""
+    if refusal.code != "tool_use_failed":
+        return Reply(Message("assistant", written))
+    if not codec.request.tools:
+        return Reply(Message("assistant", ""))
+    name = re.search(r'"name":\s*"([^"]+)"|<function=([\w.-]+)', written)
+    call = codec.decode_call(None, name and (name[1] or name[2]), {})
+    problem = f"The call was not valid: {problem} You wrote: {written[:1000]}"
+    return Reply(Message("assistant", "", [replace(call, name=call.name or "unnamed", problem=problem)]))
