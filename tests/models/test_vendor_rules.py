@@ -127,7 +127,7 @@ def test_claude_goes_on_after_an_overflow(server, model_for):
 def test_claude_goes_on_when_ask_has_used_its_searches(server, model_for):
     index = nc.vectorIndex([f"Bicycle {number} is red." for number in range(30)], embedder=FakeEmbedder())
     server.reply(call("search_documents", query="red"), "Red [1].")
-    assert nc.ask(index, "Which colour?", model=model_for("anthropic", CLAUDE), max_searches=1).text == "Red [1]."
+    assert nc.ask("Which colour?", index, model=model_for("anthropic", CLAUDE), max_searches=1).text == "Red [1]."
     assert len(server.requests) == 2
 
 
@@ -272,9 +272,9 @@ def test_claude_through_a_router_is_asked_to_cache_a_conversation(server):
 
 def test_a_write_to_the_one_hour_cache_costs_twice_the_input_price(server, model_for):
     written = {"ephemeral_1h_input_tokens": 1000, "ephemeral_5m_input_tokens": 200}
-    usage = {"input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 1200, "cache_creation": written}
+    usage = {"input_tokens": 0, "output_tokens": 1, "cache_creation_input_tokens": 1200, "cache_creation": written}
     server.reply({"content": "Hi.", "usage": usage})
-    assert model_for("anthropic").complete("?").usage.cost == pytest.approx((1000 * 6 + 200 * 3.75) / 1e6)
+    assert model_for("anthropic").complete("?").usage.cost == pytest.approx((1000 * 6 + 200 * 3.75 + 15) / 1e6)
 
 
 @pytest.mark.parametrize("mode", ["sync", "stream"])
