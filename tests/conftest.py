@@ -27,7 +27,7 @@ def isolated(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def server(monkeypatch):
     """A loopback endpoint, which `model=None` also reaches."""
-    from nanochain.models.providers.clients import shared_connection
+    from nanochain.models.providers.endpoint import shared_connection
 
     with OpenAIServer() as running:
         monkeypatch.setenv("OPENAI_BASE_URL", running.url)

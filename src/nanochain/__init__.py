@@ -5,7 +5,6 @@ from importlib import import_module
 TYPE_CHECKING = False  # Type checkers take this name as true; importing `typing` would cost 5 ms.
 if TYPE_CHECKING:
     from nanochain._core.tool_definition import Context as Context
-    from nanochain._core.tracing import instrument as instrument
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
     from nanochain.agent.run import Run as Run
@@ -64,10 +63,10 @@ if TYPE_CHECKING:
     from nanochain.tools.openapi import load_openapi_tools as load_openapi_tools
     from nanochain.tools.tool import Tool as Tool
     from nanochain.tools.tool import tool as tool
+    from nanochain.tracing import instrument as instrument
 
 _NAMES_BY_MODULE = {
     "_core.tool_definition": "Context",
-    "_core.tracing": "instrument",
     "agent.react": "ReActAgent",
     "agent.run": "Event Run",
     "agentforge.actions": "load_yaml_actions",
@@ -99,6 +98,7 @@ _NAMES_BY_MODULE = {
     "tools.mcp.serving": "serve_mcp",
     "tools.openapi": "load_openapi_tools",
     "tools.tool": "Tool tool",
+    "tracing": "instrument",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

@@ -7,8 +7,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 import nanochain as nc
-from nanochain._core.tracing import uninstrument
 from nanochain.testing import FakeModel, call
+from nanochain.tracing import uninstrument
 
 
 class Traces:

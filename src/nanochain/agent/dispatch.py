@@ -7,7 +7,6 @@ from itertools import groupby
 
 from nanochain._core.effects import Steps, StreamSteps, driver_is_async, overlap, wait
 from nanochain._core.effects import call as call_function
-from nanochain._core.tracing import Span, record_tool_result, tool_span
 from nanochain.agent.citations import CitedAnswer, adopt_citations, show_passages
 from nanochain.agent.protocols import Tools
 from nanochain.agent.run import INTERRUPTED, Event, RunState, Step
@@ -15,10 +14,10 @@ from nanochain.agent.scope import Scope
 from nanochain.agent.team import MAX_DEPTH, NestedTool, unwrapped
 from nanochain.errors import InputError, Stop, ToolError
 from nanochain.messages import Message, ToolCall
-from nanochain.models.spans import traced
 from nanochain.search.passage import TOOL_RESULT_CHARS, Passages
 from nanochain.tools.calls import ToolResult, acall_tool, call_tool, capped, failed, precheck_call, secrets_of
 from nanochain.tools.tool import Tool
+from nanochain.tracing import Span, record_tool_result, tool_span, traced
 
 MAX_CALLS_PER_REPLY = 128
 

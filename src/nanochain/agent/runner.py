@@ -26,7 +26,7 @@ from nanochain.memory.summary_buffer import SummaryBufferMemory, summarize_throu
 from nanochain.messages import AttachmentLike, Usage, as_attachments
 from nanochain.models.budget import message_tokens
 from nanochain.models.output import Output
-from nanochain.models.spans import traced_run
+from nanochain.tracing import traced_run
 
 Approved = bool | Collection[str] | Mapping[str, bool]
 RunId = str | int | UUID

@@ -13,8 +13,7 @@ from nanochain.agent.saving import SavedRun
 from nanochain.errors import InputError, ModelError
 from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
 from nanochain.models.budget import TokenMeter
-from nanochain.models.chat import ChatModel, send_request
-from nanochain.models.settings import as_stops
+from nanochain.models.chat import ChatModel, as_stops, send_request
 from nanochain.tools.calls import ToolResult, capped, render
 
 ShowText = Callable[[str], StreamSteps[Event, None]]

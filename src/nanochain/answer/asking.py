@@ -40,13 +40,13 @@ from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_opti
 from nanochain.messages import Message, Parsed, Usage
 from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
 from nanochain.models.output import Output, OutputType, T
-from nanochain.models.spans import traced_run
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages
 from nanochain.text.cleaning import clean_text, one_line
 from nanochain.tools.tool import Tool, tools_by_name
+from nanochain.tracing import traced_run
 
 if TYPE_CHECKING:
     from nanochain.memory.summary_buffer import SummaryBufferMemory

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
-from nanochain._core.tracing import retrieval_span, sync_span
 from nanochain.errors import InputError, StoreError, checked_count, warn
 from nanochain.loading.options import Globs, Ocr, ReadOptions
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
@@ -38,6 +37,7 @@ from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
 from nanochain.search.sync import SyncReport, sync_folder
 from nanochain.text.cleaning import clean_text
+from nanochain.tracing import retrieval_span, sync_span
 
 if TYPE_CHECKING:
     from nanochain.search.tools import ToolFilter

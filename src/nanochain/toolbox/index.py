@@ -4,7 +4,6 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from nanochain._core.tracing import retrieval_span
 from nanochain.errors import StoreError
 from nanochain.models.embedder import MinimalEmbedder, as_embedder
 from nanochain.search.filters import MAX_VALUES, Where, parse_where
@@ -16,6 +15,7 @@ from nanochain.text.cleaning import clean_text
 from nanochain.toolbox.ranking import SHORTLIST, Scores, ToolRanker
 from nanochain.toolbox.search_text import document_of
 from nanochain.tools.tool import Tool
+from nanochain.tracing import retrieval_span
 
 FORMAT_VERSION = 1
 MAX_DEFINITION_CHARS = 400_000

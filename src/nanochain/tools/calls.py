@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, attributes_of, scalars_in, secrets_among
-from nanochain._core.tracing import record_tool_result, tool_span
 from nanochain.errors import InputError, Stop
 from nanochain.messages import Attachment, ToolCall
 from nanochain.tools.tool import Tool, describe_failure
+from nanochain.tracing import record_tool_result, tool_span
 
 MAX_RESULT_CHARS = 20_000
 _ATTACHMENT_DEPTH = 4
