@@ -37,3 +37,17 @@ def test_an_embedded_worksheet_is_reported(text_of):
 def test_an_equation_that_is_only_a_picture_is_reported(text_of):
     with pytest.warns(NanochainWarning, match=r"a\.rtf has equations"):
         assert text_of("a.rtf", r"{\rtf1 Take {\mmath {\*\shppict{\pict 89504e47}}}}") == "Take [unread equation]"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        r"{\rtf1{ \fonttbl{\f0 Arial;}}Rent}",
+        r"{\rtf1{\deff0\fonttbl{\f0 Arial;}}Rent}",
+        r"{\rtf1\fonttbl{\f0\fswiss Arial;}{\f1\froman\fcharset0 Times;}Rent}",
+        "{\\rtf1 Rent}\r\n\0left on the disk}",
+        r"{\rtf1 Re}{\b nt}}",
+    ],
+)
+def test_font_tables_and_trailing_bytes_are_no_text(text_of, content):
+    assert text_of("a.rtf", content) == "Rent"

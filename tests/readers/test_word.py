@@ -3,7 +3,7 @@ import pytest
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 
-from nanochain import NanochainWarning
+from nanochain import InputError, NanochainWarning
 from tests.readers.office_samples import add_paragraph, run, saved
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -32,6 +32,11 @@ def add_item(document, list_id, text, mark=""):
         ("lowerRoman", 4, "iv"),
         ("lowerLetter", 28, "bb"),
         ("decimalZero", 7, "07"),
+        ("ordinal", 22, "22nd"),
+        ("ordinal", 111, "111th"),
+        ("ordinalText", 40, "Fortieth"),
+        ("ordinalText", 21, "Twenty-first"),
+        ("cardinalText", 12, "Twelve"),
         ("chineseCounting", 21, "二十一"),
     ],
 )
@@ -102,3 +107,36 @@ def test_the_prompt_of_an_empty_field_is_not_its_answer(text_of):
         field = f"<w:sdt><w:sdtPr>{settings}</w:sdtPr><w:sdtContent>{content}</w:sdtContent></w:sdt>"
         add_paragraph(document, run("Notice: ") + field)
     assert text_of("a.docx", saved(document)) == "Notice: [Not filled in: e.g. 30 days]\n\nNotice: 60 days"
+
+
+@pytest.mark.parametrize(("restart", "numbers"), [(0, "a b c"), (1, "a b a"), (2, "a a a")])
+def test_a_level_restarts_only_after_the_levels_that_it_names(text_of, restart, numbers):
+    level = '<w:lvl w:ilvl="{}"><w:start w:val="1"/><w:numFmt w:val="{}"/>{}<w:lvlText w:val="%{}"/></w:lvl>'
+    levels = level.format(0, "decimal", "", 1) + level.format(1, "decimal", "", 2)
+    levels += level.format(2, "lowerLetter", f'<w:lvlRestart w:val="{restart}"/>', 3)
+    document = docx.Document()
+    numbering = document.part.numbering_part.element
+    numbering.insert(0, parse_xml(f'<w:abstractNum {nsdecls("w")} w:abstractNumId="90">{levels}</w:abstractNum>'))
+    numbering.append(parse_xml(f'<w:num {nsdecls("w")} w:numId="90"><w:abstractNumId w:val="90"/></w:num>'))
+    for depth in (0, 1, 2, 1, 2, 0, 1, 2):
+        position = f'<w:ilvl w:val="{depth}"/><w:numId w:val="90"/>'
+        add_paragraph(document, f"<w:pPr><w:numPr>{position}</w:numPr></w:pPr>{run('-')}")
+    assert " ".join(filter(str.isalpha, text_of("a.docx", saved(document)))) == numbers
+
+
+def test_word_2003_xml(text_of):
+    content = f"""<?xml version="1.0"?><?mso-application progid="Word.Document"?>
+    <w:wordDocument xmlns:w="http://schemas.microsoft.com/office/word/2003/wordml" xmlns:wx="urn:hints">
+    <w:lists><w:listDef w:listDefId="0"><w:lvl w:ilvl="0"><w:start w:val="3"/><w:nfc w:val="4"/>
+    <w:lvlText w:val="(%1)"/></w:lvl></w:listDef><w:list w:ilfo="1"><w:ilst w:val="0"/></w:list></w:lists>
+    <w:body><wx:sect><w:p><w:pPr><w:listPr><w:ilvl w:val="0"/><w:ilfo w:val="1"/></w:listPr></w:pPr>{run("Rent")}
+    <w:r><w:footnote><w:p>{run("Monthly.")}</w:p></w:footnote></w:r></w:p></wx:sect></w:body></w:wordDocument>"""
+    assert text_of("a.doc", content) == "(c) Rent[^1]\n\n[^1]: Monthly."
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"), [(b"\xdb\xa5\x2d\0", "Word 2"), (b"\xffWPC", "WordPerfect"), (b"%PDF-1.4", "it is a PDF")]
+)
+def test_a_refusal_names_the_real_format(text_of, start, cause):
+    with pytest.raises(InputError, match=cause):
+        text_of("a.doc", start + b"\x80" * 100)
