@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from nanochain.answer import astream_ask as astream_ask
     from nanochain.answer import evaluate as evaluate
     from nanochain.answer import stream_ask as stream_ask
+    from nanochain.answer.extraction import aextract as aextract
+    from nanochain.answer.extraction import extract as extract
     from nanochain.errors import ContextOverflowError as ContextOverflowError
     from nanochain.errors import InputError as InputError
     from nanochain.errors import ModelError as ModelError
@@ -72,6 +74,7 @@ _NAMES_BY_MODULE = {
     "agentforge.actions": "load_yaml_actions",
     "agentforge.tools": "load_yaml_tools",
     "answer": "Answer Evaluation aask ask astream_ask evaluate stream_ask",
+    "answer.extraction": "aextract extract",
     "errors": "ContextOverflowError InputError ModelError NanochainError NanochainWarning "
     "Stop StoreError ToolError ToolNotFoundException",
     "loading.documents": "load_documents load_files_from_path",
