@@ -53,6 +53,7 @@ if TYPE_CHECKING:
     from nanochain.search.passage import Passage as Passage
     from nanochain.search.stores.base import Store as Store
     from nanochain.search.sync import SyncReport as SyncReport
+    from nanochain.server import asgi as asgi
     from nanochain.summarize import get_recursive_summary as get_recursive_summary
     from nanochain.text.document import Document as Document
     from nanochain.text.splitting import Chunk as Chunk
@@ -92,6 +93,7 @@ _NAMES_BY_MODULE = {
     "search.passage": "Passage",
     "search.stores.base": "Store",
     "search.sync": "SyncReport",
+    "server": "asgi",
     "summarize": "get_recursive_summary",
     "text.document": "Document",
     "text.splitting": "Chunk split_text text_splitter",

@@ -2,10 +2,14 @@ import asyncio
 import io
 import json
 import os
+import re
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
+import httpx2
+import openai
 import pytest
 from mcp import Client, StdioServerParameters
 
@@ -13,7 +17,8 @@ from nanochain.cli import main
 from tests.support.openai_server import call, error
 
 DOCUMENTS = Path(__file__).parents[2] / "examples" / "documents"
-DOCUMENT_TOOLS = {"search_documents", "read_document", "list_documents"}
+DOCUMENT_TOOLS = {"search_documents", "read_document", "list_documents", "find_text"}
+DOCUMENT_TOOLS |= {"outline_document", "view_page", "query_tables"}
 WRITE_TOOL = "Name: Write\nDescription: Writes.\nScript: .agentforge.tools.write_file"
 SPEC = """
 openapi: 3.0.0
@@ -67,6 +72,9 @@ def test_summarize_reports_a_bad_file_and_goes_on(nanochain, server, tmp_path):
         ("ask", "", "Why?"),
         ("index", ""),
         ("serve",),
+        ("serve", DOCUMENTS, "--openai", "--host", "shop.test"),
+        ("ask", DOCUMENTS, "Why?", "--save", "missing/answer.html"),
+        ("extract", DOCUMENTS, "--field", "law"),
         ("search", DOCUMENTS, "x", "--where", "{"),
         ("summarize", DOCUMENTS),
         ("chat",),
@@ -217,6 +225,76 @@ def test_each_reason_for_unread_files_is_given_once_and_names_options(nanochain,
 def test_a_question_before_the_path_is_explained(nanochain):
     code, _, err = nanochain("ask", "What is the rent?", DOCUMENTS)
     assert code == 1 and "PATH first" in err
+
+
+@pytest.mark.parametrize("command", ["", "ask", "extract", "chat", "search", "index", "eval", "summarize", "serve"])
+def test_help_has_examples_and_no_python_types(nanochain, command):
+    _, out, _ = nanochain(*command.split(), "--help")
+    assert f"  nanochain {command}" in out
+    assert not re.search(r"<\w+.*>", out)
+
+
+def test_chat_on_a_folder_searches_first_greets_and_has_commands(nanochain, server):
+    server.reply("You have 30 days [1].")
+    typed = "/help\n/sources\nHow long do I have to return a bicycle?\n/sources\n/hlep\n"
+    code, out, err = nanochain("chat", DOCUMENTS, typed=typed, terminal=True)
+    [request] = server.requests
+    assert "within 30 days" in request["messages"][-1]["content"]
+    assert (code, err.startswith("Ask about"), "no command /hlep" in err) == (0, True, True)
+    assert re.search(r"/sources .*no sources.*30 days \[1\].*page 2\n +Bicycles may be returned", out, re.DOTALL)
+
+
+def test_chat_with_no_model_quotes(nanochain):
+    assert "within 30 days" in nanochain("chat", DOCUMENTS, typed="How long do I have to return a bicycle?\n")[1]
+
+
+def test_ask_saves_a_page_and_names_a_figure_that_its_source_lacks(nanochain, server, tmp_path):
+    server.reply("You have 999 days [1].")
+    question = "How long do I have to return a bicycle?"
+    code, out, _ = nanochain("ask", DOCUMENTS, question, "--save", tmp_path / "answer.html")
+    assert (code, out.count("999"), out.endswith("[1] handbook.pdf, page 2\n")) == (0, 2, True)
+    assert "data:image/" in (tmp_path / "answer.html").read_text(encoding="utf-8")
+
+
+def test_extract_writes_a_table_and_pays_once_for_each_file(nanochain, server, tmp_path):
+    (tmp_path / "deals").mkdir()
+    (tmp_path / "deals" / "a.txt").write_text("The law of Ohio governs.")
+    (tmp_path / "deals" / "b.pdf").write_text("Not a PDF.")
+    server.reply(json.dumps({"law": {"value": "Ohio", "quote": "The law of Ohio governs."}}))
+    command = ["extract", tmp_path / "deals", "--field", "law: the state whose law governs"]
+    code, out, err = nanochain(*command, *(f"--out={tmp_path}/table.{kind}" for kind in ("csv", "html", "json")))
+    assert (code, out, "b.pdf" in err) == (0, "", True)
+    assert all("Ohio" in file.read_text(encoding="utf-8") for file in tmp_path.glob("table.*"))
+    assert "a.txt,Ohio" in nanochain(*command)[1]
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("with_tools", [False, True])
+def test_serve_openai_answers_the_real_client_and_needs_its_token(server, write_tool, tmp_path, with_tools):
+    calls = [call("search_documents", query="return a bicycle"), call("Write", folder=".", file="n.txt", text="x")]
+    server.reply(*[calls] * with_tools, "Thirty days [1].")
+    command = [
+        sys.executable,
+        "-m",
+        "nanochain",
+        "serve",
+        DOCUMENTS,
+        "--openai",
+        "--port=0",
+        *[write_tool] * with_tools,
+    ]
+    messages = [{"role": "user", "content": "How long do I have to return a bicycle?"}]
+    environment = os.environ | {"NANOCHAIN_TOKEN": "FAKE-token"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(line for line in process.stderr if line.startswith("Serving")).split()[-1]
+            assert httpx2.get(f"{url}/models", verify=False, timeout=60).status_code == 401
+            with openai.OpenAI(base_url=url, api_key="FAKE-token") as client:
+                reply = client.chat.completions.create(model="nanochain", messages=messages)
+        finally:
+            process.kill()
+    assert reply.choices[0].message.content == "Thirty days [1].\n\n[1] handbook.pdf, page 2"
+    assert not (tmp_path / "n.txt").exists()
 
 
 def test_version(nanochain):

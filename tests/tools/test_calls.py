@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import AfterValidator, BaseModel, Field, SecretStr, TypeAdapter
 
 import nanochain as nc
-from nanochain._core import tracing
+from nanochain import tracing
 from nanochain.messages import Attachment
 from nanochain.testing import FakeModel
 from nanochain.tools.calls import acall_tool, call_tool

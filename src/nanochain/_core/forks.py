@@ -24,10 +24,6 @@ def after_fork(reset: Callable[[], object]) -> None:
     _resets.append(reset)
 
 
-def take_locks_first() -> None:
-    """Does nothing, and goes with its last caller."""
-
-
 class ForkSafeLock:
     """A re-entrant lock, for use in a `with` statement, that is never left locked in a forked child.
 

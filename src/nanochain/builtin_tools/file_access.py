@@ -12,6 +12,7 @@ from pydantic import Field
 
 from nanochain._core.files import replace_file
 from nanochain.errors import ToolError
+from nanochain.loading.decoding import decode
 from nanochain.loading.documents import parse_document
 from nanochain.loading.formats import READERS, custom_readers, file_type, read_bytes
 from nanochain.loading.keys import holds_key, is_key_file
@@ -52,11 +53,8 @@ class _Folder:
         """
         path = self._inside(file_path)
         data = read_bytes(path, file_path, MAX_READ_BYTES)
-        kind = file_type(path.name)
-        if kind not in custom_readers and READERS.get(kind, "plain") in _TEXT_READERS:
-            kind = ".txt"
         if not is_key_file(path.name):
-            text = parse_document(data, kind, file_path).text
+            text = _text_of(data, file_path)
             if not holds_key(text):
                 return text
         raise ToolError(f"Refused: {file_path} seems to hold a key or a password, so it is closed to tools.")
@@ -119,6 +117,13 @@ class _Folder:
         if any(part.startswith(".") for part in path.relative_to(self._root).parts):
             raise ToolError(f"Refused: {name} is hidden, and hidden files and folders are closed to tools.")
         return path
+
+
+def _text_of(data: bytes, name: str) -> str:
+    kind = file_type(Path(name).name)
+    if kind not in custom_readers and READERS.get(kind, "plain") in _TEXT_READERS:
+        return decode(data, name)
+    return parse_document(data, kind, name).text
 
 
 def _can_append(path: Path, data: bytes) -> bool:

@@ -1,11 +1,11 @@
 """The conversation that `nanochain chat` holds."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import nanochain as nc
-from nanochain.agent.context_window import MAX_OFFERED
 from nanochain.cli.console import (
     describe_call,
     is_interactive,
@@ -14,78 +14,90 @@ from nanochain.cli.console import (
     report_problem,
     report_progress,
     write,
+    write_sources,
 )
 from nanochain.errors import InputError, ModelError
+from nanochain.text.cleaning import one_line
+
+HELP = """Type a question, and press Enter.
+  /sources   Show the words that the last answer rests on
+  /help      Show this
+  /exit      End the chat, as Ctrl-D does
+Ctrl-C stops a reply."""
+
+Respond = Callable[..., Any]  # Called with a line and memory=. It gives a stream of events.
 
 
-def make_agent(
-    model: nc.ChatModel, tools: list[nc.Tool], always: list[nc.Tool], allow: Collection[str]
-) -> nc.ReActAgent:
-    """An agent that asks the person before each call that needs approval, unless its tool is in `allow`."""
+def approver(tools: list[nc.Tool], allow: Collection[str], can_ask: bool) -> Callable[[nc.ToolCall], bool]:
+    """Approve the calls of the tools in `allow`. Ask the person about the others, or else decline them."""
     for name in set(allow) - {tool.name for tool in tools}:
         raise InputError(f"--allow names {name!r}, but there is no such tool.")
 
     def approve(call: nc.ToolCall) -> bool:
-        return call.name in allow or _confirm(call)
+        if call.name in allow:
+            return True
+        if not can_ask:  # The next line of piped input is a message, written before this call was known.
+            report(f"Not run, as nobody is there to approve it: {describe_call(call)}\nTo let it run, add --allow.")
+            return False
+        report(f"The model wants to run {describe_call(call)}\nAllow it? [y/N]")
+        return (read_line("? ") or "").lower() in ("y", "yes")
 
-    if len(tools) > MAX_OFFERED:
-        return nc.ReActAgent(tools=nc.Toolbox(tools, always=always), model=model, approve=approve)
-    return nc.ReActAgent(tools=[*always, *tools], model=model, approve=approve)
+    return approve
 
 
-def converse(agent: nc.ReActAgent, memory_file: Path | None) -> None:
+def converse(respond: Respond, memory_file: Path | None, greeting: str) -> None:
     """Answer each line of input, until its end or /exit."""
     if is_interactive():
         with suppress(ImportError):  # Windows has none, and edits lines by itself.
             import readline  # noqa: F401 (importing it gives input() arrow keys and long lines)
+        report(f"{greeting} Type /help for help, or /exit to end.")
     memory = nc.SummaryBufferMemory()
     if memory_file is not None:
         memory = nc.SummaryBufferMemory.load(memory_file, missing_ok=True)
 
-    while True:
-        line = read_line("> ")
-        if line is None or line in ("/exit", "/quit"):
-            return
-        if not line:
-            continue
-        try:
-            _reply(agent, line, memory)
-        except ModelError as error:
-            if not is_interactive():
-                raise
-            report_problem(f"\n{error}")
-        except KeyboardInterrupt:
-            if not is_interactive():
-                raise
-            report("\nStopped.")
-        if memory_file is not None:
-            memory.save(memory_file)
+    sources: list[nc.Passage] = []
+    while (line := read_line("> ")) is not None and line.lower() not in ("/exit", "/quit"):
+        if line.startswith("/") and line[1:].isalpha():
+            _run_command(line.lower(), sources)
+        elif line:
+            try:
+                sources = _reply(respond, line, memory)
+            except (ModelError, InputError) as error:
+                if not is_interactive():
+                    raise
+                report_problem(f"\n{error}")
+            except KeyboardInterrupt:
+                if not is_interactive():
+                    raise
+                report("\nStopped.")
+            if memory_file is not None:
+                memory.save(memory_file)
 
 
-def _reply(agent: nc.ReActAgent, line: str, memory: nc.SummaryBufferMemory) -> None:
-    with agent.stream(line, memory=memory) as events:
+def _run_command(command: str, sources: list[nc.Passage]) -> None:
+    if command == "/help":
+        write(f"{HELP}\n")
+    elif command != "/sources":
+        report(f"There is no command {command}. Type /help to list them.")
+    elif not sources:
+        write("There are no sources to show.\n")
+    else:
+        for number, passage in enumerate(sources, 1):
+            quotes = passage.quotes or passage.text.splitlines()
+            write(f"[{number}] {passage.place}\n" + "".join(f"    {one_line(quote)}\n" for quote in quotes if quote))
+
+
+def _reply(respond: Respond, line: str, memory: nc.SummaryBufferMemory) -> list[nc.Passage]:
+    """Write the reply as it comes, and return what it cites."""
+    with respond(line, memory=memory) as events:
         for event in events:
             report_progress(event)
             if event.type == "text":
                 write(event.text)
-            elif event.run is not None:
-                _write_ending(event.run)
-
-
-def _write_ending(run: nc.Run) -> None:
-    if run.stop_reason != "answer":
-        write(f"\n{run.text}")
-    write("\n")
-    if run.citations:
-        write(nc.Answer(run.text, run.citations).sources() + "\n")
-    elif run.passages:
-        places = dict.fromkeys(passage.place for passage in run.passages)
-        write(f"Searched: {'; '.join(places)}\n")
-
-
-def _confirm(call: nc.ToolCall) -> bool:
-    if not is_interactive():  # The next line of piped input is a message, written before this call was known.
-        report(f"Not run, as nobody is there to approve it: {describe_call(call)}\nTo let it run, add --allow.")
-        return False
-    report(f"The model wants to run {describe_call(call)}\nAllow it? [y/N]")
-    return (read_line("? ") or "").lower() in ("y", "yes")
+            elif event.run is not None and event.run.stop_reason not in ("answer", "length"):
+                write(f"\n{event.run.text}")
+    answer = events.result
+    if isinstance(answer, nc.Run):
+        answer = nc.Answer(answer.text, answer.citations, unverified=answer.unverified)
+    write_sources(answer)
+    return list(answer.citations)

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 
 import nanochain as nc
 from nanochain.cli.console import (
+    as_json_text,
     is_interactive,
     report,
     report_other_warnings,
@@ -19,6 +21,7 @@ from nanochain.cli.console import (
     report_progress,
     write,
     write_json,
+    write_sources,
 )
 from nanochain.cli.options import (
     Allow,
@@ -29,22 +32,48 @@ from nanochain.cli.options import (
     ToolOptions,
     Where,
     parse_filter,
+    synced,
     with_option_groups,
 )
 from nanochain.errors import InputError, NanochainError
 
+_MOST_TOOLS = 20  # Above this, a Toolbox offers the model only those that fit.
+_ABOUT_PATH = "PATH is a file, a folder, or a URL such as s3://bucket/reports. With --store it may be left out."
+EXAMPLES = {
+    "ask": ['ask reports "What was net income in 2019?"', 'ask sales.xlsx "Revenue by region?" --save answer.html'],
+    "extract": ['extract contracts --field "law: the state whose law governs" --field parties --out table.csv'],
+    "chat": ["chat reports", "chat reports --memory chat.json"],
+    "search": ['search reports "net income"'],
+    "index": ["index reports --store postgresql://localhost/search"],
+    "eval": ["eval reports questions.jsonl"],
+    "summarize": ["summarize report.pdf --max-words 100"],
+    "serve": ["serve reports --openai", "serve reports --http"],
+}
+
+
+def _examples(lines: list[str]) -> str:
+    examples = "\n".join(f"  nanochain {line}" for line in lines)
+    return f"{_ABOUT_PATH}\n\n\b\nExamples:\n{examples}"  # \b keeps the lines apart.
+
+
+def _command(name: str) -> Callable[[Callable[..., None]], object]:
+    return lambda function: app.command(name, epilog=_examples(EXAMPLES[name]))(with_option_groups(function))
+
+
 app = Typer(
-    help="Ask questions of documents, search, summarise or serve them, or chat with tools.",
+    help="Ask questions of your documents, make a table from them, or serve them to other programs.",
+    epilog=_examples([EXAMPLES[name][0] for name in ("ask", "extract", "chat")]),
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
 # Paths are taken as strings, because Path("") is the working folder.
-Source = Annotated[str, Argument(metavar="PATH", help="A file, or a folder of them.")]
-Pages = Annotated[int, Option("-k", help="How many pages the model is shown at first.")]
-MaxSearches = Annotated[int, Option(help="How many more searches and page reads the model may ask for.")]
-_OPTIONAL_PATH = "PATH is a file or a folder. With --store it may be left out."
+Source = Annotated[str, Argument(metavar="PATH", hidden=True)]
+OptionalSource = Annotated[str | None, Argument(metavar="PATH", hidden=True)]
+Pages = Annotated[int, Option("-k", metavar="N", help="How many pages the model is shown at first.")]
+MaxSearches = Annotated[int, Option(metavar="N", help="How many tool calls the model may make.")]
+Cache = Annotated[Path | None, Option(metavar="FILE", help="A file of replies, so that a rerun does not pay again.")]
 
 
 def _show_version(is_asked: bool) -> None:
@@ -62,50 +91,133 @@ def options(
     """The options that come before a command."""
 
 
-@app.command()
-@with_option_groups
+@_command("ask")
 def ask(
-    arguments: Annotated[list[str], Argument(metavar="[PATH] QUESTION", help=_OPTIONAL_PATH)],
     model_options: ModelOptions,
     index_options: IndexOptions,
+    path: Source,
+    question: Annotated[str | None, Argument(metavar="QUESTION", hidden=True)] = None,
+    save: Annotated[Path | None, Option(metavar="FILE", help="Also write the answer and its pages as HTML.")] = None,
     k: Pages = 6,
     max_searches: MaxSearches = 8,
     where: Where = None,
     as_json: AsJson = False,
 ) -> None:
     """Answer a question, citing files and pages. With no model, quote the best sentences."""
-    path, question = _path_and_last(arguments, index_options, "QUESTION")
-    model, only = model_options.open_if_named(), parse_filter(where)
-    index, unread = index_options.open_with_notices(path)
-    with index, nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events:
-        for event in events:
-            report_progress(event)
-            if event.type == "text" and not as_json:
-                write(event.text)
+    place, question = _path_and_last(path, question, index_options, "QUESTION")
+    model, only = model_options.open_if_set(), parse_filter(where)
+    _check_writable(save)
+    with index_options.open(place) as source:
+        index, unread = synced(source, only)
+        with nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events:
+            for event in events:
+                report_progress(event)
+                if event.type == "text" and not as_json:
+                    write(event.text)
     answer = events.result
     assert answer is not None
+    answer.notices = unread + answer.notices
     if as_json:
-        answer.notices = unread + answer.notices
         write_json(answer.to_dict())
-    elif answer.citations:
-        write(f"\n\n{answer.sources()}\n")
     else:
-        write("\n")
+        write_sources(answer)
+    if save is not None:
+        answer.save(save)
+        report(f"Saved {save}")
 
 
-@app.command()
-@with_option_groups
-def search(
-    arguments: Annotated[list[str], Argument(metavar="[PATH] QUERY", help=_OPTIONAL_PATH)],
+@_command("extract")
+def extract(
+    model_options: ModelOptions,
     index_options: IndexOptions,
-    k: Annotated[int, Option("-k", help="How many passages to show.")] = 5,
+    field: Annotated[list[str], Option(metavar='"NAME: WHAT"', help="A column. Repeat it for each.")],
+    path: OptionalSource = None,
+    out: Annotated[list[Path] | None, Option(metavar="FILE", help="A .csv, .html or .json file to write.")] = None,
+    where: Where = None,
+    cache: Cache = None,
+    concurrency: Annotated[int, Option(metavar="N", help="How many files are asked about at once.")] = 8,
+    as_json: AsJson = False,
+) -> None:
+    """Make a table with a cited row for each file."""
+    from nanochain._core.files import cache_folder, write_atomically
+    from nanochain.answer.extraction import type_from_fields
+
+    kind, only = type_from_fields(field), parse_filter(where)
+    for file in out or ():
+        if file.suffix.lower() not in (".csv", ".html", ".json"):
+            raise BadParameter(f"--out takes a .csv, .html or .json file, not {file.name}. Excel opens .csv files.")
+        _check_writable(file)
+    model = model_options.open(cache or cache_folder() / "extract-replies.sqlite3")
+    with index_options.open(path) as source:
+        table = nc.extract(source, kind, model=model, where=only, concurrency=concurrency)
+    for file in out or ():
+        if file.suffix.lower() == ".csv":
+            table.to_csv(file)
+        elif file.suffix.lower() == ".html":
+            table.save(file)
+        else:
+            write_atomically(file, as_json_text(table.to_dicts()))
+        report(f"Saved {file}")
+    if as_json:
+        write_json(table.to_dicts())
+    elif not out:
+        write(table.to_csv())
+    for line in [*table.notices, *(f"{row.source}: {row.error}" for row in table.failed), table.summary()]:
+        report_problem(line)
+    if len(table.failed) == len(table):
+        raise Exit(1)
+
+
+@_command("chat")
+def chat(
+    model_options: ModelOptions,
+    tool_options: ToolOptions,
+    index_options: IndexOptions,
+    path: OptionalSource = None,
+    documents: Annotated[str | None, Option(hidden=True)] = None,
+    memory: Annotated[Path | None, Option(metavar="FILE", help="A JSON file that keeps the conversation.")] = None,
+    where: Where = None,
+    allow: Allow = None,
+) -> None:
+    """Ask one question after another, of documents or with tools."""
+    from nanochain.cli.chat import approver, converse
+
+    if path is None:
+        path = documents
+    with ExitStack() as closing:
+        tools, only = tool_options.load(closing), parse_filter(where)
+        approve = approver(tools, allow or (), is_interactive())
+        if path is None and index_options.store is None:
+            return converse(_agent(model_options, tools, [], approve).stream, memory, "Hello.")
+        source = closing.enter_context(index_options.open(path))
+        index, said = synced(source, only)
+        greeting = f"Ask about {path or index_options.name}."
+        if len(tools) > _MOST_TOOLS:
+            return converse(_agent(model_options, tools, index.as_tools(only), approve).stream, memory, greeting)
+        model = model_options.open_if_set()
+
+        def respond(question: str, memory: nc.SummaryBufferMemory) -> Any:
+            index, notices = synced(source, only, said)
+            said.extend(notices)
+            return nc.stream_ask(question, index, model=model, where=only, memory=memory, tools=tools, approve=approve)
+
+        return converse(respond, memory, greeting)
+
+
+@_command("search")
+def search(
+    index_options: IndexOptions,
+    path: Source,
+    query: Annotated[str | None, Argument(metavar="QUERY", hidden=True)] = None,
+    k: Annotated[int, Option("-k", metavar="N", help="How many passages to show.")] = 5,
     where: Where = None,
     as_json: AsJson = False,
 ) -> None:
     """Show the passages that best fit a query. No chat model is used."""
-    path, query = _path_and_last(arguments, index_options, "QUERY")
+    place, query = _path_and_last(path, query, index_options, "QUERY")
     only = parse_filter(where)
-    with index_options.open_synced(path) as index:
+    with index_options.open(place) as source:
+        index, _ = synced(source, only)
         passages = index.search(query, k, where=only)
     if as_json:
         write_json([passage.to_dict() for passage in passages])
@@ -117,58 +229,56 @@ def search(
         write(f"[{number}] {passage.place} ({passage.score:.2f})\n{lines}\n")
 
 
-@app.command()
-@with_option_groups
+@_command("index")
 def index(path: Source, index_options: IndexOptions, as_json: AsJson = False) -> None:
     """Index a whole folder now. Files that were not read are listed."""
-    from nanochain.loading.folders import checked_path
-
-    root = checked_path(path)
-    with index_options.open(path, create=True) as documents, warnings.catch_warnings(record=True) as caught:
-        synced = documents.sync(root, **index_options.keywords())
-        documents.embed_pending()
-    report_other_warnings(caught, synced)
+    with index_options.open_folder(path) as folder, warnings.catch_warnings(record=True) as caught:
+        result = folder.index.sync(path, **index_options.keywords())
+        folder.index.embed_pending()
+    report_other_warnings(caught, result)
     if as_json:
-        write_json(synced)
+        write_json(result)
         return
-    for line in [*dict.fromkeys(synced.reasons.values()), *synced.notes]:
+    for line in [*dict.fromkeys(result.reasons.values()), *result.notes]:
         report_problem(line)
-    write(f"{synced}\n")
+    write(f"{result}\n")
 
 
-@app.command("eval")
-@with_option_groups
+@_command("eval")
 def evaluate(
-    arguments: Annotated[list[str], Argument(metavar="[PATH] QUESTIONS", help=f"A JSONL file. {_OPTIONAL_PATH}")],
     model_options: ModelOptions,
     index_options: IndexOptions,
+    path: Source,
+    questions: Annotated[str | None, Argument(metavar="QUESTIONS", hidden=True)] = None,
     k: Pages = 6,
     max_searches: MaxSearches = 8,
     where: Where = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how often the right page is found. A model is called only if one is named."""
+    """Measure how often the right page is found. QUESTIONS is a JSONL file. A model is called only if one is named."""
     from nanochain.answer.evaluation import read_questions
 
-    path, file = _path_and_last(arguments, index_options, "QUESTIONS")
+    place, file = _path_and_last(path, questions, index_options, "QUESTIONS")
     read_questions(file)  # A fault in it shows before the folder is read.
-    model, only = model_options.open_if_named(), parse_filter(where)
-    with index_options.open_synced(path) as documents:
-        evaluation = nc.evaluate(documents, file, k=k, model=model, where=only, max_searches=max_searches)
+    model, only = None, parse_filter(where)
+    if model_options.model or model_options.base_url:
+        model = model_options.open()
+    with index_options.open(place) as source:
+        index, _ = synced(source, only)
+        evaluation = nc.evaluate(index, file, k=k, model=model, where=only, max_searches=max_searches)
     if as_json:
         write_json(evaluation.to_dict())
     else:
         write(f"{evaluation}\n")
 
 
-@app.command()
-@with_option_groups
+@_command("summarize")
 def summarize(
     path: Source,
     model_options: ModelOptions,
     file_options: FileOptions,
-    max_words: Annotated[int, Option(help="The summary's length.")] = 300,
-    cache: Annotated[Path | None, Option(help="A file of replies, so that a rerun does not pay again.")] = None,
+    max_words: Annotated[int, Option(metavar="N", help="The summary's length.")] = 300,
+    cache: Cache = None,
 ) -> None:
     """Summarise a document, or a folder of them, of any length."""
     model = model_options.open(cache)
@@ -179,69 +289,76 @@ def summarize(
     write(nc.get_recursive_summary(documents, model=model, max_words=max_words) + "\n")
 
 
-@app.command()
-@with_option_groups
-def chat(
+@_command("serve")
+def serve(
     model_options: ModelOptions,
     tool_options: ToolOptions,
     index_options: IndexOptions,
-    documents: Annotated[str | None, Option(metavar="PATH", help="A file or folder that the model can search.")] = None,
-    memory: Annotated[Path | None, Option(help="A JSON file that keeps the conversation.")] = None,
+    path: OptionalSource = None,
+    openai: Annotated[bool, Option("--openai", help="Serve answers to chat front ends, as OpenAI does.")] = False,
+    http: Annotated[bool, Option("--http", help="Serve MCP over HTTP, at /mcp, instead of standard input.")] = False,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback needs $NANOCHAIN_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(metavar="N", help="The port, with --openai or --http.")] = 8000,
+    where: Where = None,
     allow: Allow = None,
 ) -> None:
-    """Chat, with memory and optional documents and tools. End with Ctrl-D or /exit."""
-    from nanochain.cli.chat import converse, make_agent
+    """Serve a folder or tools to chat front ends or MCP clients."""
+    from nanochain.cli.serving import document_tools, require_token, serve_app
 
-    with ExitStack() as closing:
-        tools = tool_options.load(closing)
-        document_tools = []
-        if documents is not None or index_options.store is not None:
-            document_tools = closing.enter_context(index_options.open_synced(documents)).as_tools()
-        converse(make_agent(model_options.open(), tools, document_tools, allow or ()), memory)
-
-
-@app.command()
-@with_option_groups
-def serve(
-    tool_options: ToolOptions,
-    index_options: IndexOptions,
-    path: Annotated[str | None, Argument(metavar="[PATH]", help="A file, or a folder of them.")] = None,
-    allow: Annotated[list[str] | None, Option(metavar="TOOL", help="Serve this tool though it needs approval.")] = None,
-    http: Annotated[bool, Option("--http", help="Serve over HTTP, at /mcp, instead of standard input.")] = False,
-    host: Annotated[str, Option(help="The address. Any but loopback needs $NANOCHAIN_MCP_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, Option(help="The port, with --http.")] = 8000,
-) -> None:
-    """Serve a folder or tools to MCP clients. They can search, read and list the folder's files."""
-    from nanochain.cli.serving import FolderTools
-    from nanochain.loading.folders import checked_path
-
+    token = os.environ.get("NANOCHAIN_TOKEN") or os.environ.get("NANOCHAIN_MCP_TOKEN")
+    only = parse_filter(where)
+    if openai and http:
+        raise BadParameter("Choose one of --openai and --http.")
+    if openai or http:
+        require_token(host, token)
     with ExitStack() as closing:
         with redirect_stdout(sys.stderr):  # What a tool's script prints must not reach the client.
             tools = tool_options.load(closing)
-        if path is not None:
-            root = checked_path(path)
-            tools += FolderTools(index_options.open(path, create=True), root, index_options.keywords()).start()
-        elif index_options.store is not None:
-            tools += closing.enter_context(index_options.open_synced(None)).as_tools()
-        if not tools:
+        source = None
+        if path is not None or index_options.store is not None:
+            source = index_options.open(path)
+        elif not tools:
             raise InputError("There is nothing to serve. Give a PATH, --store, --tools or --openapi.")
-        options: dict[str, Any] = {}
-        if http:
-            options = {"transport": "http", "host": host, "port": port, "token": os.environ.get("NANOCHAIN_MCP_TOKEN")}
-        elif is_interactive():
-            report("Waiting for an MCP client on standard input. Put this command in its configuration, or add --http.")
-        nc.serve_mcp(tools, allow_writes=allow or False, **options)
+
+        if openai and source is not None and not tools:
+            application = nc.asgi(source, model=model_options.open_if_set(), where=only)
+            synced(source, only)
+            serve_app(application, host, port, token)
+        elif openai:
+            from nanochain.cli.chat import approver
+
+            approve = approver(tools, allow or (), can_ask=False)
+            serve_app(nc.asgi(_agent(model_options, tools, document_tools(source, only), approve)), host, port, token)
+        else:
+            options: dict[str, Any] = {}
+            if http:
+                options = {"transport": "http", "host": host, "port": port, "token": token}
+            elif is_interactive():
+                report("Waiting for an MCP client on standard input. For a server, add --openai or --http.")
+            nc.serve_mcp(tools + document_tools(source, only), allow_writes=allow or False, **options)
 
 
-def _path_and_last(arguments: list[str], options: IndexOptions, last: str) -> tuple[str | None, str]:
-    if len(arguments) == 2:
-        path, text = arguments
-        if not os.path.exists(path) and os.path.isdir(text):  # noqa: PTH110, PTH112 (Path raises for a long name)
-            raise InputError(f"There is no file or folder at {path[:300]!r}. Put PATH first, and {last} after it.")
-        return path, text
-    if len(arguments) == 1 and options.store is not None:
-        return None, arguments[0]
-    raise BadParameter(f"Give PATH and {last}, or --store and {last}. Put quotes around one that has spaces.")
+def _agent(options: ModelOptions, tools: "list[nc.Tool]", always: "list[nc.Tool]", approve: Any) -> "nc.ReActAgent":
+    if len(tools) > _MOST_TOOLS:
+        return nc.ReActAgent(tools=nc.Toolbox(tools, always=always), model=options.open(), approve=approve)
+    return nc.ReActAgent(tools=[*always, *tools], model=options.open(), approve=approve)
+
+
+def _check_writable(file: Path | None) -> None:
+    """Fail before any work is paid for."""
+    if file is not None and (file.is_dir() or not os.access(file.parent, os.W_OK)):
+        raise InputError(f"Cannot write {file}. Give a file's name, in a folder that exists.")
+
+
+def _path_and_last(first: str, second: str | None, options: IndexOptions, last: str) -> tuple[str | None, str]:
+    """A command's PATH, which `--store` makes optional, and the argument after it."""
+    if second is None:
+        if options.store is None:
+            raise BadParameter(f"Give PATH and {last}, or --store and {last}. Put quotes around one that has spaces.")
+        return None, first
+    if not os.path.exists(first) and os.path.isdir(second):  # noqa: PTH110, PTH112 (Path raises for a long name)
+        raise InputError(f"There is no file or folder at {first[:300]!r}. Put PATH first, and {last} after it.")
+    return first, second
 
 
 def main() -> None:

@@ -3,13 +3,14 @@
 import json
 import sys
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from nanochain.errors import printable
 from nanochain.text.cleaning import one_line
 
 if TYPE_CHECKING:
     from nanochain.agent.run import Event
+    from nanochain.answer import Answer
     from nanochain.messages import ToolCall
     from nanochain.search.sync import SyncReport
 
@@ -26,6 +27,8 @@ OPTION_FOR = {
     "exclude=": "--exclude",
     "encoding=": "--encoding",
     "where=": "--where",
+    "base_url=": "--base-url",
+    "model=": "--model",
     ", or use register_reader": "",
     ", pass api_key=": "",
 }
@@ -36,11 +39,21 @@ def write(text: str) -> None:
     print(printable(text), end="", flush=True)
 
 
+def write_sources(answer: "Answer[Any]") -> None:
+    """End an answer whose text has been written: any figures to check, and then its sources."""
+    write("".join(f"\n\n{part}" for part in (answer.caution(), answer.sources()) if part) + "\n")
+
+
 def write_json(value: object) -> None:
-    """Write a value as one line of JSON. Escapes keep every character, and keep it from acting on a terminal."""
+    """Write a value as one line of JSON."""
+    print(as_json_text(value), flush=True)
+
+
+def as_json_text(value: object) -> str:
+    """JSON whose escapes keep every character, and keep it from acting on a terminal."""
     from pydantic_core import to_jsonable_python
 
-    print(json.dumps(to_jsonable_python(value)), flush=True)
+    return json.dumps(to_jsonable_python(value))
 
 
 def report(message: object) -> None:

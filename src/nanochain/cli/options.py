@@ -5,7 +5,7 @@ import functools
 import inspect
 import json
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +18,16 @@ from nanochain.cli.console import report_other_warnings, report_problem
 from nanochain.errors import InputError
 
 if TYPE_CHECKING:
+    from nanochain.answer.sources import Folder
     from nanochain.loading.options import ReadOptions
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Where = Annotated[str | None, Option(metavar="JSON", help="""A filter, such as '{"folders": {"$contains": "hr"}}'.""")]
 Allow = Annotated[list[str] | None, Option(metavar="TOOL", help="Let this tool run without approval.")]
+
+
+def _option(placeholder: str, help_text: str) -> Any:
+    return Option(metavar=placeholder, help=help_text)
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -65,14 +70,22 @@ def parse_filter(text: str | None) -> dict[str, Any] | None:
 
 @dataclass
 class ModelOptions:
-    model: Annotated[str | None, Option(help="The model's name. Default: $NANOCHAIN_MODEL, else gpt-6-luna.")] = None
-    base_url: Annotated[str | None, Option(help="An OpenAI-compatible server. Default: $OPENAI_BASE_URL.")] = None
+    model: Annotated[str | None, _option("NAME", "The model. Default: $NANOCHAIN_MODEL, else the server's.")] = None
+    base_url: Annotated[str | None, _option("URL", "An OpenAI-compatible server. Default: $OPENAI_BASE_URL.")] = None
 
     def open(self, cache: Path | None = None) -> "nc.ChatModel":
-        return nc.ChatModel(self.model, base_url=self.base_url, cache=cache)
+        """The model. If none is named, the server is asked for its own now, before any file is read."""
+        from nanochain.models.chat import find_default_model, model_is_configured
 
-    def open_if_named(self) -> "nc.ChatModel | None":
-        if self.model or self.base_url:
+        name = self.model
+        if name is None and self.base_url is None and model_is_configured():
+            name = find_default_model()
+        return nc.ChatModel(name, base_url=self.base_url, cache=cache)
+
+    def open_if_set(self) -> "nc.ChatModel | None":
+        from nanochain.models.chat import model_is_configured
+
+        if self.model or self.base_url or model_is_configured():
             return self.open()
         return None
 
@@ -81,7 +94,7 @@ class ModelOptions:
 class FileOptions:
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Read only the files that match.")] = None
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Leave out the files that match.")] = None
-    encoding: Annotated[str | None, Option(help="The encoding of text files that are not Unicode.")] = None
+    encoding: Annotated[str | None, _option("NAME", "The encoding of text files that are not Unicode.")] = None
     ocr: Annotated[bool | None, Option(help="Read scans. Default: on if the ocr extra is installed.")] = None
     hidden: Annotated[bool, Option("--hidden", help="Read hidden files, sheets, slides and text too.")] = False
     follow_links: Annotated[bool, Option("--follow-links", help="Follow links that lead out of the folder.")] = False
@@ -98,53 +111,32 @@ class FileOptions:
 
 @dataclass
 class IndexOptions(FileOptions):
-    store: Annotated[str | None, Option(help="An index's folder or database URL. Default: a cache for PATH.")] = None
-    name: Annotated[str, Option(help="The index's name in the store.")] = "documents"
-    embedder: Annotated[str | None, Option(help="A local embedding model: its Hugging Face name or its folder.")] = None
+    store: Annotated[str | None, _option("PLACE", "An index's folder or database URL. Default: a cache.")] = None
+    name: Annotated[str, _option("NAME", "The index's name in the store.")] = "documents"
+    embedder: Annotated[str | None, _option("NAME", "An embedding model: a Hugging Face name or a folder.")] = None
 
-    def open(self, path: str | None, *, create: bool = False) -> "nc.vectorIndex":
-        """Open the index in `--store`, or else the cached index of a path. Nothing is synced."""
-        from nanochain.answer.cache import open_cached_index
-        from nanochain.loading.folders import checked_path
+    def open_folder(self, path: str) -> "Folder":
+        """A path with its index, which is the one in `--store` or else a cached one. Nothing is synced."""
+        from nanochain.answer.sources import Folder
+        from nanochain.loading.folders import is_url, local_path
 
-        embedder = self._embedder()
-        if self.store is not None and create:
-            return nc.vectorIndex(store=self.store, name=self.name, embedder=embedder)
-        if self.store is not None:
-            return nc.vectorIndex.load(self.store, name=self.name, embedder=embedder)
-        if path is None:
-            raise InputError("Give the PATH of a folder or a file, or an index as --store.")
-        return open_cached_index(checked_path(path), self.read_options(), embedder)
+        if not is_url(path):
+            local_path(path)  # A bad path must not leave a new store behind.
+        if self.store is None:
+            return Folder(path, self.read_options(), embedder=self._embedder())
+        index = nc.vectorIndex(store=self.store, name=self.name, embedder=self._embedder())
+        return Folder(path, self.read_options(), index=index)
 
-    def open_synced(self, path: str | None) -> "nc.vectorIndex":
-        """Open the index and, if there is a path, bring it up to date. A large folder is embedded as needed."""
-        index, _ = self.open_with_notices(path)
-        return index
-
-    def open_with_notices(self, path: str | None) -> "tuple[nc.vectorIndex, list[str]]":
-        """Like `open_synced`, and also return what it reported of the files that were not read."""
-        from nanochain.answer.cache import sync_cached_index, sync_lazily
+    def open(self, path: str | None) -> "Folder | nc.vectorIndex":
+        """A path with its index or, with no path, the index in `--store` as it is."""
         from nanochain.answer.sources import refuse_read_options
-        from nanochain.answer.unread import describe_unread
-        from nanochain.loading.folders import checked_path, is_url
 
-        if path is None:
-            refuse_read_options(self.read_options())
-            return self.open(None), []
-        if is_url(path) and self.store is None:
-            return nc.vectorIndex(nc.load_documents(path, **self.keywords()), embedder=self._embedder()), []
-        with warnings.catch_warnings(record=True) as caught:
-            if self.store is None:
-                index, synced = sync_cached_index(path, self.read_options(), self._embedder())
-            else:
-                root = checked_path(path)
-                index = self.open(path, create=True)
-                synced = sync_lazily(index, root, self.read_options())
-        report_other_warnings(caught, synced)
-        notices = describe_unread(synced)
-        for notice in notices:
-            report_problem(notice)
-        return index, notices
+        if path is not None:
+            return self.open_folder(path)
+        if self.store is None:
+            raise InputError("Give the PATH of a folder or a file, or an index as --store.")
+        refuse_read_options(self.read_options())
+        return nc.vectorIndex.load(self.store, name=self.name, embedder=self._embedder())
 
     def _embedder(self) -> "nc.LocalEmbedder | None":
         if self.embedder is None:
@@ -152,18 +144,32 @@ class IndexOptions(FileOptions):
         return nc.LocalEmbedder(self.embedder)
 
 
+def synced(
+    source: "Folder | nc.vectorIndex", where: dict[str, Any] | None = None, already_said: Collection[str] = ()
+) -> "tuple[nc.vectorIndex, list[str]]":
+    """The source's index, up to date, and the notices of files that it lacks, which this also reports."""
+    if isinstance(source, nc.vectorIndex):
+        return source, []
+    with warnings.catch_warnings(record=True) as caught:
+        source.refresh(where)
+    report_other_warnings(caught, source.report)
+    notices = source.notices(where)
+    for notice in notices:
+        if notice not in already_said:
+            report_problem(notice)
+    return source.index, notices
+
+
 @dataclass
 class ToolOptions:
-    tools: Annotated[list[Path] | None, Option(help="A folder of YAML tools, or a project with .agentforge.")] = None
-    actions: Annotated[list[Path] | None, Option(help="A folder of YAML actions.")] = None
-    openapi: Annotated[list[str] | None, Option(help="An OpenAPI document: a path or URL.")] = None
-    api_url: Annotated[str | None, Option(help="Where the OpenAPI service or integration really is.")] = None
-    integration: Annotated[list[str] | None, Option(help="A Tool Directory integration's name.")] = None
-    directory: Annotated[str | None, Option(help="The Tool Directory: a folder or URL.")] = None
-    parameter: Annotated[list[str] | None, Option(help="NAME=VALUE, such as an API's key; hidden from the model.")] = (
-        None
-    )
-    mcp: Annotated[list[str] | None, Option(help="An MCP server: a command or URL.")] = None
+    tools: Annotated[list[Path] | None, _option("FOLDER", "YAML tools, or a project with .agentforge.")] = None
+    actions: Annotated[list[Path] | None, _option("FOLDER", "YAML actions.")] = None
+    openapi: Annotated[list[str] | None, _option("SPEC", "An OpenAPI document: a path or URL.")] = None
+    api_url: Annotated[str | None, _option("URL", "Where the OpenAPI service or integration really is.")] = None
+    integration: Annotated[list[str] | None, _option("NAME", "A Tool Directory integration.")] = None
+    directory: Annotated[str | None, _option("PLACE", "The Tool Directory: a folder or URL.")] = None
+    parameter: Annotated[list[str] | None, _option("NAME=VALUE", "Hidden from the model, such as an API's key.")] = None
+    mcp: Annotated[list[str] | None, _option("SERVER", "An MCP server: a command or URL.")] = None
 
     def load(self, closing: ExitStack) -> "list[nc.Tool]":
         """The tools from every source. `closing` ends the connections to MCP servers."""
