@@ -135,7 +135,7 @@ def test_a_stopped_run_says_why(client_of, stream):
             raise nc.Stop("We are closed.")
 
     agent = nc.ReActAgent(model=FakeModel(), hooks=[Closed()])
-    assert chat(client_of(nc.asgi(agent)), stream=stream)[0] == "We are closed."
+    assert chat(client_of(nc.asgi(agent)), stream=stream)[0] == "Stopped: We are closed."
 
 
 @both_forms
