@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from statistics import mean
 
-from indexing import arguments
+from harness import arguments
 from report import Row, report
 
 import nanochain as nc

@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from indexing import arguments, peak_megabytes, run
+from harness import arguments, peak_megabytes, run
 from report import Row, report
 
 import nanochain as nc

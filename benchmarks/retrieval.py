@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import mean
 
-from indexing import arguments, chroma_default_embeddings, langchain_index, peer_model, run
+from harness import arguments, chroma_default_embeddings, langchain_index, peer_model, run
 from report import Row, report
 
 BUDGET = 4000

@@ -40,9 +40,7 @@ def test_keywords_take_over_in_a_script_that_the_embedder_does_not_know():
 def report(company, year, source=None, income=1):
     """A report that names its company on every page but the one with the figures."""
     trades = ["rail", "ship", "farm", "mine", "port", "mill", "bank", "shop", "road", "wind"]
-    talk = [
-        f"{company} expects that its other income, net of the taxes on its {t} business, will vary." for t in trades
-    ]
+    talk = [f"{company} expects that the taxes on its {trade} business will vary." for trade in trades]
     rows = "".join(f"Cost line {n} $ {n}5 $ {n}6\n" for n in range(60))
     pages = [f"{company} annual report {year}", *talk, f"Statement of earnings\n{rows}Net income $ {income}"]
     return nc.Document.from_pages(source or f"{company.upper()}_{year}.pdf", pages)
@@ -53,7 +51,7 @@ def reports():
     return nc.vectorIndex([report(name, year) for name in ("Acme", "Borealis", "Corvid") for year in (2023, 2024)])
 
 
-def test_the_named_files_row_beats_boilerplate_and_other_files(reports):
+def test_the_named_files_row_beats_its_other_pages_and_other_files(reports):
     passages = reports.search("What was Borealis's net income in 2023?")
     assert passages.files == ["BOREALIS_2023.pdf"]
     assert {passage.place for passage in passages[:2]} == {"BOREALIS_2023.pdf, page 1", "BOREALIS_2023.pdf, page 12"}

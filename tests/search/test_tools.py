@@ -13,12 +13,12 @@ def index():
 
 
 def test_the_tools_search_read_and_list(index):
-    search, read, list_files = index.as_tools()
+    search, read, list_files = index.as_tools()[:3]
     assert all(tool.read_only for tool in (search, read, list_files))
     assert search.call(query="discounts")[0].place == "sales/plan.pdf, page 2"
     assert {passage.source for passage in search.call(query="discounts", files=["hr/plan.pdf"])} == {"hr/plan.pdf"}
     assert read.call(file="sales/plan.pdf", page=1)[0].text.strip() == "Targets for spring."
-    assert list_files.call(query="salaries").startswith("- hr/plan.pdf")
+    assert list_files.call(query="salaries").splitlines()[1].startswith("- hr/plan.pdf")
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_a_wrong_page_or_an_ambiguous_name_says_what_there_is(index, file, page,
 
 def test_a_file_outside_the_filter_looks_like_one_that_does_not_exist(index):
     where = {"team": "sales"}
-    _, read, list_files = index.as_tools(where=where)
+    _, read, list_files = index.as_tools(where=where)[:3]
     where.clear()
     errors = []
     for name in ("hr/plan.pdf", "xx/plan.pdf"):

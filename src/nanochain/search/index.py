@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, StoreError, checked_count, warn
-from nanochain.loading.options import Globs, Ocr, ReadOptions
+from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.search import results
 from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
 from nanochain.search.folders import list_folders, remove_folder
 from nanochain.search.indexing import (
@@ -28,10 +27,11 @@ from nanochain.search.indexing import (
     copy,
     drafts_of,
 )
-from nanochain.search.keywords import language_of, stem
+from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages
+from nanochain.search.query import ABRIDGED_TERM, ParsedQuery
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
-from nanochain.search.results import Reranker
+from nanochain.search.results import CONTEXT_PASSAGES, Layouts, Reranker, read_hits, read_page, rerank, whole_texts
 from nanochain.search.stores import Engine, Location, local_folder, open_store, retried
 from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 DEFAULT_FOLDER = "database"
 MAX_QUERY_CHARS = 100_000
 RERANKED = 50
+CANDIDATES_IN_ONE_FILE = 12
+MOST_ABRIDGED_TABLES = 100
 _TRACED_COUNTS = ("added", "changed", "removed", "skipped", "failed")
 
 T = TypeVar("T")
@@ -99,6 +101,7 @@ class vectorIndex:
         self._embedder: Embedder = as_embedder(embedder)
         self._engine: Engine = engine
         self._ranker: Ranker = Ranker(self._embedder)
+        self._layouts: Layouts = Layouts()
         self._checked_filters: set[Tagged] = set()
         # Keeps writes out of a store that `persist` is leaving.
         self._write_lock: ForkSafeLock = ForkSafeLock(fork_wait=0)
@@ -166,37 +169,31 @@ class vectorIndex:
             warn(message)
         return len(deleted)
 
+    @takes_read_options
     def sync(
         self,
         path: str | os.PathLike[str],
         *,
         metadata: Metadata | Callable[[Path], Metadata | None] | None = None,
         lazy: bool | Literal["auto"] = False,
-        encoding: str | None = None,
-        include: Globs = None,
-        exclude: Globs = None,
-        ocr: Ocr = None,
-        hidden: bool = False,
-        follow_links: bool = False,
+        moved_from: str | os.PathLike[str] | None = None,
+        **options: Unpack[ReadKeywords],
     ) -> SyncReport:
         """Add, update and remove documents to match a folder or a file. Other documents are left alone.
 
         Args:
-            path: The folder or file.
+            path: The folder or file, or an fsspec URL such as `s3://bucket/reports`.
             metadata: A dict for every file, or a function of a file's path from the folder. By default the
                 folder keeps the metadata that it had.
             lazy: Store the text now, and let each search embed the passages that it needs. "auto" does so only
                 for a large folder. `embed_pending` embeds the rest.
-            encoding: The encoding of text files. By default it is detected.
-            include: Globs. Only files that match are read.
-            exclude: Globs. Files that match are not read.
-            ocr: How scans and images are read, as for `load_documents`.
-            hidden: Whether to read hidden files, and hidden sheets, columns, slides and text.
-            follow_links: Whether to follow links that lead out of the folder.
+            moved_from: The path that this folder was synced from before it was copied or moved here. Its documents
+                and metadata are taken over.
+            **options: The read options, as for `load_documents`.
         """
-        options = ReadOptions(encoding, include, exclude, ocr, hidden, follow_links)
+        reading = ReadOptions(**options)
         with self._write_lock, sync_span(self.name) as span:
-            report = sync_folder(self._writer(), path, metadata, options, lazy)
+            report = sync_folder(self._writer(), path, metadata, reading, lazy, moved_from)
             span.set({f"nanochain.sync.{kind}": len(vars(report)[kind]) for kind in _TRACED_COUNTS})
         return report
 
@@ -254,15 +251,16 @@ class vectorIndex:
             where: A filter on metadata, `source`, `folders` and `modified`, in Chroma's syntax.
         """
         k, test = checked_count("k", k), self._filter(where)
-        reach = results.CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
+        reach = CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
 
         def attempt(left_out: set[str]) -> Passages:
-            hits, subjects = self._rank(query, test, max(CANDIDATES, 2 * k), left_out)
+            parsed = self._parse(query)
+            hits, named = self._rank(parsed, test, max(CANDIDATES, 2 * k), left_out)
             hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
-            passages = results.read_passages(self._store, hits[: 2 * k], k, reach)
-            sources = {passage.id: passage.source for passage in passages}
-            passages.files = list(dict.fromkeys(sources[id] for id in subjects if id in sources))
-            return passages
+            passages = [*self._rows_for(parsed, test), *read_hits(self._store, self._layouts, hits[: 2 * k], k, reach)]
+            sources = {passage.id: passage.source for passage in passages[:k]}
+            files = dict.fromkeys(sources[id] for id in named if id in sources)
+            return Passages(passages[:k], files=files, query=parsed.text)
 
         with retrieval_span(self.name, query, k):
             return self._retried(attempt)
@@ -290,7 +288,7 @@ class vectorIndex:
             hits = self._rank_documents(query_string, k, test, left_out)
             return {
                 "ids": [hit.id for hit in hits],
-                "documents": results.read_documents(self._store, hits),
+                "documents": whole_texts(self._store, hits),
                 "distances": [1 - hit.score for hit in hits],
             }
 
@@ -349,7 +347,7 @@ class vectorIndex:
                 raise InputError(f"The index has no document {source!r:.200}. list_documents() gives those it has.")
             if not 1 <= page <= records[0].pages:
                 raise InputError(f"{source!r:.200} has pages 1 to {records[0].pages}, so there is no page {page}.")
-            return results.read_page(self._store, records[0], page)
+            return read_page(self._store, records[0], page, self._layouts)
 
         return self._retried(attempt)
 
@@ -360,8 +358,8 @@ class vectorIndex:
             word: The word.
             where: A filter, as for `search`.
         """
-        keywords = self._ranker.parser.parse(_checked_query(word), self._store)
-        query = Query(None, keywords.terms | keywords.name_terms, self._filter(where), CANDIDATES // 2)
+        parsed = self._parse(word)
+        query = Query(None, parsed.terms | parsed.name_terms, self._filter(where), CANDIDATES // 2)
         ids = [candidate.id for candidate in self._store.candidates(query)]
         records = self._store.records(list(set(ids)))
         return Counter(records[id].source for id in ids if id in records)
@@ -373,10 +371,10 @@ class vectorIndex:
             text: A question or other short text.
             language: The language in which the terms are spelt, as for `search.keywords.terms_of`.
         """
-        keywords = self._ranker.parser.parse(_checked_query(text), self._store)
+        parsed = self._parse(text)
         language = language or language_of(text)
-        terms = [stem(word.token, language) for word in keywords.words]
-        return {term: rarity for term, rarity in zip(terms, keywords.rarity.tolist(), strict=True) if term}
+        rarities = zip(parsed.words, parsed.rarity.tolist(), strict=True)
+        return {term: rarity for word, rarity in rarities for term in terms_of(word.token, language)[-1:]}
 
     def embed_query(self, text: str) -> Vectors:
         """Return the unit vector of a query.
@@ -414,16 +412,20 @@ class vectorIndex:
 
         return search_tool(self, where, k, name, description)
 
-    def as_tools(self, *, where: "ToolFilter" = None, k: int = 4) -> list["Tool"]:
-        """Return the tools that `ask` gives its model: search_documents, read_document and list_documents.
+    def as_tools(self, *, where: "ToolFilter" = None, k: int = 4, every: bool = False) -> list["Tool"]:
+        """Return the tools that `ask` gives its model.
+
+        There are always search_documents, read_document, list_documents and find_text. outline_document, view_page
+        and query_tables are added if there are long documents, pages to look at, and tables or mail.
 
         Args:
             where: A filter that none of them can widen, or a function that makes one from the run's context.
             k: How many pages each search shows in full.
+            every: Give all seven, for an index whose files will change.
         """
         from nanochain.search.tools import document_tools
 
-        return document_tools(self, where, k)
+        return document_tools(self, where, k, every)
 
     def close(self) -> None:
         """Release the store. The index cannot be used afterwards."""
@@ -456,27 +458,54 @@ class vectorIndex:
     def _retried(self, attempt: Callable[[set[str]], T]) -> T:
         return retried(self._store, attempt, self._ranker.forget)
 
-    def _rank(self, query: str, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
-        query = _checked_query(query)
-        if not query:
+    def _parse(self, query: str) -> ParsedQuery:
+        return self._ranker.parser.parse(_checked_query(query), self._store)
+
+    def _search_each(self, query: str, filters: Sequence[Where]) -> Passages:
+        """The best passage within each of these filters, each for one file. It embeds a few passages of each."""
+        parsed, tests = self._parse(query), list(map(self._filter, filters))
+
+        def attempt(left_out: set[str]) -> Passages:
+            rankings = [self._rank(parsed, test, CANDIDATES_IN_ONE_FILE, left_out).hits for test in tests]
+            best = [hit for hits in rankings for hit in self._reranked(query, hits, hits)[:1]]
+            return read_hits(self._store, self._layouts, best, len(best), CONTEXT_PASSAGES, finish_sentences=True)
+
+        with retrieval_span(self.name, query, len(filters)):
+            return self._retried(attempt)
+
+    def _rows_for(self, query: ParsedQuery, where: Filter | None) -> list[Passage]:
+        """The rows that the query singles out in large tables, which the index does not hold."""
+        if not query.has_abridged_tables or not query.words or not self.keyword_weight:
+            return []
+        from nanochain.search.tables import find_rows
+
+        tables = self._store.candidates(Query(None, {ABRIDGED_TERM: 1.0}, where, MOST_ABRIDGED_TABLES))
+        records = self._store.records([table.id for table in tables if table.counts[0]])
+        rows = find_rows(list(records.values()), query.typed_words)
+        for row in rows:
+            row.score = 1.0  # They come first, and scores stay in order.
+        return rows
+
+    def _rank(self, query: ParsedQuery, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
+        if not query.text:
             return Ranking([], [])
         return self._ranker.rank(self._store, query, where, limit, self.keyword_weight, left_out)
 
     def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
         if self.reranker is None:
             return hits
-        return results.rerank(self._store, self.reranker, query, shortlist)
+        return rerank(self._store, self.reranker, query, shortlist)
 
     def _rank_documents(self, query: str, k: int, where: Filter | None, left_out: set[str]) -> list[Hit]:
         """The best passage of each of the best documents."""
-        limit = max(CANDIDATES, k)
-        hits = self._rank(query, where, limit, left_out).hits
+        limit, parsed = max(CANDIDATES, k), self._parse(query)
+        hits = self._rank(parsed, where, limit, left_out).hits
         while len(hits) >= limit:
             found = len(_best_of_each_document(hits))
             if found >= k or found >= len(self):
                 break
             limit *= 4  # A few long documents took all the places.
-            hits = self._rank(query, where, limit, left_out).hits
+            hits = self._rank(parsed, where, limit, left_out).hits
         shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
         return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
 

@@ -19,6 +19,8 @@ import regex
 import Stemmer
 from numpy.typing import ArrayLike, NDArray
 
+from nanochain.search.matching import plain_letters
+
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
 CACHED_WORDS = 1 << 17
@@ -45,7 +47,6 @@ _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = re.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
 _TURKISH_LOWER = str.maketrans("Iİ", "ıi")
-_PLAIN_LETTERS = str.maketrans("ıİیک", "iIيك")
 
 DEFAULT_LANGUAGE = "english"
 LANGUAGE_SAMPLE_CHARS = 3000
@@ -221,15 +222,8 @@ def terms_of(text: str, language: str | None = None) -> list[str]:
     """
     language = language or language_of(text)
     if language == "turkish":  # Its stemmer needs to tell i from ı.
-        return [term.translate(_PLAIN_LETTERS) for term in _stems(text.translate(_TURKISH_LOWER), language)]
+        return [plain_letters(term) for term in _stems(text.translate(_TURKISH_LOWER), language)]
     return _stems(plain_letters(text), language)
-
-
-def plain_letters(text: str) -> str:
-    """The text, of the same length, with one form of each letter that Turkish or Persian writes in two."""
-    for letter, plain in _PLAIN_LETTERS.items():  # Many times quicker than `translate`.
-        text = text.replace(chr(letter), chr(plain))
-    return text
 
 
 def spellings(token: str) -> list[str]:

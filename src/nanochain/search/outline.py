@@ -1,18 +1,30 @@
-"""The structure that shows in a document's text: its headings, sheets, captions, pictures and tables."""
+"""The structure that shows in a document's text: its title, headings, sheets, captions, pictures and tables."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 HEADING_CHARS = 120
+HEADER_ROWS = 3
 HEADER_CHARS = 600
-LINES_BETWEEN_ROWS = 2  # Such as "Current assets:", which belongs to the table but has no cells.
+LINES_BETWEEN_ROWS = 3  # Such as "Current assets:", which belongs to its table but has no cells.
 
 _HEADING = re.compile(
-    r"^(?P<fence>```|~~~)"
-    r"|^(?P<level>#{1,6}) +(?P<text>\S.*)"
-    r"|(?:\A|(?<=\n\n))(?P<underlined>\w.*)\n(?P<line>={3,}|-{3,}) *$",
+    r"^(?:(?P<fence>```|~~~)"
+    r"|(?P<level>#{1,6}) +(?P<text>\S.*)"
+    r"|(?:\A|(?<=\n\n))(?P<underlined>\w.*+)\n(?P<line>={3,}|-{3,}) *$)",
     re.MULTILINE,
 )
+_SHEET = re.compile(r"^# (.+)", re.MULTILINE)
+_DEFINITION = re.compile(r"^(?: {0,4}|\t)(?:\w+ )+\w+(?=[(:]| ?\{).*+(?=\n\s)", re.MULTILINE)
+# A word and a number, as in "Figure 5: Sales", "Tabelle 2.1 - Umsatz" or "Item 7. Results".
+_CAPTION = re.compile(r"^[^\W\d]{1,15}+\.? ?\d{1,3}(?:[.-]\d{1,3})*+[A-Za-z]?(?: ?[:：|–—]|\.| -) ?[^\W\d].*", re.M)
+_PICTURE = re.compile(r"\[Picture(?:: .*?)?\]")
+_ROW = re.compile(r"^(?:\|.*+|.*? \| .*+)", re.MULTILINE)
+_FIGURE = re.compile(r"\W*+(?!(?:19|20)\d\d\W*$)\d[\d\W]*+")
+_WORD = re.compile(r"[^\W_]+")
+_RULES = re.compile(r"[\s|]+|[_=.*-]{4,}")
 
 
 class Heading(NamedTuple):
@@ -21,6 +33,14 @@ class Heading(NamedTuple):
     start: int
     level: int
     text: str
+
+
+class Table(NamedTuple):
+    """Where a table's header and the table end, and the text of that header with the line above it."""
+
+    header_end: int
+    end: int
+    header: str
 
 
 def headings_of(text: str) -> list[Heading]:
@@ -38,30 +58,85 @@ def headings_of(text: str) -> list[Heading]:
     return headings
 
 
-def is_row(line: str) -> bool:
-    """Whether the line is a row of a table."""
-    return " | " in line or line.startswith("|")
+def sheets_of(text: str) -> list[Heading]:
+    """The names of a workbook's sheets."""
+    return [Heading(match.start(), 1, match[1].strip()) for match in _SHEET.finditer(text)]
 
 
-def table_header(text: str, position: int) -> str:
-    """The top of the table that this position is inside: its first rows without figures of its own, and its title.
+def definitions_of(code: str) -> list[Heading]:
+    """The outer lines of source code that name something and open a block."""
+    matches = _DEFINITION.finditer(code)
+    return [Heading(match.start(), 1 + match[0][0].isspace(), match[0].strip()[:HEADING_CHARS]) for match in matches]
 
-    It is empty if the position is not inside a table.
-    """
-    start = text.rfind("\n", 0, position) + 1
-    if not any(map(is_row, text[start:].split("\n", LINES_BETWEEN_ROWS + 1)[:LINES_BETWEEN_ROWS])):
-        return ""
-    lines = text[:start].splitlines()
-    first = len(lines)
-    for number in reversed(range(len(lines))):
-        if is_row(lines[number]):
-            first = number
-        elif first - number > LINES_BETWEEN_ROWS or not lines[number].strip():
-            break
-    if first == len(lines):
-        return ""
-    title = [line for line in lines[max(first - 1, 0) : first] if len(line) <= HEADING_CHARS]
-    header = "\n".join(title + lines[first : first + 2]).strip()
-    if len(header) > HEADER_CHARS:
-        header = lines[first]
-    return header if len(header) <= HEADER_CHARS else ""
+
+def captions_and_pictures(text: str) -> Iterator[tuple[int, str]]:
+    """The offset and text of each numbered caption, and of each mark that a reader left for a picture."""
+    for pattern in (_CAPTION, _PICTURE):
+        for match in pattern.finditer(text):
+            if not match[0].rstrip(" 0123456789").endswith("|"):  # That is a row of the table of contents.
+                yield match.start(), match[0][:HEADING_CHARS]
+
+
+def tables_of(text: str) -> list[Table]:
+    """The runs of two or more rows. A few lines may stand between rows, unless a new header follows them."""
+    runs: list[list[re.Match[str]]] = []
+    for row in _ROW.finditer(text):
+        if runs and _continues(runs[-1][-1], row):
+            runs[-1].append(row)
+        else:
+            runs.append([row])
+
+    tables = []
+    for first, *rows in (run for run in runs if len(run) > 1):
+        last = first
+        if _is_header(first[0]) and not all(_is_header(row[0]) for row in rows[:HEADER_ROWS]):
+            for row in rows[: HEADER_ROWS - 1]:  # Figures follow, so the rows before them are all header.
+                if not _is_header(row[0]) or row.start() > last.end() + 1:
+                    break
+                last = row
+        title = text.rfind("\n", 0, max(first.start() - 1, 0)) + 1
+        if first.start() - title > HEADING_CHARS or "|" in text[title : first.start()]:
+            title = first.start()
+        tables.append(Table(last.end(), rows[-1].end(), text[title : last.end()].strip()))
+    return tables
+
+
+def header_above(tables: Sequence[Table], position: int) -> str:
+    """The header of the table in whose body this position is, if there is one of ordinary length."""
+    for table in tables:
+        if table.header_end < position < table.end and len(table.header) <= HEADER_CHARS:
+            return table.header
+    return ""
+
+
+def common_words(openings: Sequence[str]) -> set[str]:
+    """The words with which many of these documents open, such as those of a form or a letterhead."""
+    counts = Counter(word for opening in openings for word in set(_WORD.findall(opening.lower())))
+    return {word for word, count in counts.items() if count >= max(len(openings) / 3, 3)}
+
+
+def telling_title(title: str, opening: str, common: set[str], chars: int) -> str:
+    """A document's title or, if that does not set it apart from others, the first lines of its opening that do."""
+
+    def tells(line: str) -> bool:
+        return not common.issuperset(_WORD.findall(line.lower())) and line.strip() not in ("[OCR]", "[Picture]")
+
+    lines = [" ".join(line.lstrip("# ").split()) for line in opening.splitlines() if line.strip()]
+    is_own = not " ".join(lines).startswith(title) or title in lines
+    if is_own and tells(title):
+        return title[:chars]
+    telling = _RULES.sub(" ", " ".join(filter(tells, lines)))
+    return " ".join(telling.split())[:chars] or title[:chars]
+
+
+def _continues(above: re.Match[str], row: re.Match[str]) -> bool:
+    between = row.string[above.end() : row.start()]
+    if between == "\n":
+        return True
+    is_near = between.count("\n") <= LINES_BETWEEN_ROWS + 1 and "\n\n" not in between
+    return is_near and above[0].count("|") == row[0].count("|") and not _is_header(row[0])
+
+
+def _is_header(row: str) -> bool:
+    """Whether no cell after the first is a figure other than a year."""
+    return not any(map(_FIGURE.fullmatch, row.split("|")[1:]))

@@ -1,6 +1,7 @@
 """What a search returns, and how it is shown to a model and in a notebook."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field, replace
 from html import escape
@@ -9,19 +10,21 @@ from typing import Any, NamedTuple
 from nanochain.errors import InputError
 from nanochain.loading.formats import is_source_code
 from nanochain.messages import Attachment
-from nanochain.search.excerpts import GAP, best_window, excerpt
-from nanochain.search.outline import headings_of
+from nanochain.search.outline import header_above, headings_of, tables_of
 from nanochain.text.cleaning import as_data, one_line
 
 TOOL_RESULT_CHARS = 16_000
 USEFUL_CONTEXT_CHARS = 3400  # Most of an ordinary page. Fewer passages are shown rather than less of each.
 PLACE_CHARS = 200
+PAGE_TOP_CHARS = 250
+GAP = "[…]"
 PREVIEWS = 6
 PREVIEW_CHARS = 100
 
 _SYNCED_ID = re.compile(r"(?:[/\\]|[A-Za-z]:[/\\]|[\w+]+://).*//", re.DOTALL)  # It begins with its folder's location.
 # Such as [3], [3, 4] or [3][4], but not row[3] or x = [3].
 _REFERENCES = re.compile(r"(?<![\w\])])(?<!= )(?:\[\d{1,3}(?: ?[,;–-] ?\d{1,3})*\])+")
+_WORD = re.compile(r"\S{1,20}")  # A script without spaces is taken in short runs.
 _OTHER_BRACKETS = str.maketrans("[]", "⟦⟧")
 
 
@@ -66,10 +69,10 @@ class Passage(_Origin):
     context: str = field(default="", repr=False)
     id: InitVar[str] = ""
     _: KW_ONLY
-    quotes: list[str] = field(default_factory=list, repr=False)
-    heading: str | None = field(default=None, repr=False)
+    quotes: list[str] = field(default_factory=list, repr=False, compare=False)
+    heading: str | None = field(default=None, repr=False, compare=False)
     sheet: str | None = field(default=None, repr=False)
-    lines: tuple[int, int] | None = field(default=None, repr=False)
+    lines: tuple[int, int] | None = field(default=None, repr=False, compare=False)
     part: int | None = field(default=None, repr=False)
     sql: str | None = field(default=None, repr=False)
     cut: tuple[bool, bool] | None = field(default=None, repr=False)
@@ -152,7 +155,15 @@ class Passage(_Origin):
         Raises:
             InputError: The file is not a PDF or an image, or its original has changed or cannot be reached.
         """
-        raise InputError(f"There is no picture of {self.place}.")
+        from nanochain.readers.image import has_page_images, page_image
+
+        if not self.page or not has_page_images(self.source):
+            raise InputError(f"There is no picture of {self.place}. Only PDF files and images have pictures of pages.")
+        if self.original is None:
+            raise InputError(
+                f"There is no original of {self.place} to draw. It must come from a search of a synced file."
+            )
+        return page_image(self.original.read(), self.original.name, self.page, quotes=self.quotes)
 
     def _repr_html_(self) -> str:
         context = self.context or self.text
@@ -311,7 +322,7 @@ def _label(passage: Passage) -> str:
 
 def _preview(passage: Passage, query: str) -> str:
     text = one_line(passage.text)
-    start, end = best_window(text, query, PREVIEW_CHARS)
+    start, end = _best_window(text, query, PREVIEW_CHARS)
     words = prompt_text(replace(passage, context=text[start:end], cut=None))
     return f"- {_label(passage)}: {words}"
 
@@ -352,14 +363,14 @@ def _shortened(passage: Passage, chars: int, query: str = "") -> Passage:
         return replace(passage, context=context)
     position = max(context.find(text), 0)
     if len(text) > chars:
-        start, end = best_window(text, query, chars)
+        start, end = _best_window(text, query, chars)
         lines = passage.lines
         if lines:
             lines = (lines[0] + text.count("\n", 0, start), lines[0] + text.count("\n", 0, end))
         offset = passage.start
         passage = replace(passage, text=text[start:end], start=offset + start, end=offset + end, lines=lines)
         return _with_context(passage, passage.text, position + start > 0, position + end < len(context))
-    head, start, end = excerpt(context, position, position + len(text), chars, keep_top=bool(passage.page))
+    head, start, end = _excerpt(context, position, position + len(text), chars, keep_top=bool(passage.page))
     return _with_context(passage, head + context[start:end], start > 0 and not head, end < len(context))
 
 
@@ -385,3 +396,84 @@ def _fair_share(lengths: Sequence[int], room: int) -> int:
             return share
         room -= length
     return max(lengths, default=0)
+
+
+def _excerpt(text: str, start: int, end: int, chars: int, keep_top: bool) -> tuple[str, int, int]:
+    """Widen a span to whole lines, and choose the earlier lines without which it cannot be understood.
+
+    Args:
+        text: A page, or the text around the span.
+        start: Where the span starts.
+        end: Where it ends. It is at most `chars` long.
+        chars: The most characters in the result.
+        keep_top: Whether the text's first lines matter, as those of a page do: they hold its title and units.
+
+    Returns:
+        The earlier lines, each group followed by a `GAP`, and the start and end of the wider span.
+    """
+    spare = chars - (end - start)
+    first, last = _widened(text, start, end, spare)
+    if not first:
+        return "", first, last
+    tables = tables_of(text)
+    top = ""
+    if keep_top and (spare >= 2 * PAGE_TOP_CHARS or "|" in text[start:end]):  # Prose needs the room more.
+        top = text[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]
+    header = ""
+    for _ in range(2):  # Making room for a header moves the first line, which may then be in another table.
+        groups = [top] if header in top else [top, header]
+        if len("".join(groups)) + 2 * (len(GAP) + 2) > spare:
+            groups = [header] if len(header) + len(GAP) + 2 <= spare else []
+        head = "".join(f"{group}\n{GAP}\n" for group in groups if group)
+        first, last = _widened(text, start, end, spare - len(head))
+        header, before = header_above(tables, first), header
+        if header == before:
+            return head, first, last
+    # The span itself is in a table whose header is in view, or else in none.
+    return f"{top}\n{GAP}\n" if head.startswith(top) and top else "", first, last
+
+
+def _best_window(text: str, query: str, chars: int) -> tuple[int, int]:
+    """The span of at most `chars` that holds most of the query's words, or else the text's beginning."""
+    from nanochain.search.keywords import language_of, terms_of  # Agents use passages without loading NumPy.
+
+    language = language_of(text)
+    wanted = set(terms_of(query, language))
+    matches = []
+    for word in _WORD.finditer(text if wanted else ""):
+        terms = wanted.intersection(terms_of(word[0], language))
+        if terms:
+            matches.append((word.start(), word.end(), terms))
+
+    ends = [end for _, end, _ in matches]
+    best, span = (0, 0), (0, 0)
+    for number, (start, _, _) in enumerate(matches):
+        inside = matches[number : bisect_right(ends, start + chars)]
+        if inside:
+            end = inside[-1][1]
+            merit = len(set().union(*(terms for _, _, terms in inside))), start - end
+            if merit > best:
+                best, span = merit, (start, end)
+
+    # What a match says usually follows its words, so most of the spare room goes after them.
+    start, end = span
+    first = max(0, min(start - (chars - (end - start)) // 3, len(text) - chars))
+    return at_breaks(text, first, start, end, first + chars, " ")
+
+
+def _widened(text: str, start: int, end: int, spare: int) -> tuple[int, int]:
+    """Spend the spare room on the text around a span, to whole lines if there is room."""
+    chars = end - start + spare
+    first = max(0, min(start - spare // 2, len(text) - chars))
+    return at_breaks(text, first, start, end, first + chars, "\n ")
+
+
+def at_breaks(text: str, first: int, start: int, end: int, last: int, breaks: str) -> tuple[int, int]:
+    """Narrow `first:last` towards `start:end`, so that each edge is at the first kind of break that it can reach."""
+    if first > 0:
+        found = [text.find(mark, first - 1, start) for mark in breaks]
+        first = next((position + 1 for position in found if position >= 0), first)
+    if last < len(text):
+        found = [text.rfind(mark, end, last + 1) for mark in breaks]
+        last = next((position for position in found if position >= 0), last)
+    return first, min(last, len(text))

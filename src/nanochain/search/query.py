@@ -1,8 +1,8 @@
 """A query's words as weighted terms, given what an index holds."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from nanochain.search.keywords import (
     spellings,
     stem,
     term_hash,
+    terms_of,
     tokens_of,
 )
 from nanochain.search.stores.base import Store
@@ -29,6 +30,8 @@ CODE_WEIGHT = 3.0  # The embedder cannot tell E4417 from E4418, so keywords must
 ABBREVIATION_CHARS = 3  # "Fig. 5" is "figure 5".
 ABRIDGED_TERM = term_hash(ABRIDGED_MARKER)
 
+# Such as "figure 5" or "Section 3.4", but not "August 30, 2023".
+_REFERENCE = re.compile(r"\b([^\W\d]++)\.? ?(\d{1,3}+(?:\.\d{1,3}+)?+)(?![,-]? ?\d)")
 _LANGUAGE_TERMS = {language: term_hash(language_marker(language)) for language in LANGUAGES}
 
 
@@ -51,6 +54,7 @@ class ParsedQuery:
     """The words of a query, and what the index knows of them. Each array has an item for each word.
 
     Attributes:
+        text: The query as it was typed.
         words: The distinct words, without stop words.
         references: For each word with a small number after it, as in "figure 5", its terms and the number's.
         statistics: The size of the index.
@@ -66,11 +70,13 @@ class ParsedQuery:
 
     def __init__(
         self,
+        text: str,
         words: Sequence[QueryWord],
         references: Sequence[tuple[list[int], int]],
         statistics: Statistics,
         frequencies: Mapping[int, int],
     ) -> None:
+        self.text = text
         self.words = words
         self.references = references
         self.statistics = statistics
@@ -83,6 +89,12 @@ class ParsedQuery:
         self.terms = _by_term([word.terms for word in words], self.weights)
         name_rarity = idf(self.name_frequencies, statistics.documents)
         self.name_terms = _by_term([word.name_terms for word in words], name_rarity)
+
+    @property
+    def typed_words(self) -> list[str]:
+        """The words between the query's spaces, without stop words."""
+        language = language_of(self.text)
+        return [word for word in self.text.split()[:MAX_QUERY_WORDS] if terms_of(word, language)]
 
     def shares(self, rarity: NDArray[np.float64]) -> NDArray[np.float64]:
         """The words' weights, given their rarity."""
@@ -122,15 +134,11 @@ class QueryParser:
                 words.setdefault(word.terms or stem(token, DEFAULT_LANGUAGE), word)
 
         references = []
-        for token, number in pairwise(tokens[:MAX_QUERY_WORDS]):
-            if token.isalpha() and len(number) <= 4 and number.replace("p", "0", 1).isdigit() and not _is_year(number):
-                short = term_hash(stem(token[:ABBREVIATION_CHARS], language))
-                references.append(([*terms[token], short], term_hash(number)))
-        return ParsedQuery(list(words.values()), references, statistics, frequencies)
-
-
-def _is_year(number: str) -> bool:
-    return len(number) == 4 and number.isdigit()
+        for label, number in _REFERENCE.findall(text)[:MAX_QUERY_WORDS]:
+            if label in terms:
+                short = term_hash(stem(label[:ABBREVIATION_CHARS], language))
+                references.append(([*terms[label], short], term_hash(tokens_of(number)[-1])))
+        return ParsedQuery(text, list(words.values()), references, statistics, frequencies)
 
 
 def _spellings_of(token: str, languages: Sequence[str] = ()) -> list[str]:

@@ -1,34 +1,67 @@
-"""The one ranking: choose the likeliest files, then the best passages in them, by meaning and by keyword."""
+"""The one ranking: choose the likeliest files, then the best passages in them, by meaning and by keyword.
 
-from collections.abc import Iterable
+1. The store finds candidates by vector, by keyword and by file name.
+2. The likeliest files are scored whole, with each word weighed by its rarity within the file.
+3. A passage's score is a weighted mean of its keyword score and its cosine, plus its file's score.
+
+Neither part is scaled to the best candidate, which would let one chance word beat a paraphrase in a small index.
+Passages that a lazy sync left without vectors are embedded when they come into the running.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from heapq import nlargest
 from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from nanochain._core.progress import progress
+from nanochain.errors import StoreError, warn
 from nanochain.models.embedder import Embedder, Vectors, query_vector
-from nanochain.search import on_demand
-from nanochain.search.evidence import Flags, boilerplate_among, weigh_file
-from nanochain.search.file_choice import FileMatch, files_of, likeliest, name_score, naming_words, subjects_of
 from nanochain.search.filters import Filter
-from nanochain.search.keywords import DocumentTerms
+from nanochain.search.indexing import Writer
+from nanochain.search.keywords import DocumentTerms, bm25, idf
 from nanochain.search.query import ParsedQuery, QueryParser
 from nanochain.search.stores import ReplacedError
-from nanochain.search.stores.base import PassageKey, Query, Store
+from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 
 KEYWORD_WEIGHT = 0.5
+NAME_WEIGHT = 0.5  # for each word of the query in a long file's name
+NAME_WORD_SHARE = 0.1  # Within a file, a word that names it keeps this much of its weight.
+PRIOR_PASSAGES = 200  # Rarity within a file starts from rarity in the index, as if from this many more passages.
+NOTE_PASSAGES = 50  # A file of this length is judged half as a note and half as a book.
+PAGE_SHARE = 0.4  # How much of a passage's BM25 score is its page's.
+PAGE_REACH = 2  # Without pages, so many passages on each side stand in for one.
+PHRASE_WEIGHT = 0.3  # The extra credit for words that are side by side, as in the query.
+TOP_OF_PAGE_WEIGHT = 2.0  # The extra credit for a label at the very top of a page.
+TOP_OF_PAGE_TERMS = 20  # A label this far down gets half of that.
+NEIGHBOUR_SHARE = 0.4  # How far a passage rises towards a better neighbour.
+MOST_CAPTIONS = 3  # If more lines of a file begin with "Figure 5", they are not its caption.
+
+# Which files a query names
+DISTINCT_RATE = 4  # A word is typical of a file if it is this many times as common there as elsewhere.
+TITLE_TERMS = 100  # A word this early in a file is as good as its name,
+TITLE_RATE = 0.3  # if this share of its passages hold it.
+TURNS = 4  # So many passages from each file of a comparison take the first places.
+
+# How much work a search does
 CANDIDATES = 100  # by vector, and as many by keyword
-FEWEST_FROM_A_FILE = 3  # of the passages of each file that is weighed whole
-PAGES_OF_EACH_SUBJECT = 2  # So many pages from each file of a comparison take the first places, in turn.
-NEIGHBOUR_SHARE = 0.5  # How far a passage rises towards a better neighbour.
-BEST_PASSAGE_PLACE = 3  # The best passage on its own evidence comes after this many others at most, whatever its file.
-BOILERPLATE_SHARE = 0.25  # What is left of the score of a passage that its file repeats many times.
-COMPARED_FOR_BOILERPLATE = 32  # of each file's best passages
-LEAST_FAMILIARITY = 0.1
+FILES = 8  # So many are scored whole.
+EMBEDDED_SHARE = 0.7  # of the candidates that were asked for, if they have no vectors yet
+EMBEDDED_WITHOUT_KEYWORDS = 10  # for each candidate that was asked for, if keywords cannot answer the query
+MOST_PENDING = 100_000  # passages, among which those are chosen
+ENOUGH_COVERAGE = 0.6  # of the query's words, by their rarity
 CACHED_QUERIES = 512
 CACHED_FILES = 512
 CACHED_TERMS = 16_000_000  # 4 bytes each
+
+Scores = NDArray[np.float64]
+Numbers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
 
 
 class Hit(NamedTuple):
@@ -45,11 +78,50 @@ class Ranking(NamedTuple):
 
     Attributes:
         hits: The passages, best first, with scores from 0 to 1.
-        subjects: The ids of the documents that the query names, best first.
+        named: The ids of the documents that the query names, best first.
     """
 
     hits: list[Hit]
-    subjects: list[str]
+    named: list[str]
+
+
+@dataclass
+class _File:
+    """A document that a search has come upon.
+
+    Attributes:
+        id: The document's id.
+        revision: Its revision.
+        in_name: For each word of the query, whether the file's name holds it.
+        score: What the file adds to the keyword score of each of its passages.
+        keywords: The keyword score of each passage in the running, by number.
+        similarities: Their cosines with the query, where known.
+        named_by: For each word, whether it singles out this file. Empty until the file is scored whole.
+    """
+
+    id: str
+    revision: str
+    in_name: Flags
+    score: float = 0.0
+    keywords: dict[int, float] = field(default_factory=dict)
+    similarities: dict[int, float] = field(default_factory=dict)
+    named_by: Flags = field(default_factory=lambda: np.zeros(0, dtype=bool))
+
+    def passage_scores(self, share: float) -> dict[int, float]:
+        """Each passage's score without the file's. `share` is how much of it comes from keywords."""
+        similarities = self.similarities
+        return {n: (1 - share) * similarities.get(n, 0.0) + share * score for n, score in self.keywords.items()}
+
+    def best_score(self, share: float) -> float:
+        """The score of its best passage, with the file's."""
+        return share * self.score + max(self.passage_scores(share).values(), default=0.0)
+
+
+class _Text(NamedTuple):
+    """What scoring a file whole needs of it."""
+
+    terms: DocumentTerms
+    paged: bool
 
 
 class Ranker:
@@ -59,93 +131,103 @@ class Ranker:
         self.embedder = embedder
         self.parser = QueryParser()
         self.query_vector = lru_cache(CACHED_QUERIES)(partial(query_vector, embedder))
-        self._terms: dict[str, DocumentTerms] = {}
+        self._texts: dict[str, _Text] = {}
 
     def rank(
-        self, store: Store, query: str, where: Filter | None, limit: int, keyword_weight: float, left_out: set[str]
+        self, store: Store, query: ParsedQuery, where: Filter | None, limit: int, weight: float, left_out: set[str]
     ) -> Ranking:
-        """Rank at least `limit` of the passages that pass the filter, except those of the documents `left_out`."""
-        keywords = self.parser.parse(query, store)
-        vector = self.query_vector(query)
-        request = Query(vector, keywords.terms, where, limit)
-        candidates = store.candidates(request)
-        if on_demand.keywords_find_too_little(keywords, candidates):
-            candidates += on_demand.embed_more(store, self.embedder, request, candidates)
-        named = []
-        if keywords.name_terms and keyword_weight:
-            named = store.candidates(Query(None, keywords.name_terms, where, limit))
-        files = [file for file in files_of(keywords, candidates, named, limit) if file.id not in left_out]
+        """Rank at least `limit` of the passages that pass the filter.
+
+        Args:
+            store: Where they are.
+            query: What to look for.
+            where: The filter.
+            limit: How many candidates to find. It also bounds how many passages are embedded now.
+            weight: The user's `keyword_weight`.
+            left_out: The ids of documents to pass over.
+        """
+        vector = self.query_vector(query.text)
+        candidates = self._candidates(store, query, Query(vector, query.terms, where, limit))
+        by_name = []
+        if query.name_terms and weight:
+            by_name = store.candidates(Query(None, query.name_terms, where, limit))
+        files = [file for file in _group_by_file(query, candidates, by_name, limit) if file.id not in left_out]
         if not files:
             return Ranking([], [])
-        self._add_similarities(store, files, vector)
-
+        self._add_similarities(store, files, vector, limit)
         similarities = (similarity for file in files for similarity in file.similarities.values())
-        share = keyword_share(keyword_weight, self.embedder.familiarity(query), similarities)
-        best_alone = _best_alone(files, share)
-        subjects = []
-        has_long_files = keywords.statistics.passages > keywords.statistics.documents
-        if keywords.words and keyword_weight and has_long_files:
-            subjects = self._weigh_likeliest(store, keywords, vector, likeliest(files, share), limit, share)
+        share = keyword_share(weight, self.embedder.familiarity(query.text), similarities)
+
+        named = []
+        has_long_files = query.statistics.passages > query.statistics.documents
+        if query.words and weight and has_long_files:
+            likeliest = _likeliest(files, share)
+            self._score_whole(store, query, likeliest, limit, names=False)
+            self._add_similarities(store, likeliest, vector, limit)
+            named = _named_files(likeliest, share)
+        if len(named) > 1:
+            # One company's name is rare in another's report, but a comparison does not ask where it occurs.
+            self._score_whole(store, query, named, limit, names=np.any([file.named_by for file in named], axis=0))
         for file in files:
             if not file.keywords:  # It was found by its name alone.
                 file.keywords[0] = 0.0
-        self._add_similarities(store, files, vector)
-        return Ranking(_with_shares(_scored(files, share), subjects, best_alone), [file.id for file in subjects])
+        self._add_similarities(store, files, vector, limit)
+        ids = [file.id for file in named]
+        return Ranking(_in_turns(_hits(files, share), ids), ids)
 
     def forget(self) -> None:
         """Drop the cached terms. A document that is stored again may have been cut differently."""
-        self._terms = {}
+        self._texts = {}
 
-    def _weigh_likeliest(
-        self, store: Store, keywords: ParsedQuery, vector: Vectors, files: list[FileMatch], limit: int, share: float
-    ) -> list[FileMatch]:
-        """Weigh these files whole, and return those that the query names."""
-        self._weigh(store, keywords, files, limit, names=False)
-        self._add_similarities(store, files, vector)
-        subjects = subjects_of(keywords, files, share)
-        if len(subjects) > 1:
-            # One company's name is rare in another's report, but a comparison does not ask where it occurs.
-            names = np.any([naming_words(keywords, file) for file in subjects], axis=0)
-            self._weigh(store, keywords, subjects, limit, names)
-        return subjects
+    def _candidates(self, store: Store, query: ParsedQuery, request: Query) -> list[Candidate]:
+        """The store's candidates. If keywords find little, short files and the openings of long ones get vectors."""
+        candidates = store.candidates(request)
+        if _keywords_suffice(query, candidates):
+            return candidates
+        pending = sorted(store.pending(request.where, MOST_PENDING), key=lambda key: key.number)
+        if not pending:
+            return candidates
+        self._embed(store, pending[: EMBEDDED_WITHOUT_KEYWORDS * min(request.limit, CANDIDATES)])
+        return list({(each.revision, each.number): each for each in candidates + store.candidates(request)}.values())
 
-    def _weigh(
-        self, store: Store, keywords: ParsedQuery, files: list[FileMatch], limit: int, names: Flags | bool
+    def _score_whole(
+        self, store: Store, query: ParsedQuery, files: list[_File], limit: int, names: Flags | bool
     ) -> None:
         """Score every passage of these files, and put the best `limit` of them all in the running.
 
         `names` marks the words of the query that say which files are meant, besides those in a file's own name.
         """
-        all_terms = self._terms_of(store, [file.revision for file in files])
-        totals = []
+        texts = self._texts_of(store, files)
+        all_scores = []
         for file in files:
-            terms = all_terms.get(file.revision)
-            if terms is None or max(file.keywords, default=0) >= len(terms.lengths):
+            text = texts.get(file.revision)
+            if text is None or max(file.keywords, default=0) >= len(text.terms.lengths):
                 raise ReplacedError(file.id)
-            file.evidence = evidence = weigh_file(keywords, terms, file.in_name | names)
-            as_note, as_book = file.in_name @ keywords.weights, evidence.score + name_score(file.in_name)
-            file.score = float((1 - evidence.length) * as_note + evidence.length * as_book)
-            totals.append(file.score + evidence.passages)
+            all_scores.append(_score_file(query, file, text, names))
 
-        threshold = np.sort(np.concatenate(totals))[-limit:][0]
-        for file, total in zip(files, totals, strict=True):
-            best = np.argsort(-total, kind="stable")[:limit]
-            count = np.count_nonzero((total[best] >= threshold) & (total[best] > file.score))
-            numbers = [*file.keywords, *best[: max(count, FEWEST_FROM_A_FILE)].tolist()]
-            file.keywords = dict(zip(numbers, (total[numbers] - file.score).tolist(), strict=True))
+        totals = np.concatenate([file.score + scores for file, scores in zip(files, all_scores, strict=True)])
+        threshold = np.sort(totals)[-limit:][0]
+        for file, scores in zip(files, all_scores, strict=True):
+            best = np.argsort(-scores, kind="stable")[:limit]
+            count = np.count_nonzero((file.score + scores[best] >= threshold) & (scores[best] > 0))
+            numbers = [*file.keywords, *best[: max(count, 1)].tolist()]
+            file.keywords = dict(zip(numbers, scores[numbers].tolist(), strict=True))
 
-    def _terms_of(self, store: Store, revisions: list[str]) -> dict[str, DocumentTerms]:
-        cached = self._terms  # It is replaced and never changed, so threads need no lock.
-        wanted = {revision: cached[revision] for revision in revisions if revision in cached}
-        missing = [revision for revision in revisions if revision not in cached]
+    def _texts_of(self, store: Store, files: list[_File]) -> dict[str, _Text]:
+        cached = self._texts  # It is replaced and never changed, so threads need no lock.
+        wanted = {file.revision: cached[file.revision] for file in files if file.revision in cached}
+        missing = [file for file in files if file.revision not in cached]
         if missing:
-            wanted |= store.terms(missing)
-            if len(cached) > CACHED_FILES or sum(len(terms.hashes) for terms in cached.values()) > CACHED_TERMS:
+            records = store.records([file.id for file in missing]).values()
+            paged = {record.revision: record.paged for record in records}
+            for revision, terms in store.terms([file.revision for file in missing if file.revision in paged]).items():
+                wanted[revision] = _Text(terms, paged[revision])
+            if len(cached) > CACHED_FILES or sum(len(text.terms.hashes) for text in cached.values()) > CACHED_TERMS:
                 cached = {}
-            self._terms = cached | wanted
+            self._texts = cached | wanted
         return wanted
 
-    def _add_similarities(self, store: Store, files: list[FileMatch], vector: Vectors) -> None:
+    def _add_similarities(self, store: Store, files: list[_File], vector: Vectors, limit: int) -> None:
         """Fill in the cosines that passages in the running lack. The best of those without a vector get one now."""
         wanted = {}
         for file in files:
@@ -156,10 +238,27 @@ class Ranker:
             return
         vectors = store.vectors(list(wanted))
         if len(vectors) < len(wanted):
-            pending = [key for key in on_demand.shortlist(files) if key in wanted and key not in vectors]
-            vectors |= on_demand.embed(store, self.embedder, pending)
+            best = _best_by_keyword(files, math.ceil(EMBEDDED_SHARE * min(limit, CANDIDATES)))
+            vectors |= self._embed(store, [key for key in best if key in wanted and key not in vectors])
         for key, found in vectors.items():
             wanted[key].similarities[key.number] = float(found @ vector)
+
+    def _embed(self, store: Store, pending: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
+        """Make, store and return the vectors of those of the passages that still exist."""
+        if not pending:
+            return {}
+        new: dict[PassageKey, Vectors] = {}
+        writer, size = Writer(store, self.embedder), self.embedder.batch_size
+        with progress("Embedding", len(pending), "passages") as advance:
+            for start in range(0, len(pending), size):
+                batch = pending[start : start + size]
+                new |= writer.embed_stored(batch)
+                advance(len(batch))
+        try:
+            store.add_vectors(new)
+        except StoreError as error:  # A read-only index can still be searched.
+            warn(f"New vectors were not kept, so searches stay slow. {error}")
+        return new
 
 
 def keyword_share(keyword_weight: float, familiarity: float, similarities: Iterable[float]) -> float:
@@ -167,70 +266,254 @@ def keyword_share(keyword_weight: float, familiarity: float, similarities: Itera
 
     Args:
         keyword_weight: The user's setting.
-        familiarity: How well the embedder knows the query's language. ParsedQuery make up for the rest.
+        familiarity: How well the embedder knows the query's language. Keywords make up for the rest.
         similarities: The candidates' cosines. Some embedders put them all near 1, and their small differences
             must count for as much as other embedders' large ones.
     """
-    vector_weight = (1 - keyword_weight) * max(familiarity, LEAST_FAMILIARITY)
+    vector_weight = (1 - keyword_weight) * max(familiarity, 0.1)  # Meaning still breaks ties.
     spread = 1 - min(max(min(similarities, default=0.0), 0.5), 0.85)
     return (1 - vector_weight) / (1 - vector_weight + vector_weight * 0.5 / spread)
 
 
-def _best_alone(files: list[FileMatch], share: float) -> tuple[str, int]:
-    """The revision and number of the passage that would be first if files counted for nothing."""
-    (_, number), revision = max((file.best_passage(share), file.revision) for file in files)
-    return revision, number
+# Choosing files
 
 
-def _scored(files: list[FileMatch], share: float) -> list[Hit]:
-    """Every passage in the running, best first."""
+def _keywords_suffice(query: ParsedQuery, candidates: list[Candidate]) -> bool:
+    """Whether some passage holds most of the query, or more of it than one would by chance."""
+    if not candidates:
+        return False
+    held = query.counts([candidate.counts for candidate in candidates]) > 0
+    by_chance = math.log(query.statistics.passages + 1)
+    return bool((held @ query.rarity).max() > min(ENOUGH_COVERAGE * query.rarity.sum(), by_chance))
+
+
+def _group_by_file(query: ParsedQuery, found: list[Candidate], by_name: list[Candidate], limit: int) -> list[_File]:
+    """Group the passages that were found, and the first passages of up to `limit` files that were found by name."""
+    in_names = query.name_counts([candidate.counts for candidate in by_name]) > 0
+    if len(by_name) >= limit:  # Other files have such names too, so a match that they may share must earn nothing.
+        in_names &= in_names.sum(axis=1, keepdims=True) > in_names.sum(axis=1).min()
+    files: dict[str, _File] = {}
+    for candidate, in_name in zip(by_name, in_names, strict=True):
+        if in_name.any():
+            files[candidate.revision] = _File(candidate.id, candidate.revision, in_name, float(in_name @ query.weights))
+
+    counts = query.counts([candidate.counts for candidate in found])
+    lengths = np.array([candidate.length for candidate in found])
+    scores = bm25(counts, lengths, query.weights, query.statistics.average_length).tolist()
+    unnamed = np.zeros(len(query.words), dtype=bool)
+    for candidate, score in zip(found, scores, strict=True):
+        if candidate.revision not in files:
+            files[candidate.revision] = _File(candidate.id, candidate.revision, unnamed)
+        file = files[candidate.revision]
+        file.keywords[candidate.number] = score
+        if candidate.similarity is not None:
+            file.similarities[candidate.number] = candidate.similarity
+    return list(files.values())
+
+
+def _likeliest(files: list[_File], share: float) -> list[_File]:
+    """The files with the best passages and names, and any whose name holds a word that theirs lack."""
+
+    def promise(file: _File) -> tuple[float, str]:
+        by_name = NAME_WEIGHT * np.count_nonzero(file.in_name) if file.score else 0
+        return -file.best_score(share) - share * by_name, file.id
+
+    ordered = sorted(files, key=promise)
+    chosen = ordered[:FILES]
+    covered = np.any([file.in_name for file in chosen], axis=0)
+    for file in ordered[FILES:]:
+        if file.score and (file.in_name & ~covered).any():
+            chosen.append(file)
+            covered |= file.in_name
+    return chosen
+
+
+def _named_files(files: list[_File], share: float) -> list[_File]:
+    """The files that the query names, best first. Each has a word that sets it apart from those before it."""
+    named: list[_File] = []
+    taken = np.zeros(len(files[0].in_name), dtype=bool)
+    for file in sorted(files, key=lambda file: -file.best_score(share)):
+        is_new = (file.named_by & ~taken).any()
+        if named and not is_new:
+            # Another year or volume of the first: its name fits as well, by a word that no other has.
+            first = named[0].in_name
+            fits_as_well = (file.in_name & first).any() and file.in_name.sum() >= first.sum()
+            is_new = fits_as_well and (file.in_name & ~taken).any()
+        if is_new:
+            named.append(file)
+            taken |= file.in_name | file.named_by
+    return named
+
+
+# Scoring one file whole
+
+
+class _Matches(NamedTuple):
+    """Each place in a file where a word of the query occurs: its position among the terms, the word, the passage."""
+
+    positions: Numbers
+    words: Numbers
+    passages: Numbers
+
+
+def _score_file(query: ParsedQuery, file: _File, text: _Text, names: Flags | bool) -> Scores:
+    """Fill in what the file's whole text tells, and return the keyword score of each of its passages."""
+    terms = text.terms
+    matches = _find_words(query, terms)
+    size, width = len(terms.lengths), len(query.words)
+    counts = np.bincount(matches.passages * width + matches.words, minlength=size * width).reshape(size, width)
+
+    # A word that is all over the file, such as its company's name, says which file is meant but not which page.
+    frequencies = np.count_nonzero(counts, axis=0)
+    total = max(query.statistics.passages, 1)
+    rarity = idf(frequencies + PRIOR_PASSAGES * query.frequencies / total, size + PRIOR_PASSAGES)
+    weights = query.shares(np.where(file.in_name | names, NAME_WORD_SHARE * rarity, rarity))
+
+    # A note is judged as its passages are, and a book by its vocabulary and its name.
+    as_note = file.in_name @ query.weights
+    as_book = (query.rarity - rarity).sum() / query.rarity.sum() + NAME_WEIGHT * np.count_nonzero(file.in_name)
+    file.score = float((NOTE_PASSAGES * as_note + size * as_book) / (NOTE_PASSAGES + size))
+    file.named_by = _naming_words(query, file.in_name, matches, frequencies, size)
+
+    average_length = query.statistics.average_length
+    scores = (1 - PAGE_SHARE) * bm25(counts, terms.lengths, weights, average_length)
+    if text.paged:
+        scores += _page_scores(terms, matches, counts, weights, average_length)
+    else:
+        scores += _neighbourhood_scores(terms, matches, counts, weights, average_length)
+
+    pairs = np.flatnonzero((np.diff(matches.positions) == 1) & (np.diff(matches.words) == 1))
+    in_phrase = np.zeros(counts.shape)
+    for side in (pairs, pairs + 1):
+        in_phrase[matches.passages[side], matches.words[side]] = 1
+    scores += PHRASE_WEIGHT * np.vecdot(in_phrase, weights)
+    scores[_captions(query, terms)] += 1  # As much as all the query's words.
+    return scores
+
+
+def _naming_words(query: ParsedQuery, in_name: Flags, matches: _Matches, frequencies: Numbers, size: int) -> Flags:
+    """For each word, whether it names a file of `size` passages: it is in its name or title, and is rare elsewhere."""
+    passages_elsewhere = query.statistics.passages - size
+    uses_elsewhere = np.maximum(query.frequencies - frequencies - 1, 0)  # One mention does not count.
+    is_typical = frequencies / size >= DISTINCT_RATE * uses_elsewhere / max(passages_elsewhere, 1)
+    in_title = np.zeros(len(query.words), dtype=bool)
+    in_title[matches.words[matches.positions < TITLE_TERMS]] = passages_elsewhere > 0
+    in_title &= frequencies >= max(TITLE_RATE * size, 3)
+    in_few_names = query.name_frequencies < query.statistics.documents
+    is_word = np.array([not word.token.isdigit() for word in query.words])
+    return np.asarray(is_word & is_typical & ((in_name & in_few_names) | in_title))
+
+
+def _find_words(query: ParsedQuery, terms: DocumentTerms) -> _Matches:
+    word_of_term = {term: number for number, word in enumerate(query.words) for term in word.terms}
+    wanted = np.array(sorted(word_of_term), dtype=np.uint32)
+    positions = np.flatnonzero(np.isin(terms.hashes, wanted, kind="sort"))
+    words = np.array([word_of_term[term] for term in wanted.tolist()], dtype=np.int64)
+    passages = terms.lengths.cumsum(dtype=np.int64).searchsorted(positions, side="right")
+    return _Matches(positions, words[wanted.searchsorted(terms.hashes[positions])], passages)
+
+
+def _page_scores(
+    terms: DocumentTerms, matches: _Matches, counts: Numbers, weights: Scores, average_length: float
+) -> Scores:
+    """What each passage gets from its page: a share of its BM25 score, and credit for labels, most at its top."""
+    _, first_passages, page_of_passage = np.unique(terms.pages, return_index=True, return_inverse=True)
+    page_lengths = np.add.reduceat(terms.lengths, first_passages, dtype=np.int64)
+    typical_page = max(page_lengths.mean(), average_length)
+    page_scores = bm25(np.add.reduceat(counts, first_passages), page_lengths, weights, typical_page)
+
+    pages = page_of_passage[matches.passages]
+    depths = matches.positions - (page_lengths.cumsum() - page_lengths)[pages]
+    nearness_to_top = TOP_OF_PAGE_TERMS / (TOP_OF_PAGE_TERMS + depths)
+    labels = np.zeros((len(page_lengths), len(weights)))
+    credit = _share_of_line(terms, matches) * (1 + TOP_OF_PAGE_WEIGHT * nearness_to_top)
+    np.maximum.at(labels, (pages, matches.words), credit)
+    return np.asarray((PAGE_SHARE * page_scores + np.vecdot(labels, weights))[page_of_passage])
+
+
+def _neighbourhood_scores(
+    terms: DocumentTerms, matches: _Matches, counts: Numbers, weights: Scores, average_length: float
+) -> Scores:
+    """The same without pages: a share of the BM25 score of the text nearby, and credit for the passage's own labels."""
+    lengths = terms.lengths.astype(np.int64)
+    nearby_counts, nearby_lengths = counts.copy(), lengths.copy()
+    for step in range(1, PAGE_REACH + 1):
+        for total, own in ((nearby_counts, counts), (nearby_lengths, lengths)):
+            total[step:] += own[:-step]
+            total[:-step] += own[step:]
+    nearby = bm25(nearby_counts, nearby_lengths, weights, max(nearby_lengths.mean(), average_length))
+    labels = np.zeros(counts.shape)
+    np.maximum.at(labels, (matches.passages, matches.words), _share_of_line(terms, matches))
+    return np.asarray(PAGE_SHARE * nearby + (1 - PAGE_SHARE) * np.vecdot(labels, weights))
+
+
+def _share_of_line(terms: DocumentTerms, matches: _Matches) -> Scores:
+    """For each match, how much of its line the query accounts for.
+
+    A short line in the query's own words is a label: a heading, or the name of a table's row. It says more than the
+    same words in a sentence. Numbers are left out, as they are the row's values.
+    """
+    if not len(matches.positions):
+        return np.zeros(0)
+    line_ends = terms.lines.cumsum(dtype=np.int64)
+    lines = line_ends.searchsorted(matches.positions, side="right")
+    is_word = terms.hashes & 1 == 0
+    line_words = np.add.reduceat(is_word, line_ends - terms.lines, dtype=np.int64)
+    matches_word = is_word[matches.positions]
+    width = int(matches.words.max()) + 1
+    uses = np.sort((lines * width + matches.words)[matches_word])
+    distinct = uses[np.diff(uses, prepend=-1) > 0]  # Several times quicker than np.unique.
+    matched = np.bincount(distinct // width, minlength=len(line_ends))
+    return np.asarray(matches_word * matched[lines] / (line_words[lines] + 1))
+
+
+def _captions(query: ParsedQuery, terms: DocumentTerms) -> list[int]:
+    """The passages with a line that begins with what the query refers to, such as "Figure 5", if few lines do."""
+    if not query.references:
+        return []
+    starts = (terms.lines.cumsum(dtype=np.int64) - terms.lines)[terms.lines > 1]
+    passages = []
+    for word_terms, number in query.references:
+        numbered = starts[terms.hashes[starts + 1] == number]
+        found = numbered[np.isin(terms.hashes[numbered], word_terms)]
+        if len(found) <= MOST_CAPTIONS:
+            passages += terms.lengths.cumsum(dtype=np.int64).searchsorted(found, side="right").tolist()
+    return passages
+
+
+# Putting passages in order
+
+
+def _best_by_keyword(files: list[_File], count: int) -> list[PassageKey]:
+    """The best passages of all, and the best of each file that was scored whole."""
+    scores = {}
+    leaders = []
+    for file in files:
+        own = {PassageKey(file.revision, number): file.score + score for number, score in file.keywords.items()}
+        scores.update(own)
+        if len(file.named_by):
+            leaders += nlargest(2, own, key=own.__getitem__)
+    return list(dict.fromkeys(nlargest(count, scores, key=scores.__getitem__) + leaders))
+
+
+def _hits(files: list[_File], share: float) -> list[Hit]:
+    """Every passage in the running, best first. One rises towards a better neighbour, as answers run past a cut."""
     ranked = []
     for file in files:
-        for number, score in _in_context(file, share).items():
-            ranked.append((-score - share * file.score, file.id, number, file.revision))
+        scores = file.passage_scores(share)
+        for number, score in scores.items():
+            best = max(score, scores.get(number - 1, score), scores.get(number + 1, score))
+            total = score + NEIGHBOUR_SHARE * (best - score) + share * file.score
+            ranked.append((-total, file.id, number, file.revision))
     ranked.sort()
     top = max(-ranked[0][0], 1.0)
     return [Hit(id, revision, number, max(-negated / top, 0.0)) for negated, id, number, revision in ranked]
 
 
-def _in_context(file: FileMatch, share: float) -> dict[int, float]:
-    """A passage rises towards a better neighbour, as answers run past a cut. Boilerplate falls."""
-    own = file.own_scores(share)
-    if len(own) == 1:
-        return own
-    if file.evidence is not None:
-        leading = sorted(own, key=lambda number: (-own[number], number))[:COMPARED_FOR_BOILERPLATE]
-        for number in boilerplate_among(file.evidence, leading):
-            own[number] *= BOILERPLATE_SHARE
-    scores = {}
-    for number, score in own.items():
-        best = max(score, own.get(number - 1, score), own.get(number + 1, score))
-        scores[number] = score + NEIGHBOUR_SHARE * (best - score)
-    return scores
-
-
-def _with_shares(hits: list[Hit], subjects: list[FileMatch], best_alone: tuple[str, int]) -> list[Hit]:
-    """Give early places to each file of a comparison, and to the best passage of all. Scores stay in order."""
-    front = hits[:1]
-    if len(subjects) > 1:
-        pages = [_best_of_each_page(hits, file)[:PAGES_OF_EACH_SUBJECT] for file in subjects]
-        front += [hit for turn in zip_longest(*pages) for hit in turn if hit is not None]
-    front = list(dict.fromkeys(front))
-    ordered = front + [hit for hit in hits if hit not in front]
-    place = BEST_PASSAGE_PLACE + len(subjects[1:])
-    for hit in ordered[place:]:
-        if (hit.revision, hit.number) == best_alone:
-            ordered.remove(hit)
-            ordered.insert(place, hit)
-            break
-    if ordered == hits:
+def _in_turns(hits: list[Hit], ids: list[str]) -> list[Hit]:
+    """After the best hit of all, let the files of a comparison take turns. Scores stay in order."""
+    if len(ids) < 2:
         return hits
+    turns = zip_longest(*([hit for hit in hits if hit.id == id] for id in ids))
+    ordered = dict.fromkeys([hits[0], *(hit for turn in list(turns)[:TURNS] for hit in turn if hit), *hits])
     return [hit._replace(score=displaced.score) for hit, displaced in zip(ordered, hits, strict=True)]
-
-
-def _best_of_each_page(hits: list[Hit], file: FileMatch) -> list[Hit]:
-    best: dict[int, Hit] = {}
-    for hit in hits:
-        if hit.id == file.id and file.evidence is not None:
-            best.setdefault(file.evidence.terms.pages[hit.number], hit)
-    return list(best.values())

@@ -1,12 +1,18 @@
-"""Ranked hits to what the caller gets: passages with their text and context, in a reranker's order if there is one."""
+"""Stored text to what the caller gets: passages with their context and their place, in a reranker's order if any."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
+from itertools import accumulate
 
 import numpy as np
 
 from nanochain.errors import ModelError
-from nanochain.search.passage import Passage, Passages
+from nanochain.loading.formats import READERS, file_type, is_source_code, is_table, is_workbook
+from nanochain.search.folders import original_of
+from nanochain.search.indexing import page_numbers
+from nanochain.search.outline import Heading, Table, header_above, headings_of, sheets_of, tables_of
+from nanochain.search.passage import GAP, Passage, Passages
 from nanochain.search.ranking import Hit
 from nanochain.search.stores import ReplacedError
 from nanochain.search.stores.base import PassageRange, Record, Store, StoredPassage
@@ -14,12 +20,67 @@ from nanochain.search.stores.base import PassageRange, Record, Store, StoredPass
 PAGE_CONTEXT_CHARS = 6000
 PLAIN_CONTEXT_CHARS = 2000
 CONTEXT_PASSAGES = 16  # on each side, at the default chunk size
+RUN_ON_CHARS = 250
+PAGE_NUMBER_CHARS = 12
+CACHED_LAYOUTS = 2048
 
 Reranker = Callable[[str, list[str]], Iterable[float]]
 
 
-def read_passages(store: Store, hits: Sequence[Hit], k: int, reach: int) -> Passages:
-    """The first `k` hits that are not blank, each with a context of up to `reach` passages on either side."""
+class Layout:
+    """Where the lines, parts, headings, sheets and tables of a document without pages begin.
+
+    Args:
+        record: The document's record.
+        passages: All its passages.
+    """
+
+    def __init__(self, record: Record, passages: Sequence[StoredPassage]) -> None:
+        self.parts = page_numbers(passages)
+        self.first_lines: list[int] = []
+        self.headings: list[Heading] = []
+        self.sheets: list[Heading] = []
+        self.tables: list[Table] = []
+        if READERS.get(file_type(record.source)) == "plain":
+            self.first_lines = list(accumulate((passage.text.count("\n") for passage in passages), initial=1))
+        if is_workbook(record.source):
+            self.sheets = sheets_of(joined(passages))
+        elif not is_table(record.source) and not is_source_code(record.source):
+            text = joined(passages)
+            self.headings, self.tables = headings_of(text), tables_of(text)
+
+
+class Layouts:
+    """The layouts of the long documents that have been read lately."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[tuple[str, int], Layout] = {}
+
+    def of(self, store: Store, record: Record, at_hand: Sequence[StoredPassage]) -> Layout | None:
+        """The layout of a document, some of whose passages are at hand. None if it has pages."""
+        if record.paged:
+            return None
+        if len(at_hand) == record.passages:
+            return Layout(record, at_hand)
+        key = record.revision, record.passages  # A document that is stored again may have been cut differently.
+        layout = self._layouts.get(key)
+        if layout is None:
+            [passages] = store.read([PassageRange(record.revision)])
+            if len(passages) != record.passages:
+                raise ReplacedError(record.id)
+            if len(self._layouts) >= CACHED_LAYOUTS:
+                self._layouts = {}
+            layout = self._layouts[key] = Layout(record, passages)
+        return layout
+
+
+def read_hits(
+    store: Store, layouts: Layouts, hits: Sequence[Hit], k: int, reach: int, finish_sentences: bool = False
+) -> Passages:
+    """The first `k` hits that are not blank, each with a context of up to `reach` passages on either side.
+
+    With `finish_sentences`, a passage that its page's end cuts short takes in the first words of the next page.
+    """
     passages = Passages()
     while hits and len(passages) < k:
         wanted = k - len(passages)
@@ -32,28 +93,55 @@ def read_passages(store: Store, hits: Sequence[Hit], k: int, reach: int) -> Pass
                 raise ReplacedError(hit.id)
             centre = nearby[hit.number - nearby[0].number]
             if centre.text.strip():
-                passages.append(_passage(record, [centre], _context(nearby, centre), hit.score))
+                passage = _in_context(record, layouts.of(store, record, nearby), nearby, centre)
+                if finish_sentences:
+                    _finish_sentence(passage, nearby[hit.number - nearby[0].number :])
+                passage.score = hit.score
+                passages.append(passage)
     return passages
 
 
-def read_documents(store: Store, hits: Sequence[Hit]) -> list[str]:
-    """The whole text of each hit's document."""
-    documents = _read_all(store, hits, [PassageRange(hit.revision) for hit in hits])
-    return [_joined(passages) for passages in documents]
-
-
-def read_page(store: Store, record: Record, page: int) -> Passage:
+def read_page(store: Store, record: Record, page: int, layouts: Layouts | None = None) -> Passage:
     """One page of a document, or one part of a document that has no pages."""
     terms = store.terms([record.revision]).get(record.revision)
     if terms is None:
         raise ReplacedError(record.id)
     numbers = np.flatnonzero(terms.pages == page).tolist()
     if not numbers:  # A page without text.
-        return Passage("", record.source, page, metadata=deepcopy(record.metadata), id=record.id)
-    [passages] = store.read([PassageRange(record.revision, numbers[0], numbers[-1])])
-    if not passages:
+        metadata = deepcopy(record.metadata)
+        return Passage("", record.source, page, metadata=metadata, id=record.id, original=original_of(record))
+    [own] = store.read([PassageRange(record.revision, numbers[0], numbers[-1])])
+    if not own:
         raise ReplacedError(record.id)
-    return _passage(record, passages, passages, 1.0)
+    layout = (layouts or Layouts()).of(store, record, own)
+    passage = passage_at(record, layout, own, own[0].start, own[-1].start + len(own[-1].text))
+    _set_context(passage, record, layout, own, own)
+    passage.score = 1.0
+    return passage
+
+
+def passage_at(record: Record, layout: Layout | None, own: Sequence[StoredPassage], start: int, end: int) -> Passage:
+    """The text between two offsets, which lies within the `own` passages, with its place and no further context."""
+    whole, offset = joined(own), own[0].start
+    text = whole[start - offset : end - offset].lstrip()
+    start, text = end - len(text), text.rstrip()
+    passage = Passage(text, record.source, own[0].page, start, start + len(text), 0.0, deepcopy(record.metadata), text)
+    passage.id, passage.original = record.id, original_of(record)
+    if layout is None:
+        return passage
+    passage.heading = _last_before(layout.headings, start)
+    passage.sheet = _last_before(layout.sheets, start)
+    if record.pages > 1:
+        passage.part = layout.parts[own[0].number]
+    if layout.first_lines:
+        first = layout.first_lines[own[0].number] + whole.count("\n", 0, start - offset)
+        passage.lines = (first, first + text.count("\n"))
+    return passage
+
+
+def whole_texts(store: Store, hits: Sequence[Hit]) -> list[str]:
+    """The whole text of each hit's document."""
+    return list(map(joined, _read_all(store, hits, [PassageRange(hit.revision) for hit in hits])))
 
 
 def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[Hit]:
@@ -68,6 +156,11 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
         scores = (1 + np.tanh(scores / 2)) / 2  # The logistic function, as for a cross-encoder's logits.
     kept = list(texts)
     return [kept[position]._replace(score=float(scores[position])) for position in order]
+
+
+def joined(passages: Sequence[StoredPassage]) -> str:
+    """The text of passages that follow one another."""
+    return "".join(passage.text for passage in passages)
 
 
 def _read_all(store: Store, hits: Sequence[Hit], ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
@@ -89,29 +182,59 @@ def _checked_scores(result: Iterable[float], count: int) -> np.ndarray:
     return scores.reshape(count)
 
 
-def _passage(record: Record, own: Sequence[StoredPassage], context: Sequence[StoredPassage], score: float) -> Passage:
-    whole = _joined(own)
-    text = whole.strip()
-    start = own[0].start + whole.find(text)
-    metadata = deepcopy(record.metadata)
-    context_text = _joined(context).strip()
-    return Passage(text, record.source, own[0].page, start, start + len(text), score, metadata, context_text, record.id)
-
-
-def _context(nearby: Sequence[StoredPassage], centre: StoredPassage) -> list[StoredPassage]:
+def _in_context(record: Record, layout: Layout | None, nearby: list[StoredPassage], centre: StoredPassage) -> Passage:
     """The passage with its neighbours: its page if it has one of ordinary length, or else the text nearby."""
-    room = PLAIN_CONTEXT_CHARS
-    if centre.page:
-        room = PAGE_CONTEXT_CHARS
-    same_page = [passage for passage in nearby if passage.page == centre.page]
+    passage = passage_at(record, layout, [centre], centre.start, centre.start + len(centre.text))
+    section = [each for each in nearby if each.page == centre.page]
+    if layout and layout.sheets:
+        section = [each for each in nearby if _last_before(layout.sheets, each.start) == passage.sheet] or [centre]
+
+    room = PAGE_CONTEXT_CHARS if centre.page else PLAIN_CONTEXT_CHARS
     chosen: list[StoredPassage] = []
-    for passage in sorted(same_page, key=lambda passage: abs(passage.number - centre.number)):
-        room -= len(passage.text)
+    for each in sorted(section, key=lambda each: abs(each.number - centre.number)):
+        room -= len(each.text)
         if chosen and room < 0:
             break
-        chosen.append(passage)
-    return sorted(chosen)
+        chosen.append(each)
+    _set_context(passage, record, layout, section, sorted(chosen))
+    return passage
 
 
-def _joined(passages: Sequence[StoredPassage]) -> str:
-    return "".join(passage.text for passage in passages)
+def _set_context(
+    passage: Passage, record: Record, layout: Layout | None, section: list[StoredPassage], chosen: list[StoredPassage]
+) -> None:
+    """Make the chosen passages of a page or sheet the context. If they begin inside a table, its header goes first."""
+    context = joined(chosen).strip()
+    before, after = chosen[0] != section[0], chosen[-1] != section[-1]
+    has_more = chosen[-1].number < record.passages - 1
+    header = ""
+    if layout is None:
+        after |= has_more and _is_unfinished(context)
+        if before:
+            header = header_above(tables_of(joined(section)), chosen[0].start - section[0].start)
+    elif not layout.sheets:
+        before, after = chosen[0].number > 0, has_more
+        header = header_above(layout.tables, chosen[0].start)
+    if header:
+        context = f"{header}\n{GAP}\n{context}"
+    passage.context, passage.cut = context, (before, after)
+
+
+def _finish_sentence(passage: Passage, onward: list[StoredPassage]) -> None:
+    """`onward` is the stored passage and those after it."""
+    if len(onward) > 1 and onward[1].page != onward[0].page and _is_unfinished(passage.text):
+        rest = joined(onward[:2])[passage.end - onward[0].start :][:RUN_ON_CHARS].rstrip()
+        passage.text += rest
+        passage.context += rest
+        passage.end += len(rest)
+
+
+def _is_unfinished(page: str) -> bool:
+    """Whether a page's last sentence runs on, perhaps past the page's number."""
+    last = page[-PAGE_NUMBER_CHARS:].rstrip("0123456789- \n")[-1:]
+    return last.islower() or last == ","
+
+
+def _last_before(headings: Sequence[Heading], offset: int) -> str | None:
+    position = bisect_right(headings, offset, key=lambda heading: heading.start)
+    return headings[position - 1].text if position else None

@@ -1,34 +1,284 @@
-"""An index as tools for a model. The model chooses what to look for, and can never widen the filter."""
+"""An index as tools for a model. The model chooses what to look for, and can never widen the filter.
 
-from collections.abc import Callable
+Each tool says how much of the whole it shows, and how to get the rest.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.tool_definition import Context
 from nanochain.errors import InputError, ToolError, checked_count
+from nanochain.loading.formats import READERS, InputFile, file_type, is_source_code, is_table, is_workbook
+from nanochain.messages import Attachment
 from nanochain.search.filters import Where, parse_where
-from nanochain.search.passage import Passages, without_repeats
-from nanochain.text.cleaning import one_line
+from nanochain.search.folders import original_of
+from nanochain.search.indexing import page_numbers
+from nanochain.search.matching import Span, find_all
+from nanochain.search.outline import (
+    HEADING_CHARS,
+    captions_and_pictures,
+    common_words,
+    definitions_of,
+    header_above,
+    headings_of,
+    sheets_of,
+    tables_of,
+    telling_title,
+)
+from nanochain.search.passage import GAP, Passage, Passages, Totals, at_breaks, counted, without_repeats
+from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, passage_at
+from nanochain.search.stores import PASSAGES_AT_ONCE, read_documents
+from nanochain.search.stores.base import PassageRange, Record, StoredPassage
+from nanochain.text.cleaning import clean_text, one_line
+from nanochain.text.document import MORE_ROWS
 from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:
     from nanochain.search.index import vectorIndex
-    from nanochain.search.stores.base import Record
 
 MAX_TOOL_PASSAGES = 20
 RESULTS_PER_PASSAGE = 8  # Several results often lie on one page, and a model is shown each page once.
-FILES_LISTED = 20
+MAX_FILES_NAMED = 50
 FILES_SUGGESTED = 5
-MAX_FILES_SEARCHED = 50
-TITLE_CHARS = 100
+FILES_COUNTED = 2000  # A search does not count further, so that it stays quick in a large index.
+FILES_COMPARED = 30  # to tell what their openings have in common
+OPENING_PASSAGES = 3
+
+# How much one result holds
+RESULT_CHARS = 15_000
+LABEL_CHARS = 50  # A passage's label, without its file's name.
+FILES_SEARCHED = 35
+FILES_LISTED = 50
+FILES_RANKED = 100  # A list puts so many in order of likelihood, and the rest in order of name.
+COUNTS_CHARS = 6000
+PAGES_NAMED = 10
+CHARS_AROUND_MATCH = 100
+ROW_CHARS = 600
+TABLE_CHARS = 100
+PICTURES = 4
 
 ToolFilter = Where | Callable[[Any], Where] | None
 
-_QUERY = {"type": "string", "description": "A question, or the words to look for."}
-_PAGE_WORDS = {"type": "string", "description": "Words that the page itself would use, such as its heading."}
-_FILES = {"type": "array", "items": {"type": "string"}, "description": "Search only these files."}
-_FILE_WORDS = {"type": "string", "description": "A name, subject or date. Leave it empty to list any."}
+
+class _DocumentTool(Tool):
+    gives_passages = True  # So an agent checks the marks in its answers, even in a turn with no search.
+
+
+class DocumentTools:
+    """What each tool does, within one filter. The methods' arguments are the model's."""
+
+    def __init__(self, index: "vectorIndex", where: Where | None, k: int) -> None:
+        self._index, self._where, self._k = index, where, k
+
+    def search_documents(
+        self, query: str, files: list[str] | None = None, each_file: bool = False, start: int = 0
+    ) -> Passages:
+        index, where = self._index, self._within(files)
+        if each_file:
+            sources = list(dict.fromkeys(record.source for record in _records(index, where)))
+            page = sources[start : start + FILES_SEARCHED]
+            found = index._search_each(query, [within([source], where) for source in page])
+            missing = set(page) - {passage.source for passage in found}
+            summary = [
+                f"The best passage of each of {counted(len(sources), 'file')}, even if none fits.",
+                _progress("file", start, len(page), len(sources)),
+                *(f"Nothing was found in {one_line(source)}." for source in sorted(missing)),
+            ]
+            return Passages(found, query=query, summary=" ".join(summary))
+        if start:
+            skipped = [record.source for record in index.list_documents(query, min(start, FILES_RANKED), where=where)]
+            where = {"$and": [where, {"source": {"$nin": skipped}}]} if where else {"source": {"$nin": skipped}}
+        passages = index.search(query, RESULTS_PER_PASSAGE * self._k, where=where)
+        return Passages(passages, limit=self._k, query=query, totals=totals_of(index, where))
+
+    def read_document(self, file: str, page: int = 1, last_page: int | None = None) -> Passages:
+        record = self._file(file, page)
+        last_page = min(max(last_page or page, page), record.pages)
+        pages: list[Passage] = []
+        room = RESULT_CHARS
+        for number in range(page, last_page + 1):
+            passage = self._index.read_page(record.source, number, where=self._where)
+            room -= len(passage.context) + len(passage.source) + LABEL_CHARS
+            if pages and room < 0:
+                break
+            pages.append(passage)
+        end = page + len(pages) - 1
+        summary = [f"{one_line(record.source)} has {counted(record.pages, 'page')}."]
+        if end < last_page:
+            summary.append(f"There is room for pages {page} to {end}. For more, use page={end + 1}.")
+        summary += [f"Page {each.page} has no text." for each in pages if not each.text and each.page]
+        return Passages([each for each in pages if each.text], summary=" ".join(summary))
+
+    def list_documents(self, query: str = "", start: int = 0) -> str:
+        records = _records(self._index, self._where)
+        order = "in order of name"
+        if query.strip():
+            likeliest = self._index.list_documents(query, FILES_RANKED, where=self._where)
+            places = {record.id: place for place, record in enumerate(likeliest)}
+            records.sort(key=lambda record: places.get(record.id, FILES_RANKED))
+            order = "the likeliest first, whether or not they fit the query"
+        page = records[start : start + FILES_LISTED]
+        lines = _fitting(describe_files(self._index, page, self._where), RESULT_CHARS)
+        progress = _progress("file", start, len(lines), len(records))
+        return "\n".join([f"{counted(len(records), 'file')} in all, {order}. {progress}", *lines])
+
+    def find_text(self, text: str, files: list[str] | None = None, regex: bool = False, start: int = 0) -> Passages:
+        records = _records(self._index, self._within(files))
+        counts: list[str] = []
+        sources, notes = set(), []
+        total = 0
+        snippets: list[tuple[Passage, int]] = []  # Each with the number of matches that it shows.
+        for record, passages, spans in _occurrences(self._index, records, clean_text(text), regex):
+            skipped = max(start - total, 0)
+            has_room = len(snippets) * CHARS_AROUND_MATCH < RESULT_CHARS
+            count, pages = len(spans), ""
+            if is_table(record.source) and MORE_ROWS in joined(passages):
+                count, rows, note = _rows_holding(record, text, regex, skipped)
+                snippets += [(row, 1) for row in rows if has_room]
+                notes += note
+            elif spans:
+                pages = _pages_holding(record, passages, spans)
+                if has_room and skipped < count:
+                    snippets += _snippets(record, passages, spans[skipped:])
+            if count:
+                total += count
+                sources.add(record.source)
+                counts.append(f"- {one_line(record.source)}: {count:,}{pages}")
+
+        everything = len({record.source for record in records})
+        lines = [
+            f"{counted(total, 'match', 'matches')} in {counted(len(sources), 'file')}, of {everything:,} searched."
+        ]
+        if not start:
+            lines += _fitting(counts, COUNTS_CHARS)
+            if len(lines) <= len(counts):
+                lines.append(f"- and {counted(len(counts) - len(lines) + 1, 'more file')}")
+        lines += notes[:FILES_SUGGESTED]
+        if not total:
+            return Passages(summary=" ".join([*lines, "Words inside pictures may not have been read."]))
+        sized = (each.context + each.place + " " * LABEL_CHARS for each, _ in snippets)
+        shown = snippets[: len(_fitting(sized, RESULT_CHARS - len("\n".join(lines))))]
+        lines.append(_progress("match", start, sum(count for _, count in shown), total, "matches"))
+        return Passages([passage for passage, _ in shown], query=text, summary="\n".join(lines))
+
+    def outline_document(self, file: str, start: int = 0) -> str:
+        record = self._file(file)
+        entries: list[tuple[int, str]] = []
+        note = ""
+        if READERS.get(file_type(record.source)) == "pdf":
+            entries, note = _pdf_headings(record)
+        for _, passages in read_documents(self._index._store, [record]):
+            entries += _outline(record, passages)
+        entries = sorted(dict.fromkeys(entries), key=lambda entry: entry[0])
+        lines = _fitting((f"page {page}: {one_line(text)}" for page, text in entries[start:]), RESULT_CHARS)
+        totals = f"{counted(record.pages, 'page')}, and {len(entries):,} headings, captions, pictures and tables"
+        progress = _progress("entry", start, len(lines), len(entries), "entries")
+        return "\n".join([f"{one_line(record.source)} has {totals}. {progress}{note}", *lines])
+
+    def view_page(self, file: str, page: int = 1, region: str | Sequence[float] | None = None) -> Passages:
+        from nanochain.readers.image import has_page_images, page_image
+
+        record = self._file(file)
+        name, original = one_line(record.source), original_of(record)
+        if not _may_have_pictures(record):
+            raise ToolError(f"{name} has only its text. Use read_document.")
+        if original is None:
+            raise ToolError(f"{name} was added as text, so there is no original to look at.")
+        if not record.paged:  # Its pictures cannot be placed on pages, so they come a few at a time.
+            pictures = original.run(partial(_pictures_of, None))
+            first = PICTURES * (max(page, 1) - 1)
+            shown = pictures[first : first + PICTURES]
+            summary = f"{name} has {counted(len(pictures), 'picture')}."
+            if shown:
+                summary += f" Attached: {first + 1} to {first + len(shown)}."
+            if first + PICTURES < len(pictures):
+                summary += f" For more, use page={page + 1}."
+            passage = Passage(f"[Picture {first + 1}]", record.source, metadata=deepcopy(record.metadata), id=record.id)
+            return Passages([passage] if shown else [], summary=summary, attachments=shown)
+
+        passage = self._index.read_page(self._file(file, page).source, page, where=self._where)
+        passage = replace(passage, text=passage.text or "[Picture]")
+        if has_page_images(original.name):
+            pictures = [Attachment(page_image(original.read(), original.name, page, region=region))]
+            summary = f"Page {page} of {name} is attached as a picture."
+        else:
+            pictures = original.run(partial(_pictures_of, page))
+            summary = f"Page {page} of {name} has {counted(len(pictures), 'picture')} of its own."
+            if len(pictures) > 2 * PICTURES:
+                summary += f" The first {2 * PICTURES} are attached."
+        return Passages([passage], summary=summary, attachments=pictures[: 2 * PICTURES])
+
+    def query_tables(self, sql: str) -> Passages:
+        from nanochain.search.tables import query_tables
+
+        return Passages([query_tables(_records(self._index, self._where), sql)])
+
+    def _within(self, files: list[str] | None) -> Where | None:
+        if not files:
+            return self._where
+        if len(files) > MAX_FILES_NAMED:
+            raise ToolError(f"Name at most {MAX_FILES_NAMED} files, or none to search them all.")
+        return within([self._file(name).source for name in files], self._where)
+
+    def _file(self, name: str, page: int = 1) -> Record:
+        record = find_file(self._index, name, self._where)
+        if not 1 <= page <= record.pages:
+            raise ToolError(f"{one_line(record.source)} has pages 1 to {record.pages}.")
+        return record
+
+
+# What a model is told of the tools. It goes with every request, so it is brief.
+
+_STRING = {"type": "string"}
+_INTEGER = {"type": "integer"}
+_BOOLEAN = {"type": "boolean"}
+_START = {"type": "integer", "minimum": 0}
+_FILES = {"type": "array", "items": _STRING}
+_PAGE_WORDS = {"type": "string", "description": "Words that the page itself would use."}
+_REGION = {
+    "type": ["string", "array"],
+    "items": {"type": "number"},
+    "description": 'To zoom in: "top", "bottom-left" and so on, or [left, top, right, bottom] from 0 to 1.',
+}
+_DEFINITIONS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
+    "search_documents": (
+        "Find the best passages, in all files or those named. each_file gives every file's best passage.",
+        {"query": _PAGE_WORDS, "files": _FILES, "each_file": _BOOLEAN, "start": _START},
+        ["query"],
+    ),
+    "read_document": (
+        "Read a page of a file, or pages up to last_page. Pages count from 1.",
+        {"file": _STRING, "page": _INTEGER, "last_page": _INTEGER},
+        ["file", "page"],
+    ),
+    "list_documents": (
+        "List and count all files, with titles and dates. A query puts the likeliest first.",
+        {"query": _STRING, "start": _START},
+        [],
+    ),
+    "find_text": (
+        "Count and show every occurrence of exact text, in any letter case, also inside words.",
+        {"text": _STRING, "files": _FILES, "regex": _BOOLEAN, "start": _START},
+        ["text"],
+    ),
+    "outline_document": (
+        "List a file's headings, captions, pictures and tables, with their pages.",
+        {"file": _STRING, "start": _START},
+        ["file"],
+    ),
+    "view_page": (
+        "Look at a page, to see a chart, a [Picture] or the layout.",
+        {"file": _STRING, "page": _INTEGER, "region": _REGION},
+        ["file", "page"],
+    ),
+}
 
 
 def search_tool(index: "vectorIndex", where: ToolFilter, k: int, name: str, description: str) -> Tool:
@@ -36,67 +286,31 @@ def search_tool(index: "vectorIndex", where: ToolFilter, k: int, name: str, desc
     _check_k(k)
 
     def search(where: Where | None, query: str) -> Passages:
-        return Passages(without_repeats(index.search(query, RESULTS_PER_PASSAGE * k, where=where))[:k])
+        return Passages(without_repeats(index.search(query, RESULTS_PER_PASSAGE * k, where=where))[:k], query=query)
 
-    return _filtered_tool(name, description, search, {"query": _QUERY}, ["query"], where)
+    query = {"type": "string", "description": "A question, or the words to look for."}
+    return _filtered_tool(name, search, where, description, {"query": query}, ["query"])
 
 
-def document_tools(index: "vectorIndex", where: ToolFilter, k: int) -> list[Tool]:
+def document_tools(index: "vectorIndex", where: ToolFilter, k: int, every: bool) -> list[Tool]:
     """The tools that `vectorIndex.as_tools` returns."""
+    from nanochain.search.tables import QUERY_TABLES
+
     _check_k(k)
+    definitions = _DEFINITIONS | {"query_tables": (QUERY_TABLES, {"sql": _STRING}, ["sql"])}
+    records = [] if every or callable(where) else index.list_documents("", FILES_COUNTED, where=where)
+    if 0 < len(records) < FILES_COUNTED:  # Otherwise there is no telling what the tools will meet.
+        if all(record.pages == 1 for record in records):
+            del definitions["outline_document"]
+        if not any(record.root and _may_have_pictures(record) for record in records):
+            del definitions["view_page"]
+        if not any(record.mail or (record.root and is_table(record.source)) for record in records):
+            del definitions["query_tables"]
 
-    def search(where: Where | None, query: str, files: list[str] | None = None) -> Passages:
-        if files:
-            if len(files) > MAX_FILES_SEARCHED:
-                raise ToolError(f"Name at most {MAX_FILES_SEARCHED} files, or none to search them all.")
-            where = within([find_file(index, name, where).source for name in files], where)
-        return Passages(index.search(query, RESULTS_PER_PASSAGE * k, where=where), limit=k)
+    def run(name: str, where: Where | None, **arguments: Any) -> object:
+        return getattr(DocumentTools(index, where, k), name)(**arguments)
 
-    def read(where: Where | None, file: str, page: int = 1) -> Passages:
-        document = find_file(index, file, where)
-        if not 1 <= page <= document.pages:
-            raise ToolError(f"{one_line(document.source)} has pages 1 to {document.pages}.")
-        return Passages([index.read_page(document.source, page, where=where)])
-
-    def list_files(where: Where | None, query: str = "") -> str:
-        documents = index.list_documents(query, FILES_LISTED + 1, where=where)
-        lines = [describe_file(document) for document in documents[:FILES_LISTED]]
-        if len(documents) > FILES_LISTED:
-            lines.append("There are more. Use a narrower query to see them.")
-        return "\n".join(lines) or "No file was found."
-
-    return [
-        _filtered_tool(
-            "search_documents",
-            "Search the user's documents. Gives the best passages, each with its file and page.",
-            search,
-            {"query": _PAGE_WORDS, "files": _FILES},
-            ["query"],
-            where,
-        ),
-        _filtered_tool(
-            "read_document",
-            "Read one page of a file, such as the page after a passage. Pages count from 1.",
-            read,
-            {"file": {"type": "string"}, "page": {"type": "integer"}},
-            ["file", "page"],
-            where,
-        ),
-        _filtered_tool(
-            "list_documents", "List the files that best fit a query.", list_files, {"query": _FILE_WORDS}, [], where
-        ),
-    ]
-
-
-def describe_file(document: "Record") -> str:
-    """One line of a list of files: the name, the number of pages and the title."""
-    line = f"- {one_line(document.source)}"
-    if document.pages > 1:
-        line += f" ({document.pages} pages)"
-    title = one_line(document.title)[:TITLE_CHARS]
-    if title:
-        line += f": {title}"
-    return line
+    return [_filtered_tool(name, partial(run, name), where, *definition) for name, definition in definitions.items()]
 
 
 def _check_k(k: int) -> None:
@@ -106,11 +320,11 @@ def _check_k(k: int) -> None:
 
 def _filtered_tool(
     name: str,
-    description: str,
     function: Callable[..., object],
+    where: ToolFilter,
+    description: str,
     properties: dict[str, Any],
     required: list[str],
-    where: ToolFilter,
 ) -> Tool:
     """Make a tool of a function whose first argument is the filter."""
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
@@ -120,7 +334,7 @@ def _filtered_tool(
         def with_users_filter(context: Context[Any], **arguments: Any) -> object:
             return function(_users_filter(filter_for, context), **arguments)
 
-        return Tool(name, description, with_users_filter, schema, read_only=True)
+        return _DocumentTool(name, description, with_users_filter, schema, read_only=True)
 
     fixed = deepcopy(where)
     parse_where(fixed)
@@ -128,7 +342,7 @@ def _filtered_tool(
     def with_fixed_filter(**arguments: Any) -> object:
         return function(fixed, **arguments)
 
-    return Tool(name, description, with_fixed_filter, schema, read_only=True)
+    return _DocumentTool(name, description, with_fixed_filter, schema, read_only=True)
 
 
 def _users_filter(filter_for: Callable[[Any], Where], context: Any) -> Where:
@@ -143,6 +357,9 @@ def _users_filter(filter_for: Callable[[Any], Where], context: Any) -> Where:
     return where
 
 
+# Files
+
+
 def within(sources: list[str], where: Where | None) -> Where:
     """A filter for these files, among those that `where` allows."""
     named: Where = {"source": {"$in": sources}}
@@ -151,19 +368,196 @@ def within(sources: list[str], where: Where | None) -> Where:
     return named
 
 
-def find_file(index: "vectorIndex", name: str, where: Where | None) -> "Record":
+def totals_of(index: "vectorIndex", where: Where | None) -> Totals:
+    """How many files and pages pass the filter."""
+    records = index.list_documents("", FILES_COUNTED + 1, where=where)
+    files = {record.source for record in records[:FILES_COUNTED]}
+    return Totals(len(files), sum(record.pages for record in records[:FILES_COUNTED]), len(records) <= FILES_COUNTED)
+
+
+def find_file(index: "vectorIndex", name: str, where: Where | None) -> Record:
     """The file that a model means, which may leave out its folder or extension. One outside `where` does not exist."""
     exact = index.list_documents("", 1, where=within([name], where))
     if exact:
         return exact[0]
-    likeliest = index.list_documents(name, FILES_LISTED, where=where)
-    matching = [document for document in likeliest if name.strip().casefold() in _names_of(document.source)]
-    if len({document.source for document in matching}) == 1:
+    likeliest = index.list_documents(name, 4 * FILES_SUGGESTED, where=where)
+    matching = [record for record in likeliest if name.strip().casefold() in _names_of(record.source)]
+    if len({record.source for record in matching}) == 1:
         return matching[0]
-    suggestions = [describe_file(document) for document in (matching or likeliest)[:FILES_SUGGESTED]]
+    suggestions = describe_files(index, (matching or likeliest)[:FILES_SUGGESTED], where)
     raise ToolError("\n".join([f"No single file is named {one_line(name)[:200]!r}. The closest are:", *suggestions]))
+
+
+def describe_file(record: Record) -> str:
+    """A file's name, pages and title."""
+    return one_line(f"- {record.source} ({record.pages} pages): {record.title}")
+
+
+def describe_files(index: "vectorIndex", records: Sequence[Record], where: Where | None) -> list[str]:
+    """A line for each file: its name, pages and date, and a title that sets it apart from others within `where`."""
+    others = index.list_documents("", FILES_COMPARED, where=where)
+    ranges = [PassageRange(record.revision, 0, OPENING_PASSAGES - 1) for record in [*records, *others]]
+    openings = list(map(joined, index._store.read(ranges)))
+    common = common_words(openings[len(records) :])
+    lines = []
+    for record, opening in zip(records, openings, strict=False):
+        details = []
+        if record.pages > 1:
+            details.append(f"{record.pages:,} pages")
+        if record.mail:
+            details.append(f"sent {(record.mail['date'] or 'undated')[:10]} by {record.mail['sender'][:HEADING_CHARS]}")
+        elif record.modified is not None:
+            details.append(f"saved {datetime.fromtimestamp(record.modified).astimezone():%Y-%m-%d}")
+        line = f"- {record.source}"
+        if details:
+            line += f" ({', '.join(details)})"
+        title = record.title if record.mail else telling_title(record.title, opening, common, HEADING_CHARS)
+        lines.append(one_line(f"{line}: {title}" if title else line))
+    return lines
+
+
+def _records(index: "vectorIndex", where: Where | None) -> list[Record]:
+    """Every record within the filter, in an order that holds from one call to the next."""
+    records = index._store.list_records(where=index._filter(where))
+    return sorted(records, key=lambda record: (record.source, record.id))
 
 
 def _names_of(source: str) -> set[str]:
     path = PurePosixPath(source.casefold())
     return {one_line(source).casefold(), path.name, path.stem}
+
+
+# Paging
+
+
+def _fitting(lines: Iterable[str], chars: int) -> list[str]:
+    """The first lines that have room, and at least one."""
+    fitting: list[str] = []
+    for line in lines:
+        chars -= len(line) + 1
+        if fitting and chars < 0:
+            break
+        fitting.append(line)
+    return fitting
+
+
+def _progress(noun: str, start: int, shown: int, total: int, plural: str = "") -> str:
+    if shown == total:
+        return "All are shown." if total else ""
+    if not shown:
+        return f"None is shown after the first {min(start, total):,}."
+    progress = f"Shown: {start + 1:,} to {start + shown:,} of {counted(total, noun, plural)}."
+    if start + shown < total:
+        progress += f" For more, use start={start + shown}."
+    return progress
+
+
+# find_text
+
+
+def _occurrences(
+    index: "vectorIndex", records: list[Record], text: str, is_regex: bool
+) -> Iterator[tuple[Record, list[StoredPassage], list[Span]]]:
+    documents = read_documents(index._store, records)
+    for batch in batches_by_weight(documents, lambda document: len(document[1]), PASSAGES_AT_ONCE):
+        found = find_all(text, [joined(passages) for _, passages in batch], is_regex)
+        for (record, passages), spans in zip(batch, found, strict=True):
+            yield record, passages, spans
+
+
+def _rows_holding(record: Record, text: str, is_regex: bool, skipped: int) -> tuple[int, list[Passage], list[str]]:
+    """For a table whose rows are not in the index: how many rows match, the next few, and any note for the model."""
+    from nanochain.search.tables import find_in_rows
+
+    try:
+        count, rows = find_in_rows(record, text, is_regex, skipped + RESULT_CHARS // CHARS_AROUND_MATCH)
+    except (ToolError, InputError) as error:
+        return 0, [], [f"The rows of {one_line(record.source)} were not searched. {error}"]
+    return count, rows[skipped:], []
+
+
+def _pages_holding(record: Record, passages: list[StoredPassage], spans: list[Span]) -> str:
+    if record.pages == 1:
+        return ""
+    starts, numbers = [passage.start for passage in passages], page_numbers(passages)
+    pages = list(dict.fromkeys(numbers[bisect_right(starts, start) - 1] for start, _ in spans))
+    named = ", ".join(map(str, pages[:PAGES_NAMED]))
+    if len(pages) > PAGES_NAMED:
+        named += f" and {len(pages) - PAGES_NAMED:,} more"
+    return f", on page {named}" if len(pages) == 1 else f", on pages {named}"
+
+
+def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) -> Iterator[tuple[Passage, int]]:
+    """The text around the first matches, each piece with the number of matches that it shows."""
+    text, starts = joined(passages), [passage.start for passage in passages]
+    layout = None if record.paged else Layout(record, passages)
+    done = 0
+    for _ in range(RESULT_CHARS // CHARS_AROUND_MATCH):
+        if done == len(spans):
+            return
+        start, end = spans[done]
+        number = bisect_right(starts, start) - 1
+        # A snippet stays on its match's page, so that it is cited rightly.
+        nearby = passages[max(number - CONTEXT_PASSAGES, 0) : number + 2]
+        nearby = [each for each in nearby if each.page == passages[number].page]
+        low, high = nearby[0].start, nearby[-1].start + len(nearby[-1].text)
+        end = min(end, start + 2 * CHARS_AROUND_MATCH, high)
+        first, last = max(start - CHARS_AROUND_MATCH, low), min(end + 2 * CHARS_AROUND_MATCH, high)
+        first, last = at_breaks(text, first, start, end, last, " ")
+        line_start, line_end = text.rfind("\n", low, start) + 1 or low, text.find("\n", end, high)
+        line = text[line_start : high if line_end < 0 else line_end]
+        if " | " in line and len(line) <= ROW_CHARS:  # A row is shown whole, under its header.
+            first, last = line_start, line_start + len(line)
+        passage = passage_at(record, layout, nearby[bisect_right(starts, first) - 1 - nearby[0].number :], first, last)
+        header = ""
+        if not is_table(record.source):  # Its rows carry their headings.
+            header = header_above(tables_of(text[low:high]), first - low)
+        if header:
+            passage.context = f"{header}\n{GAP}\n{passage.text}"
+        passage.cut = (first > 0 and not header, last < len(text))
+        count = max(bisect_right(spans, last, done, key=lambda span: span[1]) - done, 1)
+        done += count
+        yield passage, count
+
+
+# outline_document and view_page
+
+
+def _outline(record: Record, passages: list[StoredPassage]) -> list[tuple[int, str]]:
+    """The page and text of each entry that the stored text shows."""
+    text = joined(passages)
+    entries: list[tuple[int, str]] = []
+    if is_source_code(record.source):
+        headings = definitions_of(text)
+    elif is_workbook(record.source):
+        headings = sheets_of(text)
+    else:
+        headings = headings_of(text)
+        entries += captions_and_pictures(text)
+        entries += [(table.header_end - 1, f"Table: {table.header[:TABLE_CHARS]}") for table in tables_of(text)]
+    entries += [(heading.start, f"{'#' * heading.level} {heading.text}") for heading in headings]
+    starts, pages = [passage.start for passage in passages], page_numbers(passages)
+    return [(pages[bisect_right(starts, offset) - 1], entry) for offset, entry in sorted(entries)]
+
+
+def _pdf_headings(record: Record) -> tuple[list[tuple[int, str]], str]:
+    """A PDF's headings are not marked in its text. Also gives a note, if the original cannot be read."""
+    from nanochain.readers.pdf import read_headings
+
+    original = original_of(record)
+    try:
+        headings = original.run(read_headings) if original else []
+    except InputError as error:
+        return [], f" Its headings are missing. {error}"
+    return [(heading.page, f"{'#' * heading.level} {heading.text[:HEADING_CHARS]}") for heading in headings], ""
+
+
+def _may_have_pictures(record: Record) -> bool:
+    return READERS.get(file_type(record.source)) in ("pdf", "image", "office")
+
+
+def _pictures_of(page: int | None, file: InputFile) -> list[Attachment]:
+    """The pictures that a slide or a whole Office file shows. This runs in a worker."""
+    from nanochain.readers.office.pictures import pictures
+
+    return [Attachment(picture) for picture in pictures(file.data, file.name, page, file.options.hidden)]

@@ -3,7 +3,7 @@
 import pytest
 
 import nanochain as nc
-from nanochain.search import on_demand
+from nanochain.search import ranking
 from nanochain.search.stores.sqlite import SqliteStore
 from nanochain.testing import FakeEmbedder
 
@@ -35,7 +35,7 @@ def test_a_search_embeds_only_its_shortlist_and_keeps_the_vectors(folder, tmp_pa
 
 
 def test_where_keywords_find_too_little_short_files_are_embedded_first(folder, monkeypatch):
-    monkeypatch.setattr(on_demand, "MOST_EMBEDDED", 10)
+    monkeypatch.setattr(ranking, "EMBEDDED_WITHOUT_KEYWORDS", 1)
     assert lazy_index(folder).search("I feel sick and want a doctor")[0].source == "care.txt"
 
 
