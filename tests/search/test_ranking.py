@@ -54,7 +54,7 @@ def reports():
 def test_the_named_files_row_beats_its_other_pages_and_other_files(reports):
     passages = reports.search("What was Borealis's net income in 2023?")
     assert passages.files == ["BOREALIS_2023.pdf"]
-    assert {passage.place for passage in passages[:2]} == {"BOREALIS_2023.pdf, page 1", "BOREALIS_2023.pdf, page 12"}
+    assert passages[0].place == "BOREALIS_2023.pdf, page 12"
     assert any("Net income" in passage.text for passage in passages[:2])
 
 
