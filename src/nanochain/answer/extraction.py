@@ -38,12 +38,11 @@ from nanochain.messages import Usage
 from nanochain.models.batch import run_batch
 from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
 from nanochain.models.output import Output, T
-from nanochain.search.excerpts import GAP
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
 from nanochain.search.indexing import page_numbers
 from nanochain.search.keywords import bm25, idf, language_of, terms_of
-from nanochain.search.passage import Passage, counted
+from nanochain.search.passage import GAP, Passage, counted
 from nanochain.search.results import read_page
 from nanochain.search.stores import read_documents
 from nanochain.search.stores.base import Record
