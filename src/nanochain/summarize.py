@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
-from nanochain._core.effects import Steps, run_sync, silent
+from nanochain._core.effects import StreamSteps, run_sync, silent
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, ModelError, refuse_langchain, warn
@@ -30,7 +30,6 @@ PIECE_WORDS = 1500  # With its summary, this fits a context of 4,096 tokens.
 MAX_ROUNDS = 12
 _CHARS_PER_WORD = 10  # Above any prose; it bounds a text without spaces.
 _SMALLEST_PIECE_CHARS = 500
-_REPLY_TOKENS_PER_WORD = 3
 
 
 def get_recursive_summary(
@@ -90,63 +89,6 @@ def get_recursive_summary(
     return summary
 
 
-class SummaryWriter:
-    """Asks a model for summaries, and adds up what that uses.
-
-    Args:
-        model: The model.
-        max_words: The length to ask for.
-        token_budget: The most tokens for all the requests together.
-    """
-
-    def __init__(self, model: ChatModel, max_words: int, token_budget: int | None = None) -> None:
-        self.usage = Usage()
-        self._model = model
-        self._max_words = max_words
-        self._token_budget = token_budget
-
-    def write(self, get_text: Callable[[], str], prompt: str, shrink: Callable[[ContextOverflowError], bool]) -> str:
-        """Summarize what `get_text` gives. After an overflow, `shrink` makes that smaller, as for `fit_context`.
-
-        Raises:
-            ModelError: The request failed, or the reply is empty or cut off.
-            OverBudget: The budget does not cover the request and a whole reply.
-        """
-        return run_sync(fit_context(lambda: self._attempt(get_text(), prompt), shrink))
-
-    def require_room(self, tokens: int, requests: int) -> None:
-        """Raise OverBudget unless the budget covers this much text, and the replies to this many requests."""
-        if self._token_budget is None:
-            return
-        if self.usage.total_tokens + tokens + requests * self._max_words * _REPLY_TOKENS_PER_WORD > self._token_budget:
-            raise OverBudget
-
-    def _attempt(self, text: str, prompt: str) -> Steps[str]:
-        # Small models carry on a text unless the instruction comes after it.
-        request = Request([Message("user", f"{text}\n\n---\n\n{prompt} Use at most {self._max_words} words.")])
-        meter = TokenMeter(LastRequest())
-
-        def send(request: Request) -> Steps[Reply]:
-            try:
-                reply = yield from silent(send_request(self._model, request))
-            except ModelError as error:
-                self.usage += error.usage
-                raise
-            self.usage += meter.usage_of(request, reply)
-            return reply
-
-        if self._token_budget is None:
-            reply = yield from send(request)
-        else:
-            self.require_room(meter.request_tokens(request), requests=1)
-            tokens_left = self._token_budget - self.usage.total_tokens
-            reply = yield from silent(meter.send_within(tokens_left, request, self._model.settings, send))
-        if reply.cut_off and meter.reply_was_limited:
-            raise OverBudget
-        require_usable(reply, may_be_cut=False)
-        return reply.text.strip()
-
-
 def pieces(text: str, words: int) -> Iterator[str]:
     """Cut a text into pieces of at most `words` words, and bound their length where it has no spaces."""
     for chunk in split_text(text, words, unit="words"):
@@ -157,7 +99,11 @@ def pieces(text: str, words: int) -> Iterator[str]:
 def _summarize_piece(model: ChatModel, piece: str, prompt: str, max_words: int) -> str:
     """Summarize one piece. If it overflows the model's context, summarize its halves in turn."""
     waiting = deque([piece])
-    writer = SummaryWriter(model, max_words)
+
+    def ask() -> StreamSteps[str, Reply]:
+        # Small models carry on a text unless the instruction comes after it.
+        text = f"{waiting[0]}\n\n---\n\n{prompt} Use at most {max_words} words."
+        return send_request(model, Request([Message("user", text)]))
 
     def halve(error: ContextOverflowError) -> bool:
         if len(waiting[0]) < _SMALLEST_PIECE_CHARS:
@@ -169,7 +115,9 @@ def _summarize_piece(model: ChatModel, piece: str, prompt: str, max_words: int) 
 
     summaries = []
     while waiting:
-        summaries.append(writer.write(lambda: waiting[0], prompt, halve))
+        reply = run_sync(fit_context(ask, halve))
+        require_usable(reply, may_be_cut=False)
+        summaries.append(reply.text.strip())
         waiting.popleft()
     return "\n\n".join(summaries)
 

@@ -11,7 +11,6 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import nanochain as nc
 from nanochain.models.embedder_files import DEFAULT_NAME, ModelFiles
-from tests.support.forking import busy_threads, in_children
 
 
 @pytest.fixture(scope="module")
@@ -185,14 +184,3 @@ def test_external_weights_are_read_through_links_and_tell_models_apart(tmp_path)
     weights.symlink_to(weights.rename(tmp_path / "blob"))  # as in the hub's cache
     assert embedder.embed(["red"])[0] == unit(TABLE[3])
     assert tiny_model(tmp_path / "two", table=-TABLE, **saving).name != embedder.name
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="This system has no fork.")
-def test_children_forked_during_calls_get_the_same_vectors(embedder):
-    expected = embedder.embed(["a cat", "a dog"])
-
-    def check(_):
-        assert (embedder.embed(["a cat", "a dog"]) == expected).all()
-
-    with busy_threads(lambda: embedder.embed(["one text", "and another"])):
-        in_children(check, 3)

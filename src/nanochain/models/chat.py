@@ -273,12 +273,6 @@ class ChatModel:
     def steps(self, prompt: Prompt, **options: Any) -> StreamSteps[str, Reply]:
         return get_reply(self, prompt, **options)
 
-    def exchange(self, request: Request, stream: bool = False) -> StreamSteps[str, Reply]:
-        return send_request(self, request, stream)
-
-    def forget(self, request: Request) -> Steps[None]:
-        return forget_reply(self, request)
-
     def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
         if isinstance(prompts, str):
             raise InputError("map takes a list of prompts. For one prompt, use complete.")

@@ -82,7 +82,7 @@ class LocalEmbedder(Embedder):
         if self._pooling:
             choices.append(self._pooling)
         elif self._files.location != DEFAULT_NAME:
-            choices += self._model.distinctions
+            choices += self._model.name_suffixes
         if self._passage_prompt:
             choices.append(repr(self._passage_prompt))
         if choices:
