@@ -1,4 +1,4 @@
-"""Typed extraction in bulk, a long stream and a first call, beside the peers. It needs no data."""
+"""Typed extraction in bulk, beside the peers. It needs no data."""
 
 import argparse
 import asyncio
@@ -17,7 +17,6 @@ from report import Row, report
 PROMPTS = 1000
 CONCURRENCY = 32
 LATENCY_MS = 50
-STREAMED_WORDS = 5000
 ROUNDS = 2
 
 
@@ -41,29 +40,18 @@ def prompt_for(number):
 
 
 def serve() -> None:
-    """The endpoint. It echoes a prompt's last line, or streams a long reply word by word."""
+    """The endpoint. It echoes a prompt's last line."""
     from aiohttp import web
 
     usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
 
-    def body(kind, **choice):
-        return {"id": "1", "object": kind, "created": 1, "model": "m", "choices": [{"index": 0, **choice}]}
-
-    word = body("chat.completion.chunk", delta={"role": "assistant", "content": "word "}, finish_reason=None)
-    last = body("chat.completion.chunk", delta={}, finish_reason="stop") | {"usage": usage}
-    events = [json.dumps(word)] * STREAMED_WORDS + [json.dumps(last), "[DONE]"]
-
     async def chat(request):
         asked = await request.json()
         await asyncio.sleep(LATENCY_MS / 1000)
-        if asked.get("stream"):
-            response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-            await response.prepare(request)
-            for event in events:
-                await response.write(f"data: {event}\n\n".encode())
-            return response
         message = {"role": "assistant", "content": asked["messages"][-1]["content"].splitlines()[-1]}
-        return web.json_response(body("chat.completion", message=message, finish_reason="stop") | {"usage": usage})
+        choices = [{"index": 0, "message": message, "finish_reason": "stop"}]
+        body = {"id": "1", "object": "chat.completion", "created": 1, "model": "m", "choices": choices, "usage": usage}
+        return web.json_response(body)
 
     app = web.Application()
     app.router.add_post("/v1/chat/completions", chat)
@@ -81,15 +69,6 @@ class Nanochain:
     def extract(self, prompts):
         return [reply.parsed for reply in self.model.map(prompts, output=Invoice, concurrency=CONCURRENCY)]
 
-    async def aextract(self, prompts):
-        return [reply.parsed for reply in await self.model.amap(prompts, output=Invoice, concurrency=CONCURRENCY)]
-
-    def stream(self):
-        return list(self.model.stream("Go on."))
-
-    async def astream(self):
-        return [piece async for piece in self.model.astream("Go on.")]
-
 
 class LangChain:
     def __init__(self, url):
@@ -104,15 +83,9 @@ class LangChain:
     async def aextract(self, prompts):
         return await self.extractor.abatch(prompts, {"max_concurrency": CONCURRENCY})
 
-    def stream(self):
-        return [chunk.content for chunk in self.model.stream("Go on.")]
-
-    async def astream(self):
-        return [chunk.content async for chunk in self.model.astream("Go on.")]
-
 
 class PydanticAi:
-    """It has no batch call, and is async at heart, so its sync forms drive its async ones."""
+    """It has no batch call, and is async at heart."""
 
     def __init__(self, url):
         from pydantic_ai import Agent, NativeOutput
@@ -120,12 +93,7 @@ class PydanticAi:
         from pydantic_ai.providers.openai import OpenAIProvider
 
         model = OpenAIChatModel("m", provider=OpenAIProvider(base_url=url, api_key="x"))
-        self.agent = Agent(model)
         self.extractor = Agent(model, output_type=NativeOutput(Invoice))
-        self.runner = asyncio.Runner()
-
-    def extract(self, prompts):
-        return self.runner.run(self.aextract(prompts))
 
     async def aextract(self, prompts):
         slots = asyncio.Semaphore(CONCURRENCY)
@@ -137,19 +105,13 @@ class PydanticAi:
 
         return await asyncio.gather(*map(extract_one, prompts))
 
-    def stream(self):
-        return self.runner.run(self.astream())
-
-    async def astream(self):
-        async with self.agent.run_stream("Go on.") as result:
-            return [piece async for piece in result.stream_text(delta=True, debounce_by=None)]
-
 
 LIBRARIES = {"nanochain": Nanochain, "LangChain": LangChain, "pydantic-ai": PydanticAi}
+CONTENDERS = [("nanochain", "sync"), ("LangChain", "sync"), ("LangChain", "async"), ("pydantic-ai", "async")]
 
 
-def cpu_seconds(library: str, is_async: bool, url: str) -> dict[str, float]:
-    """One library's figures, in a process of its own. Only the first call is timed with its imports."""
+def cpu_seconds(library: str, is_async: bool, url: str) -> float:
+    """One library's figure, in a process of its own, after a first call."""
     contender = LIBRARIES[library](url)
     runner = asyncio.Runner()
 
@@ -164,20 +126,9 @@ def cpu_seconds(library: str, is_async: bool, url: str) -> dict[str, float]:
         assert [invoice.number for invoice in invoices] == list(range(count))
         return seconds
 
-    def stream():
-        started = time.process_time()
-        if is_async:
-            pieces = runner.run(contender.astream())
-        else:
-            pieces = contender.stream()
-        seconds = time.process_time() - started
-        assert len("".join(pieces).split()) == STREAMED_WORDS
-        return seconds
-
     with runner:
         extract(1)
-        first = time.process_time()
-        return {"first": first, "batch": extract(PROMPTS), "stream": min(stream(), stream())}
+        return extract(PROMPTS)
 
 
 def main() -> None:
@@ -188,7 +139,7 @@ def main() -> None:
     options = parser.parse_args()
     compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip did for the peers
 
-    runs = {(library, form): [] for form in ("sync", "async") for library in LIBRARIES}
+    runs = {contender: [] for contender in CONTENDERS}
     with subprocess.Popen([sys.executable, __file__, "--serve"], stdout=subprocess.PIPE, text=True) as endpoint:
         try:
             url = endpoint.stdout.readline().strip()
@@ -202,22 +153,11 @@ def main() -> None:
         finally:
             endpoint.terminate()
 
-    def row(work: str, figure: str, form: str) -> Row:
-        """Ours beside the leanest peer, in whichever of its two forms is leaner."""
-        medians = {key: statistics.median(each[figure] for each in figures) for key, figures in runs.items()}
-        peer = min((key for key in medians if key[0] != "nanochain"), key=medians.get)
-        ours = medians["nanochain", form]
-        return Row(work, f"{ours:.2f} s", peer=f"{peer[0]}: {medians[peer]:.2f} s", speedup=medians[peer] / ours)
-
-    report(
-        [
-            row(f"{PROMPTS:,} typed extractions with `map`, {CONCURRENCY} at once, CPU", "batch", "sync"),
-            row("The same with `amap`", "batch", "async"),
-            row(f"A reply of {STREAMED_WORDS:,} pieces with `stream`, CPU", "stream", "sync"),
-            row("The same with `astream`", "stream", "async"),
-            row("New process to first typed result, CPU", "first", "sync"),
-        ]
-    )
+    medians = {contender: statistics.median(seconds) for contender, seconds in runs.items()}
+    ours = medians.pop(("nanochain", "sync"))
+    peer = min(medians, key=medians.get)
+    work = f"{PROMPTS:,} typed extractions with `map`, {CONCURRENCY} at once, CPU"
+    report([Row(work, f"{ours:.2f} s", peer=f"{peer[0]}: {medians[peer]:.2f} s", speedup=medians[peer] / ours)])
 
 
 if __name__ == "__main__":

@@ -2,16 +2,16 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
-from nanochain._core.effects import StreamSteps, run_sync, silent
+from nanochain._core.effects import StreamSteps, run_sync
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
-from nanochain.errors import ContextOverflowError, InputError, ModelError, refuse_langchain, warn
-from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.budget import LastRequest, OverBudget, TokenMeter, fit_context
+from nanochain.errors import ContextOverflowError, InputError, refuse_langchain, warn
+from nanochain.messages import Message, Reply, Request
+from nanochain.models.budget import fit_context
 from nanochain.models.chat import ChatModel, ModelLike, as_model, send_request
 from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words

@@ -25,9 +25,9 @@ from nanochain.errors import (
     refuse_langchain,
 )
 from nanochain.messages import AttachmentLike, Call, Message, Prompt, Reply, Request, Usage, as_attachments, as_messages
-from nanochain.models import images
 from nanochain.models.batch import Batch, run_batch
 from nanochain.models.cache import CacheKey, ReplyCache
+from nanochain.models.images import ask_with_attachments
 from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output, OutputType, T
 from nanochain.models.providers import chat_completions
 from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvider, Identity, Provider
@@ -270,9 +270,6 @@ class ChatModel:
         """The async form of `map`, with the same arguments."""
         return await run_async(self._map(prompts, concurrency, {"output": output, **settings}))
 
-    def steps(self, prompt: Prompt, **options: Any) -> StreamSteps[str, Reply]:
-        return get_reply(self, prompt, **options)
-
     def _map(self, prompts: Iterable[Prompt], concurrency: int, options: dict[str, Any]) -> Steps[Batch[Any]]:
         if isinstance(prompts, str):
             raise InputError("map takes a list of prompts. For one prompt, use complete.")
@@ -466,12 +463,14 @@ def send_request(model: ChatModel, request: Request, stream: bool = False) -> St
     if request.budget_limit is not None:  # This differs from run to run, so it is no part of the cache's key.
         request = replace(request, settings=merged_settings(request.settings, {"max_tokens": request.budget_limit}))
     shown: list[str] = []
-    ask = _ask_provider
+    ask = partial(_ask_provider, model, stream, shown)
     if [message for message in request.messages if message.attachments]:
-        ask = _ask_with_attachments
+        steps = ask_with_attachments(ask, request, model._image_refusals, shown)
+    else:
+        steps = ask(request)
     by_fallback = False
     try:
-        reply = yield from traced_chat(ask(model, request, stream, shown), request, model._provider.vendor)
+        reply = yield from traced_chat(steps, request, model._provider.vendor)
     except (ContextOverflowError, ToolsRefusedError) as error:
         if cache:
             yield from wait(partial(cache.record, key, error))
@@ -496,7 +495,7 @@ def forget_reply(model: ChatModel, request: Request) -> Steps[None]:
         yield from forget_reply(model.fallback, _for_fallback(model, request))
 
 
-def _ask_provider(model: ChatModel, request: Request, stream: bool, shown: list[str]) -> StreamSteps[str, Reply]:
+def _ask_provider(model: ChatModel, stream: bool, shown: list[str], request: Request) -> StreamSteps[str, Reply]:
     """Ask the provider, and report to `on_call`. Each piece of text that is yielded is also added to `shown`."""
     attempts: list[Attempt] = []
     started = time.perf_counter()
@@ -534,46 +533,13 @@ def _ask_provider(model: ChatModel, request: Request, stream: bool, shown: list[
     else:
         rest = visible.end()
         if request.model in reasoners:
-            reply = _with_notice(
-                reply,
+            notice = (
                 f"{request.model} reasons without an opening tag, so this stream showed its reasoning. "
-                "Later ones will not. To prevent it, turn on the server's reasoning parser.",
+                "Later ones will not. To prevent it, turn on the server's reasoning parser."
             )
+            reply = replace(reply, notices=(*reply.notices, notice))
     if rest:
         yield rest
-    return reply
-
-
-def _ask_with_attachments(
-    model: ChatModel, request: Request, stream: bool, shown: list[str]
-) -> StreamSteps[str, Reply]:
-    """Shrink images that are too large. If the model refuses what tools attached, ask again without it."""
-
-    def ask(request: Request, notice: str | None) -> StreamSteps[str, Reply]:
-        fitting = yield from wait(partial(images.with_fitting_images, request))
-        reply = yield from _ask_provider(model, fitting, stream, shown)
-        if fitting is not request:
-            reply = _with_notice(reply, "An image was shrunk to the size that models accept.")
-        if notice:
-            reply = _with_notice(reply, notice)
-        return reply
-
-    plain = images.without_optional_attachments(request)
-    no_images = f"{request.model} does not take images, so it went on without those that tools gave."
-    if request.model in model._image_refusals and plain is not request:
-        return (yield from ask(plain, no_images))
-    try:
-        return (yield from ask(request, None))
-    except ModelError as error:
-        if shown or not images.may_be_about_attachments(error):
-            raise
-        if plain is request:
-            error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
-            raise
-        if not images.says_no_images(error):
-            return (yield from ask(plain, f"{request.model} refused the images or PDFs that tools gave: {error}"))
-    reply = yield from ask(plain, no_images)
-    model._image_refusals.add(request.model)
     return reply
 
 
@@ -633,7 +599,7 @@ def _identity(model: ChatModel, outer: tuple[object, ...] = ()) -> Identity:
     identity = model._provider.identity()
     if isinstance(provider, BaseProvider) or any(provider is each for each in outer):
         return identity
-    held = [provider]
+    held: list[Any] = [provider]
     if not isinstance(provider, ChatModel):
         held = list(getattr(provider, "__dict__", {}).values())
     for inner in [as_model(each) for each in held if hasattr(type(each), "complete")]:
@@ -645,10 +611,6 @@ def _identity(model: ChatModel, outer: tuple[object, ...] = ()) -> Identity:
             [*identity.wrapped, inner.name, inner.settings, inner._stop, *other.wrapped],
         )
     return identity
-
-
-def _with_notice(reply: Reply, notice: str) -> Reply:
-    return replace(reply, notices=(*reply.notices, notice))
 
 
 def _with_defaults(model: ChatModel, request: Request) -> Request:

@@ -1,21 +1,74 @@
 """Images in a request: shrinking them to what providers accept, and going on without those that a model refuses."""
 
 import io
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from weakref import WeakKeyDictionary
 
+from nanochain._core.effects import StreamSteps, wait
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
-from nanochain.messages import Attachment, Request
+from nanochain.messages import Attachment, Reply, Request
 from nanochain.models.providers import vendors
 
-LEFT_OUT = "[The attachment of this result was left out, as you cannot be shown it. Go on with the text.]"
+_LEFT_OUT = "[The attachment of this result was left out, as you cannot be shown it. Go on with the text.]"
 _JPEG_QUALITY = 90
 
 # By image and longest side: the smaller copy, or None if it needs none. A run sends the same image at every step.
 _copies: WeakKeyDictionary[Attachment, dict[int, Attachment | None]] = WeakKeyDictionary()
 
 
-def with_fitting_images(request: Request) -> Request:
+def ask_with_attachments(
+    ask: Callable[[Request], StreamSteps[str, Reply]], request: Request, text_only_models: set[str], shown: list[str]
+) -> StreamSteps[str, Reply]:
+    """Shrink images that are too large. If the model refuses what tools attached, ask again without it.
+
+    Args:
+        ask: Sends a request.
+        request: One that has attachments. Those that the user gave are never left out.
+        text_only_models: The models that have said that they read no images. This one may be added.
+        shown: The text that `ask` has yielded so far, which a second reply would repeat.
+    """
+    plain = _without_optional_attachments(request)
+    no_images = f"{request.model} does not take images, so it went on without those that tools gave."
+    if request.model in text_only_models and plain is not request:
+        return (yield from _ask_fitted(ask, plain, [no_images]))
+    try:
+        return (yield from _ask_fitted(ask, request, []))
+    except ModelError as error:
+        reads_no_images = vendors.NO_IMAGES.search(str(error)) is not None
+        if shown or not _may_be_about_attachments(error, reads_no_images):
+            raise
+        if plain is request:
+            error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
+            raise
+        notice = no_images
+        if not reads_no_images:
+            notice = f"{request.model} refused the images or PDFs that tools gave, and went on without them: {error}"
+    reply = yield from _ask_fitted(ask, plain, [notice])
+    if reads_no_images:
+        text_only_models.add(request.model)
+    return reply
+
+
+def _may_be_about_attachments(error: ModelError, reads_no_images: bool) -> bool:
+    """Servers refuse an image or a PDF in many words, and local ones even with a 500."""
+    if isinstance(error, ContextOverflowError | ToolsRefusedError):
+        return False
+    return error.status in (400, 404, 415, 422) or (reads_no_images and error.status in (None, 200, 500, 501))
+
+
+def _ask_fitted(
+    ask: Callable[[Request], StreamSteps[str, Reply]], request: Request, notices: list[str]
+) -> StreamSteps[str, Reply]:
+    fitting = yield from wait(partial(_with_fitting_images, request))
+    reply = yield from ask(fitting)
+    if fitting is not request:
+        notices = [*notices, "An image was shrunk to the size that models accept."]
+    return replace(reply, notices=(*reply.notices, *notices))
+
+
+def _with_fitting_images(request: Request) -> Request:
     """The request with a smaller copy of each image that is too large. If none is, the request itself."""
     count = sum(len(message.attachments) for message in request.messages)
     max_side = vendors.MAX_IMAGE_SIDE
@@ -73,7 +126,7 @@ def _smaller_copy(attachment: Attachment, max_side: int) -> Attachment | None:
         is_photo = True  # What is too large as a PNG loses less as a JPEG than with fewer pixels.
 
 
-def without_optional_attachments(request: Request) -> Request:
+def _without_optional_attachments(request: Request) -> Request:
     """The request with a note in place of what tools attached. If they attached nothing, the request itself."""
     messages = []
     for message in request.messages:
@@ -81,20 +134,8 @@ def without_optional_attachments(request: Request) -> Request:
         if message.role != "tool":
             kept = tuple(each for each in message.attachments if each not in request.optional_attachments)
         if len(kept) < len(message.attachments):
-            message = replace(message, content=f"{message.content}\n{LEFT_OUT}".lstrip(), attachments=kept)
+            message = replace(message, content=f"{message.content}\n{_LEFT_OUT}".lstrip(), attachments=kept)
         messages.append(message)
     if messages == list(request.messages):
         return request
     return replace(request, messages=messages)
-
-
-def says_no_images(error: ModelError) -> bool:
-    """Whether an error says that the model reads no images at all."""
-    return vendors.NO_IMAGES.search(str(error)) is not None
-
-
-def may_be_about_attachments(error: ModelError) -> bool:
-    """Servers refuse an image or a PDF in many words, and local ones even with a 500."""
-    if isinstance(error, ContextOverflowError | ToolsRefusedError):
-        return False
-    return error.status in (400, 404, 415, 422) or (error.status in (None, 200, 500, 501) and says_no_images(error))

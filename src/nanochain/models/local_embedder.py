@@ -16,8 +16,7 @@ import numpy as np
 from nanochain.errors import InputError
 from nanochain.loading.workers import core_count
 from nanochain.models.embedder import Embedder, Vectors, normalized
-from nanochain.models.embedder_files import DEFAULT_NAME, ModelFiles
-from nanochain.models.onnx_model import OnnxModel, shared_model
+from nanochain.models.onnx_model import DEFAULT_NAME, ModelFiles, OnnxModel, shared_model
 from nanochain.text.cleaning import clean_text
 from nanochain.text.splitting import split_text
 

@@ -4,6 +4,7 @@ import json
 import operator
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
@@ -100,11 +101,10 @@ class ModelFiles:
         if self.location == DEFAULT_NAME:
             return {}
         import onnx
-        from google.protobuf.message import DecodeError
 
         try:
             names = set(_weight_files(onnx.load(self.graph, format="protobuf", load_external_data=False)))
-        except DecodeError as error:
+        except Exception as error:  # It raises its own errors, protobuf's and the disk's.
             raise ModelError(f"Cannot read {self.graph}: {error}. Delete its files and fetch them again.") from error
         folder = next(name for name in GRAPH_FILES if self._find(name)).removesuffix(self.graph.name)
         weights = {}
@@ -168,8 +168,11 @@ class ModelFiles:
         raise ModelError(f"{self.location} is not a whole ONNX embedding model: it needs {' or '.join(files)}.")
 
     def _find(self, file: str) -> Path | None:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        if self.location == DEFAULT_NAME:
+            return _default_file(file)
         if not self.in_folder:
-            return _from_hub(self.location, file)
+            return _from_hub(self.location, file, None)
         path = Path(self.location, file)
         if path.is_file():
             return path
@@ -190,17 +193,30 @@ def _weight_files(part: Any) -> Iterator[str]:
             yield from _weight_files(inner)
 
 
-def _from_hub(name: str, file: str) -> Path | None:
+def _default_file(file: str) -> Path | None:
+    """A file of the default model. Importing the hub's client takes longer than a search, so its answer is kept."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    note = Path(HF_ASSETS_CACHE, "nanochain", DEFAULT_REVISION, f"{file}.path")
+    with suppress(OSError, ValueError):
+        noted = Path(os.fsdecode(note.read_bytes()))
+        if noted.is_file():
+            return noted
+    path = _from_hub(DEFAULT_NAME, file, DEFAULT_REVISION)
+    if path is not None:
+        with suppress(OSError):
+            note.parent.mkdir(parents=True, exist_ok=True)
+            note.write_bytes(os.fsencode(path))
+    return path
+
+
+def _from_hub(name: str, file: str, revision: str | None) -> Path | None:
     """The cached file, fetched first if need be, or None if the model has no such file."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     from nanochain._core.progress_bar import Bar
 
-    revision = None
-    if name == DEFAULT_NAME:
-        revision = DEFAULT_REVISION
     try:
         cached = try_to_load_from_cache(name, file, revision=revision)
         if isinstance(cached, str):

@@ -131,7 +131,7 @@ class OpenAIEmbedder(Embedder):
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
         endpoint = self._endpoint
         body = {**self._settings, "input": batch}
-        response = run_sync(endpoint.send(ApiCall(endpoint, endpoint.connection(), "/embeddings", body)))
+        response = run_sync(endpoint.with_retries(ApiCall(endpoint, endpoint.connection(), "/embeddings", body)))
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)

@@ -151,7 +151,7 @@ def _side(message: Message) -> bytes:
 
 
 def _encode_blocks(message: Message, codec: Codec) -> list[Json]:
-    blocks = [_encode_part(part) for part in message.parts()]
+    blocks = list(map(_encode_part, message.parts()))
     if message.role == "tool":
         return [{"type": "tool_result", "tool_use_id": _legal_id(message.tool_call_id), "content": blocks}]
     calls = [

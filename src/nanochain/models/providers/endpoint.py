@@ -158,7 +158,7 @@ class Endpoint:
         headers = {name.lower(): value for name, value in (sent | self.headers).items() if value}
         return Identity(f"{connection.url}?{query}".removesuffix("?"), bool(self.base_url), headers=headers)
 
-    def send(self, api_call: "ApiCall") -> StreamSteps[str, Json]:
+    def with_retries(self, api_call: "ApiCall") -> StreamSteps[str, Json]:
         """Return the response's body, after trying again as often and as late as a passing failure calls for.
 
         Raises:
@@ -257,7 +257,15 @@ class ApiCall:
         """Try once, and return the response's body, with U+FFFD for any half of a surrogate pair."""
         self.may_retry = False
         self.retry_after = None
-        response = yield from self._send()
+        headers = yield from self._headers()
+        logs: Any = nullcontext()
+        if self._query:  # The HTTP library logs each URL.
+            logs = self._secrets().kept_from_logs()
+        try:
+            with logs:
+                response = yield from self._connection.open(self._url, self.content, headers, self._endpoint.timeout)
+        except Exception as error:
+            raise self._explain(error) from None
         if self._new_assembler and "text/event-stream" in response.headers.get("content-type", ""):
             data = yield from self._read_events(response, self._new_assembler())
         else:
@@ -278,7 +286,8 @@ class ApiCall:
             f"{self._connection.url} sent a reply that does not follow its API ({cause}). Check base_url and api."
         )
 
-    def _send(self) -> Steps["httpx2.Response"]:
+    def _headers(self) -> Steps[dict[str, str]]:
+        """The headers that the client does not add, with a fresh token if a function gives the key."""
         connection, endpoint = self._connection, self._endpoint
         headers = endpoint.headers
         if callable(endpoint.api_key):
@@ -292,14 +301,7 @@ class ApiCall:
             )
             error.status = 401
             raise error
-        logs: Any = nullcontext()
-        if self._query:  # The HTTP library logs each URL.
-            logs = self._secrets().kept_from_logs()
-        try:
-            with logs:
-                return (yield from connection.send(self._url, self.content, headers, endpoint.timeout))
-        except Exception as error:
-            raise self._explain(error) from None
+        return headers
 
     def _read_whole(self, response: "httpx2.Response") -> Steps[Json]:
         limit = MAX_REPLY_CHARACTERS
@@ -494,7 +496,7 @@ class Connection:
         self._account = {"organization": organization, "project": project}
         self._async_clients = LoopLocal(self._open_async_client)
 
-    def send(self, url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
+    def open(self, url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
         """POST the body, or GET if it is empty. The response is left unread, so that the caller can limit its size.
 
         The client's `post` takes a third of the CPU of its typed methods. It reads an error's body itself.

@@ -83,7 +83,7 @@ class RemoteProvider(BaseProvider):
         tools_refused = None
         while True:
             try:
-                reply = yield from self._send_without(refused, request, connection, stream, attempts)
+                reply = yield from self._try_without(refused, request, connection, stream, attempts)
                 break
             except ToolsRefusedError as error:
                 # Some models take tools only in Responses, and their error says so.
@@ -118,7 +118,7 @@ class RemoteProvider(BaseProvider):
         in_force = [name for name in sorted(refused - _HARMLESS) if name == schema or not name.startswith("{")]
         return replace(reply, notices=tuple(_notice(name, request.model) for name in in_force))
 
-    def _send_without(
+    def _try_without(
         self, refused: set[str], request: Request, connection: Connection, stream: bool, attempts: list[Attempt]
     ) -> StreamSteps[str, Reply]:
         """Send the request without the refused parts. If the model misses an enforced schema, send it again."""
@@ -144,7 +144,7 @@ class RemoteProvider(BaseProvider):
             attempt = Attempt(api_call.content)
             attempts.append(attempt)
             try:
-                attempt.response = response = yield from self.endpoint.send(api_call)
+                attempt.response = response = yield from self.endpoint.with_retries(api_call)
                 try:
                     reply = wire.parse(response, codec)
                 except MALFORMED as error:
