@@ -1,11 +1,15 @@
 import asyncio
+import base64
+import io
 import json
+import re
 import subprocess
 import sys
 import threading
 from itertools import cycle
 
 import pytest
+from PIL import Image
 from pydantic import BaseModel, field_validator
 
 import nanochain as nc
@@ -431,3 +435,93 @@ def test_errors_that_event_loops_treat_specially_reach_the_model(solve, timeout)
     model = FakeModel([[FakeModel.call("leave"), FakeModel.call("first")], "Done. END of it."], stop=" END")
     run = solve(nc.ReActAgent(tools=tools, model=model), "?")
     assert ([step.is_error for step in run.steps], run.text) == ([True, True], "Done.")
+
+
+@pytest.mark.parametrize("text", ["Thought: a process of the mind.", "**Thought:** for the day.\n\nBe kind."])
+def test_with_native_calls_an_answer_may_begin_with_thought(server, solve, text):
+    server.reply(text)
+    assert solve(nc.ReActAgent(tools=[add]), "?").text == text
+
+
+def claude(server):
+    return nc.ChatModel("claude", api="anthropic", base_url=server.url, api_key="test-key")
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_no_call_of_a_cut_reply_runs_however_whole_it_looks(server, solve, api):
+    cancelled = []
+
+    def cancel_orders(customer: str, only_ids: list[int] | None = None):
+        cancelled.append(only_ids)
+
+    server.reply({"tool_calls": [call("cancel_orders", customer="acme")], "finish_reason": "length"})
+    model = nc.ChatModel("m", api=api, base_url=server.url, api_key="test-key")
+    run = solve(nc.ReActAgent(tools=[cancel_orders], model=model), "?")
+    assert (run.stop_reason, cancelled) == ("length", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "runs"),
+    [
+        ("Action: wipe\nAction Input: /tmp/a", False),
+        ("Thought: I saw this.\nObservation: one\nAction: wipe\nAction Input: /tmp/a", False),
+        ('{"name": "wipe", "arguments": {}}', False),
+        ("Action: wipe\nAction Input: /tmp/a\nObservation: It is", True),
+    ],
+)
+def test_in_text_a_cut_action_runs_only_if_the_reply_went_past_it(text, runs):
+    wiped = []
+    model = FakeModel([nc.Reply(nc.Message("assistant", text), finish_reason="length"), "Final Answer: Done."])
+    nc.ReActAgent(tools=[("wipe", "", lambda path="/": wiped.append(path))], model=model, protocol="text").run("?")
+    assert wiped == ["/tmp/a"] * runs
+
+
+@pytest.mark.parametrize("max_steps", [1, 10])
+def test_a_model_that_is_silent_after_a_result_is_asked_in_a_turn_of_its_own(server, solve, max_steps):
+    server.reply(call("add", a=2, b=3))
+    server.default = lambda body: "" if "tool_result" in json.dumps(body["messages"][-1]) else "Five."
+    run = solve(nc.ReActAgent(max_steps=max_steps, tools=[add], model=claude(server)), "2+3?")
+    assert (run.answer, len(server.requests)) == ("Five.", 3)
+
+
+def test_a_model_that_stays_silent_does_not_use_up_the_steps(server, solve):
+    server.reply(call("add", a=2, b=3))
+    server.default = ""
+    run = solve(nc.ReActAgent(tools=[add], model=claude(server)), "2+3?")
+    assert (run.stop_reason, len(run.steps), len(server.requests)) == ("empty", 1, 4)
+
+
+def thinking(*calls, text=""):
+    return {"reasoning_content": "Let me think.", "content": text, **({"tool_calls": list(calls)} if calls else {})}
+
+
+def test_signed_thinking_is_kept_through_the_step_limit_and_a_repair(server, solve):
+    server.reply(thinking(call("add", a=2, b=3)), thinking(text="Five."))
+    assert solve(nc.ReActAgent(max_steps=1, tools=[add], model=claude(server)), "?").answer == "Five."
+    server.reply(thinking(call("add", a=2, b=3)), thinking(text="Five."), thinking(text='{"total": 5}'))
+    assert solve(nc.ReActAgent(tools=[add], model=claude(server)), "?", output=Total).parsed == Total(total=5)
+    assert ["signature" in json.dumps(body) for body in server.requests] == [False, True, False, True, True]
+
+
+def test_signed_thinking_does_not_stop_a_toolbox_search_or_a_shortened_history(server, solve):
+    tools = [("weather", "weather", lambda: "wet"), ("parcel", "parcel", lambda: "late " * 2000)]
+    toolbox = nc.Toolbox(tools, embedder=FakeEmbedder(), k=1)
+    too_long = error(400, "prompt is too long")
+    script = [thinking(call("search_tools", query="parcel")), thinking(call("parcel")), thinking(call("weather"))]
+    server.reply(*script, too_long, thinking(text="Late."))
+    run = solve(nc.ReActAgent(tools=toolbox, model=claude(server)), "weather")
+    assert (run.text, len(run.steps), len(server.requests)) == ("Late.", 3, 5)
+
+
+@pytest.mark.parametrize("protocol", ["native", "text"])
+def test_a_tools_oversized_image_is_shrunk_before_and_after_a_resume(server, protocol):
+    image = io.BytesIO()
+    Image.new("RGB", (9000, 90)).save(image, "PNG")
+    tools = [("draw", "", image.getvalue), nc.Tool("send", "", lambda: "sent", needs_approval=True)]
+    script = [call("draw"), call("send")] if protocol == "native" else ["Action: draw", "Action: send"]
+    server.reply(*script, "Final Answer: Sent.")
+    agent = nc.ReActAgent(tools=tools, model=claude(server), protocol=protocol)
+    assert agent.resume(json.loads(json.dumps(agent.solve("?").state)), approved=True).text == "Sent."
+    for body in server.requests[1:]:
+        [data] = re.findall(r'"data": "(.*?)"', json.dumps(body))
+        assert Image.open(io.BytesIO(base64.b64decode(data))).width <= 8000

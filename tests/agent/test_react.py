@@ -1,10 +1,16 @@
+import asyncio
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from traceback import walk_stack
 
 import pytest
 
 import nanochain as nc
+from nanochain.agent.react import stream_for_client
 from nanochain.testing import FakeEmbedder, FakeModel
+from tests.support import openai_server
 
 SHOUT = ("New tool", "Shouts.", str.upper)
 
@@ -117,3 +123,84 @@ def test_json_for_a_client_has_the_pending_calls_and_not_the_prompts():
     assert json.loads(done.run.to_json())["pending"][0]["name"] == "wipe"
     assert "Private rules." not in done.to_json()
     assert done.to_dict()["run"]["state"] == done.run.state
+
+
+LOOKED_UP = [
+    {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "look", "arguments": "{}"}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "Seen."},
+]
+
+
+@pytest.mark.parametrize("protocol", ["native", "text"])
+def test_history_takes_messages_dicts_and_pairs(solve, protocol):
+    history = [{"role": "system", "content": "Be kind."}, ["human", "Hi."], *LOOKED_UP, nc.Message("assistant", "Yes.")]
+    model = FakeModel(["Final Answer: Fine."])
+    solve(nc.ReActAgent(tools=[SHOUT], model=model, protocol=protocol), "Well?", history=[*history, ("ai", " ")])
+    system, *rest = model.requests[0].messages
+    assert "assistant.\n\nBe kind." in system.content
+    result_role = "tool" if protocol == "native" else "user"
+    assert [each.role for each in rest] == ["user", "assistant", result_role, "assistant", "user"]
+
+
+@pytest.mark.parametrize("history", ["Hi.", ["Hi"], [("user", None)], LOOKED_UP[:1], LOOKED_UP[1:], {"role": "user"}, 5])
+def test_a_bad_history_is_refused_before_any_request(history):
+    with pytest.raises(nc.InputError, match="history="):
+        nc.ReActAgent(model=FakeModel()).run("?", history=history)
+
+
+def test_a_history_that_overflows_loses_calls_together_with_their_results():
+    history = [("user", "Hi."), ("assistant", "Yes."), ("user", "Look."), *LOOKED_UP, ("user", "And?"), ("ai", "No.")]
+    model = FakeModel([nc.ContextOverflowError(), "Fine."])
+    nc.ReActAgent(model=model).run("Well?", history=history)
+    assert [each.content for each in model.requests[1].messages[1:]] == ["And?", "No.", "Well?"]
+
+
+def test_a_follow_up_that_made_no_search_keeps_no_mark():
+    tools = nc.vectorIndex(["Five days."], embedder=FakeEmbedder()).as_tools()
+    agent = nc.ReActAgent(tools=tools, model=FakeModel("Five days [1]."))
+    assert agent.run("Again?", history=[("user", "How long?"), ("assistant", "Five days [1].")]) == "Five days."
+
+
+def test_a_chat_clients_run_declines_approvals_and_leaves_the_memory_alone():
+    wipe = nc.Tool("wipe", "", lambda: 1 / 0, needs_approval=True)
+    model = FakeModel([FakeModel.call("clerk", task="Wipe."), FakeModel.call("wipe"), "No.", "I cannot."])
+    memory = nc.SummaryBufferMemory()
+    memory.add_exchange("Private.", "Yes.")
+    clerk = nc.ReActAgent(tools=[wipe], model=model).as_tool("clerk", "")
+
+    async def ask():
+        agent = nc.ReActAgent(tools=[clerk], model=model, memory=memory)
+        async with stream_for_client(agent, "Wipe it.", history=[("user", "Hi."), ("ai", "Hello.")]) as events:
+            return "".join([event.text async for event in events])
+
+    assert (asyncio.run(ask()), len(memory.all_messages)) == ("I cannot.", 2)
+    assert [each.content for each in model.requests[0].messages[1:]] == ["Hi.", "Hello.", "Wipe it."]
+    assert "Nobody can approve" in model.requests[2].messages[-1].content
+
+
+@pytest.mark.parametrize("api", [None, "chat", "responses"])
+def test_a_warm_step_runs_few_modules_and_few_frames(server, api):
+    """A reader can follow a whole step, through the real client or a fake, in a few files."""
+    if api is None:
+        model = FakeModel([FakeModel.call("New tool", self="hi"), "Done."] * 2)
+    else:
+        server.reply(*[openai_server.call("New_tool", self="hi"), "Done."] * 2)
+        model = nc.ChatModel(api=api)
+    agent = nc.ReActAgent(tools=[SHOUT], model=model)
+    assert agent.solve("?").steps[0].observation == "HI"
+    package = str(Path(nc.__file__).parent)
+    modules, deepest = set(), []
+
+    def watch(frame, event, argument):
+        if event == "call" and frame.f_code.co_filename.startswith(package):
+            modules.add(frame.f_globals["__name__"])
+            ours = [each.f_code.co_name for each, _ in walk_stack(frame) if each.f_code.co_filename.startswith(package)]
+            deepest[:] = max(deepest, ours, key=len)
+
+    sys.setprofile(watch)
+    try:
+        agent.run("?")
+    finally:
+        sys.setprofile(None)
+    assert len(modules) <= 25, " ".join(sorted(modules))
+    assert len(deepest) <= 20, " ".join(deepest)

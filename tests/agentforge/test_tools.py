@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from nanochain import InputError, NanochainWarning, ReActAgent, load_yaml_tools
-from nanochain.agentforge import scripts
-from nanochain.agentforge.files import read_definitions
+from nanochain.agentforge import tools as yaml_tools
+from nanochain.agentforge.definitions import read_definitions
 from nanochain.testing import FakeModel
 
 
@@ -44,7 +44,7 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr(scripts._finder, "folders", [])
+    monkeypatch.setattr(yaml_tools._finder, "folders", [])
     yield Project(tmp_path / "project")
     for name in [name for name in sys.modules if name.split(".")[0] in ("shop", "sibling")]:
         del sys.modules[name]
@@ -263,5 +263,5 @@ def test_a_secret_default_in_args_is_used_but_never_shown(tmp_path):
     (tmp_path / "fetch.yaml").write_text(text)
     model = FakeModel([FakeModel.call("Fetch"), "Done."])
     [tool] = load_yaml_tools(tmp_path)
-    assert ReActAgent(tools=[tool], model=model).solve("?").steps[0].observation == "5 [redacted] Hull"
+    assert ReActAgent(tools=[tool], model=model).solve("?").steps[0].observation == "10 [redacted] Hull"
     assert "FAKE" not in str(tool.definition())

@@ -207,3 +207,18 @@ def test_a_deep_copy_is_a_separate_conversation():
     memory = nc.SummaryBufferMemory()
     copy.deepcopy(memory).add_message("user", "Hi.")
     assert memory.all_messages == []
+
+
+def test_messages_stay_in_view_when_three_summaries_are_far_too_long():
+    model = FakeModel(["word " * 600] * 6 + ["Tea, code 4417, Oslo."])
+    memory = nc.SummaryBufferMemory(model=model, word_limit=50)
+    memory.summary = "They like tea."
+    for text in ("My code is 4417.", "I live in Oslo."):
+        memory.add_message("user", text)
+        with pytest.warns(nc.NanochainWarning, match="word for word"):
+            memory.summarize_messages()
+    memory.add_message("user", "Hello.")
+    note, _ = memory.context()
+    assert note.endswith("They like tea.\nLater messages, word for word:\nuser: My code is 4417.\nuser: I live in Oslo.")
+    assert memory.summarize_messages() == "Tea, code 4417, Oslo."
+    assert "4417" in model.requests[-1].messages[0].content

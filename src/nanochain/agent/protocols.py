@@ -72,6 +72,7 @@ _LABEL_OR_FENCE = re.compile(
 )
 _LABEL_AFTER_SENTENCE = re.compile(r"(?<=[.!?。]) (?=(?:\*\*)?(?:Final Answer|Action):)")
 _INPUT_ON_SAME_LINE = re.compile(r"[ ,](?=(?:\*\*)?Action Input:)")
+_ESCAPE = re.compile(r"""\\(?:(?P<known>[\n\\'"abfnrtv0-7xNuU])|.)""")
 _LEADING_FENCE = re.compile(r"(```++)[\w-]*[ \t]*\r?\n(.*?)\n[ \t]{0,8}\1", re.S)
 
 
@@ -396,9 +397,11 @@ def literal(text: str) -> Any:
     """The value that JSON or a Python literal spells. Raises ValueError for anything else."""
     with suppress(ValueError, TypeError):
         return from_json(text, allow_inf_nan=False)
+    # Python keeps the backslash of an unknown escape, as in 'C:\dir', but warns about it unless it is doubled.
+    text = _ESCAPE.sub(lambda escape: escape[0] if escape["known"] else f"\\{escape[0]}", text)
     try:  # literal_eval reads constants, and runs nothing.
         return from_json(to_json(ast.literal_eval(text)), allow_inf_nan=False)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError, OverflowError):
         raise ValueError("not a literal") from None
 
 

@@ -14,7 +14,7 @@ from nanochain.agent.protocols import PROMPTS, calls_written_as_json, literal
 from nanochain.agent.run import Approve, Event, Step
 from nanochain.agent.scope import Scope
 from nanochain.agent.team import NestedTool
-from nanochain.agentforge.files import Definition, project_root, read_definitions
+from nanochain.agentforge.definitions import Definition, project_root, read_definitions
 from nanochain.builtin_tools import builtin_tool
 from nanochain.errors import ContextOverflowError, ToolError
 from nanochain.messages import Message, Reply, Request, ToolCall, new_call_id

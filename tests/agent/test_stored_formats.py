@@ -1,4 +1,4 @@
-"""Runs that were saved in format 1, by the code that wrote that format."""
+"""Runs that earlier releases saved, by the code of those releases."""
 
 import copy
 import json
@@ -9,6 +9,7 @@ import pytest
 from pydantic import create_model
 
 import nanochain as nc
+from nanochain._core.records import open_records
 from nanochain.testing import FakeEmbedder, FakeModel
 
 FORMATS = Path(__file__).parents[1] / "fixtures" / "formats"
@@ -85,6 +86,67 @@ def test_it_goes_on_after_an_error():
 def test_other_states_are_refused(change, message):
     with pytest.raises(nc.InputError, match=message):
         nc.ReActAgent().resume(STATES["text"] | change, approved=True)
+
+
+@pytest.fixture
+def format_2(tmp_path, refund):
+    """States of format 2, and a maker of agents whose store has their records, of format 1."""
+    saved = json.loads((FORMATS / "runs-2.json").read_text())
+    for key, value in saved["records"].items():
+        open_records(tmp_path).put(key, value, None)
+
+    def agent_with(*replies, tools=(refund,), **options):
+        return nc.ReActAgent(tools=tools, model=FakeModel(replies), store=tmp_path, **options)
+
+    return saved["states"], agent_with
+
+
+@pytest.mark.parametrize("by_id", [False, True])
+@pytest.mark.parametrize(
+    ("name", "replies", "refunded", "observation"),
+    [
+        ("paused", ["Done."], ["1"], "returned None"),
+        ("finished", [], [], "refunded 1"),
+        ("denied", ["Done."], ["1"], "returned None"),
+        ("failed", ["Done."], [], "refunded 1"),
+        ("killed", ["Done."], [], "may or may not have taken effect"),
+    ],
+)
+def test_a_stored_claim_goes_on_and_is_spent_once(format_2, refunds, by_id, name, replies, refunded, observation):
+    states, agent_with = format_2
+    saved = states[name]["id"] if by_id else states[name]
+    for script in (replies, []):
+        run = agent_with(*script).resume(saved, approved=True)
+        assert (run.text, run.steps[0].observation, refunds) == ("Done.", "seen", refunded)
+        assert observation in run.steps[1].observation
+
+
+def test_a_stored_claim_that_paused_again_leads_to_its_second_pause(format_2, refunds):
+    states, agent_with = format_2
+    first, second = states["paused_again"]["id"], states["second"]["id"]
+    assert (agent_with().paused(first), agent_with().paused(second).pending[0].arguments) == (None, {"order": "2"})
+    again = agent_with().resume(first, approved=True)
+    assert (again.id, refunds) == (second, [])
+    assert agent_with("Done.").resume(again.state, approved=True).text == "Done."
+    assert (agent_with().resume(second, approved=True).text, refunds) == ("Done.", ["2"])
+
+
+def test_a_format_2_run_keeps_its_user_and_shows_only_what_the_memory_still_holds(format_2, tmp_path):
+    states, agent_with = format_2
+    ann, bob = (nc.SummaryBufferMemory(store=tmp_path, id=user) for user in ("ann", "bob"))
+    with pytest.raises(nc.InputError, match="same user"):
+        agent_with(memory=bob).resume(states["with_memory"], approved=True)
+    ann.clear()
+    agent = agent_with("Done.", memory=ann)
+    agent.resume(states["with_memory"]["id"], approved=True)
+    assert "4417" not in repr(agent.model.requests) and "likes tea" not in repr(agent.model.requests)
+
+
+def test_a_format_2_team_goes_on_inside_its_sub_agent_with_its_passages(format_2, refund, refunds):
+    states, agent_with = format_2
+    clerk = nc.ReActAgent(tools=[refund], model=FakeModel("Five days [1].")).as_tool("clerk", "")
+    run = agent_with("Soon [1].", tools=[clerk]).resume(states["team"]["id"], approved=True)
+    assert (run.text, run.citations[0].id, refunds) == ("Soon [1].", "policy", ["1"])
 
 
 ERASE = nc.tool(lambda: "erased", name="erase", description="Erase it.", needs_approval=True)

@@ -1,14 +1,24 @@
-"""A YAML tool's `Args`, such as `count (int, optional)`, as a JSON Schema."""
+"""AgentForge's YAML files, one tool or action to a file, and the `Args` in them."""
 
-import ast
 import json
+import os
 import re
-import warnings
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal, TypeVar
 
 from nanochain._core.json_schema import Schema
-from nanochain.errors import InputError
+from nanochain._core.safe_yaml import parse_yaml
+from nanochain.agent.protocols import literal
+from nanochain.errors import InputError, NanochainError, warn
+from nanochain.loading.decoding import decode
+from nanochain.loading.folders import walk
+from nanochain.loading.formats import read_bytes
 
+T = TypeVar("T")
+MAX_DEFINITION_BYTES = 1_000_000
+_HOME = ".agentforge"
 MAX_ARGS = 200
 MAX_ARG_CHARS = 2_000
 MAX_TYPE_DEPTH = 10
@@ -37,6 +47,119 @@ _DEFAULT = re.compile(r"default(?:s to\b| is\b)?\s*[=:]?\s*(.+)", re.IGNORECASE 
 _STARTS_LIKE_A_TYPE = re.compile(r"(\w+)(?:\s*[=,[|].*|(?<=list) of .*| or .*)?", re.DOTALL)
 _CONTAINER = re.compile(r"(\w+)(?:\s*\[(.*)\]|\s+of\s+(.+))", re.DOTALL)  # list[str], or list of str
 _QUOTED_OR_BRACKET = r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")|[][(){}]"""
+
+
+class Definition(dict[str, Any]):
+    """One file's keys, each spelt like `Name` whatever its case in the file."""
+
+    def __init__(self, path: Path, source: str) -> None:
+        self.path = path
+        self.source = source
+        self._yaml = decode(read_bytes(path, source, MAX_DEFINITION_BYTES), source)
+        content = parse_yaml(self._yaml, source)
+        if not isinstance(content, dict | None):
+            raise self.problem("Name", "it must hold keys such as `Name:` and `Description:`.")
+        super().__init__({key.capitalize(): value for key, value in (content or {}).items()})
+
+    def text(self, key: str, *, required: bool = False) -> str:
+        """The value of a key that holds text, or "" if the file lacks it."""
+        value = self.get(key)
+        if value is None:
+            value = ""
+        if isinstance(value, list | dict):
+            raise self.problem(key, f"{key} must be text. Put it in quotes.")
+        text = str(value).strip()
+        if required and not text:
+            raise self.problem(key, f"{key} is missing. Add a line that starts `{key}:`.")
+        return text
+
+    def description(self) -> str:
+        """All that the file has to say to a model."""
+        parts = [self.text("Description", required=True)]
+        for key in ("Instruction", "Example"):
+            value = self.get(key)
+            if not value:
+                continue
+            if not isinstance(value, str):
+                value = json.dumps(value, ensure_ascii=False)
+            parts.append(f"{key}: {value.strip()}")
+        return "\n\n".join(parts)
+
+    def problem(self, key: str, message: str) -> InputError:
+        """An error that names the file, and the line of this key."""
+        found = re.search(rf"""^["']?{re.escape(key)}["']?\s*:""", self._yaml, re.IGNORECASE | re.MULTILINE)
+        line = 1
+        if found:
+            line += self._yaml.count("\n", 0, found.start())
+        return InputError(f"{self.source}, line {line}: {message}")
+
+    @contextmanager
+    def errors_at(self, key: str) -> Iterator[None]:
+        """Add the file and the line of this key to any InputError."""
+        try:
+            yield
+        except InputError as error:
+            raise self.problem(key, str(error)) from error
+
+
+def read_definitions(
+    folder: str | os.PathLike[str], kind: Literal["tools", "actions"], build: Callable[[Definition], T]
+) -> list[T]:
+    """Build each definition in a project's `.agentforge/<kind>`, or else under the folder, in order of path.
+
+    A file that is broken or repeats a Name is reported in a NanochainWarning, and the rest are kept.
+    """
+    folder = Path(folder).expanduser()
+    if (folder / _HOME).is_dir():
+        folder /= _HOME
+    if folder.name == _HOME and folder.is_dir():
+        folder /= kind
+        if not folder.is_dir():
+            return []
+    found = walk(folder, {".yaml", ".yml"})
+    built: list[T] = []
+    sources: dict[str, str] = {}
+    problems = list(found.unreadable.values())
+    for source, path in found.supported.items():
+        try:
+            definition = Definition(path, source)
+            if not definition or _is_of_other_kind(definition, kind):
+                continue
+            name = definition.text("Name", required=True)
+            if name in sources:
+                raise definition.problem("Name", f"{sources[name]} already has the name {name!r}. Rename one.")
+            built.append(build(definition))
+            sources[name] = source
+        except NanochainError as error:
+            problem = str(error)
+            if source not in problem:
+                problem = f"{source}: {problem}"
+            problems.append(problem)
+    if not found.supported:
+        warn(f"Found no .yaml or .yml file in {folder}.")
+    for problem in problems:
+        warn(f"Not loaded: {problem}")
+    return built
+
+
+def project_root(folder: str | os.PathLike[str]) -> Path:
+    """The folder that holds `.agentforge`, or else the folder of the definitions."""
+    path = Path(os.path.abspath(Path(folder).expanduser()))  # noqa: PTH100 (`.agentforge` may be a link)
+    for each in (path, *path.parents):
+        if each.name == _HOME:
+            return each.parent.resolve()
+    if path.is_file():
+        path = path.parent
+    return path.resolve()
+
+
+def _is_of_other_kind(definition: Definition, kind: str) -> bool:
+    if kind == "tools":
+        return "Tools" in definition and "Script" not in definition
+    return "Script" in definition and "Tools" not in definition
+
+
+# A tool's Args, such as `count (int, optional)`, as a JSON Schema
 
 
 def args_schema(args: Any) -> Schema:
@@ -189,7 +312,7 @@ def _any_of(choices: list[str], depth: int) -> Schema:
 
 
 def _default(name: str, text: str, schema: Schema) -> Any:
-    value = _literal(text)
+    value = _value_of(text)
     kinds = [choice.get("type") for choice in schema.get("anyOf", [schema])]
     if value is None or any(kind is None or type(value) in _VALUES.get(kind, ()) for kind in kinds):
         return value
@@ -198,13 +321,11 @@ def _default(name: str, text: str, schema: Schema) -> Any:
     raise InputError(f"The default of {name}, {text[:80]}, is not of its type. Change one of them.")
 
 
-def _literal(text: str) -> Any:
-    """The JSON value that the text spells in Python, or else the text itself."""
+def _value_of(text: str) -> Any:
+    """The JSON value that the text spells, or else the text itself."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(text)
-        return json.loads(json.dumps(value, allow_nan=False))
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError, OverflowError):
+        return literal(text)
+    except ValueError:
         return text

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from nanochain import InputError
-from nanochain.agentforge.arguments import args_schema
+from nanochain.agentforge.definitions import args_schema
 
 STRING, INTEGER = {"type": "string"}, {"type": "integer"}
 STRINGS = {"type": "array", "items": STRING}
