@@ -127,7 +127,12 @@ def test_a_message_too_long_for_any_summary_neither_blocks_later_runs_nor_is_los
 
 @pytest.mark.parametrize(
     ("failure", "tokens"),
-    [(ConnectionError("down"), 0), (KeyError("choices"), 0), (nc.Stop("No."), 0), (nc.Reply(nc.Message("assistant", "Half"), nc.Usage(500, 50), "length"), 550)],
+    [
+        (ConnectionError("down"), 0),
+        (KeyError("choices"), 0),
+        (nc.Stop("No."), 0),
+        (nc.Reply(nc.Message("assistant", "Half"), nc.Usage(500, 50), "length"), 550),
+    ],
 )
 def test_a_failed_summary_is_counted_and_does_not_cost_the_answer(failure, tokens):
     memory = nc.SummaryBufferMemory(5, model=FakeModel([failure]))

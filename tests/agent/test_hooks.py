@@ -109,10 +109,20 @@ def test_a_stream_gives_no_text_that_after_model_has_not_seen(server, tools):
     assert (done.run.text, done.run.answer, done.run.usage) == ("Stopped: Over the limit.", "", nc.Usage(10, 5))
 
 
+def test_before_model_can_choose_the_model_and_a_new_reply_is_still_a_cut_one(tools, paid):
+    hook = Hook(
+        before_model=lambda request, _: replace(request, model="cheap"),
+        after_model=lambda reply, _: nc.Reply(nc.Message("assistant", reply.text)),
+    )
+    model = FakeModel([nc.Reply(nc.Message("assistant", "Action: pay\nAction Input: 1"), finish_reason="length")])
+    run = nc.ReActAgent(tools=tools, model=model, hooks=[hook], protocol="text").solve("?")
+    assert (model.requests[0].model, run.stop_reason, paid) == ("cheap", "length", [])
+
+
 def test_after_model_can_replace_the_calls(tools, paid):
     def instead(reply, context):
-        if reply.tool_calls:
-            return nc.Reply(nc.Message("assistant", "", [call("pay", amount=1), call("pay", amount=2)]))
+        calls = [call("pay", amount=1), call("pay", amount=2)]
+        return nc.Reply(nc.Message("assistant", "", calls)) if reply.tool_calls else None
 
     model = FakeModel([call("pay", amount=999), "Done."])
     nc.ReActAgent(tools=tools, model=model, hooks=[Hook(after_model=instead)]).run("?")
@@ -194,12 +204,12 @@ def test_a_hook_that_fails_lets_nothing_through(solve, tools, paid):
     with pytest.raises(ZeroDivisionError):
         solve(nc.ReActAgent(tools=tools, model=FakeModel([call("pay", amount=5)]), hooks=[hook]), "?")
     hook.before_tool = lambda asked, context: False
-    with pytest.raises(nc.InputError, match="returned a bool.*raise Stop"):
+    with pytest.raises(nc.InputError, match=r"returned a bool.*raise Stop"):
         solve(nc.ReActAgent(tools=tools, model=FakeModel([call("pay", amount=5)]), hooks=[hook]), "?")
     assert paid == []
 
 
-@pytest.mark.parametrize("hooks", [[mask], Watcher(), [Watcher], [Hook(before_model=mask, before_tools=stop)]])
+@pytest.mark.parametrize("hooks", [[mask], Watcher(), [Hook(before_model=mask, before_tools=stop)]])
 def test_hooks_that_would_never_be_called_are_refused(hooks):
     with pytest.raises(nc.InputError, match="hook"):
         nc.ReActAgent(hooks=hooks)

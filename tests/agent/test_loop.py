@@ -252,7 +252,7 @@ def test_the_run_says_which_model_answered(server, solve):
 
 def test_settings_are_for_one_run(server, solve):
     server.reply(call("add", a=2, b=3), "Five. END of it.", "Again.")
-    agent = nc.ReActAgent(tools=[add], model=nc.ChatModel(temperature=1))
+    agent = nc.ReActAgent(tools=[add], model=nc.ChatModel("plain", temperature=1))
     assert solve(agent, "2+3?", temperature=0, stop=" END").text == "Five."
     solve(agent, "Again?")
     assert [body["temperature"] for body in server.requests] == [0, 0, 1]

@@ -142,7 +142,9 @@ def test_history_takes_messages_dicts_and_pairs(solve, protocol):
     assert [each.role for each in rest] == ["user", "assistant", result_role, "assistant", "user"]
 
 
-@pytest.mark.parametrize("history", ["Hi.", ["Hi"], [("user", None)], LOOKED_UP[:1], LOOKED_UP[1:], {"role": "user"}, 5])
+@pytest.mark.parametrize(
+    "history", ["Hi.", ["Hi"], [("user", None)], LOOKED_UP[:1], LOOKED_UP[1:], {"role": "user"}, 5]
+)
 def test_a_bad_history_is_refused_before_any_request(history):
     with pytest.raises(nc.InputError, match="history="):
         nc.ReActAgent(model=FakeModel()).run("?", history=history)

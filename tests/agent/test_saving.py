@@ -197,7 +197,9 @@ def test_the_same_call_goes_on_after_a_failure_and_keeps_its_history_and_usage(t
         agent.solve("?", id="job", history=[("user", "Hi."), ("assistant", "Hello.")])
     run = agent.resume("job", approved=False)
     assert (run.text, len(paid), run.usage.output_tokens) == ("Done.", 1, 2)
-    assert [each.content for each in model.requests[2].messages] == [each.content for each in model.requests[1].messages]
+    assert [each.content for each in model.requests[2].messages] == [
+        each.content for each in model.requests[1].messages
+    ]
 
 
 def test_each_stop_for_approval_has_its_own_id_so_a_double_click_approves_nothing_new(tmp_path):
@@ -372,3 +374,16 @@ def test_a_paused_run_holds_no_copy_of_a_memory_so_what_is_cleared_is_gone(tmp_p
     agent.resume(paused.id, approved=True)
     kept = repr([model.requests[2:], paused.state, *(file.read_bytes() for file in tmp_path.iterdir())])
     assert "code is 4417" not in kept and "likes tea" not in kept
+
+
+@pytest.mark.parametrize("is_cleared", [False, True])
+def test_what_a_paused_run_had_recalled_goes_when_the_memory_is_cleared(is_cleared):
+    memory = nc.SummaryBufferMemory(embedder=FakeEmbedder())
+    memory.add_exchange("My code is 4417.", "Noted.")
+    model = FakeModel([call("recall_conversation", query="code"), call("pay"), "Done."])
+    agent = nc.ReActAgent(tools=[memory.as_tool(), nc.Tool("pay", "", lambda: "ok", needs_approval=True)], model=model)
+    state = agent.solve("?").state
+    if is_cleared:
+        memory.clear()
+    run = agent.resume(state, approved=True)
+    assert ("4417" in repr(model.requests[-1]), "4417" in run.to_json()) == (not is_cleared, not is_cleared)

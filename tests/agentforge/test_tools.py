@@ -259,7 +259,7 @@ def test_a_method_can_ask_for_approval(project):
 
 def test_a_secret_default_in_args_is_used_but_never_shown(tmp_path):
     (tmp_path / "keyed.py").write_text("def fetch(api_key, town): return f'{len(api_key)} {api_key} {town}'")
-    text = "Name: Fetch\nDescription: Gets.\nScript: keyed\nCommand: fetch\nArgs: api_key (str=FAKE-KEY-1), town (str=Hull)"
+    text = "Name: Fetch\nDescription: G\nScript: keyed\nCommand: fetch\nArgs: api_key (str=FAKE-KEY-1), town (str=Hull)"
     (tmp_path / "fetch.yaml").write_text(text)
     model = FakeModel([FakeModel.call("Fetch"), "Done."])
     [tool] = load_yaml_tools(tmp_path)

@@ -219,6 +219,8 @@ def test_messages_stay_in_view_when_three_summaries_are_far_too_long():
             memory.summarize_messages()
     memory.add_message("user", "Hello.")
     note, _ = memory.context()
-    assert note.endswith("They like tea.\nLater messages, word for word:\nuser: My code is 4417.\nuser: I live in Oslo.")
+    assert note.endswith(
+        "They like tea.\nLater messages, word for word:\nuser: My code is 4417.\nuser: I live in Oslo."
+    )
     assert memory.summarize_messages() == "Tea, code 4417, Oslo."
     assert "4417" in model.requests[-1].messages[0].content

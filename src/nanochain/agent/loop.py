@@ -437,11 +437,3 @@ class _ReplyStream:
             rest = self._checker.finish()
         if self.sent_chars or rest:
             yield Event("text", f"{rest}\n\n")
-
-
-LoopOptions = partial(RunOptions, None)  # Until `ask` calls run_loop.
-
-
-class Loop:
-    def __init__(self, scope: Any, options: Any, output: Any, stream: bool) -> None:
-        self.run = partial(run_loop, scope.state, replace(options, model=scope.options, output=output, stream=stream))

@@ -17,12 +17,12 @@ from nanochain.agent.citations import without_marks
 from nanochain.agent.context_window import drop_earlier_messages
 from nanochain.agent.loop import AgentLoop, build_run
 from nanochain.agent.protocols import History, read_history
-from nanochain.agent.run import LATER_APPROVAL, Event, Run, RunOptions, RunState
+from nanochain.agent.run import LATER_APPROVAL, Event, Run, RunOptions, RunState, Step
 from nanochain.agent.saving import ErasedRunError, SavedRun, check_owners, load_state
 from nanochain.agent.scope import Scope
 from nanochain.agent.team import AgentTool, all_tools, reachable_tools, unwrapped
 from nanochain.errors import InputError, StoreError, printable
-from nanochain.memory.summary_buffer import SummaryBufferMemory, summarize_through
+from nanochain.memory.summary_buffer import RecallTool, SummaryBufferMemory, summarize_through
 from nanochain.messages import AttachmentLike, Usage, as_attachments
 from nanochain.models.budget import message_tokens
 from nanochain.models.output import Output
@@ -32,6 +32,7 @@ Approved = bool | Collection[str] | Mapping[str, bool]
 RunId = str | int | UUID
 
 _LEFT_OUT = "Earlier messages were left out to fit the token budget. Raise it, or lower the memory's word_limit."
+_DELETED = "The memory has changed since this search. Search again if you still need it."
 _PRINTED_LINE_CHARS = 1000
 
 
@@ -210,8 +211,26 @@ def _write_opening(scope: Scope, memory: SummaryBufferMemory | None) -> Steps[No
         parts.append(options.output.instruction)
     state.system = "\n\n".join(part for part in parts if part)
     state.earlier += state.history
+    if state.replies:
+        yield from wait(partial(_drop_deleted_recalls, state, options))
     if state.earlier:  # The model may then repeat a mark from an earlier answer, without searching.
         state.cites = any(getattr(tool, "gives_passages", False) for tool in reachable_tools(all_tools(options)))
+
+
+def _drop_deleted_recalls(state: RunState, options: RunOptions) -> None:
+    """Before a run goes on, take out what it had recalled of messages that have since been deleted."""
+    memories = {tool.name: tool for tool in all_tools(options) if isinstance(tool, RecallTool)}
+
+    def checked(step: Step) -> Step:
+        if step.is_error or step.call.name not in memories or memories[step.call.name].still_holds(step.observation):
+            return step
+        for position, turn in enumerate(state.turns):
+            if turn.tool_call_id == step.call.id and turn.content.startswith(step.observation):
+                state.turns[position] = replace(turn, content=_DELETED)
+        return replace(step, observation=_DELETED)
+
+    state.steps = [checked(step) for step in state.steps]
+    state.answered = {id: checked(step) for id, step in state.answered.items()}
 
 
 def _memory_of(options: RunOptions, context: Any) -> Steps[SummaryBufferMemory | None]:
@@ -329,9 +348,9 @@ def _digest_of_task(state: RunState, output: Output | None) -> str:
 def _owners(options: RunOptions, memory: SummaryBufferMemory | None) -> Steps[dict[str, str]]:
     """Digests of what tells this run's user from another: the context's id, and each memory that the team may use."""
     context = options.context
-    owners = {"memory": _digest(memory.id if memory else None)}
+    owners = {"memory": _digest(memory.id) if memory and memory.id else ""}
     if context is None:
-        return owners if memory else {}
+        return owners
     user = _id_of(context)
     if user is not None:
         owners["context"] = _digest(user)

@@ -179,7 +179,7 @@ class SavedRun:
             if self._lease is not None and self._lease.is_live():
                 if not is_patient:
                     raise InputError(
-                        "This run is already being resumed. Use the result of that call. "
+                        "This run is already being resumed or run by another call. Use the result of that call. "
                         f"If its process has died, try again in {LEASE_SECONDS:g} s."
                     )
                 is_patient = False
@@ -280,7 +280,7 @@ class ErasedRunError(InputError):
 def check_owners(saved: dict[str, str], now: dict[str, str]) -> None:
     """Refuse to go on with one user's run for another."""
     for name, digest in saved.items():
-        if now.get(name, digest) != digest:
+        if digest and now.get(name, digest) != digest:
             raise InputError(f"This run was started with another {name}. Resume it for the same user.")
 
 

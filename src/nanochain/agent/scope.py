@@ -154,6 +154,8 @@ class Scope:
             # A hook may change the list and the settings in place, and later requests must not inherit that.
             changed = replace(changed, messages=list(changed.messages), settings=dict(changed.settings))
             changed = yield from self._call_hook(hook, changed, Request)
+        if changed.model not in ("", request.model):
+            changed = replace(changed, settings={**changed.settings, "model": changed.model})
         # A provider sends its own copy of a reply in place of the text, so a changed message must lose that copy.
         originals = {id(message.provider_data): message for message in request.messages if message.provider_data}
         messages = [_without_stale_copy(each, originals.get(id(each.provider_data))) for each in changed.messages]
@@ -171,7 +173,7 @@ class Scope:
             call_id = call.id if call.id and call.id not in calls else new_call_id()
             calls[call_id] = replace(call, id=call_id)
         message = _without_stale_copy(replace(changed.message, tool_calls=tuple(calls.values())), reply.message)
-        return replace(changed, message=message, usage=reply.usage, model=reply.model, notices=reply.notices)
+        return replace(reply, message=message)  # What it cost, and whether it was cut off, are still true.
 
     def _hooks(self, name: str) -> list[Callable[..., Any]]:
         return [getattr(hook, name) for hook in self.options.hooks if hasattr(hook, name)]

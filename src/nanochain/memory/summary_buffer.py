@@ -280,12 +280,7 @@ class SummaryBufferMemory:
             description: When to use it.
             k: The most messages that one call gives.
         """
-        checked_count("k", k)
-
-        def recall(query: str) -> str:
-            return "\n".join(quoted(role, text) for role, text in self.recall(query, k)) or "No message was found."
-
-        return Tool(name, description, recall, _RECALL_PARAMETERS, read_only=True)
+        return RecallTool(self, name, description, checked_count("k", k))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the whole conversation as JSON data."""
@@ -420,6 +415,21 @@ class SummaryBufferMemory:
                     return
         finally:
             self._summarizing_in = None
+
+
+class RecallTool(Tool):
+    """What `SummaryBufferMemory.as_tool` returns. Its result has a line for each message."""
+
+    def __init__(self, memory: SummaryBufferMemory, name: str, description: str, k: int) -> None:
+        def recall(query: str) -> str:
+            return "\n".join(quoted(role, text) for role, text in memory.recall(query, k)) or "No message was found."
+
+        super().__init__(name, description, recall, _RECALL_PARAMETERS, read_only=True)
+        self._memory = memory
+
+    def still_holds(self, result: str) -> bool:
+        """Whether every message in an earlier result is still in the memory."""
+        return set(result.splitlines()) <= {quoted(role, text) for role, text in self._memory.all_messages}
 
 
 def summarize_through(
