@@ -122,7 +122,7 @@ def find_paused(store: StoreLocation | None, run_id: str) -> Run | None:
         return build_run(latest, "approval")
     if saved.stop_reason is None and latest.pauses_answered == pauses_answered + 1:  # It may have to be tried again.
         paused = saved.state_at_pause(pauses_answered)
-        return paused and build_run(paused, "approval")
+        return build_run(paused, "approval") if paused else None
     return None
 
 

@@ -422,7 +422,7 @@ def _from_record_format_1(record: Json, run_id: str) -> tuple[Json, list[list[Ch
         if stop_reason != "approval":  # Otherwise it went on under a new id, with a record of its own.
             latest.id, latest.pauses_answered, latest.pending = run_id, 1, []
         states.append(latest)
-    outlines = [{}, *map(_outline, states)]
+    outlines: list[Json] = [{}, *map(_outline, states)]
     log = [list(_changes(old, new, [])) for old, new in pairwise(outlines)]
     lease = Lease(record["owner"], "", 0, record["lease_ends"]) if record.get("owner") else None
     return {"lease": lease, "stop_reason": stop_reason}, log
