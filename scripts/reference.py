@@ -21,7 +21,7 @@ SECTIONS = {  # A section's title, and the modules whose public names it lists.
     "Documents": ["text", "loading"],
     "Search": ["search"],
     "Models": ["models", "messages"],
-    "Agent": ["agent", "tracing", "_core.tracing"],
+    "Agent": ["agent", "tracing"],
     "Tools": ["tools", "toolbox", "agentforge", "memorizz", "_core.tool_definition"],
     "Memory and summaries": ["memory", "summarize"],
     "Serving and LangChain": ["server", "langchain"],
@@ -29,7 +29,15 @@ SECTIONS = {  # A section's title, and the modules whose public names it lists.
     "Testing": ["testing"],
     "Errors": ["errors"],
 }
-OTHER_NAMES = ["answer.index_folder", "testing.FakeModel", "testing.FakeEmbedder"]
+OTHER_NAMES = [
+    "answer.Row",
+    "answer.Table",
+    "answer.index_folder",
+    "langchain.from_langchain",
+    "langchain.to_langchain",
+    "testing.FakeEmbedder",
+    "testing.FakeModel",
+]
 LONGEST_LINE = 110
 LONGEST_DEFAULT = 40
 
