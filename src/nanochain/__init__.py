@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from nanochain.agent.react import ReActAgent as ReActAgent
     from nanochain.agent.run import Event as Event
     from nanochain.agent.run import Run as Run
+    from nanochain.agent.run import Step as Step
     from nanochain.agentforge.actions import load_yaml_actions as load_yaml_actions
     from nanochain.agentforge.tools import load_yaml_tools as load_yaml_tools
     from nanochain.answer import Answer as Answer
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from nanochain.memorizz import get_mongodb_toolbox as get_mongodb_toolbox
     from nanochain.memory.summary_buffer import SummaryBufferMemory as SummaryBufferMemory
     from nanochain.messages import Attachment as Attachment
+    from nanochain.messages import Call as Call
     from nanochain.messages import Message as Message
     from nanochain.messages import Reply as Reply
     from nanochain.messages import Request as Request
@@ -71,7 +73,7 @@ if TYPE_CHECKING:
 _NAMES_BY_MODULE = {
     "_core.tool_definition": "Context",
     "agent.react": "ReActAgent",
-    "agent.run": "Event Run",
+    "agent.run": "Event Run Step",
     "agentforge.actions": "load_yaml_actions",
     "agentforge.tools": "load_yaml_tools",
     "answer": "Answer Evaluation aask ask astream_ask evaluate stream_ask",
@@ -82,7 +84,7 @@ _NAMES_BY_MODULE = {
     "loading.formats": "register_reader",
     "memorizz": "MongoDBTools MongoDBToolsConfig get_embedding get_mongodb_toolbox",
     "memory.summary_buffer": "SummaryBufferMemory",
-    "messages": "Attachment Message Reply Request ToolCall Usage",
+    "messages": "Attachment Call Message Reply Request ToolCall Usage",
     "models.chat": "ChatModel get_API_Response",
     "models.embedder": "Embedder",
     "models.local_embedder": "LocalEmbedder",
