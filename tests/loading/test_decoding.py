@@ -58,7 +58,7 @@ def test_a_declared_label_is_read_as_a_browser_would(text_of, recwarn, name, lab
     assert not recwarn.list
 
 
-@pytest.mark.parametrize("name", ["a.txt"])
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 def test_a_file_is_decoded_by_its_first_accents_however_late(text_of, name):
     rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f'"{RUSSIAN}",2\n' * 100
     with pytest.warns(NanochainWarning, match="cp1251"):
@@ -95,3 +95,12 @@ def test_encodings(text_of, text, encoding):
 def test_a_wrong_encoding_is_an_error(text_of, wrong):
     with pytest.raises(InputError, match=r"a\.txt"):
         text_of("a.txt", FRENCH.encode("cp1252"), encoding=wrong)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize(
+    "data", [b"\0\1\2", bytes(100), b"\0\1\2\xff" * 50, b"\0\xff\x80" * 999, bytes(range(32)), b"\xff\xfe\0\1\x80"]
+)
+def test_binary_data_is_not_text(text_of, name, data):
+    with pytest.raises(InputError, match=f"Cannot read {name} as text"):
+        text_of(name, data)

@@ -171,7 +171,7 @@ def memory():
 
 
 def test_no_name_leads_out_of_the_mirror(memory, tmp_path):
-    names = ["../../../../../up.txt", f"/{tmp_path}/root.txt", "..\\..\\back.txt", "x" * 300]
+    names = ["../../../../../up.txt", f"..{tmp_path}/root.txt", "..\\..\\back.txt", "x" * 300]
     for name in names:
         memory.store[f"/docs/{name}"] = fsspec.implementations.memory.MemoryFile(memory, name, name.encode())
     with pytest.warns(nc.NanochainWarning, match="Cannot keep a copy of xxx"):

@@ -3,19 +3,13 @@
 import codecs
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 from nanochain.errors import InputError
 
-_BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first.
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _MARKUP_CHARSET = re.compile(rb"""<(?:\?xml[^>]+?encoding|meta[^>]+?charset)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _MARKUP_HEAD_BYTES = 4096
 _BLOCK_BYTES = 8192
+_CONTROLS = re.compile("[\x01-\x08\x0e-\x1f]")
 _CODE_PAGE_LABELS = {
     10000: "macintosh",
     20127: "us-ascii",
@@ -33,13 +27,8 @@ _AS_IN_BROWSERS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
 
 
 def decode(data: bytes, name: str, encoding: str | None = None, charset: str = "") -> str:
-    """The text of some bytes. `find_encoding` describes the arguments."""
+    """The text of some bytes, without a byte-order mark. `find_encoding` describes the arguments."""
     codec, _ = find_encoding(data, name, encoding, charset)
-    return decode_as(data, codec)
-
-
-def decode_as(data: bytes, codec: str) -> str:
-    """The text without its byte-order mark. A byte that does not fit the codec reads as U+FFFD."""
     return data.decode(codec, "replace").removeprefix("\ufeff")
 
 
@@ -61,9 +50,8 @@ def find_encoding(
     Raises:
         InputError: If the bytes are not text, or not in the user's encoding.
     """
-    for mark, codec in _BYTE_ORDER_MARKS.items():
-        if data.startswith(mark):
-            return codec, False
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding, charset = None, ""  # chardet reads the mark.
     # ASCII bytes may be UTF-16, with NULs, or ISO-2022, with escapes.
     may_be_other = data.isascii() and (b"\0" in data or b"\x1b" in data)
     if not may_be_other and _fits(data, "utf-8"):
@@ -79,18 +67,30 @@ def find_encoding(
     blocks = range(0, len(data), _BLOCK_BYTES)
     start = next((start for start in blocks if not data[start : start + _BLOCK_BYTES].isascii()), 0)
     found = chardet.detect(data[start:], encoding_era=era, prefer_superset=True, include_encodings=among)["encoding"]
-    codec = codecs.lookup(found or "utf-8").name
-    if found and codec.startswith(("utf", "iso2022")) and _fits(data, codec):
-        return codec, False
-    if found and not encoding:
+    codec = codecs.lookup(found or (among[0] if among else "utf-8")).name
+    is_unicode = codec.startswith(("utf", "iso2022"))
+    if encoding and not (found and is_unicode and _fits(data, codec)):
+        codec = encoding
+    elif not is_unicode:
         return codec, not data.isascii()
+    elif found and codec == "utf-8" and not _fits(data, codec):  # It was cut short, or has a stray byte.
+        return codec, True
+    _check_text(data, name, codec)
+    return codec, False
+
+
+def _check_text(data: bytes, name: str, codec: str) -> None:
     try:
-        data.decode(encoding or codec)
+        sample = data.decode(codec)[:_BLOCK_BYTES].replace("\0", "")
     except UnicodeError as error:
         raise InputError(f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8.") from None
     except LookupError:
-        raise InputError(f"Cannot read {name}: {encoding!r} is not a text encoding. Try 'utf-8'.") from None
-    return encoding or codec, False
+        raise InputError(f"Cannot read {name}: {codec!r} is not a text encoding. Try 'utf-8'.") from None
+    # Almost any bytes are valid UTF-16, but text has a byte-order mark, or else soon a space or a full stop.
+    is_noise = codec.startswith("utf-16-") and not sample.isascii() and re.fullmatch(r"[^\s\ufeff。]{30,}", sample)
+    is_blank = not sample and len(data) > len(codecs.BOM_UTF32)
+    if is_noise or is_blank or 2 * len(_CONTROLS.findall(sample)) > len(sample):
+        raise InputError(f"Cannot read {name} as text: it holds binary data. Restore it, or save it as UTF-8.")
 
 
 def codec_of_label(label: str) -> str:
@@ -121,16 +121,6 @@ def markup_charset(data: bytes) -> str:
     if found is None or found[1].lower().startswith((b"utf-16", b"unicode")):  # It would not have been found.
         return ""
     return found[1].decode()
-
-
-def choose_encoding(data: bytes, name: str, named: str | None) -> str:
-    """The earlier form of `find_encoding`."""
-    return find_encoding(data, name, named)[0]
-
-
-def decoding_errors(name: str, encoding: str | None) -> nullcontext[None]:
-    """No longer needed: `find_encoding` checks the bytes."""
-    return nullcontext()
 
 
 def _fits(data: bytes, codec: str) -> bool:

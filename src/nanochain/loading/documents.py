@@ -16,10 +16,10 @@ from nanochain.loading.folders import FoundFiles, checked_path, describe_ignored
 from nanochain.loading.formats import (
     HOW_TO_READ_PICTURES,
     MAX_FILE_BYTES,
+    READERS,
     NoTextError,
     check_size,
     file_type,
-    is_image,
     is_supported,
     why_unsupported,
 )
@@ -110,9 +110,9 @@ def load_files_from_path(
     return pairs
 
 
-def parse_document(data: bytes, kind: str, source: str, encoding: str | None = None) -> Document:
+def parse_document(data: bytes, kind: str, source: str) -> Document:
     """The text of these bytes, with that of any files inside. `kind` is a file extension, such as ".pdf"."""
-    result = read_data(data, source, kind, ReadOptions(encoding))
+    result = read_data(data, source, kind, ReadOptions())
     if result.error:
         raise result.error
     for note in result.notes:
@@ -127,7 +127,7 @@ def _describe_unsupported(sources: list[str]) -> str:
     if len(sources) == 1:
         return f"Skipped a file. {why_unsupported(sources[0])}"
     message = f"Skipped {len(sources)} files of types that cannot be read: {listed(sources)}."
-    if any(map(is_image, sources)):
+    if any(READERS.get(file_type(source)) == "image" for source in sources):
         message += f" {HOW_TO_READ_PICTURES}"
     return message
 

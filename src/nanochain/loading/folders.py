@@ -3,7 +3,8 @@
 import os
 import re
 from collections import Counter, deque
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
@@ -102,12 +103,11 @@ def walk(root: Path, extensions: Container[str] | None = None, options: ReadOpti
             files = dict(_FolderWalk(root, options, found).files())
         else:
             files = {_storable(root.name): root}
-    except OSError as error:
-        raise InputError(f"Cannot read {str(root)[:300]}: {error.strerror}. Check the path.") from error
     except InputError:
         raise
-    except ValueError as error:
-        raise InputError(f"Cannot read {str(root)[:300]}: {error}. Check the path.") from error
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {str(root)[:300]}: {cause}. Check the path.") from error
     for source in sorted(files):
         if extensions is None:
             supported = is_supported(source, options) or is_in_maildir(files[source])
@@ -156,7 +156,7 @@ class _FolderWalk:
             for entry in self._entries(prefix, folder):
                 source = prefix + _storable(entry.name)
                 path = folder / entry.name
-                is_folder = _is_folder(entry)
+                is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
                 if not self._is_wanted(source, path, is_folder) or self._is_ignored(source, is_folder, rules):
                     continue
                 # A junction on Windows is a folder that leads elsewhere, but no symbolic link.
@@ -202,7 +202,8 @@ class _FolderWalk:
         return not self._excluded.match(source)
 
     def _is_asked_for(self, source: str) -> bool:
-        return is_named(source, self._options) or _leads_to_named(source, self._options)
+        """Whether `include=` gives this path, or that of something inside it."""
+        return any(f"{path}/".startswith(f"{source.lower()}/") for path in _included_paths(self._options))
 
     def _is_ignored(self, source: str, is_folder: bool, rules: "_IgnoreRules") -> bool:
         if not rules.files or not rules.ignores(self._real_root / source, is_folder) or self._is_asked_for(source):
@@ -241,17 +242,8 @@ class _FolderWalk:
         return None
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a link that leads to itself
-        return False
-
-
 def _storable(name: str) -> str:
     """A file name that is not valid Unicode keeps its odd bytes as escapes."""
-    if name.isascii():
-        return name
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -261,7 +253,6 @@ def _is_clutter(name: str) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    """Whether a file or folder of this name is hidden."""
     return name.startswith(".")
 
 
@@ -276,11 +267,6 @@ def is_wanted_member(path: list[str], options: ReadOptions) -> bool:
 def is_named(source: str, options: ReadOptions) -> bool:
     """Whether `include=` gives this very path, which overrules git's ignore rules and the search for keys."""
     return source.lower() in _included_paths(options)
-
-
-def _leads_to_named(source: str, options: ReadOptions) -> bool:
-    """Whether `include=` gives the path of something inside this folder."""
-    return any(path.startswith(source.lower() + "/") for path in _included_paths(options))
 
 
 def _included_paths(options: ReadOptions) -> list[str]:
@@ -309,7 +295,7 @@ class DistinctPaths:
     """Gives the files of a container or a bucket paths that a folder could hold, whatever they call themselves."""
 
     def __init__(self, ignore_case: bool = False) -> None:
-        self._ignore_case = ignore_case
+        self._key: Callable[[str], str] = str.casefold if ignore_case else str
         self._files: set[str] = set()
         self._folders: set[str] = set()
         self._copies: Counter[str] = Counter()
@@ -336,9 +322,6 @@ class DistinctPaths:
                 self._files.add(self._key(path))
                 return path
 
-    def _key(self, path: str) -> str:
-        return path.casefold() if self._ignore_case else path
-
 
 def _numbered(name: str, copy: int) -> str:
     if copy == 1:
@@ -360,7 +343,7 @@ class _IgnoreRules:
         A folder that is ignored as a whole, such as `data/`, was chosen in spite of git, so no rule applies.
         """
         folders = [root, *root.parents]
-        depth = next((depth for depth, folder in enumerate(folders) if _exists(folder / ".git")), None)
+        depth = next((depth for depth, folder in enumerate(folders) if os.path.exists(folder / ".git")), None)  # noqa: PTH110
         rules = cls()
         if depth is not None:
             repository = folders[depth]
@@ -382,9 +365,7 @@ class _IgnoreRules:
     def ignores(self, path: Path, is_folder: bool) -> bool:
         """Whether the innermost rule that matches the path ignores it."""
         for folder, spec in self.files:
-            relative = "/".join(path.parts[len(folder.parts) :])
-            if is_folder:
-                relative += "/"
+            relative = "/".join(path.parts[len(folder.parts) :]) + ("/" if is_folder else "")
             verdict = spec.check_file(relative).include
             if verdict is not None:
                 return verdict
@@ -402,15 +383,6 @@ class _IgnoreRules:
 
         spec = GitIgnoreSpec([])
         for line in lines:
-            try:
+            with suppress(ValueError):  # To git, a malformed pattern matches nothing.
                 spec += GitIgnoreSpec.from_lines([line])
-            except ValueError:
-                continue  # To git, a malformed pattern matches nothing.
         return _IgnoreRules(((folder, spec), *self.files))
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False

@@ -12,13 +12,12 @@ import stat
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from io import BytesIO
-from itertools import chain
+from io import BufferedReader, BytesIO
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 from nanochain.errors import InputError
-from nanochain.loading.decoding import decode_as, find_encoding
+from nanochain.loading.decoding import find_encoding
 from nanochain.loading.file_warnings import describe_guesses
 from nanochain.loading.options import ReadOptions
 from nanochain.text.document import Mail
@@ -38,9 +37,7 @@ READERS = {
     ".pdf": "pdf",
     **dict.fromkeys([".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".gif"], "image"),
     **dict.fromkeys([".txt", ".text", ".md", ".markdown", ".mdx", ".rst", ".adoc", ".tex", ".qmd", ".rmd"], "plain"),
-    **dict.fromkeys(["readme", "license", "licence", "changelog"], "plain"),
-    ".vtt": "plain",
-    **dict.fromkeys(_SOURCE_CODE, "plain"),
+    **dict.fromkeys([".vtt", "readme", "license", "licence", "changelog", *_SOURCE_CODE], "plain"),
     **dict.fromkeys([".html", ".htm", ".xhtml"], "html"),
     **dict.fromkeys([".csv", ".tsv"], "tables.delimited"),
     **dict.fromkeys([".docx", ".docm", ".dotx", ".doc", ".rtf", ".odt", ".ott"], "office"),
@@ -52,14 +49,13 @@ READERS = {
     **dict.fromkeys([".vcf", ".ics"], "cards"),
     ".ipynb": "notebook",
     ".epub": "epub",
-    ".eml": "mail",
     ".msg": "mail.outlook",
-    **dict.fromkeys([".mbox", "mbox"], "mail.mbox"),
+    **dict.fromkeys([".eml", ".mbox", "mbox"], "mail"),
     ".zip": "archive",
 }
 
 # Modules whose files hold other files.
-CONTAINER_READERS = {"mail", "mail.outlook", "mail.mbox", "archive"}
+CONTAINER_READERS = {"mail", "mail.outlook", "archive"}
 
 # Modules that take time and memory in proportion to the file, so that they need no worker process.
 IN_PROCESS_READERS = {"plain", "tables.delimited"}
@@ -149,7 +145,7 @@ class InputFile:
             return self.content
         return read_bytes(self.content, self.name, MAX_FILE_BYTES)
 
-    def open(self) -> BinaryIO:
+    def open(self) -> BytesIO | BufferedReader:
         """The file as a stream, for a reader that need not hold it whole."""
         if isinstance(self.content, bytes):
             return BytesIO(self.content)
@@ -164,15 +160,17 @@ class InputFile:
 
     def decode(self, data: bytes, charset: str = "") -> str:
         """Some bytes of the file as text, given the encoding that is declared for them."""
-        return decode_as(data, self.codec_for(data, charset))
+        return data.decode(self.codec_for(data, charset), "replace").removeprefix("\ufeff")
 
     def encoding(self) -> str:
         """The codec for the file, for a reader that decodes it as a stream, with errors="replace"."""
         with self.open() as stream:
-            # Whole lines, so that no character is cut. Only bytes that are not ASCII tell encodings apart.
-            blocks = iter(lambda: stream.read(_ENCODING_SAMPLE_BYTES) + stream.readline(_ENCODING_SAMPLE_BYTES), b"")
-            first = next(blocks, b"")
-            sample = next((block for block in chain([first], blocks) if not block.isascii() or b"\0" in block), first)
+            sample = block = stream.read(_ENCODING_SAMPLE_BYTES)
+            while block and block.isascii() and b"\0" not in block:  # ASCII tells no encodings apart.
+                block = stream.read(_ENCODING_SAMPLE_BYTES)
+            sample = block or sample
+            if b"\0" not in sample:  # Up to a line's end, so that no character is cut. UTF-16 is whole already.
+                sample += stream.readline(_ENCODING_SAMPLE_BYTES)
         return self.codec_for(sample, self.charset)
 
     def codec_for(self, data: bytes, charset: str = "") -> str:
@@ -181,16 +179,6 @@ class InputFile:
         if is_guess:
             self.report(describe_guesses([(self.name, codec)]))
         return codec
-
-
-def _accept_data(self: InputFile, *args: object, _init: object = InputFile.__init__, **fields: object) -> None:
-    """The earlier name of `content`."""
-    if "data" in fields:
-        fields["content"] = fields.pop("data")
-    _init(self, *args, **fields)  # type: ignore[operator]
-
-
-InputFile.__init__ = _accept_data  # type: ignore[method-assign]
 
 
 def register_reader(extension: str, read: CustomReader) -> None:
@@ -214,9 +202,7 @@ def register_reader(extension: str, read: CustomReader) -> None:
 def extension(name: str) -> str:
     """The last extension of a file's name or source, in lower case, or "" if it has none."""
     _, dot, ending = name.rpartition("/")[2].rpartition(".")
-    if not dot:
-        return ""
-    return dot + ending.lower().rstrip()
+    return dot + ending.lower().rstrip() if dot else ""
 
 
 def file_type(name: str, custom: Iterable[str] = custom_readers) -> str:
@@ -240,15 +226,9 @@ def is_supported(name: str, options: ReadOptions, custom: Iterable[str] = custom
     return kind in READERS
 
 
-def is_image(name: str) -> bool:
-    """Whether a file of this name is a picture, which only OCR can read."""
-    return READERS.get(extension(name)) == "image"
-
-
 def is_source_code(name: str) -> bool:
     """Whether a file of this name is source code or configuration, which is cut at definitions."""
-    _, dot, ending = name.lower().rpartition("/")[2].rpartition(".")
-    return dot + ending in _SOURCE_CODE
+    return file_type(name, custom=()) in _SOURCE_CODE
 
 
 def is_workbook(name: str) -> bool:
@@ -286,23 +266,18 @@ def reader_version(name: str, options: ReadOptions) -> str:
     """A short string that changes whenever the same bytes might be read as different text."""
     kind = file_type(name)
     module = READERS.get(kind)
+    ocr = getattr(options.ocr, "name", options.ocr)
     settings: list[object]
     if kind in custom_readers:
         settings = [_identity(custom_readers[kind])]
     elif module in CONTAINER_READERS or module is None:  # A message in a Maildir may have any name.
         readers = sorted((ending, _identity(read)) for ending, read in custom_readers.items())
-        settings = [options.encoding, options.hidden, _ocr_name(options), options.exclude, readers]
+        settings = [options.encoding, options.hidden, ocr, options.exclude, readers]
     elif module in ("pdf", "image"):
-        settings = [options.hidden, _ocr_name(options)]
+        settings = [options.hidden, ocr]
     else:
         settings = [options.encoding, options.hidden]
     return f"{READER_VERSION}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:8]}"
-
-
-def _ocr_name(options: ReadOptions) -> object:
-    if options.ocr is None or isinstance(options.ocr, bool):
-        return options.ocr
-    return options.ocr.name
 
 
 def _identity(read: CustomReader) -> str:

@@ -3,7 +3,6 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable
-from copy import copy
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from textwrap import indent
@@ -61,14 +60,6 @@ class ReadOptions:
     def take_from(cls, keywords: Any) -> "ReadOptions":
         """Remove the read options from a function's keyword arguments, which hold others too."""
         return cls(**{option.name: keywords.pop(option.name) for option in fields(cls) if option.name in keywords})
-
-    def without_model(self) -> "ReadOptions":
-        """The same options with True in place of a vision model, which cannot be sent to a worker process."""
-        if isinstance(self.ocr, bool):
-            return self
-        options = copy(self)
-        object.__setattr__(options, "ocr", True)
-        return options
 
 
 class ReadKeywords(TypedDict, total=False):

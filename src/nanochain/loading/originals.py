@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -43,27 +44,13 @@ class Original:
         """The name of the innermost file, which tells its format."""
         return (self.member or Path(self.path).name).rpartition("/")[2]
 
-    @property
-    def options(self) -> ReadOptions:
-        """How to read it again."""
-        return ReadOptions(encoding=self.encoding, hidden=self.hidden, ocr=False)
-
     def read(self) -> bytes:
-        """The file's bytes, or the member's.
-
-        Raises:
-            InputError: If the file has changed, or is not on this machine.
-        """
-        if self.member:
-            return self.run(_data_of)
-        return self._use(_data_of)
+        """The file's bytes, or the member's. Raises InputError if it has changed, or is not on this machine."""
+        data_of: Callable[[InputFile], bytes] = attrgetter("data")
+        return self.run(data_of) if self.member else self._use(data_of)
 
     def run(self, function: Callable[[InputFile], T], limits: Limits | None = None) -> T:
-        """Call a function that can be pickled on the file or the member, in a worker, by default in a reader's limits.
-
-        Raises:
-            InputError: As `read` does, and for any failure of the function.
-        """
+        """Call a function that can be pickled on the file or the member, in a worker. Any failure is an InputError."""
         limits = limits or worker_limits(self._stamp()[0], is_container=bool(self.member))
         try:
             return run_in_worker(partial(self._use, function), limits)
@@ -71,45 +58,24 @@ class Original:
             raise InputError(f"Cannot read the original of {self.source}: {error}.") from None
 
     def _use(self, function: Callable[[InputFile], T]) -> T:
-        path = Path(self.path)
-        stamp = self._stamp()
-        try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            raise self._missing() from None
-        if digest != self.digest.partition("/")[0]:
-            raise self._changed()
-        job = new_job(path, path.name, self.options)
-        if self.member:
-            job = find_member(job, f"{job.source}/{self.member}")
-        job = replace(job, source=self.source)
-        try:
-            result = function(InputFile(job.content, job.source, job.options, charset=job.charset))
-        except InputError:
-            raise
-        except Exception:
-            with reader_errors(job):
-                raise
-        if self._stamp() != stamp:  # It was saved again since the digest was taken.
-            raise self._changed()
-        return result
+        path, stamp = Path(self.path), self._stamp()
+        job = new_job(path, path.name, ReadOptions(encoding=self.encoding, hidden=self.hidden, ocr=False))
+        with InputFile(path, self.source).open() as file:
+            is_unchanged = hashlib.file_digest(file, "sha256").hexdigest() == self.digest.partition("/")[0]
+        if is_unchanged:
+            if self.member:
+                job = find_member(job, f"{job.source}/{self.member}")
+            with reader_errors(replace(job, source=self.source), passes=InputError):
+                result = function(InputFile(job.content, self.source, job.options, charset=job.charset))
+            if self._stamp() == stamp:  # It was not saved again meanwhile.
+                return result
+        raise InputError(f"The original of {self.source} has changed since it was indexed. Sync its folder again.")
 
     def _stamp(self) -> tuple[int, int]:
         try:
             return file_status(Path(self.path), self.source, sys.maxsize)
         except (InputError, ValueError):
-            raise self._missing() from None
-
-    def _changed(self) -> InputError:
-        return InputError(f"The original of {self.source} has changed since it was indexed. Sync its folder again.")
-
-    def _missing(self) -> InputError:
-        return InputError(
-            f"The original of {self.source} is not on this machine, or has been moved or deleted. "
-            "Only its indexed text is at hand."
-        )
-
-
-def _data_of(file: InputFile) -> bytes:
-    return file.data
+            raise InputError(
+                f"The original of {self.source} is not on this machine, or has been moved or deleted. "
+                "Only its indexed text is at hand."
+            ) from None

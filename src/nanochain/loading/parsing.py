@@ -140,11 +140,11 @@ def find_member(job: ParseJob, source: str) -> ParseJob:
 
 
 @contextmanager
-def reader_errors(job: ParseJob) -> Iterator[None]:
-    """Turn whatever a reader raises into an InputError that names the file."""
+def reader_errors(job: ParseJob, passes: type[Exception] = MemoryError) -> Iterator[None]:
+    """Turn whatever a reader raises, except the kind that `passes`, into an InputError that names the file."""
     try:
         yield
-    except (MemoryError, Warning):  # A warning arrives here if the caller made warnings errors.
+    except (MemoryError, Warning, passes):  # A warning arrives here if the caller made warnings errors.
         raise
     except NanochainError as error:
         if job.source not in str(error):
@@ -255,7 +255,7 @@ class _Unpacker:
 
 def check_member_limits(job: ParseJob, count: int, size: int) -> None:
     """Refuse a container that holds too many files, or too many bytes."""
-    most = MAX_MAILBOX_MEMBERS if job.reader == "mail.mbox" else MAX_MEMBERS
+    most = MAX_MAILBOX_MEMBERS if job.kind.endswith("mbox") else MAX_MEMBERS
     advice = "Split it, or unpack it and read the folder."
     if count > most:
         raise ContainerLimitError(f"{job.source} holds over the limit of {most:,} files. {advice}")

@@ -4,8 +4,8 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import Future
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -118,7 +118,10 @@ def read_data(data: bytes, source: str, kind: str, options: ReadOptions, charset
 def new_job(content: Path | bytes, source: str, options: ReadOptions) -> ParseJob:
     """The first job for a file."""
     kind = ".eml" if isinstance(content, Path) and is_in_maildir(content) else file_type(source)
-    return ParseJob(content, source, kind, options.without_model(), tuple(custom_readers), pages=range(_PAGES_PER_TASK))
+    if not isinstance(options.ocr, bool):  # A model cannot be sent to a worker. True needs no extra here.
+        options = copy(options)
+        object.__setattr__(options, "ocr", True)
+    return ParseJob(content, source, kind, options, tuple(custom_readers), pages=range(_PAGES_PER_TASK))
 
 
 def worker_limits(size: int, *, is_container: bool = False) -> Limits:
@@ -220,11 +223,10 @@ class _FileRead:
         """Queue a job, and return a function that waits for it."""
         if _runs_in_process(job):
             return lambda: self._follow_up(job, parse(job))
-        submit = partial(reader_pool.submit, self._group, partial(self._parse_in_worker, job))
+        task = partial(self._parse_in_worker, job)
         if job.reader == "archive" and job.depth:  # No room was allowed for it, so it waits its turn.
-            return lambda: submit().result()
-        future: Future[_Part] = submit()
-        return future.result
+            return lambda: reader_pool.submit(self._group, task).result()
+        return reader_pool.submit(self._group, task).result
 
     def _parse_in_worker(self, job: ParseJob) -> _Part:
         self._check_limits()
@@ -238,15 +240,15 @@ class _FileRead:
 
     def _follow_up(self, job: ParseJob, parsed: Parsed) -> _Part:
         """Start the tasks that a finished one has revealed: further pages, scans and members."""
+        pages = parsed.content if isinstance(parsed.content, list) else [parsed.content or ""]
         with self._lock:
             self._member_count += parsed.member_count
             self._member_bytes += parsed.member_bytes
-            self._text_chars += _length(parsed)
+            self._text_chars += sum(map(len, pages))
         self._check_limits()
         part = _Part(parsed, start_ocr(job, parsed, self._ocr, self._group))
         if job.pages.start == 0:
-            for pages in _later_page_ranges(parsed.page_count):
-                part.later_pages.append(self._start(replace(job, pages=pages)))
+            part.later_pages = [self._start(replace(job, pages=each)) for each in _later_page_ranges(parsed.page_count)]
         part.members = [(member, self._start(member)) for member in parsed.members]
         return part
 
@@ -292,17 +294,12 @@ class _FileRead:
     def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> Document:
         from nanochain.readers.pdf.spelling import join_broken_words
 
-        pages = list(first.parsed.content or [])
-        scans = dict(first.scans)
-        unread = list(first.parsed.scans)
-        incomplete = list(first.parsed.incomplete)
-        for wait_for_pages in first.later_pages:
-            part = wait_for_pages()
-            pages += part.parsed.content or []
-            scans.update(part.scans)
-            unread += part.parsed.scans
-            incomplete += part.parsed.incomplete
-            notes += [note for note in part.parsed.notes if note not in notes]
+        parts = [first, *(wait_for_pages() for wait_for_pages in first.later_pages)]
+        pages = [page for part in parts for page in part.parsed.content or []]
+        scans = {page: scan for part in parts for page, scan in part.scans.items()}
+        unread = [page for part in parts for page in part.parsed.scans]
+        incomplete = [page for part in parts for page in part.parsed.incomplete]
+        notes[:] = dict.fromkeys(note for part in parts for note in part.parsed.notes)
         notes += finish_ocr(job.source, pages, scans, incomplete, self._ocr)
         pages = join_broken_words(pages)
         if not any(pages):
@@ -324,12 +321,6 @@ def _status(job: ParseJob) -> tuple[int, int]:
         return len(job.content), 0
     is_streamed = job.abridge_tables and job.reader == "tables.delimited"
     return file_status(job.content, job.source, MAX_ABRIDGED_TABLE_BYTES if is_streamed else MAX_FILE_BYTES)
-
-
-def _length(parsed: Parsed) -> int:
-    if isinstance(parsed.content, list):
-        return sum(map(len, parsed.content))
-    return len(parsed.content or "")
 
 
 def _later_page_ranges(page_count: int) -> list[range]:

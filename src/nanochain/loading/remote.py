@@ -35,6 +35,7 @@ DOWNLOAD_SECONDS = 120
 
 _MIRROR_FORMAT = 1
 _CONCURRENT_FETCHES = 16
+_OBJECT_STORES = {"s3", "gcs"}
 _LOCAL_URL = re.compile(r"(file|local)://", re.IGNORECASE)
 # What file systems call the time of a file's last change, and of its last use.
 _MODIFIED = ("LastModified", "last_modified", "mtime", "updated", "created")
@@ -106,7 +107,7 @@ def mirror_path(url: str) -> Path:
     """Where the mirror of an fsspec URL is. It has the name of the file or folder, and is the same for any password."""
     if _LOCAL_URL.match(url):
         return checked_path(_LOCAL_URL.sub("", url, count=1))
-    address = _without_password(url).rstrip("/")
+    address = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url).rstrip("/")
     name = re.sub(r'[:*?"<>|]', "_", DistinctPaths.parts(address)[-1].rpartition("@")[2].strip(".") or "root")
     key = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
     return cache_folder().absolute() / "mirrors" / key / "files" / name
@@ -132,10 +133,6 @@ def update_mirror(url: str, options: ReadOptions) -> FoundFiles:
         raise StoreError(
             f"Cannot keep a copy of {_shown(url)}: {error.strerror}. Free space, or set NANOCHAIN_CACHE."
         ) from error
-
-
-def _without_password(url: str) -> str:
-    return re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url)
 
 
 def _shown(url: str) -> str:
@@ -167,7 +164,7 @@ class _Mirror:
                 self._fetched = manifest["fetched"]
         problems = self._lay_out()
         try:
-            self._fetch_all({str(path): path for path in self._objects if path.name == ".gitignore"})
+            self._fetch_all({self._source(path): path for path in self._objects if path.name == ".gitignore"})
             found = walk(self._root, options=options)
             problems |= self._fetch_all(found.supported)
         finally:
@@ -184,11 +181,7 @@ class _Mirror:
 
         self._system, top = url_to_fs(self._url)
         self._system.invalidate_cache()
-        try:
-            listing = self._system.find(top, detail=True, on_error="raise")  # By default it omits a folder that fails.
-        except TypeError:  # Object stores list everything in one go, and some refuse the option.
-            listing = self._system.find(top, detail=True)
-        listing = {name: entry for name, entry in listing.items() if entry["type"] == "file" and name[-1] != "/"}
+        listing = {entry["name"]: entry for entry in _objects_under(self._system, top) if entry["name"][-1] != "/"}
         top = top.strip("/")
         if not listing and not self._system.isdir(top or "/"):
             raise FileNotFoundError("there is no such file or folder")
@@ -202,9 +195,9 @@ class _Mirror:
             if sys.platform == "win32":
                 parts = [part.replace(":", "_") for part in parts]  # "C:" would lead to another drive.
             if parts:
-                self._objects[self._root / paths.add(parts)] = {**entry, "name": name}
+                self._objects[self._root / paths.add(parts)] = entry
             elif len(listing) == 1 and name.strip("/") == top:
-                self._objects[self._root] = {**entry, "name": name}
+                self._objects[self._root] = entry
 
     def _lay_out(self) -> dict[str, str]:
         """Remove what is gone, and give each new object an empty file. Returns why any could not have one."""
@@ -235,15 +228,17 @@ class _Mirror:
 
     def _fetch_all(self, files: dict[str, Path]) -> dict[str, str]:
         """Fetch those that have changed. Returns why any could not be fetched."""
-        listed = {source: path for source, path in files.items() if path in self._objects}
-        changed = {source: path for source, path in listed.items() if not self._is_current(path)}
+        versions = {source: _version(self._objects[path]) for source, path in files.items() if path in self._objects}
+        changed = [
+            source for source, version in versions.items() if not version or self._fetched.get(source) != version
+        ]
         problems: dict[str, str] = {}
         if not changed:
             return problems
         # Only the file systems that are built on asyncio are sure to be safe in threads.
         pool = ThreadPoolExecutor(_CONCURRENT_FETCHES if self._system.async_impl else 1)
         try:
-            fetches = {source: pool.submit(self._fetch, path) for source, path in changed.items()}
+            fetches = {source: pool.submit(self._fetch, files[source]) for source in changed}
             with progress("Fetching", len(fetches), "files") as advance:
                 for source, fetch in fetches.items():
                     try:
@@ -255,10 +250,6 @@ class _Mirror:
             pool.shutdown(cancel_futures=True)
         return problems
 
-    def _is_current(self, path: Path) -> bool:
-        version = _version(self._objects[path])
-        return bool(version) and self._fetched.get(self._source(path)) == version
-
     def _fetch(self, path: Path) -> None:
         entry, source = self._objects[path], self._source(path)
         limit = MAX_ABRIDGED_TABLE_BYTES if file_type(source) in (".csv", ".tsv") else MAX_FILE_BYTES
@@ -266,9 +257,12 @@ class _Mirror:
         part = self._incoming / os.urandom(8).hex()
         with self._driver_errors(f"Cannot fetch {source}"):
             self._system.get_file(entry["name"], str(part))
-            modified = _modified(entry)
+            modified = next(
+                (entry[key] for key in _MODIFIED if isinstance(entry.get(key), datetime | int | float)), None
+            )
             if modified is not None:
-                os.utime(part, (modified, modified))
+                seconds = modified.timestamp() if isinstance(modified, datetime) else modified
+                os.utime(part, (seconds, seconds))
             part.replace(path)
         self._fetched[source] = _version(entry)
 
@@ -286,18 +280,19 @@ class _Mirror:
             raise InputError(f"{what} ({cause[:300]}).{advice}") from None
 
 
+def _objects_under(system: Any, top: str) -> Iterator[dict[str, Any]]:
+    """fsspec's own `find` omits a subfolder that fails, except on an object store, which lists all in one go."""
+    is_object_store = not _OBJECT_STORES.isdisjoint(system.protocol)
+    for entry in system.find(top, detail=True).values() if is_object_store else system.ls(top, detail=True):
+        if entry["type"] == "file":
+            yield entry
+        elif entry["type"] == "directory" and not is_object_store and entry["name"].strip("/") != top.strip("/"):
+            yield from _objects_under(system, entry["name"])
+
+
 def _version(entry: dict[str, Any]) -> str:
     """What changes whenever an object does, such as its ETag and time. Empty if the listing tells only its size."""
     stable = {key: value for key, value in entry.items() if key not in _ACCESSED}
     if stable.keys() <= {"name", "type", "size"}:
         return ""
     return hashlib.sha256(json.dumps(stable, sort_keys=True, default=str).encode()).hexdigest()[:24]
-
-
-def _modified(entry: dict[str, Any]) -> float | None:
-    for key in _MODIFIED:
-        if isinstance(entry.get(key), datetime):
-            return float(entry[key].timestamp())
-        if isinstance(entry.get(key), int | float):
-            return float(entry[key])
-    return None

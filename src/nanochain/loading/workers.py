@@ -207,14 +207,6 @@ class TaskGroup:
                 worker.kill()
 
 
-@dataclass(order=True)
-class _Task:
-    order: tuple[int, int]
-    group: TaskGroup = field(compare=False)
-    function: Callable[[], Any] = field(compare=False)
-    future: Future[Any] = field(compare=False)
-
-
 class WorkerPool:
     """Up to `size` threads, each with its own worker process.
 
@@ -235,15 +227,15 @@ class WorkerPool:
 
     def submit(self, group: TaskGroup, function: Callable[[], T]) -> Future[T]:
         """Queue a task. It runs after those of groups with a lower priority."""
-        task = _Task((group.priority, next(self._serial_numbers)), group, function, Future())
+        future: Future[T] = Future()
         with self._has_tasks:
-            heapq.heappush(self._tasks, task)
+            heapq.heappush(self._tasks, (group.priority, next(self._serial_numbers), group, function, future))
             if len(self._tasks) > self._idle_count and len(self._threads) < self.size:
                 thread = threading.Thread(target=self._run_tasks, name="nanochain-reader", daemon=True)
                 thread.start()
                 self._threads.add(thread)
             self._has_tasks.notify()
-        return task.future
+        return future
 
     def call(self, group: TaskGroup, function: Callable[[], T], limits: Limits) -> T:
         """From a task, run a function in its thread's worker process."""
@@ -268,7 +260,7 @@ class WorkerPool:
             worker.disown()
         self._workers = {}
         self._threads: set[threading.Thread] = set()
-        self._tasks: list[_Task] = []
+        self._tasks: list[tuple[int, int, TaskGroup, Callable[[], Any], Future[Any]]] = []
         self._has_tasks = threading.Condition()
         self._serial_numbers = itertools.count()
         self._idle_count = 0
@@ -292,13 +284,13 @@ class WorkerPool:
             if not self._tasks:
                 self._threads.remove(threading.current_thread())
                 return False
-            task = heapq.heappop(self._tasks)
+            *_, group, function, future = heapq.heappop(self._tasks)
         try:
-            if task.group.is_cancelled:
+            if group.is_cancelled:
                 raise CancelledError
-            task.future.set_result(task.function())
+            future.set_result(function())
         except BaseException as error:
-            task.future.set_exception(error)
+            future.set_exception(error)
         return True
 
     def _own_worker(self) -> Worker | None:

@@ -71,6 +71,7 @@ def html_to_text(
     *,
     is_mail: bool = False,
     details: Details | None = None,
+    tables: list[list[list[Cell]]] | None = None,
 ) -> str:
     """A page's text, with Markdown headings and one line for each list item and table row.
 
@@ -80,6 +81,7 @@ def html_to_text(
         stylesheets: The CSS that the page links to.
         is_mail: Quoted lines start with ">", as in a plain mail, so that they do not read as the sender's words.
         details: Takes the page's title.
+        tables: Takes the rows of each table.
     """
     for prefix in set(_XHTML_PREFIX.findall(html, 0, 4096)):  # To an HTML parser, <h:p> is not <p>.
         html = html.replace(f"<{prefix}:", "<").replace(f"</{prefix}:", "</")
@@ -93,6 +95,8 @@ def html_to_text(
     text = str(parser.close())
     if details:
         details.title = writer.title
+    if tables is not None:
+        tables += writer.tables
     return text
 
 
@@ -136,6 +140,7 @@ class _PageWriter:
 
     def __init__(self, hidden: HiddenContent | None, stylesheet: "_Stylesheet", is_mail: bool) -> None:
         self.title = ""
+        self.tables: list[list[list[Cell]]] = []
         self._is_mail = is_mail
         self._hidden = hidden
         self._stylesheet = stylesheet
@@ -154,7 +159,7 @@ class _PageWriter:
         self._subtree: list[Element] = []  # the open elements of an equation or a menu, which are read whole
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
-        if tag == "svg" and not self._skipped:
+        if tag == "svg" and not self._skipped and "hidden" not in attributes:
             self._add_picture({**attributes, "alt": ""})
         if self._skipped or tag in _NOT_CONTENT:
             self._skipped.append(tag)
@@ -168,9 +173,7 @@ class _PageWriter:
                 self._add_cell(Cell(""))  # It still takes up its column.
             self._skipped.append(tag)
             return
-        parent_properties: Mapping[str, str] = {}
-        if self._open:
-            parent_properties = self._open[-1].properties
+        parent_properties = self._open[-1].properties if self._open else {}
         element = _OpenElement(tag, attributes, self._style, properties)
         self._open.append(element)
         if properties or tag in _STYLED_TAGS:
@@ -289,7 +292,8 @@ class _PageWriter:
             is_header = tag == "th" or self._in_table_head
             self._add_cell(Cell("".join(content.pieces), columns, rows, is_header, content.is_bold))
         elif tag == "table":
-            text = format_cells(self._tables.pop())
+            self.tables.append(self._tables.pop())
+            text = format_cells(self.tables[-1])
             if text:
                 self._texts[-1].add(text)
                 self._end_line(tag)

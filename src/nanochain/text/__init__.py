@@ -1,5 +1,1 @@
-"""Files to text, text to chunks, and counting."""
-
-from nanochain._core.lazy import submodule_loader
-
-__getattr__ = submodule_loader(__name__)
+"""Documents, chunks, sentences and quotations."""

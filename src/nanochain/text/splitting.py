@@ -6,7 +6,7 @@ import unicodedata
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import pairwise
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 from nanochain.errors import InputError, NanochainError, refuse_langchain
 from nanochain.text.counting import WORD, has_unspaced_script, word_pattern
@@ -98,7 +98,11 @@ def split_text(
         InputError: If `size` is less than 1, or `overlap` is not less than `size`.
     """
     _check_sizes(text, "size", size, overlap)
-    return _Splitter(text, size, overlap, _make_unit(text, unit, tokenizer)).split(code)
+    if unit not in ("chars", "words", "tokens"):
+        raise InputError(f"unit must be 'chars', 'words' or 'tokens', not {unit!r}.")
+    if unit == "tokens":
+        return _Splitter(text, size, overlap, _Tokens(text, tokenizer)).split(code)
+    return _Splitter(text, size, overlap, _Words(text) if unit == "words" else _Characters()).split(code)
 
 
 def text_splitter(text: str, n_words: int = 500, overlap: int | None = None) -> list[str]:
@@ -194,21 +198,10 @@ def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
         raise InputError(f"overlap must be from 0 to {size - 1}, less than {name}, not {overlap}.")
 
 
-def _make_unit(text: str, unit: str, tokenizer: str) -> "_Unit":
-    match unit:
-        case "chars":
-            return _Characters()
-        case "words":
-            return _Words(text)
-        case "tokens":
-            return _Tokens(text, tokenizer)
-    raise InputError(f"unit must be 'chars', 'words' or 'tokens', not {unit!r}.")
-
-
 class _Splitter:
     """Cuts one text into chunks."""
 
-    def __init__(self, text: str, size: int, overlap: int, unit: "_Unit") -> None:
+    def __init__(self, text: str, size: int, overlap: int, unit: "_Characters | _Words | _Tokens") -> None:
         self._text = text
         self._size = size
         self._overlap = overlap
@@ -481,14 +474,8 @@ def _last_code_break(text: str, first: int, limit: int) -> int:
     return max(candidates)[-1]
 
 
-class _Unit(Protocol):
-    """Measures distances in one text."""
-
-    def forward(self, start: int, count: int, /) -> int:
-        """The offset `count` units after `start`. It may lie past the end of the text."""
-
-    def back(self, start: int, end: int, count: int) -> int:
-        """The offset `count` units before `end`. It may lie before `start`."""
+# Each unit measures distances in one text. `forward` gives the offset `count` units after `start`, and `back` the
+# offset `count` units before `end`. Either may lie outside the text.
 
 
 class _Characters:

@@ -1,9 +1,8 @@
-"""Mail (.eml), and web pages that are saved in the same format (.mht). Each attachment is a document of its own."""
+"""Mail (.eml, .mbox), and web pages saved in the same format (.mht). Each attachment is a document of its own."""
 
 import codecs
 import mimetypes
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC
 from email import message_from_bytes
@@ -12,8 +11,10 @@ from email.header import decode_header
 from email.message import Message
 from email.policy import Compat32
 from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any
 
+from nanochain.errors import InputError
 from nanochain.loading.decoding import codec_of_label, markup_charset
 from nanochain.loading.formats import InputFile, Member
 from nanochain.readers.flow import HiddenContent
@@ -32,6 +33,10 @@ _PICTURE = re.compile(r"\[Picture[^\n]*?\]")
 _ENCODED_WORDS = re.compile(r"(?:=\?[\w*:.-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.IGNORECASE | re.ASCII)
 _PERSON = re.compile(r'(?:"(?:\\.|[^"\\])*+"|\([^()]*\)|=\?\S+?\?=|[^,;])+')
 _HEADER_BLOCK = re.compile(rb"\n--[^\r\n]++\r?\n(?:(?!--)[^\r\n]++\r?\n)++")  # after a boundary
+# Not every program escapes a line of the body that starts with "From ", so a header must follow.
+_NEXT_IN_MAILBOX = re.compile(rb"\nFrom [^\n]*\n(?=[\w-]+:)")
+_ESCAPED_FROM = re.compile(rb"\n>(?=>*From )")
+_DELETED = re.compile(rb"X-Mozilla-Status: \w{3}[89a-f]", re.IGNORECASE)  # Thunderbird keeps these until it compacts.
 _HEADER_LINE = re.compile(rb"[!-9;-~]+:|[ \t]")
 
 
@@ -49,7 +54,20 @@ class _RawHeaders(Compat32):
         return "".join(value.splitlines()).strip()
 
 
-def read(file: InputFile) -> str:
+def read(file: InputFile) -> str | None:
+    if not re.search(r"[./]mbox(\?[^/]*)?$", f"/{file.name}".lower()):
+        return read_mail(file)
+    before, *mails = _NEXT_IN_MAILBOX.split(b"\n" + _mail_bytes(file.data))
+    if before.strip():
+        raise InputError(f'Cannot read {file.name}: a mailbox opens with "From ". If it is one mail, name it .eml.')
+    for number, mail in enumerate(mails, 1):
+        if file.options.hidden or not _DELETED.match(mail):
+            file.add_member(Member(f"{number}.eml", len(mail), partial(_ESCAPED_FROM.sub, b"\n", mail)))
+    return None
+
+
+def read_mail(file: InputFile) -> str:
+    """The headers and the body of one mail."""
     message = _parse(file.data)
     headers = _headers(file, message)
     file.details.title = _decode_words(file, headers["Subject"])
@@ -73,7 +91,7 @@ def read_web_archive(file: InputFile) -> str:
         return _body_text(file, pages[0], hidden, is_mail=False) if pages else ""
 
 
-def as_mail_bytes(data: bytes) -> bytes:
+def _mail_bytes(data: bytes) -> bytes:
     """A mail or a mailbox as it was before an editor or an old Mac saved it."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16").encode()
@@ -84,7 +102,7 @@ def as_mail_bytes(data: bytes) -> bytes:
 
 def _parse(data: bytes) -> Message:
     boundary = b"\n--top\n"  # With this before them, the mail's own headers are mended like a part's.
-    mended = _HEADER_BLOCK.sub(_mend_headers, boundary + as_mail_bytes(data))
+    mended = _HEADER_BLOCK.sub(_mend_headers, boundary + _mail_bytes(data))
     return message_from_bytes(mended.removeprefix(boundary), _Part, policy=_RawHeaders())
 
 
@@ -105,7 +123,7 @@ def _mend_headers(block: re.Match[bytes]) -> bytes:
 def _headers(file: InputFile, message: Message) -> dict[str, str]:
     """The headers that a person sees. Any that are in raw 8-bit text are probably in the body's encoding."""
     raw = "\n".join(", ".join(message.get_all(name, [])) for name in _HEADERS).encode(errors="surrogateescape")
-    body = next(filter(_is_body, _leaves(message)), Message())
+    body = next(filter(_is_body, (part for part in message.walk() if not part.is_multipart())), Message())
     charset = body.get_content_charset("").replace("us-ascii", "")
     sample = raw if charset or raw.isascii() else raw + b"\n" + _payload(body)
     return dict(zip(_HEADERS, raw.decode(file.codec_for(sample, charset), "replace").split("\n"), strict=False))
@@ -163,10 +181,6 @@ def _has_words(text: str) -> bool:
 
 def _has_parts(part: Message) -> bool:
     return part.get_content_maintype() == "multipart" and part.is_multipart()
-
-
-def _leaves(message: Message) -> Iterator[Message]:
-    return (part for part in message.walk() if not _has_parts(part))
 
 
 def _is_body(part: Message) -> bool:

@@ -73,7 +73,7 @@ _LANGUAGES = {
 
 def read(file: InputFile) -> str:
     item = _Folder(file, CompoundFile(file.data), "", header_size=32)
-    return mail.read(replace(file, content=item.to_mail()))
+    return mail.read_mail(replace(file, content=item.to_mail()))
 
 
 class _Folder:
