@@ -35,7 +35,7 @@ DOWNLOAD_SECONDS = 120
 
 _MIRROR_FORMAT = 1
 _CONCURRENT_FETCHES = 16
-_OBJECT_STORES = {"s3", "gcs"}
+_OBJECT_STORES = {"s3", "gcs", "memory"}
 _LOCAL_URL = re.compile(r"(file|local)://", re.IGNORECASE)
 # What file systems call the time of a file's last change, and of its last use.
 _MODIFIED = ("LastModified", "last_modified", "mtime", "updated", "created")
@@ -282,7 +282,8 @@ class _Mirror:
 
 def _objects_under(system: Any, top: str) -> Iterator[dict[str, Any]]:
     """fsspec's own `find` omits a subfolder that fails, except on an object store, which lists all in one go."""
-    is_object_store = not _OBJECT_STORES.isdisjoint(system.protocol)
+    protocols = [system.protocol] if isinstance(system.protocol, str) else system.protocol
+    is_object_store = not _OBJECT_STORES.isdisjoint(protocols)
     for entry in system.find(top, detail=True).values() if is_object_store else system.ls(top, detail=True):
         if entry["type"] == "file":
             yield entry
