@@ -135,3 +135,21 @@ def test_a_name_is_found_with_its_words_run_together():
     index = nc.vectorIndex([report("It", 2024, f"{name}.pdf") for name in ("northwaterworks", "bluebird", "other")])
     assert index.search("Net income of North Water Works").files == ["northwaterworks.pdf"]
     assert index.search("Net income of Blue Bird").files == ["bluebird.pdf"]
+
+
+@pytest.mark.parametrize(
+    ("query", "word"),
+    [("kırtasiye", "KIRTASİYE"), ("KIRTASİYE", "kırtasiye"), ("KAPI", "kapı"), ("کتابی", "كتابي"), ("كتابي", "کتابی")],
+)
+@pytest.mark.parametrize("around", ["{}", "Bu bir {} ve daha çok gibi ama için"])
+def test_turkish_cases_and_persian_letters_match(query, word, around):
+    index = nc.vectorIndex([("a.txt", around.format(word)), ("b.txt", "masraf")], embedder=FakeEmbedder())
+    assert index.mentions(query) == {"a.txt": 1}
+
+
+@pytest.mark.parametrize("caption", ["Figure 5: Growth", "Fig. 5. Growth"])
+def test_a_numbered_caption_is_found(caption):
+    pages = [f"This figure shows what {n} of 5 figures show, as figure {n} does." for n in range(10, 30)]
+    pages.insert(7, f"{'Other words stand here. ' * 20}\n{caption}")
+    index = nc.vectorIndex([nc.Document.from_pages("a.pdf", pages)], embedder=FakeEmbedder())
+    assert 8 in [passage.page for passage in index.search("what does figure 5 show?", 3)]

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
@@ -31,7 +32,7 @@ from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages
 from nanochain.search.query import ABRIDGED_TERM, ParsedQuery
 from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
-from nanochain.search.results import CONTEXT_PASSAGES, Layouts, Reranker, read_hits, read_page, rerank, whole_texts
+from nanochain.search.results import CONTEXT_PASSAGES, Layouts, Reranker, read_hits, read_page, rerank, texts_of
 from nanochain.search.stores import Engine, Location, local_folder, open_store, retried
 from nanochain.search.stores.base import Query, Record, Store
 from nanochain.search.stores.sqlite import SqliteStore, index_path
@@ -257,7 +258,9 @@ class vectorIndex:
             parsed = self._parse(query)
             hits, named = self._rank(parsed, test, max(CANDIDATES, 2 * k), left_out)
             hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
-            passages = [*self._rows_for(parsed, test), *read_hits(self._store, self._layouts, hits[: 2 * k], k, reach)]
+            passages = read_hits(self._store, self._layouts, hits[: 2 * k], k, reach)
+            if parsed.has_abridged_tables and self.keyword_weight:
+                passages[:0] = self._rows_for(parsed, test, passages[:1])
             sources = {passage.id: passage.source for passage in passages[:k]}
             files = dict.fromkeys(sources[id] for id in named if id in sources)
             return Passages(passages[:k], files=files, query=parsed.text)
@@ -288,7 +291,7 @@ class vectorIndex:
             hits = self._rank_documents(query_string, k, test, left_out)
             return {
                 "ids": [hit.id for hit in hits],
-                "documents": whole_texts(self._store, hits),
+                "documents": texts_of(self._store, hits, whole=True),
                 "distances": [1 - hit.score for hit in hits],
             }
 
@@ -371,10 +374,7 @@ class vectorIndex:
             text: A question or other short text.
             language: The language in which the terms are spelt, as for `search.keywords.terms_of`.
         """
-        parsed = self._parse(text)
-        language = language or language_of(text)
-        rarities = zip(parsed.words, parsed.rarity.tolist(), strict=True)
-        return {term: rarity for word, rarity in rarities for term in terms_of(word.token, language)[-1:]}
+        return self._parse(text).term_rarity(language or language_of(text))
 
     def embed_query(self, text: str) -> Vectors:
         """Return the unit vector of a query.
@@ -473,18 +473,16 @@ class vectorIndex:
         with retrieval_span(self.name, query, len(filters)):
             return self._retried(attempt)
 
-    def _rows_for(self, query: ParsedQuery, where: Filter | None) -> list[Passage]:
-        """The rows that the query singles out in large tables, which the index does not hold."""
-        if not query.has_abridged_tables or not query.words or not self.keyword_weight:
-            return []
+    def _rows_for(self, query: ParsedQuery, where: Filter | None, rivals: Sequence[Passage]) -> list[Passage]:
+        """Rows of large tables, which the index does not hold, if they have more of the query than the rivals do."""
         from nanochain.search.tables import find_rows
 
         tables = self._store.candidates(Query(None, {ABRIDGED_TERM: 1.0}, where, MOST_ABRIDGED_TABLES))
         records = self._store.records([table.id for table in tables if table.counts[0]])
-        rows = find_rows(list(records.values()), query.typed_words)
-        for row in rows:
-            row.score = 1.0  # They come first, and scores stay in order.
-        return rows
+        words = [word for word in query.text.split() if terms_of(word)]
+        least = max((query.coverage(rival.text) for rival in rivals), default=0.0)
+        rows = find_rows(list(records.values()), words)
+        return [replace(row, score=1.0) for row in rows if query.coverage(row.text) >= least]
 
     def _rank(self, query: ParsedQuery, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
         if not query.text:

@@ -1,6 +1,7 @@
 """The structure that shows in a document's text: its title, headings, sheets, captions, pictures and tables."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +18,6 @@ _HEADING = re.compile(
     re.MULTILINE,
 )
 _SHEET = re.compile(r"^# (.+)", re.MULTILINE)
-_DEFINITION = re.compile(r"^(?: {0,4}|\t)(?:\w+ )+\w+(?=[(:]| ?\{).*+(?=\n\s)", re.MULTILINE)
 # A word and a number, as in "Figure 5: Sales", "Tabelle 2.1 - Umsatz" or "Item 7. Results".
 _CAPTION = re.compile(r"^[^\W\d]{1,15}+\.? ?\d{1,3}(?:[.-]\d{1,3})*+[A-Za-z]?(?: ?[:：|–—]|\.| -) ?[^\W\d].*", re.M)
 _PICTURE = re.compile(r"\[Picture(?:: .*?)?\]")
@@ -58,15 +58,15 @@ def headings_of(text: str) -> list[Heading]:
     return headings
 
 
+def heading_at(headings: Sequence[Heading], offset: int) -> str | None:
+    """The last of the headings that begins at or before this offset."""
+    position = bisect_right(headings, offset, key=lambda heading: heading.start)
+    return headings[position - 1].text if position else None
+
+
 def sheets_of(text: str) -> list[Heading]:
     """The names of a workbook's sheets."""
     return [Heading(match.start(), 1, match[1].strip()) for match in _SHEET.finditer(text)]
-
-
-def definitions_of(code: str) -> list[Heading]:
-    """The outer lines of source code that name something and open a block."""
-    matches = _DEFINITION.finditer(code)
-    return [Heading(match.start(), 1 + match[0][0].isspace(), match[0].strip()[:HEADING_CHARS]) for match in matches]
 
 
 def captions_and_pictures(text: str) -> Iterator[tuple[int, str]]:
@@ -88,12 +88,9 @@ def tables_of(text: str) -> list[Table]:
 
     tables = []
     for first, *rows in (run for run in runs if len(run) > 1):
-        last = first
-        if _is_header(first[0]) and not all(_is_header(row[0]) for row in rows[:HEADER_ROWS]):
-            for row in rows[: HEADER_ROWS - 1]:  # Figures follow, so the rows before them are all header.
-                if not _is_header(row[0]) or row.start() > last.end() + 1:
-                    break
-                last = row
+        # The header runs to the first row with figures, if that comes soon.
+        body = next((number for number, row in enumerate(rows[:HEADER_ROWS]) if not _is_header(row[0])), 0)
+        last = rows[body - 1] if body and _is_header(first[0]) else first
         title = text.rfind("\n", 0, max(first.start() - 1, 0)) + 1
         if first.start() - title > HEADING_CHARS or "|" in text[title : first.start()]:
             title = first.start()

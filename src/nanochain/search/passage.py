@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nanochain.errors import InputError
 from nanochain.loading.formats import is_source_code
 from nanochain.messages import Attachment
-from nanochain.search.outline import header_above, headings_of, tables_of
+from nanochain.search.outline import header_above, heading_at, headings_of, tables_of
 from nanochain.text.cleaning import as_data, one_line
 
 TOOL_RESULT_CHARS = 16_000
@@ -129,24 +129,20 @@ class Passage(_Origin):
         position = context.find(self.text)
         if self.page or position < 0:
             return cited
-
-        # Lines can be counted only as far as the nearest gap.
-        first = max(context.rfind(GAP, 0, position), 0)
-        spans = [span for quote in cited.quotes if (span := _span_of(quote, context, position, first))]
-        if not spans:
+        after_gap = max(context.rfind(GAP, 0, position), 0)  # Lines cannot be counted across a gap.
+        found = [quote for quote in cited.quotes if quote in context[after_gap:]]
+        if not found:
             return cited
-        start, end = min(spans)[0], max(end for _, end in spans)
+        starts = [context.find(quote, position if quote in self.text else after_gap) for quote in found]
+        end = max(start + len(quote) for start, quote in zip(starts, found, strict=True))
         if self.lines:
-            above = context.count("\n", start, position)
+            above = context.count("\n", min(starts), position)
             below = context.count("\n", position + len(self.text), end)
             cited.lines = (self.lines[0] - above, self.lines[1] + below)
         if not self.sheet and not is_source_code(self.source):
             headings = headings_of(context)
-            before = [heading.text for heading in headings if heading.start <= start]
-            if before:
-                cited.heading = before[-1]
-            elif headings and headings[0].start <= position:  # The quote is above the passage's own heading.
-                cited.heading = None
+            if headings and headings[0].start <= max(min(starts), position):  # Otherwise the passage's own holds.
+                cited.heading = heading_at(headings, min(starts))
         return cited
 
     def image(self) -> bytes:
@@ -155,15 +151,11 @@ class Passage(_Origin):
         Raises:
             InputError: The file is not a PDF or an image, or its original has changed or cannot be reached.
         """
-        from nanochain.readers.image import has_page_images, page_image
+        from nanochain.readers.image import page_image
 
-        if not self.page or not has_page_images(self.source):
-            raise InputError(f"There is no picture of {self.place}. Only PDF files and images have pictures of pages.")
         if self.original is None:
-            raise InputError(
-                f"There is no original of {self.place} to draw. It must come from a search of a synced file."
-            )
-        return page_image(self.original.read(), self.original.name, self.page, quotes=self.quotes)
+            raise InputError(f"There is no picture of {self.place}. It must come from a search of a synced file.")
+        return page_image(self.original.read(), self.source, self.page or 1, quotes=self.quotes)
 
     def _repr_html_(self) -> str:
         context = self.context or self.text
@@ -353,39 +345,50 @@ def _without_seen_lines(passage: Passage, shown: Sequence[Passage]) -> Passage:
     unseen = [line.span() for line in re.finditer(r".+", context) if line[0].strip() not in seen]
     start = min([position, *(start for start, _ in unseen)])
     end = max([position + len(passage.text), *(end for _, end in unseen)])
-    return _with_context(passage, context[start:end], start > 0, end < len(context))
+    return _narrowed(passage, start, end)
 
 
 def _shortened(passage: Passage, chars: int, query: str = "") -> Passage:
-    """A copy whose context has at most so many characters."""
+    """A copy whose context has at most so many characters: the text, what is around it, and what explains it."""
     context, text = passage.context or passage.text, passage.text
     if len(context) <= chars:
         return replace(passage, context=context)
-    position = max(context.find(text), 0)
+    start = max(context.find(text), 0)
     if len(text) > chars:
-        start, end = _best_window(text, query, chars)
-        lines = passage.lines
-        if lines:
-            lines = (lines[0] + text.count("\n", 0, start), lines[0] + text.count("\n", 0, end))
+        first, last = _best_window(text, query, chars // 2 if " | " in text else chars)  # Rows need their header.
+        above = text.count("\n", 0, first)
+        text, start = text[first:last], start + first
+        lines = passage.lines and (passage.lines[0] + above, passage.lines[0] + above + text.count("\n"))
         offset = passage.start
-        passage = replace(passage, text=text[start:end], start=offset + start, end=offset + end, lines=lines)
-        return _with_context(passage, passage.text, position + start > 0, position + end < len(context))
-    head, start, end = _excerpt(context, position, position + len(text), chars, keep_top=bool(passage.page))
-    return _with_context(passage, head + context[start:end], start > 0 and not head, end < len(context))
+        passage = replace(passage, text=text, context=context, start=offset + first, end=offset + last, lines=lines)
+
+    # A page's first lines hold its title and units, and a table's header its years. Prose needs the room more.
+    end, spare = start + len(text), chars - len(text)
+    top = ""
+    if passage.page and (spare >= 2 * PAGE_TOP_CHARS or " | " in text):
+        top = context[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]
+    tables = tables_of(context)
+    header = header_above(tables, start)
+    groups = [top] if header in top else [top, header]
+    while len(_with_gaps(groups)) > spare:
+        del groups[0]
+    first, last = widened(context, start, end, spare - len(_with_gaps(groups)))
+    for table in tables:
+        if table.header_end <= first <= table.end < start:  # The last rows of an earlier table would lack its header.
+            first = table.end + 1
+    return _narrowed(passage, first, last, _with_gaps([group for group in groups if context.find(group) < first]))
 
 
-def _with_context(passage: Passage, context: str, cut_before: bool, cut_after: bool) -> Passage:
+def _with_gaps(groups: list[str]) -> str:
+    return "".join(f"{lines}\n{GAP}\n" for lines in groups if lines)
+
+
+def _narrowed(passage: Passage, first: int, last: int, head: str = "") -> Passage:
+    """A copy with only this part of its context, after any `head` of earlier lines."""
+    context = passage.context or passage.text
     before, after = passage.cut or (False, False)
-    return replace(passage, context=context, cut=(before or cut_before, after or cut_after))
-
-
-def _span_of(quote: str, context: str, *starts: int) -> tuple[int, int] | None:
-    """Where the quote is, looking from each of the starts in turn."""
-    for start in starts:
-        found = context.find(quote, start)
-        if found >= 0:
-            return found, found + len(quote)
-    return None
+    cut = (before or (first > 0 and not head), after or last < len(context))
+    return replace(passage, context=head + context[first:last], cut=cut)
 
 
 def _fair_share(lengths: Sequence[int], room: int) -> int:
@@ -396,41 +399,6 @@ def _fair_share(lengths: Sequence[int], room: int) -> int:
             return share
         room -= length
     return max(lengths, default=0)
-
-
-def _excerpt(text: str, start: int, end: int, chars: int, keep_top: bool) -> tuple[str, int, int]:
-    """Widen a span to whole lines, and choose the earlier lines without which it cannot be understood.
-
-    Args:
-        text: A page, or the text around the span.
-        start: Where the span starts.
-        end: Where it ends. It is at most `chars` long.
-        chars: The most characters in the result.
-        keep_top: Whether the text's first lines matter, as those of a page do: they hold its title and units.
-
-    Returns:
-        The earlier lines, each group followed by a `GAP`, and the start and end of the wider span.
-    """
-    spare = chars - (end - start)
-    first, last = _widened(text, start, end, spare)
-    if not first:
-        return "", first, last
-    tables = tables_of(text)
-    top = ""
-    if keep_top and (spare >= 2 * PAGE_TOP_CHARS or "|" in text[start:end]):  # Prose needs the room more.
-        top = text[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]
-    header = ""
-    for _ in range(2):  # Making room for a header moves the first line, which may then be in another table.
-        groups = [top] if header in top else [top, header]
-        if len("".join(groups)) + 2 * (len(GAP) + 2) > spare:
-            groups = [header] if len(header) + len(GAP) + 2 <= spare else []
-        head = "".join(f"{group}\n{GAP}\n" for group in groups if group)
-        first, last = _widened(text, start, end, spare - len(head))
-        header, before = header_above(tables, first), header
-        if header == before:
-            return head, first, last
-    # The span itself is in a table whose header is in view, or else in none.
-    return f"{top}\n{GAP}\n" if head.startswith(top) and top else "", first, last
 
 
 def _best_window(text: str, query: str, chars: int) -> tuple[int, int]:
@@ -446,34 +414,24 @@ def _best_window(text: str, query: str, chars: int) -> tuple[int, int]:
             matches.append((word.start(), word.end(), terms))
 
     ends = [end for _, end, _ in matches]
-    best, span = (0, 0), (0, 0)
+    spans = [(0, 0, 0, 0)]  # The most words, then the shortest, then the first.
     for number, (start, _, _) in enumerate(matches):
-        inside = matches[number : bisect_right(ends, start + chars)]
-        if inside:
-            end = inside[-1][1]
-            merit = len(set().union(*(terms for _, _, terms in inside))), start - end
-            if merit > best:
-                best, span = merit, (start, end)
-
-    # What a match says usually follows its words, so most of the spare room goes after them.
-    start, end = span
-    first = max(0, min(start - (chars - (end - start)) // 3, len(text) - chars))
-    return at_breaks(text, first, start, end, first + chars, " ")
+        inside = matches[number : max(bisect_right(ends, start + chars), number + 1)]
+        end = min(inside[-1][1], start + chars)
+        spans.append((-len(set().union(*(terms for _, _, terms in inside))), end - start, start, end))
+    _, length, start, end = min(spans)
+    return widened(text, start, end, chars - length)
 
 
-def _widened(text: str, start: int, end: int, spare: int) -> tuple[int, int]:
-    """Spend the spare room on the text around a span, to whole lines if there is room."""
+def widened(text: str, start: int, end: int, spare: int) -> tuple[int, int]:
+    """Widen a span by up to `spare` characters, to whole lines or else whole words. Most go after it."""
     chars = end - start + spare
-    first = max(0, min(start - spare // 2, len(text) - chars))
-    return at_breaks(text, first, start, end, first + chars, "\n ")
-
-
-def at_breaks(text: str, first: int, start: int, end: int, last: int, breaks: str) -> tuple[int, int]:
-    """Narrow `first:last` towards `start:end`, so that each edge is at the first kind of break that it can reach."""
+    first = max(0, min(start - spare // 3, len(text) - chars))
+    last = min(first + chars, len(text))
     if first > 0:
-        found = [text.find(mark, first - 1, start) for mark in breaks]
-        first = next((position + 1 for position in found if position >= 0), first)
+        breaks = [text.find(mark, first - 1, start) for mark in "\n "]
+        first = next((position + 1 for position in breaks if position >= 0), first)
     if last < len(text):
-        found = [text.rfind(mark, end, last + 1) for mark in breaks]
-        last = next((position for position in found if position >= 0), last)
-    return first, min(last, len(text))
+        breaks = [text.rfind(mark, end, last + 1) for mark in "\n "]
+        last = next((position for position in breaks if position >= 0), last)
+    return first, last

@@ -90,11 +90,16 @@ class ParsedQuery:
         name_rarity = idf(self.name_frequencies, statistics.documents)
         self.name_terms = _by_term([word.name_terms for word in words], name_rarity)
 
-    @property
-    def typed_words(self) -> list[str]:
-        """The words between the query's spaces, without stop words."""
-        language = language_of(self.text)
-        return [word for word in self.text.split()[:MAX_QUERY_WORDS] if terms_of(word, language)]
+    def term_rarity(self, language: str) -> dict[str, float]:
+        """The rarity of each word, by its term in this language."""
+        rarities = zip(self.words, self.rarity.tolist(), strict=True)
+        return {term: rarity for word, rarity in rarities for term in terms_of(word.token, language)[-1:]}
+
+    def coverage(self, text: str) -> float:
+        """The summed rarity of the words that a text holds."""
+        language = language_of(text)
+        held = set(terms_of(text, language))
+        return sum(rarity for term, rarity in self.term_rarity(language).items() if term in held)
 
     def shares(self, rarity: NDArray[np.float64]) -> NDArray[np.float64]:
         """The words' weights, given their rarity."""

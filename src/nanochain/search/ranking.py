@@ -40,6 +40,7 @@ PHRASE_WEIGHT = 0.3  # The extra credit for words that are side by side, as in t
 TOP_OF_PAGE_WEIGHT = 2.0  # The extra credit for a label at the very top of a page.
 TOP_OF_PAGE_TERMS = 20  # A label this far down gets half of that.
 NEIGHBOUR_SHARE = 0.4  # How far a passage rises towards a better neighbour.
+CAPTION_WEIGHT = 3.0  # for the line that begins "Figure 5", if the query refers to that
 MOST_CAPTIONS = 3  # If more lines of a file begin with "Figure 5", they are not its caption.
 
 # Which files a query names
@@ -387,7 +388,7 @@ def _score_file(query: ParsedQuery, file: _File, text: _Text, names: Flags | boo
     for side in (pairs, pairs + 1):
         in_phrase[matches.passages[side], matches.words[side]] = 1
     scores += PHRASE_WEIGHT * np.vecdot(in_phrase, weights)
-    scores[_captions(query, terms)] += 1  # As much as all the query's words.
+    scores[_captions(query, terms)] += CAPTION_WEIGHT
     return scores
 
 

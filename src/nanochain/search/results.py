@@ -1,6 +1,5 @@
 """Stored text to what the caller gets: passages with their context and their place, in a reranker's order if any."""
 
-from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from itertools import accumulate
@@ -11,7 +10,7 @@ from nanochain.errors import ModelError
 from nanochain.loading.formats import READERS, file_type, is_source_code, is_table, is_workbook
 from nanochain.search.folders import original_of
 from nanochain.search.indexing import page_numbers
-from nanochain.search.outline import Heading, Table, header_above, headings_of, sheets_of, tables_of
+from nanochain.search.outline import Heading, Table, header_above, heading_at, headings_of, sheets_of, tables_of
 from nanochain.search.passage import GAP, Passage, Passages
 from nanochain.search.ranking import Hit
 from nanochain.search.stores import ReplacedError
@@ -129,8 +128,8 @@ def passage_at(record: Record, layout: Layout | None, own: Sequence[StoredPassag
     passage.id, passage.original = record.id, original_of(record)
     if layout is None:
         return passage
-    passage.heading = _last_before(layout.headings, start)
-    passage.sheet = _last_before(layout.sheets, start)
+    passage.heading = heading_at(layout.headings, start)
+    passage.sheet = heading_at(layout.sheets, start)
     if record.pages > 1:
         passage.part = layout.parts[own[0].number]
     if layout.first_lines:
@@ -139,15 +138,22 @@ def passage_at(record: Record, layout: Layout | None, own: Sequence[StoredPassag
     return passage
 
 
-def whole_texts(store: Store, hits: Sequence[Hit]) -> list[str]:
-    """The whole text of each hit's document."""
-    return list(map(joined, _read_all(store, hits, [PassageRange(hit.revision) for hit in hits])))
+def texts_of(store: Store, hits: Sequence[Hit], whole: bool) -> list[str]:
+    """The text of each hit, or of its whole document."""
+    ranges = [
+        PassageRange(hit.revision) if whole else PassageRange(hit.revision, hit.number, hit.number) for hit in hits
+    ]
+    found = store.read(ranges)
+    for hit, passages in zip(hits, found, strict=True):
+        if not passages:
+            raise ReplacedError(hit.id)
+    return list(map(joined, found))
 
 
 def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) -> list[Hit]:
     """The hits that are not blank, in the reranker's order and with its scores."""
-    found = _read_all(store, hits, [PassageRange(hit.revision, hit.number, hit.number) for hit in hits])
-    texts = {hit: passage.text.strip() for hit, [passage] in zip(hits, found, strict=True) if passage.text.strip()}
+    stripped = map(str.strip, texts_of(store, hits, whole=False))
+    texts = {hit: text for hit, text in zip(hits, stripped, strict=True) if text}
     if not texts:
         return []
     scores = _checked_scores(reranker(query, list(texts.values())), len(texts))
@@ -161,14 +167,6 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
 def joined(passages: Sequence[StoredPassage]) -> str:
     """The text of passages that follow one another."""
     return "".join(passage.text for passage in passages)
-
-
-def _read_all(store: Store, hits: Sequence[Hit], ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
-    found = store.read(ranges)
-    for hit, passages in zip(hits, found, strict=True):
-        if not passages:
-            raise ReplacedError(hit.id)
-    return found
 
 
 def _checked_scores(result: Iterable[float], count: int) -> np.ndarray:
@@ -187,7 +185,7 @@ def _in_context(record: Record, layout: Layout | None, nearby: list[StoredPassag
     passage = passage_at(record, layout, [centre], centre.start, centre.start + len(centre.text))
     section = [each for each in nearby if each.page == centre.page]
     if layout and layout.sheets:
-        section = [each for each in nearby if _last_before(layout.sheets, each.start) == passage.sheet] or [centre]
+        section = [each for each in nearby if heading_at(layout.sheets, each.start) == passage.sheet] or [centre]
 
     room = PAGE_CONTEXT_CHARS if centre.page else PLAIN_CONTEXT_CHARS
     chosen: list[StoredPassage] = []
@@ -233,8 +231,3 @@ def _is_unfinished(page: str) -> bool:
     """Whether a page's last sentence runs on, perhaps past the page's number."""
     last = page[-PAGE_NUMBER_CHARS:].rstrip("0123456789- \n")[-1:]
     return last.islower() or last == ","
-
-
-def _last_before(headings: Sequence[Heading], offset: int) -> str | None:
-    position = bisect_right(headings, offset, key=lambda heading: heading.start)
-    return headings[position - 1].text if position else None

@@ -3,10 +3,11 @@
 Each tool says how much of the whole it shows, and how to get the rest.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from pathlib import PurePosixPath
@@ -25,17 +26,17 @@ from nanochain.search.outline import (
     HEADING_CHARS,
     captions_and_pictures,
     common_words,
-    definitions_of,
     header_above,
     headings_of,
     sheets_of,
     tables_of,
     telling_title,
 )
-from nanochain.search.passage import GAP, Passage, Passages, Totals, at_breaks, counted, without_repeats
+from nanochain.search.passage import GAP, Passage, Passages, Totals, counted, widened, without_repeats
 from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, passage_at
 from nanochain.search.stores import PASSAGES_AT_ONCE, read_documents
 from nanochain.search.stores.base import PassageRange, Record, StoredPassage
+from nanochain.search.tables import QUERY_TABLES, find_in_rows, query_tables
 from nanochain.text.cleaning import clean_text, one_line
 from nanochain.text.document import MORE_ROWS
 from nanochain.tools.tool import Tool
@@ -60,9 +61,10 @@ FILES_RANKED = 100  # A list puts so many in order of likelihood, and the rest i
 COUNTS_CHARS = 6000
 PAGES_NAMED = 10
 CHARS_AROUND_MATCH = 100
+MOST_SNIPPETS = 100
 ROW_CHARS = 600
 TABLE_CHARS = 100
-PICTURES = 4
+PICTURES = 6
 
 ToolFilter = Where | Callable[[Any], Where] | None
 
@@ -83,18 +85,19 @@ class DocumentTools:
         index, where = self._index, self._within(files)
         if each_file:
             sources = list(dict.fromkeys(record.source for record in _records(index, where)))
-            page = sources[start : start + FILES_SEARCHED]
+            calls = math.ceil(len(sources) / FILES_SEARCHED) or 1  # Even shares leave each file the most room.
+            page = sources[start : start + math.ceil(len(sources) / calls)]
             found = index._search_each(query, [within([source], where) for source in page])
             missing = set(page) - {passage.source for passage in found}
             summary = [
                 f"The best passage of each of {counted(len(sources), 'file')}, even if none fits.",
-                _progress("file", start, len(page), len(sources)),
+                _progress(start, len(page), len(sources)),
                 *(f"Nothing was found in {one_line(source)}." for source in sorted(missing)),
             ]
             return Passages(found, query=query, summary=" ".join(summary))
         if start:
             skipped = [record.source for record in index.list_documents(query, min(start, FILES_RANKED), where=where)]
-            where = {"$and": [where, {"source": {"$nin": skipped}}]} if where else {"source": {"$nin": skipped}}
+            where = within(skipped, where, "$nin")
         passages = index.search(query, RESULTS_PER_PASSAGE * self._k, where=where)
         return Passages(passages, limit=self._k, query=query, totals=totals_of(index, where))
 
@@ -126,7 +129,7 @@ class DocumentTools:
             order = "the likeliest first, whether or not they fit the query"
         page = records[start : start + FILES_LISTED]
         lines = _fitting(describe_files(self._index, page, self._where), RESULT_CHARS)
-        progress = _progress("file", start, len(lines), len(records))
+        progress = _progress(start, len(lines), len(records))
         return "\n".join([f"{counted(len(records), 'file')} in all, {order}. {progress}", *lines])
 
     def find_text(self, text: str, files: list[str] | None = None, regex: bool = False, start: int = 0) -> Passages:
@@ -137,12 +140,15 @@ class DocumentTools:
         snippets: list[tuple[Passage, int]] = []  # Each with the number of matches that it shows.
         for record, passages, spans in _occurrences(self._index, records, clean_text(text), regex):
             skipped = max(start - total, 0)
-            has_room = len(snippets) * CHARS_AROUND_MATCH < RESULT_CHARS
+            has_room = len(snippets) < MOST_SNIPPETS
             count, pages = len(spans), ""
             if is_table(record.source) and MORE_ROWS in joined(passages):
-                count, rows, note = _rows_holding(record, text, regex, skipped)
-                snippets += [(row, 1) for row in rows if has_room]
-                notes += note
+                try:  # Its rows are not in the index.
+                    count, rows = find_in_rows(record, text, regex, skipped + MOST_SNIPPETS)
+                except ToolError as error:
+                    count, rows = 0, []
+                    notes.append(f"The rows of {one_line(record.source)} were not searched. {error}")
+                snippets += [(row, 1) for row in rows[skipped:] if has_room]
             elif spans:
                 pages = _pages_holding(record, passages, spans)
                 if has_room and skipped < count:
@@ -165,7 +171,7 @@ class DocumentTools:
             return Passages(summary=" ".join([*lines, "Words inside pictures may not have been read."]))
         sized = (each.context + each.place + " " * LABEL_CHARS for each, _ in snippets)
         shown = snippets[: len(_fitting(sized, RESULT_CHARS - len("\n".join(lines))))]
-        lines.append(_progress("match", start, sum(count for _, count in shown), total, "matches"))
+        lines.append(_progress(start, sum(count for _, count in shown), total))
         return Passages([passage for passage, _ in shown], query=text, summary="\n".join(lines))
 
     def outline_document(self, file: str, start: int = 0) -> str:
@@ -179,7 +185,7 @@ class DocumentTools:
         entries = sorted(dict.fromkeys(entries), key=lambda entry: entry[0])
         lines = _fitting((f"page {page}: {one_line(text)}" for page, text in entries[start:]), RESULT_CHARS)
         totals = f"{counted(record.pages, 'page')}, and {len(entries):,} headings, captions, pictures and tables"
-        progress = _progress("entry", start, len(lines), len(entries), "entries")
+        progress = _progress(start, len(lines), len(entries))
         return "\n".join([f"{one_line(record.source)} has {totals}. {progress}{note}", *lines])
 
     def view_page(self, file: str, page: int = 1, region: str | Sequence[float] | None = None) -> Passages:
@@ -187,37 +193,29 @@ class DocumentTools:
 
         record = self._file(file)
         name, original = one_line(record.source), original_of(record)
-        if not _may_have_pictures(record):
-            raise ToolError(f"{name} has only its text. Use read_document.")
-        if original is None:
-            raise ToolError(f"{name} was added as text, so there is no original to look at.")
-        if not record.paged:  # Its pictures cannot be placed on pages, so they come a few at a time.
-            pictures = original.run(partial(_pictures_of, None))
-            first = PICTURES * (max(page, 1) - 1)
-            shown = pictures[first : first + PICTURES]
-            summary = f"{name} has {counted(len(pictures), 'picture')}."
-            if shown:
-                summary += f" Attached: {first + 1} to {first + len(shown)}."
-            if first + PICTURES < len(pictures):
-                summary += f" For more, use page={page + 1}."
-            passage = Passage(f"[Picture {first + 1}]", record.source, metadata=deepcopy(record.metadata), id=record.id)
-            return Passages([passage] if shown else [], summary=summary, attachments=shown)
+        if original is None or not _may_have_pictures(record):
+            raise ToolError(f"There is no original of {name} with pictures. Use read_document for its text.")
+        passage = Passage("", record.source, metadata=deepcopy(record.metadata), id=record.id)
+        if record.paged:
+            passage = self._index.read_page(self._file(file, page).source, page, where=self._where)
+        passage.text = passage.text or "[Picture]"
+        if has_page_images(record.source):
+            drawn = Attachment(page_image(original.read(), record.source, page, region=region))
+            return Passages([passage], summary=f"Page {page} of {name} is attached.", attachments=[drawn])
 
-        passage = self._index.read_page(self._file(file, page).source, page, where=self._where)
-        passage = replace(passage, text=passage.text or "[Picture]")
-        if has_page_images(original.name):
-            pictures = [Attachment(page_image(original.read(), original.name, page, region=region))]
-            summary = f"Page {page} of {name} is attached as a picture."
-        else:
-            pictures = original.run(partial(_pictures_of, page))
-            summary = f"Page {page} of {name} has {counted(len(pictures), 'picture')} of its own."
-            if len(pictures) > 2 * PICTURES:
-                summary += f" The first {2 * PICTURES} are attached."
-        return Passages([passage], summary=summary, attachments=pictures[: 2 * PICTURES])
+        pictures = original.run(partial(_pictures_of, page if record.paged else None))
+        # Without slides, pictures cannot be placed on pages, so each "page" is the next few.
+        first = 0 if record.paged else PICTURES * (max(page, 1) - 1)
+        attached = []
+        for picture in pictures[first : first + PICTURES]:
+            with suppress(InputError):  # It is a drawing, or damaged.
+                attached.append(Attachment(page_image(picture, "picture.png", region=region)))
+        summary = f"{passage.place} has {counted(len(pictures), 'picture')}. Attached: {len(attached)}."
+        if not record.paged and first + PICTURES < len(pictures):
+            summary += f" For more, use page={page + 1}."
+        return Passages([passage] if attached else [], summary=summary, attachments=attached)
 
     def query_tables(self, sql: str) -> Passages:
-        from nanochain.search.tables import query_tables
-
         return Passages([query_tables(_records(self._index, self._where), sql)])
 
     def _within(self, files: list[str] | None) -> Where | None:
@@ -278,6 +276,7 @@ _DEFINITIONS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
         {"file": _STRING, "page": _INTEGER, "region": _REGION},
         ["file", "page"],
     ),
+    "query_tables": (QUERY_TABLES, {"sql": _STRING}, ["sql"]),
 }
 
 
@@ -294,10 +293,8 @@ def search_tool(index: "vectorIndex", where: ToolFilter, k: int, name: str, desc
 
 def document_tools(index: "vectorIndex", where: ToolFilter, k: int, every: bool) -> list[Tool]:
     """The tools that `vectorIndex.as_tools` returns."""
-    from nanochain.search.tables import QUERY_TABLES
-
     _check_k(k)
-    definitions = _DEFINITIONS | {"query_tables": (QUERY_TABLES, {"sql": _STRING}, ["sql"])}
+    definitions = dict(_DEFINITIONS)
     records = [] if every or callable(where) else index.list_documents("", FILES_COUNTED, where=where)
     if 0 < len(records) < FILES_COUNTED:  # Otherwise there is no telling what the tools will meet.
         if all(record.pages == 1 for record in records):
@@ -360,9 +357,9 @@ def _users_filter(filter_for: Callable[[Any], Where], context: Any) -> Where:
 # Files
 
 
-def within(sources: list[str], where: Where | None) -> Where:
-    """A filter for these files, among those that `where` allows."""
-    named: Where = {"source": {"$in": sources}}
+def within(sources: list[str], where: Where | None, operator: str = "$in") -> Where:
+    """A filter for these files, or with "$nin" for the others, among those that `where` allows."""
+    named: Where = {"source": {operator: sources}}
     if where:
         return {"$and": [where, named]}
     return named
@@ -441,12 +438,12 @@ def _fitting(lines: Iterable[str], chars: int) -> list[str]:
     return fitting
 
 
-def _progress(noun: str, start: int, shown: int, total: int, plural: str = "") -> str:
+def _progress(start: int, shown: int, total: int) -> str:
     if shown == total:
         return "All are shown." if total else ""
     if not shown:
         return f"None is shown after the first {min(start, total):,}."
-    progress = f"Shown: {start + 1:,} to {start + shown:,} of {counted(total, noun, plural)}."
+    progress = f"Shown: {start + 1:,} to {start + shown:,} of {total:,}."
     if start + shown < total:
         progress += f" For more, use start={start + shown}."
     return progress
@@ -465,17 +462,6 @@ def _occurrences(
             yield record, passages, spans
 
 
-def _rows_holding(record: Record, text: str, is_regex: bool, skipped: int) -> tuple[int, list[Passage], list[str]]:
-    """For a table whose rows are not in the index: how many rows match, the next few, and any note for the model."""
-    from nanochain.search.tables import find_in_rows
-
-    try:
-        count, rows = find_in_rows(record, text, is_regex, skipped + RESULT_CHARS // CHARS_AROUND_MATCH)
-    except (ToolError, InputError) as error:
-        return 0, [], [f"The rows of {one_line(record.source)} were not searched. {error}"]
-    return count, rows[skipped:], []
-
-
 def _pages_holding(record: Record, passages: list[StoredPassage], spans: list[Span]) -> str:
     if record.pages == 1:
         return ""
@@ -492,7 +478,7 @@ def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) 
     text, starts = joined(passages), [passage.start for passage in passages]
     layout = None if record.paged else Layout(record, passages)
     done = 0
-    for _ in range(RESULT_CHARS // CHARS_AROUND_MATCH):
+    for _ in range(MOST_SNIPPETS):
         if done == len(spans):
             return
         start, end = spans[done]
@@ -502,8 +488,7 @@ def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) 
         nearby = [each for each in nearby if each.page == passages[number].page]
         low, high = nearby[0].start, nearby[-1].start + len(nearby[-1].text)
         end = min(end, start + 2 * CHARS_AROUND_MATCH, high)
-        first, last = max(start - CHARS_AROUND_MATCH, low), min(end + 2 * CHARS_AROUND_MATCH, high)
-        first, last = at_breaks(text, first, start, end, last, " ")
+        first, last = (low + edge for edge in widened(text[low:high], start - low, end - low, 3 * CHARS_AROUND_MATCH))
         line_start, line_end = text.rfind("\n", low, start) + 1 or low, text.find("\n", end, high)
         line = text[line_start : high if line_end < 0 else line_end]
         if " | " in line and len(line) <= ROW_CHARS:  # A row is shown whole, under its header.
@@ -527,14 +512,13 @@ def _outline(record: Record, passages: list[StoredPassage]) -> list[tuple[int, s
     """The page and text of each entry that the stored text shows."""
     text = joined(passages)
     entries: list[tuple[int, str]] = []
-    if is_source_code(record.source):
-        headings = definitions_of(text)
-    elif is_workbook(record.source):
-        headings = sheets_of(text)
-    else:
+    headings = sheets_of(text) if is_workbook(record.source) else []
+    if not is_table(record.source) and not is_source_code(record.source):
         headings = headings_of(text)
         entries += captions_and_pictures(text)
-        entries += [(table.header_end - 1, f"Table: {table.header[:TABLE_CHARS]}") for table in tables_of(text)]
+        for table in tables_of(text):
+            columns = " ".join(line for line in table.header.splitlines() if "|" in line)
+            entries.append((table.header_end - 1, f"Table: {columns[:TABLE_CHARS]}"))
     entries += [(heading.start, f"{'#' * heading.level} {heading.text}") for heading in headings]
     starts, pages = [passage.start for passage in passages], page_numbers(passages)
     return [(pages[bisect_right(starts, offset) - 1], entry) for offset, entry in sorted(entries)]
@@ -556,8 +540,8 @@ def _may_have_pictures(record: Record) -> bool:
     return READERS.get(file_type(record.source)) in ("pdf", "image", "office")
 
 
-def _pictures_of(page: int | None, file: InputFile) -> list[Attachment]:
+def _pictures_of(page: int | None, file: InputFile) -> list[bytes]:
     """The pictures that a slide or a whole Office file shows. This runs in a worker."""
     from nanochain.readers.office.pictures import pictures
 
-    return [Attachment(picture) for picture in pictures(file.data, file.name, page, file.options.hidden)]
+    return pictures(file.data, file.name, page, file.options.hidden)

@@ -1,19 +1,27 @@
-"""Tools as documents of a `vectorIndex`, whose store other processes may share."""
+"""Tools as documents in a store that other processes may share: the text by which each is found, and its ranking."""
 
 import json
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
+import numpy as np
+import regex
+
 from nanochain.errors import StoreError
-from nanochain.models.embedder import MinimalEmbedder, as_embedder
-from nanochain.search.filters import MAX_VALUES, Where, parse_where
+from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder
+from nanochain.models.local_embedder import LocalEmbedder
+from nanochain.search.filters import MAX_VALUES, Filter, Where, parse_where
 from nanochain.search.index import vectorIndex
-from nanochain.search.indexing import digest
+from nanochain.search.indexing import PASSAGE_CHARS, digest
+from nanochain.search.keywords import bm25, idf
+from nanochain.search.query import ParsedQuery, QueryParser
+from nanochain.search.ranking import keyword_share
 from nanochain.search.stores import Location, open_store
-from nanochain.search.stores.base import Record
+from nanochain.search.stores.base import Candidate, PassageKey, Query, Record, Store
 from nanochain.text.cleaning import clean_text
-from nanochain.toolbox.ranking import SHORTLIST, Scores, ToolRanker
-from nanochain.toolbox.search_text import document_of
+from nanochain.text.document import Document
 from nanochain.tools.tool import Tool
 from nanochain.tracing import retrieval_span
 
@@ -22,6 +30,17 @@ MAX_DEFINITION_CHARS = 400_000
 MAX_ID_CHARS = 200
 
 Json = dict[str, Any]
+
+SHORTLIST = 20
+FULL_MATCH_WORDS = 5  # A tool that alone has this many of the request's words gets a keyword score of about 1.
+WORD_WEIGHT = 0.3
+
+Scores = dict[str, float]
+
+MAX_DESCRIPTION_CHARS = 20_000
+HEADING_CHARS = 250
+MAX_CHOICES = 100
+_WORD_BREAK = regex.compile(r"[\W_]+|(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}\p{Ll})")
 
 
 class ToolIndex:
@@ -150,3 +169,139 @@ def _is_tool(record: Record) -> bool:
             "Upgrade nanochain."
         )
     return isinstance(version, int)
+
+
+class ToolRanker:
+    """Ranks the tools in a store. Each is a document whose first passage is its name and description.
+
+    Documents are ranked file first, to find one answer. A request to tools is often several wishes and their
+    arguments, so here every matching word adds to a tool's score, however long the request is.
+    """
+
+    def __init__(self, store: Store, embedder: Embedder, keyword_weight: float) -> None:
+        self._store = store
+        self._embedder = embedder
+        self._keyword_weight = keyword_weight
+        self._parser = QueryParser()
+
+    def rank(self, query: str, vector: Vectors, k: int, where: Filter | None) -> Scores:
+        """Return the scores, by id, of the best `k` tools or more, if so many pass the filter."""
+        wanted = max(SHORTLIST, k)
+        keywords = self._parser.parse(query, self._store)
+        candidates = self._candidates(vector, keywords, where, wanted)
+        if not candidates:
+            return {}
+
+        scores: Scores = {}
+        for candidate, score in zip(candidates, self._passage_scores(query, keywords, candidates), strict=True):
+            scores[candidate.id] = max(score, scores.get(candidate.id, score))
+        shortlist = sorted(scores, key=lambda id: (-scores[id], id))[:wanted]
+
+        revisions = {candidate.id: candidate.revision for candidate in candidates}
+        credit = self._word_credit(query, [revisions[id] for id in shortlist])
+        return {id: max(scores[id] + credit.get(revisions[id], 0.0), 0.0) for id in shortlist}
+
+    def _candidates(self, vector: Vectors, keywords: ParsedQuery, where: Filter | None, tools: int) -> list[Candidate]:
+        limit = 2 * tools
+        terms = keywords.terms | keywords.name_terms
+        while True:
+            candidates = self._store.candidates(Query(vector, terms, where, limit))
+            if len(candidates) < limit or len({candidate.id for candidate in candidates}) >= tools:
+                return candidates
+            limit *= 4  # A few tools with many passages took all the places.
+
+    def _passage_scores(self, query: str, keywords: ParsedQuery, candidates: list[Candidate]) -> list[float]:
+        # A word in the tool's name counts once more. That is also how "youtube" finds `YouTube`, which is split.
+        text_columns = len(keywords.terms)
+        counts = keywords.counts([candidate.counts[:text_columns] for candidate in candidates])
+        counts += keywords.name_counts([candidate.counts[text_columns:] for candidate in candidates])
+        lengths = np.array([candidate.length for candidate in candidates])
+        statistics = keywords.statistics
+        full_match = FULL_MATCH_WORDS * idf(1, max(statistics.passages, 1))
+        by_keyword = bm25(counts, lengths, keywords.rarity / full_match, statistics.average_length)
+        by_meaning = np.array([candidate.similarity or 0.0 for candidate in candidates])
+
+        share = keyword_share(self._keyword_weight, self._embedder.familiarity(query), by_meaning.tolist())
+        scores: list[float] = (share * by_keyword + (1 - share) * by_meaning).tolist()
+        return scores
+
+    def _word_credit(self, query: str, revisions: list[str]) -> dict[str, float]:
+        """Lift each tool by the word of the request that singles it out most.
+
+        A sentence's vector blurs its details and its second wish, while keywords miss "pizza" in "restaurants".
+        """
+        if not isinstance(self._embedder, LocalEmbedder):  # A hosted model gives no vectors for single tokens.
+            return {}
+        tokens = self._embedder.token_vectors(query)
+        tools = self._tool_vectors(revisions)
+        if tokens is None or not tools:
+            return {}
+        matrix = np.stack(list(tools.values()))
+        if matrix.shape[1] != tokens.shape[1]:  # The model joins several poolings.
+            return {}
+        similarities = tokens @ matrix.T
+        above_average = similarities - similarities.mean(axis=1, keepdims=True)
+        credit = WORD_WEIGHT * self._embedder.familiarity(query) * above_average.max(axis=0)
+        return dict(zip(tools, credit.tolist(), strict=True))
+
+    def _tool_vectors(self, revisions: list[str]) -> dict[str, Vectors]:
+        """Return the mean of each tool's first two passages, which are usually its description and its parameters."""
+        keys = [PassageKey(revision, number) for revision in revisions for number in (0, 1)]
+        found = defaultdict(list)
+        for key, vector in self._store.vectors(keys).items():
+            found[key.revision].append(vector)
+        return {revision: np.mean(vectors, axis=0) for revision, vectors in found.items()}
+
+
+def document_of(tool: Tool, examples: Sequence[str]) -> Document:
+    """Return a page each for the description, the parameters and every example, since a long text blurs a vector."""
+    description = " ".join(tool.description[:MAX_DESCRIPTION_CHARS].split())
+    summary = f"{_split_name(tool.name)}: {description}"
+    pages = [summary]
+    parameters = _parameters(tool)
+    if parameters:
+        pages.append(_parameters_page(summary, parameters))
+    pages = [clean_text(page) + "\n" for page in (*pages, *examples)]
+    page_starts = (0, *accumulate(map(len, pages[:-1])))
+    name = regex.sub(r"[\W_]+", " ", tool.name[:HEADING_CHARS])
+    return Document(name, "".join(pages), page_starts)
+
+
+def _split_name(name: str) -> str:
+    """Return `getUserById` or `chat.postMessage` as separate words."""
+    return " ".join(_WORD_BREAK.sub(" ", name).split())
+
+
+def _parameters(tool: Tool) -> list[tuple[str, str]]:
+    """Return each parameter's name, and the text of its description and choices."""
+    properties = tool.parameters["properties"]
+    if not isinstance(properties, dict):
+        return []
+    parameters = []
+    for name, schema in properties.items():
+        parts = []
+        if isinstance(schema, dict):
+            parts.append(schema.get("description"))
+            if isinstance(schema.get("enum"), list):
+                parts += schema["enum"][:MAX_CHOICES]
+        text = " ".join(part for part in parts if isinstance(part, str))
+        parameters.append((_split_name(str(name)), " ".join(text[:PASSAGE_CHARS].split())))
+    return parameters
+
+
+def _parameters_page(summary: str, parameters: list[tuple[str, str]]) -> str:
+    """Fill one passage with the start of the summary, and an equal share for each parameter."""
+    heading = _clipped(summary, HEADING_CHARS)
+    share = (PASSAGE_CHARS - len(heading)) // len(parameters) - 1
+    parts = [heading]
+    for name, text in parameters:
+        parts.append(max(name, _clipped(f"{name}: {text}", share), key=len))
+    return _clipped(" ".join(parts), PASSAGE_CHARS)
+
+
+def _clipped(text: str, chars: int) -> str:
+    """Cut a text to this length, at a space if it has one."""
+    if len(text) <= chars:
+        return text
+    start = text[: max(chars, 0)]
+    return start.rpartition(" ")[0] or start

@@ -1,7 +1,9 @@
 """`Toolbox`: many tools, of which a model is shown only the few that fit a request."""
 
 import difflib
+import json
 import math
+import re
 import time
 from collections.abc import Iterable, Iterator
 from copy import copy, deepcopy
@@ -9,17 +11,29 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from nanochain._core.forks import ForkSafeLock
-from nanochain._core.threads import in_thread
+from nanochain._core.progress import progress
+from nanochain._core.threads import in_thread, in_threads
 from nanochain._core.tool_definition import ToolLike, tool_aliases
 from nanochain.errors import InputError, checked_count, warn
-from nanochain.models.chat import ModelLike
+from nanochain.models.chat import ModelLike, as_model, get_API_Response
 from nanochain.search.memscore import MemScore, checked_memscore
-from nanochain.toolbox.examples import EXAMPLES_PROMPT, ExampleWriter, Written
 from nanochain.tools.tool import Tool, as_tool
 
 if TYPE_CHECKING:
     from nanochain.models.embedder import MinimalEmbedder
     from nanochain.search.stores import Location
+
+EXAMPLES_PROMPT = (
+    "You are shown the definition of a tool. Write varied requests that a person might make of an assistant "
+    "and that this tool would serve. Use everyday words and concrete details, and do not name the tool. "
+    "Reply with the requests alone, one on each line."
+)
+MAX_EXAMPLES = 50
+EXAMPLE_CHARS = 400
+DEFINITION_CHARS = 6000  # shown to the model that writes examples
+TOOLS_BETWEEN_SAVES = 64
+
+_LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 
 KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
 
@@ -242,12 +256,30 @@ class Toolbox:
         Returns:
             How many tools got new examples.
         """
-        writer = ExampleWriter(model, prompt, count, concurrency)
+        if not 0 < checked_count("count", count) <= MAX_EXAMPLES or not checked_count("concurrency", concurrency):
+            raise InputError(f"count must be 1 to {MAX_EXAMPLES}, and concurrency at least 1.")
+        instruction, chat_model = f"{prompt} Write {count}.", as_model(model)
         self.prepare()  # A broken embedder should fail before the model is paid.
         tools = list(self)
         stored = self._index.examples(tools)
-        due = [tool for tool in tools if stored.get(tool.name, {}).get("prompt") != writer.instruction]
-        writer.write(due, self._save_examples)
+        due = [tool for tool in tools if stored.get(tool.name, {}).get("prompt") != instruction]
+        written: dict[str, dict[str, Any]] = {}
+
+        def ask(tool: Tool) -> None:
+            definition = json.dumps(tool.definition(), ensure_ascii=False, default=str)
+            reply = get_API_Response(definition[:DEFINITION_CHARS], instruction, model=chat_model)
+            written[tool.name] = {"prompt": instruction, "requests": _requests_in(reply)[:count]}
+            advance(1)
+
+        with progress("Writing examples", len(due), "tools") as advance:
+            for start in range(0, len(due), TOOLS_BETWEEN_SAVES):
+                batch = due[start : start + TOOLS_BETWEEN_SAVES]
+                try:
+                    in_threads(ask, batch, concurrency)
+                finally:  # What has been paid for is saved even if a later request fails.
+                    with self._write_lock:
+                        current = [tool for tool in batch if self._tools.get(self._id_of(tool.name)) is tool]
+                        self._index.write([tool for tool in current if tool.name in written], written)
         return len(due)
 
     def close(self) -> None:
@@ -322,11 +354,6 @@ class Toolbox:
                     return real_name
         return name
 
-    def _save_examples(self, written: Written) -> None:
-        with self._write_lock:
-            current = [tool for tool in written if self._tools.get(self._id_of(tool.name)) is tool]
-            self._index.write(current, {tool.name: written[tool] for tool in current})
-
     def _check_always(self) -> None:
         for name in self.always:
             if name not in self:
@@ -355,3 +382,13 @@ def _operation(tool: Any) -> object:
     if not hasattr(tool, "method"):
         return None
     return tool.origin, tool.method, tool.path, tool.description
+
+
+def _requests_in(reply: str) -> list[str]:
+    """Return the reply's distinct lines, without bullets, numbers, fences or a heading."""
+    requests = []
+    for line in reply.splitlines():
+        text = _LIST_MARK.sub("", line).strip('"*, \t')
+        if re.search(r"\w", text) and not text.endswith(":") and not text.startswith("```"):
+            requests.append(text[:EXAMPLE_CHARS])
+    return list(dict.fromkeys(requests))
