@@ -149,7 +149,7 @@ def test_turkish_cases_and_persian_letters_match(query, word, around):
 
 @pytest.mark.parametrize("caption", ["Figure 5: Growth", "Fig. 5. Growth"])
 def test_a_numbered_caption_is_found(caption):
-    pages = [f"This figure shows what {n} of 5 figures show, as figure {n} does." for n in range(10, 30)]
+    pages = [f"Sales rose in most of our 5 regions last year, as figure {n} shows." for n in range(10, 30)]
     pages.insert(7, f"{'Other words stand here. ' * 20}\n{caption}")
     index = nc.vectorIndex([nc.Document.from_pages("a.pdf", pages)], embedder=FakeEmbedder())
     assert 8 in [passage.page for passage in index.search("what does figure 5 show?", 3)]

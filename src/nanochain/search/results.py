@@ -1,5 +1,6 @@
 """Stored text to what the caller gets: passages with their context and their place, in a reranker's order if any."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from itertools import accumulate
@@ -20,8 +21,9 @@ PAGE_CONTEXT_CHARS = 6000
 PLAIN_CONTEXT_CHARS = 2000
 CONTEXT_PASSAGES = 16  # on each side, at the default chunk size
 RUN_ON_CHARS = 250
-PAGE_NUMBER_CHARS = 12
 CACHED_LAYOUTS = 2048
+
+_FOOTER = re.compile(r"\s*\n(?=.*\d).{1,40}\Z")
 
 Reranker = Callable[[str, list[str]], Iterable[float]]
 
@@ -228,6 +230,6 @@ def _finish_sentence(passage: Passage, onward: list[StoredPassage]) -> None:
 
 
 def _is_unfinished(page: str) -> bool:
-    """Whether a page's last sentence runs on, perhaps past the page's number."""
-    last = page[-PAGE_NUMBER_CHARS:].rstrip("0123456789- \n")[-1:]
+    """Whether a page's last sentence runs on, past any short line with the page's number."""
+    last = _FOOTER.sub("", page[-RUN_ON_CHARS:])[-1:]
     return last.islower() or last == ","
