@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanochain import Passage
-from nanochain.agent.citations import CitationChecker, without_marks
+from nanochain import Passage, Step, ToolCall
+from nanochain.agent.citations import CitationChecker, ground, without_marks
 
 TEXTS = {"a": "Rent 90, port 80", "b": "Levels: [1,2,3]. Read row[2] and clause [7].", "c": "Otters swim, says Lee [2]"}
 SHOWN = [Passage(text, name, context=text) for name, text in TEXTS.items()]
@@ -78,3 +78,62 @@ def test_only_the_strings_of_json_are_checked():
 @given(st.lists(st.sampled_from([*"[]`1 3,9a\n(=【】†p.", "[2]", " [3, 2]", " [9]"]), max_size=30).map("".join))
 def test_how_the_text_is_cut_makes_no_difference(text):
     assert checked(text) == checked([text])
+
+
+PAGE = """Results for the year
+(in thousands)
+| 2024 | 2023
+Sales | $1,469,502 | $1,200,100
+Stock | 2,500 | 3,100
+Net income | 210,000 | 190,000
+The board met in Leeds. It approved a new
+warehouse near the port. Nothing else was decided."""
+
+
+def grounded(answer, *texts, question="What happened?", steps=()):
+    passages = [Passage(text, f"{name}.txt", context=text) for name, text in zip("ab", texts, strict=False)]
+    citations, unverified = ground(answer, passages, question, passages, steps)
+    return [passage.quotes for passage in citations], unverified
+
+
+def test_a_row_is_quoted_with_its_header_and_a_derived_figure_is_listed():
+    quotes, unverified = grounded("In 2024 sales were $1,469.5 million [1], up 22.4%, or by £999,999.", PAGE)
+    assert quotes == [["(in thousands)", "| 2024 | 2023", "Sales | $1,469,502 | $1,200,100"]]
+    assert unverified == ["22.4%", "£999,999"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "text", "quote"),
+    [
+        ("A warehouse was approved [1].", PAGE, "It approved a new\nwarehouse near the port."),
+        ("According to [1], they met in Leeds.", PAGE, "The board met in Leeds."),
+        ("仓库建在港口附近。[1]", "董事会开了会。新仓库将建在港口附近。没有别的决定。", "新仓库将建在港口附近。"),
+        ("Лодку арендуют на пристани [1].", "Кафе закрыто. Аренда лодок на пристани.", "Аренда лодок на пристани."),
+        ("It costs 1,200.50 euros [1].", "Guten Tag. Der Preis ist 1.200,50 €. Danke.", "Der Preis ist 1.200,50 €."),
+    ],
+)
+def test_the_sentence_that_supports_a_claim_is_quoted_in_any_language(answer, text, quote):
+    assert grounded(answer, text) == ([[quote]], [])
+
+
+def test_each_passage_is_quoted_for_its_own_claim():
+    text = "Rent is due monthly. Pets are banned."
+    assert grounded("No pets [1]. Rent is monthly [2].", text, text)[0] == [["Pets are banned."], ["Rent is due monthly."]]
+
+
+def test_a_bare_yes_is_supported_by_what_answers_the_question():
+    assert grounded("Yes [1].", PAGE, question="Did the board meet in Leeds?")[0] == [["The board met in Leeds."]]
+
+
+def test_list_numbers_names_and_the_questions_year_are_no_figures_but_its_amount_is():
+    answer = "1. In Q3 of 2019, COVID-19 cost £77 [1].\n2. So it did."
+    assert grounded(answer, PAGE, question="Did it cost £77 in 2019?")[1] == ["£77"]
+
+
+def test_a_short_figure_is_not_borne_out_by_an_unrelated_row():
+    assert grounded("Debt fell by $2.5 million [1].", PAGE) == ([[]], ["$2.5 million"])
+
+
+def test_what_a_tool_counted_is_verified_but_not_a_passage_that_was_not_cited():
+    steps = [Step("", ToolCall("1", "find_text", {}), "83 matches.\n\nPassage [2], from b.txt:\nIt was 41.")]
+    assert grounded("It occurs 83 times, or 41 [1].", PAGE, steps=steps)[1] == ["41"]

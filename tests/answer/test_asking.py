@@ -230,3 +230,40 @@ def test_sources_are_inferred_for_an_answer_without_marks(text, sources):
     answer = nc.ask("What?", passages, model=FakeModel([text]))
     assert "".join(passage.source for passage in answer.citations) == sources
     assert not answer.marked
+
+
+@pytest.mark.parametrize("prompt", ["Answer from {context}", "Be brief. {question}"])
+def test_a_template_is_refused_with_the_reason(reports, prompt):
+    with pytest.raises(nc.InputError, match="not a template"):
+        nc.ask("Why?", reports, model=FakeModel(), prompt=prompt)
+
+
+def test_an_invented_figure_is_shown_and_a_copied_one_is_quoted(folder):
+    answer = nc.ask("How long for returns?", folder, model=FakeModel(["30 days, for a fee of £999,999 [1]."]))
+    assert answer.citations[0].quotes == ["You may return any bicycle within 30 days."]
+    assert answer.unverified == answer.to_dict()["unverified"] == ["£999,999"]
+    assert "Not stated in the cited sources: £999,999." in str(answer)
+
+
+def test_the_model_may_call_the_users_tools_whose_results_are_verified(folder):
+    def in_pounds(kilograms: float, shop: nc.Context[str]) -> str:
+        return f"{kilograms * 2.2:.1f} lb at {shop}"
+
+    wiped = []
+    tools = [in_pounds, nc.Tool("wipe", "", lambda: wiped.append(1), needs_approval=True)]
+    model = FakeModel([[call("in_pounds", kilograms=11), call("wipe")], "11 kg [1], which is 24.2 lb."])
+    answer = nc.ask("What does the frame weigh?", folder, model=model, tools=tools, context="Harbour")
+    assert (answer.steps[0].observation, answer.unverified, wiped) == ("24.2 lb at Harbour", [], [])
+
+
+def test_a_warm_question_runs_at_most_60_of_our_modules(folder, server):
+    server.reply("Thirty days [1].", "Within 30 days [1].")
+    nc.ask("How long for returns?", folder)
+    files = set()
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
+    try:
+        nc.ask("How long do I have to send it back?", folder)
+    finally:
+        sys.setprofile(None)
+    ours = sorted(file for file in files if Path(file).is_relative_to(Path(nc.__file__).parent))
+    assert len(ours) <= 60, "\n".join(ours)

@@ -49,3 +49,24 @@ def test_questions_come_from_a_file_however_it_was_saved(folder, tmp_path, encod
 def test_bad_questions_are_named(reports, questions, message):
     with pytest.raises(nc.InputError, match=message):
         nc.evaluate(reports, questions)
+
+
+@pytest.mark.parametrize(
+    ("expected", "given", "is_right"),
+    [
+        ("-5%", "Sales changed by +5%", False),
+        ("-5%", "Sales changed by 5%", False),
+        ("5%", "Sales changed by -5%", False),
+        ("-5%", "Sales changed by \u22125.0 %", True),
+        ("5%", "There are 5 shops", False),
+        ("$5 million", "It was $5 billion", False),
+        ("$1577.00", "It was $1,577 million", True),
+        ("1", "There are two", False),
+        ("30 days", "Within 30 days", True),
+        ("30 days", "Within 30 weeks", False),
+        ("A", "Grade B has passed", False),
+    ],
+)
+def test_an_expected_figure_must_have_its_sign_and_scale(reports, expected, given, is_right):
+    evaluation = nc.evaluate(reports, [{**FOUND, "answer": expected}], model=FakeModel([f"{given} [1]."]))
+    assert evaluation.answer_rate == is_right

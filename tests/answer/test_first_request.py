@@ -1,5 +1,6 @@
 """The searches that the model makes for itself."""
 
+import datetime
 import re
 
 import pytest
@@ -141,3 +142,52 @@ def test_a_follow_up_does_not_quote_the_earlier_answer_again():
     assert "five" in nc.ask("How long are frames covered?", index, memory=memory).text
     text = nc.ask("And the battery?", index, memory=memory).text
     assert "two years" in text and "five" not in text
+
+
+def test_a_history_is_searched_and_sent_without_its_old_marks(reports):
+    history = [("user", "What was Acme's net income?"), {"role": "assistant", "content": "It was 111 [2]."}]
+    model = FakeModel(["It was 333 [1]."])
+    answer = nc.ask("And Corvid's?", reports, model=model, history=history)
+    assert [message.content for message in model.requests[0].messages[1:3]] == [history[0][1], "It was 111."]
+    assert (answer.sources(), answer.unverified) == ("[1] CORVID_2024.pdf, page 11", [])
+
+
+def test_the_model_is_told_the_date_its_calls_and_how_much_it_sees(reports):
+    model = FakeModel([call("list_documents"), "Done."])
+    nc.ask("What does Acme expect?", reports, model=model, k=2, max_searches=3)
+    assert f"{datetime.date.today()}. Tool calls left: 3." in prompt(model, 0)
+    assert "2 of 36 pages, from 1 of 3 files" in prompt(model, 0)
+    assert prompt(model, 1).endswith("Tool calls left: 2.")
+
+
+@pytest.fixture
+def orders(tmp_path):
+    rows = [f"{1000 + number},{'paid' if number % 7 else 'refunded'},{number % 90}.50" for number in range(700)]
+    (tmp_path / "orders.csv").write_text("\n".join(["Order,Status,Amount", *rows]))
+    (tmp_path / "policy.md").write_text("Orders are refunded within 14 days.")
+    return tmp_path
+
+
+def test_a_table_is_described_in_place_of_its_rows_and_a_total_is_cited(orders):
+    sql = """SELECT count(*) FROM "orders.csv" WHERE Status = 'refunded'"""
+
+    def answer_from_result(request):
+        return f"There were 100 {re.search(r'Passage (....?),', request.messages[-1].content)[1]}."
+
+    model = FakeModel([call("query_tables", sql=sql), answer_from_result])
+    answer = nc.ask("How many orders were refunded?", orders, model=model)
+    assert '"orders.csv"' in prompt(model, 0) and "700 rows" in prompt(model, 0)
+    assert "Status: refunded" not in prompt(model, 0)
+    assert (answer.citations[0].sql, answer.unverified, answer.notices) == (sql, [], [])
+
+
+def test_a_row_that_the_question_singles_out_is_shown_at_once(orders):
+    model = FakeModel(["It was refunded."])
+    nc.ask("What is the status of order 1343?", orders, model=model)
+    assert "Order: 1343 | Status: refunded" in prompt(model)
+
+
+@pytest.mark.parametrize("options", [{}, {"model": FakeModel(["Ten [1][2][3]."]), "max_searches": 0}])
+def test_with_no_tools_an_answer_from_part_of_a_table_says_so(orders, options):
+    [notice] = nc.ask("Which orders have the status refunded?", orders, **options).notices
+    assert "only part of the table in orders.csv" in notice
