@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nanochain import Passage, Step, ToolCall
+from nanochain import Passage, ToolCall
 from nanochain.agent.citations import CitationChecker, ground, without_marks
+from nanochain.agent.run import Step
 
 TEXTS = {"a": "Rent 90, port 80", "b": "Levels: [1,2,3]. Read row[2] and clause [7].", "c": "Otters swim, says Lee [2]"}
 SHOWN = [Passage(text, name, context=text) for name, text in TEXTS.items()]
@@ -118,7 +119,10 @@ def test_the_sentence_that_supports_a_claim_is_quoted_in_any_language(answer, te
 
 def test_each_passage_is_quoted_for_its_own_claim():
     text = "Rent is due monthly. Pets are banned."
-    assert grounded("No pets [1]. Rent is monthly [2].", text, text)[0] == [["Pets are banned."], ["Rent is due monthly."]]
+    assert grounded("No pets [1]. Rent is monthly [2].", text, text)[0] == [
+        ["Pets are banned."],
+        ["Rent is due monthly."],
+    ]
 
 
 def test_a_bare_yes_is_supported_by_what_answers_the_question():

@@ -5,7 +5,7 @@ COMPANIES = {"Acme": ("millions", 111, 40), "Borealis": ("thousands", 222, 75), 
 
 def report(source, company):
     unit, income, staff = COMPANIES[company]
-    talk = f"{company} expects that its other income, net of the taxes on its {{}} business, will vary."
+    talk = f"{company} expects that the taxes on its {{}} business will vary."
     rows = "".join(f"Cost line {n} $ {n}5 $ {n}6\n" for n in range(150))
     trades = ["rail", "ship", "farm", "mine", "port", "mill", "bank", "shop", "road", "wind"]
     pages = [

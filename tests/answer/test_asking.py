@@ -188,7 +188,7 @@ def test_typed_output_is_validated_and_cited(reports):
     model = FakeModel(["Not JSON.", '{"years": [1, 2], "remark": "It varies [3]."}'])
     answer = nc.ask("What does Acme expect?", reports, model=model, output=Income)
     assert answer.parsed == Income(years=[1, 2], remark="It varies [1].")
-    assert [each.place for each in answer.citations] == [answer.shown[2].place]
+    assert answer.citations == [answer.shown[2]]
 
 
 def test_typed_output_needs_a_model(reports):

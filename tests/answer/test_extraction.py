@@ -2,7 +2,9 @@ import asyncio
 import csv
 import datetime
 import json
+import runpy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
@@ -11,6 +13,8 @@ from pydantic import BaseModel, Field, field_validator
 import nanochain as nc
 from nanochain.answer.extraction import type_from_fields
 from nanochain.testing import FakeEmbedder, FakeModel
+from tests.readers.pdfs import make_pdf, saved
+from tests.support.openai_server import error
 
 pytestmark = pytest.mark.filterwarnings("ignore::nanochain.NanochainWarning")
 
@@ -65,7 +69,12 @@ def one_row(text, kind, *replies):
 def test_each_file_gives_a_row_whose_quotes_are_checked(leases, extract):
     table = extract(leases, Lease, model=Reader(REPLIES))
     first, second = table
-    assert (first.source, first.value, first.unverified, first.error) == ("a.txt", Lease(law="Ohio", rent=1200), [], None)
+    assert (first.source, first.value, first.unverified, first.error) == (
+        "a.txt",
+        Lease(law="Ohio", rent=1200),
+        [],
+        None,
+    )
     assert first.citations["law"].quotes == ["governed by\nthe  laws of Ohio"]
     assert (second.value.law, second.value.rent, second.unverified, second.citations) == (None, 90, ["rent"], {})
     assert (table.usage.total_tokens, table.failed) == (30, [])
@@ -85,9 +94,11 @@ def test_a_bad_file_or_request_costs_only_its_own_row(leases):
 
 
 def test_a_file_whose_new_version_is_unreadable_is_an_error_and_not_its_old_values(leases):
-    nc.extract(leases, Lease, model=Reader(REPLIES))
-    (leases / "a.txt").write_bytes(bytes(range(32)) * 99)
-    assert [bool(row.error) for row in nc.extract(leases, Lease, model=Reader(REPLIES))] == [True, False]
+    model = Reader({**REPLIES, "c.pdf": REPLIES["b.txt"]})
+    (leases / "c.pdf").write_bytes(saved(make_pdf("The rent is 90 a week.")))
+    assert nc.extract(leases, Lease, model=model)[2].citations["rent"].place == "c.pdf, page 1"
+    (leases / "c.pdf").write_bytes(b"%PDF-1.4 broken")
+    assert [bool(row.error) for row in nc.extract(leases, Lease, model=model)] == [False, False, True]
 
 
 def test_a_filter_hides_other_files_even_if_they_are_unreadable(leases):
@@ -118,7 +129,9 @@ def long_lease():
 
 
 def test_a_long_file_costs_a_few_pages_and_a_quote_may_run_over_a_page_break():
-    reply = cells(law=("Utah", "state of Utah governs"), rent=(700, "700 dollars, payable on the first day of every month"))
+    reply = cells(
+        law=("Utah", "state of Utah governs"), rent=(700, "700 dollars, payable on the first day of every month")
+    )
     row, model = one_row(long_lease(), Lease, reply)
     sent = model.requests[0].messages[-1].content
     assert "Utah" in sent and "700 dollars" in sent and "long.pdf" in sent and len(sent) < 10_000
@@ -178,7 +191,7 @@ def test_lists_and_nested_types_keep_their_validators_and_may_lack_any_field():
 
 
 def test_the_csv_opens_in_excel_and_holds_no_formula(tmp_path):
-    values = ["=2+2", " @SUM(A1)", "+1", "-cmd", "\t=1", "a;=1", -5, "Müller, \"Söhne\""]
+    values = ["=2+2", " @SUM(A1)", "+1", "-cmd", "\t=1", "a;=1", -5, 'Müller, "Söhne"']
     kind = type_from_fields(["source: who sent it", "=total"])
     documents = [nc.Document.from_pages(f"={number}.pdf", ["Cover", "=It says so."]) for number in range(len(values))]
     reader = Reader({f"={n}.pdf": cells(source=(value, "=It says so")) for n, value in enumerate(values)})
@@ -209,3 +222,34 @@ def test_bad_arguments_are_named(leases, arguments, message):
 def test_each_described_field_needs_a_name_of_its_own(lines):
     with pytest.raises(nc.InputError, match="a name of its own"):
         type_from_fields(lines)
+
+
+def test_the_invoice_example_reports_a_failure_and_then_asks_only_about_that_file(
+    server, tmp_path, monkeypatch, capsys
+):
+    examples = Path(__file__).parents[2] / "examples"
+    main = runpy.run_path(examples / "extract_invoices.py")["main"]
+    monkeypatch.chdir(tmp_path)
+    invoice = cells(seller=("=2+2", None), total=(696, "Total due (GBP) 696.00"))
+    server.default = lambda body: error(400, "No.") if "Rechnung" in str(body) else invoice
+    assert main(examples / "invoices") == 1
+    assert "lights.html: " in capsys.readouterr().err
+    server.default = invoice
+    assert main(examples / "invoices") == 0
+    assert len(server.requests) == 4
+    rows = list(csv.DictReader(capsys.readouterr().out.splitlines()[-4:]))
+    assert [(row["source"], row["seller"], row["unverified"]) for row in rows] == [
+        ("cleaning.md", "'=2+2", "seller; total"),
+        ("lights.html", "'=2+2", "seller; total"),
+        ("tyres.txt", "'=2+2", "seller"),
+    ]
+
+
+def test_the_invoice_example_invents_no_row_for_a_file_without_text(server, tmp_path, monkeypatch, capsys):
+    main = runpy.run_path(Path(__file__).parents[2] / "examples" / "extract_invoices.py")["main"]
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty.txt").write_text("")
+    (tmp_path / "broken.pdf").write_text("Not a PDF.")
+    assert (main(tmp_path), server.requests) == (1, [])
+    errors = capsys.readouterr().err
+    assert "empty.txt" in errors and "broken.pdf" in errors

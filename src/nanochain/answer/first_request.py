@@ -13,7 +13,7 @@ from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.search.stores.base import Record
-from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_file, within
+from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_files, totals_of, within
 from nanochain.text.document import MORE_ROWS
 
 INSTRUCTIONS = (
@@ -100,9 +100,10 @@ def first_search(
 def describe_index(request: FirstRequest, index: vectorIndex, where: Where | None, has_sql: bool) -> None:
     """Add to a request how much there is to search, the likeliest files and, if there is SQL, the likeliest tables."""
     passages = request.passages
+    passages.totals = totals_of(index, where)
     sources = list(dict.fromkeys([*passages.files, *(passage.source for passage in passages)]))
     if request.calls or len(passages.files) > 1:  # In a comparison, the titles say which file is about whom.
-        request.likely_files = list(map(describe_file, records_of(index, sources[:LIKELY_FILES], where)))
+        request.likely_files = describe_files(index, records_of(index, sources[:LIKELY_FILES], where), where)
     if has_sql and any(map(is_table, sources[: 2 * LIKELY_FILES])):
         # One table's rows may fill the results, so the files are ranked as wholes.
         likeliest = index.list_documents(passages.query, 2 * LIKELY_FILES, where=where)
