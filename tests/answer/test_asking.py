@@ -124,7 +124,7 @@ def test_files_are_told_apart_by_the_names_in_them_too():
     model = FakeModel(["Done [1]."])
     answer = nc.ask("Net income of Acme and Corvid", index, model=model, k=4, max_searches=0)
     assert {"0.pdf, page 11", "2.pdf, page 11"} <= {passage.place for passage in answer.shown}
-    assert "1.pdf" not in {passage.source for passage in answer.shown}
+    assert {passage.source for passage in answer.shown[:2]} == {"0.pdf", "2.pdf"}
     assert "- 2.pdf (12 pages): Corvid" in prompt(model)
     assert prompt(model).endswith("Question: Net income of Acme and Corvid")
 

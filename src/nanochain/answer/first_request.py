@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from nanochain.answer.quoting import FEW_PASSAGES, page_terms
+from nanochain.answer.quoting import page_terms
 from nanochain.loading.formats import is_table
 from nanochain.models.cache import todays_date
 from nanochain.search.filters import Where
@@ -13,7 +13,7 @@ from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.search.stores.base import Record
-from nanochain.search.tools import RESULTS_PER_PASSAGE, describe_files, totals_of, within
+from nanochain.search.tools import FILES_COUNTED, RESULTS_PER_PASSAGE, describe_files, totals_of, within
 from nanochain.text.document import MORE_ROWS
 
 INSTRUCTIONS = (
@@ -88,7 +88,7 @@ def first_search(
 ) -> Passages:
     """Search for a question, in the light of those that were asked before it."""
     query = _standalone_query(index, question, earlier, where)
-    count = max(RESULTS_PER_PASSAGE * k, FEW_PASSAGES)
+    count = RESULTS_PER_PASSAGE * k
     found = index.search(query, count, where=where)
     passages = list(found)
     if query != question and for_model:  # It may be a new topic after all.
@@ -102,12 +102,11 @@ def describe_index(request: FirstRequest, index: vectorIndex, where: Where | Non
     passages = request.passages
     passages.totals = totals_of(index, where)
     sources = list(dict.fromkeys([*passages.files, *(passage.source for passage in passages)]))
+    if has_sql:
+        described = _describe_tables(request, _likeliest_tables(index, passages.query, sources, where))
+        sources = [source for source in sources if source not in described]
     if request.calls or len(passages.files) > 1:  # In a comparison, the titles say which file is about whom.
         request.likely_files = describe_files(index, records_of(index, sources[:LIKELY_FILES], where), where)
-    if has_sql and any(map(is_table, sources[: 2 * LIKELY_FILES])):
-        # One table's rows may fill the results, so the files are ranked as wholes.
-        likeliest = index.list_documents(passages.query, 2 * LIKELY_FILES, where=where)
-        _describe_tables(request, [record for record in likeliest if is_table(record.source)][:LIKELY_TABLES])
 
 
 def records_of(index: vectorIndex, sources: Sequence[str], where: Where | None) -> list[Record]:
@@ -124,8 +123,23 @@ def is_part_of_table(passage: Passage) -> bool:
     return is_table(passage.source) and passage.sql is None and not is_whole
 
 
-def _describe_tables(request: FirstRequest, records: list[Record]) -> None:
-    """Put each table's description in place of a sample of its rows, from which a model would count wrongly."""
+def _likeliest_tables(index: vectorIndex, query: str, found: list[str], where: Where | None) -> list[Record]:
+    """The tables that the search found. One table's rows may fill its results, so their names and headings count too."""
+    asked = set(terms_of(query))
+    ranks = {source: rank for rank, source in enumerate(found[: 2 * LIKELY_FILES])}
+    tables = [record for record in index.list_documents("", FILES_COUNTED, where=where) if is_table(record.source)]
+    shared = {each.source: len(asked.intersection(terms_of(f"{each.name} {each.title}"))) for each in tables}
+    likely = [each for each in tables if each.source in ranks or shared[each.source]]
+    if likely and len(tables) <= LIKELY_TABLES:  # They may need to be joined.
+        likely = tables
+    return sorted(likely, key=lambda each: (ranks.get(each.source, len(ranks)), -shared[each.source]))[:LIKELY_TABLES]
+
+
+def _describe_tables(request: FirstRequest, records: list[Record]) -> set[str]:
+    """Put each table's description in place of a sample of its rows, from which a model would count wrongly.
+
+    Returns the files that could be described.
+    """
     from nanochain.search.tables import describe_tables
 
     passages = request.passages
@@ -140,6 +154,7 @@ def _describe_tables(request: FirstRequest, records: list[Record]) -> None:
             kept.append(waiting.pop(passage.source))
     passages[:] = kept
     request.tables = list(waiting.values())
+    return described
 
 
 def _singled_out_rows(passages: Passages) -> set[int]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import NamedTuple
 
 from nanochain.agent.run import Run
 from nanochain.models.embedder import as_embedder
@@ -23,27 +22,22 @@ HOW_TO_CONNECT = (
 
 QUOTES = 3
 PASSAGES_READ = 8
-FURTHER_SENTENCES = 16
 PAGE_WEIGHT = 0.5
 COSINE_WEIGHT = 3.0
 CHANCE_COSINE = 0.13  # What a sentence has with a question on another subject.
 WEAKEST_QUOTE = 0.38
-FEW_PASSAGES = 24
-WEAKEST_AMONG_FEW = 0.25  # Among few passages, a loose match is seldom an accident.
 SHARE_OF_BEST = 0.85
 HEADING_FACTOR = 0.6
 HEADING_TERMS = 6
-BARE_ROW_FACTOR = 0.8
-UNASKED_WORD_FACTOR = 0.95
 
 
-@dataclass(frozen=True)
+@dataclass
 class Quote:
     """A sentence or table row, where it is from, and how well it fits the question, up to 1."""
 
     sentence: Sentence
     passage: Passage
-    score: float
+    score: float = 0.0
 
     @property
     def pieces(self) -> list[str]:
@@ -54,13 +48,6 @@ class Quote:
     def text(self) -> str:
         """The pieces on one line."""
         return " … ".join(" ".join(piece.split()) for piece in self.pieces)
-
-
-class _Candidate(NamedTuple):
-    sentence: Sentence
-    passage: Passage
-    terms: set[str]
-    overlap: float  # with the question's rare words, in the sentence and on its page
 
 
 def quoted_answer(index: vectorIndex, question: str, passages: Passages, earlier_answer: str) -> Run:
@@ -94,15 +81,12 @@ def _shares_a_term(quote: Quote, question: str) -> bool:
 
 def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """The best quote from each file of a comparison, or else the best few. The list is empty if none is good."""
-    weakest = WEAKEST_QUOTE
-    if len(passages) < FEW_PASSAGES:
-        weakest = WEAKEST_AMONG_FEW
     if len(passages.files) > 1:
-        quotes = [quote for quote in _best_in_each_file(index, question, passages) if quote.score >= weakest]
+        quotes = [quote for quote in _best_in_each_file(index, question, passages) if quote.score >= WEAKEST_QUOTE]
         if len(quotes) > 1:
             return quotes
 
-    quotes = [quote for quote in _scored(index, question, passages, passages.files) if quote.score >= weakest]
+    quotes = [quote for quote in _scored(index, question, passages, passages.files) if quote.score >= WEAKEST_QUOTE]
     if not quotes:
         return []
     if index.reranker is not None:  # Its order of the passages is final.
@@ -113,7 +97,8 @@ def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Q
     # Beside the row for order 1002, those for other orders are no answer, however alike they read.
     numbers = _numbers_in(question) & _numbers_in(quotes[0].text)
     quotes = [quote for quote in quotes if numbers <= _numbers_in(quote.text)]
-    return [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
+    quotes = [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
+    return sorted(quotes, key=lambda quote: bool(quote.sentence.label) and not quote.sentence.header)  # Bare rows last
 
 
 def _best_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
@@ -150,62 +135,40 @@ def page_terms(passage: Passage, language: str) -> set[str]:
 
 
 def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], named_files: list[str]) -> list[Quote]:
-    """The likeliest sentences of the passages, best first.
+    """The sentences of the first few passages, best first.
 
     The score is a weighted mean of three things: the share of the question's rare words that the sentence holds,
     the share that its page holds, and its cosine with the question.
     """
-    if not passages:
+    distinct: dict[tuple[str, str], Quote] = {}
+    for passage in passages[:PASSAGES_READ]:
+        for sentence in _sentences_of(passage):
+            quote = Quote(sentence, passage)
+            distinct.setdefault((passage.source, quote.text), quote)
+    if not distinct:
         return []
     language = language_of(passages[0].context or passages[0].text)
     rarity = index.term_rarity(question, language)
-    candidates = _candidates(passages, rarity, language)
-    if not candidates:
-        return []
+    codes = set(filter(is_code, rarity))  # Only an exact match answers for a part number.
+    quotes = list(distinct.values())
+    quotes = [quote for quote in quotes if codes.intersection(terms_of(quote.text, language))] or quotes
 
-    vectors = index.embed_passages([each.sentence.label or each.sentence.text for each in candidates])
+    vectors = index.embed_passages([quote.sentence.label or quote.sentence.text for quote in quotes])
     # In the file acme.pdf, the row "Net income" answers for "Acme's net income in 2019".
     numbers = _numbers_in(question)
     topics = {each: _without_terms(question, _name_terms(each, language) | numbers, language) for each in named_files}
+    on_page = {id(passage): _share_held(rarity, page_terms(passage, language)) for passage in passages[:PASSAGES_READ]}
     cosine_weight = COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
-    quotes = []
-    for (sentence, passage, terms, overlap), vector in zip(candidates, vectors, strict=True):
-        wordings = {question, topics.get(passage.source, question)}
+    for quote, vector in zip(quotes, vectors, strict=True):
+        terms = set(terms_of(quote.text, language))
+        overlap = _share_held(rarity, terms | _name_terms(quote.passage.source, language))
+        overlap += PAGE_WEIGHT * on_page[id(quote.passage)]
+        wordings = {question, topics.get(quote.passage.source, question)}
         cosine = fmean(float(vector @ index.embed_query(wording)) for wording in wordings)
-        score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
-        if _tells_little(sentence, terms - set(rarity)):
-            score *= HEADING_FACTOR
-        if sentence.label and not sentence.header:
-            score *= BARE_ROW_FACTOR
-        # "Net income per share" is another figure than "Net income".
-        score *= UNASKED_WORD_FACTOR ** len(set(terms_of(sentence.label, language)) - set(rarity))
-        quotes.append(Quote(sentence, passage, score))
+        quote.score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
+        if _tells_little(quote.sentence, terms - set(rarity)):
+            quote.score *= HEADING_FACTOR
     return sorted(quotes, key=lambda quote: -quote.score)
-
-
-def _candidates(passages: Sequence[Passage], rarity: Mapping[str, float], language: str) -> list[_Candidate]:
-    """Every sentence of the first few passages, and those of the others that hold most of the question."""
-    first: list[_Candidate] = []
-    others: list[_Candidate] = []
-    seen = set()
-    for position, passage in enumerate(passages):
-        on_page = _share_held(rarity, page_terms(passage, language))
-        in_name = _name_terms(passage.source, language)
-        for sentence in _sentences_of(passage):
-            text = Quote(sentence, passage, 0).text
-            if (passage.source, text) in seen:
-                continue
-            seen.add((passage.source, text))
-            terms = set(terms_of(text, language))
-            overlap = _share_held(rarity, terms | in_name) + PAGE_WEIGHT * on_page
-            group = first if position < PASSAGES_READ else others
-            group.append(_Candidate(sentence, passage, terms, overlap))
-
-    best = max((each.overlap for each in first), default=0.0)
-    others = [each for each in others if each.overlap >= best]
-    candidates = first + sorted(others, key=lambda each: len(each.terms))[:FURTHER_SENTENCES]
-    codes = {term for term in rarity if is_code(term)}  # Only an exact match answers for a part number.
-    return [each for each in candidates if codes & each.terms] or candidates
 
 
 def _sentences_of(passage: Passage) -> list[Sentence]:
