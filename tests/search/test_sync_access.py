@@ -19,7 +19,7 @@ from tests.support.stores import failing, on, place  # noqa: F401
 pytestmark = pytest.mark.filterwarnings("ignore::nanochain.NanochainWarning")
 
 HR, ALL = {"access": "hr"}, {"access": "all"}
-UNREADABLE = b"\0\0\0\1\2" * 51
+UNREADABLE = bytes(range(256))
 
 
 @pytest.fixture

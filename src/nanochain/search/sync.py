@@ -335,7 +335,7 @@ class _Sync:
         """Remove, relabel and move the stored documents, and return the files that are not among them as they are."""
         current = dict.fromkeys(filter(self._is_current, self._files))
         to_read = [file for file in self._files if file not in current]
-        self.report.removed = sorted(filter(self._is_missing, self._stored))
+        missing = list(filter(self._is_missing, self._stored))
         for file in current:
             (self.report.changed if self._has_other_label(file) else self.report.unchanged).append(file)
 
@@ -345,11 +345,13 @@ class _Sync:
             if file not in current and (self._has_other_label(file) or records[0].root not in self._same_folder)
         ]
         # A renamed file is not embedded again.
-        hashes = {self._files[file].hash for file in to_read} if self.report.removed else set()
-        renamed = [file for file in self.report.removed if _bytes_hash(self._stored[file][0]) in hashes]
+        hashes = {self._files[file].hash for file in to_read} if missing else set()
+        renamed = [file for file in missing if _bytes_hash(self._stored[file][0]) in hashes]
         lenders = {*renamed, *(file for file in outdated if file in self._files)}
         self._vectors = vectors_by_text(self._store, [record for file in lenders for record in self._stored[file]])
-        self._withdraw({*self.report.removed, *outdated})
+        self._withdraw({*missing, *outdated})
+        self.report.removed = [file for file in self._withdrawn if not self._is_listed(file)]
+        self._state.notes = {file: notes for file, notes in self._state.notes.items() if not self._is_missing(file)}
 
         moving = {file: records for file, records in self._stored.items() if records[0].root != self._root}
         prefixes = self._prefixes({file: list(map(path_in_folder, records)) for file, records in moving.items()})
@@ -377,10 +379,12 @@ class _Sync:
             return True
         return _bytes_hash(records[0]) == file.hash
 
+    def _is_listed(self, file: str) -> bool:
+        return file in self._found.supported or file in self._found.unsupported
+
     def _is_missing(self, file: str) -> bool:
-        if file in self._found.supported or file in self._found.unsupported:
-            return False
-        return self._unreadable.keys().isdisjoint(_with_parents(file))
+        """A file in a subfolder that cannot be listed may still be there."""
+        return not self._is_listed(file) and self._unreadable.keys().isdisjoint(_with_parents(file))
 
     def _has_other_label(self, file: str) -> bool:
         label = self._labels.get(file)
