@@ -142,10 +142,7 @@ class MongoDBTools:
         for other in _open:  # Another instance may have registered tools that are not stored yet.
             if other.place == current.place:
                 other.save()
-        found = current.toolbox.populate_tools(user_query, num_tools, stored=True)
-        if num_tools and not found and _has_legacy_tools(current.store):
-            warn("The collection has only tools that MemoRizz stored. Run the code that registers them once more.")
-        return found
+        return current.toolbox.populate_tools(user_query, num_tools, stored=True)
 
     def create_toolbox(
         self,
@@ -277,8 +274,3 @@ def _publish(store: "MongoStore", tools: list[Tool]) -> None:
 
     if tools:
         store.collection.bulk_write([UpdateOne({"_id": id_of(t.name)}, {"$set": t.definition()}) for t in tools])
-
-
-@guarded
-def _has_legacy_tools(store: "MongoStore") -> bool:
-    return store.collection.find_one({"embedding": {"$exists": True}}, ["_id"]) is not None

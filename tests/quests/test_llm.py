@@ -227,3 +227,32 @@ async def test_a_game_saved_by_longchain_goes_on(server, tmp_path):
 def test_a_mistake_is_reported_when_the_character_is_built(build, complaint):
     with pytest.raises(ValueError, match=complaint):
         build()
+
+
+@in_a_loop
+async def test_claudes_signed_thinking_never_leaves_a_player_stuck(server):
+    """The server refuses a thinking block once the prompt, the tools or an earlier message changes. All three do."""
+    model = ChatModel("claude-sonnet-5-6", api="anthropic", base_url=server.url, api_key="test-key")
+    pay = tool(available=lambda ctx: "paid" not in ctx.player.plugin_state)
+    quest = talking_to(
+        pay,
+        prompt=lambda ctx: f"Paid so far: {ctx.player.plugin_state}",
+        model=model,
+        max_convo_length=4,
+        store=SqliteDatastore(":memory:"),
+    )
+    server.reply("Halt.", {"content": "Thanks.", "tool_calls": [call("pay", count=2)]}, "One.", "Two.", "Three.")
+    player = await started(quest)
+    for text in ("Hello", "Take two", "1", "2", "3"):
+        await say(quest, player, text)
+    assert "signature" in str(server.requests[1]["messages"])
+    assert (quest.messager.last, player.plugin_state) == (["Three."], {"paid": [{"count": 2}]})
+
+
+@in_a_loop
+async def test_a_character_whose_model_refuses_tools_still_talks(server, caplog):
+    quest = talking_to(tool(), model=ChatModel(api="chat"))
+    server.reply(error(400, "This model does not support tools"), "Halt.")
+    await say(quest, await started(quest), "Hello")
+    assert (quest.messager.last, "tools" in server.requests[1]) == (["Halt."], False)
+    assert "can only talk" in caplog.text

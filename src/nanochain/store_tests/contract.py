@@ -14,6 +14,7 @@ import pytest
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Where, parse_where
+from nanochain.search.folders import FolderState, load_state, lock_folder, save_state, states_mentioning
 from nanochain.search.index import vectorIndex
 from nanochain.search.indexing import digest, make_entry
 from nanochain.search.keywords import term_hash
@@ -265,6 +266,15 @@ class StoreContract:
         store.save_folder(root, None)
         store.save_folder("/unknown", None)
         assert other.folders() == {"/empty": {}}
+
+    def test_one_folder_among_many(self, store: Store, other: Store) -> None:
+        """Through the store's optional methods, if it has them."""
+        for name in ("a", "é%_*'"):
+            with lock_folder(store, f"/{name}"):
+                save_state(store, f"/{name}", FolderState(paths=[f"/link/{name}"]))
+        assert load_state(other, "/a") == FolderState(paths=["/link/a"])
+        assert load_state(other, "/unknown") is None
+        assert "/é%_*'" in states_mentioning(other, "/link/é%_*'")
 
     def test_quotes_and_operators_stay_data(self, store: Store) -> None:
         odd = [

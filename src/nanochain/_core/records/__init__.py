@@ -141,7 +141,8 @@ class Records:
             expected: The version that was read, or None to write only if there is no record.
             append: JSON items to add to the record's log.
             clear_log: Whether to empty the log first.
-            durable: Whether SQLite waits for the disk. If not, a power cut may undo the write, but a crash cannot.
+            durable: Whether to wait for the disk. If not, the write outlasts this process, but a power cut or a crash
+                of the server may undo it.
 
         Returns:
             The new version, or None if the stored version is not `expected` and nothing was written.

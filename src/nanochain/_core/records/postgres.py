@@ -51,6 +51,8 @@ class PostgresBackend:
             statement += _ADD
         if write.dropped:
             statement += _DROP
+        if not write.durable:
+            statement = f"SET LOCAL synchronous_commit = off; {statement}"
         return bool(self._rows(f"{statement} SELECT key FROM written", values))
 
     def keys(self, prefix: str) -> list[str]:
