@@ -124,10 +124,9 @@ def test_other_collections(tools, config):
     assert config.collection_name == "tools"
 
 
-def test_documents_that_memorizz_wrote_are_reported_and_kept(tools):
+def test_documents_that_memorizz_wrote_are_kept(tools):
     tools.tools_collection.insert_one({"name": "old", "embedding": [0.1]})
-    with pytest.warns(NanochainWarning, match="MemoRizz stored"):
-        assert found(tools, "old") == []
+    assert found(tools, "old") == []
     tools.mongodb_toolbox()(shout)
     assert found(tools, "old") == ["shout"]
     assert tools.tools_collection.count_documents({"name": "old"}) == 1

@@ -15,6 +15,8 @@ from nanochain.errors import needs_extra
 with needs_extra("postgres", "A PostgreSQL store"):
     import psycopg
 
+__all__ = ["Connection", "Connections", "psycopg"]  # Its users take psycopg from here, with the check above.
+
 POOL_SIZE = 8
 POOL_WAIT_SECONDS = 60
 IDLE_SECONDS = 0.05  # A connection that has been idle for longer is tested before it is used.

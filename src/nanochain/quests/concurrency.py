@@ -55,13 +55,14 @@ class PlayerLocks(ForkSafeLock):
                 if not queue:
                     del queues[player_id]
                 elif was_first:
-                    _wake(queue[0].woken)
+                    woken = queue[0].woken
+                    with suppress(RuntimeError):  # Its loop has closed.
+                        woken.get_loop().call_soon_threadsafe(_wake, woken)
 
 
-def _wake(future: asyncio.Future[None]) -> None:
-    """Finish a future from any thread, unless it has been cancelled."""
-    with suppress(RuntimeError):  # Its loop has closed.
-        future.get_loop().call_soon_threadsafe(lambda: future.done() or future.set_result(None))
+def _wake(woken: asyncio.Future[None]) -> None:
+    if not woken.cancelled():
+        woken.set_result(None)
 
 
 class Recent:

@@ -10,8 +10,15 @@ from nanochain._core.records import CREATE_TABLE, Records, SqliteBackend, open_r
 from nanochain._core.sqlite import Database, Schema
 from nanochain.errors import InputError, StoreError
 from nanochain.quests.data import Player
-from nanochain.quests.datastore import AtomicDatastore, file_path
-from nanochain.quests.saved import Change, Saved, decode_saved, encode_player, encode_turn_state
+from nanochain.quests.datastore import (
+    AtomicDatastore,
+    Change,
+    Saved,
+    decode_saved,
+    encode_player,
+    encode_turn_state,
+    file_path,
+)
 
 FORMAT_VERSION = 1
 SERVER_THREADS = 64  # Far more than there are connections, so that players whose rows are locked hold up no others.

@@ -15,8 +15,9 @@ from nanochain._core.files import file_lock, write_atomically
 from nanochain._core.lease import Lease
 from nanochain.errors import InputError, StoreError
 from nanochain.quests.data import Player
-from nanochain.quests.datastore import OUTBOX_KEY, AtomicDatastore, file_path
-from nanochain.quests.saved import (
+from nanochain.quests.datastore import (
+    OUTBOX_KEY,
+    AtomicDatastore,
     Change,
     Saved,
     checked_record,
@@ -24,6 +25,7 @@ from nanochain.quests.saved import (
     decode_saved,
     encode_player,
     encode_turn_state,
+    file_path,
     outbox_from_data,
 )
 

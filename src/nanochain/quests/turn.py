@@ -13,9 +13,8 @@ from dataclasses import replace
 from nanochain._core import lease
 from nanochain.errors import StoreError
 from nanochain.quests.data import Message, Player
-from nanochain.quests.datastore import SavedGames
+from nanochain.quests.datastore import Change, Outgoing, Saved, SavedGames
 from nanochain.quests.messagers import Messager
-from nanochain.quests.saved import Change, Outgoing, Saved
 
 BLOCKING_FAILURES = 3  # After this many, a turn's messages no longer hold up those of later turns.
 KEPT_SECONDS = 24 * 3600

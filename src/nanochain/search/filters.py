@@ -128,12 +128,6 @@ def from_sources(sources: Iterable[str]) -> Filter:
     return Tagged(tags or (_key("x"),))
 
 
-def from_folders(folders: Iterable[str]) -> Filter:
-    """A filter for the documents under any of these subfolders or containers."""
-    tags = tuple(dict.fromkeys(_key("c", "folders", _composed(folder)) for folder in folders))
-    return Tagged(tags or (_key("x"),))
-
-
 def matches(where: Filter | None, record: "Record") -> bool:
     """Whether the document passes the filter."""
     return where is None or _holds(where, set(document_tags(record)), document_numbers(record))

@@ -96,6 +96,29 @@ def path_in_folder(record: Record) -> str:
     return record.id.removeprefix(f"{record.root}//")
 
 
+def bytes_hash(record: Record) -> str:
+    """The hash of the file that a document came from, without the count of its documents."""
+    return record.file_hash.partition("/")[0]
+
+
+def is_whole(records: list[Record]) -> bool:
+    """Whether these are all the documents of one reading of a file."""
+    if len({(record.file_hash, record.reader) for record in records}) != 1:
+        return False
+    return int(records[0].file_hash.partition("/")[2] or 1) == len(records)
+
+
+def content_key(record: Record) -> tuple[str, str]:
+    """The same for a document whose file was renamed or copied."""
+    return record.file_hash, path_in_folder(record).removeprefix(file_of(record))
+
+
+def with_parents(path: str) -> list[str]:
+    """The folders on a path, and the path itself."""
+    names = path.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]
+
+
 def original_of(record: Record) -> "Original | None":
     """The file that a document was synced from, or None if it was added as text. Nothing is read yet."""
     from nanochain.loading.originals import Original

@@ -28,7 +28,17 @@ from nanochain.loading.reading import FileResult, read_files
 from nanochain.models.embedder import Vectors
 from nanochain.search import folders
 from nanochain.search.filters import Where, from_sources, matches, parse_where
-from nanochain.search.folders import FolderState, file_of, load_state, path_in_folder, save_state
+from nanochain.search.folders import (
+    FolderState,
+    bytes_hash,
+    content_key,
+    file_of,
+    is_whole,
+    load_state,
+    path_in_folder,
+    save_state,
+    with_parents,
+)
 from nanochain.search.indexing import (
     Draft,
     Metadata,
@@ -163,7 +173,7 @@ class _Sync:
         self._withdrawn: dict[str, list[Record]] = {}  # the same, of those that this sync has removed
         self._labels: dict[str, dict[str, Any]] = {}  # each file's metadata, where it is known
         self._same_folder = {self._root}  # its root, and any that it is known to have had before
-        self._earlier: dict[tuple[str, str], Record] = {}  # by `_content_key`: documents that can lend their vectors
+        self._earlier: dict[tuple[str, str], Record] = {}  # by `content_key`: documents that can lend their vectors
         self._vectors: dict[str, Vectors] = {}  # by text: those of withdrawn documents
 
     def run(self, moved_from: str | os.PathLike[str] | None, lazy: bool) -> None:
@@ -227,7 +237,7 @@ class _Sync:
             linked = folders.roots_named(store, self._path)
 
         replaced = {}
-        for root in dict.fromkeys([*earlier, *linked]):
+        for root in dict.fromkeys([*linked, *earlier]):
             old = load_state(store, root)
             if old is None or root == self._root:
                 continue
@@ -244,7 +254,7 @@ class _Sync:
         given = folders.given_path(self._path)
         if given not in state.paths:
             state.paths.append(given)
-        for root, old in reversed(replaced.items()):
+        for root, old in replaced.items():
             if self._saved is None:
                 state.metadata, state.is_relabelling = old.metadata, old.is_relabelling
             has_own_path = not folders.is_gone(root) and any(folders.root_of(path) == root for path in old.paths)
@@ -325,8 +335,8 @@ class _Sync:
             self._labels = dict.fromkeys([*found.supported, *others], self._state.metadata)
         elif callable(self._given_metadata):
             for file in dict.fromkeys(others).keys() - self._labels.keys():
-                if (file in self._stored and not self._is_missing(file)) or (self._path / file).is_file():
-                    with suppress(Exception):  # The function need not know files that are not read.
+                with suppress(Exception):  # The function need not know files that are not read.
+                    if (file in self._stored and not self._is_missing(file)) or (self._path / file).is_file():
                         self._labels[file] = checked_metadata(self._given_metadata(Path(file)))
         else:
             self._labels = {file: records[0].metadata for file, records in self._stored.items()}
@@ -346,7 +356,7 @@ class _Sync:
         ]
         # A renamed file is not embedded again.
         hashes = {self._files[file].hash for file in to_read} if missing else set()
-        renamed = [file for file in missing if _bytes_hash(self._stored[file][0]) in hashes]
+        renamed = [file for file in missing if bytes_hash(self._stored[file][0]) in hashes]
         lenders = {*renamed, *(file for file in outdated if file in self._files)}
         self._vectors = vectors_by_text(self._store, [record for file in lenders for record in self._stored[file]])
         self._withdraw({*missing, *outdated})
@@ -371,20 +381,20 @@ class _Sync:
     def _is_current(self, name: str) -> bool:
         """Whether the stored documents are all that reading the file would give."""
         file, records = self._files[name], self._stored.get(name)
-        if not records or not _is_whole(records) or records[0].reader != reader_version(name, self._options):
+        if not records or not is_whole(records) or records[0].reader != reader_version(name, self._options):
             return False
         if file.stamp and all(
             record.file_stamp == file.stamp and record.root in self._same_folder for record in records
         ):
             return True
-        return _bytes_hash(records[0]) == file.hash
+        return bytes_hash(records[0]) == file.hash
 
     def _is_listed(self, file: str) -> bool:
         return file in self._found.supported or file in self._found.unsupported
 
     def _is_missing(self, file: str) -> bool:
         """A file in a subfolder that cannot be listed may still be there."""
-        return not self._is_listed(file) and self._unreadable.keys().isdisjoint(_with_parents(file))
+        return not self._is_listed(file) and self._unreadable.keys().isdisjoint(with_parents(file))
 
     def _has_other_label(self, file: str) -> bool:
         label = self._labels.get(file)
@@ -454,7 +464,7 @@ class _Sync:
         # Hashed before they are read: if one changes in between, the next sync reads it again.
         hashes = {name: file.hash for name, file in files.items()}
         listed = {record.id: record for records in self._stored.values() for record in records}
-        self._earlier = {_content_key(record): record for record in listed.values()}
+        self._earlier = {content_key(record): record for record in listed.values()}
         prefixes = self._prefixes({name: [name] for name in files})
 
         def drafts(results: Iterable[FileResult], advance: Callable[[int], object]) -> Iterator[Draft]:
@@ -469,7 +479,7 @@ class _Sync:
                 records = [self._record(result, document, hashes[name], prefix) for document in result.documents]
                 self._replace_members(result, records)
                 for record, document in zip(records, result.documents, strict=True):
-                    earlier = self._earlier.get(_content_key(record), listed.get(record.id))
+                    earlier = self._earlier.get(content_key(record), listed.get(record.id))
                     yield Draft(record, document, earlier, work // len(records))
 
         results = read_files({name: file.path for name, file in files.items()}, self._options, abridge_tables=True)
@@ -483,9 +493,8 @@ class _Sync:
         file = self._files[record.file]
         if not file.has_changed():
             return False
-        return not os.path.lexists(file.path) or self._store.records([record.id]).get(record.id) != listed.get(
-            record.id
-        )
+        stored = self._store.records([record.id]).get(record.id)
+        return not os.path.lexists(file.path) or stored != listed.get(record.id)
 
     def _accept(self, result: FileResult) -> bool:
         """Report what reading a file gave, and return whether there is anything to store."""
@@ -545,7 +554,7 @@ class _Sync:
         kept = {
             record.id: replace(record, stale=f"{path_in_folder(record)} could not be read just now.")
             for record in others
-            if not unread.isdisjoint(_with_parents(path_in_folder(record)))
+            if not unread.isdisjoint(with_parents(path_in_folder(record)))
         }
         self._delete([record.id for record in others if record.id not in kept])
         if kept:
@@ -574,7 +583,7 @@ class _Sync:
             for record in self._store.list_records(where=from_sources(wanted)):
                 if record.root not in own_roots:
                     taken.add(record.source)
-                    self._earlier.setdefault(_content_key(record), record)  # A copy's vectors are the same.
+                    self._earlier.setdefault(content_key(record), record)  # A copy's vectors are the same.
             paths = {file: paths[file] for source, file in wanted.items() if source in taken}
         return prefixes
 
@@ -637,7 +646,7 @@ class _Sync:
 
     def _warn_of_copies(self) -> None:
         """Equal files prove nothing, as they may be another customer's. But the user may have meant to move them."""
-        copied = [self._earlier.get(_content_key(self._stored[file][0])) for file in self.report.added]
+        copied = [self._earlier.get(content_key(self._stored[file][0])) for file in self.report.added]
         roots = Counter(record.root for record in copied if record)
         for root in [root for root, files in roots.items() if 2 * files > len(self._files) and folders.is_gone(root)]:
             warn(
@@ -650,28 +659,6 @@ def _digests(state: FolderState) -> dict[str, str]:
     return {name: value for name, (_, value) in state.settings.items()}
 
 
-def _bytes_hash(record: Record) -> str:
-    return record.file_hash.partition("/")[0]
-
-
-def _is_whole(records: list[Record]) -> bool:
-    """Whether these are all the documents of one reading of a file."""
-    if len({(record.file_hash, record.reader) for record in records}) != 1:
-        return False
-    return int(records[0].file_hash.partition("/")[2] or 1) == len(records)
-
-
-def _content_key(record: Record) -> tuple[str, str]:
-    """The same for a document whose file was renamed or copied."""
-    return record.file_hash, path_in_folder(record).removeprefix(file_of(record))
-
-
 def _same_json(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     """Whether a filter would see the same metadata. Python alone takes True for 1."""
     return first == second and (repr(first) == repr(second) or digest(first) == digest(second))
-
-
-def _with_parents(path: str) -> list[str]:
-    """The folders on a path, and the path itself."""
-    names = path.split("/")
-    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]

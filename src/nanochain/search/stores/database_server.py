@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
+from inspect import isfunction
 from itertools import accumulate, pairwise
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -53,6 +54,8 @@ def guarded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P
 class ServerStore(ABC):
     """Opens an index on a server: it connects, checks the index's identity, and upgrades an older format.
 
+    Every public method of a subclass is `guarded`.
+
     Args:
         url: The server's URL.
         name: The index's name.
@@ -60,6 +63,11 @@ class ServerStore(ABC):
     """
 
     advice: str  # What to check when the server fails.
+
+    def __init_subclass__(cls) -> None:
+        for name, method in vars(cls).copy().items():
+            if isfunction(method) and not name.startswith("_") and name != "close":
+                setattr(cls, name, guarded(method))
 
     def __init__(self, url: str, name: str, embedder: str) -> None:
         self._address = Address(url)

@@ -11,7 +11,7 @@ from nanochain.errors import needs_extra, warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
 from nanochain.search.stores.base import StoredPassage
-from nanochain.search.stores.database_server import REPLY_SECONDS, Json, batches, guarded
+from nanochain.search.stores.database_server import REPLY_SECONDS, Json, batches
 from nanochain.search.stores.replicated import ReplicatedStore, Row, number_of
 from nanochain.search.stores.replicated.replica import Snapshot
 
@@ -85,7 +85,6 @@ class MongoStore(ReplicatedStore):
         self._has_scanned = False
         super().__init__(url, collection or f"nanochain:{name.replace('.', '~')}", embedder)
 
-    @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
         deleted = super().delete(ids)
         for batch in batches(ids, KEYS_AT_ONCE):

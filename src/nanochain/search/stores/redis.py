@@ -37,7 +37,6 @@ from nanochain.search.stores.database_server import (
     batches,
     best_matches,
     count_terms,
-    guarded,
     passage_terms,
     short_key,
 )
@@ -60,16 +59,13 @@ class RedisStore(ServerStore):
 
     advice = "Check that Redis is running there with memory to spare, and the URL's user and password."
 
-    @guarded
     def count(self) -> int:
         return int(self._redis.hlen(f"{self._prefix}ids"))
 
-    @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         texts = [text for batch in batches(ids) for text in self._redis.hmget(f"{self._prefix}records", batch)]
         return {id: Record(**json.loads(text)) for id, text in zip(ids, texts, strict=True) if text}
 
-    @guarded
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
     ) -> list[Record]:
@@ -79,26 +75,21 @@ class RedisStore(ServerStore):
         ids = [id.decode() for id in self._filtered("list", where, limit)]
         return list(self.records(ids).values())
 
-    @guarded
     def write(self, entries: Sequence[Entry]) -> None:
         self._claim(vector for entry in entries for vector in entry.vectors)
         self._write(entries)
 
-    @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
         groups = batches_by_weight(self.records(ids).values(), lambda record: record.passages, WRITTEN_AT_ONCE)
         return [id.decode() for group in groups for id in self._run("delete", *(record.id for record in group))]
 
-    @guarded
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
         return [[StoredPassage(*json.loads(text)) for text in texts] for texts in self._read("passage", ranges)]
 
-    @guarded
     def statistics(self, terms: Sequence[int]) -> Statistics:
         documents, passages, length, *frequencies = self._run("statistics", *terms)
         return Statistics(documents, passages, length / max(passages, 1), frequencies)
 
-    @guarded
     def candidates(self, query: Query) -> list[Candidate]:
         vector = self._usable(query.vector)
         for _ in range(SEARCH_ATTEMPTS):
@@ -120,43 +111,35 @@ class RedisStore(ServerStore):
             candidates.append(Candidate(id.decode(), revision.decode(), number, similarity, len(hashes), held))
         return candidates
 
-    @guarded
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
         found = zip(revisions, self._run("terms", *revisions), strict=True)
         return {revision: DocumentTerms.from_bytes(data) for revision, data in found if data}
 
-    @guarded
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
         found = self._read("vector", [PassageRange(revision, number, number) for revision, number in keys])
         pairs = zip(keys, found, strict=True)
         return {key: np.frombuffer(values[0], dtype="<f4") for key, values in pairs if any(values)}
 
-    @guarded
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         found = batches(self._filtered("pending", where, limit), 2)
         return [PassageKey(revision.decode(), number) for revision, number in found]
 
-    @guarded
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         self._claim(vectors.values())
         for keys in batches(list(vectors), WRITTEN_AT_ONCE):
             self._run("add_vectors", *chain.from_iterable((*key, _packed(vectors[key])) for key in keys))
             self._index_vectors()
 
-    @guarded
     def folders(self) -> dict[str, Json]:
         return dict(json.loads(pair) for pair in self._redis.hvals(f"{self._prefix}folders"))
 
-    @guarded
     def folder_state(self, root: str) -> Json | None:
         pair = self._redis.hget(f"{self._prefix}folders", short_key(root))
         return dict([json.loads(pair)]).get(root) if pair else None
 
-    @guarded
     def folders_mentioning(self, text: str) -> dict[str, Json]:
         return dict(map(json.loads, self._run("folders", text)))
 
-    @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
         if state is None:
             self._redis.hdel(f"{self._prefix}folders", short_key(root))

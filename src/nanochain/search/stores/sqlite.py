@@ -323,7 +323,7 @@ class SqliteStore:
         self._update_chroma()
 
     def folders(self) -> dict[str, dict[str, Any]]:
-        return {root: json.loads(state) for root, state in self._database.query("SELECT root, state FROM folders")}
+        return self.folders_mentioning("")
 
     def folder_state(self, root: str) -> dict[str, Any] | None:
         for (state,) in self._database.query("SELECT state FROM folders WHERE root = ?", root):

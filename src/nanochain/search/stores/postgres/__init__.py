@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from nanochain._core.forks import ForkSafeLock
@@ -11,7 +11,7 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
-from nanochain.search.stores.database_server import REPLY_SECONDS, Json, ServerStore, guarded, safe_name, short_key
+from nanochain.search.stores.database_server import REPLY_SECONDS, Json, ServerStore, safe_name, short_key
 from nanochain.search.stores.postgres import search, tables
 from nanochain.search.stores.postgres.tables import Session
 
@@ -30,18 +30,15 @@ class PostgresStore(ServerStore):
 
     advice = "Check that PostgreSQL is running there, and the URL's user, password and database."
 
-    @guarded
     def count(self) -> int:
         with self._session() as session:
             return int(session.value("SELECT documents FROM #state"))
 
-    @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         with self._session() as session:
             rows = session.rows("SELECT id, record FROM #documents WHERE id_key = ANY(%b)", [list(map(short_key, ids))])
         return {id: Record(**json.loads(record)) for id, record in rows}
 
-    @guarded
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
     ) -> list[Record]:
@@ -53,7 +50,6 @@ class PostgresStore(ServerStore):
             rows = session.rows(f"SELECT key, record FROM #documents WHERE {test} LIMIT %s", [limit])
         return [Record(**json.loads(record)) for _, record in sorted(rows)]
 
-    @guarded
     def write(self, entries: Sequence[Entry]) -> None:
         if not entries:
             return
@@ -63,12 +59,10 @@ class PostgresStore(ServerStore):
             tables.insert_documents(session, entries)
         self._maintain(sum(len(entry.passages) for entry in entries))
 
-    @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
         with self._writing() as session:
             return tables.delete_documents(session, ids)
 
-    @guarded
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
         found: list[list[StoredPassage]] = [[] for _ in ranges]
         if ranges:
@@ -77,38 +71,32 @@ class PostgresStore(ServerStore):
                     found[position - 1].append(StoredPassage(*passage))
         return found
 
-    @guarded
     def statistics(self, terms: Sequence[int]) -> Statistics:
         with self._session() as session:
             return search.statistics(session, terms)
 
-    @guarded
     def candidates(self, query: Query) -> list[Candidate]:
         vector = self._usable(query.vector)
         with self._transaction() as session:
             return search.Search(session, query, vector).candidates()
 
-    @guarded
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
         with self._session() as session:
             rows = session.rows("SELECT revision, terms FROM #documents WHERE revision = ANY(%b)", [list(revisions)])
         return {revision: DocumentTerms.from_bytes(data) for revision, data in rows}
 
-    @guarded
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
         query = f"SELECT revision, number, vector_send(embedding) FROM {tables.WANTED} WHERE embedding IS NOT NULL"
         with self._session() as session:
             rows = session.rows(query, tables.key_columns(keys))
         return {PassageKey(revision, number): tables.unpack_vector(data) for revision, number, data in rows}
 
-    @guarded
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         query = f"""SELECT revision, p.key - d.key FROM #passages p JOIN #documents d ON d.key = p.document
             WHERE embedding IS NULL AND {search.filter_test(where)} ORDER BY p.key LIMIT %s"""
         with self._session() as session:
             return [PassageKey(*row) for row in session.rows(query, [limit])]
 
-    @guarded
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         if not vectors:
             return
@@ -117,43 +105,29 @@ class PostgresStore(ServerStore):
             tables.insert_vectors(session, vectors)
         self._maintain(0)
 
-    @guarded
     def folders(self) -> dict[str, Json]:
-        with self._session() as session:
-            return dict(json.loads(pair) for (pair,) in session.rows("SELECT root_and_state FROM #folders"))
+        return self.folders_mentioning("")
 
-    @guarded
     def folder_state(self, root: str) -> Json | None:
-        with self._session() as session:
-            rows = session.rows("SELECT root_and_state FROM #folders WHERE root_key = %s", [short_key(root)])
-        return dict(json.loads(pair) for (pair,) in rows).get(root)
+        return self._folders("root_key = %s", short_key(root)).get(root)
 
-    @guarded
     def folders_mentioning(self, text: str) -> dict[str, Json]:
-        with self._session() as session:
-            rows = session.rows("SELECT root_and_state FROM #folders WHERE strpos(root_and_state, %s) > 0", [text])
-        return dict(json.loads(pair) for (pair,) in rows)
+        return self._folders("strpos(root_and_state, %s) > 0", text)
 
-    @contextmanager
-    def lock_folder(self, root: str) -> Iterator[None]:
-        held = self._lock_folder(root)
-        try:
-            yield
-        finally:
-            with suppress(psycopg.Error):  # A connection that is lost has let go of its lock.
-                held.close()
-
-    @guarded
-    def _lock_folder(self, root: str) -> ExitStack:
+    def lock_folder(self, root: str) -> AbstractContextManager[object]:
         with ExitStack() as stack:
             session = stack.enter_context(self._writing())
             session.run("SELECT pg_advisory_xact_lock(hashtext('#folders'), hashtext(%s))", [short_key(root)])
-            return stack.pop_all()
+            return _released_quietly(stack.pop_all())
 
-    @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
         with self._session() as session:
             tables.save_folder(session, root, state)
+
+    def _folders(self, test: str, value: str) -> dict[str, Json]:
+        with self._session() as session:
+            rows = session.rows(f"SELECT root_and_state FROM #folders WHERE {test}", [value])
+        return dict(json.loads(pair) for (pair,) in rows)
 
     def _connect(self) -> None:
         self._connections = Connections(self._address)
@@ -192,3 +166,12 @@ class PostgresStore(ServerStore):
         with self._writer_lock, self._transaction() as session:
             session.run(f"SET LOCAL lock_timeout = '{REPLY_SECONDS}s'")
             yield session
+
+
+@contextmanager
+def _released_quietly(held: ExitStack) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        with suppress(psycopg.Error):  # A connection that is lost has let go of its lock.
+            held.close()

@@ -32,13 +32,7 @@ from nanochain.search.stores.base import (
     StoredPassage,
     record_json,
 )
-from nanochain.search.stores.database_server import (
-    SEARCH_ATTEMPTS,
-    Json,
-    ServerStore,
-    guarded,
-    short_key,
-)
+from nanochain.search.stores.database_server import SEARCH_ATTEMPTS, Json, ServerStore, short_key
 from nanochain.search.stores.replicated.log import (
     HELD_UP,
     ChangeLog,
@@ -78,16 +72,13 @@ class Row(NamedTuple):
 class ReplicatedStore(ServerStore):
     """Implements `Store` on the few kinds of read and write that a subclass provides."""
 
-    @guarded
     def count(self) -> int:
         return sum(len(segment.documents) for segment in self._replica.current().version.segments.values())
 
-    @guarded
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         documents = map(self._replica.current().by_id.get, ids)
         return {document.id: document.record() for document in documents if document}
 
-    @guarded
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
     ) -> list[Record]:
@@ -101,17 +92,14 @@ class ReplicatedStore(ServerStore):
         chosen = (document for document in documents if root in (None, document.root))
         return [document.record() for document in islice(chosen, limit)]
 
-    @guarded
     def write(self, entries: Sequence[Entry]) -> None:
         self._claim(vector for entry in entries for vector in entry.vectors)
         if entries:
             self._commit({entry.record.id for entry in entries}, *_documents_and_rows(entries))
 
-    @guarded
     def delete(self, ids: Sequence[str]) -> list[str]:
         return self._commit(set(ids), [], [])
 
-    @guarded
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
         found = []
         for passages in self._fetch(ranges, self._get_passages):
@@ -120,14 +108,12 @@ class ReplicatedStore(ServerStore):
             found.append([passage for passage in passages if passage])
         return found
 
-    @guarded
     def statistics(self, terms: Sequence[int]) -> Statistics:
         snapshot = self._replica.current()
         with snapshot.arrays() as arrays:
             passages = int(arrays.live.sum())
             return Statistics(len(snapshot.by_id), passages, arrays.average_length, arrays.frequencies(terms))
 
-    @guarded
     def candidates(self, query: Query) -> list[Candidate]:
         query = replace(query, vector=self._usable(query.vector))
         for _ in range(SEARCH_ATTEMPTS):
@@ -138,18 +124,15 @@ class ReplicatedStore(ServerStore):
                 break
         return found
 
-    @guarded
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
         documents = map(self._replica.current().by_revision.get, revisions)
         return {document.revision: DocumentTerms.from_bytes(document.terms) for document in documents if document}
 
-    @guarded
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
-        ranges = [PassageRange(revision, number, number) for revision, number in keys]
+        ranges = [PassageRange(*key, key.number) for key in keys]
         found = zip(keys, self._fetch(ranges, self._get_vectors), strict=True)
         return {key: vector for key, vectors in found for vector in vectors if vector is not None}
 
-    @guarded
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         snapshot = self._replica.current()
         found: list[PassageKey] = []
@@ -159,24 +142,21 @@ class ReplicatedStore(ServerStore):
                 break
         return found[:limit]
 
-    @guarded
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         self._claim(vectors.values())
-        wanted = {row: vectors[key] for row, key in self._replica.current().row_keys(vectors).items()}
+        snapshot = self._replica.current()
+        wanted = {row: vectors[key] for key in vectors for row in snapshot.range_keys(PassageRange(*key, key.number))}
         self._put_vectors(wanted)
         # Their documents may have been replaced and cleared away meanwhile.
         self._drop_rows(list(wanted.keys() - self._replica.current().visible(wanted).keys()))
 
-    @guarded
     def folders(self) -> dict[str, Json]:
         return dict(json.loads(zlib.decompress(pair)) for pair in self._values.all("folder").values())
 
-    @guarded
     def folder_state(self, root: str) -> Json | None:
         found = self._values.get("folder", [short_key(root)])
         return dict(json.loads(zlib.decompress(pair)) for pair in found.values()).get(root)
 
-    @guarded
     def save_folder(self, root: str, state: Json | None) -> None:
         if state is None:
             self._values.drop("folder", [short_key(root)])
@@ -318,16 +298,12 @@ class Commit:
         self._drop_rows = drop_rows
         self._began = time.time()
         self._pending: dict[str, PendingWrite] = {}
-        self._announced: set[Ref] = set()
         self._written: dict[Ref, Segment] = {}
         self._in_doubt = False
 
     def announce(self, copies: Sequence[Ref], blobs: Sequence[Ref] = ()) -> None:
         """Record copies and blobs that this write is about to store or to replace."""
-        copies = [ref for ref in copies if ref not in self._announced]
-        blobs = [ref for ref in blobs if ref not in self._announced]
         self._pending |= self._log.add_pending(copies, blobs)
-        self._announced.update(copies, blobs)
 
     def apply(self, ids: set[str], added: Sequence[StoredDocument]) -> list[str]:
         """Remove the documents with these ids and add others, in one step. Return the ids of those that existed."""
@@ -340,10 +316,11 @@ class Commit:
                 self._log.begin()
                 continue
             kept, new = rearranged(segments, ids, added)
-            refs, blobs = self._named(new)
+            encoded = [encode(segment) for segment in new]
+            refs = list(map(blob_ref, encoded))
             listing = json.dumps([*kept, *refs]).encode()
             manifest = blob_ref(listing)
-            blobs[manifest] = listing
+            blobs = dict(zip(refs, encoded, strict=True)) | {manifest: listing}
 
             replaced = [position.manifest, *(ref for ref in segments if ref not in kept)]
             self.announce([document.ref() for document in removed], [*blobs, *replaced])
@@ -362,19 +339,6 @@ class Commit:
         """Remove what this write has left unused. It stays pending, as the server may yet act on its last request."""
         if not self._in_doubt:  # If that request was the log's entry, nothing is safe to remove yet.
             self._drop_unused(self._pending)
-
-    def _named(self, segments: list[Segment]) -> tuple[list[Ref], dict[Ref, bytes]]:
-        """A name for each segment, and the blobs to store. Those of an earlier attempt serve again."""
-        written = {segment.copies(): ref for ref, segment in self._written.items()}
-        refs, blobs = [], {}
-        for segment in segments:
-            ref = written.get(segment.copies())
-            if ref is None:
-                blob = encode(segment)
-                ref = blob_ref(blob)
-                blobs[ref] = blob
-            refs.append(ref)
-        return refs, blobs
 
     def _append(self, end: Position, manifest: Ref) -> bool:
         if time.time() - self._began > WRITE_SECONDS:

@@ -174,14 +174,6 @@ class Snapshot:
             if not arrays.is_mostly_deleted():
                 self._arrays = arrays
 
-    def row_keys(self, passages: Iterable[PassageKey]) -> dict[str, PassageKey]:
-        """Those of the passages that exist, by their keys on the server."""
-        found = {}
-        for passage in passages:
-            for key in self.range_keys(PassageRange(passage.revision, passage.number, passage.number)):
-                found[key] = passage
-        return found
-
     def range_keys(self, wanted: PassageRange) -> list[str]:
         """The keys on the server of the passages in a range."""
         document = self.by_revision.get(wanted.revision)
