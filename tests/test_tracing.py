@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from functools import partial
 
+import httpx2
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
@@ -166,3 +167,22 @@ assert agent.run("Hi") == "Two."
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, check=False)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")
+
+
+@pytest.mark.parametrize(
+    ("host", "vendor"),
+    [
+        ("mine.openai.azure.com", "azure.ai.openai"),
+        ("generativelanguage.googleapis.com", "gcp.gemini"),
+        ("localhost", "openai"),
+    ],
+)
+def test_a_span_names_the_vendor_and_counts_cached_tokens(traces, host, vendor):
+    usage = {"prompt_tokens": 10, "prompt_tokens_details": {"cached_tokens": 6, "cache_write_tokens": 3}}
+    body = {"choices": [{"message": {"content": "Hi."}}], "usage": usage}
+    client = httpx2.Client(transport=httpx2.MockTransport(lambda request: httpx2.Response(200, json=body)))
+    traces.start()
+    nc.ChatModel("m", base_url=f"https://{host}/v1", http_client=client).complete("?")
+    attributes = traces.named("chat m")[0].attributes
+    assert attributes["gen_ai.provider.name"] == vendor
+    assert [attributes[f"gen_ai.usage.cache_{kind}.input_tokens"] for kind in ("read", "creation")] == [6, 3]

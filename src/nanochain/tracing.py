@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -28,13 +27,8 @@ _SETTING_ATTRIBUTES = {
 }
 
 
-@dataclass(frozen=True)
-class _Settings:
-    tracer: "Tracer"
-    content: bool
-
-
-_settings: _Settings | None = None
+_tracer: "Tracer | None" = None
+_records_content = False
 
 
 def instrument(content: bool = False, *, tracer_provider: "TracerProvider | None" = None) -> None:
@@ -48,14 +42,15 @@ def instrument(content: bool = False, *, tracer_provider: "TracerProvider | None
     """
     from opentelemetry import trace
 
-    global _settings
-    _settings = _Settings(trace.get_tracer("nanochain", tracer_provider=tracer_provider), content)
+    global _tracer, _records_content
+    _tracer = trace.get_tracer("nanochain", tracer_provider=tracer_provider)
+    _records_content = content
 
 
 def uninstrument() -> None:
     """Stop emitting spans."""
-    global _settings
-    _settings = None
+    global _tracer
+    _tracer = None
 
 
 class Span:
@@ -95,15 +90,15 @@ NO_SPAN = Span()
 
 
 class _RecordingSpan(Span):
-    def __init__(self, settings: _Settings, name: str, attributes: dict[str, Any], is_client: bool) -> None:
+    def __init__(self, tracer: "Tracer", name: str, attributes: dict[str, Any], is_client: bool) -> None:
         from opentelemetry import context, trace
 
         self._context, self._trace = context, trace
         kind = trace.SpanKind.INTERNAL
         if is_client:
             kind = trace.SpanKind.CLIENT
-        self._span = settings.tracer.start_span(name, kind=kind, attributes=_without_none(attributes))
-        self.records_content = settings.content and self._span.is_recording()
+        self._span = tracer.start_span(name, kind=kind, attributes=_without_none(attributes))
+        self.records_content = _records_content and self._span.is_recording()
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         self._span.set_attributes(_without_none(attributes))
@@ -143,17 +138,12 @@ def _without_none(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def is_on() -> bool:
-    """Whether `instrument()` has been called."""
-    return _settings is not None
-
-
 def start_span(operation: str, subject: str | None, attributes: dict[str, Any], *, is_client: bool = False) -> Span:
     """Start the span "{operation} {subject}" for one of the conventions' operations."""
-    if _settings is None:
+    if _tracer is None:
         return NO_SPAN
     name = f"{operation} {subject or ''}".strip()
-    return _RecordingSpan(_settings, name, {"gen_ai.operation.name": operation, **attributes}, is_client)
+    return _RecordingSpan(_tracer, name, {"gen_ai.operation.name": operation, **attributes}, is_client)
 
 
 def tool_span(name: str, call_id: str, arguments: Mapping[str, Any]) -> Span:
@@ -185,9 +175,9 @@ def embeddings_span(model: str, texts: int) -> Span:
 
 def sync_span(index_name: str) -> Span:
     """Start the span of a folder sync, for which the conventions have no operation."""
-    if _settings is None:
+    if _tracer is None:
         return NO_SPAN
-    return _RecordingSpan(_settings, f"sync {index_name}", {"gen_ai.data_source.id": index_name}, is_client=False)
+    return _RecordingSpan(_tracer, f"sync {index_name}", {"gen_ai.data_source.id": index_name}, is_client=False)
 
 
 def traced(
@@ -216,7 +206,7 @@ def traced_chat(
     steps: StreamSteps[Item, Reply], request: Request, vendor: Callable[[], str]
 ) -> StreamSteps[Item, Reply]:
     """Put the steps of one model call in a `chat` span. While tracing is off, return them as they are."""
-    if not is_on():
+    if _tracer is None:
         return steps
 
     def start() -> Span:
@@ -248,7 +238,7 @@ def traced_run(
 
     `outcome` takes the steps' result and returns its text, its stop reason and its usage.
     """
-    if not is_on():
+    if _tracer is None:
         return steps
 
     def start() -> Span:

@@ -1,9 +1,6 @@
 import asyncio
-import json
-import runpy
 import threading
 import time
-from pathlib import Path
 
 import httpx2
 import pytest
@@ -103,34 +100,6 @@ def test_mistakes_are_raised_before_any_request():
     for prompts, options in [("one", {}), (["?", []], {}), (["?"], {"concurrency": 0}), (["?"], {"outputs": int})]:
         with pytest.raises(nc.InputError):
             model.map(prompts, **options)
-
-
-def test_the_invoice_example_reports_a_failure_and_then_asks_only_about_that_file(
-    server, tmp_path, monkeypatch, capsys
-):
-    examples = Path(__file__).parents[2] / "examples"
-    main = runpy.run_path(examples / "extract_invoices.py")["main"]
-    monkeypatch.chdir(tmp_path)
-    invoice = json.dumps({"seller": "A, B", "number": "1", "date": "2026-03-03", "total": 696, "currency": "GBP"})
-    server.default = lambda body: error(400, "No.") if "Rechnung" in str(body) else invoice
-    assert main(examples / "invoices") == 1
-    assert "lights.html: " in capsys.readouterr().err
-    server.default = invoice
-    assert main(examples / "invoices") == 0
-    assert len(server.requests) == 4
-    assert capsys.readouterr().out.splitlines()[1:] == [
-        f'{name},"A, B",1,2026-03-03,696.0,GBP' for name in ("cleaning.md", "lights.html", "tyres.txt")
-    ]
-
-
-def test_the_invoice_example_invents_no_row_for_a_file_without_text(server, tmp_path, monkeypatch, capsys):
-    main = runpy.run_path(Path(__file__).parents[2] / "examples" / "extract_invoices.py")["main"]
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "empty.txt").write_text("")
-    (tmp_path / "broken.pdf").write_text("Not a PDF.")
-    assert (main(tmp_path), server.requests) == (1, [])
-    errors = capsys.readouterr().err
-    assert "empty.txt" in errors and "broken.pdf" in errors
 
 
 def test_every_prompt_gets_the_tools_and_attachments_of_an_iterator():

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import nanochain as nc
-from nanochain.models.onnx_model import DEFAULT_NAME, ModelFiles
+from nanochain.models.local_embedder import DEFAULT_NAME, ModelFiles
 
 
 @pytest.fixture(scope="module")

@@ -1,13 +1,17 @@
 """The rules of Claude, Gemini and OpenAI that the test server enforces, and the errors that they give."""
 
 import json
+import threading
+import time
 
 import pytest
 from pydantic import create_model
 
 import nanochain as nc
 from nanochain.models.chat import find_default_model
+from nanochain.quests import ChangePathAction, LlmActionResolver, LlmTool, LlmToolResult, Path
 from nanochain.testing import FakeEmbedder, FakeModel
+from tests.quests.helpers import in_a_loop, quest_of, say, script, started
 from tests.support.modes import MODES, complete, solve
 from tests.support.openai_server import Raw, call, delta, error, events, gemini_error
 
@@ -311,3 +315,33 @@ def test_a_server_that_lists_no_models_is_asked_for_the_default(server):
 def test_an_address_without_its_version_gets_a_hint(server):
     with pytest.raises(nc.ModelError, match=f"try {server.url}"):
         nc.ChatModel(base_url=server.url.removesuffix("/v1")).complete("?")
+
+
+def test_a_map_loses_no_prompt_to_geminis_rate_limit(server):
+    window = {"ends": 0.0, "used": 0}
+    lock = threading.Lock()
+
+    def five_at_a_time(body):
+        with lock:
+            if time.monotonic() >= window["ends"]:
+                window.update(ends=time.monotonic() + 0.1, used=0)
+            window["used"] += 1
+            return "Hi." if window["used"] <= 5 else gemini_error(429, "Quota exceeded.", "0.1s")
+
+    server.default = five_at_a_time
+    assert nc.ChatModel(GEMINI).map(["?"] * 20).failed == []
+
+
+@in_a_loop
+async def test_claude_goes_on_when_a_quests_prompt_changes(server, model_for):
+    def prompt(ctx):
+        return f"You have been paid {len(server.requests)} times."
+
+    pay = LlmTool("pay", "Take a coin.", [], lambda ctx: True, lambda ctx, params: LlmToolResult([], "Paid."))
+    character = LlmActionResolver(prompt, [pay], model=model_for("anthropic", CLAUDE))
+    quest = quest_of(script("start", ChangePathAction("talk")), Path("talk", False, character))
+    server.reply({"content": "Thanks.", "tool_calls": [call("pay")]}, "Bye.")
+    player = await started(quest)
+    for words in ("Here.", "Bye."):
+        await say(quest, player, words)
+    assert (quest.messager.batches[-1][0].text, len(server.requests)) == ("Bye.", 2)

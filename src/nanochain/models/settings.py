@@ -1,5 +1,6 @@
 """Checking the settings that a caller gives for a model, before anything is sent."""
 
+import inspect
 from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import lru_cache
@@ -9,23 +10,6 @@ from nanochain._core.secrets import names_a_credential
 from nanochain.errors import InputError
 from nanochain.models.providers.codec import LENGTH_SETTINGS, encode_json
 
-_MODEL_OPTIONS = [
-    "provider",
-    "base_url",
-    "api_key",
-    "api",
-    "fallback",
-    "on_call",
-    "cache",
-    "replay",
-    "timeout",
-    "max_retries",
-    "extra_headers",
-    "extra_query",
-    "http_client",
-    "output_prompt",
-    "detect_truncation",
-]
 _CALL_OPTIONS = ["attachments", "output", "on_text", "concurrency"]
 _COMMON_SETTINGS = [
     *LENGTH_SETTINGS,
@@ -81,16 +65,19 @@ def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
 
 @lru_cache(maxsize=256)
 def _check_name(name: str) -> None:
+    from nanochain.models.chat import ChatModel
+
     if name in _COMMON_SETTINGS:
         return
-    if name in _MODEL_OPTIONS:
+    model_options = inspect.getfullargspec(ChatModel).kwonlyargs
+    if name in model_options:
         raise InputError(f"{name}= is an option of the model, not of one call. Pass it to ChatModel.")
     if name in _CALL_OPTIONS:
         raise InputError(f"{name}= cannot be given here. Pass it to the method that takes it, such as complete.")
     instead = _INSTEAD.get(name)
     if name.endswith(("api_key", "token", "token_provider")) and names_a_credential(name):
         instead = "api_key="
-    for similar in get_close_matches(name, _MODEL_OPTIONS + _CALL_OPTIONS + _COMMON_SETTINGS, n=1, cutoff=0.9):
+    for similar in get_close_matches(name, model_options + _CALL_OPTIONS + _COMMON_SETTINGS, n=1, cutoff=0.9):
         instead = f"{similar}="
     if instead:
         raise InputError(f"Unknown option {name}=. Use {instead}. If the server does take it, put it in extra_body=.")

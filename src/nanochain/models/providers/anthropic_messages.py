@@ -235,6 +235,9 @@ class StreamAssembler:
                 field = _DELTA_FIELDS.get(delta["type"])
                 if field:
                     self._pieces.setdefault((event["index"], field), []).append(delta[field])
+                elif delta["type"] == "citations_delta":
+                    block = self._blocks[event["index"]]
+                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
                 return delta.get("text") or ""
             case "message_delta":
                 self._message.update(event["delta"])

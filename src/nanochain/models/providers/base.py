@@ -2,12 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol, runtime_checkable
 
-from nanochain._core.effects import Steps, StreamSteps, call, driver_is_async, run_sync, settle, wait
+from nanochain._core.effects import StreamSteps, call, driver_is_async, run_sync, settle, wait
 from nanochain.errors import InputError, refuse_langchain
 from nanochain.messages import Message, Reply, Request
 from nanochain.models.prices import list_price
@@ -113,9 +112,9 @@ class CustomProvider(BaseProvider):
         provider = self._provider
         is_async = yield from driver_is_async()
         if stream and is_async and hasattr(provider, "astream"):
-            reply = yield from _follow(_AsyncPieces(aiter(provider.astream(request))))
+            reply = yield from _follow(aiter(provider.astream(request)), is_async=True)
         elif stream and hasattr(provider, "stream"):
-            reply = yield from _follow(_Pieces(iter(provider.stream(request))))
+            reply = yield from _follow(iter(provider.stream(request)), is_async=False)
         elif is_async and hasattr(provider, "acomplete"):
             reply = yield from call(partial(provider.acomplete, request))
         else:
@@ -128,55 +127,29 @@ class CustomProvider(BaseProvider):
         return reply
 
 
-class _Pieces:
-    """Reads a provider's stream."""
+def _follow(items: Any, is_async: bool) -> StreamSteps[str, Any]:
+    """Yield the text of a provider's stream. Return its Reply, or one made from the text if it gives none."""
 
-    def __init__(self, items: Iterator[Any]) -> None:
-        self._items = items
-
-    def read(self) -> Steps[Any]:
-        return wait(self._next)
-
-    def close(self) -> Steps[None]:
-        # A cancelled task leaves its thread inside the generator, which then cannot be closed.
-        if hasattr(self._items, "close") and not getattr(self._items, "gi_running", False):
-            yield from wait(self._items.close)
-
-    def _next(self) -> Any:
+    def read() -> Any:
         try:
-            return next(self._items)
+            return next(items)
         except StopIteration as end:
             return end.value  # A generator may return its Reply instead of yielding it.
 
+    async def read_async() -> Any:
+        return await anext(items, None)
 
-class _AsyncPieces:
-    """Reads a provider's async stream."""
-
-    def __init__(self, items: AsyncIterator[Any]) -> None:
-        self._items = items
-
-    def read(self) -> Steps[Any]:
-        return call(self._next)
-
-    def close(self) -> Steps[None]:
-        if hasattr(self._items, "aclose"):
-            yield from settle(self._items.aclose())
-
-    async def _next(self) -> Any:
-        return await anext(self._items, None)
-
-
-def _follow(source: _Pieces | _AsyncPieces) -> StreamSteps[str, Any]:
-    """Yield a stream's text. Return its Reply, or one made from the text if it gives none."""
     pieces = []
     try:
-        item = yield from source.read()
-        while isinstance(item, str):
+        while isinstance(item := (yield from call(read_async if is_async else read)), str):
             pieces.append(item)
             yield item
-            item = yield from source.read()
     finally:
-        yield from source.close()
+        if hasattr(items, "aclose"):
+            yield from settle(items.aclose())
+        # A cancelled task leaves its thread inside the generator, which then cannot be closed.
+        elif hasattr(items, "close") and not getattr(items, "gi_running", False):
+            yield from wait(items.close)
     if item is None:
         return Reply(Message("assistant", "".join(pieces)))
     return item

@@ -48,7 +48,6 @@ _CONNECT_TIMEOUT = 5.0
 _FIRST_RETRY_WAIT = 0.5
 _LONGEST_BACKOFF = 8.0
 _STARTS_PER_TURN = 8
-_RETRY_HEADERS = ("x-stainless-retry-count", "x-stainless-read-timeout")
 _DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 _STANDARD_HEADERS = ("accept", "accept-encoding", "connection", "user-agent")
 _VERSION_IN_PATH = re.compile(r"/v\d")
@@ -326,9 +325,12 @@ class ApiCall:
             read = partial(next, iter(source), None)
             read_async = partial(anext, aiter(source), None)
             for _ in range(MAX_STREAM_EVENTS):
-                event = yield from self._next_event(read, read_async)
+                event: Any = yield from self._connection.wait(read, read_async)
                 if event is None or event.data.strip() == "[DONE]":
-                    return self._assembled(assembler, saw_done=event is not None)
+                    body = assembler.response(event is not None)
+                    if body is None:
+                        raise httpx2.ReadError("The stream ended early.")
+                    return body
                 size += len(event.data)
                 if size > MAX_REPLY_CHARACTERS:
                     break
@@ -336,34 +338,21 @@ class ApiCall:
                     continue
                 data = self._decode(event.data)
                 self._raise_any_error(data)
-                try:
-                    text = characters.decode(assembler.add(data).encode("utf-16-le", "surrogatepass"))
-                except MALFORMED as error:
-                    raise self.malformed(error) from None
+                text = characters.decode(assembler.add(data).encode("utf-16-le", "surrogatepass"))
                 if text and self._shows_text and self._shows_text(data):
                     self.has_given_text = True
                     yield text
             raise self._too_large()
-        finally:
-            yield from self._connection.wait(response.close, response.aclose)
-
-    def _next_event(self, read: Callable[[], Any], read_async: Callable[[], Awaitable[Any]]) -> Steps[Any]:
-        try:
-            return (yield from self._connection.wait(read, read_async))
+        except MALFORMED as error:
+            raise self.malformed(error) from None
+        except ModelError:
+            raise
         except Exception as error:
             explanation = self._explain(error)
             self.may_retry &= self._shows_text is None  # One who reads a stream would rather hear of it at once.
             raise explanation from None
-
-    def _assembled(self, assembler: Assembler, saw_done: bool) -> Json:
-        try:
-            body = assembler.response(saw_done)
-        except MALFORMED as error:
-            raise self.malformed(error) from None
-        if body is None:
-            self.may_retry = self._shows_text is None
-            raise ModelError(f"The stream from {self._connection.url} was cut off before the reply ended. Try again.")
-        return body
+        finally:
+            yield from self._connection.wait(response.close, response.aclose)
 
     def _decode(self, content: bytes | str) -> Json:
         data = None
@@ -504,7 +493,7 @@ class Connection:
         import httpx2
 
         options = {
-            "headers": {**self._omitted_headers, **headers},
+            "headers": headers,
             "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
             "max_retries": 0,  # Endpoint retries, so that its callers can back off together.
         }
@@ -533,11 +522,6 @@ class Connection:
             return await awaitable()
 
         return wait(lambda: run_coroutine(run()), awaitable)
-
-    @cached_property
-    def _omitted_headers(self) -> dict[str, object]:
-        """The client's reports on its own retries, which are off."""
-        return dict.fromkeys(_RETRY_HEADERS, self.sdk.load().omit)
 
     @cached_property
     def _sync_client(self) -> Any:

@@ -99,7 +99,7 @@ class RemoteProvider(BaseProvider):
                     if blamed:
                         refused = refused | blamed
                         continue
-                if not (may_choose_model and _may_lack_model(error, request.model)):
+                if not (may_choose_model and _may_lack_model(error)):
                     raise
                 may_choose_model = False
                 name = yield from self.endpoint.choose_model(request.model)
@@ -214,8 +214,8 @@ def _charge(usage: Usage, response: Json, model: str, url: str) -> Charge:
     return partial(list_price, usage, names, url, {"service_tier": response.get("service_tier"), **reported})
 
 
-def _may_lack_model(error: ModelError, name: str) -> bool:
-    return error.status == 404 or (isinstance(error, RequestRefusedError) and name in error.refusal.message)
+def _may_lack_model(error: ModelError) -> bool:
+    return error.status == 404 or (error.status == 400 and vendors.NO_SUCH_MODEL.search(str(error)) is not None)
 
 
 def _refused_by(model: str) -> set[str]:

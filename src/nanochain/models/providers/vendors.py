@@ -76,6 +76,7 @@ NO_IMAGES = _words(
     r"\b(support|unknown variant|missing data required).{0,60}\b(image|vision|multi-?modal)"
     r"|\b(images|image[_ ](url|input)|vision|multi-?modal).{0,40}(support|not enabled)|not an? (multi-?modal|vision)"
 )
+NO_SUCH_MODEL = _words(r"(invalid|unknown|not a valid) model|model.{0,60}(not.found|not exist)")
 USE_RESPONSES = _words("/responses|Responses API")
 UNSUPPORTED = _words(r"unsupported|not support|n't support|deprecated|only the default|not permitted|may only be")
 COMPLEX_SCHEMA = _words(r"grammar is too large|schema is too complex|too many (optional )?parameters|too many states")
