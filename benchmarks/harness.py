@@ -75,7 +75,7 @@ def peer_model(scratch):
     """A folder with MiniLM's fp32 weights and tokenizer."""
     from huggingface_hub import hf_hub_download
 
-    from nanochain.models.onnx_model import DEFAULT_NAME, DEFAULT_REVISION
+    from nanochain.models.local_embedder import DEFAULT_NAME, DEFAULT_REVISION
 
     folder = Path(scratch, "model")
     folder.mkdir()
