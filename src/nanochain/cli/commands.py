@@ -147,7 +147,9 @@ def extract(
         if file.suffix.lower() not in (".csv", ".html", ".json"):
             raise BadParameter(f"--out takes a .csv, .html or .json file, not {file.name}. Excel opens .csv files.")
         _check_writable(file)
-    model = model_options.open(cache or cache_folder() / "extract-replies.sqlite3")
+    model = model_options.open_if_set(cache or cache_folder() / "extract-replies.sqlite3")
+    if model is None:
+        raise InputError("extract needs a chat model. Set OPENAI_API_KEY, or set OPENAI_BASE_URL to a local server.")
     with index_options.open(path) as source:
         table = nc.extract(source, kind, model=model, where=only, concurrency=concurrency)
     for file in out or ():

@@ -82,11 +82,11 @@ class ModelOptions:
             name = find_default_model()
         return nc.ChatModel(name, base_url=self.base_url, cache=cache)
 
-    def open_if_set(self) -> "nc.ChatModel | None":
+    def open_if_set(self, cache: Path | None = None) -> "nc.ChatModel | None":
         from nanochain.models.chat import model_is_configured
 
         if self.model or self.base_url or model_is_configured():
-            return self.open()
+            return self.open(cache)
         return None
 
 
