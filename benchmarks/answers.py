@@ -1,4 +1,4 @@
-"""How often `ask` shows its model the right page, and how well it quotes with no model.
+"""How often `ask` shows its model the right page, in any language, and how much of a folder `each_file` covers.
 
 python benchmarks/answers.py DATA
 """
@@ -25,13 +25,12 @@ def read_lines(path):
 class Replay:
     """A model that makes each question's recorded searches, and then answers.
 
-    It names the question's file in a search if the first request mentioned that file, or if `knows_file` is set.
-    Otherwise it adds the question to its query, and searches everything.
+    It names the question's file in a search if the first request mentioned that file. Otherwise it adds the question
+    to its query, and searches everything.
     """
 
-    def __init__(self, questions, knows_file):
+    def __init__(self, questions):
         self.questions = {each["question"].strip(): each for each in questions}
-        self.knows_file = knows_file
         self.first_chars = []
         self.last_chars = []
 
@@ -47,7 +46,7 @@ class Replay:
         calls = []
         for number, query in enumerate(question["queries"]):
             search = {"query": f"{query} {question['question']}"}
-            if self.knows_file or question["file"] in texts[-1]:
+            if question["file"] in texts[-1]:
                 search = {"query": query, "files": [question["file"]]}
             function = {"name": "search_documents", "arguments": json.dumps(search)}
             calls.append({"id": f"call_{number}", "type": "function", "function": function})
@@ -76,72 +75,50 @@ def served(replay):
         server.shutdown()
 
 
-def filings(index, questions):
-    """The share of questions with a gold page shown, for each way of asking."""
-    figures = {"first request": f"{nc.evaluate(index, questions).hit_rate:.2f}"}
-    ways = {"after the model's searches": False, "after the model's searches, if it always knows the file": True}
-    for way, knows_file in ways.items():
-        replay = Replay(questions, knows_file)
-        with served(replay) as model:
-            hit_rate = nc.evaluate(index, questions, model=model).hit_rate
-        figures[way] = f"{hit_rate:.2f} in at most {max(replay.last_chars):,} characters"
-    figures["first request"] += f" in at most {max(replay.first_chars):,} characters"
-    return figures
-
-
-def mixed(index, questions):
-    within_file = [{**each, "where": {"source": each["file"]}} for each in questions]
-    return {"first request, within the file": f"{nc.evaluate(index, within_file).hit_rate:.2f}"}
-
-
-def gold_page_rows(folder, measure):
+def filings(folder):
     questions = read_lines(folder / "questions.jsonl")
+    replay = Replay(questions)
+    with nc.answer.index_folder(folder / "files") as index, served(replay) as model:
+        first = nc.evaluate(index, questions).hit_rate
+        last = nc.evaluate(index, questions, model=model).hit_rate
+    yield Row(
+        "Gold page shown, filings: first request", f"{first:.2f} in at most {max(replay.first_chars):,} characters"
+    )
+    yield Row("The same, after the model's searches", f"{last:.2f} in at most {max(replay.last_chars):,} characters")
+
+
+def mixed(folder):
+    questions = [{**each, "where": {"source": each["file"]}} for each in read_lines(folder / "questions.jsonl")]
     with nc.answer.index_folder(folder / "files") as index:
-        before = measure(index, questions)
-        index.embed_pending()
-        after = measure(index, questions)
-    return [
-        Row(f"Gold page shown, {folder.name}: {way}", before[way], peer=f"Fully embedded: {after[way].split()[0]}")
-        for way in before
-    ]
+        hit_rate = nc.evaluate(index, questions).hit_rate
+    yield Row("Gold page shown, manuals, papers and decks: first request, within the file", f"{hit_rate:.2f}")
 
 
-def language_rows(folder):
-    shares = {}
+def contracts(folder):
+    labels = {
+        each["file"]: each["jurisdiction"] for each in read_lines(folder / "labels.jsonl") if each["jurisdiction"]
+    }
+    question = "Under which state's law is each agreement governed?"
+    shown, calls = [], 0
+    with nc.answer.index_folder(folder / "files") as index:
+        search = index.as_tools()[0]
+        while len(shown) < len(index):
+            search(query=question, each_file=True, start=len(shown)).for_model(shown)
+            calls += 1
+    texts = {passage.source: " ".join(passage.context.lower().split()) for passage in shown}
+    found = sum(all(state.lower() in texts[file] for state in states) for file, states in labels.items())
+    work = f"Jurisdiction shown by `each_file`, in the {len(labels)} contracts that state one"
+    yield Row(work, f"{found / len(labels):.2f} in {calls} calls")
+
+
+def languages(folder):
+    shares = []
     for file in sorted(folder.glob("*.jsonl")):
-        paragraphs = read_lines(file)
-        names = [f"{number}.txt" for number in range(1000, 1000 + len(paragraphs))]
-        with nc.vectorIndex(
-            [nc.Document(name, each["text"]) for name, each in zip(names, paragraphs, strict=True)]
-        ) as index:
-            shares[file.stem] = mean(
-                index.search(question["question"], 1)[0].source == name
-                for name, each in zip(names, paragraphs, strict=True)
-                for question in each["questions"]
-            )
-    worst = min(shares, key=shares.get)
-    return [
-        Row(f"Right paragraph first, mean of {len(shares)} languages", f"{mean(shares.values()):.3f}"),
-        Row(f"The same, in the worst language ({worst})", f"{shares[worst]:.3f}"),
-    ]
-
-
-def quoting_rows(file):
-    """Every other paragraph is indexed, so half of the questions cannot be answered."""
-    paragraphs = read_lines(file)
-    quoted, withheld = [], []
-    with nc.vectorIndex([each["text"] for each in paragraphs[::2]]) as index:
-        for number, paragraph in enumerate(paragraphs):
-            for question in paragraph["questions"]:
-                answer = nc.ask(question["question"], index)
-                if number % 2:
-                    withheld.append(not answer.citations)
-                else:
-                    quoted.append(question["answer"] in answer.text.partition("\n")[0])
-    return [
-        Row("With no model: the first quote holds the answer", f"{mean(quoted):.2f}"),
-        Row("With no model: nothing is quoted if the documents do not say", f"{mean(withheld):.2f}"),
-    ]
+        paragraphs = {f"{number}.txt": each for number, each in enumerate(read_lines(file), 1000)}
+        with nc.vectorIndex([(name, each["text"]) for name, each in paragraphs.items()]) as index:
+            asked = [(name, each["question"]) for name in paragraphs for each in paragraphs[name]["questions"]]
+            shares.append(mean(index.search(question, 1)[0].source == name for name, question in asked))
+    yield Row(f"Right paragraph first, mean of {len(shares)} languages", f"{mean(shares):.3f}")
 
 
 def main():
@@ -151,8 +128,7 @@ def main():
         os.environ.pop(name, None)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["NANOCHAIN_CACHE"] = cache
-        rows = gold_page_rows(data / "filings", filings) + gold_page_rows(data / "mixed", mixed)
-    report(rows + language_rows(data / "languages") + quoting_rows(data / "languages" / "en.jsonl"))
+        report([row for part in (filings, mixed, contracts, languages) for row in part(data / part.__name__)])
 
 
 if __name__ == "__main__":

@@ -53,3 +53,10 @@ def test_an_index_that_cannot_keep_vectors_is_still_searched(folder, monkeypatch
     monkeypatch.setattr(SqliteStore, "add_vectors", refuse)
     with pytest.warns(nc.NanochainWarning, match="read-only"):
         assert index.search("When was the roof mended?")[0].source == "roof.txt"
+
+
+def test_a_question_that_keywords_cannot_answer_does_not_embed_a_tables_rows(tmp_path):
+    (tmp_path / "trips.csv").write_text("Trip,Fare\n" + "".join(f"T{n},{n}\n" for n in range(1000)))
+    index = lazy_index(tmp_path, embedder=FakeEmbedder())
+    assert index.search("What did people pay on average?")[0].source == "trips.csv"
+    assert len(index.embedder.embedded) < 5

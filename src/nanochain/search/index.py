@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
@@ -255,18 +256,24 @@ class vectorIndex:
         reach = CONTEXT_PASSAGES * max(PASSAGE_CHARS // self.chunk_size, 1)
 
         def attempt(left_out: set[str]) -> Passages:
-            parsed = self._parse(query)
             hits, named = self._rank(parsed, test, max(CANDIDATES, 2 * k), left_out)
             hits = self._reranked(query, hits, hits[: max(RERANKED, 2 * k)])
             passages = read_hits(self._store, self._layouts, hits[: 2 * k], k, reach)
-            if parsed.has_abridged_tables and self.keyword_weight:
-                passages[:0] = self._rows_for(parsed, test, passages[:1])
-            sources = {passage.id: passage.source for passage in passages[:k]}
-            files = dict.fromkeys(sources[id] for id in named if id in sources)
-            return Passages(passages[:k], files=files, query=parsed.text)
+            sources = {passage.id: passage.source for passage in passages}
+            return Passages(passages, files=dict.fromkeys(sources[id] for id in named if id in sources), query=query)
 
         with retrieval_span(self.name, query, k):
-            return self._retried(attempt)
+            parsed = self._parse(query)
+            if not parsed.has_abridged_tables or not self.keyword_weight:
+                return self._retried(attempt)
+            with ThreadPoolExecutor(1) as pool:  # A worker scans the tables while the embedder loads.
+                rows = pool.submit(self._find_rows, parsed, test)
+                passages = self._retried(attempt)
+            # A row comes first if it holds as much of the query as the best passage does.
+            least = max((parsed.coverage(passage.text) for passage in passages[:1]), default=0.0)
+            passages[:0] = [replace(row, score=1.0) for row in rows.result() if parsed.coverage(row.text) >= least]
+            del passages[k:]
+            return passages
 
     async def asearch(self, query: str, k: int = 5, *, where: Where | None = None) -> Passages:
         """The async form of `search`, with the same arguments."""
@@ -473,16 +480,13 @@ class vectorIndex:
         with retrieval_span(self.name, query, len(filters)):
             return self._retried(attempt)
 
-    def _rows_for(self, query: ParsedQuery, where: Filter | None, rivals: Sequence[Passage]) -> list[Passage]:
-        """Rows of large tables, which the index does not hold, if they have more of the query than the rivals do."""
+    def _find_rows(self, query: ParsedQuery, where: Filter | None) -> list[Passage]:
+        """The rows that the query singles out in large tables, which the index does not hold."""
         from nanochain.search.tables import find_rows
 
         tables = self._store.candidates(Query(None, {ABRIDGED_TERM: 1.0}, where, MOST_ABRIDGED_TABLES))
         records = self._store.records([table.id for table in tables if table.counts[0]])
-        words = [word for word in query.text.split() if terms_of(word)]
-        least = max((query.coverage(rival.text) for rival in rivals), default=0.0)
-        rows = find_rows(list(records.values()), words)
-        return [replace(row, score=1.0) for row in rows if query.coverage(row.text) >= least]
+        return find_rows(list(records.values()), [word for word in query.text.split() if terms_of(word)])
 
     def _rank(self, query: ParsedQuery, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
         if not query.text:

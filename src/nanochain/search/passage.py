@@ -354,25 +354,27 @@ def _shortened(passage: Passage, chars: int, query: str = "") -> Passage:
     if len(context) <= chars:
         return replace(passage, context=context)
     start = max(context.find(text), 0)
-    if len(text) > chars:
-        first, last = _best_window(text, query, chars // 2 if " | " in text else chars)  # Rows need their header.
+
+    # A page's first lines hold its title and units, and a table's header its years. Prose needs the room more.
+    has_figures = " | " in text or sum(map(str.isdigit, text)) > len(text) / 10
+    top = ""
+    if passage.page and (has_figures or chars - len(text) >= 2 * PAGE_TOP_CHARS):
+        top = context[: min(PAGE_TOP_CHARS, chars // 4)].rpartition("\n")[0]
+    tables = tables_of(context)
+    header = header_above(tables, start) or header_above(tables, start + len(text) - 1)
+    groups = [top] if header in top else [top, header]
+    while len(_with_gaps(groups)) > chars // 2:
+        del groups[0]
+    room = chars - len(_with_gaps(groups))
+
+    if len(text) > room:
+        first, last = _best_window(text, query, room)
         above = text.count("\n", 0, first)
         text, start = text[first:last], start + first
         lines = passage.lines and (passage.lines[0] + above, passage.lines[0] + above + text.count("\n"))
         offset = passage.start
         passage = replace(passage, text=text, context=context, start=offset + first, end=offset + last, lines=lines)
-
-    # A page's first lines hold its title and units, and a table's header its years. Prose needs the room more.
-    end, spare = start + len(text), chars - len(text)
-    top = ""
-    if passage.page and (spare >= 2 * PAGE_TOP_CHARS or " | " in text):
-        top = context[: min(PAGE_TOP_CHARS, spare // 2)].rpartition("\n")[0]
-    tables = tables_of(context)
-    header = header_above(tables, start)
-    groups = [top] if header in top else [top, header]
-    while len(_with_gaps(groups)) > spare:
-        del groups[0]
-    first, last = widened(context, start, end, spare - len(_with_gaps(groups)))
+    first, last = widened(context, start, start + len(text), room - len(text))
     for table in tables:
         if table.header_end <= first <= table.end < start:  # The last rows of an earlier table would lack its header.
             first = table.end + 1

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from nanochain._core.progress import progress
 from nanochain.errors import StoreError, warn
+from nanochain.loading.formats import is_table
 from nanochain.models.embedder import Embedder, Vectors, query_vector
 from nanochain.search.filters import Filter
 from nanochain.search.indexing import Writer
@@ -185,9 +186,13 @@ class Ranker:
         candidates = store.candidates(request)
         if _keywords_suffice(query, candidates):
             return candidates
-        pending = sorted(store.pending(request.where, MOST_PENDING), key=lambda key: key.number)
+        pending = store.pending(request.where, MOST_PENDING)
+        if pending:  # Rows mean little to an embedder, so a table's opening stands for it.
+            tables = {record.revision for record in store.list_records(where=request.where) if is_table(record.source)}
+            pending = [key for key in pending if key.number == 0 or key.revision not in tables]
         if not pending:
             return candidates
+        pending.sort(key=lambda key: key.number)
         self._embed(store, pending[: EMBEDDED_WITHOUT_KEYWORDS * min(request.limit, CANDIDATES)])
         return list({(each.revision, each.number): each for each in candidates + store.candidates(request)}.values())
 

@@ -385,11 +385,6 @@ def find_file(index: "vectorIndex", name: str, where: Where | None) -> Record:
     raise ToolError("\n".join([f"No single file is named {one_line(name)[:200]!r}. The closest are:", *suggestions]))
 
 
-def describe_file(record: Record) -> str:
-    """A file's name, pages and title."""
-    return one_line(f"- {record.source} ({record.pages} pages): {record.title}")
-
-
 def describe_files(index: "vectorIndex", records: Sequence[Record], where: Where | None) -> list[str]:
     """A line for each file: its name, pages and date, and a title that sets it apart from others within `where`."""
     others = index.list_documents("", FILES_COMPARED, where=where)
