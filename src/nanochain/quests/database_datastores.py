@@ -65,7 +65,7 @@ class _RecordsDatastore(AtomicDatastore):
             return encoded
 
         with suppress(_Unchanged):
-            self._records.update(self._players + player_id, changed)
+            self._records.update(self._players + player_id, changed, durable=durable)
         if _interaction_of(old.player) not in (None, _interaction_of(new.player)):
             key = f"{self._interactions}{_interaction_of(old.player)}"
             pointer = self._records.get(key)

@@ -62,10 +62,9 @@ class Record:
     read_with: dict[str, Any] | None = None
     stale: str = ""
 
-
-def record_json(record: Record) -> str:
-    """A record as the built-in stores keep it. The fields that few records use are left out of the others."""
-    return json.dumps({name: value for name, value in vars(record).items() if value or name not in _OPTIONAL_FIELDS})
+    def to_json(self) -> str:
+        """The record as the built-in stores keep it. The fields that few records use are left out of the others."""
+        return json.dumps({name: value for name, value in vars(self).items() if value or name not in _OPTIONAL_FIELDS})
 
 
 class StoredPassage(NamedTuple):

@@ -26,7 +26,6 @@ from nanochain.search.stores.base import (
     Query,
     Record,
     StoredPassage,
-    record_json,
 )
 from nanochain.search.stores.database_server import (
     REPLY_SECONDS,
@@ -238,7 +237,7 @@ def _arguments(entry: Entry) -> list[object]:
     """One document, as the script `write` takes it."""
     record = entry.record
     fields = json.dumps({"tags": [*document_tags(record), _root_tag(record.root)], **document_numbers(record)})
-    arguments = [record.id, record.revision, record_json(record), fields, entry.terms.to_bytes(), _size(entry)]
+    arguments = [record.id, record.revision, record.to_json(), fields, entry.terms.to_bytes(), _size(entry)]
     for passage, terms, vector in zip(entry.passages, passage_terms(entry.terms), entry.vectors, strict=True):
         arguments += [json.dumps(passage, ensure_ascii=False), terms.astype("<u4").tobytes(), _packed(vector)]
     return arguments

@@ -28,7 +28,6 @@ from nanochain.search.stores.base import (
     StoredPassage,
     check_dimensions,
     check_identity,
-    record_json,
 )
 
 if TYPE_CHECKING:
@@ -114,7 +113,7 @@ def insert_documents(connection: sqlite3.Connection, entries: Sequence[Entry]) -
     key = read_state(connection).last_passage + 1
     for entry in entries:
         record = entry.record
-        documents.append((key, record.id, record.revision, record.root, len(entry.passages), record_json(record)))
+        documents.append((key, record.id, record.revision, record.root, len(entry.passages), record.to_json()))
         terms.append((key, entry.terms.to_bytes()))
         fields += [(name, key, number) for name, number in _fields(record).items()]
         for passage, vector in zip(entry.passages, entry.vectors, strict=True):

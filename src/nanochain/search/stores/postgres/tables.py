@@ -13,7 +13,7 @@ from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms
-from nanochain.search.stores.base import Entry, PassageKey, record_json
+from nanochain.search.stores.base import Entry, PassageKey
 from nanochain.search.stores.database_server import Hashes, passage_terms, short_key
 
 Rows = list[tuple[Any, ...]]
@@ -97,7 +97,7 @@ def insert_documents(session: Session, entries: Sequence[Entry]) -> None:
         record, document = entry.record, key
         keys = (document, short_key(record.id), record.revision, short_key(record.root))
         fields = (document_tags(record), document_numbers(record))
-        documents.append((*keys, len(entry.passages), record.id, *fields, record_json(record), entry.terms.to_bytes()))
+        documents.append((*keys, len(entry.passages), record.id, *fields, record.to_json(), entry.terms.to_bytes()))
         for passage, vector, terms in zip(entry.passages, entry.vectors, passage_terms(entry.terms), strict=True):
             passages.append((key, document, passage.start, passage.page, pack_vector(vector), passage.text))
             keywords.append((key, document, pack_terms(terms)))

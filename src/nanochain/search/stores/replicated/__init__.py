@@ -22,16 +22,7 @@ from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Filter, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.base import (
-    Candidate,
-    Entry,
-    PassageKey,
-    PassageRange,
-    Query,
-    Record,
-    StoredPassage,
-    record_json,
-)
+from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
 from nanochain.search.stores.database_server import SEARCH_ATTEMPTS, Json, ServerStore, short_key
 from nanochain.search.stores.replicated.log import (
     HELD_UP,
@@ -273,7 +264,7 @@ def _documents_and_rows(entries: Sequence[Entry]) -> tuple[list[StoredDocument],
                 root=record.root,
                 copy=copy,
                 passages=len(entry.passages),
-                record_json=record_json(record).encode(),
+                record_json=record.to_json().encode(),
                 fields_json=json.dumps(dict.fromkeys(tags, 0) | numbers).encode(),
                 terms=entry.terms.to_bytes(),
             )
