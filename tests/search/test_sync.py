@@ -543,4 +543,8 @@ def test_a_bucket_is_synced_like_a_folder(tmp_path, monkeypatch):
         index.sync(url)
     assert len(index) == 2
     assert (index.sync(url).removed, texts(index, {"team": "red"})) == (["a.txt"], ["bananas"])
+
+    monkeypatch.setenv("NANOCHAIN_CACHE", str(tmp_path / "another machine"))
+    assert (index.sync(f"{url}/", metadata={"team": "blue"}).changed, index.folders()) == (["sub/b.txt"], [url])
+    assert [original_of(record).read() for record in index.list_documents()] == [b"bananas"]
     assert (index.remove_folder(url), index.folders()) == (1, [])

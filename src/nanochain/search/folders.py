@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import stat
 import time
 from collections.abc import Iterable, Mapping
@@ -15,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from nanochain.errors import InputError, StoreError
-from nanochain.loading.folders import local_path
+from nanochain.loading.folders import is_remote, local_path
 from nanochain.loading.formats import MAX_FILE_BYTES, is_table
 from nanochain.loading.reading import MAX_ABRIDGED_TABLE_BYTES
 from nanochain.search.stores.base import Record, Store
@@ -126,7 +127,7 @@ def original_of(record: Record) -> "Original | None":
     if not record.root:
         return None
     file = file_of(record)
-    path = Path(record.root)
+    path = local_path(record.root)
     if path.name != file or os.path.isdir(path):  # noqa: PTH112 - Otherwise that one file was synced.
         path /= file
     member = path_in_folder(record).removeprefix(file).removeprefix("/")
@@ -241,15 +242,14 @@ def states_mentioning(store: Store, text: str) -> dict[str, dict[str, Any]]:
 
 def roots_named(store: Store, path: str | os.PathLike[str]) -> list[str]:
     """The folders that were synced from this path. It may be a link that has since been deleted or repointed."""
-    folder = local_path(path)
-    given = given_path(folder)
+    given = given_path(path)
     linked = [root for root, state in states_mentioning(store, given).items() if given in state.get("paths", ())]
-    return [root for root in dict.fromkeys([given, root_of(folder), *linked]) if load_state(store, root)]
+    return [root for root in dict.fromkeys([given, root_of(path), *linked]) if load_state(store, root)]
 
 
-def list_folders(store: Store) -> list[Path]:
-    """The synced folders and files, in order."""
-    return sorted(Path(root) for root in store.folders())
+def list_folders(store: Store) -> list[Path | str]:
+    """The synced folders, files and URLs, in order."""
+    return sorted((_bucket(root) or Path(root) for root in store.folders()), key=Path)
 
 
 def remove_folder(store: Store, path: str | os.PathLike[str]) -> int:
@@ -262,8 +262,9 @@ def remove_folder(store: Store, path: str | os.PathLike[str]) -> int:
 
 def not_synced(path: str | os.PathLike[str]) -> InputError:
     """The error for a path that should name a synced folder."""
-    shown = given_path(local_path(path))
-    return InputError(f"{shown:.300} is not a synced folder of this index. index.folders() lists those that are.")
+    return InputError(
+        f"{given_path(path):.300} is not a synced folder of this index. index.folders() lists those that are."
+    )
 
 
 def forget(store: Store, root: str) -> int:
@@ -274,14 +275,14 @@ def forget(store: Store, root: str) -> int:
     return len(removed)
 
 
-def root_of(path: str | Path) -> str:
+def root_of(path: str | os.PathLike[str]) -> str:
     """The name under which a folder is stored: its real path, with any bytes that are not Unicode escaped."""
-    return _storable(Path(os.path.realpath(path)))
+    return _bucket(path) or _storable(Path(os.path.realpath(local_path(path))))
 
 
-def given_path(path: Path) -> str:
+def given_path(path: str | os.PathLike[str]) -> str:
     """An absolute path that still passes through the same links."""
-    return _storable(path.absolute())
+    return _bucket(path) or _storable(local_path(path).absolute())
 
 
 def directory_of(root: str) -> str:
@@ -299,7 +300,7 @@ def is_gone(root: str) -> bool:
     try:
         Path(root).lstat()
     except (FileNotFoundError, NotADirectoryError):
-        return "\\x" not in root  # A name with escaped bytes cannot be looked up.
+        return "\\x" not in root and not _bucket(root)  # Neither escaped bytes nor a URL can be looked up.
     except OSError:  # It may only be out of reach.
         return False
     return root_of(root) != root  # A link has taken its place.
@@ -315,6 +316,14 @@ def mount_points(paths: Iterable[Path]) -> list[str]:
         if folder != Path("/"):
             mounts.add(_storable(folder))
     return sorted(mounts)
+
+
+def _bucket(path: str | os.PathLike[str]) -> str:
+    """An fsspec URL without its password, or "" for a local path. Unlike its mirror, it is the same on any machine."""
+    if not is_remote(path) or re.match("(file|local)://", str(path), re.IGNORECASE):
+        return ""
+    scheme, _, rest = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", str(path)).partition("://")
+    return f"{scheme}://{rest.rstrip('/')}"
 
 
 def _stamp(status: os.stat_result) -> str:

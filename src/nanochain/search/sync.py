@@ -20,7 +20,7 @@ from typing import Any, Literal
 from nanochain._core.progress import progress
 from nanochain.errors import InputError, warn
 from nanochain.loading.file_warnings import FileWarnings
-from nanochain.loading.folders import describe_ignored, find_files, local_path
+from nanochain.loading.folders import describe_ignored, find_files, is_remote, local_path
 from nanochain.loading.formats import NoTextError, reader_version, why_unsupported
 from nanochain.loading.keys import KeyFileError
 from nanochain.loading.options import ReadOptions
@@ -156,7 +156,8 @@ class _Sync:
         self._store = writer.store
         self._given_metadata = metadata
         self._path = local_path(path)
-        self._root = folders.root_of(self._path)
+        self._given_path = folders.given_path(path)
+        self._root = folders.root_of(path)
         self._saved = load_state(self._store, self._root)
         self._state = deepcopy(self._saved) or FolderState()
         # Later than any sync that this one follows, even if another machine's clock is ahead.
@@ -222,19 +223,19 @@ class _Sync:
 
     def _replaced_folders(self, moved_from: str | os.PathLike[str] | None) -> dict[str, FolderState]:
         """The folders that this one takes the place of: itself under an earlier path, or a link's earlier target."""
-        store, given = self._store, folders.given_path(self._path)
+        store, given = self._store, self._given_path
         earlier, linked = [], []
         if moved_from is not None:
             earlier = folders.roots_named(store, moved_from)
             if not earlier and self._saved is None:  # Otherwise, this call may be a repeat.
                 raise folders.not_synced(moved_from)
             self._same_folder.update(earlier)
-        elif self._saved is None:
+        elif self._saved is None and not is_remote(self._root):
             directory = folders.directory_of(self._root)
             states = folders.states_mentioning(store, directory)
             earlier = [root for root, state in states.items() if state.get("directory") == directory]
         if given not in self._state.paths:
-            linked = folders.roots_named(store, self._path)
+            linked = folders.roots_named(store, given)
 
         replaced = {}
         for root in dict.fromkeys([*linked, *earlier]):
@@ -249,9 +250,10 @@ class _Sync:
 
     def _next_state(self, replaced: Mapping[str, FolderState]) -> FolderState:
         state = deepcopy(self._saved) or FolderState()
-        self._unreadable.update(state.check_mounts(self._root, self._files))
-        state.identify(self._root, self._found.supported)
-        given = folders.given_path(self._path)
+        if not is_remote(self._root):
+            self._unreadable.update(state.check_mounts(self._root, self._files))
+            state.identify(self._root, self._found.supported)
+        given = self._given_path
         if given not in state.paths:
             state.paths.append(given)
         for root, old in replaced.items():
