@@ -63,6 +63,11 @@ def test_a_shrunk_image_is_upright_and_what_was_transparent_is_white():
     assert (photo.size, drawing.getpixel((0, 0))) == ((80, 8000), (255, 255, 255))
 
 
+def test_a_shrunk_scan_keeps_its_16_bit_greys():
+    [scan], _ = sent(saved(Image.new("I;16", (9000, 9), 0x8000)))
+    assert scan.getpixel((0, 0)) == (128, 128, 128)
+
+
 def test_an_image_in_a_format_that_providers_refuse_is_converted():
     assert sent(nc.Attachment(saved(Image.new("1", (9, 9)), "TIFF"), "image/tiff"))[0][0].format == "PNG"
 

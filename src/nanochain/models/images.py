@@ -105,6 +105,8 @@ def _smaller_copy(attachment: Attachment, max_side: int) -> Attachment | None:
                 return None
             is_photo = original.format in ("JPEG", "MPO")
             upright = ImageOps.exif_transpose(original)  # The copy has no tag that says which way is up.
+            if upright.mode.startswith("I;16"):  # Converting would clip a scan's 16-bit greys to white.
+                upright = upright.convert("I").point(lambda grey: grey / 256)
             if upright.has_transparency_data:
                 upright = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright.convert("RGBA"))
             image = upright.convert("RGB")
