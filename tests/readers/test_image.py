@@ -73,7 +73,7 @@ def test_a_quote_is_highlighted_on_a_scan(kind):
 
 
 def test_text_under_a_bar_is_neither_shown_nor_highlighted():
-    data = saved(make_pdf(placed([(60, 700, "Paid to"), (100, 700, "Ann Lee")]) + b" 0 g 98 696 60 14 re f"))
+    data = saved(make_pdf(placed([(60, 700, "Paid to"), (100, 700, "Ann Lee")]) + b" 0.3 g 98 696 60 14 re f"))
     assert picture(data, quotes=["Ann Lee"]).tobytes() == picture(data).tobytes()
 
 

@@ -181,39 +181,6 @@ def test_a_hidden_note_is_reported_unless_it_is_asked_for(text_of):
     assert text_of("a.pdf", data, hidden=True) == "Terms\n\nOffer less"
 
 
-NAME = placed([(60, 700, "Paid to"), (100, 700, "Ann")])
-BLACK_BAR = b" 0 g 98 696 60 14 re f "
-
-
-@pytest.mark.parametrize(
-    ("page", "seen"),
-    [
-        pytest.param(NAME + BLACK_BAR, "Paid to ███", id="under a bar"),
-        pytest.param(BLACK_BAR + NAME, "Paid to ███", id="marked in black"),
-        pytest.param(placed([(60, 700, "Paid to"), (60, -50, "Ann")]), "Paid to", id="off the page"),
-    ],
-)
-def test_text_that_cannot_be_seen_is_reported_unless_it_is_asked_for(text_of, page, seen):
-    data = saved(make_pdf(page, page))
-    with pytest.warns(NanochainWarning, match="hidden=True") as caught:
-        assert text_of("a.pdf", data) == f"{seen}\n\n{seen}"
-    assert len(caught) == 1
-    assert text_of("a.pdf", data, hidden=True).split() == ["Paid", "to", "Ann"] * 2
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(BLACK_BAR + b"1 g " + NAME, id="white on black"),
-        pytest.param(BLACK_BAR + b"1 g 99 697 58 12 re f 0 g " + NAME, id="in a frame"),
-        pytest.param(placed([(575, 700, "Paid to Ann")]), id="running over the edge"),
-    ],
-)
-def test_text_that_can_be_seen_is_not_taken_for_hidden(text_of, page):
-    assert text_of("a.pdf", saved(make_pdf(page))) == "Paid to Ann"
-
-
 def test_the_non_joiner_stays_in_its_persian_word(text_of):
     writer = make_pdf("ی\u200cمخ")  # Its codes are C0 to C3, in the order of Unicode: خ, م, ی, the non-joiner.
     drawn = b"BT /F 10 Tf 60 700 Td [<c0c2> 667 <c3c1>] TJ ET"

@@ -26,6 +26,7 @@ from nanochain.text.cleaning import clean_text
 T = TypeVar("T")
 
 OCR_MARK = "[OCR]"  # the first line of a page whose text was read from a picture
+PICTURE_MARK = "[Picture]"
 CACHE_DAYS = 30
 PAGE_LIMITS = Limits(seconds=300, memory_bytes=4_000_000_000)
 

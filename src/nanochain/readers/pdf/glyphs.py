@@ -5,7 +5,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import byref, c_double, c_void_p, create_string_buffer
 from itertools import accumulate, compress, count, repeat, starmap
 from operator import add
@@ -13,7 +13,7 @@ from operator import add
 from pypdfium2 import PdfTextPage, raw
 
 from nanochain.readers.inline import from_symbol_font, is_symbol_font
-from nanochain.readers.pdf.objects import Box, PageObjects, call_for_each, fast, has_dark_fill
+from nanochain.readers.pdf.objects import Box, PageObjects, call_for_each, fast, union
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, UNKNOWN, UNREADABLE, unusual_characters
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
@@ -112,8 +112,7 @@ class Glyphs:
         size = self.size(start)
         if size:
             return self.xs[start], self.ys[start] - 0.22 * size, self.right(end - 1), self.ys[start] + 0.85 * size
-        lefts, bottoms, rights, tops = zip(*map(self.ink, range(start, end)), strict=True)
-        return min(lefts), min(bottoms), max(rights), max(tops)
+        return union(map(self.ink, range(start, end)))
 
     def ink(self, position: int) -> Box:
         """The box around what a character's glyph draws."""
@@ -176,14 +175,19 @@ class Glyphs:
         left, bottom, right, top = self.ink(position)
         return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
 
-    def is_dark(self, position: int) -> bool:
-        """Whether a character is filled with a dark colour."""
-        return has_dark_fill(raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position]))
+    def text_object(self, position: int) -> int:
+        """The text object that draws a character. It is None for a space that PDFium added."""
+        address: int = _text_object(self._handle, self.indexes[position])
+        return address
+
+    def text_objects(self, step: int = 1) -> Iterator[int]:
+        """The `text_object` of each character, or of every so many."""
+        return call_for_each(_text_object, self._handle, self.indexes[::step])
 
     def fonts(self, font_by_object: dict[int, int]) -> dict[int, int]:
         """The font at each position that one of these text objects draws."""
-        text_objects = enumerate(call_for_each(_text_object, self._handle, self.indexes))
-        return {position: font_by_object[each] for position, each in text_objects if each in font_by_object}
+        pairs = enumerate(self.text_objects())
+        return {position: font_by_object[each] for position, each in pairs if each in font_by_object}
 
     def replace(self, characters: dict[int, str]) -> None:
         """Put another character, or none, at each of these positions."""
@@ -262,7 +266,7 @@ class Glyphs:
                 self.chars[mark.start()] = ""
         for space in spaces:
             if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):
-                ink_end = ink_ends.get(_text_object(self._handle, self.indexes[space + 1]), 0)
+                ink_end = ink_ends.get(self.text_object(space + 1), 0)
                 if abs(self.xs[space + 1] - ink_end) < 0.15 * self.size(space - 1):
                     self.chars[space] = ""
         self._drop_empty()

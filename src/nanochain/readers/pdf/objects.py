@@ -1,25 +1,31 @@
-"""What is drawn on a PDF page: its fonts, thin lines and pictures."""
+"""What is drawn on a PDF page besides its characters: fonts, thin lines, shapes and pictures."""
 
 import ctypes
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from ctypes import byref, c_float, c_int, c_uint, c_void_p
-from itertools import compress, repeat, starmap
+from itertools import compress, count, pairwise, repeat, starmap
 from operator import not_
 from typing import Any, NamedTuple
 
 from pypdfium2 import PdfMatrix, PdfPage, raw
 
-_THICKEST_RULE = 4.0  # points; PDFium counts a stroke's width twice
-_UNPRINTED_ANNOTATIONS = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_UNKNOWN}
-_TALLEST_BAR = 200  # points
-_DARKEST_GREY = 64  # of 255
+Box = tuple[float, float, float, float]  # left, bottom, right, top
 
-# PDFium writes red, green, blue and alpha into this. The lock on PDFium guards it too.
+# Lengths are in points.
+_THICKEST_RULE = 4.0  # PDFium counts a stroke's width twice.
+_SMALLEST_FIGURE_SIDE = 45
+_SMALLEST_FIGURE_SHARE = 0.02  # of the page
+_NEAR = 30  # Shapes this near each other are parts of one figure.
+_MOST_PARTS_OF_FIGURES = 500  # on a page; of more, a sample shows where they are
+_UNPRINTED_ANNOTATIONS = {raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_UNKNOWN}
+
+# PDFium writes its results into these. The lock on PDFium guards them too.
 _COLOUR = (c_uint * 4)()
 _COLOUR_SLOTS = [byref(_COLOUR, 4 * slot) for slot in range(4)]
-
-Box = tuple[float, float, float, float]  # left, bottom, right, top
+_SIDES = (c_float * 4)()
+_SIDE_SLOTS = [byref(_SIDES, 4 * slot) for slot in range(4)]
 
 
 def fast(function: Any, returns: Any = c_int, takes: Any = None) -> Callable[..., Any]:
@@ -40,9 +46,11 @@ def call_for_each(function: Callable[..., Any], parent: object, indexes: Iterabl
 
 _page_object = fast(raw.FPDFPage_GetObject, c_void_p)
 _form_object = fast(raw.FPDFFormObj_GetObject, c_void_p)
-_object_type = fast(raw.FPDFPageObj_GetType, takes=[c_void_p])
+_object_type = fast(raw.FPDFPageObj_GetType)
 _bounds = fast(raw.FPDFPageObj_GetBounds)
 _fill_colour = fast(raw.FPDFPageObj_GetFillColor)
+_draw_mode = fast(raw.FPDFPath_GetDrawMode)
+_count_segments = fast(raw.FPDFPath_CountSegments)
 _font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
 
 
@@ -62,6 +70,19 @@ class VerticalRule(NamedTuple):
     top: float
 
 
+class Shape(NamedTuple):
+    """A picture, or a path that is no thin line. It is drawn over the first `texts_before` text objects."""
+
+    texts_before: int
+    handle: c_void_p
+    box: Box
+    is_picture: bool
+
+    def is_rectangle(self) -> bool:
+        """Whether it is a filled path of four sides, which nearly always is one."""
+        return _count_segments(self.handle) in (4, 5) and is_filled(self.handle)
+
+
 class PageObjects:
     """One pass over a page's objects, those in nested forms included. Fonts and objects are known by address.
 
@@ -69,45 +90,68 @@ class PageObjects:
         page_box: The part of the page that a viewer shows.
         rules: The thin horizontal lines, from the bottom up.
         vertical_rules: The thin vertical lines, from left to right.
+        shapes: The pictures and the other paths, in the order of drawing.
+        texts: The text objects, in the order of drawing.
+        texts_in_forms: Those of them that are inside a form, which is a drawing within the page.
         font_names: The name of each font.
-        picture_area: The area that pictures cover, counting overlaps twice.
-        longest_picture_side: The longest side of any picture.
-        shape_count: How many other paths are drawn.
-        dark_bars: Those of them that have a dark fill, and might black out text.
     """
 
     def __init__(self, page: PdfPage) -> None:
         self.page_box: Box = page.get_bbox()
         self.rules: list[Rule] = []
         self.vertical_rules: list[VerticalRule] = []
-        self.picture_area = 0.0
-        self.longest_picture_side = 0.0
-        self.shape_count = 0
-        self.dark_bars: list[Box] = []
-        self._objects: list[int] = []
-        self._fonts: list[int | None] = []
+        self.shapes: list[Shape] = []
+        self.texts: list[int] = []
+        self.texts_in_forms: list[int] = []
+        self._fonts: list[int] = []
         indexes = range(raw.FPDFPage_CountObjects(page.raw))
         self._top_level = list(call_for_each(_page_object, byref(page.raw.contents), indexes))
         self._visit(self._top_level, None)
         self.rules.sort()
         self.vertical_rules.sort()
-        self.font_names = {font: _font_name(font) for font in set(self._fonts) if font}
+        self.font_names = {font: _font_name(font) for font in set(self._fonts)}
+
+    def share_of_page(self, box: Box) -> float:
+        """How much of the page a box covers."""
+        return _area(overlap(box, self.page_box)) / max(_area(self.page_box), 1)
+
+    def picture_share(self) -> float:
+        """How much of the page its pictures cover, counting overlaps twice. A scan may be stored as many strips."""
+        return sum(self.share_of_page(shape.box) for shape in self.shapes if shape.is_picture)
+
+    def figures(self) -> list[Box]:
+        """Where the sizeable pictures and drawings are. The shading and borders of a table are no drawing."""
+        shapes = self.shapes[:: len(self.shapes) // _MOST_PARTS_OF_FIGURES + 1]
+        parts = [(shape.box, 3) for shape in shapes if shape.is_picture]
+        parts += [(box, 3) for box in _bar_charts(shapes)]
+        parts += [(shape.box, _slants(shape.handle)) for shape in shapes if not shape.is_rectangle()]
+        figures: list[tuple[Box, int]] = []  # each with the evidence for it
+        for box, evidence in (part for part in parts if part[1]):
+            left, bottom, right, top = box
+            around = (left - _NEAR, bottom - _NEAR, right + _NEAR, top + _NEAR)
+            near = [other for other in figures if _area(overlap(other[0], around))]
+            figures = [other for other in figures if other not in near]
+            figures.append((union([box, *(other[0] for other in near)]), evidence + sum(other[1] for other in near)))
+        return [
+            box
+            for box, evidence in figures
+            if evidence >= 3 and self.share_of_page(box) >= _SMALLEST_FIGURE_SHARE
+            if min(box[2] - box[0], box[3] - box[1]) >= _SMALLEST_FIGURE_SIDE
+        ]
 
     def drawn_in(self, fonts: set[int]) -> dict[int, int]:
         """The font of each text object that is in one of these fonts."""
-        pairs = zip(self._objects, self._fonts, strict=True)
-        return {text_object: font for text_object, font in pairs if font and font in fonts}
+        return {text: font for text, font in zip(self.texts, self._fonts, strict=True) if font in fonts}
 
     def ink_ends(self) -> dict[int, float]:
         """For each text object, where the last visible one before it ends."""
         ends = {}
         end = 0.0
-        left, bottom, right, top = c_float(), c_float(), c_float(), c_float()
-        for address in compress(self._objects, self._fonts):
+        for address in self.texts:
             ends[address] = end
-            _bounds(c_void_p(address), byref(left), byref(bottom), byref(right), byref(top))
-            if right.value - left.value > 0.1:
-                end = right.value
+            left, _, right, _ = bounds(c_void_p(address))
+            if right - left > 0.1:
+                end = right
         return ends
 
     def transform(self, matrix: PdfMatrix) -> None:
@@ -131,32 +175,35 @@ class PageObjects:
 
     def _visit(self, objects: list[int], to_page: PdfMatrix | None) -> None:
         fonts = list(starmap(_font_of, zip(objects)))  # noqa: RUF058 - None for anything but text
-        self._objects += objects
-        self._fonts += fonts
-        sides = [c_float() for _ in range(4)]
-        pointers = [byref(side) for side in sides]
-        for address in compress(objects, map(not_, fonts)):
-            kind = _object_type(address)
-            if kind == raw.FPDF_PAGEOBJ_FORM:
-                self._visit_form(ctypes.cast(address, raw.FPDF_PAGEOBJECT), to_page)
-                continue
-            _bounds(c_void_p(address), *pointers)
-            left, bottom, right, top = sides[0].value, sides[1].value, sides[2].value, sides[3].value
-            if to_page:
-                left, bottom, right, top = to_page.on_rect(left, bottom, right, top)
-            if kind == raw.FPDF_PAGEOBJ_IMAGE:  # A scan may be stored as many thin strips.
-                self.picture_area += (right - left) * (top - bottom)
-                self.longest_picture_side = max(self.longest_picture_side, right - left, top - bottom)
-            if top - bottom <= _THICKEST_RULE:
-                if right - left > 1.5 * (top - bottom):
-                    self.rules.append(Rule((top + bottom) / 2, left, right))
-            elif right - left <= _THICKEST_RULE and top - bottom > 2 * _THICKEST_RULE:
-                self.vertical_rules.append(VerticalRule((left + right) / 2, bottom, top))
-            elif kind != raw.FPDF_PAGEOBJ_IMAGE:
-                self.shape_count += 1
-                is_bar = min(right - left, top - bottom) > 6 and top - bottom < _TALLEST_BAR
-                if is_bar and has_dark_fill(c_void_p(address)) and _is_filled(address):
-                    self.dark_bars.append((left, bottom, right, top))
+        if to_page:
+            self.texts_in_forms += compress(objects, fonts)
+        done = 0
+        for position in compress(count(), map(not_, fonts)):
+            if position > done:
+                self.texts += objects[done:position]
+                self._fonts += fonts[done:position]
+            done = position + 1
+            self._add(c_void_p(objects[position]), to_page)
+        self.texts += objects[done:]
+        self._fonts += fonts[done:]
+
+    def _add(self, handle: c_void_p, to_page: PdfMatrix | None) -> None:
+        kind = _object_type(handle)
+        if kind == raw.FPDF_PAGEOBJ_FORM:
+            self._visit_form(ctypes.cast(handle, raw.FPDF_PAGEOBJECT), to_page)
+            return
+        left, bottom, right, top = to_page.on_rect(*bounds(handle)) if to_page else bounds(handle)
+        is_thin = True
+        if top - bottom <= _THICKEST_RULE:
+            if right - left > 1.5 * (top - bottom):
+                self.rules.append(Rule((top + bottom) / 2, left, right))
+        elif right - left <= _THICKEST_RULE and top - bottom > 2 * _THICKEST_RULE:
+            self.vertical_rules.append(VerticalRule((left + right) / 2, bottom, top))
+        else:
+            is_thin = False
+        is_picture = kind == raw.FPDF_PAGEOBJ_IMAGE
+        if is_picture or not is_thin:
+            self.shapes.append(Shape(len(self.texts), handle, (left, bottom, right, top), is_picture))
 
     def _visit_form(self, form: Any, to_page: PdfMatrix | None) -> None:
         own = raw.FS_MATRIX()
@@ -171,7 +218,7 @@ def annotation_boxes(page: PdfPage) -> list[Box]:
     """Where each of the page's annotations is, but for links and pop-up windows, which add nothing to it."""
     boxes = []
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
-        annotation = raw.FPDFPage_GetAnnot(page, index)
+        annotation = raw.FPDFPage_GetAnnot(page.raw, index)
         if raw.FPDFAnnot_GetSubtype(annotation) not in _UNPRINTED_ANNOTATIONS:
             raw.FPDFAnnot_GetRect(annotation, rect := raw.FS_RECTF())
             (left, right), (bottom, top) = sorted([rect.left, rect.right]), sorted([rect.bottom, rect.top])
@@ -187,20 +234,67 @@ def rules_between(rules: list[VerticalRule], left: float, right: float, y: float
     return [rule.x for rule in rules[first:last] if rule.bottom <= y <= rule.top]
 
 
-def is_dark(shade: int) -> bool:
-    """Whether a shade from 0 to 255 is black, or nearly."""
-    return shade < _DARKEST_GREY
+def overlap(first: Box, second: Box) -> Box:
+    """What two boxes share. If nothing, its sides are the wrong way round."""
+    return max(first[0], second[0]), max(first[1], second[1]), min(first[2], second[2]), min(first[3], second[3])
 
 
-def has_dark_fill(page_object: object) -> bool:
-    """Whether the colour that would fill an object is dark."""
-    return bool(_fill_colour(page_object, *_COLOUR_SLOTS)) and is_dark(max(_COLOUR[:3]))
+def union(boxes: Iterable[Box]) -> Box:
+    """The box around some boxes."""
+    lefts, bottoms, rights, tops = zip(*boxes, strict=True)
+    return min(lefts), min(bottoms), max(rights), max(tops)
 
 
-def _is_filled(path: int) -> bool:
-    fill_mode, is_stroked = c_int(), c_int()
-    raw.FPDFPath_GetDrawMode(ctypes.cast(path, raw.FPDF_PAGEOBJECT), fill_mode, is_stroked)
-    return bool(fill_mode.value != raw.FPDF_FILLMODE_NONE)
+def bounds(handle: c_void_p) -> list[float]:
+    """The sides of the box around an object."""
+    _bounds(handle, *_SIDE_SLOTS)
+    return _SIDES[:]
+
+
+def point_of(segment: object) -> tuple[float, float]:
+    """Where a segment of a path ends."""
+    raw.FPDFPathSegment_GetPoint(segment, x := c_float(), y := c_float())
+    return x.value, y.value
+
+
+def fill_colour(handle: c_void_p) -> list[int]:
+    """The red, green and blue, from 0 to 255, that would fill an object. White if PDFium does not know."""
+    return _COLOUR[:3] if _fill_colour(handle, *_COLOUR_SLOTS) else [255, 255, 255]
+
+
+def is_filled(path: c_void_p) -> bool:
+    """Whether a path is more than an outline. Any other object counts as filled."""
+    return not _draw_mode(path, *_COLOUR_SLOTS[:2]) or _COLOUR[0] != raw.FPDF_FILLMODE_NONE
+
+
+def _area(box: Box) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def _slants(handle: c_void_p) -> int:
+    """0 for level and upright lines, 1 for a path such as an arrow or a rounded box, and 3 for a graph's line."""
+    path = ctypes.cast(handle, raw.FPDF_PAGEOBJECT)
+    segments = [raw.FPDFPath_GetPathSegment(path, index) for index in range(min(_count_segments(handle), 30))]
+    points = [(*point_of(segment), raw.FPDFPathSegment_GetType(segment)) for segment in segments]
+    slanted = [kind for (x0, y0, _), (x1, y1, kind) in pairwise(points) if abs(x1 - x0) > 0.01 < abs(y1 - y0)]
+    if slanted.count(raw.FPDF_SEGMENT_LINETO) > 2 or slanted.count(raw.FPDF_SEGMENT_BEZIERTO) > 12:
+        return 3
+    return int(len(slanted) > slanted.count(raw.FPDF_SEGMENT_MOVETO))
+
+
+def _bar_charts(shapes: list[Shape]) -> Iterator[Box]:
+    """The box around each set of bars: shapes of one thickness that stand apart on one base, and differ in length."""
+    for base, side in ((1, 0), (0, 1)):  # upright bars, then level ones
+        sets = defaultdict(list)
+        for shape in shapes:
+            box = shape.box
+            sets[round(box[base]), round(box[side + 2] - box[side])].append(shape)
+        for bars in sets.values():
+            if len(bars) < 3 or len({round(bar.box[base + 2]) for bar in bars}) < max(3, len(bars) / 2):
+                continue
+            boxes = sorted((bar.box for bar in bars if min(fill_colour(bar.handle)) < 230), key=lambda box: box[side])
+            if len(boxes) >= 3 and sum(after[side] > box[side + 2] + 1 for box, after in pairwise(boxes)) > 1:
+                yield union(boxes)
 
 
 def _font_name(font: int) -> str:

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 from pypdfium2 import PdfMatrix, PdfPage
 
-from nanochain.loading.ocr import Word
+from nanochain.loading.ocr import OCR_MARK, PICTURE_MARK, Word
 from nanochain.readers.pdf.bidi import RIGHT_TO_LEFT, is_right_to_left, put_in_visual_order, to_written_order
 from nanochain.readers.pdf.glyphs import Glyphs, map_symbol_fonts, mark_unknown_letters
 from nanochain.readers.pdf.layout import drawn_lines, lay_out
-from nanochain.readers.pdf.objects import Box, PageObjects, Rule
+from nanochain.readers.pdf.objects import Box, PageObjects, Rule, annotation_boxes
 from nanochain.readers.pdf.segments import Segment, find_segments
-from nanochain.readers.pdf.spelling import plain_characters, unreadable_share
+from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, plain_characters, unreadable_share
 from nanochain.readers.pdf.tables import by_lines
-from nanochain.readers.pdf.visibility import find_hidden
+from nanochain.readers.pdf.visibility import Visibility
 from nanochain.text.counting import word_pattern
 
 if TYPE_CHECKING:
@@ -22,11 +22,12 @@ if TYPE_CHECKING:
 _LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
 _FEWEST_OUTLINED_LETTERS = 50
 _LOGO_SHARE = 0.01  # of the page
+_SCAN_SHARE = 0.9
 _LOGO_SIDE = 72  # points
 
 
 class Page:
-    """What an open page shows. The page is changed in memory, so that its text is upright.
+    """What an open page shows. Places are given as if its text were upright.
 
     Attributes:
         segments: Its text, in the order it was drawn.
@@ -45,22 +46,26 @@ class Page:
         self._objects = PageObjects(page)
         self._objects.reveal_text_without_glyphs()
         self._glyphs = Glyphs(page.get_textpage())
-        self._turn_upright(self._glyphs.quarter_turns())
+        turns = self._glyphs.quarter_turns()
+        if turns:
+            self._read_upright(turns)
         map_symbol_fonts(self._glyphs, self._objects)
 
         self.segments: list[Segment] = []
-        self.is_incomplete = self.has_hidden_text = self._is_right_to_left = False
+        self.is_incomplete = self.has_hidden_text = self._is_right_to_left = self._is_ocr_layer = False
         self.is_scan = _is_garbled(self._glyphs)
         if self.is_scan:
             return
         self._mend()
         self._find_segments()
-        hidden = {} if include_hidden else find_hidden(page, self._glyphs, self._objects, self.segments)
-        if hidden:
+        visibility = Visibility(page, turns, self._objects, self._glyphs)
+        hidden = visibility.hidden(self.segments, [self._to_upright.on_rect(*box) for box in annotation_boxes(page)])
+        if hidden and not include_hidden:
             self.has_hidden_text = True
             self._glyphs.replace(hidden)
             self._find_segments()
         self.is_scan = self._is_only_pictures()
+        self._is_ocr_layer = visibility.is_ocr_layer
 
     def text(self) -> str:
         """The page's text, with its annotations. The segments lose their places among the glyphs."""
@@ -69,8 +74,13 @@ class Page:
         for entry in annotations.entries if annotations else ():
             _insert(segments, entry.text, self._to_upright.on_rect(*entry.box))
         objects = self._objects
+        if not self._is_ocr_layer and not (self.is_scan and objects.picture_share() > _SCAN_SHARE):
+            for box in objects.figures():
+                _mark_picture(segments, box)
         text = lay_out(segments, objects.rules, objects.vertical_rules, self._is_right_to_left)
         text = plain_characters(text).strip()
+        if self._is_ocr_layer and not self.is_scan:
+            text = f"{OCR_MARK}\n{text}"
         if annotations and annotations.lines:
             text = "\n".join([text, "", *annotations.lines]).strip()
         return text
@@ -106,18 +116,20 @@ class Page:
                 paragraphs.append((segment, is_bold))
         return paragraphs
 
-    def _turn_upright(self, turns: int) -> None:
-        """Turn all that is on the page, since PDFium finds lines and their order only in upright text."""
-        if not turns:
-            return
+    def _read_upright(self, turns: int) -> None:
+        """Turn all that is on the page for a moment, since PDFium finds lines and their order only in upright text."""
+        box = self._objects.page_box
         self._turns_to_shown -= turns
         self._to_upright = PdfMatrix().rotate(90 * turns)
-        box = self._to_upright.on_rect(*self._page.get_bbox())
-        self._objects.transform(self._to_upright)
-        self._page.set_mediabox(*box)
-        self._page.set_cropbox(*box)
+        self._move(self._to_upright, self._to_upright.on_rect(*box))
         self._objects = PageObjects(self._page)
         self._glyphs = Glyphs(self._page.get_textpage())
+        self._move(PdfMatrix().rotate(-90 * turns), box)
+
+    def _move(self, matrix: PdfMatrix, box: Box) -> None:
+        self._objects.transform(matrix)
+        self._page.set_mediabox(*box)
+        self._page.set_cropbox(*box)
 
     def _as_shown(self, box: Box) -> Box:
         """A box as the left, top, right and bottom of a Word."""
@@ -150,16 +162,13 @@ class Page:
 
     def _is_only_pictures(self) -> bool:
         objects = self._objects
-        if not self.segments and objects.shape_count >= _FEWEST_OUTLINED_LETTERS:
-            return True
-        if not objects.picture_area:
-            return False
-        left, bottom, right, top = objects.page_box
-        covered = objects.picture_area / max((right - left) * (top - bottom), 1)
+        pictures = [shape.box for shape in objects.shapes if shape.is_picture]
         if not self.segments:  # A logo on a blank page is not worth starting the OCR engine for.
-            return covered > _LOGO_SHARE or objects.longest_picture_side > _LOGO_SIDE
-        if covered < 0.6:
+            is_long = any(max(right - left, top - bottom) > _LOGO_SIDE for left, bottom, right, top in pictures)
+            return is_long or objects.picture_share() > _LOGO_SHARE or len(objects.shapes) >= _FEWEST_OUTLINED_LETTERS
+        if not pictures or objects.picture_share() < 0.6:
             return False
+        _, bottom, _, top = objects.page_box
         # A court or a signing service may stamp any amount of text on the margins of a scan.
         margin = 0.1 * (top - bottom)
         return sum(bottom + margin < y < top - margin for y in self._glyphs.ys) <= _LONGEST_STAMP
@@ -190,3 +199,16 @@ def _insert(segments: list[Segment], text: str, box: Box) -> None:
         segments.insert(index, entry)
     else:
         segments.insert(index + 1, entry)
+
+
+def _mark_picture(segments: list[Segment], box: Box) -> None:
+    """Put a picture's mark before the line of the highest text that is in it or below it, such as its caption."""
+    left, _, right, top = box
+    below = [index for index, each in enumerate(segments) if each.y < top and each.left < right and each.right > left]
+    index = max(below, key=lambda index: segments[index].y, default=len(segments))
+    while 0 < index < len(segments) and (
+        segments[index].joiner != "\n" or segments[index - 1].text.endswith(LINE_END_HYPHEN)
+    ):
+        index -= 1
+    y = segments[min(index, len(segments) - 1)].y if segments else top
+    segments.insert(index, Segment(PICTURE_MARK, left, right, y, size=0))
