@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import mean, median
 
-from indexing import QUIET, arguments, chroma_default_embeddings, langchain_index, peer_model, unpadded_embeddings
+from harness import QUIET, arguments, chroma_default_embeddings, langchain_index, peer_model, unpadded_embeddings
 from report import Row, report
 
 PEER_CHUNKS = 25  # Of 1,000 characters each, which is as much as nanochain's first request holds.

@@ -46,6 +46,7 @@ def test_a_scanned_table_keeps_its_columns_however_it_lies(local_ocr, text_of, d
     picture = photograph(typeset("Your statement for the month of March", Table(rows, 90)))
     picture = picture.rotate(degrees, Image.Resampling.BICUBIC, expand=True, fillcolor="white")
     assert text_of(f"a.{kind}", encoded(picture, kind)).splitlines() == [
+        "[OCR]",
         "Your statement for the month of March",
         "Item | Paid in | Paid out",
         "Item: Refund | Paid in: 40.00",
@@ -57,13 +58,13 @@ def test_scanned_columns_are_read_one_at_a_time(local_ocr, text_of):
     names = ["Ann", "Bob", "Cat", "Dan", "Eve", "Fay", "Gus", "Hal", "Ivy", "Joe"]
     lines = [Paragraph(f"{name} went to the shop to buy some milk") for name in names]
     text = text_of("a.png", encoded(photograph(typeset(BalancedColumns(lines))), "png"))
-    assert [line[:3] for line in text.splitlines()] == names
+    assert [line[:3] for line in text.splitlines()[1:]] == names
 
 
 def test_raised_and_struck_out_text_keeps_its_meaning(local_ocr, text_of):
     lines = ["Give 10<super>12</super> units", "It is <strike>$45.00</strike> $39.00 now", "Pay <u>1234</u> by May"]
     text = text_of("a.png", encoded(photograph(typeset(*lines), 120), "png"))
-    assert text.splitlines() == ["Give 10^12 units", "It is ~~$45.00~~ $39.00 now", "Pay 1234 by May"]
+    assert text.splitlines() == ["[OCR]", "Give 10^12 units", "It is ~~$45.00~~ $39.00 now", "Pay 1234 by May"]
 
 
 @pytest.mark.filterwarnings("error")
@@ -131,7 +132,7 @@ def test_a_model_reads_only_the_scans_and_only_once(server, model, write):
     for _ in range(2):
         with pytest.warns(NanochainWarning, match=r"no text in the pictures on page 3 of a\.pdf"):
             [document] = nc.load_documents(path, ocr=model)
-        assert document.text.strip() == "Typed\n\nSecond page"
+        assert document.text.strip() == "Typed\n\n[OCR]\nSecond page\n\n[Picture]"
     assert len(server.requests) == 2
     [part] = [part for part in server.requests[0]["messages"][0]["content"] if part["type"] == "image_url"]
     assert Image.open(BytesIO(base64.b64decode(part["image_url"]["url"].partition(",")[2]))).format == "JPEG"
@@ -144,7 +145,7 @@ def test_a_model_that_refuses_images_is_asked_once_and_nothing_is_kept(server, m
         text_of("a.pdf", data, ocr=model)
     assert len(server.requests) == 1
     server.default = "Words"
-    assert text_of("a.pdf", data, ocr=model).split() == ["Words"] * 3
+    assert text_of("a.pdf", data, ocr=model).split() == ["[OCR]", "Words"] * 3
 
 
 def test_a_cut_reply_is_not_taken_for_the_page(server, model, text_of):

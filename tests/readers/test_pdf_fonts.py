@@ -26,7 +26,7 @@ def test_a_letter_that_is_given_as_no_letter_is_marked_and_reported(text_of, cha
 def test_a_model_reads_the_whole_page_again(text_of, server):
     server.reply("We require a quote")
     model = nc.ChatModel("sees", base_url=server.url, api_key="x")
-    assert text_of("a.pdf", with_q_given_as(" "), ocr=model) == "We require a quote"
+    assert text_of("a.pdf", with_q_given_as(" "), ocr=model) == "[OCR]\nWe require a quote"
 
 
 def test_a_heading_in_a_font_without_a_character_map(text_of):

@@ -61,6 +61,7 @@ HIDDEN = {
     "white": (LEAD + b"1 g " + SECRET, "Paid to"),
     "nearly white": (LEAD + b"0.97 g " + SECRET, "Paid to"),
     "not drawn": (LEAD + b"3 Tr " + SECRET, "Paid to"),
+    "not drawn, over other text": (LEAD + b"3 Tr " + placed([(61, 700, "Jilly")]), "Paid to"),
     "transparent": (LEAD + b"/Clear gs " + SECRET, "Paid to"),
     "clipped": (LEAD + b"0 0 9 9 re W n " + SECRET, "Paid to"),
     "on a layer": (LEAD + b"/OC /Off BDC " + SECRET + b"EMC", "Paid to"),

@@ -104,7 +104,8 @@ def finish_ocr(source: str, pages: list[str], scans: Scans, incomplete: list[int
     for index, reading in _with_progress(source, scans):
         text = reading.removesuffix(_PARTLY_UNREAD)
         if index not in incomplete:
-            pages[index] = _with_unseen_lines(text, pages[index])
+            if text:
+                pages[index] = _with_unseen_lines(text, pages[index])
             if text != reading:
                 partly_unread.append(index)
             elif not text:
@@ -112,7 +113,9 @@ def finish_ocr(source: str, pages: list[str], scans: Scans, incomplete: list[int
         elif ocr is True:  # The page's own text is more exact than OCR, wherever it is whole.
             pages[index] = fill_unknown_letters(pages[index], text)
         elif text:
-            pages[index] = text
+            pages[index] = f"{OCR_MARK}\n{text}"
+    if not any(page.replace(PICTURE_MARK, "").strip() for page in pages):
+        pages[:] = [""] * len(pages)
 
     notes = []
     if partly_unread:
@@ -160,8 +163,8 @@ def _with_progress(source: str, scans: Scans) -> list[tuple[int, str]]:
 def _with_unseen_lines(reading: str, page: str) -> str:
     """A scan may carry some real text too, such as a stamp or a note, which OCR may have seen as well."""
     seen = "".join(reading.split())
-    unseen = [line for line in page.splitlines() if "".join(line.split()) not in seen]
-    return "\n".join([reading, *unseen]).strip()
+    unseen = [line for line in page.splitlines() if "".join(line.split()) not in seen and page != PICTURE_MARK]
+    return "\n".join([OCR_MARK, reading, *unseen])
 
 
 def prune_ocr_cache() -> None:

@@ -176,6 +176,7 @@ def _engine(threads: int) -> Any:
         "Global.log_level": "critical",
         "Global.max_side_len": LONGEST_STRIP,
         "Det.limit_side_len": 32,  # or else it enlarges a narrow strip many times
+        "Rec.rec_img_shape": [3, 48, 64],  # or else it pads each of a table's cells to five times that width
         "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
         "EngineConfig.onnxruntime.intra_op_num_threads": threads,
     }

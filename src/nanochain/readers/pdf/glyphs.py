@@ -13,7 +13,7 @@ from operator import add
 from pypdfium2 import PdfTextPage, raw
 
 from nanochain.readers.inline import from_symbol_font, is_symbol_font
-from nanochain.readers.pdf.objects import Box, PageObjects, call_for_each, fast, union
+from nanochain.readers.pdf.objects import Box, PageObjects, call_for_each, fast, is_invisible, union
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, UNKNOWN, UNREADABLE, unusual_characters
 
 _origin = fast(raw.FPDFText_GetCharOrigin, None)
@@ -147,8 +147,7 @@ class Glyphs:
 
     def is_invisible(self, position: int) -> bool:
         """Whether a character belongs to the text layer that OCR lays over a scan, whose positions are rough."""
-        text_object = raw.FPDFText_GetTextObject(self._text_page.raw, self.indexes[position])
-        return bool(raw.FPDFTextObj_GetTextRenderMode(text_object) == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+        return is_invisible(c_void_p(self.text_object(position)))
 
     def quarter_turns(self) -> int:
         """By how many right angles most of the text is turned anticlockwise."""

@@ -4,6 +4,7 @@ import ctypes
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from ctypes import byref, c_float, c_int, c_uint, c_void_p
 from itertools import compress, count, pairwise, repeat, starmap
 from operator import not_
@@ -49,6 +50,7 @@ _form_object = fast(raw.FPDFFormObj_GetObject, c_void_p)
 _object_type = fast(raw.FPDFPageObj_GetType)
 _bounds = fast(raw.FPDFPageObj_GetBounds)
 _fill_colour = fast(raw.FPDFPageObj_GetFillColor)
+render_mode = fast(raw.FPDFTextObj_GetTextRenderMode)
 _draw_mode = fast(raw.FPDFPath_GetDrawMode)
 _count_segments = fast(raw.FPDFPath_CountSegments)
 _font_of = fast(raw.FPDFTextObj_GetFont, c_void_p, takes=[c_void_p])
@@ -159,19 +161,22 @@ class PageObjects:
         for address in self._top_level:
             raw.FPDFPageObj_Transform(ctypes.cast(address, raw.FPDF_PAGEOBJECT), *matrix.get())
 
-    def reveal_text_without_glyphs(self) -> None:
+    @contextmanager
+    def outlining_text_without_glyphs(self) -> Iterator[None]:
         """Make PDFium extract Chinese, Japanese and Korean text whose font is neither embedded nor installed.
 
         It skips a text object of no width, as one character without a glyph is. An outline gives it a width.
         """
         missing = {font for font in self.font_names if _is_cjk_and_not_embedded(font)}
-        if not missing:
-            return
-        for address in self.drawn_in(missing):
-            text_object = ctypes.cast(address, raw.FPDF_PAGEOBJECT)
-            raw.FPDFTextObj_SetTextRenderMode(text_object, raw.FPDF_TEXTRENDERMODE_FILL_STROKE)
-            raw.FPDFPageObj_SetStrokeWidth(text_object, 0.1)
-            raw.FPDFPageObj_Transform(text_object, 1, 0, 0, 1, 0, 0)  # This makes PDFium measure it again.
+        texts = [ctypes.cast(address, raw.FPDF_PAGEOBJECT) for address in self.drawn_in(missing)] if missing else []
+        modes = list(map(raw.FPDFTextObj_GetTextRenderMode, texts))
+        for text in texts:
+            raw.FPDFTextObj_SetTextRenderMode(text, raw.FPDF_TEXTRENDERMODE_FILL_STROKE)
+            raw.FPDFPageObj_SetStrokeWidth(text, 0.1)
+            raw.FPDFPageObj_Transform(text, 1, 0, 0, 1, 0, 0)  # This makes PDFium measure it again.
+        yield
+        for text, mode in zip(texts, modes, strict=True):
+            raw.FPDFTextObj_SetTextRenderMode(text, mode)
 
     def _visit(self, objects: list[int], to_page: PdfMatrix | None) -> None:
         fonts = list(starmap(_font_of, zip(objects)))  # noqa: RUF058 - None for anything but text
@@ -262,6 +267,13 @@ def fill_colour(handle: c_void_p) -> list[int]:
     return _COLOUR[:3] if _fill_colour(handle, *_COLOUR_SLOTS) else [255, 255, 255]
 
 
+def is_invisible(text: c_void_p) -> bool:
+    """Whether a text object asks not to be drawn, as OCR's text over a scan does."""
+    mode = render_mode(text)
+    is_clear = mode == raw.FPDF_TEXTRENDERMODE_FILL and _fill_colour(text, *_COLOUR_SLOTS) and not _COLOUR[3]
+    return bool(is_clear or mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE)
+
+
 def is_filled(path: c_void_p) -> bool:
     """Whether a path is more than an outline. Any other object counts as filled."""
     return not _draw_mode(path, *_COLOUR_SLOTS[:2]) or _COLOUR[0] != raw.FPDF_FILLMODE_NONE
@@ -292,9 +304,17 @@ def _bar_charts(shapes: list[Shape]) -> Iterator[Box]:
         for bars in sets.values():
             if len(bars) < 3 or len({round(bar.box[base + 2]) for bar in bars}) < max(3, len(bars) / 2):
                 continue
-            boxes = sorted((bar.box for bar in bars if min(fill_colour(bar.handle)) < 230), key=lambda box: box[side])
-            if len(boxes) >= 3 and sum(after[side] > box[side + 2] + 1 for box, after in pairwise(boxes)) > 1:
+            boxes = [bar.box for bar in bars if min(fill_colour(bar.handle)) < 230 and not _is_a_cell(bar, shapes)]
+            if len(boxes) >= 3:
                 yield union(boxes)
+
+
+def _is_a_cell(shape: Shape, shapes: list[Shape]) -> bool:
+    """Whether a shape touches another of its colour, as the shaded cells of a table do."""
+    left, bottom, right, top = shape.box
+    around = (left - 0.5, bottom - 0.5, right + 0.5, top + 0.5)
+    touching = [other for other in shapes if other is not shape and _area(overlap(other.box, around))]
+    return fill_colour(shape.handle) in [fill_colour(other.handle) for other in touching if is_filled(other.handle)]
 
 
 def _font_name(font: int) -> str:

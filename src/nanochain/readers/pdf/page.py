@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 _LONGEST_STAMP = 60  # characters: a page number, or "Scanned with ..."
 _FEWEST_OUTLINED_LETTERS = 50
 _LOGO_SHARE = 0.01  # of the page
-_SCAN_SHARE = 0.9
 _LOGO_SIDE = 72  # points
 
 
@@ -44,11 +43,11 @@ class Page:
         if self._turns_to_shown:
             page.set_rotation(0)  # Only the direction of the text itself matters.
         self._objects = PageObjects(page)
-        self._objects.reveal_text_without_glyphs()
-        self._glyphs = Glyphs(page.get_textpage())
-        turns = self._glyphs.quarter_turns()
-        if turns:
-            self._read_upright(turns)
+        with self._objects.outlining_text_without_glyphs():
+            self._glyphs = Glyphs(page.get_textpage())
+            turns = self._glyphs.quarter_turns()
+            if turns:
+                self._read_upright(turns)
         map_symbol_fonts(self._glyphs, self._objects)
 
         self.segments: list[Segment] = []
@@ -74,7 +73,7 @@ class Page:
         for entry in annotations.entries if annotations else ():
             _insert(segments, entry.text, self._to_upright.on_rect(*entry.box))
         objects = self._objects
-        if not self._is_ocr_layer and not (self.is_scan and objects.picture_share() > _SCAN_SHARE):
+        if self.is_scan or not self._is_ocr_layer:
             for box in objects.figures():
                 _mark_picture(segments, box)
         text = lay_out(segments, objects.rules, objects.vertical_rules, self._is_right_to_left)

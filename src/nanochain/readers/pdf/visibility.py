@@ -27,8 +27,10 @@ from nanochain.readers.pdf.objects import (
     fast,
     fill_colour,
     is_filled,
+    is_invisible,
     overlap,
     point_of,
+    render_mode,
     union,
 )
 from nanochain.readers.pdf.segments import Segment
@@ -52,7 +54,6 @@ _SAMPLING_STEP = 20  # characters
 _PLAIN_MODES = {raw.FPDF_TEXTRENDERMODE_FILL, raw.FPDF_TEXTRENDERMODE_FILL_STROKE}
 _WORD = re.compile(r"\S+")
 
-_render_mode = fast(raw.FPDFTextObj_GetTextRenderMode)
 _has_transparency = fast(raw.FPDFPageObj_HasTransparency)
 _clip_path = fast(raw.FPDFPageObj_GetClipPath, c_void_p)
 _count_clips = fast(raw.FPDFClipPath_CountPaths, takes=[c_void_p])
@@ -124,7 +125,8 @@ class Visibility:
             sample = list(set(filter(None, self._glyphs.text_objects(_SAMPLING_STEP))))
             if not any(_styles(sample)):
                 return set(), odd
-        pale, with_effects, self._invisible = _styles(texts)
+        pale, with_effects = _styles(texts)
+        self._invisible = {text for text in with_effects if is_invisible(c_void_p(text))}
         return pale, odd | with_effects
 
     def _meetings(
@@ -176,6 +178,8 @@ class Visibility:
         }
         if not boxes:
             return {}
+        if self._invisible:  # Other text must not be taken for the print that it stands for.
+            doubtful = dict.fromkeys(self._objects.texts, 0) | doubtful
         pictures = _Pictures(self._page, self._turns, self._objects.page_box, union(boxes.values()), doubtful)
         changes = {position: pictures.change(drawn_by[position], box) for position, box in boxes.items()}
         faint = {position for position in changes if changes[position] <= _FAINTEST_CHANGE}
@@ -185,11 +189,11 @@ class Visibility:
             # Faint letters are kept if the rest of their word shows, since a part of a figure is a wrong figure.
             is_whole = len(positions) == len(word[0])
             unseen += [position for position in positions if is_whole or changes[position] <= _FAINTEST_CHANGE / 4]
+        rough = {position: _telling_part(glyphs, position, is_rough=True) for position in unseen}
         if unseen and self._is_most_of_a_scan({drawn_by[position] for position in unseen}):
             self.is_ocr_layer = True  # Some programs put the text under the picture.
-            rough = {position: _telling_part(glyphs, position, is_rough=True) for position in unseen}
             unseen = [position for position in unseen if pictures.print_in(rough[position]) <= _FAINTEST_CHANGE]
-        return {position: BLACKED_OUT if pictures.is_dark(boxes[position]) else "" for position in unseen}
+        return {position: BLACKED_OUT if pictures.is_dark(rough[position]) else "" for position in unseen}
 
 
 class _Pictures:
@@ -220,7 +224,7 @@ class _Pictures:
         layers = defaultdict(list)
         for text, covers in doubtful.items():
             _set_active(text, False)
-            if _render_mode(c_void_p(text)) != raw.FPDF_TEXTRENDERMODE_INVISIBLE:
+            if not is_invisible(c_void_p(text)):
                 layers[min(covers, 3), *(shade > 127 for shade in fill_colour(c_void_p(text)))].append(text)
         self._ground = render([])
         self._with_text: dict[int, Image] = {}
@@ -264,7 +268,7 @@ def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
     if is_rough or top - bottom < 0.01:
         x, y, size = glyphs.xs[position], glyphs.ys[position], glyphs.size(position)
         if is_rough:
-            return x, y, max(glyphs.right(position), x + 0.5 * size), y + 0.6 * size
+            return x, y, max(glyphs.right(position), x + 0.5 * size), y + 0.7 * size
         return x + 0.5 * size, y + 0.3 * size, x + 0.5 * size, y + 0.3 * size
     char = glyphs.text[position]
     tip = (top - bottom) / 3 if char.isalnum() and char < "\u0530" else 0  # Later scripts have letters in parts.
@@ -275,17 +279,13 @@ def _contrast(first: Sequence[int], second: Sequence[int]) -> int:
     return max(map(abs, map(sub, first, second)))
 
 
-def _styles(texts: list[int]) -> tuple[set[int], set[int], set[int]]:
-    """Which text objects are pale; which are not plainly filled, or have effects; and which are invisible."""
+def _styles(texts: list[int]) -> tuple[set[int], set[int]]:
+    """Which text objects are pale, and which are not plainly filled or have effects."""
     handles = list(map(c_void_p, texts))
     shades = map(min, map(fill_colour, handles))
     pale = {text for text, shade in zip(texts, shades, strict=True) if shade > _PALEST_INK}
-    modes = list(map(_render_mode, handles))
-    odd = _with_effects(texts, handles)
-    if _PLAIN_MODES.issuperset(modes):
-        return pale, odd, set()
-    odd.update(compress(texts, [mode not in _PLAIN_MODES for mode in modes]))
-    return pale, odd, set(compress(texts, [mode == raw.FPDF_TEXTRENDERMODE_INVISIBLE for mode in modes]))
+    unfilled = compress(texts, [mode not in _PLAIN_MODES for mode in map(render_mode, handles)])
+    return pale, _with_effects(texts, handles).union(unfilled)
 
 
 def _with_effects(addresses: list[int], handles: list[c_void_p]) -> set[int]:
