@@ -119,7 +119,7 @@ class Scope:
         is_held_back = bool(self._hooks("after_model"))  # The reader gets no text that a hook has yet to see.
         try:
             if show is None or is_held_back:
-                reply = yield from cast(Steps[Reply], send_request(model, request))
+                reply = yield from cast("Steps[Reply]", send_request(model, request))
             else:
                 reply = yield from relay(send_request(model, request, stream=True), show)
         except ModelError as error:
