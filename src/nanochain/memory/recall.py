@@ -12,10 +12,8 @@ from nanochain.search.memscore import MemScore, checked_memscore
 
 CANDIDATES = 100
 REACH = 2  # A topic lasts a few turns, which often do not name it again.
-NEIGHBOUR_SHARE = 0.4  # How much of a match's score the messages within reach get.
-ANSWER_SHARE = 0.8  # The same, for the message that follows a question.
+NEIGHBOUR_SHARE = 0.5  # How much of a match's score the next message on each side gets. It falls with distance.
 SPEAKER_FACTOR = 1.5  # For the messages of someone whom the query names.
-_QUESTION_MARK = re.compile("[?？؟]")
 
 
 class Recall:
@@ -74,7 +72,7 @@ def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: 
     if len(matches) >= CANDIDATES:
         floor = min(matches.values())  # The messages that were not ranked score at most this.
     own = {position: score - floor for position, score in matches.items()}
-    credit = _neighbour_credit(own, turns)
+    credit = _neighbour_credit(own, len(turns))
 
     roles = {turns[position].role for position in credit}
     named = {role for role in roles if re.search(rf"(?<!\w){re.escape(role)}(?!\w)", query, re.IGNORECASE)}
@@ -94,16 +92,11 @@ def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: 
     return scores
 
 
-def _neighbour_credit(own: dict[int, float], turns: Sequence[Turn]) -> dict[int, float]:
-    """Return the score that each message borrows from the best match near it."""
+def _neighbour_credit(own: dict[int, float], count: int) -> dict[int, float]:
+    """Return the score that each of `count` messages borrows from the best match near it."""
     credit = dict.fromkeys(own, 0.0)
     for position, score in own.items():
-        is_question = _QUESTION_MARK.search(turns[position].text) is not None
-        for near in range(max(position - REACH, 0), min(position + REACH + 1, len(turns))):
-            if near == position:
-                continue
-            share = NEIGHBOUR_SHARE
-            if is_question and near == position + 1:
-                share = ANSWER_SHARE
-            credit[near] = max(credit.get(near, 0.0), share * score)
+        for near in range(max(position - REACH, 0), min(position + REACH + 1, count)):
+            if near != position:
+                credit[near] = max(credit.get(near, 0.0), score * NEIGHBOUR_SHARE / abs(near - position))
     return credit
