@@ -11,7 +11,7 @@ import uuid
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import count, islice
 
 import pytest
 
@@ -387,3 +387,29 @@ def test_what_a_paused_run_had_recalled_goes_when_the_memory_is_cleared(is_clear
         memory.clear()
     run = agent.resume(state, approved=True)
     assert ("4417" in repr(model.requests[-1]), "4417" in run.to_json()) == (not is_cleared, not is_cleared)
+
+
+def test_a_state_is_not_taken_for_another_task_that_has_its_id(tmp_path):
+    pay = nc.Tool("pay", "", lambda: 1 / 0, needs_approval=True)
+    here, there = (nc.ReActAgent(tools=[pay], model=following(call("pay")), store=tmp_path / name) for name in "ab")
+    here.solve("Pay Ann.", id="job")
+    with pytest.raises(nc.InputError, match="another task"):
+        here.resume(there.solve("Pay Bob.", id="job").state, approved=True)
+
+
+def test_a_stream_closed_at_any_event_goes_on_and_an_actions_failed_step_is_neither_repeated_nor_skipped(tmp_path):
+    (tmp_path / "close.yaml").write_text("Name: close\nDescription: Closes.\nTools: [pay, charge, mail]")
+    effects = []
+    tools = [
+        nc.Tool("pay", "", lambda: effects.append("pay")),
+        nc.Tool("charge", "", lambda: effects.append("charge") or 1 / 0),
+        nc.Tool("mail", "", lambda: effects.append("mail")),
+    ]
+    actions = nc.load_yaml_actions(tmp_path, tools, model=FakeModel(["{}"] * 99))
+    agent = nc.ReActAgent(tools=actions, model=following(call("close", objective="Close."), "Sorry."), store=tmp_path)
+    for events in range(1, 9):
+        effects.clear()
+        with agent.stream("?", id=events) as stream:
+            assert len(list(islice(stream, events))) == events
+        [step] = agent.solve("?", id=events).steps
+        assert (effects, "stopped at charge" in step.observation) == (["pay", "charge"], True)

@@ -13,7 +13,7 @@ from nanochain._core.records import StoreLocation, open_records
 from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.dispatch import Dispatcher, Paused, decline, open_turn
 from nanochain.agent.protocols import PROMPTS, History, TextProtocol, call_for, parse_labels
-from nanochain.agent.run import Approve, Event, MemorySource, Run, RunOptions, RunState, Step
+from nanochain.agent.run import Approve, Event, MemorySource, Run, RunOptions, RunState
 from nanochain.agent.runner import (
     Approved,
     RunId,
@@ -155,8 +155,10 @@ class ReActAgent:
                 its result, and no finished tool call runs twice.
             **settings: Model settings for this run, such as `temperature`.
         """
-        options = self._options(None, context, settings)
-        return run_sync(self._start(task_string, options, memory, attachments, history, id)).text
+        run: Run = self.solve(
+            task_string, memory=memory, context=context, attachments=attachments, history=history, id=id, **settings
+        )
+        return run.text
 
     async def arun(
         self,
@@ -170,8 +172,9 @@ class ReActAgent:
         **settings: Any,
     ) -> str:
         """The async form of `run`, with the same arguments."""
-        options = self._options(None, context, settings)
-        run = await run_async(self._start(task_string, options, memory, attachments, history, id))
+        run: Run = await self.asolve(
+            task_string, memory=memory, context=context, attachments=attachments, history=history, id=id, **settings
+        )
         return run.text
 
     def solve(
@@ -521,11 +524,10 @@ def _checked_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     for name in settings:
         if name != "model" and name in _AGENT_OPTIONS:
             raise InputError(f"{name}= is an option of the agent, not of one run. Pass it to ReActAgent.")
-        for similar in get_close_matches(name, ["context", "memory", "history"], n=1, cutoff=0.8):
-            if similar != name:
-                raise InputError(f"Unknown option {name}=. Use {similar}=.")
         if name in ("history", "id", "attachments"):
             raise InputError(f"A saved run keeps its own {name}, so leave out {name}=.")
+        for similar in get_close_matches(name, ["context", "memory", "history"], n=1, cutoff=0.8):
+            raise InputError(f"Unknown option {name}=. Use {similar}=.")
     return checked_settings(settings)
 
 
@@ -539,39 +541,22 @@ class _ActionHistory(threading.local):
     """
 
     def __init__(self) -> None:
-        self._run_steps: Sequence[Step] = ()  # Labelled only if someone reads them.
-        self._entries: list[LabelledStep] = []
+        self.entries: list[LabelledStep] = []
         self._private: list[LabelledStep] = []  # The entries of a run or of another task.
         self._task: str | None = None
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _ActionHistory, ()  # A copy of an agent starts with no history.
 
-    @property
-    def entries(self) -> list[LabelledStep]:
-        """The list that callers read and append to."""
-        if self._run_steps:
-            self._private = [step.labelled() for step in self._run_steps]
-            self._entries = list(self._private)
-            self._run_steps = ()
-        return self._entries
-
-    @entries.setter
-    def entries(self, entries: list[LabelledStep]) -> None:
-        self._run_steps = ()
-        self._entries = entries
-
     def replace_with_run(self, run: Run) -> None:
         """Hold the steps of a run that has just ended."""
-        self._run_steps = run.steps
-        self._entries = []
-        self._private = []
+        self.entries = [step.labelled() for step in run.steps]
+        self._private = list(self.entries)
         self._task = None
 
     def appended_for(self, task: str) -> list[LabelledStep]:
         """The entries that the caller appended by hand while working on this task."""
-        entries = self.entries
         if self._task not in (None, task):
-            self._private = list(entries)
+            self._private = list(self.entries)
         self._task = task
-        return [entry for entry in entries if not any(entry is other for other in self._private)]
+        return [entry for entry in self.entries if not any(entry is other for other in self._private)]

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
 from copy import copy, deepcopy
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -100,20 +100,12 @@ class SavedRun:
 
     def start(self, new: RunState) -> bool:
         """Claim a new run, or the stored one of the same task. False means that it has stopped for a `stop_reason`."""
-
-        def choose() -> RunState | None:
-            if self.state is None:
-                return new
-            if self.state.task_digest != new.task_digest:
-                raise InputError(f"The id {self._id[:80]!r} belongs to another task. Give this one an id of its own.")
-            check_owners(self.state.owners, new.owners)
-            return None if self.stop_reason else self.state
-
-        return self._claim(choose, is_patient=True)
+        return self._claim(new, lambda stored: None if self.stop_reason else stored, is_patient=True)
 
     def resume(self, given: RunState, verdicts: dict[str, bool]) -> bool:
         """Claim the run, with these verdicts on the calls pending in `given`. False is as for `start`."""
-        return self._claim(lambda: self._state_to_resume(given, verdicts), is_patient=False)
+        answered = _with_verdicts(given, verdicts)
+        return self._claim(answered, partial(self._state_to_resume, given, verdicts), is_patient=False)
 
     def keep_alive(self) -> None:
         """Renew the lease in the background, until `release`."""
@@ -166,14 +158,19 @@ class SavedRun:
             if self._records.put(self._key, {"version": RECORD_FORMAT, "forgotten": True}, version, clear_log=True):
                 return
 
-    def _claim(self, choose: Callable[[], RunState | None], is_patient: bool) -> bool:
-        """Take the lease, to go on from the state that `choose` gives once the record has been read.
+    def _claim(self, new: RunState, choose: Callable[[RunState], RunState | None], is_patient: bool) -> bool:
+        """Take the lease, to go on from what `choose` makes of the stored state, or from `new` if there is none.
 
         A patient claim waits until it knows whether the holder is alive: until the record changes or the lease lapses.
         """
         while True:
             self.read()
-            state = choose()
+            state: RunState | None = new
+            if self.state is not None:
+                if self.state.task_digest != new.task_digest:
+                    raise InputError(f"The id {self._id[:80]!r} belongs to another task. Give this one its own.")
+                check_owners(self.state.owners, new.owners)
+                state = choose(self.state)
             if state is None:
                 return False
             if self._lease is not None and self._lease.is_live():
@@ -195,12 +192,11 @@ class SavedRun:
         while lease.is_live() and (found := self._records.get(self._key)) and found.version == self._version:
             time.sleep(_POLL_SECONDS)
 
-    def _state_to_resume(self, given: RunState, verdicts: dict[str, bool]) -> RunState | None:
+    def _state_to_resume(self, given: RunState, verdicts: dict[str, bool], stored: RunState) -> RunState | None:
         """Where to go on so that no call runs twice, or None if the stored result stands."""
-        stored, pause = self.state, given.pauses_answered
-        if stored is None or stored.pauses_answered < pause:
-            return _with_verdicts(given, verdicts)
-        if verdicts and self.stop_reason == "approval" and stored.approval_id == given.approval_id:
+        pause = given.pauses_answered
+        is_waiting_here = self.stop_reason == "approval" and stored.approval_id == given.approval_id
+        if (verdicts and is_waiting_here) or stored.pauses_answered < pause:
             return _with_verdicts(given, verdicts)
 
         # These calls have had their verdicts before.
@@ -285,7 +281,7 @@ def check_owners(saved: dict[str, str], now: dict[str, str]) -> None:
 
 
 def _with_verdicts(paused: RunState, verdicts: dict[str, bool]) -> RunState:
-    state = load_state(dump_state(paused))  # A copy, since a claim that loses a race starts again.
+    state = load_state(dump_state(paused))  # A copy
     if verdicts:
         state.verdicts |= verdicts
         state.approved += [f"{state.pauses_answered}:{id}" for id, verdict in verdicts.items() if verdict]

@@ -78,7 +78,7 @@ def load_yaml_actions(
 
 
 class Action(NestedTool):
-    """One action file, as a tool. Its state has one step for each of its tools that has finished.
+    """One action file, as a tool. Its state has one step for each of its tools that has finished or failed.
 
     Attributes:
         tools: The tools that it runs, in order.
@@ -112,12 +112,15 @@ class Action(NestedTool):
         scope.options = replace(scope.options, model=model, prompts=_PROMPTS, max_result_chars=_KEPT_RESULT_CHARS)
         steps = scope.state.steps
         value = None
-        for tool in self.tools[len(steps) :]:
-            try:
-                value = yield from self._run_step(scope, tool)
-            except ToolError as error:
-                earlier = self._describe_results(steps, MAX_RESULT_CHARS // 4)
-                raise ToolError("\n\n".join([f"{self.name} stopped at {tool.name}. {error}", *earlier])) from None
+        try:
+            while len(steps) < len(self.tools) and not (steps and steps[-1].is_error):
+                value = yield from self._run_step(scope, self.tools[len(steps)])
+            if steps[-1].is_error:  # It stays in the state, so that a run which goes on does not repeat it.
+                raise ToolError(steps[-1].observation.removeprefix("Error: "))
+        except ToolError as error:
+            finished = [step for step in steps if not step.is_error]
+            problem = f"{self.name} stopped at {self.tools[len(finished)].name}. {error}"
+            raise ToolError("\n\n".join([problem, *self._describe_results(finished, MAX_RESULT_CHARS // 4)])) from None
         if not isinstance(value, Passages):  # Only passages go up, for the calling run to number.
             value = None
         return ToolResult(steps[-1].observation, value=value, attachments=steps[-1].attachments)
@@ -140,12 +143,9 @@ class Action(NestedTool):
             [step] = yield from dispatcher.answer()
             result = dispatcher.results.get(step.call.id, ToolResult(""))
             yield from dispatcher.close([step])
-            if not step.is_error:
-                return result.value
-            state.steps.pop()
             if not result.rejected:
-                raise ToolError(step.observation.removeprefix("Error: "))
-            problems.append(step.observation.removeprefix("Error: "))
+                return result.value
+            problems.append(state.steps.pop().observation.removeprefix("Error: "))
         raise ToolError(f"The model chose no valid arguments in {TRIES} tries. {problems[-1]}")
 
     def _ask_for_arguments(self, scope: Scope, tool: Tool, problems: Sequence[str]) -> StreamSteps[Event, Reply]:

@@ -41,7 +41,9 @@ class Recall:
         return [turns[position] for position in best[:k]]
 
     def _update_index(self, turns: tuple[Turn, ...]) -> None:
-        unchanged = _common_length(turns, self._indexed)
+        unchanged = min(len(turns), len(self._indexed))
+        if turns[:unchanged] != self._indexed[:unchanged]:
+            unchanged = next(position for position, turn in enumerate(turns) if turn != self._indexed[position])
         self._indexed = turns[:unchanged]
         # Ids have no gaps, so the index's size tells what a deletion or a failed call has left at the end.
         stored = len(self._index)
@@ -51,13 +53,6 @@ class Recall:
             texts = [_search_text(turn) for turn in turns[unchanged:]]
             self._index.add_documents(texts, ids=map(str, range(unchanged, len(turns))))
         self._indexed = turns
-
-
-def _common_length(first: tuple[Turn, ...], second: tuple[Turn, ...]) -> int:
-    length = min(len(first), len(second))
-    if first[:length] == second[:length]:
-        return length
-    return next(position for position in range(length) if first[position] != second[position])
 
 
 def _search_text(turn: Turn) -> str:
