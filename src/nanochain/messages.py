@@ -220,8 +220,8 @@ class Message:
 
     def parts(self) -> list[str | Attachment]:
         """The pieces of text and the attachments, in reading order."""
-        if not self.attachments and self.content.strip():
-            return [self.content]
+        if not self.attachments:
+            return [self.content] if self.content.strip() else []
         parts: list[str | Attachment] = []
         start = 0
         for attachment in self.attachments:

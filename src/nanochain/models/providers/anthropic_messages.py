@@ -154,10 +154,10 @@ def _encode_blocks(message: Message, codec: Codec) -> list[Json]:
     blocks = list(map(_encode_part, message.parts()))
     if message.role == "tool":
         return [{"type": "tool_result", "tool_use_id": _legal_id(message.tool_call_id), "content": blocks}]
-    calls = [
-        {"type": "tool_use", "id": _legal_id(call.id), "name": codec.alias(call.name), "input": call.arguments}
-        for call in message.tool_calls
-    ]
+    calls = []
+    for call in message.tool_calls:
+        name = codec.alias(call.name)
+        calls.append({"type": "tool_use", "id": _legal_id(call.id), "name": name, "input": call.arguments})
     own_blocks = codec.provider_data(message)
     if own_blocks:
         blocks = []
