@@ -195,10 +195,10 @@ def folder(tmp_path):
 
 
 def test_only_the_tools_that_apply_are_offered(folder):
-    always = ["search_documents", "read_document", "list_documents", "find_text"]
+    always = ["search_documents", "read_document", "list_documents", "find_text", "outline_document"]
     assert list(tools_of(folder, where={"source": "note.txt"})) == always
     assert list(tools_of(folder, where={"source": "orders.csv"})) == [*always, "query_tables"]
-    assert list(tools_of(folder, where={"source": "handbook.pdf"})) == [*always, "outline_document", "view_page"]
+    assert list(tools_of(folder, where={"source": "handbook.pdf"})) == [*always, "view_page"]
     assert len(tools_of(folder, where={"source": "note.txt"}, every=True)) == len(tools_of(folder)) == 7
 
 

@@ -422,8 +422,8 @@ class vectorIndex:
     def as_tools(self, *, where: "ToolFilter" = None, k: int = 4, every: bool = False) -> list["Tool"]:
         """Return the tools that `ask` gives its model.
 
-        There are always search_documents, read_document, list_documents and find_text. outline_document, view_page
-        and query_tables are added if there are long documents, pages to look at, and tables or mail.
+        They are search_documents, read_document, list_documents, find_text and outline_document, with view_page if
+        there are pages or pictures to look at, and query_tables if there are tables or mail.
 
         Args:
             where: A filter that none of them can widen, or a function that makes one from the run's context.

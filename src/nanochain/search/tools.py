@@ -241,8 +241,7 @@ _START = {"type": "integer", "minimum": 0}
 _FILES = {"type": "array", "items": _STRING}
 _PAGE_WORDS = {"type": "string", "description": "Words that the page itself would use."}
 _REGION = {
-    "type": ["string", "array"],
-    "items": {"type": "number"},
+    "anyOf": [_STRING, {"type": "array", "items": {"type": "number"}}],
     "description": 'To zoom in: "top", "bottom-left" and so on, or [left, top, right, bottom] from 0 to 1.',
 }
 _DEFINITIONS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
@@ -297,8 +296,6 @@ def document_tools(index: "vectorIndex", where: ToolFilter, k: int, every: bool)
     definitions = dict(_DEFINITIONS)
     records = [] if every or callable(where) else index.list_documents("", FILES_COUNTED, where=where)
     if 0 < len(records) < FILES_COUNTED:  # Otherwise there is no telling what the tools will meet.
-        if all(record.pages == 1 for record in records):
-            del definitions["outline_document"]
         if not any(record.root and _may_have_pictures(record) for record in records):
             del definitions["view_page"]
         if not any(record.mail or (record.root and is_table(record.source)) for record in records):
