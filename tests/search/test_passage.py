@@ -38,6 +38,7 @@ def test_no_form_of_a_passage_holds_its_folders_path(tmp_path):
     forms = [json.dumps(passage.to_dict()), repr(passage), asdict(passage), to_json([passage]), run.to_json()]
     assert str(tmp_path) not in str([*forms, model.requests])
     assert nc.Passage(**json.loads(json.dumps(passage.to_dict()))) == passage
+    assert nc.Passage("x", "a.txt", id="s3://bucket/docs//a.txt").to_dict()["id"] == "a.txt"
     assert nc.Passage("x", "x", id="terms").to_dict()["id"] == "terms"
 
 
@@ -110,6 +111,13 @@ def test_shortening_keeps_the_header_of_the_passages_own_table_and_marks_the_cut
     assert "(in millions) | 2024 | 2023\n[…]\n" in text
     assert "2020" not in text
     assert "Rent | 5 | 702" in text
+
+
+def test_shortening_keeps_the_rows_of_an_earlier_table_under_their_own_header():
+    page = "\n".join(["Annual report", filler("x", 9), statement("2020 | 2019"), "Costs fell in all.", "The end."])
+    text = Passages([nc.Passage("Costs fell in all.", "a.pdf", 1, context=page)]).for_model(max_chars=1200)
+    assert len(text) > 1100
+    assert "2020 | 2019\n[…]\n" in text
 
 
 def test_a_long_tables_header_is_in_the_context_of_its_last_rows():

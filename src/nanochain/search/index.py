@@ -204,8 +204,8 @@ class vectorIndex:
         with self._write_lock:
             return self._writer().embed_pending()
 
-    def folders(self) -> list[Path]:
-        """The folders and files that have been synced into this index."""
+    def folders(self) -> list[Path | str]:
+        """The folders and files that have been synced into this index. URLs are strings."""
         return list_folders(self._store)
 
     def remove_folder(self, path: str | os.PathLike[str]) -> int:

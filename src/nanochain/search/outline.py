@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 HEADING_CHARS = 120
+FORM_WORDS = 6  # A title with so many common words in a row is mostly that of a form.
 HEADER_ROWS = 3
 HEADER_CHARS = 600
 LINES_BETWEEN_ROWS = 3  # Such as "Current assets:", which belongs to its table but has no cells.
@@ -116,11 +117,15 @@ def telling_title(title: str, opening: str, common: set[str], chars: int) -> str
     """A document's title or, if that does not set it apart from others, the first lines of its opening that do."""
 
     def tells(line: str) -> bool:
-        return not common.issuperset(_WORD.findall(line.lower())) and line.strip() not in ("[OCR]", "[Picture]")
+        words = _WORD.findall(line.lower())
+        own = sum(word not in common for word in words)
+        return own > len(words) / 10 and line.strip() not in ("[OCR]", "[Picture]")
 
     lines = [" ".join(line.lstrip("# ").split()) for line in opening.splitlines() if line.strip()]
     is_own = not " ".join(lines).startswith(title) or title in lines
-    if is_own and tells(title):
+    words = _WORD.findall(title.lower())
+    is_form = any(common.issuperset(words[start : start + FORM_WORDS]) for start in range(len(words) - FORM_WORDS + 1))
+    if is_own and tells(title) and not is_form:
         return title[:chars]
     telling = _RULES.sub(" ", " ".join(filter(tells, lines)))
     return " ".join(telling.split())[:chars] or title[:chars]

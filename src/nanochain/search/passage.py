@@ -376,8 +376,11 @@ def _shortened(passage: Passage, chars: int, query: str = "") -> Passage:
         passage = replace(passage, text=text, context=context, start=offset + first, end=offset + last, lines=lines)
     first, last = widened(context, start, start + len(text), room - len(text))
     for table in tables:
-        if table.header_end <= first <= table.end < start:  # The last rows of an earlier table would lack its header.
-            first = table.end + 1
+        if table.header_end <= first <= table.end < start:  # The rows of an earlier table need its header too.
+            line_break = context.find("\n", first + len(_with_gaps([table.header])), table.end)
+            first = table.end + 1 if line_break < 0 else line_break + 1
+            if line_break >= 0:
+                groups.append(table.header)
     return _narrowed(passage, first, last, _with_gaps([group for group in groups if context.find(group) < first]))
 
 

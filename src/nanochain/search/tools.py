@@ -83,7 +83,7 @@ class DocumentTools:
         self, query: str, files: list[str] | None = None, each_file: bool = False, start: int = 0
     ) -> Passages:
         index, where = self._index, self._within(files)
-        if each_file:
+        if each_file and query.strip():
             sources = list(dict.fromkeys(record.source for record in _records(index, where)))
             calls = math.ceil(len(sources) / FILES_SEARCHED) or 1  # Even shares leave each file the most room.
             page = sources[start : start + math.ceil(len(sources) / calls)]
@@ -180,9 +180,10 @@ class DocumentTools:
         note = ""
         if READERS.get(file_type(record.source)) == "pdf":
             entries, note = _pdf_headings(record)
+        headings = {(page, text.lstrip("# ")) for page, text in entries}  # A numbered one also looks like a caption.
         for _, passages in read_documents(self._index._store, [record]):
-            entries += _outline(record, passages)
-        entries = sorted(dict.fromkeys(entries), key=lambda entry: entry[0])
+            entries += [entry for entry in _outline(record, passages) if entry not in headings]
+        entries.sort(key=lambda entry: entry[0])
         lines = _fitting((f"page {page}: {one_line(text)}" for page, text in entries[start:]), RESULT_CHARS)
         totals = f"{counted(record.pages, 'page')}, and {len(entries):,} headings, captions, pictures and tables"
         progress = _progress(start, len(lines), len(entries))
