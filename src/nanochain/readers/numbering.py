@@ -66,8 +66,7 @@ FORMATS_BY_CODE = {
 }
 # HTML and OpenDocument name a format by its first number.
 FORMATS_BY_EXAMPLE = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman", "": "none"}
-FORMATS_BY_EXAMPLE |= {"1st, 2nd, 3rd, ...": "ordinal", "One, Two, Three, ...": "cardinalText"}
-FORMATS_BY_EXAMPLE |= {"First, Second, Third, ...": "ordinalText"}
+FORMATS_BY_EXAMPLE |= {"1st": "ordinal", "One": "cardinalText", "First": "ordinalText"}
 
 
 class ListLevel(NamedTuple):
