@@ -60,7 +60,6 @@ def test_a_list_resumes_until_it_is_restarted_and_skips_a_deleted_item(text_of):
 @pytest.mark.parametrize(
     ("content", "text"),
     [
-        (run("10") + run("6", '<w:position w:val="8"/>'), "10^6"),
         (run("3", "<w:dstrike/>") + run("0", "<w:strike/>") + run("60"), "~~30~~60"),
         ('<w:r><w:sym w:font="Wingdings" w:char="F0FC"/></w:r>', "✓"),
         (r'<w:fldSimple w:instr="SYMBOL 177 \f &quot;Symbol&quot;"/>', "±"),
@@ -72,7 +71,7 @@ def test_a_list_resumes_until_it_is_restarted_and_skips_a_deleted_item(text_of):
             "☒",
         ),
     ],
-    ids=["moved up", "struck in two runs", "a tick", "a symbol field", "a page reference", "ruby", "a tick box"],
+    ids=["struck in two runs", "a tick", "a symbol field", "a page reference", "ruby", "a tick box"],
 )
 def test_a_paragraph(text_of, content, text):
     document = docx.Document()

@@ -99,21 +99,22 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / x,1.200 / y,3.000", "4.2", None),
         ("A;N / x;1.200 / y;3.000", "4200", "1.200 is ambiguous"),
         ("A,N / x,0.1 / y,0.2 / z,-0.3", "0", None),
-        ("A,N / x,10 / y,see note / z,5", "15", "1 cell does not fit the column and is NULL: 'see note'"),
+        ("A,N / x,10 / y,see note / z,5", "15", "NULL in 1 cell that did not fit: 'see note'"),
         ("A,N / x,$10 / y,€7 / z,$5", "15", "'€7'"),
         ("A,N / x,7.5% / y,2% / z,1%", "10.5", '"N" is in %'),
         ("N / 12,50 € / 3,20 €", "15.7", '"N" is in €'),
         ("Report /  / A,N / x,1 /  / y,2 / A,N / z,4 /  / Source: the till", "7", None),
-        ("A,N / x,10 / y,5 / Total,15", "15", "left out: 'Total'"),
-        ("A,N / x,10 / y,5 /  / TOTAL:,15 / Average,7.5", "15", "2 rows that sum up others"),
-        ("A,N / Total,15 / x,10 / y,5", "15", "left out"),
-        ("A,N / x,10 / y,5 / Total,17", "15", "left out"),
-        ("Id,A,N / 1,x,10 / 2,y,5 / Összesen,,15", "15", "left out"),
+        ("A,N / x,10 / y,5 / Total,15", "15", "Left out 1 row of totals, such as 'Total'"),
+        ("A,N / x,10 / y,5 /  / TOTAL:,15 / Average,7.5", "15", "2 rows of totals"),
+        ("A,N / Total,15 / x,10 / y,5", "15", "Left out"),
+        ("A,N / x,10 / y,5 / Total,17", "15", "Left out"),
+        ("Id,A,N / 1,x,10 / 2,y,5 / Összesen,,15", "15", "Left out"),
         ("A,B,N / n,x,1 / n,y,2 / n total,,3 / s,x,9 / s total,,9 / Grand Total,,12", "12", "3 rows"),
         ("A,N / Shell,100 / Total,70 / BP,90", "260", "are counted"),
         ("A,N / Shell,100 / BP,90 / Total,70", "260", "are counted"),
         ("A,N / Aldi,100 / Total Wine,70 / Lidl,20", "190", None),
         ("A,N / x,1 / y,2 / z,3", "6", None),
+        ("Shop:,Hull / A,N,B / x,1,u / y,2,v", "3", None),
         ("A,N / x,1 / y,2 /  / Town,Staff / Hull,40", "3", '"a.csv #2" (1 row)'),
     ],
 )
@@ -138,7 +139,7 @@ def test_a_cell_that_does_not_fit_can_still_be_selected(index_of):
 
 def test_headings_that_are_missing_repeated_or_odd(index_of):
     index = index_of({'it\'s "a".csv': ',Size,size,"The ""best""" / 1,2,3,4 / 5,6,7,8', "b.csv": "1,2 / 3,4"})
-    assert 'column1 | Size | size_2 | The "best"' in query(index, 'FROM "it\'s ""a"".csv"').text
+    assert 'column1 | Size | size_3 | The "best"' in query(index, 'FROM "it\'s ""a"".csv"').text
     assert rows(index, 'SELECT sum(column2) FROM "b.csv"') == ["6"]
 
 
@@ -166,10 +167,12 @@ def test_sheets_are_tables_and_what_is_hidden_stays_hidden(index_of):
     assert rows(index_of({}, hidden=True), 'SELECT Pay FROM "q1/plan.xlsx/Secret"') == ["1"]
 
 
+@pytest.mark.filterwarnings("ignore:Left out")
 def test_tables_in_a_zip_file_in_an_old_encoding_or_under_another_name(index_of):
     content = "Größe;N\nklein;1,5\ngroß;2\n".encode("cp1252")
-    index = index_of({"in.zip": zipped({"a.csv": content}), "b.xls": content}, encoding="cp1252")
-    for name in ("in.zip/a.csv", "b.xls"):
+    page = "<table><tr><th>Größe<th>N<tr><td>klein<td>1.5<tr><td>groß<td>2<tr hidden><td>x<td>9</table>"
+    index = index_of({"in.zip": zipped({"a.csv": content}), "b.xls": content, "c.xls": page}, encoding="cp1252")
+    for name in ("in.zip/a.csv", "b.xls", "c.xls"):
         assert rows(index, f'SELECT max(Größe), sum(N) FROM "{name}"') == ["klein | 3.5"]
 
 
@@ -305,7 +308,7 @@ def test_a_large_table_is_not_embedded_and_its_rows_are_still_found(index_of):
     numbers = saved(workbook(Log=[["Ticket", "Owner"], *([70_000 + n, "Ann"] for n in range(5001))]))
     records = index_of({"a.csv": orders(), "b.xlsx": numbers}, Recorder()).list_documents()
     assert len("".join(embedded)) < 2000
-    [row] = tables.find_rows(records, ["status", "ord-812"])
+    [row] = tables.find_rows(records, ["status", "(ord-812)?"])
     assert row.text == "Order: ORD-812 | Customer: Kim, Bo 2 | Status: paid | Amount: 0.25"
     assert [row.place for row in tables.find_rows(records, ["74321"])] == ["b.xlsx, sheet Log"]
     assert tables.find_rows(records, ["orders", "refunded"]) == []

@@ -21,7 +21,6 @@ LOWERED = "_"
 SCRIPTS_BY_NAME = {"superscript": RAISED, "subscript": LOWERED}
 BOLD_WEIGHTS = {"bold", "600", "700", "800", "900"}
 _LONGEST_SCRIPT = 40
-_SMALLEST_OFFSET = 5
 _RUN_TOGETHER = re.compile("[A-Za-z0-9]{2}")  # "x^2" and "y" must not read "x^2y".
 _TYPED_FRACTION = re.compile(r"(\d?)\^(\d+)[/⁄]([₀-₉]+)")  # a raised number, a slash and a lowered one
 
@@ -87,15 +86,6 @@ def lineage(styles: Mapping[_Key, _Definition], key: _Key, base_of: Callable[[_D
         found[key] = styles[key]
         key = base_of(styles[key])
     return list(found.values())
-
-
-def script_of_offset(half_points: int) -> str:
-    """The script of text that is moved up or down by hand. A slight move only aligns it."""
-    if half_points >= _SMALLEST_OFFSET:
-        return RAISED
-    if half_points <= -_SMALLEST_OFFSET:
-        return LOWERED
-    return ""
 
 
 def script_of_position(position: str) -> str:

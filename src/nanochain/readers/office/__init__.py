@@ -5,10 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from nanochain.errors import InputError
-from nanochain.loading.formats import InputFile, NoTextError
+from nanochain.loading.decoding import markup_charset
+from nanochain.loading.formats import InputFile, NoTextError, extension
+from nanochain.readers.flow import HiddenContent
 from nanochain.readers.inline import EQUATION, OBJECT, PICTURE
 from nanochain.readers.markup import Package, needs_password
 from nanochain.readers.office.sheets import Sheet, format_workbook, workbook_tables
+from nanochain.readers.tables import delimited, sheet_tables
+from nanochain.readers.tables.grid import Cell, place_cells
 from nanochain.readers.tables.headers import Table
 
 _ZIP = b"PK"
@@ -23,9 +27,15 @@ _OLD_FORMATS = {
     (b"\xed\xde\xad\x0b", b"\x0b\xad\xde\xed"): "from PowerPoint 3 or earlier",
 }
 _ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?(document|workbook|presentation)[\s>]")
-_WORD_XML = re.compile(rb"<\w+:(?:wordDocument|package)\s")
-_MAIL_HEADER = re.compile(rb"^MIME-Version:", re.IGNORECASE | re.MULTILINE)
-_HTML = re.compile(rb"<(?:!doctype html|html|body|table|div|p)[\s>]", re.IGNORECASE)
+_DISGUISES = {
+    "rtf": rb"{\\rtf",
+    "pdf": rb"%PDF",
+    "excel xml": rb"(?=<).*<(?:\w+:)?Workbook\b",
+    "word xml": rb"(?=<).*<\w+:(?:wordDocument|package)\s",
+    "html": rb"(?=<).*<(?:!doctype html|html|body|table|div|p)[\s>]",
+    "web archive": rb"(?:.*\n)?MIME-Version:",
+    "other xml": rb"<",
+}
 
 Content = str | list[str] | Iterator[Sheet]  # a text, pages or sheets
 
@@ -48,17 +58,19 @@ def read_by_content(file: InputFile) -> str | list[str]:
 
 
 def read_tables(file: InputFile) -> Iterator[Table]:
-    """The tables of a workbook, as data."""
-    content = _open(file)
-    if isinstance(content, Iterator):
+    """The tables of a workbook as data, even if it is CSV or a web page under a workbook's name."""
+    from nanochain.readers import html
+
+    disguise = _disguise(file)
+    if disguise == "csv":
+        with delimited.Delimited(file) as opened:
+            yield from opened.tables(opened.rows())
+    elif disguise == "html":
+        found: list[list[list[Cell]]] = []
+        html.html_to_text(file.text(markup_charset(file.data)), HiddenContent(file), tables=found)
+        yield from (part for cells in found for part in sheet_tables(place_cells(cells)) if isinstance(part, Table))
+    elif isinstance(content := _open(file), Iterator):
         yield from workbook_tables(content)
-
-
-def is_plain_table(file: InputFile) -> bool:
-    """Whether a file is CSV or TSV under the name of a workbook."""
-    if not file.name.lower().endswith(".xls") or file.data.startswith((_ZIP, _COMPOUND_FILE, *_EXCEL_4)):
-        return False
-    return not _opening(file).startswith((b"<", b"%PDF", b"{\\rtf")) and not _MAIL_HEADER.search(_opening(file))
 
 
 def _open(file: InputFile) -> Content:
@@ -123,33 +135,36 @@ def _read_compound_file(file: InputFile) -> Content:
     raise _unknown_format(file)
 
 
+def _disguise(file: InputFile) -> str:
+    """The format of a file that is text under an Office name, or "" for any other."""
+    opening = file.data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if file.data.startswith((_ZIP, _COMPOUND_FILE, *_EXCEL_4)):
+        return ""
+    for name, pattern in _DISGUISES.items():
+        if re.match(pattern, opening, re.IGNORECASE | re.DOTALL):
+            return name
+    return {".xls": "csv", ".doc": "plain", ".rtf": "plain"}.get(extension(file.name), "")
+
+
 def _read_text_in_disguise(file: InputFile) -> Content:
     from nanochain.readers import html, mail, plain
     from nanochain.readers.office import rtf, word, xml_workbook
-    from nanochain.readers.tables import delimited
 
-    if is_plain_table(file):
-        return delimited.read(file)
-    opening = _opening(file)
-    if opening.startswith(b"{\\rtf"):
-        return rtf.read_rtf(file)
-    if opening.startswith(b"<") and b"<Workbook" in opening:
-        return xml_workbook.read_xml_workbook(file)
-    if opening.startswith(b"<") and _WORD_XML.search(opening):
-        return _read_package(replace(file, content=word.xml_as_docx(file.data)))
-    if opening.startswith(b"<") and _HTML.search(opening):
-        return html.read(file)
-    if _MAIL_HEADER.search(opening):
-        return mail.read_web_archive(file)
-    if opening.startswith(b"%PDF"):
+    readers: dict[str, Callable[[InputFile], Content]] = {
+        "rtf": rtf.read_rtf,
+        "excel xml": xml_workbook.read_xml_workbook,
+        "word xml": lambda file: _read_package(replace(file, content=word.xml_as_docx(file.data))),
+        "html": html.read,
+        "web archive": mail.read_web_archive,
+        "csv": delimited.read,
+        "plain": plain.read,
+    }
+    disguise = _disguise(file)
+    if disguise == "pdf":
         raise InputError(f"Cannot read {file.name}: it is a PDF. Give it the extension .pdf.")
-    if not opening.startswith(b"<") and file.name.lower().endswith((".doc", ".rtf")):
-        return plain.read(file)
-    raise _unknown_format(file)
-
-
-def _opening(file: InputFile) -> bytes:
-    return file.data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+    if disguise not in readers:
+        raise _unknown_format(file)
+    return readers[disguise](file)
 
 
 def _too_old(file: InputFile, origin: str) -> InputError:

@@ -38,7 +38,6 @@ from nanochain.readers.flow import (
     Style,
     format_document,
     lineage,
-    script_of_offset,
 )
 from nanochain.readers.inline import EQUATION, from_symbol_font
 from nanochain.readers.markup import needs_password
@@ -53,7 +52,6 @@ _STRUCK = 0x0837
 _HIDDEN = 0x083C
 _SCRIPT = 0x2A48
 _DOUBLE_STRUCK = 0x2A53
-_OFFSET = 0x4845
 _CHARACTER_STYLE = 0x4A30
 _DATA_OFFSET = 0x6A03
 _SYMBOL = 0x6A09
@@ -482,9 +480,8 @@ class _Document:
             position = end
 
     def _style(self, properties: Properties) -> Style:
-        script = {1: RAISED, 2: LOWERED}.get(_value(properties, _SCRIPT))
         return Style(
-            script=script or script_of_offset(_value(properties, _OFFSET, signed=True)),
+            script={1: RAISED, 2: LOWERED}.get(_value(properties, _SCRIPT), ""),
             is_struck=bool(_value(properties, _STRUCK) or _value(properties, _DOUBLE_STRUCK)),
             is_hidden=bool(_value(properties, _HIDDEN)),
             is_bold=bool(_value(properties, _BOLD)),

@@ -24,7 +24,6 @@ from nanochain.readers.flow import (
     Style,
     format_document,
     join_blocks,
-    script_of_offset,
 )
 from nanochain.readers.inline import EQUATION, is_symbol_font, object_mark
 from nanochain.readers.markup import Element
@@ -310,10 +309,6 @@ class _Document:
             state.style = state.style._replace(**{_SWITCHES[name]: bool(number)})  # type: ignore[arg-type]
         elif name in _SCRIPTS:
             state.style = state.style._replace(script=_SCRIPTS[name])
-        elif name == "up" and number:
-            state.style = state.style._replace(script=script_of_offset(number))
-        elif name == "dn" and number:
-            state.style = state.style._replace(script=script_of_offset(-number))
         elif name == "f":
             self._set_font(state, number)
         elif name in ("deleted", "mvf"):

@@ -24,7 +24,6 @@ from nanochain.readers.flow import (
     format_document,
     join_blocks,
     lineage,
-    script_of_offset,
 )
 from nanochain.readers.inline import from_symbol_font, object_mark
 from nanochain.readers.markup import (
@@ -47,7 +46,7 @@ from nanochain.readers.tables.grid import Cell
 
 W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 VALUE = f"{W}val"
-_RUN_SETTINGS = [W + name for name in ("vertAlign", "position", "strike", "dstrike", "vanish", "b", "rFonts")]
+_RUN_SETTINGS = [W + name for name in ("vertAlign", "strike", "dstrike", "vanish", "b", "rFonts")]
 _BODY_TEXT = 9  # the outline level of a paragraph that is no heading
 
 _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
@@ -188,8 +187,6 @@ def _apply(properties: Element | None, style: Style) -> Style:
     script, is_struck, is_hidden, is_bold, font = style
     if "vertAlign" in values:
         script = SCRIPTS_BY_NAME.get(values["vertAlign"], "")
-    if "position" in values:
-        script = script or script_of_offset(integer(values["position"]))
     if "strike" in values or "dstrike" in values:
         is_struck = is_true(values.get("strike")) or is_true(values.get("dstrike"))
     if "vanish" in values:

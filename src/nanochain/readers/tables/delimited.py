@@ -9,6 +9,7 @@ from itertools import chain, islice
 from nanochain.loading.formats import InputFile
 from nanochain.readers.tables import sheet_tables, write_tables
 from nanochain.readers.tables.grid import Row
+from nanochain.readers.tables.headers import Table
 
 _DECLARED_SEPARATOR = re.compile(r'"?sep=(.)"?\s*')  # Excel's way to name the separator
 _DECIMAL_COMMA = re.compile(r"(?<![\d,])(\d[\d.]*),(\d++)(?![.,]\d)")
@@ -17,8 +18,7 @@ _MAX_LINES_IN_A_ROW = 10_000
 
 
 def read(file: InputFile) -> str:
-    delimited = Delimited(file)
-    with delimited.text:
+    with Delimited(file) as delimited:
         return write_tables(sheet_tables(delimited.rows(), is_csv=True), abridge=file.abridge_tables)
 
 
@@ -26,7 +26,8 @@ class Delimited:
     """An open CSV file.
 
     Attributes:
-        text: What has not been read of it. The caller closes this.
+        text: What has not been read of it.
+        read_ahead: Lines that were read in search of a closing quote, and that come before `text`.
         separator: The character between its cells.
         width: How many cells most of its first rows have.
     """
@@ -44,18 +45,26 @@ class Delimited:
             self.separator = max(separators, key=lambda candidate: _usual_width(sample, candidate)[1])
         self.width, _ = _usual_width(sample, self.separator)
         self._sample = sample
-        self._returned: deque[str] = deque()
+        self.read_ahead: deque[str] = deque()
 
-    @property
-    def is_between_rows(self) -> bool:
-        """Whether `text` goes on with the next row. It does not if lines were read ahead."""
-        return not self._returned
+    def __enter__(self) -> "Delimited":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.text.close()
+
+    def tables(self, rows: Iterable[Row]) -> Iterator[Table]:
+        """The tables among some of its rows, as data."""
+        for table in sheet_tables(rows, is_csv=True):
+            if isinstance(table, Table):
+                table.separator = self.separator
+                yield table
 
     def rows(self, lines: Iterable[str] | None = None) -> Iterator[Row]:
         """The rows of the file from its start, or of some of its lines."""
         if lines is None:
             lines = chain(self._sample, self.text)
-        return map(Row, _rows(lines, self.separator, self.width, self._returned))
+        return map(Row, _rows(lines, self.separator, self.width, self.read_ahead))
 
 
 def _has_only_commas_of_text(lines: list[str]) -> bool:
@@ -79,11 +88,10 @@ def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
     return widths.most_common(1)[0]
 
 
-def _rows(lines: Iterable[str], separator: str, width: int, returned: deque[str]) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str, width: int, read_ahead: deque[str]) -> Iterator[list[str]]:
     """The cells of each row. A quote that is not properly closed is an ordinary character, and swallows no rows.
 
     The csv module cannot do that, and its limit on a cell's length can only be changed for the whole process.
-    `returned` holds the lines that were read ahead in search of a closing quote.
     """
     mark = re.escape(separator)
     cell = rf' *"((?:[^"]++|"")*+)"([^{mark}\n]*)|(?! *")([^{mark}\n]*)'
@@ -91,7 +99,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, returned: deque[str]
     source = iter(lines)
 
     def next_line() -> str:
-        return returned.popleft() if returned else next(source, "")
+        return read_ahead.popleft() if read_ahead else next(source, "")
 
     def split(text: str, pattern: str) -> list[str]:
         found = re.findall(rf"{mark}(?:{pattern})", separator + text)
@@ -105,7 +113,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, returned: deque[str]
         else:
             taken = [line]
             # If many lines were just returned, a quote that runs into them is known never to close.
-            while len(taken) < _MAX_LINES_IN_A_ROW and len(returned) <= _SAMPLE_LINES and (line := next_line()):
+            while len(taken) < _MAX_LINES_IN_A_ROW and len(read_ahead) <= _SAMPLE_LINES and (line := next_line()):
                 taken.append(line)
                 if whole_row('"' + line):
                     break
@@ -113,7 +121,7 @@ def _rows(lines: Iterable[str], separator: str, width: int, returned: deque[str]
             if whole_row(text) and not _has_stray_quotes(taken, re.findall(cell, text), separator, width):
                 yield split(text, cell)
             else:
-                returned.extendleft(reversed(taken[1:]))
+                read_ahead.extendleft(reversed(taken[1:]))
                 yield split(taken[0], cell.replace('(?! *")', ""))
 
 

@@ -13,8 +13,8 @@ from statistics import median_high
 
 from nanochain.readers.tables.grid import Row
 
-MAX_HEADER_ROWS = 4
-SETTLED_ROWS = 200  # A table that is this long ends only at an empty row.
+_MOST_HEADER_ROWS = 4
+_SETTLED_ROWS = 200  # A table that is this long ends only at an empty row.
 _SAMPLE_ROWS = 40
 _LONGEST_LABEL = 120
 _TOO_MANY_FOR_A_FORM = 30  # captions
@@ -40,6 +40,7 @@ class Table:
         rows: The rows below the header, with a string for each title or note among them.
         doubtful_row: A row that was read, and that may be the header of another table.
         sheet: The name of its sheet, in a workbook.
+        separator: What parts its cells, in a CSV file. It hints at how its numbers are written.
     """
 
     headings: list[str]
@@ -49,6 +50,7 @@ class Table:
     rows: Iterable[Row | str] = ()
     doubtful_row: Row | None = None
     sheet: str | None = None
+    separator: str = ""
     figure_columns: set[int] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -120,7 +122,7 @@ def _rows_of(table: Table, ahead: _Lookahead) -> Iterator[Row | str]:
             has_title = True
             yield row.cells[row.filled[0]]
         elif row.cells != table.headings:
-            if count and (is_apart or has_title or count < SETTLED_ROWS):
+            if count and (is_apart or has_title or count < _SETTLED_ROWS):
                 if filled > 1 == width or _begins_a_table(row, table, ahead.following(), is_apart or has_title):
                     return
                 if table.headings and _may_be_a_header(row, table, ahead.following(), is_apart or has_title):
@@ -145,38 +147,24 @@ def _is_note(row: Row, table: Table, following: list[Row], is_apart: bool) -> bo
 
 def _begins_a_table(row: Row, table: Table, following: list[Row], is_apart: bool) -> bool:
     """Whether a row is surely not one more of this table."""
-    if is_apart and row.width > max(len(table.headings), *(other.width for other in table.sample)):
-        return True
-    if (
-        is_apart
-        and table.figure_columns
-        and all(other.width <= min(table.figure_columns) for other in [row, *following])
-    ):
+    width = max(other.width for other in [row, *following])
+    own_width = max(other.width for other in [Row(table.headings), *table.sample])
+    if is_apart and (row.width > own_width or width <= min(table.figure_columns, default=0)):
         return True
     if not following:
         return False
     if row.is_header or _names_other_periods(row, table):
         return True
-    if not table.headings:
-        return (
-            is_apart and _open_table([row, *following], is_csv=False)[1] > 0 and _has_words_for_figures(row, following)
-        )
-    corner = row.filled[0]
-    if table.headings[corner : corner + 1] == [row.cells[corner]] and (is_apart or _is_series(row)):
-        return True
+    repeats_the_corner = Row(table.headings).cell(row.filled[0]) == row.cells[row.filled[0]]
+    if _is_series(row) and table.headings:
+        is_short = len(table.sample) < _TOO_MANY_FOR_A_FORM
+        return repeats_the_corner or (is_apart and is_short and not _is_series(table.sample[0]))
     if not is_apart and not row.is_bold:
         return False
-    if (
-        is_apart
-        and len(table.sample) < _SAMPLE_ROWS - 1
-        and _is_series(row)
-        and not any(map(_is_series, table.sample[:1]))
-    ):
-        return True
-    is_narrower = max(other.width for other in [row, *following]) < Row(table.headings).width
     if _has_words_for_figures(row, following):
-        return is_narrower or not _is_unlike(row, table.headings)
-    return is_apart and not any(map(is_figure, row.cells)) and (row.is_bold or (is_narrower and len(following) > 1))
+        return width < own_width or not _is_unlike(row, table.headings)
+    stands_out = row.is_bold or (width < own_width and len(following) > 1)
+    return is_apart and (repeats_the_corner or (stands_out and not any(map(is_figure, row.cells))))
 
 
 def _may_be_a_header(row: Row, table: Table, following: list[Row], is_apart: bool) -> bool:
@@ -221,7 +209,7 @@ def _has_words_for_figures(row: Row, following: Sequence[Row]) -> bool:
     if any(_PLACEHOLDER.fullmatch(cell) or (is_figure(cell) and not _PERIOD.fullmatch(cell)) for cell in row.cells):
         return False
     words = [column for column in row.filled if not is_figure(row.cells[column])]
-    return any(is_figure(other.cell(column)) for other in following[:MAX_HEADER_ROWS] for column in words)
+    return any(is_figure(other.cell(column)) for other in following[:_MOST_HEADER_ROWS] for column in words)
 
 
 def _is_unlike(row: Row, headings: list[str]) -> bool:
@@ -252,7 +240,7 @@ def _sample(first: Row, following: list[Row]) -> list[Row]:
 def _is_title(block: list[Row]) -> bool:
     """Whether a lone cell stands above a wider table or an empty row, and so heads no list."""
     run = list(takewhile(lambda row: any(row.cells), block))
-    is_list = len(run) > MAX_HEADER_ROWS and all(len(row.filled) == 1 for row in run)
+    is_list = len(run) > _MOST_HEADER_ROWS and all(len(row.filled) == 1 for row in run)
     return len(run) == 1 or (not is_list and any(len(row.filled) > 1 for row in block))
 
 
@@ -279,16 +267,16 @@ def _is_form_above_a_table(sample: list[Row], rows: list[Row]) -> bool:
 def _open_table(rows: list[Row], is_csv: bool) -> tuple[Table, int]:
     """The table that these rows open, and the height of its header."""
     declared = len(list(takewhile(lambda row: row.is_header and len(row.filled) > 1, rows)))
-    if 0 < declared <= MAX_HEADER_ROWS and declared < len(rows):
+    if 0 < declared <= _MOST_HEADER_ROWS and declared < len(rows):
         return Table(stack_headings([row.spread() for row in rows[:declared]]), rows[declared:], True), declared
-    for height in range(1, min(MAX_HEADER_ROWS, len(rows))):
+    for height in range(1, min(_MOST_HEADER_ROWS, len(rows))):
         top = rows[:height]
         levels = _header_levels(top)
         body = [row for row in rows[height:] if row.cells != top[0].cells and (len(row.filled) > 1 or not row.cell(0))]
         body = body or rows[height:]
         if levels and height + 1 < len(rows) and _has_subheadings(top[-1], rows[height], rows[height + 1 :]):
             continue
-        if levels is None or any(_looks_like_data(level, body, is_csv) for level in levels):
+        if levels is None or _looks_like_data(stack_headings(levels), body, is_csv):
             break
         table = Table(stack_headings(levels), body)
         is_bold = all(row.is_bold for row in top) and not body[0].is_bold
@@ -319,17 +307,20 @@ def _header_levels(rows: Sequence[Row]) -> list[list[str]] | None:
 
 def _has_subheadings(upper: Row, lower: Row, body: Sequence[Row]) -> bool:
     """Whether the lower row goes on with the upper row's header, beside a shared corner."""
-    if len(lower.filled) < 2 or any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
+    if any(is_figure(cell) and not _PERIOD.fullmatch(cell) for cell in lower.cells):
         return False
     stub = upper.filled[0]
     if not upper.joined:
-        names = [cell for cell in lower.cells if cell]
-        if not body or not any(map(_has_letters, _values(names))):
+        named = [column for column in lower.filled if _values([lower.cells[column]])]
+        names = [lower.cells[column] for column in named]
+        if not names or all(map(is_figure, names)):
             return False
         if len(set(names)) < len(names) > len(upper.filled):
             return _has_words_for_figures(lower, body)  # The same names recur under each group.
-        return lower.filled[0] > stub and all(is_figure(body[0].cell(column)) for column in lower.filled)
-    if stub == lower.filled[0] and body and all(row.filled[0] < stub for row in body):
+        return named[0] > stub and all(is_figure(body[0].cell(column)) for column in named)
+    if len(lower.filled) < 2:
+        return False
+    if stub == lower.filled[0] and all(row.filled[0] < stub for row in body):
         return True  # Both rows leave the corner above the rows' names empty.
     return lower.is_bold or stub > lower.filled[0] or lower.cell(stub) in ("", upper.cell(stub))
 
@@ -338,8 +329,8 @@ def stack_headings(levels: list[list[str]]) -> list[str]:
     """One heading for each column, such as "Price / Net", from the rows of a header."""
     headings = []
     for column in range(max(map(len, levels))):
-        parts = [level[column] for level in levels if column < len(level) and level[column]]
-        headings.append(" / ".join(dict.fromkeys(parts)))
+        parts = [level[column] for level in levels if column < len(level)]
+        headings.append(" / ".join(dict.fromkeys(_values(parts) or filter(None, parts))))
     return headings
 
 

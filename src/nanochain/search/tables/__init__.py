@@ -4,6 +4,8 @@ An index holds no cells. When a table is first needed, its original is read into
 its bytes. So this works on any store. DuckDB runs only in worker processes: see `storing` and `sql`.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
@@ -26,13 +28,12 @@ from nanochain.errors import InputError, ToolError, warn
 from nanochain.loading.formats import READER_VERSION, extension, is_table
 from nanochain.loading.reading import run_in_worker, worker_limits
 from nanochain.loading.workers import Limits, WorkerError
-from nanochain.search.folders import original_of
 from nanochain.search.passage import Passage, counted
-from nanochain.search.stores.base import Record
 from nanochain.text.cleaning import clean_text, one_line
 
 if TYPE_CHECKING:
     from nanochain.loading.originals import Original
+    from nanochain.search.stores.base import Record
 
 QUERY_TABLES = (
     "Run one DuckDB SELECT, to count, add up or list exactly. Each CSV file and sheet is a table, named in double "
@@ -93,8 +94,7 @@ class StoredTable:
         sheet: The sheet that it is on, in a workbook.
         rows: How many rows a query sees.
         columns: Its columns.
-        skipped_rows: The numbers of stored rows that are empty or repeat the header.
-        total_rows: The numbers of those that sum up others.
+        total_rows: The numbers of the stored rows that sum up others, which a query does not see.
         notes: What anyone who uses it must know.
         name: Its name in SQL. This depends on the index, and so is not stored.
     """
@@ -103,7 +103,6 @@ class StoredTable:
     sheet: str | None
     rows: int
     columns: list[Column]
-    skipped_rows: list[int]
     total_rows: list[int]
     notes: list[str]
     name: str = ""
@@ -194,7 +193,8 @@ def describe_tables(records: Sequence[Record], max_chars: int = 2500) -> list[Pa
 
 def find_rows(records: Sequence[Record], words: Sequence[str], limit: int = 5) -> list[Passage]:
     """The rows of these files that some words single out, as an order's number or a person's name does."""
-    words = [word for word in dict.fromkeys(words) if word and "\\" not in word][:_MOST_WORDS]
+    bare_words = (re.sub(r"^\W+|\W+$|['’]s\W*$|\\.*", "", word) for word in words)
+    words = [word for word in dict.fromkeys(bare_words) if word][:_MOST_WORDS]
     if not words:
         return []
     found = []
@@ -250,20 +250,10 @@ def _no_such_table(name: str, names: list[str]) -> ToolError:
 
 def _file_row(record: Record) -> dict[str, object]:
     mail = record.mail or {}
-    date = mail.get("date") and datetime.fromisoformat(mail["date"]).timestamp()
-    modified, date = (
-        moment and f"{datetime.fromtimestamp(moment, UTC):%Y-%m-%d %H:%M:%S}" for moment in (record.modified, date)
-    )
+    modified = None if record.modified is None else datetime.fromtimestamp(int(record.modified), UTC).isoformat()
+    date = mail.get("date") and datetime.fromisoformat(mail["date"]).astimezone(UTC).isoformat()
     recipients = ", ".join(mail.get("recipients", ())) or None
-    values = [
-        record.source,
-        record.title,
-        record.pages,
-        modified or None,
-        date or None,
-        mail.get("sender") or None,
-        recipients,
-    ]
+    values = [record.source, record.title, record.pages, modified, date, mail.get("sender"), recipients]
     return dict(zip(FILES_COLUMNS, values, strict=True))
 
 
@@ -331,27 +321,16 @@ def _call(module: str, function: str, *arguments: object) -> Any:
 
 def _tables_of(record: Record) -> list[StoredTable]:
     """A file's tables with their names, from the cache, which is filled if need be."""
+    from nanochain.search.folders import original_of  # A worker needs this module, but not numpy.
+
     original = original_of(record)
     if original is None:
         raise ToolError(f"{one_line(record.source)} was added as text, so it cannot be queried. Read it instead.")
     key = [CACHE_VERSION, READER_VERSION, original.digest, original.member, original.encoding, original.hidden]
     folder = _cache() / hashlib.sha256(json.dumps([*key, extension(original.name)]).encode()).hexdigest()[:32]
-    catalogue = _read_catalogue(folder)
-    if catalogue is None:
+    if _read_catalogue(folder) is None:
         _fill(folder, original)
-        catalogue = _read_catalogue(folder) or {}
-    if catalogue.get("holds_key"):
-        raise ToolError(f"{one_line(record.source)} seems to hold a key or a password, so its rows are not read.")
-    tables = [
-        StoredTable(
-            **{
-                **fields,
-                "path": str(folder / fields["path"]),
-                "columns": [Column(**each) for each in fields["columns"]],
-            }
-        )
-        for fields in catalogue.get("tables", [])
-    ]
+    tables = _read_catalogue(folder) or []
     for sheet in {table.sheet for table in tables}:
         # The plain name goes to the first table that is not much smaller than the largest. The others are numbered.
         group = [table for table in tables if table.sheet == sheet]
@@ -363,43 +342,41 @@ def _tables_of(record: Record) -> list[StoredTable]:
     return tables
 
 
-def _read_catalogue(folder: Path) -> dict[str, Any] | None:
+def _read_catalogue(folder: Path) -> list[StoredTable] | None:
+    """The tables in a folder of the cache, or None if it is missing or has lost a file."""
     try:
-        catalogue: dict[str, Any] = json.loads((folder / CATALOGUE).read_bytes())
-        if all((folder / table["path"]).stat().st_size for table in catalogue["tables"]):
-            (folder / CATALOGUE).touch()  # Its time is when it was last used.
-            return catalogue
+        tables = [StoredTable(**fields) for fields in json.loads((folder / CATALOGUE).read_bytes())]
+        for table in tables:
+            table.path = str((folder / table.path).resolve(strict=True))
+            table.columns = [Column(**fields) for fields in table.columns]  # type: ignore[arg-type]
+        (folder / CATALOGUE).touch()  # Its time is when it was last used.
     except (OSError, ValueError):
-        pass
-    return None
+        return None
+    return tables
 
 
-def _fill(folder: Path, original: "Original") -> None:
+def _fill(folder: Path, original: Original) -> None:
     """Read a file's tables into a folder of the cache, which appears whole or not at all."""
     _prune(folder.parent, original)
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix="partial-", ignore_cleanup_errors=True) as scratch:
         new = Path(scratch, "tables")
         try:
             new.mkdir()
-            original.run(partial(_call, "storing", "store_tables", new), _reading_limits(original))
+            size = Path(original.path).stat().st_size if Path(original.path).exists() else 0
+            seconds, memory = worker_limits(size, is_container=bool(original.member))
+            original.run(
+                partial(_call, "storing", "store_tables", new), Limits(2 * seconds, memory + QUERY_LIMITS.memory_bytes)
+            )
             (new / "origin.json").write_text(json.dumps([original.path, original.digest]), encoding="utf-8")
         except (InputError, OSError) as error:
-            raise ToolError(str(error).replace(scratch, "")) from None
+            raise ToolError(f"Cannot query {one_line(original.source)}. {str(error).replace(scratch, '')}") from None
         if _read_catalogue(folder) is None:
             shutil.rmtree(folder, ignore_errors=True)
             with suppress(OSError):  # Another process was first.
                 new.rename(folder)
 
 
-def _reading_limits(original: "Original") -> Limits:
-    size = 0
-    with suppress(OSError):
-        size = Path(original.path).stat().st_size
-    limits = worker_limits(size, is_container=bool(original.member))
-    return Limits(2 * limits.seconds, limits.memory_bytes + QUERY_LIMITS.memory_bytes)
-
-
-def _prune(root: Path, changed: "Original") -> None:
+def _prune(root: Path, changed: Original) -> None:
     """Delete the tables of files that are gone or replaced, since they hold those files' data, and unused ones."""
     for folder in root.iterdir():
         with suppress(OSError, ValueError):
@@ -415,12 +392,12 @@ def _prune(root: Path, changed: "Original") -> None:
 
 def _cache() -> Path:
     """The folder of stored tables, or one that ends with this process if the user's cache cannot be written."""
-    folder = cache_folder().absolute() / "tables"
+    folder = cache_folder().resolve() / "tables"
     with suppress(OSError):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    return Path(_temporary_cache().name)
+    return Path(_temporary_cache().name).resolve()
 
 
 @cache

@@ -7,11 +7,11 @@ In the stored table, `c3` is the text of a cell, and `c3_0` is its value under t
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from nanochain.search.passage import counted
 from nanochain.search.tables import Column, literal
 
 _MISSING = ("null", "n/a", "na", "n.a.", "nan", "none", "nil", "#n/a", "\\n", "-", "--", "–", "—", "?", ".", "..")
@@ -41,6 +41,8 @@ _TOTAL = (
 _MOST_TOTALS = 20_000
 _SCANNED_ROWS = 100_000  # In a longer table, only the last row and rows with an empty cell may be totals.
 
+Totals = tuple[list[int], list[str]]  # the numbers of some rows, and what to say about them
+
 
 class Reading(NamedTuple):
     """One way to read a column: the SQL that gives a cell's value, or NULL if the cell does not fit."""
@@ -49,14 +51,6 @@ class Reading(NamedTuple):
     is_number: bool
     unit: str = ""
     note: str = ""
-
-
-@dataclass
-class Totals:
-    """The numbers of the rows that add up others, and what to say about such rows."""
-
-    rows: list[int] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 def suggest_readings(samples: list[list[str]], separator: str) -> list[list[Reading]]:
@@ -193,7 +187,7 @@ def choose_column(database: DuckDBPyConnection, number: int, name: str, readings
     misfits, kinds, codes, examples = _one(
         database,
         f"count(*), count(DISTINCT {cell}), bool_or(regexp_full_match({cell}, {literal(_CODE)})), "
-        f"min(DISTINCT left({cell}, {_SHOWN_CHARS}), 3)",
+        f"min(DISTINCT {cell}, 3)",
         where=is_misfit,
     )
     fits, lowest, highest = _one(database, f"count({value}), min({value}), max({value})")
@@ -210,8 +204,8 @@ def choose_column(database: DuckDBPyConnection, number: int, name: str, readings
         values = " to ".join(str(moment).removesuffix(" 00:00:00") for moment in (lowest, highest))
     notes = [note] if note else []
     if misfits:
-        count = "1 cell does not fit the column and is" if misfits == 1 else f"{misfits:,} cells do not fit and are"
-        notes.append(f'{count} NULL: {_quoted(examples)}{", …" * (kinds > 3)}. See "{name} (as written)".')
+        listed = _quoted(examples) + ", …" * (kinds > 3)
+        notes.append(f'NULL in {counted(misfits, "cell")} that did not fit: {listed}. See "{name} (as written)".')
     return Column(name, cell, kind, sql, values, readings[0].unit, notes, has_misfits=bool(misfits))
 
 
@@ -232,13 +226,13 @@ def _text_column(database: DuckDBPyConnection, number: int, name: str, note: str
     common = database.execute(
         f"SELECT {cell} FROM ({first}) GROUP BY ALL ORDER BY count(*) DESC, {cell} LIMIT {_FEW_VALUES + 1}"
     ).fetchall()
-    values = [text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS) for (text,) in common]
+    values = [text for (text,) in common]
     shown = _quoted(values) if len(values) <= _FEW_VALUES else _quoted(values[:2]) + ", …"
     return Column(name, cell, "VARCHAR", cell, shown, notes=[note] if note else [])
 
 
 def _quoted(values: Sequence[str]) -> str:
-    return ", ".join(map(literal, values))
+    return ", ".join(literal(text[:_SHOWN_CHARS] + "…" * (len(text) > _SHOWN_CHARS)) for text in values)
 
 
 def _one(database: DuckDBPyConnection, aggregates: str, where: str = "true") -> tuple[Any, ...]:
@@ -246,11 +240,11 @@ def _one(database: DuckDBPyConnection, aggregates: str, where: str = "true") -> 
 
 
 def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> Totals:
-    """The rows of the view `cells` that add up other rows. A word alone does not make one: Total is also a firm."""
+    """The rows of the view `cells` that sum up others. A word alone does not make one: Total is also a firm."""
     figures = [f"c{number}_0" for number, options in enumerate(readings) if options and options[0].is_number]
     count, last = _one(database, "count(*), max(row)")
     if not figures or count < 2:
-        return Totals()
+        return [], []
     cells = [f"c{number}" for number in range(len(readings))]
     words = [f"IF({cell}_0 IS NULL, {cell}, NULL)" if f"{cell}_0" in figures else cell for cell in cells]
     label = f"concat_ws(' ', {', '.join(words)})"
@@ -265,7 +259,7 @@ def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> 
         f"ORDER BY row LIMIT {_MOST_TOTALS + 1}"
     ).fetchall()
     if len(candidates) > _MOST_TOTALS:
-        return Totals(notes=[f"Many rows may be totals, such as {literal(candidates[0][1])}. They are counted."])
+        return [], [f"Many rows may be totals, such as {literal(candidates[0][1])}. They are counted."]
 
     # The rows between two candidates form a group: its size, how full its rows are, and its sums.
     database.execute(f"CREATE OR REPLACE TEMP TABLE marks AS SELECT unnest({[row for row, *_ in candidates]}) AS mark")
@@ -312,20 +306,15 @@ def _judge_totals(candidates: list[tuple[Any, ...]], groups: dict[int, list[floa
         if is_total or is_named or (has_word and is_sparse):
             verdicts[label][row] = is_total
 
-    totals = Totals()
     left_out = [label for label, rows in verdicts.items() if all(rows.values())]  # A label is never half left out.
-    totals.rows = [row for label in left_out for row in verdicts[label]]
+    kept = [label for label, rows in verdicts.items() if not all(rows.values())]
+    rows = [row for label in left_out for row in verdicts[label]]
+    notes = []
     if left_out:
-        count = (
-            "1 row that sums up others is"
-            if len(totals.rows) == 1
-            else f"{len(totals.rows):,} rows that sum up others are"
-        )
-        totals.notes.append(f"{count} left out: {_quoted([label[:_SHOWN_CHARS] for label in left_out[:3]])}.")
-    kept = [label[:_SHOWN_CHARS] for label in verdicts if label not in left_out]
+        notes.append(f"Left out {counted(len(rows), 'row')} of totals, such as {_quoted(left_out[:3])}.")
     if kept:
-        totals.notes.append(f"Rows such as {_quoted(kept[:3])} are counted, as they are not the sum of others.")
-    return totals
+        notes.append(f"Rows such as {_quoted(kept[:3])} are counted, as they are not the sum of others.")
+    return rows, notes
 
 
 def _plus(first: Sequence[float], second: Sequence[float | None], sign: int = 1) -> list[float]:

@@ -8,7 +8,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -40,11 +40,11 @@ def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=config)
 
 
-def rows_sql(path: Path, without: list[int]) -> str:
-    """SQL for the stored cells of a table, with the number of each row."""
+def rows_sql(path: Path | str, without: Sequence[int] = ()) -> str:
+    """SQL for the stored cells of a table, with the number of each row, and without the rows of some numbers."""
     rows = f"SELECT *, file_row_number AS row FROM read_parquet({literal(str(path))})"
     if without:
-        rows += f" WHERE file_row_number NOT IN (SELECT unnest({without}))"
+        rows += f" WHERE file_row_number NOT IN (SELECT unnest({list(without)}))"
     return rows
 
 
@@ -119,7 +119,7 @@ def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[
                 for each in table.columns
                 if each.has_misfits
             ]
-            rows = rows_sql(Path(table.path), table.skipped_rows + table.total_rows)
+            rows = rows_sql(table.path, table.total_rows)
             database.execute(f"CREATE VIEW {identifier(name)} AS SELECT {', '.join(columns)} FROM ({rows})")
         database.execute(f"SET allowed_paths = [{', '.join(literal(table.path) for table in tables.values())}]")
         database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
@@ -159,7 +159,7 @@ def match_words(tables: list[StoredTable], words: list[str], limit: int, scratch
     found = []
     with connect(scratch) as database:
         for place, table in enumerate(tables):
-            rows = rows_sql(Path(table.path), table.skipped_rows)
+            rows = rows_sql(table.path)
             tests = [_holds_word(table, word) for word in words]
             counts = database.execute(
                 f"SELECT {', '.join(f'count_if({test})' for test in tests)} FROM ({rows})"
@@ -185,20 +185,16 @@ def match_words(tables: list[StoredTable], words: list[str], limit: int, scratch
 
 def _holds_word(table: StoredTable, word: str) -> str:
     """SQL for whether a row has a word. The pattern is tried only on the few cells that hold its letters."""
-    has_digit = any(map(str.isdigit, word))
-    edge = r"[^\pL\pN]" if re.fullmatch(r"[\x00-\u0dff]+", word) else "."  # Later scripts put no spaces between words.
+    edge = r"[^\pL\pN]" if max(word) < "\u0e00" else "."  # Later scripts put no spaces between words.
     pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E(?:$|{edge})")
-    tests = []
+    tests = ["false"]
     for column in table.columns:
-        if column.type != "VARCHAR" and not column.has_misfits:
-            if has_digit and word.isdecimal() and "DATE" not in column.type and "TIME" not in column.type:
-                tests.append(f"{column.cell}_0 = {int(word[:30])}")
-            elif has_digit:
-                tests.append(f"contains({column.cell}, {literal(word)})" if len(word) > 4 else "false")
-            continue
-        holds = f"contains(lower({column.cell}), lower({literal(word)}))"
-        tests.append(f"CASE WHEN {holds} THEN regexp_matches({column.cell}, {pattern}) ELSE false END")
-    return f"({' OR '.join(tests) or 'false'})"
+        if column.type == "BIGINT" and word.isdecimal() and len(word) < 16:
+            tests.append(f"{column.sql} = {int(word)}")
+        elif column.type == "VARCHAR" or column.has_misfits or any(map(str.isdigit, word)):
+            holds = f"contains(lower({column.cell}), lower({literal(word)}))"
+            tests.append(f"IF({holds}, regexp_matches({column.cell}, {pattern}), false)")
+    return f"({' OR '.join(tests)})"
 
 
 def match_text(
@@ -211,7 +207,7 @@ def match_text(
         for place, table in enumerate(tables):
             options = literal("i" if regex else "il")
             test = " OR ".join(f"regexp_matches({column.cell}, {literal(text)}, {options})" for column in table.columns)
-            rows = f"FROM ({rows_sql(Path(table.path), table.skipped_rows)}) WHERE {test}"
+            rows = f"FROM ({rows_sql(table.path)}) WHERE {test}"
             try:
                 total += database.execute(f"SELECT count(*) {rows}").fetchall()[0][0]
             except duckdb.InvalidInputException as error:

@@ -1,18 +1,22 @@
-"""A file's tables to Parquet files, with a description of each. This runs in a worker process."""
+"""A file's tables to Parquet files, with a description of each. This runs in a worker process.
+
+The readers' rows reach DuckDB as CSV files of one plain form, so that no table is ever whole in memory.
+"""
 
 import csv
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import asdict
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
 
+from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile, is_workbook
 from nanochain.loading.keys import holds_key
-from nanochain.readers.tables import sheet_tables
 from nanochain.readers.tables.delimited import Delimited
 from nanochain.readers.tables.grid import Row
 from nanochain.readers.tables.headers import Table
@@ -22,197 +26,146 @@ from nanochain.search.tables.sql import connect, rows_sql
 
 SAMPLE_ROWS = 2000
 MOST_TABLES = 200  # in one file
-MOST_COLUMNS = 1000
+MOST_COLUMNS = 2000
 _BLOCK_CHARS = 1 << 20
 _CLOSING_LINES = 50  # Totals and notes lie among the last lines of a file.
 _LONGEST_LINE = 8_000_000
 
 
+@dataclass
+class _Middle:
+    """The middle of a long CSV file, which DuckDB parses several times faster than our reader, if it is regular."""
+
+    path: Path
+    width: int
+    follows: Row | None  # the row before it, until it has its place in a table
+
+
 def store_tables(folder: Path, file: InputFile) -> None:
     """Fill an empty folder with a Parquet file for each of a file's tables, and their catalogue."""
-    notes: list[str] = []
-    with connect(folder) as database:
-        writer = _Writer(database, folder)
-        if is_workbook(file.name) and not _is_plain_table(file):
-            from nanochain.readers.office import read_tables
+    if is_workbook(file.name):
+        from nanochain.readers.office import read_tables
 
-            for table in islice(read_tables(file), MOST_TABLES):
-                writer.add(table)
-        elif not writer.add_long_csv(file):
-            delimited = Delimited(file)
-            with delimited.text:
-                for table in islice(_tables_of(delimited.rows()), MOST_TABLES):
-                    writer.add(table, delimited.separator)
-    if len(writer.tables) == MOST_TABLES:
-        notes.append(f"Only the first {MOST_TABLES} tables of its file can be queried.")
-    for stored in writer.tables:
-        stored.notes += notes
-    catalogue = {"holds_key": writer.has_key, "tables": [] if writer.has_key else list(map(asdict, writer.tables))}
-    for path in folder.glob("*.csv" if not writer.has_key else "*.*"):
-        path.unlink()
-    (folder / CATALOGUE).write_text(json.dumps(catalogue), encoding="utf-8")
-
-
-def _is_plain_table(file: InputFile) -> bool:
-    from nanochain.readers.office import is_plain_table
-
-    return is_plain_table(file)
-
-
-def _tables_of(rows: Iterator[Row]) -> Iterator[Table]:
-    return (part for part in sheet_tables(rows, is_csv=True) if isinstance(part, Table))
-
-
-class _Writer:
-    """The readers' rows reach DuckDB as CSV files of one plain form, so that no table is ever whole in memory."""
-
-    def __init__(self, database: duckdb.DuckDBPyConnection, folder: Path) -> None:
-        self.tables: list[StoredTable] = []
-        self.has_key = False
-        self._database = database
-        self._folder = folder
-
-    def add(self, table: Table, separator: str = "") -> None:
-        rows = (row.cells for row in table.rows if isinstance(row, Row))
-        sample = list(islice(rows, SAMPLE_ROWS))
-        parts = [self._save("opening", iter(sample)), self._save("rest", rows)]
-        self._store(table, sample, parts, separator)
-
-    def add_long_csv(self, file: InputFile) -> bool:
-        """Store a long file several times faster, or return False if it is not one regular table.
-
-        Our reader takes the opening and the closing rows. DuckDB parses those between, and refuses any irregular one.
-        """
-        delimited = Delimited(file)
-        with delimited.text:
-            opening = list(islice(delimited.rows(), SAMPLE_ROWS))
-            if len(opening) < SAMPLE_ROWS or not delimited.is_between_rows or len(delimited.separator.encode()) > 1:
-                return False
-            closing_lines = self._copy_middle(delimited)
-        if closing_lines is None:
-            return False
-        closing = list(delimited.rows(closing_lines))
-        found = [(table, list(table.rows)) for table in _tables_of(iter([*opening, *closing]))]
-        table, rows = max(found, key=lambda pair: len(pair[1]), default=(None, []))
-        cut = next((place for place, row in enumerate(rows, 1) if row is opening[-1]), 0)
-        if table is None or not cut:
-            return False
-        sample, last = ([row.cells for row in part if isinstance(row, Row)] for part in (rows[:cut], rows[cut:]))
-        middle = (self._folder / "middle.csv", delimited.width)
-        for other, other_rows in found:
-            other.rows = other_rows
-            if other is not table:
-                self.add(other, delimited.separator)
-                continue
-            parts = [self._save("opening", iter(sample)), middle, self._save("rest", iter(last))]
-            try:
-                self._store(table, sample, parts, delimited.separator)
-            except duckdb.InvalidInputException:
-                self.tables.clear()
-                return False
-        return True
-
-    def _copy_middle(self, delimited: Delimited) -> list[str] | None:
-        """Copy the rest of a file as UTF-8, but for its last lines, which are returned. None if it has a gap."""
-        held = ""
-        with (self._folder / "middle.csv").open("w", encoding="utf-8", newline="") as copy:
-            while block := delimited.text.read(_BLOCK_CHARS):
-                text = held + block
-                middle = text.rsplit("\n", _CLOSING_LINES)[0] if text.count("\n") > _CLOSING_LINES else ""
-                if middle.count('"') % 2:  # The cut would fall inside a cell.
-                    middle = middle[: max(middle.rfind("\n", 0, middle.rfind('"')), 0)]
-                held = text[len(middle) + bool(middle) :]
-                if "\n\n" in middle or middle.startswith("\n") or "\0" in middle or len(held) > _LONGEST_LINE:
-                    return None
-                self.has_key = self.has_key or holds_key(middle)
-                copy.write(middle + "\n" * bool(middle))
-        return re.findall(r".*\n|.+", held)
-
-    def _save(self, name: str, rows: Iterator[list[str]]) -> tuple[Path, int]:
-        """Write rows to a file, and return it with the length of the longest."""
-        path = self._folder / f"{name}.csv"
-        width = 0
-        with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
-            writer = csv.writer(file, lineterminator="\n")
-            while batch := [cells[:MOST_COLUMNS] for cells in islice(rows, SAMPLE_ROWS)]:
-                width = max(width, *map(len, batch))
-                self.has_key = self.has_key or holds_key("\n".join(map(" | ".join, batch)))
-                writer.writerows(batch)
-        return path, width
-
-    def _store(self, table: Table, sample: list[list[str]], parts: list[tuple[Path, int]], separator: str) -> None:
-        if not sample:
-            return
-        width = min(max(len(table.headings), *(width for _, width in parts)), MOST_COLUMNS)
-        headings = (table.headings + [""] * width)[:width]
-        samples = [[row[column] for row in sample if column < len(row)] for column in range(width)]
-        readings = suggest_readings(samples, separator)
-        cells = [f"c{column}" for column in range(width)]
-        values = [
-            f"{reading.sql} AS {cell}_{number}"
-            for cell, options in zip(cells, readings, strict=True)
-            for number, reading in enumerate(options)
-        ]
-        scans = [_scan(path, part_width, width, separator) for path, part_width in parts if path.stat().st_size]
-        path = self._folder / f"{len(self.tables)}.parquet"
-        self._database.execute(
-            f"COPY (SELECT {', '.join(['*', *values])} FROM ({' UNION ALL '.join(scans)})) TO {literal(str(path))}"
-        )
-
-        # Rows that our reader would not give: empty ones, and the header again.
-        is_header = " AND ".join(
-            f"coalesce({cell}, '') = {literal(name)}" for cell, name in zip(cells, headings, strict=True)
-        )
-        self._view(path, [])
-        is_empty = f"coalesce({', '.join(cells)}, NULL) IS NULL"
-        skipped = [
-            row
-            for (row,) in self._database.execute(f"SELECT row FROM cells WHERE {is_empty} OR ({is_header})").fetchall()
-        ]
-        self._view(path, skipped)
-        totals = find_totals(self._database, readings)
-        self._view(path, skipped + totals.rows)
-
-        count, *filled = self._database.execute("SELECT count(*), count(COLUMNS('^c\\d+$')) FROM cells").fetchall()[0]
-        names = _unique_names(headings)
-        columns = [
-            choose_column(self._database, column, names[column], readings[column])
-            for column in range(width)
-            if headings[column] or filled[column]
-        ]
-        notes = totals.notes
-        if table.doubtful_row is not None:
-            row = " | ".join(filter(None, table.doubtful_row.cells))[:100]
-            notes.append(f"The row {literal(row)} may be the header of another table, whose rows are counted here.")
-        if width == MOST_COLUMNS:
-            notes.append(f"Only the first {MOST_COLUMNS:,} columns are read.")
-        if columns:
-            self.tables.append(StoredTable(path.name, table.sheet, count, columns, skipped, totals.rows, notes))
-
-    def _view(self, path: Path, without: list[int]) -> None:
-        self._database.execute(f"CREATE OR REPLACE TEMP VIEW cells AS {rows_sql(path, without)}")
-
-
-def _scan(path: Path, own_width: int, width: int, separator: str) -> str:
-    """SQL for the cells of a file that `_Writer` wrote, with NULL for an empty one."""
-    names = [f"c{column}" for column in range(own_width)]
-    if path.stem == "middle":  # Its cells are as the user's file has them.
-        options = f"delim = {literal(separator)}, strict_mode = true"
-        cells = [
-            f"""nullif(CASE WHEN regexp_matches({name}, '^ | $|  |[\\t\\n\\x{{a0}}\\x{{202f}}]')
-            THEN trim(regexp_replace({name}, '[\\s\\x{{a0}}\\x{{202f}}]+', ' ', 'g')) ELSE {name} END, '')"""
-            for name in names
-        ]
+        stored = _store_all(folder, read_tables(file))
     else:
-        options = "delim = ',', null_padding = true"
-        cells = [f"nullif({name}, '')" for name in names]
-    cells += ["NULL::VARCHAR"] * (width - own_width)
-    selected = ", ".join(f"{cell} AS c{column}" for column, cell in enumerate(cells[:width]))
-    types = ", ".join(f"{name}: 'VARCHAR'" for name in names)
+        stored = _store_long_csv(folder, file)
+        if not stored:
+            with Delimited(file) as delimited:
+                stored = _store_all(folder, delimited.tables(delimited.rows()))
+    for path in folder.glob("*.csv"):
+        path.unlink()
+    (folder / CATALOGUE).write_text(json.dumps(list(map(asdict, stored))), encoding="utf-8")
+
+
+def _store_long_csv(folder: Path, file: InputFile) -> list[StoredTable]:
+    """Have our reader take only the opening and the closing rows. Gives nothing for a short or irregular file."""
+    with Delimited(file) as delimited:
+        opening = list(islice(delimited.rows(), SAMPLE_ROWS))
+        if len(opening) < SAMPLE_ROWS or delimited.read_ahead:
+            return []
+        middle = _Middle(folder / "middle.csv", delimited.width, opening[-1])
+        held = ""
+        with middle.path.open("w", encoding="utf-8", newline="") as copy:
+            while block := delimited.text.read(_BLOCK_CHARS):
+                held += block
+                lines, *closing = held.rsplit("\n", _CLOSING_LINES)
+                while closing and lines.count('"') % 2:  # The cut would fall inside a cell.
+                    lines += "\n" + closing.pop(0)
+                if "\n\n" in "\n" + lines or "\0" in lines or len(held) > _LONGEST_LINE:
+                    return []
+                if closing:
+                    copy.write(_without_key(lines) + "\n")
+                    held = "\n".join(closing)
+        rows = chain(opening, delimited.rows(re.findall(r".*\n|.+", held)))
+        with suppress(duckdb.InvalidInputException):
+            stored = _store_all(folder, delimited.tables(rows), middle)
+            if middle.follows is None:
+                return stored
+    return []
+
+
+def _store_all(folder: Path, tables: Iterable[Table], middle: _Middle | None = None) -> list[StoredTable]:
+    stored: list[StoredTable] = []
+    with connect(folder) as database:
+        for table in tables:
+            if len(table.sample) < 2 and not table.headings:
+                continue  # a line that stands alone
+            if len(stored) == MOST_TABLES:
+                raise InputError(f"It has over the limit of {MOST_TABLES} tables. Split it.")
+            stored.append(_store(database, folder / f"{len(stored)}.parquet", table, middle))
+    return stored
+
+
+def _store(database: duckdb.DuckDBPyConnection, path: Path, table: Table, middle: _Middle | None) -> StoredTable:
+    rows = (row for row in table.rows if isinstance(row, Row))
+    sample = list(islice(rows, SAMPLE_ROWS))
+    cut = next((place for place, row in enumerate(sample, 1) if middle and row is middle.follows), 0)
+    opening, rest = path.with_name("opening.csv"), path.with_name("rest.csv")
+    width = max(_write(opening, iter(sample[:cut])), _write(rest, chain(sample[cut:], rows)), len(table.headings), 1)
+    scans = [_scan(opening, width), _scan(rest, width)]
+    if middle and cut:
+        scans.insert(1, _scan(middle.path, middle.width, table.separator))
+        middle.follows = None
+
+    headings = table.headings + [""] * (width - len(table.headings))
+    readings = suggest_readings([[row.cell(column) for row in sample] for column in range(width)], table.separator)
+    values = ["*"]
+    for column, options in enumerate(readings):
+        values += [f"{reading.sql} AS c{column}_{number}" for number, reading in enumerate(options)]
+    is_header = " AND ".join(f"coalesce(c{column}, '') = {literal(name)}" for column, name in enumerate(headings))
+    has_text = " OR ".join(f"c{column} IS NOT NULL" for column in range(width))
+    database.execute(
+        f"COPY (SELECT {', '.join(values)} FROM ({' UNION ALL BY NAME '.join(scans)}) "
+        f"WHERE ({has_text}) AND NOT ({is_header})) TO {literal(str(path))}"
+    )
+
+    database.execute(f"CREATE OR REPLACE VIEW cells AS {rows_sql(path)}")
+    total_rows, notes = find_totals(database, readings)
+    database.execute(f"CREATE OR REPLACE VIEW cells AS {rows_sql(path, total_rows)}")
+    [(count, *filled)] = database.execute(r"SELECT count(*), count(COLUMNS('^c\d+$')) FROM cells").fetchall()
+    columns = [
+        choose_column(database, column, name, readings[column])
+        for column, name in enumerate(_unique_names(headings))
+        if headings[column] or filled[column]
+    ]
+    if table.doubtful_row is not None:
+        row = " | ".join(filter(None, table.doubtful_row.cells))[:100]
+        notes.append(f"The row {literal(row)} may be the header of another table, whose rows are counted here.")
+    return StoredTable(path.name, table.sheet, count, columns, total_rows, notes)
+
+
+def _write(path: Path, rows: Iterator[Row]) -> int:
+    """Write rows to a file, and return the length of the longest."""
+    width = 0
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        while batch := [row.cells for row in islice(rows, SAMPLE_ROWS)]:
+            width = max(width, *map(len, batch))
+            if width > MOST_COLUMNS:
+                raise InputError(f"A table has over the limit of {MOST_COLUMNS:,} columns.")
+            _without_key("\n".join(map(" | ".join, batch)))
+            csv.writer(file, lineterminator="\n").writerows(batch)
+    return width
+
+
+def _without_key(text: str) -> str:
+    """Only the opening of a large table was searched for keys when it was indexed."""
+    if holds_key(text):
+        raise InputError("It seems to hold a key or a password.")
+    return text
+
+
+def _scan(path: Path, width: int, own_separator: str = "") -> str:
+    """SQL for the cells of a file, with NULL for an empty one. A file with its own separator is as the user's was."""
+    names = [f"c{column}" for column in range(width)]
+    cell, options = "{0}", "delim = ',', null_padding = true"
+    if own_separator:
+        tidied = "trim(regexp_replace({0}, '[\\s\xa0\u202f]+', ' ', 'g'))"
+        cell = f"IF(regexp_matches({{0}}, '^ | $|  |[\\t\\n\xa0\u202f]'), {tidied}, {{0}})"
+        options = f"delim = {literal(own_separator)}, strict_mode = true"
+    cells = ", ".join(f"nullif({cell.format(name)}, '') AS {name}" for name in names)
     return (
-        f"SELECT {selected} FROM read_csv({literal(str(path))}, columns = {{{types}}}, header = false, "
-        f"""auto_detect = false, quote = '"', escape = '"', max_line_size = {_LONGEST_LINE}, """
-        f"buffer_size = {_LONGEST_LINE}, {options})"
+        f"SELECT {cells} FROM read_csv({literal(str(path))}, columns = {dict.fromkeys(names, 'VARCHAR')}, {options}, "
+        f"""header = false, auto_detect = false, quote = '"', escape = '"', buffer_size = {_LONGEST_LINE})"""
     )
 
 
@@ -220,10 +173,8 @@ def _unique_names(headings: list[str]) -> list[str]:
     """SQL needs a name for each column, and tells no letter cases apart."""
     names: dict[str, str] = {}
     for number, heading in enumerate(headings, 1):
-        name = base = heading or f"column{number}"
-        copies = 1
+        name = heading or f"column{number}"
         while name.lower() in names:
-            copies += 1
-            name = f"{base}_{copies}"
+            name += f"_{number}"
         names[name.lower()] = name
     return list(names.values())
