@@ -10,7 +10,7 @@ import nanochain as nc
 from nanochain.errors import ToolError
 from nanochain.loading.workers import Limits
 from nanochain.search import tables
-from nanochain.testing import FakeEmbedder
+from nanochain.testing import FakeEmbedder, FakeModel, call
 from tests.readers.office_samples import saved, zipped
 
 
@@ -103,7 +103,7 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / x,$10 / y,€7 / z,$5", "15", "'€7'"),
         ("A,N / x,7.5% / y,2% / z,1%", "10.5", '"N" is in %'),
         ("N / 12,50 € / 3,20 €", "15.7", '"N" is in €'),
-        ("Report /  / A,N / x,1 /  / y,2 / A,N / z,4 /  / Source: the till", "7", None),
+        ("In tonnes /  / A,N / x,1 /  / y,2 / A,N / z,4 /  / Source: the till", "7", "Its title is 'In tonnes'"),
         ("A,N / x,10 / y,5 / Total,15", "15", "Left out 1 row of totals, such as 'Total'"),
         ("A,N / x,10 / y,5 /  / TOTAL:,15 / Average,7.5", "15", "2 rows of totals"),
         ("A,N / Total,15 / x,10 / y,5", "15", "Left out"),
@@ -305,12 +305,13 @@ def test_a_large_table_is_not_embedded_and_its_rows_are_still_found(index_of):
             embedded.extend(texts)
             return super().embed(texts)
 
-    numbers = saved(workbook(Log=[["Ticket", "Owner"], *([70_000 + n, "Ann"] for n in range(5001))]))
+    numbers = saved(workbook(Log=[["Ticket", "Hours"], *([n, n % 20] for n in range(5001))]))
     records = index_of({"a.csv": orders(), "b.xlsx": numbers}, Recorder()).list_documents()
     assert len("".join(embedded)) < 2000
     [row] = tables.find_rows(records, ["status", "(ord-812)?"])
     assert row.text == "Order: ORD-812 | Customer: Kim, Bo 2 | Status: paid | Amount: 0.25"
-    assert [row.place for row in tables.find_rows(records, ["74321"])] == ["b.xlsx, sheet Log"]
+    [row] = tables.find_rows([record for record in records if record.source == "b.xlsx"], ["ticket", "12"])
+    assert (row.place, row.text) == ("b.xlsx, sheet Log", "Ticket: 12 | Hours: 12")
     assert tables.find_rows(records, ["orders", "refunded"]) == []
     [record] = [record for record in records if record.source == "a.csv"]
     count, first = tables.find_in_rows(record, "REFUNDED", False, 2)
@@ -323,3 +324,13 @@ def test_a_key_deep_in_a_large_table_is_not_shown(index_of):
     index = index_of({"a.csv": orders(at_7000=f"X,{key},paid,1")})
     with pytest.raises(ToolError, match="seems to hold a key"):
         query(index, 'FROM "a.csv"')
+
+
+def test_ask_gives_a_total_with_its_citation_and_finds_one_order_with_no_model(index_of):
+    index = index_of({"a.csv": orders()})
+    sql = "SELECT count(*) FROM \"a.csv\" WHERE Status = 'refunded'"
+    model = FakeModel([call("query_tables", sql=sql), "900 were refunded [2]."])
+    answer = nc.ask("How many orders were refunded?", index, model=model)
+    assert 'Table "a.csv", 9,000 rows' in model.requests[0].messages[-1].content
+    assert ([passage.sql for passage in answer.citations], answer.unverified) == ([sql], [])
+    assert "Order: ORD-8120 | Customer: Kim, Bo 20" in nc.ask("What is the status of order ORD-8120?", index).text

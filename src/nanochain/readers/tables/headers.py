@@ -39,6 +39,7 @@ class Table:
         has_doubtful_corner: The first heading may name the rest of its own row, and not the column below it.
         rows: The rows below the header, with a string for each title or note among them.
         doubtful_row: A row that was read, and that may be the header of another table.
+        title: The lines above it, which may give its subject or its scale.
         sheet: The name of its sheet, in a workbook.
         separator: What parts its cells, in a CSV file. It hints at how its numbers are written.
     """
@@ -49,6 +50,7 @@ class Table:
     has_doubtful_corner: bool = False
     rows: Iterable[Row | str] = ()
     doubtful_row: Row | None = None
+    title: str = ""
     sheet: str | None = None
     separator: str = ""
     figure_columns: set[int] = field(init=False)
@@ -66,6 +68,7 @@ def is_figure(cell: str) -> bool:
 def find_tables(rows: Iterable[Row | None], *, is_csv: bool = False) -> Iterator[Table | str]:
     """The tables among some rows, and the titles between them. None parts tables that stood side by side."""
     ahead = _Lookahead(rows)
+    titles: list[str] = []
     while ahead.rows:
         first = ahead.rows[0]
         if first is None or not any(first.cells):
@@ -77,7 +80,8 @@ def find_tables(rows: Iterable[Row | None], *, is_csv: bool = False) -> Iterator
         table, height = _open_table(sample, is_csv and not _is_form_above_a_table(sample, filled))
         if len(first.filled) == 1 and height < 2 and _is_title(list(filter(None, block))):
             ahead.take()
-            yield first.cells[first.filled[0]]
+            titles.append(first.cells[first.filled[0]])
+            yield titles[-1]
             continue
         if (not table.is_labelled and _is_preamble(first, sample)) or _is_above_a_header(block, sample):
             ahead.take()
@@ -86,6 +90,7 @@ def find_tables(rows: Iterable[Row | None], *, is_csv: bool = False) -> Iterator
         while height:
             row = ahead.take()
             height -= bool(row and any(row.cells))
+        table.title, titles = " ".join(titles), []
         table.rows = _rows_of(table, ahead)
         yield table
         deque(table.rows, maxlen=0)  # whatever the caller has not read

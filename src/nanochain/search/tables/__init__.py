@@ -200,9 +200,9 @@ def find_rows(records: Sequence[Record], words: Sequence[str], limit: int = 5) -
     found = []
     for record in records:
         try:
-            tables = _tables_of(record)
-            for score, place, text in _in_worker("match_words", tables, words, limit):
-                found.append(_passage(text, record, tables[place].sheet, score))
+            for table in _tables_of(record):
+                matches = _in_worker("match_words", table, words, limit)
+                found += [_passage(text, record, table.sheet, score) for score, text in matches]
         except ToolError as error:
             warn(f"Only the first rows of {one_line(record.source)} were searched. {error}")
     return sorted(found, key=lambda passage: -passage.score)[:limit]
@@ -210,9 +210,12 @@ def find_rows(records: Sequence[Record], words: Sequence[str], limit: int = 5) -
 
 def find_in_rows(record: Record, text: str, regex: bool, limit: int) -> tuple[int, list[Passage]]:
     """How many rows of a file hold a text or match a pattern, in any letter case, and the first few of them."""
-    tables = _tables_of(record)
-    count, rows = _in_worker("match_text", tables, clean_text(text), regex, limit)
-    return count, [_passage(row, record, tables[place].sheet) for place, row in rows]
+    total, found = 0, []
+    for table in _tables_of(record):
+        count, rows = _in_worker("match_text", table, clean_text(text), regex, limit)
+        total += count
+        found += [_passage(row, record, table.sheet) for row in rows]
+    return total, found[:limit]
 
 
 def _passage(text: str, record: Record, sheet: str | None, score: float = 1.0) -> Passage:
@@ -343,14 +346,14 @@ def _tables_of(record: Record) -> list[StoredTable]:
 
 
 def _read_catalogue(folder: Path) -> list[StoredTable] | None:
-    """The tables in a folder of the cache, or None if it is missing or has lost a file."""
+    """The tables in a folder of the cache, or None if it is missing or damaged."""
     try:
         tables = [StoredTable(**fields) for fields in json.loads((folder / CATALOGUE).read_bytes())]
         for table in tables:
             table.path = str((folder / table.path).resolve(strict=True))
             table.columns = [Column(**fields) for fields in table.columns]  # type: ignore[arg-type]
         (folder / CATALOGUE).touch()  # Its time is when it was last used.
-    except (OSError, ValueError):
+    except (OSError, ValueError, TypeError):
         return None
     return tables
 

@@ -149,7 +149,7 @@ def _date_formats(text: str) -> list[str]:
     orders = _DATE_ORDERS.get("".join(map(_kind_of_part, (first, second, third))), [])
     if gap == other_gap == " " and (first + second).isdigit():
         return []
-    return [f"%{one}{gap}%{two}{other_gap}%{three}{time}" for one, two, three in orders]
+    return [f"%{order[0]}{gap}%{order[1]}{other_gap}%{order[2]}{time}" for order in orders]
 
 
 def _kind_of_part(part: str) -> str:

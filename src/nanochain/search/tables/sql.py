@@ -8,6 +8,7 @@ import json
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -17,7 +18,7 @@ from typing import Any
 import duckdb
 
 from nanochain.errors import ToolError
-from nanochain.search.tables import FILES_COLUMNS, MOST_ROWS, Result, StoredTable, identifier, literal
+from nanochain.search.tables import FILES_COLUMNS, MOST_ROWS, Column, Result, StoredTable, identifier, literal
 
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest"}
 _REVEALING_FUNCTION = re.compile(r"current_setting|getenv|pg_.*|duckdb_.*|json_serialize_.*|write_log|sleep.*")
@@ -154,74 +155,67 @@ def _cell_text(text: str | None, kind: str) -> str:
     return " ".join(text[:_LONGEST_CELL].replace("|", "\\|").split()) + "…" * (len(text) > _LONGEST_CELL)
 
 
-def match_words(tables: list[StoredTable], words: list[str], limit: int, scratch: Path) -> list[tuple[float, int, str]]:
-    """The rows that some words single out. Each is its share of the words' weight, its table's place, and its text."""
-    found = []
+def match_words(table: StoredTable, words: list[str], limit: int, scratch: Path) -> list[tuple[float, str]]:
+    """The rows that some words single out, each after its share of the words' weight.
+
+    A word weighs more the rarer it is in its column, so order 12 comes before the many rows with a quantity of 12.
+    """
+    pairs = [(word, column) for word in words for column in table.columns]
+    tests = [_holds_word(column, word) for word, column in pairs]
+    rows = rows_sql(table.path)
     with connect(scratch) as database:
-        for place, table in enumerate(tables):
-            rows = rows_sql(table.path)
-            tests = [_holds_word(table, word) for word in words]
-            counts = database.execute(
-                f"SELECT {', '.join(f'count_if({test})' for test in tests)} FROM ({rows})"
-            ).fetchall()[0]
-            weights = {
-                test: math.log((table.rows + 1) / count) for test, count in zip(tests, counts, strict=True) if count
-            }
-            needed = math.log((table.rows + 1) / _MOST_MATCHES)
-            if not weights or sum(weights.values()) < needed:
-                continue
-            score = " + ".join(f"IF({test}, {weight}, 0)::DOUBLE" for test, weight in weights.items())
-            best = database.execute(
-                f"SELECT {score} AS score, {_cells(table)} FROM ({rows}) WHERE score >= {needed} "
-                f"ORDER BY score DESC, row LIMIT {limit}"
-            ).fetchall()
-            # A word that no row holds counts as a little evidence against them all.
-            whole = sum(weights.values()) + len(words) - len(weights)
-            found += [
-                (score / whole, place, _row_text(table, cells)) for score, *cells in best if score > best[0][0] - 1
-            ]
-    return sorted(found, key=lambda match: -match[0])[:limit]
+        [counts] = database.execute(f"SELECT {', '.join(map('count_if({})'.format, tests))} FROM ({rows})").fetchall()
+        weights: dict[str, dict[str, float]] = defaultdict(dict)
+        for (word, column), test, count in zip(pairs, tests, counts, strict=True):
+            if count:
+                is_named = any(other.lower() in column.name.lower() for other in words if len(other) > 2)
+                weights[word][test] = math.log((table.rows + 1) / count) * (1 + 0.1 * is_named)
+        needed = math.log(max(table.rows / _MOST_MATCHES, 2))
+        most = sum(max(options.values()) for options in weights.values())
+        if not weights or most < needed:
+            return []
+        score = " + ".join(
+            f"greatest({', '.join(f'IF({test}, {weight}::DOUBLE, 0)' for test, weight in options.items())})"
+            for options in weights.values()
+        )
+        best = database.execute(
+            f"SELECT {score} AS score, {_cells(table)} FROM ({rows}) WHERE score >= {needed} "
+            f"ORDER BY score DESC, row LIMIT {limit}"
+        ).fetchall()
+    whole = most + len(words) - len(weights)  # A word that no row holds counts a little against them all.
+    return [(score / whole, _row_text(table, cells)) for score, *cells in best if score > 0.92 * best[0][0]]
 
 
-def _holds_word(table: StoredTable, word: str) -> str:
-    """SQL for whether a row has a word. The pattern is tried only on the few cells that hold its letters."""
+def _holds_word(column: Column, word: str) -> str:
+    """SQL for whether a cell has a word. The pattern is tried only on the few cells that hold its letters."""
+    if column.type != "VARCHAR" and not column.has_misfits:
+        if not any(map(str.isdigit, word)):
+            return "false"
+        if word.isdecimal() and column.type not in ("DATE", "TIMESTAMP"):
+            return f"{column.cell}_0 = {float(word[:30])}"
     edge = r"[^\pL\pN]" if max(word) < "\u0e00" else "."  # Later scripts put no spaces between words.
     pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E(?:$|{edge})")
-    tests = ["false"]
-    for column in table.columns:
-        if column.type == "BIGINT" and word.isdecimal() and len(word) < 16:
-            tests.append(f"{column.sql} = {int(word)}")
-        elif column.type == "VARCHAR" or column.has_misfits or any(map(str.isdigit, word)):
-            holds = f"contains(lower({column.cell}), lower({literal(word)}))"
-            tests.append(f"IF({holds}, regexp_matches({column.cell}, {pattern}), false)")
-    return f"({' OR '.join(tests)})"
+    holds = f"contains(lower({column.cell}), lower({literal(word)}))"
+    return f"IF({holds}, regexp_matches({column.cell}, {pattern}), false)"
 
 
-def match_text(
-    tables: list[StoredTable], text: str, regex: bool, limit: int, scratch: Path
-) -> tuple[int, list[tuple[int, str]]]:
-    """The number of rows with a cell that holds a text, and the first few, each after the place of its table."""
-    total = 0
-    found: list[tuple[int, str]] = []
+def match_text(table: StoredTable, text: str, regex: bool, limit: int, scratch: Path) -> tuple[int, list[str]]:
+    """The number of rows with a cell that holds a text or matches a pattern, and the first few of them."""
+    options = literal("i" if regex else "il")
+    test = " OR ".join(f"regexp_matches({column.cell}, {literal(text)}, {options})" for column in table.columns)
+    rows = f"FROM ({rows_sql(table.path)}) WHERE {test}"
     with connect(scratch) as database:
-        for place, table in enumerate(tables):
-            options = literal("i" if regex else "il")
-            test = " OR ".join(f"regexp_matches({column.cell}, {literal(text)}, {options})" for column in table.columns)
-            rows = f"FROM ({rows_sql(table.path)}) WHERE {test}"
-            try:
-                total += database.execute(f"SELECT count(*) {rows}").fetchall()[0][0]
-            except duckdb.InvalidInputException as error:
-                raise ToolError(f"The pattern cannot be used on a large table: {error}") from None
-            first = database.execute(
-                f"SELECT {_cells(table)} {rows} ORDER BY row LIMIT {limit - len(found)}"
-            ).fetchall()
-            found += [(place, _row_text(table, list(cells))) for cells in first]
-    return total, found
+        try:
+            [(count,)] = database.execute(f"SELECT count(*) {rows}").fetchall()
+        except duckdb.Error as error:
+            raise ToolError(f"The pattern cannot be used on a large table: {str(error)[:200]}") from None
+        first = database.execute(f"SELECT {_cells(table)} {rows} ORDER BY row LIMIT {limit}").fetchall()
+    return count, [_row_text(table, cells) for cells in first]
 
 
 def _cells(table: StoredTable) -> str:
     return ", ".join(f"left({column.cell}, {_LONGEST_CELL})" for column in table.columns)
 
 
-def _row_text(table: StoredTable, cells: list[str | None]) -> str:
+def _row_text(table: StoredTable, cells: Sequence[str | None]) -> str:
     return " | ".join(f"{column.name}: {cell}" for column, cell in zip(table.columns, cells, strict=True) if cell)

@@ -128,6 +128,8 @@ def _store(database: duckdb.DuckDBPyConnection, path: Path, table: Table, middle
         for column, name in enumerate(_unique_names(headings))
         if headings[column] or filled[column]
     ]
+    if table.title:
+        notes.append(f"Its title is {literal(table.title[:200])}.")
     if table.doubtful_row is not None:
         row = " | ".join(filter(None, table.doubtful_row.cells))[:100]
         notes.append(f"The row {literal(row)} may be the header of another table, whose rows are counted here.")
