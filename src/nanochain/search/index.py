@@ -473,8 +473,8 @@ class vectorIndex:
         parsed, tests = self._parse(query), list(map(self._filter, filters))
 
         def attempt(left_out: set[str]) -> Passages:
-            rankings = [self._rank(parsed, test, CANDIDATES_IN_ONE_FILE, left_out).hits for test in tests]
-            best = [hit for hits in rankings for hit in self._reranked(query, hits, hits)[:1]]
+            rankings = [self._rank(parsed, test, CANDIDATES_IN_ONE_FILE, left_out) for test in tests]
+            best = [hit for hits, _ in rankings for hit in self._reranked(query, hits, hits)[:1]]
             return read_hits(self._store, self._layouts, best, len(best), CONTEXT_PASSAGES, finish_sentences=True)
 
         with retrieval_span(self.name, query, len(filters)):
@@ -490,7 +490,7 @@ class vectorIndex:
 
     def _rank(self, query: ParsedQuery, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
         if not query.text:
-            return Ranking([], [])
+            return [], []
         return self._ranker.rank(self._store, query, where, limit, self.keyword_weight, left_out)
 
     def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
@@ -501,13 +501,13 @@ class vectorIndex:
     def _rank_documents(self, query: str, k: int, where: Filter | None, left_out: set[str]) -> list[Hit]:
         """The best passage of each of the best documents."""
         limit, parsed = max(CANDIDATES, k), self._parse(query)
-        hits = self._rank(parsed, where, limit, left_out).hits
+        hits, _ = self._rank(parsed, where, limit, left_out)
         while len(hits) >= limit:
             found = len(_best_of_each_document(hits))
             if found >= k or found >= len(self):
                 break
             limit *= 4  # A few long documents took all the places.
-            hits = self._rank(parsed, where, limit, left_out).hits
+            hits, _ = self._rank(parsed, where, limit, left_out)
         shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
         return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
 

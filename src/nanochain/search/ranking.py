@@ -64,10 +64,11 @@ CACHED_TERMS = 16_000_000  # 4 bytes each
 Scores = NDArray[np.float64]
 Numbers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
+FileText = tuple[DocumentTerms, bool]  # A file's terms, and whether it has pages.
 
 
 class Hit(NamedTuple):
-    """A ranked passage."""
+    """A ranked passage, with a score from 0 to 1."""
 
     id: str
     revision: str
@@ -75,16 +76,7 @@ class Hit(NamedTuple):
     score: float
 
 
-class Ranking(NamedTuple):
-    """The result of a search.
-
-    Attributes:
-        hits: The passages, best first, with scores from 0 to 1.
-        named: The ids of the documents that the query names, best first.
-    """
-
-    hits: list[Hit]
-    named: list[str]
+Ranking = tuple[list[Hit], list[str]]  # The passages, and the ids of the documents that the query names, best first.
 
 
 @dataclass
@@ -119,13 +111,6 @@ class _File:
         return share * self.score + max(self.passage_scores(share).values(), default=0.0)
 
 
-class _Text(NamedTuple):
-    """What scoring a file whole needs of it."""
-
-    terms: DocumentTerms
-    paged: bool
-
-
 class Ranker:
     """Ranks the passages of a store, and keeps what one search can lend to the next."""
 
@@ -133,7 +118,7 @@ class Ranker:
         self.embedder = embedder
         self.parser = QueryParser()
         self.query_vector = lru_cache(CACHED_QUERIES)(partial(query_vector, embedder))
-        self._texts: dict[str, _Text] = {}
+        self._texts: dict[str, FileText] = {}
 
     def rank(
         self, store: Store, query: ParsedQuery, where: Filter | None, limit: int, weight: float, left_out: set[str]
@@ -155,7 +140,7 @@ class Ranker:
             by_name = store.candidates(Query(None, query.name_terms, where, limit))
         files = [file for file in _group_by_file(query, candidates, by_name, limit) if file.id not in left_out]
         if not files:
-            return Ranking([], [])
+            return [], []
         self._add_similarities(store, files, vector, limit)
         similarities = (similarity for file in files for similarity in file.similarities.values())
         share = keyword_share(weight, self.embedder.familiarity(query.text), similarities)
@@ -175,7 +160,7 @@ class Ranker:
                 file.keywords[0] = 0.0
         self._add_similarities(store, files, vector, limit)
         ids = [file.id for file in named]
-        return Ranking(_in_turns(_hits(files, share), ids), ids)
+        return _in_turns(_hits(files, share), ids), ids
 
     def forget(self) -> None:
         """Drop the cached terms. A document that is stored again may have been cut differently."""
@@ -206,10 +191,10 @@ class Ranker:
         texts = self._texts_of(store, files)
         all_scores = []
         for file in files:
-            text = texts.get(file.revision)
-            if text is None or max(file.keywords, default=0) >= len(text.terms.lengths):
+            terms, paged = texts.get(file.revision, (None, False))
+            if terms is None or max(file.keywords, default=0) >= len(terms.lengths):
                 raise ReplacedError(file.id)
-            all_scores.append(_score_file(query, file, text, names))
+            all_scores.append(_score_file(query, file, terms, paged, names))
 
         totals = np.concatenate([file.score + scores for file, scores in zip(files, all_scores, strict=True)])
         threshold = np.sort(totals)[-limit:][0]
@@ -219,7 +204,7 @@ class Ranker:
             numbers = [*file.keywords, *best[: max(count, 1)].tolist()]
             file.keywords = dict(zip(numbers, scores[numbers].tolist(), strict=True))
 
-    def _texts_of(self, store: Store, files: list[_File]) -> dict[str, _Text]:
+    def _texts_of(self, store: Store, files: list[_File]) -> dict[str, FileText]:
         cached = self._texts  # It is replaced and never changed, so threads need no lock.
         wanted = {file.revision: cached[file.revision] for file in files if file.revision in cached}
         missing = [file for file in files if file.revision not in cached]
@@ -227,8 +212,8 @@ class Ranker:
             records = store.records([file.id for file in missing]).values()
             paged = {record.revision: record.paged for record in records}
             for revision, terms in store.terms([file.revision for file in missing if file.revision in paged]).items():
-                wanted[revision] = _Text(terms, paged[revision])
-            if len(cached) > CACHED_FILES or sum(len(text.terms.hashes) for text in cached.values()) > CACHED_TERMS:
+                wanted[revision] = terms, paged[revision]
+            if len(cached) > CACHED_FILES or sum(len(terms.hashes) for terms, _ in cached.values()) > CACHED_TERMS:
                 cached = {}
             self._texts = cached | wanted
         return wanted
@@ -244,7 +229,12 @@ class Ranker:
             return
         vectors = store.vectors(list(wanted))
         if len(vectors) < len(wanted):
-            best = _best_by_keyword(files, math.ceil(EMBEDDED_SHARE * min(limit, CANDIDATES)))
+            scores = {
+                PassageKey(file.revision, number): file.score + score
+                for file in files
+                for number, score in file.keywords.items()
+            }
+            best = nlargest(math.ceil(EMBEDDED_SHARE * min(limit, CANDIDATES)), scores, key=scores.__getitem__)
             vectors |= self._embed(store, [key for key in best if key in wanted and key not in vectors])
         for key, found in vectors.items():
             wanted[key].similarities[key.number] = float(found @ vector)
@@ -362,9 +352,8 @@ class _Matches(NamedTuple):
     passages: Numbers
 
 
-def _score_file(query: ParsedQuery, file: _File, text: _Text, names: Flags | bool) -> Scores:
+def _score_file(query: ParsedQuery, file: _File, terms: DocumentTerms, paged: bool, names: Flags | bool) -> Scores:
     """Fill in what the file's whole text tells, and return the keyword score of each of its passages."""
-    terms = text.terms
     matches = _find_words(query, terms)
     size, width = len(terms.lengths), len(query.words)
     counts = np.bincount(matches.passages * width + matches.words, minlength=size * width).reshape(size, width)
@@ -383,7 +372,7 @@ def _score_file(query: ParsedQuery, file: _File, text: _Text, names: Flags | boo
 
     average_length = query.statistics.average_length
     scores = (1 - PAGE_SHARE) * bm25(counts, terms.lengths, weights, average_length)
-    if text.paged:
+    if paged:
         scores += _page_scores(terms, matches, counts, weights, average_length)
     else:
         scores += _neighbourhood_scores(terms, matches, counts, weights, average_length)
@@ -488,18 +477,6 @@ def _captions(query: ParsedQuery, terms: DocumentTerms) -> list[int]:
 
 
 # Putting passages in order
-
-
-def _best_by_keyword(files: list[_File], count: int) -> list[PassageKey]:
-    """The best passages of all, and the best of each file that was scored whole."""
-    scores = {}
-    leaders = []
-    for file in files:
-        own = {PassageKey(file.revision, number): file.score + score for number, score in file.keywords.items()}
-        scores.update(own)
-        if len(file.named_by):
-            leaders += nlargest(2, own, key=own.__getitem__)
-    return list(dict.fromkeys(nlargest(count, scores, key=scores.__getitem__) + leaders))
 
 
 def _hits(files: list[_File], share: float) -> list[Hit]:

@@ -134,8 +134,8 @@ class DocumentTools:
 
     def find_text(self, text: str, files: list[str] | None = None, regex: bool = False, start: int = 0) -> Passages:
         records = _records(self._index, self._within(files))
-        counts: list[str] = []
-        sources, notes = set(), []
+        counts: list[str] = []  # A line for each document with a match.
+        notes: list[str] = []
         total = 0
         snippets: list[tuple[Passage, int]] = []  # Each with the number of matches that it shows.
         for record, passages, spans in _occurrences(self._index, records, clean_text(text), regex):
@@ -155,12 +155,10 @@ class DocumentTools:
                     snippets += _snippets(record, passages, spans[skipped:])
             if count:
                 total += count
-                sources.add(record.source)
                 counts.append(f"- {one_line(record.source)}: {count:,}{pages}")
 
-        everything = len({record.source for record in records})
         lines = [
-            f"{counted(total, 'match', 'matches')} in {counted(len(sources), 'file')}, of {everything:,} searched."
+            f"{counted(total, 'match', 'matches')} in {counted(len(counts), 'file')}, of {len(records):,} searched."
         ]
         if not start:
             lines += _fitting(counts, COUNTS_CHARS)
@@ -323,33 +321,25 @@ def _filtered_tool(
 ) -> Tool:
     """Make a tool of a function whose first argument is the filter."""
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-    if callable(where):
-        filter_for = where
-
-        def with_users_filter(context: Context[Any], **arguments: Any) -> object:
-            return function(_users_filter(filter_for, context), **arguments)
-
-        return _DocumentTool(name, description, with_users_filter, schema, read_only=True)
-
-    fixed = deepcopy(where)
+    fixed = None if callable(where) else deepcopy(where)
     parse_where(fixed)
 
     def with_fixed_filter(**arguments: Any) -> object:
         return function(fixed, **arguments)
 
-    return _DocumentTool(name, description, with_fixed_filter, schema, read_only=True)
+    def with_users_filter(context: Context[Any], **arguments: Any) -> object:
+        assert callable(where)
+        try:
+            own = where(context)
+            parse_where(own)
+        except Exception as error:  # A model reads this, so it holds nothing from the context.
+            raise ToolError(f"The where= function gave no valid filter ({type(error).__name__}).") from error
+        if own is None:  # A forgotten `return` must not open every document.
+            raise ToolError("The where= function returned None. Return a filter, or {} to allow every document.")
+        return function(own, **arguments)
 
-
-def _users_filter(filter_for: Callable[[Any], Where], context: Any) -> Where:
-    """Call the `where` function. A model reads the error, so it holds nothing from the context."""
-    try:
-        where = filter_for(context)
-        parse_where(where)
-    except Exception as error:
-        raise ToolError(f"The where= function gave no valid filter ({type(error).__name__}).") from error
-    if where is None:  # A forgotten `return` must not open every document.
-        raise ToolError("The where= function returned None. Return a filter, or {} to allow every document.")
-    return where
+    call = with_users_filter if callable(where) else with_fixed_filter
+    return _DocumentTool(name, description, call, schema, read_only=True)
 
 
 # Files

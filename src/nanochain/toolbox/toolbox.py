@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from copy import copy, deepcopy
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
@@ -38,19 +38,6 @@ _LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
 KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
 
 Added = TypeVar("Added", bound=ToolLike)
-
-
-class _Uses(NamedTuple):
-    total: int
-    last_time: float
-
-    @property
-    def importance(self) -> float:
-        """From 0, nearing 1 as uses add up."""
-        return self.total / (self.total + 3)
-
-
-_NEVER_USED = _Uses(0, -math.inf)
 
 
 class Toolbox:
@@ -94,7 +81,7 @@ class Toolbox:
         self._id_of = id_of
         self._tools: dict[str, Tool] = {}  # By id in the index, as are the next two.
         self._unstored: dict[str, Tool] = {}
-        self._uses: dict[str, _Uses] = {}
+        self._uses: dict[str, tuple[int, float]] = {}  # How many, and the time of the last.
         self._lock = ForkSafeLock()  # Guards those three, and is never held during slow work.
         self._write_lock = ForkSafeLock(fork_wait=0)
 
@@ -178,8 +165,8 @@ class Toolbox:
         scores = self._index.rank(query, k, self._tools)
         if self.memscore is not None:
             for id, relevance in scores.items():
-                uses = self._uses.get(id, _NEVER_USED)
-                scores[id] = self.memscore.score(relevance, time.time() - uses.last_time, uses.importance)
+                uses, last_time = self._uses.get(id, (0, -math.inf))
+                scores[id] = self.memscore.score(relevance, time.time() - last_time, importance=uses / (uses + 3))
         scores[self._id_of(query.strip())] = math.inf
         found = [self._tools.get(id) for id in sorted(scores, key=scores.__getitem__, reverse=True)]
         return [tool for tool in found if tool is not None][:k]
@@ -233,7 +220,8 @@ class Toolbox:
         with self._lock:
             if name in self:
                 id = self._id_of(name)
-                self._uses[id] = _Uses(self._uses.get(id, _NEVER_USED).total + 1, time.time())
+                uses, _ = self._uses.get(id, (0, 0.0))
+                self._uses[id] = uses + 1, time.time()
 
     def write_examples(
         self,
