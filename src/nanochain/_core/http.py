@@ -1,11 +1,12 @@
 """HTTP with limits on time, size and redirects, and with secrets kept out of errors and logs."""
 
 import asyncio
+import math
 import re
 import ssl
 import time
 from collections.abc import Mapping
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -110,49 +111,39 @@ def fetch(request: HttpRequest, client: Any = None) -> Response:
     Raises:
         ToolError: There was no response, or a redirect was refused.
     """
-    exchange = _Exchange(request, client)
-    while True:
-        if _is_async(client):
-            response = run_coroutine(_asend(exchange.request, client))
-        else:
-            response = _send(exchange.request, client)
+    if _is_async(client):
+        return run_coroutine(afetch(request, client))
+    request, deadline = _with_deadline(request, client)
+    for _ in range(MAX_REDIRECTS + 1):
+        response = _send(request, client or _shared_client(), deadline)
         if response.location is None:
             return response
-        exchange.follow(response.status, response.location)
+        request = _redirected(request, response.status, httpx2.URL(response.location))
+    raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
 
 
 async def afetch(request: HttpRequest, client: Any = None) -> Response:
     """The async form of `fetch`."""
     if client is not None and not _is_async(client):
         return await in_thread(partial(fetch, request, client))
-    exchange = _Exchange(request, client)
-    while True:
-        response = await _asend(exchange.request, client)
+    request, deadline = _with_deadline(request, client)
+    for _ in range(MAX_REDIRECTS + 1):
+        response = await _asend(request, client or await _shared_async_clients.get(), deadline)
         if response.location is None:
             return response
-        exchange.follow(response.status, response.location)
+        request = _redirected(request, response.status, httpx2.URL(response.location))
+    raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
 
 
 def _is_async(client: Any) -> bool:
     return hasattr(client, "aclose")
 
 
-class _Exchange:
-    """The request to send next, with the time and the redirects that are left."""
-
-    def __init__(self, request: HttpRequest, client: Any) -> None:
-        if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
-            request = replace(request, timeout=min(request.timeout, client.timeout.read))
-        self.request = request
-        self._deadline = time.monotonic() + request.timeout
-        self._redirects = 0
-
-    def follow(self, status: int, location: str) -> None:
-        self._redirects += 1
-        if self._redirects > MAX_REDIRECTS:
-            raise ToolError(f"{_host(self.request)} redirected more than {MAX_REDIRECTS} times.")
-        request = _redirected(self.request, status, httpx2.URL(location))
-        self.request = replace(request, timeout=max(self._deadline - time.monotonic(), 0.001))
+def _with_deadline(request: HttpRequest, client: Any) -> tuple[HttpRequest, float]:
+    """The request with the client's own timeout, if that is shorter, and the time at which it runs out."""
+    if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
+        request = replace(request, timeout=min(request.timeout, client.timeout.read))
+    return request, time.monotonic() + request.timeout
 
 
 def _redirected(request: HttpRequest, status: int, target: httpx2.URL) -> HttpRequest:
@@ -185,36 +176,33 @@ def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
     return new.host == old.host and (upgrade or (new.scheme, new.port) == (old.scheme, old.port))
 
 
-def _send(request: HttpRequest, client: Any) -> Response:
-    client = client or _shared_client()
-    body = _LimitedBody(request)
+def _send(request: HttpRequest, client: Any, deadline: float) -> Response:
+    body = bytearray()
     with request.secrets.kept_from_logs():
         try:
-            reply = client.send(_build(request, client), stream=True, follow_redirects=False)
-            try:
+            with closing(client.send(_build(request, client, deadline), stream=True, follow_redirects=False)) as reply:
                 for chunk in reply.iter_bytes():
-                    body.add(chunk)
-                    if body.is_cut:
+                    body += chunk
+                    if time.monotonic() > deadline:
+                        raise TimeoutError
+                    if len(body) > request.max_bytes:
                         break
-            finally:
-                reply.close()
             return _response(request, reply, body)
         except Exception as error:
             problem = _explain(error, request)
     raise ToolError(problem)  # Raised out here, so that the client's error and its URL are not attached.
 
 
-async def _asend(request: HttpRequest, client: Any) -> Response:
-    client = client or await _shared_async_clients.get()
-    body = _LimitedBody(request)
+async def _asend(request: HttpRequest, client: Any, deadline: float) -> Response:
+    body = bytearray()
     with request.secrets.kept_from_logs():
         try:
-            async with asyncio.timeout(request.timeout):
-                reply = await client.send(_build(request, client), stream=True, follow_redirects=False)
+            async with asyncio.timeout(deadline - time.monotonic()):
+                reply = await client.send(_build(request, client, deadline), stream=True, follow_redirects=False)
                 async with aclosing(reply):
                     async for chunk in reply.aiter_bytes():
-                        body.add(chunk)
-                        if body.is_cut:
+                        body += chunk
+                        if len(body) > request.max_bytes:
                             break
             return _response(request, reply, body)
         except Exception as error:
@@ -222,36 +210,17 @@ async def _asend(request: HttpRequest, client: Any) -> Response:
     raise ToolError(problem)
 
 
-def _build(request: HttpRequest, client: Any) -> Any:
+def _build(request: HttpRequest, client: Any, deadline: float) -> Any:
     headers = {name: value.encode() for name, value in request.headers.items()}
-    built = client.build_request(
-        request.method, request.url, headers=headers, content=request.content, timeout=request.timeout
-    )
+    timeout = min(request.timeout, max(math.ceil(deadline - time.monotonic()), 0.001))
+    built = client.build_request(request.method, request.url, headers=headers, content=request.content, timeout=timeout)
     if client.params:  # They would replace the query, not add to it.
         queries = [httpx2.URL(request.url).query, str(client.params).encode()]
         built.url = built.url.copy_with(query=b"&".join(filter(None, queries)))
     return built
 
 
-class _LimitedBody:
-    """Collects a response's bytes, up to the request's limits of size and time."""
-
-    def __init__(self, request: HttpRequest) -> None:
-        self.data = bytearray()
-        self.is_cut = False
-        self._max_bytes = request.max_bytes
-        self._deadline = time.monotonic() + request.timeout
-
-    def add(self, chunk: bytes) -> None:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
-        self.data += chunk
-        if len(self.data) > self._max_bytes:
-            del self.data[self._max_bytes :]
-            self.is_cut = True
-
-
-def _response(request: HttpRequest, reply: Any, body: _LimitedBody) -> Response:
+def _response(request: HttpRequest, reply: Any, body: bytearray) -> Response:
     secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
     location = created = None
     if reply.has_redirect_location:
@@ -268,8 +237,8 @@ def _response(request: HttpRequest, reply: Any, body: _LimitedBody) -> Response:
         location=location,
         created=created,
         paging=[secrets.redact(header) for header in _paging_headers(reply)],
-        body=bytes(body.data),
-        cut=body.is_cut,
+        body=bytes(body[: request.max_bytes]),
+        cut=len(body) > request.max_bytes,
         secrets=secrets,
     )
 

@@ -11,4 +11,4 @@ class Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # No background thread.
 
 
-Bar.set_lock(ForkSafeLock(fork_wait=0))  # type: ignore[no-untyped-call]
+Bar.set_lock(ForkSafeLock(fork_wait=0))

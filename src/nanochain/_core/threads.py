@@ -11,12 +11,14 @@ from functools import cache
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from nanochain._core.forks import after_fork
+from nanochain._core.forks import ForkSafeLock, after_fork
 
 T = TypeVar("T")
 Item = TypeVar("Item")
 
 _IDLE_SECONDS = 30
+_loops: dict[str, tuple[asyncio.AbstractEventLoop, threading.Thread]] = {}
+_loops_lock = ForkSafeLock()
 
 
 def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int) -> list[T]:
@@ -77,7 +79,7 @@ def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
 
     One background loop serves them all, so the connections that an async tool holds outlive each call.
     """
-    loop, thread = _background_loop()
+    loop, thread = background_loop("tools")
     if threading.current_thread() is thread:
         return in_daemon_thread(lambda: asyncio.run(coroutine)).result()
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
@@ -137,22 +139,25 @@ def _pool() -> _DaemonPool:
     return _DaemonPool()
 
 
-@cache
-def _background_loop() -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
-    loop = asyncio.new_event_loop()
+def background_loop(purpose: str) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:
+    """An event loop that runs for good on a daemon thread. Each purpose has one, so that none blocks another."""
+    with _loops_lock:
+        if purpose not in _loops:
+            loop = asyncio.new_event_loop()
+            thread = threading.Thread(target=_run_for_good, args=[loop], name=f"nanochain-{purpose}", daemon=True)
+            thread.start()
+            _loops[purpose] = loop, thread
+        return _loops[purpose]
 
-    def serve() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # One raised by a coroutine goes to its caller.
-                loop.run_forever()
 
-    thread = threading.Thread(target=serve, name="nanochain-loop", daemon=True)
-    thread.start()
-    return loop, thread
+def _run_for_good(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(SystemExit, KeyboardInterrupt):  # One raised by a coroutine goes to its caller.
+            loop.run_forever()
 
 
 after_fork(_pool.cache_clear)
-after_fork(_background_loop.cache_clear)
+after_fork(_loops.clear)
 
 
 class LoopLocal(Generic[T]):

@@ -191,11 +191,12 @@ def chat(
         approve = approver(tools, allow or (), is_interactive())
         if path is None and index_options.store is None:
             return converse(_agent(model_options, tools, [], approve).stream, memory, "Hello.")
-        source = closing.enter_context(index_options.open(path))
+        source = index_options.open(path)
+        closing.callback(source.close)
         index, said = synced(source, only)
         greeting = f"Ask about {path or index_options.name}."
         if len(tools) > _MOST_TOOLS:
-            return converse(_agent(model_options, tools, index.as_tools(only), approve).stream, memory, greeting)
+            return converse(_agent(model_options, tools, index.as_tools(where=only), approve).stream, memory, greeting)
         model = model_options.open_if_set()
 
         def respond(question: str, memory: nc.SummaryBufferMemory) -> Any:

@@ -35,12 +35,12 @@ def document_tools(source: Folder | nc.vectorIndex | None, where: Where | None) 
     if source is None:
         return []
     if isinstance(source, nc.vectorIndex):
-        return source.as_tools(where)
+        return source.as_tools(where=where)
     follower = _Follower(source, where)
     threading.Thread(target=follower.sync_quietly, daemon=True).start()
     return [
         nc.Tool(tool.name, tool.description, partial(follower.call, tool.name), tool.parameters, read_only=True)
-        for tool in source.index.as_tools(where, every=True)
+        for tool in source.index.as_tools(where=where, every=True)
     ]
 
 
@@ -57,7 +57,7 @@ class _Follower:
             self._sync()
         except NanochainError as error:
             raise ToolError(str(error)) from None
-        [tool] = [tool for tool in self._folder.index.as_tools(self._where, every=True) if tool.name == name]
+        [tool] = [tool for tool in self._folder.index.as_tools(where=self._where, every=True) if tool.name == name]
         result = tool.call(**arguments)
         if name == "list_documents" and (notices := self._folder.notices(self._where)):
             return "\n".join([str(result), "", "Not searchable:", *notices])  # A client does not show warnings.

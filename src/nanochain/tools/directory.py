@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from nanochain._core.http import is_url
 from nanochain.errors import InputError, ToolNotFoundException, warn
-from nanochain.tools.openapi import tools_for
+from nanochain.tools.openapi import EditedSpec, load_openapi_tools
 from nanochain.tools.openapi.document import Node, NotFound, Source, Spec, name_of, read_data
 from nanochain.tools.openapi.operations import METHODS, Operation, Parameter, is_true, read_operations, reported
 from nanochain.tools.tool import Tool
@@ -107,7 +107,8 @@ class ToolLoader:
         options = {"http_client": self._client, **openapi_options}
         if options.get("include") is None and self.integration.get("paths"):
             options["include"] = listed
-        return tools_for(self._spec, list(operations.values()), problems, parameters=parameters, **options)
+        edited = EditedSpec(self._spec, list(operations.values()), problems)
+        return load_openapi_tools(edited, parameters=parameters, **options)
 
     def _overrides(self) -> list[tuple[str, Any]]:
         """What the integration says about each operation, by "METHOD /path"."""

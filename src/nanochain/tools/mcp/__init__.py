@@ -102,12 +102,12 @@ def load_mcp_tools(
 
 
 class _Handle:
-    """Closes the connection once no tool refers to it. The connection's own thread does not."""
+    """Closes the connection once no tool refers to it. The connection's own tasks do not count."""
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
         self.close = connection.close
-        weakref.finalize(self, connection.abandon)
+        weakref.finalize(self, connection.close, wait=False)
 
 
 def _as_tool(listed: "types.Tool", handle: _Handle, may_write: bool) -> Tool:

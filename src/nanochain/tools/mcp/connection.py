@@ -6,10 +6,9 @@ import os
 import shlex
 import sys
 import tempfile
-import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,9 +21,10 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from pydantic_core import to_json
 
-from nanochain._core.forks import ForkSafeLock
+from nanochain._core.forks import after_fork
 from nanochain._core.http import is_url, tls_context
 from nanochain._core.secrets import Secrets, secrets_among
+from nanochain._core.threads import background_loop
 from nanochain.errors import InputError, ToolError
 
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -35,7 +35,7 @@ _MAX_QUOTED_CHARS = 1000
 
 # A forked child never frees its parent's event loops: that would unregister the parent's sockets and pipes.
 _inherited: list[object] = []
-_running: set["_Worker"] = set()
+_open_connections: set["Connection"] = set()
 
 
 class Target:
@@ -122,13 +122,12 @@ def _secrets_in_command(words: list[str]) -> Secrets:
 
 
 class Connection:
-    """Runs the SDK's client on a thread of its own. A forked child starts its own thread and session."""
+    """Runs the SDK's client on a background loop. A forked child starts a session of its own."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self._lock = ForkSafeLock()
-        self._worker: _Worker | None = None
         self._closed = False
+        self._sessions: list[_Session] = []  # The current one is last. Any others are still closing.
 
     def list_tools(self) -> list[types.Tool]:
         """Open the session, and return the tools that the server offers."""
@@ -136,36 +135,23 @@ class Connection:
             f"{self.target.name} did not answer within {self.target.timeout:g} seconds. "
             "Check that it speaks MCP, or pass a longer timeout=."
         )
-        return self._result_of(self._submit(_list_tools, "list its tools", timed_out))
+        return _result_of(_submit(self._send(_list_tools, "list its tools", timed_out)))
 
     def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Call a tool. Raises ToolError if no result comes back."""
-        return self._result_of(self._submit_call(name, arguments))
+        return _result_of(self._submit_call(name, arguments))
 
     async def acall(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """The async form of `call`."""
-        future = self._submit_call(name, arguments)
-        waiter = asyncio.wrap_future(future)
-        try:
-            await asyncio.wait([waiter])  # Awaiting it directly would let `close()` cancel the caller's task.
-        finally:
-            waiter.cancel()  # This also marks its error as seen.
-        return self._result_of(future)
+        return await asyncio.wrap_future(self._submit_call(name, arguments))
 
-    def close(self) -> None:
-        """End the session and, for a command, its process."""
-        with self._lock:
-            self._closed = True
-            worker = self._own_worker()
-        if worker is not None:
-            worker.stop()
-            worker.wait()
-
-    def abandon(self) -> None:
-        """Like `close`, for the garbage collector, which must not wait for a lock or a thread."""
-        worker = self._own_worker()
-        if worker is not None:
-            worker.stop()
+    def close(self, wait: bool = True) -> None:
+        """End the session and, for a command, its process. The garbage collector must not `wait` for that."""
+        self._closed = True
+        if self in _open_connections:
+            closing = _submit(self._close_sessions())
+            if wait:
+                closing.result()
 
     def _submit_call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
         try:
@@ -173,55 +159,10 @@ class Connection:
         except ValueError as error:
             raise InputError(f"The arguments of {name} cannot be sent as JSON. {error}") from None
         timed_out = f"{name} did not finish within {self.target.timeout:g} seconds, and may still do so."
-        return self._submit(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out)
+        return _submit(self._send(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out))
 
-    def _submit(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> Future[T]:
-        with self._lock:
-            if self._closed:
-                raise ToolError(
-                    f"{self.target.name} is closed. Call its tools inside the `with` block, or load them again."
-                )
-            self._worker = self._own_worker() or _Worker(self.target)
-            return asyncio.run_coroutine_threadsafe(self._worker.send(request, purpose, timed_out), self._worker.loop)
-
-    def _own_worker(self) -> "_Worker | None":
-        if self._worker is not None and self._worker.pid != os.getpid():
-            _inherited.append(self._worker)
-            self._worker = None
-        return self._worker
-
-    def _result_of(self, future: Future[T]) -> T:
-        try:
-            return future.result()
-        except CancelledError:
-            raise ToolError(f"{self.target.name} was closed during the call.") from None
-        finally:
-            future.cancel()
-
-
-class _Worker:
-    """An event loop on a daemon thread, with the current session and any that are still closing."""
-
-    def __init__(self, target: Target) -> None:
-        self.pid = os.getpid()
-        self.loop = asyncio.new_event_loop()
-        self._target = target
-        self._sessions: list[_Session] = []
-        self._stopping = asyncio.Event()
-        self._thread = threading.Thread(target=self._run, name="nanochain-mcp", daemon=True)
-        _running.add(self)
-        self._thread.start()
-
-    def stop(self) -> None:
-        with suppress(RuntimeError):  # It has stopped already.
-            self.loop.call_soon_threadsafe(self._stopping.set)
-
-    def wait(self) -> None:
-        if self._thread is not threading.current_thread():
-            self._thread.join()
-
-    async def send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
-        target = self._target
+    async def _send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
+        target = self.target
         with target.secrets.kept_from_logs():
             try:
                 async with asyncio.timeout(target.timeout):
@@ -232,6 +173,8 @@ class _Worker:
                 raise
             except Exception as error:
                 problem = f"{target.name} could not {purpose}: {_cause(error)}"
+        if self._closed:
+            problem = f"{target.name} was closed during the call."
         raise ToolError(target.secrets.redact_error(problem))  # Out here, as the SDK's error may hold a secret.
 
     async def _send_in_session(self, request: Callable[[Client], Awaitable[T]]) -> T:
@@ -239,35 +182,52 @@ class _Worker:
         try:
             return await request(await session.client())
         except SessionNotFoundError:  # The server restarted or expired it, and so ran nothing.
-            session.close(delay=self._target.timeout)  # Other calls may still be waiting for the same answer.
+            session.close(delay=self.target.timeout)  # Other calls may still be waiting for the same answer.
             return await request(await self._current_session().client())
 
     def _current_session(self) -> "_Session":
+        if self._closed:
+            raise ToolError(f"{self.target.name} is closed. Call its tools in the `with` block, or load them again.")
         if not self._sessions or self._sessions[-1].is_over:
+            _open_connections.add(self)
             self._sessions = [session for session in self._sessions if not session.task.done()]
-            self._sessions.append(_Session(self._target))
+            self._sessions.append(_Session(self.target))
         return self._sessions[-1]
 
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
-            runner.run(self._close_when_stopped())
-        _running.discard(self)
-
-    async def _close_when_stopped(self) -> None:
-        await self._stopping.wait()
+    async def _close_sessions(self) -> None:
         for session in self._sessions:
             session.close()
         await asyncio.gather(*(session.task for session in self._sessions))
+        _open_connections.discard(self)
+
+
+def _submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
+    loop, _ = background_loop("mcp")
+    return asyncio.run_coroutine_threadsafe(coroutine, loop)
+
+
+def _result_of(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C
 
 
 @atexit.register
-def _stop_workers() -> None:
+def _close_all() -> None:
     """End the servers that this process started, before its daemon threads are cut off."""
-    workers = [worker for worker in _running.copy() if worker.pid == os.getpid()]
-    for worker in workers:
-        worker.stop()
-    for worker in workers:
-        worker.wait()
+    for connection in _open_connections.copy():
+        connection.close()
+
+
+def _leave_sessions_to_the_parent() -> None:
+    while _open_connections:
+        connection = _open_connections.pop()
+        _inherited.append(connection._sessions)
+        connection._sessions = []
+
+
+after_fork(_leave_sessions_to_the_parent)
 
 
 class _Session:

@@ -1,7 +1,7 @@
 """An OpenAPI or Swagger spec as tools, one for each operation."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from nanochain._core.http import MAX_BYTES, TIMEOUT, is_url
@@ -15,8 +15,16 @@ from nanochain.tools.openapi.tool import OperationTool
 from nanochain.tools.tool import Tool
 
 
+class EditedSpec(NamedTuple):
+    """A spec whose operations a Tool Directory has already read and changed, and the problems that it met."""
+
+    document: Spec
+    operations: list[Operation]
+    problems: list[str]
+
+
 def load_openapi_tools(
-    spec: Source | Mapping[str, Any],
+    spec: Source | Mapping[str, Any] | EditedSpec,
     *,
     base_url: str | None = None,
     parameters: Mapping[str, Any] | None = None,
@@ -46,55 +54,26 @@ def load_openapi_tools(
     Raises:
         InputError: The spec cannot be read, or none of its operations loads.
     """
-    # The headers are meant for the API, and the spec may be hosted by someone else.
-    spec_headers = None
-    if is_url(spec) and urlsplit(str(spec))[:2] == urlsplit(base_url or "")[:2]:
-        spec_headers = headers
-    document = Spec(spec, http_client, spec_headers)
-    problems: list[str] = []
-    return tools_for(
-        document,
-        read_operations(document, problems),
-        problems,
-        base_url=base_url,
-        parameters=parameters,
-        headers=headers,
-        include=include,
-        allow_writes=allow_writes,
-        http_client=http_client,
-        timeout=timeout,
-        max_response_bytes=max_response_bytes,
-    )
-
-
-def tools_for(
-    spec: Spec,
-    operations: list[Operation],
-    problems: list[str],
-    *,
-    base_url: str | None = None,
-    parameters: Mapping[str, Any] | None = None,
-    headers: Mapping[str, str] | None = None,
-    include: Names | None = None,
-    allow_writes: bool | Names = False,
-    http_client: Any = None,
-    timeout: float = TIMEOUT,
-    max_response_bytes: int = MAX_BYTES,
-) -> list[Tool]:
-    """The tools for operations already read. Warns of the `problems`, or raises them if nothing loads."""
+    if isinstance(spec, EditedSpec):
+        document, operations, problems = spec
+    else:
+        # The headers are meant for the API, and the spec may be hosted by someone else.
+        is_apis_own = is_url(spec) and urlsplit(str(spec))[:2] == urlsplit(base_url or "")[:2]
+        document, problems = Spec(spec, http_client, headers if is_apis_own else None), []
+        operations = read_operations(document, problems)
     if not (timeout > 0 and max_response_bytes > 0):
         raise InputError("timeout and max_response_bytes must be above 0.")
-    access = Access(spec, base_url, parameters or {}, headers or {}, http_client)
+    access = Access(document, base_url, parameters or {}, headers or {}, http_client)
     labels = {each.name: [each.name, each.id, each.endpoint] for each in operations}
     writers = allowed_to_write(allow_writes, labels)
     chosen = included(include, {each.name: [*labels[each.name], each.path, *each.tags] for each in operations})
-    converter = Converter(spec)
+    converter = Converter(document)
     tools: list[Tool] = []
     notices: list[str] = []
     for operation in operations:
         if operation.name not in chosen:
             continue
-        with reported(spec, operation.endpoint, problems, operation.id):
+        with reported(document, operation.endpoint, problems, operation.id):
             may_write = operation.name in writers
             tool = OperationTool(
                 operation, access, converter, may_write=may_write, timeout=timeout, max_bytes=max_response_bytes
