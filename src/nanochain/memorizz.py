@@ -117,9 +117,7 @@ class MongoDBTools:
         """
         if inspect.isroutine(collection):
             raise InputError("mongodb_toolbox makes the decorator, so call it: @mongodb_toolbox().")
-        other = None
-        if collection is not None:
-            other = self._collection(self._config_for(collection))
+        other = self._collection(self._config_for(collection)) if collection is not None else None
 
         def register(function: Function) -> Function:
             (other or self._current).add(_tool_of(function))

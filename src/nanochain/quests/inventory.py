@@ -101,9 +101,7 @@ class StakeActionResolver(ActionResolver):
         state["stake"] = "asked"
         held: dict[str, int] = await settled(self.inventory.items(player))
         lacking = self.items - Counter(held)
-        shortfall = ""
-        if lacking:
-            shortfall = f" You still need {_listed(lacking)}."
+        shortfall = f" You still need {_listed(lacking)}." if lacking else ""
         return [self._say(f"Hand over {_listed(self.items)}?{shortfall} Answer yes or no.")]
 
     def _say(self, text: str) -> AgentAction:

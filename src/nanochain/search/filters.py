@@ -85,9 +85,7 @@ Filter = Tagged | Compared | Joined
 
 def document_tags(record: "Record") -> list[str]:
     """The tags that a `Tagged` filter tests. Metadata named `folders` or `modified` replaces the built-in field."""
-    path = record.source
-    if record.root:
-        path = record.id.removeprefix(f"{record.root}//")
+    path = record.id.removeprefix(f"{record.root}//") if record.root else record.source
     path = _composed(path)
     source = _composed(record.source)
     tags = [_key("t", "source", source)]
@@ -224,9 +222,7 @@ class _Parser:
         if operator in _COMPARISONS:
             return self._comparison(name, operator, value)
         if not all(map(_is_scalar, values)):
-            advice = ""
-            if name in _BUILT_IN:
-                advice = f" {_BUILT_IN[name][1]}"
+            advice = f" {_BUILT_IN[name][1]}" if name in _BUILT_IN else ""
             raise InputError(f"{operator} on {name!r} takes strings, numbers or booleans, not {value!r:.80}.{advice}")
         return self._equality(name, operator, values)
 

@@ -116,9 +116,7 @@ def drafts_of(
     if isinstance(documents, str | Document):
         documents = [documents]
     listed = list(documents)
-    names = [""] * len(listed)
-    if ids is not None:
-        names = checked_ids(ids)
+    names = checked_ids(ids) if ids is not None else [""] * len(listed)
     if isinstance(metadata, Mapping | str) or not isinstance(metadata, Iterable):
         details = [checked_metadata(metadata)] * len(listed)
     else:

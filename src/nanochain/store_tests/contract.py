@@ -277,19 +277,8 @@ class StoreContract:
         assert "/é%_*'" in states_mentioning(other, "/link/é%_*'")
 
     def test_quotes_and_operators_stay_data(self, store: Store) -> None:
-        odd = [
-            "it's",
-            'say "hi"',
-            "a\\",
-            "$where",
-            "{'$ne': 1}",
-            "%s %(vector)s",
-            " #state",
-            "*",
-            "a.b",
-            "') or 1=1 --",
-        ]
-        odd += ['" or .x > 0', "null", "{tag}:1", "line\r\nbreak", "😀" * 1000]
+        odd = ["it's", 'say "hi"', "a\\", "$where", "{'$ne': 1}", "%s %(vector)s", " #state", "*", "a.b"]
+        odd += ["') or 1=1 --", '" or .x > 0', "null", "{tag}:1", "line\r\nbreak", "😀" * 1000]
         store.write([entry_of(id, [id], lazy=False, **{f"k{id}": id}) for id in odd])
         for id in odd:
             assert ids_found(store, Query(vector_of(id), {}, parse_where({f"k{id}": id}), 5)) == [id]

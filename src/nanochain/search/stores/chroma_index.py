@@ -111,9 +111,7 @@ class ChromaIndex:
         return []
 
     def _session(self, state: State, rebuild: bool) -> _Session:
-        manifest = None
-        if not rebuild:
-            manifest = self._valid_manifest(state)
+        manifest = self._valid_manifest(state) if not rebuild else None
         session = _engine.sessions.get(self._folder)
         if session is None or session.manifest != manifest:
             self._disconnect()

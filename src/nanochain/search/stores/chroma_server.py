@@ -66,7 +66,7 @@ class ChromaRow(NamedTuple):
 class Server:
     """One database on a Chroma server."""
 
-    def __init__(self, address: Address, connect_seconds: float) -> None:
+    def __init__(self, address: Address) -> None:
         options = dict(address.options)
         token = options.pop("token", None)
         tenant = quote(options.pop("tenant", "default_tenant"), safe="")
@@ -76,7 +76,6 @@ class Server:
         root = address.shown.rstrip("/").removesuffix("/api/v2")
         self._url = f"{root}/api/v2/tenants/{tenant}/databases/{database}/"
         self._heartbeat = f"{root}/api/v2/heartbeat"
-        self._connect_seconds = connect_seconds
         self.most_query_ids = OWN_QUERY_IDS
         if httpx2.URL(root).host.endswith(".trychroma.com"):
             self.most_query_ids = CLOUD_QUERY_IDS
@@ -89,12 +88,10 @@ class Server:
         self._clients: dict[int, httpx2.Client] = {}  # A forked child leaves its parent's connections alone.
 
     def ping(self) -> None:
-        self._send("GET", self._heartbeat, timeout=self._connect_seconds).raise_for_status()
+        self._send("GET", self._heartbeat, timeout=CONNECT_SECONDS).raise_for_status()
 
     def request(self, method: str, path: str, body: Json | None = None, missing_ok: bool = False) -> Any:
-        content = None
-        if body is not None:
-            content = to_json(body)
+        content = to_json(body) if body is not None else None
         response = self._send(method, self._url + path, content=content)
         if missing_ok and response.status_code == 404:
             return None
@@ -104,15 +101,14 @@ class Server:
             raise ChromaError(f"{response.status_code} {response.text}")
         return from_json(response.content)
 
-    def collection(self, name: str, hnsw: Json | None = None) -> "Collection | None":
-        """Return a collection. If it does not exist, make it with these settings or, without any, return None."""
+    def find_collection(self, name: str) -> "Collection | None":
         found = self.request("GET", f"collections/{name}", missing_ok=True)
-        if found is None and hnsw is not None:
-            body = {"name": name, "configuration": {"hnsw": hnsw}, "get_or_create": True}
-            found = self.request("POST", "collections", body)
-        if found is None:
-            return None
-        return Collection(self, found["id"])
+        return Collection(self, found["id"]) if found else None
+
+    def collection(self, name: str, hnsw: Json) -> "Collection":
+        """Return a collection. If it does not exist, make it with these settings."""
+        body = {"name": name, "configuration": {"hnsw": hnsw}, "get_or_create": True}
+        return self.find_collection(name) or Collection(self, self.request("POST", "collections", body)["id"])
 
     def close(self) -> None:
         if os.getpid() in self._clients:
@@ -134,7 +130,7 @@ class Server:
 
     def _client(self) -> httpx2.Client:
         if os.getpid() not in self._clients:
-            timeout = httpx2.Timeout(REPLY_SECONDS, connect=self._connect_seconds)
+            timeout = httpx2.Timeout(REPLY_SECONDS, connect=CONNECT_SECONDS)
             self._clients[os.getpid()] = httpx2.Client(headers=self._headers, timeout=timeout)
         return self._clients[os.getpid()]
 
@@ -257,21 +253,13 @@ class ChromaStore(ReplicatedStore):
     advice = "Check that a Chroma server is running there, and the URL's credentials, tenant and database."
 
     def _connect(self) -> None:
-        self._server = Server(self._address, CONNECT_SECONDS)
+        self._server = Server(self._address)
+        self._on_close.callback(self._server.close)
         self._server.ping()
-        self._state = self._collection("state", _STATE)
-        self._embedded = self._collection("embedded", _SEARCHED)
-        self._pending = self._collection("pending", _NOT_SEARCHED)
+        self._state = self._server.collection(f"{safe_name(self._name)}_state", _STATE)
+        self._embedded = self._server.collection(f"{safe_name(self._name)}_embedded", _SEARCHED)
+        self._pending = self._server.collection(f"{safe_name(self._name)}_pending", _NOT_SEARCHED)
         self._use_values(_Values(self._state))
-
-    def _collection(self, part: str, hnsw: Json) -> Collection:
-        collection = self._server.collection(f"{safe_name(self._name)}_{part}", hnsw)
-        assert collection is not None
-        return collection
-
-    def _disconnect(self) -> None:
-        if hasattr(self, "_server"):
-            self._server.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
         self._state.write("add", [ChromaRow(name, {"value": value}) for name, value in defaults.items()])
@@ -315,9 +303,7 @@ class ChromaStore(ReplicatedStore):
         with snapshot.arrays() as arrays:
             passing = int(arrays.passing(where).sum())
         if where is None or passing > FEW_PASSING:
-            sizes = {min(limit, MOST_ROWS), MOST_ROWS}
-            if where is not None:
-                sizes = {MOST_ROWS}
+            sizes = {MOST_ROWS} if where is not None else {min(limit, MOST_ROWS), MOST_ROWS}
             for size in sorted(sizes):
                 found = self._embedded.nearest(vector, size)
                 if len(snapshot.visible(found, where)) >= limit:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from functools import wraps
 from inspect import isfunction
 from itertools import accumulate, pairwise
@@ -75,6 +76,7 @@ class ServerStore(ABC):
         self._name = name
         self._embedder = embedder
         self._closed = False
+        self._on_close = ExitStack()
         self._dimensions = 0
         try:
             self._open()
@@ -83,9 +85,8 @@ class ServerStore(ABC):
             raise
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            self._disconnect()
+        self._closed = True
+        self._on_close.close()
 
     @guarded
     def _open(self) -> None:
@@ -127,11 +128,7 @@ class ServerStore(ABC):
 
     @abstractmethod
     def _connect(self) -> None:
-        """Make the client, and whatever an empty index needs."""
-
-    @abstractmethod
-    def _disconnect(self) -> None:
-        """Release the client. This is also called when `_connect` has failed."""
+        """Make the client, add its release to `_on_close`, and make whatever an empty index needs."""
 
     @abstractmethod
     def _identity(self, defaults: Mapping[str, Any]) -> Json:

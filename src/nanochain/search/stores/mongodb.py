@@ -99,6 +99,7 @@ class MongoStore(ReplicatedStore):
             journal=True,
         )
         self.client = pymongo.MongoClient(self._address.url, **options)
+        self._on_close.callback(self.client.close)
         database = self._database_name or self.client.get_default_database("nanochain").name
         # A lagging secondary could make a passage that is in use look abandoned.
         self.database = self.client.get_database(database, read_preference=pymongo.ReadPreference.PRIMARY)
@@ -108,10 +109,6 @@ class MongoStore(ReplicatedStore):
         self._use_values(_Values(self._state))
         self._has_similarity = self.client.server_info()["versionArray"] >= SIMILARITY_SINCE
         self._index = VectorSearchIndex(self.passages, *self._index_options)
-
-    def _disconnect(self) -> None:
-        if hasattr(self, "client"):
-            self.client.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
         if defaults:

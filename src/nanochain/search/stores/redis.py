@@ -158,13 +158,10 @@ class RedisStore(ServerStore):
             raise StoreError(f"The server at {self.place} has no vector sets. Use Redis 8.0 or later.") from None
         self._redis: Any = Redis.from_url(url, socket_connect_timeout=CONNECT_SECONDS, socket_timeout=REPLY_SECONDS)
         self._scripts: dict[str, Any] = {}
+        self._on_close.callback(self._redis.close)
         if self._redis.exists(f"{self._prefix}unindexed"):  # Their writer may have died.
             with suppress(ResponseError):  # This user may only read.
                 self._index_vectors()
-
-    def _disconnect(self) -> None:
-        if hasattr(self, "_redis"):
-            self._redis.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
         with self._redis.pipeline(transaction=bool(defaults)) as pipeline:
@@ -184,9 +181,7 @@ class RedisStore(ServerStore):
     def _filtered(self, script: str, where: Filter | None, limit: int | None, *arguments: Any) -> Any:
         if limit is None:
             limit = NO_LIMIT
-        tree = "false"
-        if where is not None:
-            tree = json.dumps(asdict(where))
+        tree = json.dumps(asdict(where)) if where is not None else "false"
         return self._run(script, tree, limit, *arguments)
 
     def _read(self, field: str, ranges: Sequence[PassageRange]) -> list[list[bytes]]:
@@ -208,12 +203,8 @@ class RedisStore(ServerStore):
         return {number: np.frombuffer(hashes, dtype="<u4") for number, hashes in batches(found, 2)}
 
     def _nearest(self, query: Query, vector: Vectors, passages: int) -> list[bytes]:
-        effort = EF_SEARCH
-        if passages <= EXACT_PASSAGES:
-            effort = 0
-        expression = ""
-        if query.where is not None:
-            expression = _loosely(query.where)
+        effort = 0 if passages <= EXACT_PASSAGES else EF_SEARCH
+        expression = _loosely(query.where) if query.where is not None else ""
         if expression.count(" .") > MOST_FILTER_TESTS:
             expression = ""
         return list(self._filtered("nearest", query.where, query.limit, _packed(vector), effort, expression))

@@ -212,9 +212,7 @@ class SqliteStore:
         def check_embedder(connection: sqlite3.Connection) -> None:
             check_identity(place, FORMAT_VERSION, read_state(connection).embedder, embedder)
 
-        path = None
-        if folder is not None:
-            path = index_path(folder, name)
+        path = index_path(folder, name) if folder is not None else None
         self._database = Database(path, schema_for(embedder), check_embedder)
         self._state()
 

@@ -182,7 +182,7 @@ def _upgrade_chroma(store: "ChromaStore") -> None:
         return StoredPassage(number_of(key), int(start), None if page == "-" else int(page), text)
 
     def entries(converted: set[str]) -> Iterator[Entry]:
-        documents, passages = map(store._server.collection, names)
+        documents, passages = map(store._server.find_collection, names)
         if documents is None or passages is None:
             return
         for batch in batches_by_weight(documents.scan(), lambda _: 1, MOST_ROWS):

@@ -131,13 +131,10 @@ class PostgresStore(ServerStore):
 
     def _connect(self) -> None:
         self._connections = Connections(self._address)
+        self._on_close.callback(self._connections.close)
         self._writer_lock = ForkSafeLock(fork_wait=0)
         with self._writing() as session:
             tables.create(session, self.place)
-
-    def _disconnect(self) -> None:
-        if hasattr(self, "_connections"):
-            self._connections.close()
 
     def _identity(self, defaults: Mapping[str, Any]) -> Json:
         with self._session() as session:

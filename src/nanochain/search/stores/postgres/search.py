@@ -214,9 +214,7 @@ def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
     lists = min(math.isqrt(passages), MOST_LISTS)
     if bits:
         form = f"binary_quantize({{}})::bit({dimensions})"
-        oversampling = 10
-        if passages > CACHED_PASSAGES:
-            oversampling = 6
+        oversampling = 6 if passages > CACHED_PASSAGES else 10
         return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, SIGN_PROBES, oversampling)
     form = f"{{}}::halfvec({dimensions})"
     return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)

@@ -154,16 +154,12 @@ class ReplicatedStore(ServerStore):
         else:
             self._values.put("folder", short_key(root), zlib.compress(json.dumps([root, state]).encode()))
 
-    def close(self) -> None:
-        super().close()
-        if hasattr(self, "_replica"):
-            self._replica.clear()
-
     def _use_values(self, values: Values) -> None:
         """For `_connect` to call."""
         self._values = values
         self._log = ChangeLog(values)
         self._replica = Replica(self._log, self.place)
+        self._on_close.callback(self._replica.clear)
         self._committing = ForkSafeLock(fork_wait=0)  # Threads take turns, which saves failed attempts.
 
     def _fetch(
@@ -307,11 +303,10 @@ class Commit:
                 self._log.begin()
                 continue
             kept, new = rearranged(segments, ids, added)
-            encoded = [encode(segment) for segment in new]
-            refs = list(map(blob_ref, encoded))
+            refs, blobs = self._named(new)
             listing = json.dumps([*kept, *refs]).encode()
             manifest = blob_ref(listing)
-            blobs = dict(zip(refs, encoded, strict=True)) | {manifest: listing}
+            blobs[manifest] = listing
 
             replaced = [position.manifest, *(ref for ref in segments if ref not in kept)]
             self.announce([document.ref() for document in removed], [*blobs, *replaced])
@@ -330,6 +325,20 @@ class Commit:
         """Remove what this write has left unused. It stays pending, as the server may yet act on its last request."""
         if not self._in_doubt:  # If that request was the log's entry, nothing is safe to remove yet.
             self._drop_unused(self._pending)
+
+    def _named(self, segments: list[Segment]) -> tuple[list[Ref], dict[Ref, bytes]]:
+        """A name for each segment, and the blobs to store.
+
+        Those of an earlier attempt serve again, or a large write would never get in among small ones.
+        """
+        written = {segment.copies(): ref for ref, segment in self._written.items()}
+        blobs = {}
+        for segment in segments:
+            if segment.copies() not in written:
+                blob = encode(segment)
+                written[segment.copies()] = ref = blob_ref(blob)
+                blobs[ref] = blob
+        return [written[segment.copies()] for segment in segments], blobs
 
     def _append(self, end: Position, manifest: Ref) -> bool:
         if time.time() - self._began > WRITE_SECONDS:

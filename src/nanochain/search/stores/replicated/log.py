@@ -222,6 +222,10 @@ class Segment(NamedTuple):
     documents: dict[str, StoredDocument]
     size: int
 
+    def copies(self) -> tuple[str, ...]:
+        """Two segments with the same copies are the same."""
+        return tuple(document.copy for document in self.documents.values())
+
 
 def encode(segment: Segment) -> bytes:
     """The length of the compressed text in four bytes, that text, and then each document's terms.
