@@ -158,7 +158,12 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
     texts = {hit: text for hit, text in zip(hits, stripped, strict=True) if text}
     if not texts:
         return []
-    scores = _checked_scores(reranker(query, list(texts.values())), len(texts))
+    result = reranker(query, list(texts.values()))
+    try:
+        scores = np.array(list(result), dtype=np.float64).reshape(len(texts)).clip(-1e300, 1e300)  # -inf is a score.
+        np.asarray_chkfinite(scores)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"The reranker must return one number for each of the {len(texts)} texts.") from error
     order = np.argsort(-scores, kind="stable").tolist()
     if scores.min() < 0 or scores.max() > 1:
         scores = (1 + np.tanh(scores / 2)) / 2  # The logistic function, as for a cross-encoder's logits.
@@ -169,17 +174,6 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
 def joined(passages: Sequence[StoredPassage]) -> str:
     """The text of passages that follow one another."""
     return "".join(passage.text for passage in passages)
-
-
-def _checked_scores(result: Iterable[float], count: int) -> np.ndarray:
-    problem = f"The reranker must return one number for each of the {count} texts, in their order."
-    try:
-        scores = np.array(list(result), dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ModelError(problem) from error
-    if scores.size != count or np.isnan(scores).any():
-        raise ModelError(problem)
-    return scores.reshape(count)
 
 
 def _in_context(record: Record, layout: Layout | None, nearby: list[StoredPassage], centre: StoredPassage) -> Passage:

@@ -4,13 +4,13 @@ Each tool says how much of the whole it shows, and how to get the rest.
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 from functools import partial
-from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 from nanochain._core.batches import batches_by_weight
@@ -366,7 +366,8 @@ def find_file(index: "vectorIndex", name: str, where: Where | None) -> Record:
     if exact:
         return exact[0]
     likeliest = index.list_documents(name, 4 * FILES_SUGGESTED, where=where)
-    matching = [record for record in likeliest if name.strip().casefold() in _names_of(record.source)]
+    pattern = re.compile(rf"(^|/){re.escape(name.strip())}(\.\w+)?$", re.IGNORECASE)
+    matching = [record for record in likeliest if pattern.search(one_line(record.source))]
     if len({record.source for record in matching}) == 1:
         return matching[0]
     suggestions = describe_files(index, (matching or likeliest)[:FILES_SUGGESTED], where)
@@ -400,11 +401,6 @@ def _records(index: "vectorIndex", where: Where | None) -> list[Record]:
     """Every record within the filter, in an order that holds from one call to the next."""
     records = index._store.list_records(where=index._filter(where))
     return sorted(records, key=lambda record: (record.source, record.id))
-
-
-def _names_of(source: str) -> set[str]:
-    path = PurePosixPath(source.casefold())
-    return {one_line(source).casefold(), path.name, path.stem}
 
 
 # Paging
