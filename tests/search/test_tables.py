@@ -5,6 +5,7 @@ from datetime import date
 
 import openpyxl
 import pytest
+from openpyxl.styles import Font
 
 import nanochain as nc
 from nanochain.errors import ToolError
@@ -12,6 +13,8 @@ from nanochain.loading.workers import Limits
 from nanochain.search import tables
 from nanochain.testing import FakeEmbedder, FakeModel, call
 from tests.readers.office_samples import saved, zipped
+from tests.support.databases import SERVERS
+from tests.support.stores import on, place  # noqa: F401
 
 
 @pytest.fixture
@@ -108,12 +111,16 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / x,10 / y,5 /  / TOTAL:,15 / Average,7.5", "15", "2 rows of totals"),
         ("A,N / Total,15 / x,10 / y,5", "15", "Left out"),
         ("A,N / x,10 / y,5 / Total,17", "15", "Left out"),
-        ("Id,A,N / 1,x,10 / 2,y,5 / Összesen,,15", "15", "Left out"),
+        ("Id,A,N / 1,x,10 / 2,y,4 / 3,z,1 / Összesen,,15", "15", "Left out"),
         ("A,B,N / n,x,1 / n,y,2 / n total,,3 / s,x,9 / s total,,9 / Grand Total,,12", "12", "3 rows"),
         ("A,N / Shell,100 / Total,70 / BP,90", "260", "are counted"),
         ("A,N / Shell,100 / BP,90 / Total,70", "260", "are counted"),
         ("A,N / Aldi,100 / Total Wine,70 / Lidl,20", "190", None),
         ("A,N / x,1 / y,2 / z,3", "6", None),
+        ("Id,A,N / 1,x,4 / 2,y,5 / 3,,7", "16", None),
+        ("A,N / Shell,120 / BP,80 / Total,160", "360", "are counted"),
+        ("Who,Loss,N / a,Part,1 / b,Part,2 / c,Total,3 / d,Part,1 / e,Total,9", "16", None),
+        ("A,N / North total,3 / x,1 / y,2 / South total,9 / z,4 / w,5", "12", "2 rows of totals"),
         ("Shop:,Hull / A,N,B / x,1,u / y,2,v", "3", None),
         ("A,N / x,1 / y,2 /  / Town,Staff / Hull,40", "3", '"a.csv #2" (1 row)'),
     ],
@@ -269,8 +276,8 @@ def test_sql_sees_the_version_that_was_indexed_or_says_why_not(index_of, tmp_pat
 
 def orders(count=9000, **odd_rows):
     lines = [f'ORD-{n},"Kim, Bo {n % 90}",{"refunded" if n % 10 == 0 else "paid"},{n % 7}.25' for n in range(count)]
-    for place, line in odd_rows.items():
-        lines.insert(int(place.removeprefix("at_")), line)
+    for position, line in odd_rows.items():
+        lines.insert(int(position.removeprefix("at_")), line)
     return "Orders\n\nOrder,Customer,Status,Amount\n" + "\n".join(lines) + "\n"
 
 
@@ -334,3 +341,21 @@ def test_ask_gives_a_total_with_its_citation_and_finds_one_order_with_no_model(i
     assert 'Table "a.csv", 9,000 rows' in model.requests[0].messages[-1].content
     assert ([passage.sql for passage in answer.citations], answer.unverified) == ([sql], [])
     assert "Order: ORD-8120 | Customer: Kim, Bo 20" in nc.ask("What is the status of order ORD-8120?", index).text
+
+
+def test_headers_that_are_long_questions_or_bold_numbers(index_of):
+    question = "How " + "very " * 30 + "glad are you?"
+    book = workbook(Sales=[["Week", 1, 2, 3], ["Hull", 40, 7, 9], ["York", 50, 8, 2]])
+    for cell in book["Sales"][1]:
+        cell.font = Font(bold=True)
+    index = index_of({"a.csv": f"Name,{question} / Ann,very / Bo,not", "b.xlsx": saved(book)})
+    assert rows(index, f'SELECT count("{question}") FROM "a.csv"') == ["2"]
+    assert rows(index, 'SELECT sum("1") FROM "b.xlsx"') == ["90"]
+
+
+@on("folder", *SERVERS)
+def test_a_total_and_a_row_on_any_store(place, write):  # noqa: F811
+    place.open().sync(write("files/a.csv", orders()).parent)
+    index = place.open()
+    assert rows(index, 'SELECT count(*) FROM "a.csv"') == ["9000"]
+    assert index.search("ORD-8120")[0].text.startswith("Order: ORD-8120 |")

@@ -281,10 +281,12 @@ def _open_table(rows: list[Row], is_csv: bool) -> tuple[Table, int]:
         body = body or rows[height:]
         if levels and height + 1 < len(rows) and _has_subheadings(top[-1], rows[height], rows[height + 1 :]):
             continue
-        if levels is None or _looks_like_data(stack_headings(levels), body, is_csv):
+        is_bold = all(row.is_bold for row in top) and not body[0].is_bold
+        if levels is None:
+            break
+        if _looks_like_data(stack_headings(levels), body, is_csv or is_bold) and not (is_bold and _is_series(top[0])):
             break
         table = Table(stack_headings(levels), body)
-        is_bold = all(row.is_bold for row in top) and not body[0].is_bold
         may_be_shifted = 2 * sum(row.width > len(table.headings) for row in body) > len(body)
         if len(top[-1].filled) > 1 and not may_be_shifted and not _is_form(top[-1], body):
             table.is_labelled = is_csv or is_bold or _stands_out(top[-1], table)
@@ -339,8 +341,8 @@ def stack_headings(levels: list[list[str]]) -> list[str]:
     return headings
 
 
-def _looks_like_data(cells: list[str], body: list[Row], is_csv: bool) -> bool:
-    """Whether a cell is like one more value of its column. In CSV, more words above figures outweigh that."""
+def _looks_like_data(cells: list[str], body: list[Row], is_likely: bool) -> bool:
+    """Whether a cell is like one more value of its column. In a likely header, words above figures outweigh that."""
     periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
     years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
     are_periods_names = len(periods) > 1 and all(abs(one - other) <= _LARGEST_STEP for one, other in pairwise(years))
@@ -349,7 +351,7 @@ def _looks_like_data(cells: list[str], body: list[Row], is_csv: bool) -> bool:
         values = _column(body, column)
         if not cell:
             continue
-        if len(cell) > _LONGEST_LABEL or _PLACEHOLDER.fullmatch(cell) or cell in values:
+        if (len(cell) > _LONGEST_LABEL and not is_likely) or _PLACEHOLDER.fullmatch(cell) or cell in values:
             alike += 1
         elif cell.endswith(":") and any(value.endswith(":") for value in values):
             return True  # the captions of a form
@@ -359,7 +361,7 @@ def _looks_like_data(cells: list[str], body: list[Row], is_csv: bool) -> bool:
             alike += 1
         elif _holds_figures(values):
             unlike += 1
-    return alike > 0 and not (is_csv and unlike > alike)
+    return alike > 0 and not (is_likely and unlike > alike)
 
 
 def _is_form(first: Row, body: list[Row]) -> bool:

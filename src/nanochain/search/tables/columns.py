@@ -5,11 +5,13 @@ In the stored table, `c3` is the text of a cell, and `c3_0` is its value under t
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
 
 from nanochain.search.passage import counted
 from nanochain.search.tables import Column, literal
@@ -41,7 +43,7 @@ _TOTAL = (
 _MOST_TOTALS = 20_000
 _SCANNED_ROWS = 100_000  # In a longer table, only the last row and rows with an empty cell may be totals.
 
-Totals = tuple[list[int], list[str]]  # the numbers of some rows, and what to say about them
+Figures = NDArray[np.float64]  # a count of rows, then their sum in each column of figures
 
 
 class Reading(NamedTuple):
@@ -239,94 +241,93 @@ def _one(database: DuckDBPyConnection, aggregates: str, where: str = "true") -> 
     return database.execute(f"SELECT {aggregates} FROM cells WHERE {where}").fetchall()[0]
 
 
-def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> Totals:
-    """The rows of the view `cells` that sum up others. A word alone does not make one: Total is also a firm."""
+class _Candidate(NamedTuple):
+    """A row that may be a total: the last row, or one with a cell such as "Total north", which is its `label`."""
+
+    row: int
+    label: str
+    text: str  # all its cells that are no figures
+    is_sparse: bool  # It has fewer cells than most rows.
+    figures: Figures
+
+
+def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> tuple[list[int], list[str]]:
+    """The numbers of the rows of the view `cells` that sum up others, and what to say about them."""
+    cells = [f"c{number}" for number in range(len(readings))]
     figures = [f"c{number}_0" for number, options in enumerate(readings) if options and options[0].is_number]
     count, last = _one(database, "count(*), max(row)")
     if not figures or count < 2:
         return [], []
-    cells = [f"c{number}" for number in range(len(readings))]
-    words = [f"IF({cell}_0 IS NULL, {cell}, NULL)" if f"{cell}_0" in figures else cell for cell in cells]
-    label = f"concat_ws(' ', {', '.join(words)})"
+    texts = [f"IF({cell}_0 IS NULL, {cell}, NULL)" if f"{cell}_0" in figures else cell for cell in cells]
+    pattern = literal(rf"(?i)^(?:{_TOTAL})(?:$|[ :(])| (?:{_TOTAL}):?$")
+    label = "coalesce(" + "".join(f"IF(regexp_matches({text}, {pattern}), {text}, NULL), " for text in texts) + "'')"
     filled = f"list_count([{', '.join(cells)}])"
-    may_be_one = "true" if count <= _SCANNED_ROWS else f"({' OR '.join(f'{cell} IS NULL' for cell in cells)})"
-    has_word = " OR ".join(
-        f"regexp_matches({word}, {literal(rf'(?i)^(?:{_TOTAL})(?:$|[ :(])| (?:{_TOTAL}):?$')})" for word in words
-    )
-    candidates = database.execute(
-        f"SELECT row, {label}, {filled}, coalesce({has_word}, false), [{', '.join(figures)}] FROM cells "
-        f"WHERE CASE WHEN row = {last} THEN true WHEN {may_be_one} THEN {has_word} END "
-        f"ORDER BY row LIMIT {_MOST_TOTALS + 1}"
-    ).fetchall()
-    if len(candidates) > _MOST_TOTALS:
-        return [], [f"Many rows may be totals, such as {literal(candidates[0][1])}. They are counted."]
-
-    # The rows between two candidates form a group: its size, how full its rows are, and its sums.
-    database.execute(f"CREATE OR REPLACE TEMP TABLE marks AS SELECT unnest({[row for row, *_ in candidates]}) AS mark")
-    sums = ", ".join(f"coalesce(sum({figure}), 0)" for figure in figures)
-    source = "cells ASOF JOIN marks ON row <= mark" if len(candidates) > 1 else "cells, marks"
+    [(usual,)] = database.execute(f"SELECT median({filled}) FROM (FROM cells LIMIT 1000)").fetchall()
+    is_scanned = "true" if count <= _SCANNED_ROWS else " OR ".join(f"{cell} IS NULL" for cell in cells)
     found = database.execute(
-        f"SELECT mark, [count(*), {sums}] FROM {source} WHERE row <> mark GROUP BY mark"
+        f"SELECT row, {label}, concat_ws(' ', {', '.join(texts)}), {filled} < {usual}, [1, {', '.join(figures)}] "
+        f"FROM cells WHERE row = {last} OR IF({is_scanned}, {label} <> '', false) ORDER BY row LIMIT {_MOST_TOTALS}"
     ).fetchall()
-    [usual] = database.execute(f"SELECT median({filled}) FROM (FROM cells LIMIT 1000)").fetchall()[0]
-    return _judge_totals(candidates, dict(found), usual)
+    candidates = [
+        _Candidate(row, label, text, is_sparse, np.nan_to_num(np.array(values, float)))
+        for row, label, text, is_sparse, values in found
+    ]
+    if len(candidates) == _MOST_TOTALS:
+        return [], [f"Many rows may be totals, such as {_quoted([candidates[0].text])}. They are counted."]
+
+    marks = f"(SELECT unnest({[candidate.row for candidate in candidates]}) AS mark)"
+    source = f"cells ASOF JOIN {marks} ON row <= mark" if len(candidates) > 1 else f"cells, {marks}"
+    sums = ", ".join(f"coalesce(sum({figure}), 0)" for figure in figures)
+    groups = dict(database.execute(f"SELECT mark, [count(*), {sums}] FROM {source} GROUP BY mark").fetchall())
+    running_sums = np.cumsum([groups[candidate.row] for candidate in candidates], axis=0)
+
+    # "Total" may also be a category. Its rows are left out only if every one of them is a total.
+    verdicts = list(zip(candidates, _are_totals(candidates, running_sums), strict=True))
+    kept = {candidate.label for candidate, is_total in verdicts if not is_total}
+    totals = [candidate for candidate in candidates if candidate.label not in kept]
+    doubtful = [each.text for each in candidates if each.label in kept - {""} and (each.is_sparse or _is_bare(each))]
+    notes = []
+    if totals:
+        examples = _quoted([candidate.text for candidate in totals[:3]])
+        notes.append(f"Left out {counted(len(totals), 'row')} of totals, such as {examples}.")
+    if doubtful:
+        notes.append(f"Rows such as {_quoted(doubtful[:1])} are counted, as they are not all the sum of others.")
+    return [candidate.row for candidate in totals], notes
 
 
-def _judge_totals(candidates: list[tuple[Any, ...]], groups: dict[int, list[float]], usual_cells: float) -> Totals:
-    """Each group, and each run of groups, is a count of rows followed by the sum of each column of figures."""
-    nothing = [0.0] * (len(candidates[0][4]) + 1)
-    whole = [sum(column) for column in zip(nothing, *groups.values(), strict=True)]
-    above = nothing
-    starts = [nothing]  # where a total may count from: the top, or one of the last few totals
-    verdicts: dict[str, dict[int, bool]] = defaultdict(dict)
-    for position, (row, label, filled, has_word, values) in enumerate(candidates):
-        above = _plus(above, groups.get(row, nothing))
-        runs = [_plus(above, start, -1) for start in [nothing, *starts[-50:]]]
-        if position + 1 < len(candidates) and has_word:  # A total may also stand above its parts.
-            next_row, _, _, next_has_word, next_values = candidates[position + 1]
-            last_row = nothing if candidates[-1][3] else [1, *candidates[-1][4]]
-            runs += [_plus(groups.get(next_row, nothing), nothing if next_has_word else [1, *next_values])]
-            runs += [_plus(whole, last_row)]
-        is_sparse = filled < usual_cells
-        is_named = re.fullmatch(rf"(?i)(?:{_TOTAL}):?", label) is not None
-        matches = max(_columns_that_add_up(values, run, label, 1 if is_sparse or is_named else 2) for run in runs)
-        if not has_word:
-            is_total = _columns_that_add_up(values, above, "", 2 if is_sparse else 3) >= (1 if is_sparse else 2)
+def _are_totals(candidates: list[_Candidate], running_sums: Figures) -> Iterator[bool]:
+    """Judge each candidate, given the sums of all rows down to it. A word alone is not enough: Total is also a firm."""
+    left_out = np.zeros_like(candidates[0].figures)
+    starts = deque([left_out], maxlen=50)  # the sums above the last few totals, from which a later one may count
+    for position, candidate in enumerate(candidates):
+        above = running_sums[position] - candidate.figures - left_out
+        is_last = position == len(candidates) - 1
+        is_plain = candidate.is_sparse or _is_bare(candidate)
+        if not candidate.label:  # It has no word that we know, so it needs more evidence.
+            is_total = above[0] >= 3 and _adding_up(candidate, above) >= (1 if candidate.is_sparse else 2)
         else:
-            # A closing total may be stale, or may count hidden rows. It is then still near the sum.
-            is_large = any(
-                value and abs(value) >= 0.75 * abs(total) for value, total in zip(values, above[1:], strict=True)
-            )
-            is_closing = position + 1 == len(candidates) and is_large and (is_sparse or is_named)
-            is_total = matches > 0 or (is_named and is_sparse) or is_closing
+            runs = [above, *(above - start for start in starts)]
+            if not is_last:  # It may stand above its parts: those up to the next total, or all the rest.
+                following = candidates[position + 1]
+                below = running_sums[position + 1] - running_sums[position] - following.figures * bool(following.label)
+                runs += [below, running_sums[-1] - running_sums[position]]
+            needed = 1 if is_plain else np.count_nonzero(candidate.figures[1:]) / 2
+            is_total = any(0 < _adding_up(candidate, run) >= needed for run in runs if run[0] >= (1 if is_plain else 2))
+            # A closing total may count hidden rows too.
+            is_total |= is_last and is_plain and bool(np.any(abs(candidate.figures[1:]) > abs(above[1:])))
+            is_total |= candidate.is_sparse and _is_bare(candidate)
         if is_total:
             starts.append(above)
-        else:
-            above = _plus(above, [1, *values])
-        if is_total or is_named or (has_word and is_sparse):
-            verdicts[label][row] = is_total
-
-    left_out = [label for label, rows in verdicts.items() if all(rows.values())]  # A label is never half left out.
-    kept = [label for label, rows in verdicts.items() if not all(rows.values())]
-    rows = [row for label in left_out for row in verdicts[label]]
-    notes = []
-    if left_out:
-        notes.append(f"Left out {counted(len(rows), 'row')} of totals, such as {_quoted(left_out[:3])}.")
-    if kept:
-        notes.append(f"Rows such as {_quoted(kept[:3])} are counted, as they are not the sum of others.")
-    return rows, notes
+            left_out = left_out + candidate.figures
+        yield bool(is_total)
 
 
-def _plus(first: Sequence[float], second: Sequence[float | None], sign: int = 1) -> list[float]:
-    return [one + sign * (other or 0) for one, other in zip(first, second, strict=True)]
+def _is_bare(candidate: _Candidate) -> bool:
+    """Whether a row says nothing but "Total"."""
+    return re.fullmatch(rf"(?i)(?:{_TOTAL}):?", candidate.text) is not None
 
 
-def _columns_that_add_up(values: list[float | None], run: list[float], label: str, fewest_rows: int) -> int:
-    count, *sums = run
-    if count < fewest_rows:
-        return 0
-    if re.search("(?i)average|mean", label):
-        sums = [total / count for total in sums]
-    return sum(
-        bool(value and abs(value - total) <= 0.001 * abs(value)) for value, total in zip(values, sums, strict=True)
-    )
+def _adding_up(candidate: _Candidate, run: Figures) -> int:
+    """In how many columns a row has the sum of a run of rows, or their average if it is so named."""
+    sums = run[1:] / run[0] if re.search("(?i)average|mean", candidate.label) else run[1:]
+    return int(np.sum(np.isclose(candidate.figures[1:], sums, rtol=0.001) & (sums != 0)))

@@ -27,14 +27,14 @@ _LONGEST_CELL = 2000
 _MOST_MATCHES = 50  # Words that more rows than this share single out none.
 
 
-def connect(scratch: Path) -> duckdb.DuckDBPyConnection:
+def connect(scratch: Path, memory: str = "400MB") -> duckdb.DuckDBPyConnection:
     """An empty database that downloads nothing, and keeps in `scratch` what does not fit its memory."""
     config: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,
         "threads": min(os.cpu_count() or 1, 4),
-        "memory_limit": "400MB",
+        "memory_limit": memory,
         "temp_directory": str(scratch / "spilled"),
         "max_temp_directory_size": "4GB",
     }
@@ -107,7 +107,7 @@ def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[
         others: The other names that it uses. They must not reach DuckDB's own views of those names.
         scratch: An empty folder.
     """
-    with connect(scratch) as database:
+    with connect(scratch, memory="1200MB") as database:
         for name in others:
             database.execute(f"CREATE VIEW {identifier(name)} AS SELECT 1 AS nothing WHERE false")
         if files:
@@ -162,7 +162,8 @@ def match_words(table: StoredTable, words: list[str], limit: int, scratch: Path)
     """
     pairs = [(word, column) for word in words for column in table.columns]
     tests = [_holds_word(column, word) for word, column in pairs]
-    rows = rows_sql(table.path)
+    lowered = ", ".join(f"lower({column.cell}) AS {column.cell}_lower" for column in table.columns)
+    rows = f"SELECT *, {lowered} FROM ({rows_sql(table.path)})"
     with connect(scratch) as database:
         [counts] = database.execute(f"SELECT {', '.join(map('count_if({})'.format, tests))} FROM ({rows})").fetchall()
         weights: dict[str, dict[str, float]] = defaultdict(dict)
@@ -195,7 +196,7 @@ def _holds_word(column: Column, word: str) -> str:
             return f"{column.cell}_0 = {float(word[:30])}"
     edge = r"[^\pL\pN]" if max(word) < "\u0e00" else "."  # Later scripts put no spaces between words.
     pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E(?:$|{edge})")
-    holds = f"contains(lower({column.cell}), lower({literal(word)}))"
+    holds = f"contains({column.cell}_lower, lower({literal(word)}))"
     return f"IF({holds}, regexp_matches({column.cell}, {pattern}), false)"
 
 
