@@ -1,8 +1,8 @@
 """The first request of `ask`: the search for a question, and the message that shows a model what it found."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 from nanochain.answer.quoting import page_terms
@@ -32,7 +32,7 @@ USUAL_TOOL_CHARS = 1100  # Tools whose definitions are longer than this take the
 SHORTEST_PASSAGE_CHARS = 250
 LIKELY_FILES = 5
 LIKELY_TABLES = 4
-FEW_ROWS = 5  # A word that only so many rows hold singles them out, as an order's number does.
+FEW_ROWS = 5
 
 EARLIER_QUESTIONS = 5
 EARLIER_QUESTION_CHARS = 1000
@@ -147,28 +147,33 @@ def _describe_tables(request: FirstRequest, records: list[Record]) -> set[str]:
     described = set(waiting)
     singled_out = _singled_out_rows(passages)
     kept: list[Passage] = []
-    for position, passage in enumerate(passages):
-        if passage.source not in described or not is_part_of_table(passage) or position in singled_out:
+    for passage in passages:
+        if passage.source not in described or not is_part_of_table(passage):
             kept.append(passage)
-        elif passage.source in waiting and len(kept) < (passages.limit or 0):
+            continue
+        rows = [row for row in passage.text.splitlines() if row in singled_out]
+        if rows:
+            start = passage.start + passage.text.find(rows[0])
+            context = "\n".join(rows)
+            kept.append(replace(passage, text=rows[0], start=start, end=start + len(rows[0]), context=context))
+        if passage.source in waiting and len(kept) < (passages.limit or 0):
             kept.append(waiting.pop(passage.source))
     passages[:] = kept
     request.tables = list(waiting.values())
     return described
 
 
-def _singled_out_rows(passages: Passages) -> set[int]:
-    """The positions of the passages with a table row that a word of the query picks from the rest."""
+def _singled_out_rows(passages: Passages) -> set[str]:
+    """The table rows that a word of the query picks from the rest, as an order's number does."""
     language = language_of(passages.query)
-    asked = set(terms_of(passages.query, language))
-    rows_with: Counter[tuple[str, str]] = Counter()
-    held = {}
-    for position, passage in enumerate(passages):
+    asked = {term for term in terms_of(passages.query, language) if len(term) > 1}
+    rows_with = defaultdict(set)
+    for passage in passages:
         if is_table(passage.source) and MORE_ROWS not in passage.context:
-            rows = [asked.intersection(terms_of(row, language)) for row in passage.text.splitlines()]
-            held[position] = [(passage.source, term) for terms in rows for term in terms]
-            rows_with.update(held[position])
-    return {position for position, terms in held.items() if any(rows_with[term] <= FEW_ROWS for term in terms)}
+            for row in passage.text.splitlines():
+                for term in asked.intersection(terms_of(row, language)):
+                    rows_with[passage.source, term].add(row)
+    return {row for rows in rows_with.values() if len(rows) <= FEW_ROWS for row in rows}
 
 
 def _standalone_query(index: vectorIndex, question: str, earlier: Sequence[str], where: Where | None) -> str:
