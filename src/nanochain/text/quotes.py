@@ -4,7 +4,7 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -189,31 +189,28 @@ class QuoteFinder:
         return not _INSIDE_NUMBER.match(self.text, start) and not _INSIDE_NUMBER.match(self.text, end)
 
     @cached_property
-    def _pieces(self) -> list[re.Match[str]]:
-        return list(_PIECE.finditer(self.text))
-
-    @cached_property
     def _compared_pieces(self) -> list[str]:
-        return [_comparable(piece[0]) for piece in self._pieces]
+        return list(map(_comparable, _PIECE.findall(self.text)))
 
     @cached_property
     def _compared(self) -> str:
         return "".join(self._compared_pieces)
 
     @cached_property
-    def _offsets(self) -> list[int]:
-        return list(accumulate(map(len, self._compared_pieces), initial=0))
+    def _pieces(self) -> tuple[list[re.Match[str]], list[int]]:
+        """Each piece in the text, and where it starts in the comparable form."""
+        return list(_PIECE.finditer(self.text)), list(accumulate(map(len, self._compared_pieces), initial=0))
 
     def _position(self, compared: int) -> int:
         """The position in the text of a character of its comparable form."""
-        number = bisect_right(self._offsets, compared) - 1
-        piece = self._pieces[number]
-        within = compared - self._offsets[number]
+        pieces, offsets = self._pieces
+        number = bisect_right(offsets, compared) - 1
+        piece = pieces[number]
         lengths = range(1, len(piece[0]) + 1)
+        within = compared - offsets[number]
         return piece.start() + bisect_right(lengths, within, key=lambda length: len(_comparable(piece[0][:length])))
 
 
+@lru_cache(maxsize=8192)
 def _comparable(piece: str) -> str:
-    if piece.isascii() and piece.isalnum():
-        return piece.lower()
     return _WORD_HYPHEN.sub("", unicodedata.normalize("NFKD", piece).translate(_ALIKE).casefold())
