@@ -242,7 +242,7 @@ def test_an_invented_figure_is_shown_and_a_copied_one_is_quoted(folder):
     answer = nc.ask("How long for returns?", folder, model=FakeModel(["30 days, for a fee of £999,999 [1]."]))
     assert answer.citations[0].quotes == ["You may return any bicycle within 30 days."]
     assert answer.unverified == answer.to_dict()["unverified"] == ["£999,999"]
-    assert "Not stated in the cited sources: £999,999." in str(answer)
+    assert "Not in the cited text: £999,999." in str(answer)
 
 
 def test_the_model_may_call_the_users_tools_whose_results_are_verified(folder):

@@ -145,9 +145,9 @@ def test_a_small_context_gets_the_likeliest_pages():
     pages = ["Nothing of note is on this page. " * 50] * 10 + ["Rent is 5."]
 
     def small(request):
-        return cells(rent=(5, "Rent is 5")) if len(request.messages[-1].content) < 5000 else nc.ContextOverflowError()
+        return cells(rent=(5, "Rent is 5")) if len(request.messages[-1].content) < 6000 else nc.ContextOverflowError()
 
-    row, model = one_row(nc.Document.from_pages("a.pdf", pages), Lease, small, small)
+    row, model = one_row(nc.Document.from_pages("a.pdf", pages), Lease, *[small] * 4)
     assert row.citations["rent"].page == 11
     assert "Rent is 5." in model.requests[-1].messages[-1].content
 

@@ -87,3 +87,9 @@ def test_another_files_like_sentence_is_not_quoted_beside_the_named_files():
     assert {quote.text for quote in best_quotes(index, question, passages)} == set(texts.values())
     passages.files = ["Acme.txt"]
     assert [quote.text for quote in best_quotes(index, question, passages)] == [texts["Acme.txt"]]
+
+
+def test_the_row_with_the_questions_number_is_quoted_in_any_language(tmp_path):
+    rows = [f"{117340 + number};0{number + 1}.02.2026;Köln;bezahlt" for number in range(9)]
+    (tmp_path / "liste.csv").write_text("\n".join(["Nr;Datum;Ort;Zustand", *rows]), encoding="utf-8")
+    assert re.findall(r"11734\d", nc.ask("What happened to my order 117345?", tmp_path).text) == ["117345"]

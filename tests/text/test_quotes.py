@@ -28,7 +28,8 @@ def test_a_faithful_copy_is_found(quote, found):
 
 
 @pytest.mark.parametrize(
-    "quote", ["", " ", "…", "5 days", "within 4", "200.50", "$1,200", "$1,20050", "New York ... Agreement", "of Ohio"]
+    "quote",
+    ["", " ", "…", "gree", "5 days", "within 4", "200.50", "$1,200", "$1,20050", "New York ... Agreement", "of Ohio"],
 )
 def test_anything_else_is_not(quote):
     assert QuoteFinder(TEXT).find(quote) == []

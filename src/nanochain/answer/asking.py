@@ -106,7 +106,7 @@ class Answer(Generic[Parsed]):
         if not self.unverified:
             return ""
         figures = "; ".join(self.unverified)
-        return f"Not stated in the cited sources: {figures}. The model may have worked this out, so check it."
+        return f"Not in the cited text: {figures}. The model may have worked this out, or read it from a picture."
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as plain JSON data. Of the steps it has the calls, and not their results."""
@@ -149,7 +149,7 @@ class AskOptions(ReadKeywords, total=False):
     k: int
     where: Where | None
     memory: "SummaryBufferMemory | None"
-    history: History
+    history: History | None
     tools: Iterable[ToolLike]
     approve: Approve | None
     context: Any
@@ -167,7 +167,7 @@ def ask(
     k: int = PASSAGES,
     where: Where | None = None,
     memory: "SummaryBufferMemory | None" = None,
-    history: History = None,
+    history: History | None = None,
     tools: Iterable[ToolLike] = (),
     approve: Approve | None = None,
     context: Any = None,
@@ -203,9 +203,9 @@ def ask(
         InputError: An argument is not valid, or the source holds no document that can be read.
         ModelError: The model could not be reached, or gave no valid `output`.
     """
-    given = AskOptions(model=model, k=k, where=where, memory=memory, history=history, tools=tools, **options)
-    given |= AskOptions(approve=approve, context=context, on_text=on_text, prompt=prompt, max_searches=max_searches)
-    return run_sync(answer_steps(question, source, given, output))
+    given = AskOptions(model=model, k=k, where=where, memory=memory, history=history, tools=tools)
+    more = AskOptions(approve=approve, context=context, on_text=on_text, prompt=prompt, max_searches=max_searches)
+    return run_sync(answer_steps(question, source, cast(AskOptions, given | more | options), output))
 
 
 async def aask(

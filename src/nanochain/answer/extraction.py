@@ -7,7 +7,6 @@ import json
 import os
 import re
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -37,17 +36,18 @@ from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_opti
 from nanochain.messages import Usage
 from nanochain.models.batch import run_batch
 from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
+from nanochain.models.embedder import Vectors
 from nanochain.models.output import Output, T
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
 from nanochain.search.indexing import page_numbers
-from nanochain.search.keywords import bm25, idf, language_of, terms_of
 from nanochain.search.passage import GAP, Passage, counted
 from nanochain.search.results import read_page
 from nanochain.search.stores import read_documents
 from nanochain.search.stores.base import Record
-from nanochain.search.tools import within
+from nanochain.search.tools import RESULTS_PER_PASSAGE, within
 from nanochain.text.cleaning import as_data, one_line
+from nanochain.text.document import Document
 from nanochain.text.figures import HeldFigures, figures_in
 from nanochain.text.quotes import QuoteFinder, Span
 
@@ -152,15 +152,13 @@ class Table(list[Row[T]]):
 
     def __str__(self) -> str:
         rows = [["file", *self.fields]]
-        for row in self.to_dicts():
-            source, *_ = row.values()
-            rows.append([one_line(source), *(one_line(report.cell_text(row[name])) for name in self.fields)])
-        for cells, row in zip(rows[1:], self, strict=True):
-            for position, name in enumerate(self.fields, 1):
-                if len(cells[position]) > PRINTED_CELL_CHARS:
-                    cells[position] = f"{cells[position][: PRINTED_CELL_CHARS - 1]}…"
-                if name in row.unverified:
-                    cells[position] += " (unverified)"
+        for row, data in zip(self, self.to_dicts(), strict=True):
+            rows.append([one_line(row.source)])
+            for name in self.fields:
+                text = one_line(report.cell_text(data[name]))
+                if len(text) > PRINTED_CELL_CHARS:
+                    text = f"{text[: PRINTED_CELL_CHARS - 1]}…"
+                rows[-1].append(f"{text} (unverified)" if name in row.unverified else text)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
         return "\n".join([*lines, *(one_line(f"{row.source} failed: {row.error}") for row in self.failed)])
@@ -355,7 +353,7 @@ class _Form(Output):
 
         cells: dict[str, Any] = {}
         for name, info in declared.items():
-            value = self._relaxed.model_fields[name].annotation
+            value: Any = self._relaxed.model_fields[name].annotation
             cell = create_model("Cell", value=(value, ...), quote=(str | None, ...))
             cells[name] = (cell, Field(description=info.description))
         self.schema = Output(create_model("Reply", **cells)).schema
@@ -435,6 +433,16 @@ def _without_nulls(data: Any) -> Any:
     return data
 
 
+class _NoMeaning:
+    """An embedder that costs nothing, for an index that ranks by keywords alone."""
+
+    name = "none"
+    max_tokens = MOST_CHARS
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        return np.ones((len(texts), 1), dtype=np.float32)
+
+
 class _File:
     """One file's pages: those to send, and those that hold the quotes. Positions in `_pages` count from 0."""
 
@@ -500,26 +508,21 @@ class _File:
 
         Only the file's own words decide, so that its request stays the same, and cached, whatever else is indexed.
         """
-        language = language_of(self.text)
-        counts = [Counter(terms_of(page, language)) for page in self._pages]
-        lengths = np.array([count.total() for count in counts])
-        rankings = []
-        for query in self._queries:
-            terms = sorted(set(terms_of(query, language)))
-            held = np.array([[count[term] for term in terms] for count in counts], dtype=float)
-            scores = bm25(held, lengths, idf(np.count_nonzero(held, axis=0), len(counts)), lengths.mean())
-            best = np.argsort(-scores, kind="stable")[:PAGES_PER_FIELD].tolist()
-            rankings.append([position for position in best if scores[position]] or self._pages_by_meaning(query))
-        first, *others = [*zip_longest(*rankings), ()]
-        ranked = [*first, 0, *(position for positions in others for position in positions)]
+        starts = tuple(self._starts[:-1]) if self._record.paged else ()
+        with vectorIndex(Document("", self.text, starts), embedder=_NoMeaning(), keyword_weight=1) as alone:
+            rankings = [self._best_pages(alone, query) for query in self._queries]
+        ranked = [position for positions in zip_longest(*rankings, [0]) for position in positions]
         return [position for position in dict.fromkeys(ranked) if position is not None]
 
-    def _pages_by_meaning(self, query: str) -> list[int]:
-        found = self._index.search(query, PAGES_PER_FIELD, where=within([self._record.source], None))
-        return [self._position_of(each.start) for each in found if each.id == self._record.id]
+    def _best_pages(self, alone: vectorIndex, query: str) -> list[int]:
+        count = RESULTS_PER_PASSAGE * PAGES_PER_FIELD
+        found = [passage for passage in alone.search(query, count) if passage.score]
+        if not found:  # The file has none of the words, so they are looked for by meaning.
+            found = self._index.search(query, count, where=within([self._record.source], None))
+        return list(dict.fromkeys(self._position_of(passage.start) for passage in found))[:PAGES_PER_FIELD]
 
     def _position_of(self, offset: int) -> int:
-        return bisect_right(self._starts, offset) - 1
+        return min(bisect_right(self._starts, offset), len(self._pages)) - 1
 
     def _locate(self, quote: str) -> list[Span]:
         """Where each part of a quote is. Empty unless they all are somewhere."""

@@ -124,7 +124,7 @@ def is_part_of_table(passage: Passage) -> bool:
 
 
 def _likeliest_tables(index: vectorIndex, query: str, found: list[str], where: Where | None) -> list[Record]:
-    """The tables that the search found. One table's rows may fill its results, so their names and headings count too."""
+    """The tables that the search found. One's rows may fill its results, so names and headings count too."""
     asked = set(terms_of(query))
     ranks = {source: rank for rank, source in enumerate(found[: 2 * LIKELY_FILES])}
     tables = [record for record in index.list_documents("", FILES_COUNTED, where=where) if is_table(record.source)]

@@ -168,6 +168,8 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
         quote.score = (overlap + cosine_weight * (cosine - CHANCE_COSINE)) / (1 + PAGE_WEIGHT + cosine_weight)
         if _tells_little(quote.sentence, terms - set(rarity)):
             quote.score *= HEADING_FACTOR
+        if codes & terms and "|" in quote.text:  # The row is the one that was asked for, in whatever language.
+            quote.score = max(quote.score, WEAKEST_QUOTE)
     return sorted(quotes, key=lambda quote: -quote.score)
 
 

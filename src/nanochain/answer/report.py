@@ -55,9 +55,9 @@ _STYLE = """<style>
 .nanochain img { display: block; max-width: 100%; margin: .6em 0; border: 1px solid var(--line); border-radius: 4px; }
 .nanochain .nc-scroll { overflow-x: auto; }
 .nanochain table { border-collapse: collapse; table-layout: auto; margin: .3em 0 .7em; font-size: .95em; color: inherit;
-  font-variant-numeric: tabular-nums; overflow-wrap: normal; }
+  font-variant-numeric: tabular-nums; overflow-wrap: normal; max-width: 90rem; }
 .nanochain table tbody tr:nth-child(n) { background: none; }
-.nanochain table :is(th, td) { text-align: start; vertical-align: top; padding: .35em 1.2em .35em 0; max-width: 28em; }
+.nanochain table :is(th, td) { text-align: start !important; vertical-align: top; padding: .35em 1.2em .35em 0; }
 .nanochain table tr + tr > *, .nanochain table thead + tbody tr > * { border-top: 1px solid var(--line); }
 .nanochain table th { color: var(--faint); font-weight: 600; }
 .nanochain [popover] { width: min(52rem, 86vw); max-height: 88vh; padding: 1em 1.3em; border: 1px solid var(--line);

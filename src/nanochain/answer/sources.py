@@ -267,7 +267,7 @@ def _is_orphan(store: Path) -> bool:
             roots = index.folders()
         if not roots:
             return True
-        _record_source(store, roots[0])
+        _record_source(store, Path(roots[0]))
 
     source = json.loads(file.read_text(encoding="utf-8"))
     if all(os.path.ismount(mount) for mount in source["mounts"]):

@@ -30,6 +30,7 @@ _PIECE = re.compile(r"[^\s|*_`\u00ad\u200b-\u200f\ufeff]+")
 _WORD_HYPHEN = re.compile(r"-(?=[^\W\d]|$)(?<=[^\W\d]-)")
 _ALIKE = str.maketrans(dict.fromkeys('‘’‚“”„«»"', "'") | dict.fromkeys("‐‑‒–—−", "-") | {"⟦": "[", "⟧": "]"})
 _OMISSION = re.compile(r"\[?(?:…|\.{3})\]?")
+_INSIDE_WORD = re.compile(r"(?<=[A-Za-z])[a-z]")
 _INSIDE_NUMBER = re.compile(r"(?<=\d)[.,]?\d|(?<=\d[.,])\d")
 
 
@@ -185,8 +186,9 @@ class QuoteFinder:
         return None
 
     def _is_whole(self, start: int, end: int) -> bool:
-        """Whether the span cuts no number in two, as "5 days" would in "45 days"."""
-        return not _INSIDE_NUMBER.match(self.text, start) and not _INSIDE_NUMBER.match(self.text, end)
+        """Whether the span cuts no number, as "5 days" would in "45 days", and is not a mere part of a word."""
+        cuts = [_INSIDE_NUMBER] if " " in self.text[start:end] else [_INSIDE_NUMBER, _INSIDE_WORD]
+        return not any(cut.match(self.text, start) or cut.match(self.text, end) for cut in cuts)
 
     @cached_property
     def _compared_pieces(self) -> list[str]:
