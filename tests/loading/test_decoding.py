@@ -28,8 +28,8 @@ def test_files_in_old_encodings_are_read_and_share_one_warning(write, tmp_path):
     with pytest.warns(NanochainWarning) as caught:
         assert [document.text for document in load_documents(tmp_path)] == [text for text, _ in texts.values()]
     assert [str(warning.message) for warning in caught] == [
-        "Guessed the encoding of a.txt (cp1252), b.txt (cp1252), c.txt (cp1250), d.txt (cp1251), e.txt (cp932). "
-        "If any letters are wrong, pass the right one as encoding=."
+        "Guessed the encoding of a.txt (cp1252), b.txt (cp1252), c.txt (cp1250), d.txt (cp1251), e.txt (cp932), "
+        "h.txt (utf-16-le). If any letters are wrong, pass the right one as encoding=."
     ]
 
 
@@ -59,10 +59,10 @@ def test_a_declared_label_is_read_as_a_browser_would(text_of, recwarn, name, lab
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
-def test_a_file_is_decoded_by_its_first_accents_however_late(text_of, name):
-    rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f'"{RUSSIAN}",2\n' * 100
-    with pytest.warns(NanochainWarning, match="cp1251"):
-        assert "Магазин закрыт" in text_of(name, rows.encode("cp1251"))
+def test_a_late_accent_is_not_taken_for_utf_8(text_of, name):
+    rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f'"{FRENCH}",2\n' * 100
+    with pytest.warns(NanochainWarning, match="cp1252"):
+        assert "Le café est fermé" in text_of(name, rows.encode("cp1252"))
 
 
 def test_a_named_encoding_does_not_garble_the_unicode_files_of_a_folder(write, tmp_path):
@@ -98,9 +98,7 @@ def test_a_wrong_encoding_is_an_error(text_of, wrong):
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
-@pytest.mark.parametrize(
-    "data", [b"\0\1\2", bytes(100), b"\0\1\2\xff" * 50, b"\0\xff\x80" * 999, bytes(range(32)), b"\xff\xfe\0\1\x80"]
-)
+@pytest.mark.parametrize("data", [b"\0\1\2", bytes(100), bytes(range(32)), bytes(range(256))])
 def test_binary_data_is_not_text(text_of, name, data):
     with pytest.raises(InputError, match=f"Cannot read {name} as text"):
         text_of(name, data)

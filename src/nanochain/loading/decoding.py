@@ -2,14 +2,14 @@
 
 import codecs
 import re
-from collections.abc import Sequence
 
 from nanochain.errors import InputError
 
 _MARKUP_CHARSET = re.compile(rb"""<(?:\?xml[^>]+?encoding|meta[^>]+?charset)\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _MARKUP_HEAD_BYTES = 4096
-_BLOCK_BYTES = 8192
-_CONTROLS = re.compile("[\x01-\x08\x0e-\x1f]")
+_SAMPLE_CHARS = 8192
+_CONTROLS = re.compile("[\x00-\x08\x0e-\x1f]")
+_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
 _CODE_PAGE_LABELS = {
     10000: "macintosh",
     20127: "us-ascii",
@@ -32,9 +32,7 @@ def decode(data: bytes, name: str, encoding: str | None = None, charset: str = "
     return data.decode(codec, "replace").removeprefix("\ufeff")
 
 
-def find_encoding(
-    data: bytes, name: str, encoding: str | None = None, charset: str = "", among: Sequence[str] | None = None
-) -> tuple[str, bool]:
+def find_encoding(data: bytes, name: str, encoding: str | None = None, charset: str = "") -> tuple[str, bool]:
     """The codec for some bytes, and whether it is only a guess.
 
     Bytes that are plainly Unicode are read as such whatever is said of them, since a declaration outlives saving a
@@ -45,52 +43,34 @@ def find_encoding(
         name: The file's name, for messages.
         encoding: The user's choice, for bytes that declare no encoding that fits them.
         charset: The label that a file, a mail or a server gives them.
-        among: The only encodings to guess, for bytes that cannot be in any other.
 
     Raises:
         InputError: If the bytes are not text, or not in the user's encoding.
     """
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding, charset = None, ""  # chardet reads the mark.
-    # ASCII bytes may be UTF-16, with NULs, or ISO-2022, with escapes.
-    may_be_other = data.isascii() and (b"\0" in data or b"\x1b" in data)
-    if not may_be_other and _fits(data, "utf-8"):
-        return "utf-8", False
-    declared = codec_of_label(charset)
-    if declared and _fits(data, declared):
-        return declared, False
+    known = [codec for codec, marks in _MARKS.items() if data.startswith(marks)]
+    if not (data.isascii() and (b"\0" in data or b"\x1b" in data)):  # Those may be UTF-16 or ISO-2022.
+        known.append("utf-8")
+    for codec in [*known, codec_of_label(charset)]:
+        if codec and fits(data, codec):
+            return codec, False
 
     import chardet
 
-    era = chardet.EncodingEra.ALL if among else chardet.EncodingEra.MODERN_WEB
-    # chardet judges by the start of what it is given, and ASCII tells it nothing.
-    blocks = range(0, len(data), _BLOCK_BYTES)
-    start = next((start for start in blocks if not data[start : start + _BLOCK_BYTES].isascii()), 0)
-    found = chardet.detect(data[start:], encoding_era=era, prefer_superset=True, include_encodings=among)["encoding"]
-    codec = codecs.lookup(found or (among[0] if among else "utf-8")).name
-    is_unicode = codec.startswith(("utf", "iso2022"))
-    if encoding and not (found and is_unicode and _fits(data, codec)):
-        codec = encoding
-    elif not is_unicode:
-        return codec, not data.isascii()
-    elif found and codec == "utf-8" and not _fits(data, codec):  # It was cut short, or has a stray byte.
-        return codec, True
-    _check_text(data, name, codec)
-    return codec, False
-
-
-def _check_text(data: bytes, name: str, codec: str) -> None:
+    found = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True)["encoding"]
+    if found and not encoding:
+        return codecs.lookup(found).name, True
+    if found and found.lower().startswith("utf") and fits(data, found):
+        return found, False
+    codec = encoding or "utf-8"  # chardet names none for binary data, nor for a text with a stray NUL.
     try:
-        sample = data.decode(codec)[:_BLOCK_BYTES].replace("\0", "")
+        sample = data.decode(codec)[:_SAMPLE_CHARS]
     except UnicodeError as error:
         raise InputError(f"Cannot read {name} as text: {error}. Pass its encoding=, or save it as UTF-8.") from None
     except LookupError:
         raise InputError(f"Cannot read {name}: {codec!r} is not a text encoding. Try 'utf-8'.") from None
-    # Almost any bytes are valid UTF-16, but text has a byte-order mark, or else soon a space or a full stop.
-    is_noise = codec.startswith("utf-16-") and not sample.isascii() and re.fullmatch(r"[^\s\ufeff。]{30,}", sample)
-    is_blank = not sample and len(data) > len(codecs.BOM_UTF32)
-    if is_noise or is_blank or 2 * len(_CONTROLS.findall(sample)) > len(sample):
+    if 2 * len(_CONTROLS.findall(sample.rstrip("\0") or sample)) > len(sample):
         raise InputError(f"Cannot read {name} as text: it holds binary data. Restore it, or save it as UTF-8.")
+    return codec, False
 
 
 def codec_of_label(label: str) -> str:
@@ -123,7 +103,8 @@ def markup_charset(data: bytes) -> str:
     return found[1].decode()
 
 
-def _fits(data: bytes, codec: str) -> bool:
+def fits(data: bytes, codec: str) -> bool:
+    """Whether the bytes are valid in an encoding."""
     try:
         data.decode(codec)
     except UnicodeError:

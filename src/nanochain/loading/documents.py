@@ -115,11 +115,10 @@ def parse_document(data: bytes, kind: str, source: str) -> Document:
     result = read_data(data, source, kind, ReadOptions())
     if result.error:
         raise result.error
-    for note in result.notes:
-        warn(escaped(note))
-    if len(result.documents) == 1:
-        return result.documents[0]
-    return Document(source, "\n\n".join(f"# {each.source}\n\n{each.text}" for each in result.documents))
+    documents = list(_alone(result))
+    if len(documents) == 1:
+        return documents[0]
+    return Document(source, "\n\n".join(f"# {each.source}\n\n{each.text}" for each in documents))
 
 
 def _describe_unsupported(sources: list[str]) -> str:
@@ -168,20 +167,15 @@ def _alone(result: FileResult) -> Iterator[Document]:
 
 
 def _read_all(root: Path, found: FoundFiles, options: ReadOptions) -> Iterator[Document]:
-    with FileWarnings() as warnings:
-        for source, problem in [*found.unreadable.items(), *found.refused.items()]:
-            warnings.warn(problem, source)
-    if found.ignored:
-        warn(escaped(describe_ignored(found.ignored)))
     is_alone = list(found.supported.values()) == [root]
     if is_alone:
         options = replace(options, include=list(found.supported))  # It is read even if it holds keys.
     results = read_files(found.supported, options)
-    with (
-        FileWarnings() as warnings,
-        progress("Reading", len(found.supported), "files") as advance,
-        closing(results),
-    ):
+    with FileWarnings() as warnings, progress("Reading", len(found.supported), "files") as advance, closing(results):
+        for source, problem in (found.unreadable | found.refused).items():
+            warnings.warn(problem, source)
+        if found.ignored:
+            warn(escaped(describe_ignored(found.ignored)))
         for result in results:
             yield from _documents_of(result, warnings, is_alone)
             advance(1)

@@ -36,8 +36,7 @@ def group_by_problem(messages: Iterable[tuple[str, str]], most_names: int = 5) -
     guesses = []
     problems: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for source, message in messages:
-        guess = _GUESS.fullmatch(message)
-        if guess:
+        if guess := _GUESS.fullmatch(message):
             guesses.append((guess["name"], guess["codec"]))
         else:
             name, problem = _name_and_problem(source, message)

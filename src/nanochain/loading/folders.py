@@ -2,22 +2,21 @@
 
 import os
 import re
-from collections import Counter, deque
+import stat
+from collections import deque
 from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import Any
 
 from nanochain.errors import InputError
 from nanochain.loading.file_warnings import listed
-from nanochain.loading.formats import extension, is_in_maildir, is_maildir, is_supported
+from nanochain.loading.formats import extension, is_in_maildir, is_maildir, is_supported, read_bytes
 from nanochain.loading.keys import is_key_file, why_key_file
 from nanochain.loading.options import Globs, ReadOptions
 from nanochain.text.cleaning import escaped
-
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
 
 # Lock files of Microsoft Office, LibreOffice and Emacs, and the metadata that macOS keeps beside a file.
 _CLUTTER_PREFIXES = ("~$", ".~lock.", ".#", "._")
@@ -25,6 +24,9 @@ _CLUTTER_NAMES = {"__macosx", "__pycache__", "node_modules", ".ds_store", "thumb
 _URL = re.compile(r"(\w+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # fsspec chains file systems with "::".
 _MAX_RULE_FILE_BYTES = 1_000_000
 _ANY_NAME = "a name that only a wildcard matches"
+
+# The ignore files that apply in one folder, innermost first: the folder that each speaks of, and its GitIgnoreSpec.
+_IgnoreRules = list[tuple[Path, Any]]
 
 
 @dataclass(frozen=True)
@@ -97,26 +99,17 @@ def walk(root: Path, extensions: Container[str] | None = None, options: ReadOpti
     options = options or ReadOptions(ocr=False)
     found = FoundFiles()
     try:
-        root.stat()
-        if root.is_dir():
-            _check_globs(root, options)
-            files = dict(_FolderWalk(root, options, found).files())
-        else:
-            files = {_storable(root.name): root}
-    except InputError:
-        raise
+        is_folder = stat.S_ISDIR(root.stat().st_mode)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InputError(f"Cannot read {str(root)[:300]}: {cause}. Check the path.") from error
-    for source in sorted(files):
+    files = _FolderWalk(root, options, found).files() if is_folder else [(_storable(root.name), root)]
+    for source, path in sorted(files):
         if extensions is None:
-            supported = is_supported(source, options) or is_in_maildir(files[source])
+            supported = is_supported(source, options) or is_in_maildir(path)
         else:
             supported = extension(source) in extensions
-        if supported:
-            found.supported[source] = files[source]
-        else:
-            found.unsupported[source] = files[source]
+        (found.supported if supported else found.unsupported)[source] = path
     return found
 
 
@@ -135,17 +128,20 @@ def _check_globs(root: Path, options: ReadOptions) -> None:
 
 
 class _FolderWalk:
+    """Finds the files under a folder, and notes in `found` what it leaves out."""
+
     def __init__(self, root: Path, options: ReadOptions, found: FoundFiles) -> None:
+        _check_globs(root, options)
         self._root = root
         self._real_root = root.resolve()
         self._options = options
         self._found = found
-        self._included = GlobSet(options.include)
-        self._excluded = GlobSet(options.exclude)
+        self._is_included = glob_matcher(options.include)
+        self._is_excluded = glob_matcher(options.exclude)
 
     def files(self) -> Iterator[tuple[str, Path]]:
         """Visit each real folder once. Links wait until last, so that a folder is known by its own name."""
-        waiting = deque([("", self._root, _IgnoreRules.for_root(self._real_root))])
+        waiting = deque([("", self._root, _rules_for_root(self._real_root))])
         seen = set(self._real_root.parents)  # A link to a folder above the root is a loop too.
         while waiting:
             prefix, folder, rules = waiting.popleft()
@@ -153,92 +149,73 @@ class _FolderWalk:
             if real_folder in seen:
                 continue
             seen.add(real_folder)
-            for entry in self._entries(prefix, folder):
+            for entry in self._entries(prefix.removesuffix("/"), folder):
                 source = prefix + _storable(entry.name)
                 path = folder / entry.name
                 is_folder = os.path.isdir(path)  # noqa: PTH112 (it never raises)
-                if not self._is_wanted(source, path, is_folder) or self._is_ignored(source, is_folder, rules):
+                if not self._is_wanted(source, path, is_folder):
+                    continue
+                is_ignored = bool(rules) and _ignores(rules, self._real_root / source, is_folder)
+                if is_ignored and not self._is_asked_for(source):
+                    self._found.ignored.append(source)
                     continue
                 # A junction on Windows is a folder that leads elsewhere, but no symbolic link.
                 is_link = entry.is_symlink() or (is_folder and path.resolve().parent != real_folder)
                 if is_link and not self._can_follow(source, path, is_folder):
                     continue
                 if is_folder:
-                    below = (source + "/", path, self._rules_inside(source, rules))
-                    if is_link:
-                        waiting.append(below)
-                    else:
-                        waiting.appendleft(below)
+                    outer_rules = [] if is_ignored and is_named(source, self._options) else rules
+                    below = (source + "/", path, _rules_in(self._real_root / source) + outer_rules)
+                    waiting.insert(len(waiting) if is_link else 0, below)
                 elif is_key_file(source) and not is_named(source, self._options):
                     self._found.refused[source] = why_key_file(source)
                 else:
                     yield source, path
 
-    def _entries(self, prefix: str, folder: Path) -> list[os.DirEntry[str]]:
+    def _entries(self, source: str, folder: Path) -> list[os.DirEntry[str]]:
         try:
-            with os.scandir(folder) as listing:
-                return sorted(listing, key=lambda entry: entry.name)
+            return sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
-            if not prefix:
-                raise
-            source = prefix.removesuffix("/")
+            if not source:
+                raise InputError(f"Cannot read {folder}: {error.strerror}. Check the path.") from error
             self._found.unreadable[source] = f"Cannot list the folder {source}: {error.strerror}."
             return []
 
     def _is_wanted(self, source: str, path: Path, is_folder: bool) -> bool:
-        name = source.rpartition("/")[2]
-        if _is_clutter(name) and not self._is_asked_for(source):
-            return False
         if is_folder:
-            if name == "tmp" and is_maildir(path.parent):  # mail that is still arriving
+            if path.name == "tmp" and is_maildir(path.parent):  # mail that is still arriving
                 return False
             # A Maildir keeps its other mail folders under names such as ".Sent".
-            is_shown = not _is_hidden(name) or (is_maildir(path) and is_maildir(path.parent))
-            return (is_shown or self._is_asked_for(source)) and not self._excluded.match(source + "/")
-        if _is_hidden(name) and not self._options.hidden and not self._is_asked_for(source):
+            is_passed_over = _is_passed_over(path.name) and not (is_maildir(path) and is_maildir(path.parent))
+        elif self._options.include and not self._is_included(source):
             return False
-        if self._options.include and not self._included.match(source):
-            return False
-        return not self._excluded.match(source)
+        else:
+            is_passed_over = _is_passed_over(path.name, self._options.hidden)
+        return (not is_passed_over or self._is_asked_for(source)) and not self._is_excluded(source + "/" * is_folder)
 
     def _is_asked_for(self, source: str) -> bool:
         """Whether `include=` gives this path, or that of something inside it."""
         return any(f"{path}/".startswith(f"{source.lower()}/") for path in _included_paths(self._options))
 
-    def _is_ignored(self, source: str, is_folder: bool, rules: "_IgnoreRules") -> bool:
-        if not rules.files or not rules.ignores(self._real_root / source, is_folder) or self._is_asked_for(source):
-            return False
-        self._found.ignored.append(source)
-        return True
-
-    def _rules_inside(self, source: str, rules: "_IgnoreRules") -> "_IgnoreRules":
-        folder = self._real_root / source
-        if is_named(source, self._options) and rules.ignores(folder, is_folder=True):
-            rules = _IgnoreRules()
-        return rules.within(folder)
-
     def _can_follow(self, source: str, link: Path, is_folder: bool) -> bool:
-        target = Path(os.path.realpath(link))
-        if not self._options.follow_links:
-            problem = self._why_not_follow(target, is_folder)
-            if problem:
-                self._found.refused[source] = f"{source} is a link {problem}. Pass follow_links=True to read it."
-                return False
+        if not self._options.follow_links and (problem := self._why_not_follow(link, is_folder)):
+            self._found.refused[source] = f"{source} is a link {problem}. Pass follow_links=True to read it."
+            return False
         if not extension(source) and not os.path.exists(link):  # noqa: PTH110 - Path.exists can raise.
             # Perhaps a folder on a drive that is away, whose documents must not count as deleted.
             self._found.unreadable[source] = f"Cannot follow the link {source}: its target is missing."
             return False
         return True
 
-    def _why_not_follow(self, target: Path, is_folder: bool) -> str | None:
+    def _why_not_follow(self, link: Path, is_folder: bool) -> str | None:
         """A link must not bring in what would be left out under its own name."""
+        target = Path(os.path.realpath(link))
         if not target.is_relative_to(self._real_root):
             return "that leads out of the folder"
-        inside = target.relative_to(self._real_root)
-        if any(map(_is_hidden, inside.parts)) and not self._options.hidden:
-            return "to a hidden file"
-        if self._excluded.match(inside.as_posix() + "/" * is_folder) or is_key_file(inside.name):
-            return "to a file that is left out"
+        inside = target.relative_to(self._real_root).as_posix()
+        is_hidden = inside != "." and "/." in f"/{inside}" and not self._options.hidden
+        if is_hidden or self._is_excluded(inside + "/" * is_folder) or is_key_file(inside):
+            return "to a file that is hidden or left out"
         return None
 
 
@@ -247,21 +224,15 @@ def _storable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _is_clutter(name: str) -> bool:
-    """Whether a file or folder of this name was made by a program for its own use."""
-    return name.startswith(_CLUTTER_PREFIXES) or name.lower() in _CLUTTER_NAMES
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".")
+def _is_passed_over(name: str, reads_hidden: bool = False) -> bool:
+    """Whether a file or folder of this name is hidden, or was made by a program for its own use."""
+    is_clutter = name.startswith(_CLUTTER_PREFIXES) or name.lower() in _CLUTTER_NAMES
+    return is_clutter or (name.startswith(".") and not reads_hidden)
 
 
 def is_wanted_member(path: list[str], options: ReadOptions) -> bool:
     """Whether to read a file inside a container, given the folders and the name in its path."""
-    *folders, name = path
-    if any(map(_is_clutter, path)) or any(map(_is_hidden, folders)):
-        return False
-    return options.hidden or not _is_hidden(name)
+    return not any(map(_is_passed_over, path[:-1])) and not _is_passed_over(path[-1], options.hidden)
 
 
 def is_named(source: str, options: ReadOptions) -> bool:
@@ -273,22 +244,64 @@ def _included_paths(options: ReadOptions) -> list[str]:
     return [glob.lower().removeprefix("./").strip("/") for glob in options.include or ()]
 
 
-class GlobSet:
-    """Globs in the syntax of .gitignore, matched against sources in any letter case."""
+def glob_matcher(globs: Globs) -> Callable[[str], bool]:
+    """Tells whether a glob matches a source, or a folder above it. A folder's source ends with a slash."""
+    if not globs:
+        return lambda source: False
+    from pathspec import GitIgnoreSpec
 
-    def __init__(self, globs: Globs) -> None:
-        self._spec = None
-        if globs:
-            from pathspec import GitIgnoreSpec
+    try:
+        spec = GitIgnoreSpec.from_lines(glob.lower().removeprefix("./") for glob in globs)
+    except ValueError as error:
+        raise InputError(f"One of the globs {globs} is not valid: {error}") from None
+    return lambda source: spec.match_file(source.lower())
 
-            try:
-                self._spec = GitIgnoreSpec.from_lines(glob.lower().removeprefix("./") for glob in globs)
-            except ValueError as error:
-                raise InputError(f"One of the globs {globs} is not valid: {error}") from None
 
-    def match(self, source: str) -> bool:
-        """Whether a glob matches the source, or a folder above it. A folder's source ends with a slash."""
-        return self._spec is not None and self._spec.match_file(source.lower())
+def _rules_for_root(root: Path) -> _IgnoreRules:
+    """The rules in the folder that the user chose, with those from the folders above it in its repository.
+
+    A folder that is ignored as a whole, such as `data/`, was chosen in spite of git, so no rule applies.
+    """
+    folders = [root, *root.parents]
+    repository = next((folder for folder in folders if os.path.exists(folder / ".git")), None)  # noqa: PTH110
+    rules = []
+    if repository:
+        rules = _rules_in(repository, ".git/info/exclude")
+        for depth in range(folders.index(repository), 0, -1):
+            rules = _rules_in(folders[depth]) + rules
+            if _ignores(rules, folders[depth - 1], is_folder=True):
+                rules = []
+                break
+    rules = _rules_in(root) + rules
+    return [] if root != repository and _ignores(rules, root / _ANY_NAME, is_folder=False) else rules
+
+
+def _rules_in(folder: Path, name: str = ".gitignore") -> _IgnoreRules:
+    try:
+        text = read_bytes(folder / name, name, _MAX_RULE_FILE_BYTES).decode("utf-8-sig", "replace")
+    except InputError:
+        return []  # as git does
+    from pathspec import GitIgnoreSpec
+
+    spec = GitIgnoreSpec([])
+    for line in text.splitlines():
+        with suppress(ValueError):  # To git, a malformed pattern matches nothing.
+            spec += GitIgnoreSpec.from_lines([line])
+    return [(folder, spec)]
+
+
+def _ignores(rules: _IgnoreRules, path: Path, is_folder: bool) -> bool:
+    """Whether the innermost rule that matches the path ignores it."""
+    for folder, spec in rules:
+        verdict: bool | None = spec.check_file("/".join(path.parts[len(folder.parts) :]) + "/" * is_folder).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def safe_parts(name: str) -> list[str]:
+    """The folders and the file in a member's or an object's name, with no control character and no step upwards."""
+    return [escaped(part) for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
 
 
 class DistinctPaths:
@@ -297,92 +310,22 @@ class DistinctPaths:
     def __init__(self, ignore_case: bool = False) -> None:
         self._key: Callable[[str], str] = str.casefold if ignore_case else str
         self._files: set[str] = set()
-        self._folders: set[str] = set()
-        self._copies: Counter[str] = Counter()
-
-    @staticmethod
-    def parts(name: str) -> list[str]:
-        """The folders and the file in a name, with no control character and no step that leads upwards."""
-        return [escaped(part) for part in name.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+        self._taken: dict[str, str] = {}  # each file and folder, as it was first spelt
+        self._untried: dict[str, Iterator[str]] = {}  # so that many files of one name take linear time
 
     def add(self, parts: list[str]) -> str:
         """A path that no earlier file has or lies under. A second "a.pdf" becomes "a (2).pdf"."""
         prefix = ""
-        for folder in parts[:-1]:
-            copy = 1
-            while self._key(prefix + _numbered(folder, copy)) in self._files:
-                copy += 1
-            prefix += _numbered(folder, copy)
-            self._folders.add(self._key(prefix))
-            prefix += "/"
-        while True:
-            self._copies[prefix + parts[-1]] += 1
-            path = prefix + _numbered(parts[-1], self._copies[prefix + parts[-1]])
-            if self._key(path) not in self._files and self._key(path) not in self._folders:
-                self._files.add(self._key(path))
-                return path
+        for name in parts[:-1]:
+            folder = next(path for path in _numbered(prefix + name) if self._key(path) not in self._files)
+            prefix = self._taken.setdefault(self._key(folder), folder) + "/"
+        paths = self._untried.setdefault(prefix + parts[-1], _numbered(prefix + parts[-1]))
+        file = next(path for path in paths if self._key(path) not in self._taken)
+        self._files.add(self._key(file))
+        return self._taken.setdefault(self._key(file), file)
 
 
-def _numbered(name: str, copy: int) -> str:
-    if copy == 1:
-        return name
-    suffix = PurePosixPath(name).suffix
-    return f"{name.removesuffix(suffix)} ({copy}){suffix}"
-
-
-@dataclass(frozen=True)
-class _IgnoreRules:
-    """The ignore files that apply in one folder, innermost first, each with the folder that it speaks of."""
-
-    files: tuple[tuple[Path, "GitIgnoreSpec"], ...] = ()
-
-    @classmethod
-    def for_root(cls, root: Path) -> "_IgnoreRules":
-        """The rules in the folder that the user chose, with those from the folders above it in its repository.
-
-        A folder that is ignored as a whole, such as `data/`, was chosen in spite of git, so no rule applies.
-        """
-        folders = [root, *root.parents]
-        depth = next((depth for depth, folder in enumerate(folders) if os.path.exists(folder / ".git")), None)  # noqa: PTH110
-        rules = cls()
-        if depth is not None:
-            repository = folders[depth]
-            rules = rules._with_file(repository, repository / ".git/info/exclude")
-            for level in range(depth, 0, -1):
-                rules = rules.within(folders[level])
-                if rules.ignores(folders[level - 1], is_folder=True):
-                    rules = cls()
-                    break
-        rules = rules.within(root)
-        if depth != 0 and rules.ignores(root / _ANY_NAME, is_folder=False):
-            return cls()
-        return rules
-
-    def within(self, folder: Path) -> "_IgnoreRules":
-        """These rules, and those of the folder's own .gitignore."""
-        return self._with_file(folder, folder / ".gitignore")
-
-    def ignores(self, path: Path, is_folder: bool) -> bool:
-        """Whether the innermost rule that matches the path ignores it."""
-        for folder, spec in self.files:
-            relative = "/".join(path.parts[len(folder.parts) :]) + ("/" if is_folder else "")
-            verdict = spec.check_file(relative).include
-            if verdict is not None:
-                return verdict
-        return False
-
-    def _with_file(self, folder: Path, file: Path) -> "_IgnoreRules":
-        try:
-            if not file.is_file():
-                return self
-            with file.open(encoding="utf-8-sig", errors="replace") as rule_file:
-                lines = rule_file.read(_MAX_RULE_FILE_BYTES).splitlines()
-        except OSError:
-            return self  # as git does
-        from pathspec import GitIgnoreSpec
-
-        spec = GitIgnoreSpec([])
-        for line in lines:
-            with suppress(ValueError):  # To git, a malformed pattern matches nothing.
-                spec += GitIgnoreSpec.from_lines([line])
-        return _IgnoreRules(((folder, spec), *self.files))
+def _numbered(path: str) -> Iterator[str]:
+    yield path
+    suffix = PurePosixPath(path).suffix
+    yield from (f"{path.removesuffix(suffix)} ({copy}){suffix}" for copy in count(2))

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from nanochain.errors import InputError, NanochainError
-from nanochain.loading.folders import DistinctPaths, GlobSet, is_named, is_wanted_member
+from nanochain.loading.folders import DistinctPaths, glob_matcher, is_named, is_wanted_member, safe_parts
 from nanochain.loading.formats import (
     MAX_FILE_BYTES,
     READERS,
@@ -30,6 +30,7 @@ MAX_NESTING = 5
 MAX_MEMBERS = 10_000
 MAX_MAILBOX_MEMBERS = 200_000
 MAX_MEMBER_BYTES = 1_000_000_000  # all the members of one file together, at every depth
+MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,7 @@ class ParseJob:
     @property
     def reader(self) -> str:
         """The name of the module in `readers` that reads the file, or "custom"."""
-        if self.kind in self.custom_kinds:
-            return "custom"
-        return READERS.get(self.kind, "plain")
+        return "custom" if self.kind in self.custom_kinds else READERS.get(self.kind, "plain")
 
     def read_data(self) -> bytes:
         """The file's bytes."""
@@ -119,9 +118,15 @@ def parse(job: ParseJob) -> Parsed:
 
             parsed.scans = list(range(count_pages(job.read_data(), job.source)))
             parsed.content = [""] * len(parsed.scans)
+        elif job.reader == "custom":
+            parsed.content = _read_custom(job.read_data(), job.source, job.kind)
         else:
-            parsed.content = _read_whole_file(job, parsed)
-    parsed.notes = list(dict.fromkeys(parsed.notes))  # Many pages or parts may give the same note.
+            add_member = _Unpacker(job, parsed).add_member
+            file = InputFile(
+                job.content, job.source, job.options, parsed.notes.append, add_member, job.charset, job.abridge_tables
+            )
+            parsed.content = import_module(f"nanochain.readers.{job.reader}").read(file)
+            parsed.details = file.details
     if isinstance(parsed.content, str):
         parsed.content = clean_text(parsed.content)
     elif parsed.content is not None:
@@ -147,12 +152,8 @@ def reader_errors(job: ParseJob, passes: type[Exception] = MemoryError) -> Itera
     except (MemoryError, Warning, passes):  # A warning arrives here if the caller made warnings errors.
         raise
     except NanochainError as error:
-        if job.source not in str(error):
-            kind = TemporaryError if isinstance(error, TemporaryError) else InputError
-            raise kind(f"Cannot read {job.source}. {error}") from error
-        if not isinstance(error, InputError):
-            raise InputError(str(error)) from error
-        raise
+        kind = type(error) if isinstance(error, InputError) else InputError
+        raise kind(str(error) if job.source in str(error) else f"Cannot read {job.source}. {error}") from error
     except ImportError as error:
         raise TemporaryError(
             f"Cannot read {job.source}: its reader failed to load ({error}). The file is not at fault: "
@@ -163,24 +164,6 @@ def reader_errors(job: ParseJob, passes: type[Exception] = MemoryError) -> Itera
             f"Cannot read {job.source}: it is damaged, or not a {job.kind} file "
             f"({type(error).__name__}: {str(error)[:200]}). Open it and save it again."
         ) from error
-
-
-def _read_whole_file(job: ParseJob, parsed: Parsed) -> Content:
-    if job.reader == "custom":
-        return _read_custom(job.read_data(), job.source, job.kind)
-    reader = import_module(f"nanochain.readers.{job.reader}")
-    file = InputFile(
-        job.content,
-        job.source,
-        job.options,
-        report=parsed.notes.append,
-        add_member=_Unpacker(job, parsed).add_member,
-        charset=job.charset,
-        abridge_tables=job.abridge_tables,
-        details=parsed.details,
-    )
-    content: Content = reader.read(file)
-    return content
 
 
 def _read_custom(data: bytes, name: str, kind: str) -> str | list[str]:
@@ -205,21 +188,21 @@ class _Unpacker:
     def __init__(self, job: ParseJob, parsed: Parsed) -> None:
         self._job = job
         self._parsed = parsed
-        self._excluded = GlobSet(job.options.exclude)
+        self._is_excluded = glob_matcher(job.options.exclude)
         self._paths = DistinctPaths()
 
     def add_member(self, member: Member) -> None:
         job = self._job
         self._parsed.member_count += 1
-        check_member_limits(job, self._parsed.member_count, self._parsed.member_bytes)
-        parts = self._paths.parts(member.path) or ["unnamed"]
+        check_limits(job, self._parsed.member_count, self._parsed.member_bytes)
+        parts = safe_parts(member.path) or ["unnamed"]
         own_name = "/".join([job.source, *parts])
         source = f"{job.source}/{self._paths.add(parts)}"  # before any is left out, so that no option changes a name
         try:
             if job.only_member:
                 if f"{job.only_member}/".startswith(f"{source}/"):
                     self._unpack(member, source)
-            elif is_wanted_member(parts, job.options) and not any(map(self._excluded.match, [own_name, source])):
+            elif is_wanted_member(parts, job.options) and not any(map(self._is_excluded, [own_name, source])):
                 self._check(own_name, source)
                 self._unpack(member, source)
         except ContainerLimitError:
@@ -240,7 +223,7 @@ class _Unpacker:
         job = self._job
         check_size(source, member.size, MAX_FILE_BYTES)
         self._parsed.member_bytes += member.size
-        check_member_limits(job, self._parsed.member_count, self._parsed.member_bytes)
+        check_limits(job, self._parsed.member_count, self._parsed.member_bytes)
         try:
             data = member.load()
         except (InputError, MemoryError):
@@ -253,11 +236,13 @@ class _Unpacker:
         )
 
 
-def check_member_limits(job: ParseJob, count: int, size: int) -> None:
-    """Refuse a container that holds too many files, or too many bytes."""
+def check_limits(job: ParseJob, count: int, size: int, text_chars: int = 0) -> None:
+    """Refuse a file that holds too many members, too many bytes in them, or too much text."""
     most = MAX_MAILBOX_MEMBERS if job.kind.endswith("mbox") else MAX_MEMBERS
     advice = "Split it, or unpack it and read the folder."
     if count > most:
         raise ContainerLimitError(f"{job.source} holds over the limit of {most:,} files. {advice}")
     if size > MAX_MEMBER_BYTES:
         raise ContainerLimitError(f"{job.source} unpacks to over the limit of {MAX_MEMBER_BYTES // 10**6} MB. {advice}")
+    if text_chars > MAX_TEXT_CHARS:
+        raise ContainerLimitError(f"{job.source} has over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,14 +27,7 @@ from nanochain.loading.formats import (
 from nanochain.loading.keys import KeyFileError, holds_key, why_key_file
 from nanochain.loading.ocr import Scans, finish_ocr, prune_ocr_cache, start_ocr, why_no_text, why_pages_unread
 from nanochain.loading.options import Ocr, ReadOptions
-from nanochain.loading.parsing import (
-    MAX_MEMBER_BYTES,
-    ContainerLimitError,
-    Parsed,
-    ParseJob,
-    check_member_limits,
-    parse,
-)
+from nanochain.loading.parsing import MAX_MEMBER_BYTES, ContainerLimitError, Parsed, ParseJob, check_limits, parse
 from nanochain.loading.workers import Limits, TaskGroup, WorkerError, WorkerPool, core_count
 from nanochain.text.cleaning import clean_text, one_line
 from nanochain.text.document import Document
@@ -42,7 +35,6 @@ from nanochain.text.document import Document
 T = TypeVar("T")
 
 MAX_ABRIDGED_TABLE_BYTES = 10_000_000_000  # of a CSV file, which is then never held whole
-MAX_TEXT_CHARS = 1_000_000_000  # from one file, with all its pages and members
 
 # A reader's limits grow with its file.
 TIME_LIMIT_SECONDS = 60
@@ -110,8 +102,11 @@ def read_files(
 def read_data(data: bytes, source: str, kind: str, options: ReadOptions, charset: str = "") -> FileResult:
     """Read bytes that the caller chose, such as a download, with the reader for `kind`, such as ".pdf"."""
     prune_ocr_cache()
-    job = replace(new_job(data, source, options), kind=kind, charset=charset)
-    with closing(_FileRead(job, options.ocr, position=0)) as file:
+    return _read_now(replace(new_job(data, source, options), kind=kind, charset=charset), options.ocr)
+
+
+def _read_now(job: ParseJob, ocr: Ocr) -> FileResult:
+    with closing(_FileRead(job, ocr, position=0)) as file:
         return file.result()
 
 
@@ -146,11 +141,10 @@ def run_in_worker(function: Callable[[], T], limits: Limits) -> T:
 
 
 def _has_room(started: "deque[_FileRead]") -> bool:
-    if len(started) <= reader_pool.size:
-        return True
-    if len(started) >= _FILES_AHEAD_PER_CORE * reader_pool.size:
+    cores = reader_pool.size
+    if len(started) >= _FILES_AHEAD_PER_CORE * cores:
         return False
-    return sum(file.size for file in started) < _BYTES_AHEAD_PER_CORE * reader_pool.size
+    return len(started) <= cores or sum(file.size for file in started) < _BYTES_AHEAD_PER_CORE * cores
 
 
 @dataclass
@@ -159,8 +153,8 @@ class _Part:
 
     parsed: Parsed
     scans: Scans
-    later_pages: list[Callable[[], "_Part"]] = field(default_factory=list)
-    members: list[tuple[ParseJob, Callable[[], "_Part"]]] = field(default_factory=list)
+    later_pages: list[Callable[[], "_Part"]]
+    members: deque[tuple[ParseJob, Callable[[], "_Part"]]]
 
 
 class _FileRead:
@@ -171,20 +165,25 @@ class _FileRead:
     """
 
     def __init__(self, job: ParseJob, ocr: Ocr, position: int) -> None:
-        self.size = 0
         self._job = job
-        self._position = position
         self._ocr = ocr
-        self._begin()
+        self._process_id = os.getpid()
+        self._group = TaskGroup(position)
+        self._lock = threading.Lock()
+        self._member_count = self._member_bytes = self._text_chars = 0
+        self._status = (0, 0)
+        with suppress(InputError):  # Its first task raises this again.
+            self._status = _status(job)
+        # Even a small zip file may unpack to the limit.
+        self.size = max(self._status[0], _BYTES_AHEAD_PER_CORE if job.reader == "archive" else 0)
+        self._first_part = self._start(job)
 
     def result(self) -> FileResult:
         """Wait for every part."""
         if self._process_id != os.getpid():  # The tasks stayed with the parent of a fork.
-            self._begin()
+            return _read_now(self._job, self._ocr)
         result = FileResult(self._job.source)
         try:
-            if self._error:
-                raise self._error
             self._collect(self._job, self._first_part(), result)
             if self._job.reader == "pdf" and _status(self._job) != self._status:
                 raise InputError(f"{self._job.source} changed while it was being read. Read it again.")
@@ -201,62 +200,40 @@ class _FileRead:
         if self._process_id == os.getpid():
             self._group.cancel()
 
-    def _begin(self) -> None:
-        self._process_id = os.getpid()
-        self._group = TaskGroup(self._position)
-        self._lock = threading.Lock()
-        self._member_count = 0
-        self._member_bytes = 0
-        self._text_chars = 0
-        self._error: InputError | None = None
-        try:
-            self._status = _status(self._job)
-        except InputError as error:
-            self._error = error
-            return
-        self.size = self._status[0]
-        if self._job.reader == "archive":  # Even a small one may unpack to the limit.
-            self.size = max(self.size, _BYTES_AHEAD_PER_CORE)
-        self._first_part = self._start(self._job)
-
     def _start(self, job: ParseJob) -> Callable[[], _Part]:
         """Queue a job, and return a function that waits for it."""
+        task = partial(self._run, job)
         if _runs_in_process(job):
-            return lambda: self._follow_up(job, parse(job))
-        task = partial(self._parse_in_worker, job)
+            return task
         if job.reader == "archive" and job.depth:  # No room was allowed for it, so it waits its turn.
             return lambda: reader_pool.submit(self._group, task).result()
         return reader_pool.submit(self._group, task).result
 
-    def _parse_in_worker(self, job: ParseJob) -> _Part:
+    def _run(self, job: ParseJob) -> _Part:
+        """Parse a file, and start the tasks that this reveals: further pages, scans and members."""
         self._check_limits()
         limits = worker_limits(_status(job)[0], is_container=job.reader in CONTAINER_READERS)
         try:
-            parsed = reader_pool.call(self._group, partial(parse, job), limits)
+            parsed = parse(job) if _runs_in_process(job) else reader_pool.call(self._group, partial(parse, job), limits)
         except WorkerError as error:
-            advice = "Open it and save it again, or split it."
-            raise TemporaryError(f"Cannot read {job.source}: {error}. {advice}") from None
-        return self._follow_up(job, parsed)
-
-    def _follow_up(self, job: ParseJob, parsed: Parsed) -> _Part:
-        """Start the tasks that a finished one has revealed: further pages, scans and members."""
+            raise TemporaryError(
+                f"Cannot read {job.source}: {error}. Open it and save it again, or split it."
+            ) from None
         pages = parsed.content if isinstance(parsed.content, list) else [parsed.content or ""]
         with self._lock:
             self._member_count += parsed.member_count
             self._member_bytes += parsed.member_bytes
             self._text_chars += sum(map(len, pages))
         self._check_limits()
-        part = _Part(parsed, start_ocr(job, parsed, self._ocr, self._group))
-        if job.pages.start == 0:
-            part.later_pages = [self._start(replace(job, pages=each)) for each in _later_page_ranges(parsed.page_count)]
-        part.members = [(member, self._start(member)) for member in parsed.members]
-        return part
+        scans = start_ocr(job, parsed, self._ocr, self._group)
+        ranges = _later_page_ranges(parsed.page_count) if job.pages.start == 0 else []
+        later_pages = [self._start(replace(job, pages=each)) for each in ranges]
+        members = deque((member, self._start(member)) for member in parsed.members)
+        parsed.members.clear()
+        return _Part(parsed, scans, later_pages, members)
 
     def _check_limits(self) -> None:
-        source = self._job.source
-        check_member_limits(self._job, self._member_count, self._member_bytes)
-        if self._text_chars > MAX_TEXT_CHARS:
-            raise ContainerLimitError(f"{source} has over the limit of {MAX_TEXT_CHARS:,} characters. Split it.")
+        check_limits(self._job, self._member_count, self._member_bytes, self._text_chars)
 
     def _collect(self, job: ParseJob, first: _Part, result: FileResult) -> None:
         """Add a file's document to the result, and then those of its members."""
@@ -266,10 +243,11 @@ class _FileRead:
         is_asked_for = is_named(job.source, job.options) or (isinstance(job.content, bytes) and not job.depth)
         if document and not is_asked_for and (holds_key(document.text) or holds_key(document.title)):
             raise KeyFileError(why_key_file(job.source))
-        result.notes += notes
+        result.notes += dict.fromkeys(notes)  # Many pages or parts may give the same note.
         if document:
             result.documents.append(document)
-        for member, wait_for_member in first.members:
+        while first.members:
+            member, wait_for_member = first.members.popleft()  # Its bytes are freed once it is read.
             try:
                 self._collect(member, wait_for_member(), result)
             except ContainerLimitError:
@@ -299,7 +277,7 @@ class _FileRead:
         scans = {page: scan for part in parts for page, scan in part.scans.items()}
         unread = [page for part in parts for page in part.parsed.scans]
         incomplete = [page for part in parts for page in part.parsed.incomplete]
-        notes[:] = dict.fromkeys(note for part in parts for note in part.parsed.notes)
+        notes += [note for part in parts[1:] for note in part.parsed.notes]
         notes += finish_ocr(job.source, pages, scans, incomplete, self._ocr)
         pages = join_broken_words(pages)
         if not any(pages):

@@ -10,25 +10,22 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
 from nanochain._core.secrets import Secrets, secrets_in_text
 from nanochain.errors import InputError, StoreError, ToolError
-from nanochain.loading.folders import DistinctPaths, FoundFiles, checked_path, walk
+from nanochain.loading.folders import DistinctPaths, FoundFiles, checked_path, safe_parts, walk
 from nanochain.loading.formats import MAX_FILE_BYTES, check_size, file_type, is_supported, why_unsupported
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import MAX_ABRIDGED_TABLE_BYTES, FileResult, read_data
-
-if TYPE_CHECKING:
-    from nanochain._core.http import Response
 
 MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_SECONDS = 120
@@ -45,7 +42,7 @@ _ACCESSED = ("time", "atime", "last_accessed_on")
 _VAGUE_TYPES = {"", "text/plain", "application/octet-stream", "binary/octet-stream", "application/zip"}
 _OFFICE = "application/vnd.openxmlformats-officedocument."
 _KINDS = {
-    "text/html": ".html",
+    "": ".html",
     "application/xhtml+xml": ".html",
     "application/xml": ".xml",
     "text/markdown": ".md",
@@ -76,31 +73,22 @@ def read_url(url: str, options: ReadOptions) -> FileResult:
         raise InputError(f"Cannot read {source}: the server answered {response.status} {response.reason}.")
     if response.cut:
         raise InputError(f"{source} is over the limit of {MAX_DOWNLOAD_BYTES // 10**6} MB. Download it, and read that.")
-    kind = _kind(response, options)
+    kind = _kind(response.media_type, unquote(urlsplit(response.url).path), options)
+    if response.body.startswith(b"%PDF-"):
+        kind = ".pdf"
     if not is_supported(kind, options):
         raise InputError(why_unsupported(f"{source} ({response.media_type})", kind))
     charset = "" if options.encoding else response.charset or ""  # The user may know better than the server.
     return read_data(response.body, source, kind, options, charset)
 
 
-def _kind(response: "Response", options: ReadOptions) -> str:
+def _kind(media_type: str, name: str, options: ReadOptions) -> str:
     """The reader to use: by the server's media type, or by the name in the URL if that type says little."""
-    media_type = response.media_type
-    name = unquote(urlsplit(response.url).path)
-    if response.body.startswith(b"%PDF-"):
-        return ".pdf"
-    if media_type in _VAGUE_TYPES and is_supported(name, options):
-        return file_type(name)
     kind = _KINDS.get(media_type) or mimetypes.guess_extension(media_type) or ""
-    if is_supported(kind, options):
-        return kind
-    if is_supported(name, options):
+    if is_supported(name, options) and (media_type in _VAGUE_TYPES or not is_supported(kind, options)):
         return file_type(name)
-    if not media_type:
-        return ".html"
-    if media_type.startswith("text/") or media_type.endswith(("+json", "+xml")):
-        return ".txt"
-    return kind
+    is_text = media_type.startswith("text/") or media_type.endswith(("+json", "+xml"))
+    return ".txt" if is_text and not is_supported(kind, options) else kind
 
 
 def mirror_path(url: str) -> Path:
@@ -108,7 +96,7 @@ def mirror_path(url: str) -> Path:
     if _LOCAL_URL.match(url):
         return checked_path(_LOCAL_URL.sub("", url, count=1))
     address = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url).rstrip("/")
-    name = re.sub(r'[:*?"<>|]', "_", DistinctPaths.parts(address)[-1].rpartition("@")[2].strip(".") or "root")
+    name = re.sub(r'[:*?"<>|]', "_", safe_parts(address)[-1].rpartition("@")[2].strip(".") or "root")
     key = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
     return cache_folder().absolute() / "mirrors" / key / "files" / name
 
@@ -150,28 +138,28 @@ class _Mirror:
         self._url = url
         self._root = mirror_path(url)
         self.home = self._root.parents[1]
-        self._manifest = self.home / "fetched.json"
         self._incoming = self.home / "incoming"
         self._objects: dict[Path, dict[str, Any]] = {}  # the listing, by where each object is mirrored
-        self._fetched: dict[str, str] = {}  # the version of each object that the mirror holds, by its name
+        self._fetched: dict[str, str] = {}  # the version of each object that the mirror holds, by its source
+        self._problems: dict[str, str] = {}  # why an object is not in the mirror, by its source
 
     def update(self, options: ReadOptions) -> FoundFiles:
         with self._driver_errors(f"Cannot list {_shown(self._url)}"):
             self._list()
+        manifest = self.home / "fetched.json"
+        saved = {}
         with suppress(FileNotFoundError, ValueError):
-            manifest = json.loads(self._manifest.read_bytes())
-            if manifest["format"] == _MIRROR_FORMAT:
-                self._fetched = manifest["fetched"]
-        problems = self._lay_out()
+            saved = json.loads(manifest.read_bytes())
+        self._lay_out(saved["fetched"] if saved.get("format") == _MIRROR_FORMAT else {})
         try:
-            self._fetch_all({self._source(path): path for path in self._objects if path.name == ".gitignore"})
+            self._fetch_changed(path for path in self._objects if path.name == ".gitignore")
             found = walk(self._root, options=options)
-            problems |= self._fetch_all(found.supported)
+            self._fetch_changed(found.supported.values())
         finally:
-            write_atomically(self._manifest, json.dumps({"format": _MIRROR_FORMAT, "fetched": self._fetched}))
-        if problems and not self._root.is_dir():
-            raise InputError(*problems.values())
-        for source, problem in problems.items():
+            write_atomically(manifest, json.dumps({"format": _MIRROR_FORMAT, "fetched": self._fetched}))
+        if self._problems and not self._root.is_dir():
+            raise InputError(*self._problems.values())
+        for source, problem in self._problems.items():
             found.supported.pop(source, None)
             found.unreadable[source] = problem
         return found
@@ -191,7 +179,7 @@ class _Mirror:
         for name, entry in sorted(listing.items(), key=lambda item: (-item[0].count("/"), item[0])):
             if name in folders and not entry.get("size"):  # Some programs mark a folder with an empty object.
                 continue
-            parts = paths.parts(name.lstrip("/").removeprefix(top))
+            parts = safe_parts(name.lstrip("/").removeprefix(top))
             if sys.platform == "win32":
                 parts = [part.replace(":", "_") for part in parts]  # "C:" would lead to another drive.
             if parts:
@@ -199,21 +187,18 @@ class _Mirror:
             elif len(listing) == 1 and name.strip("/") == top:
                 self._objects[self._root] = entry
 
-    def _lay_out(self) -> dict[str, str]:
-        """Remove what is gone, and give each new object an empty file. Returns why any could not have one."""
-        needed = {*self._objects, *(folder for path in self._objects for folder in path.parents)}
+    def _lay_out(self, fetched: dict[str, str]) -> None:
+        """Remove what is gone, and give each new object an empty file."""
+        folders = {folder for path in self._objects for folder in path.parents}
         for path in sorted(self._root.parent.rglob("*"), reverse=True):  # A folder comes after what it holds.
-            if not path.is_dir() and path not in self._objects:
-                path.unlink()
-            elif path.is_dir() and (path in self._objects or path not in needed):
+            if path.is_dir() and path not in folders:
                 path.rmdir()
-        shutil.rmtree(self._incoming, ignore_errors=True)
-        self._incoming.mkdir()
+            elif not path.is_dir() and path not in self._objects:
+                path.unlink()
         if self._root not in self._objects:
             self._root.mkdir(parents=True, exist_ok=True)
-
-        problems = {}
-        fetched, self._fetched = self._fetched, {}
+        shutil.rmtree(self._incoming, ignore_errors=True)
+        self._incoming.mkdir()
         for path in self._objects:
             source = self._source(path)
             try:
@@ -223,48 +208,33 @@ class _Mirror:
                 elif source in fetched:
                     self._fetched[source] = fetched[source]
             except OSError as error:  # such as a name that is too long
-                problems[source] = f"Cannot keep a copy of {source}: {error.strerror}."
-        return problems
+                self._problems[source] = f"Cannot keep a copy of {source}: {error.strerror}."
 
-    def _fetch_all(self, files: dict[str, Path]) -> dict[str, str]:
-        """Fetch those that have changed. Returns why any could not be fetched."""
-        versions = {source: _version(self._objects[path]) for source, path in files.items() if path in self._objects}
-        changed = [
-            source for source, version in versions.items() if not version or self._fetched.get(source) != version
-        ]
-        problems: dict[str, str] = {}
-        if not changed:
-            return problems
+    def _fetch_changed(self, paths: Iterable[Path]) -> None:
+        changed = [path for path in paths if self._fetched.get(self._source(path)) != _version(self._objects[path])]
         # Only the file systems that are built on asyncio are sure to be safe in threads.
         pool = ThreadPoolExecutor(_CONCURRENT_FETCHES if self._system.async_impl else 1)
-        try:
-            fetches = {source: pool.submit(self._fetch, files[source]) for source in changed}
-            with progress("Fetching", len(fetches), "files") as advance:
-                for source, fetch in fetches.items():
-                    try:
-                        fetch.result()
-                    except InputError as error:
-                        problems[source] = str(error)
-                    advance(1)
-        finally:
-            pool.shutdown(cancel_futures=True)
-        return problems
+        with pool, progress("Fetching", len(changed), "files") as advance:
+            for _ in pool.map(self._fetch, changed):
+                advance(1)
 
     def _fetch(self, path: Path) -> None:
         entry, source = self._objects[path], self._source(path)
         limit = MAX_ABRIDGED_TABLE_BYTES if file_type(source) in (".csv", ".tsv") else MAX_FILE_BYTES
-        check_size(source, entry.get("size") or 0, limit)
         part = self._incoming / os.urandom(8).hex()
-        with self._driver_errors(f"Cannot fetch {source}"):
-            self._system.get_file(entry["name"], str(part))
-            modified = next(
-                (entry[key] for key in _MODIFIED if isinstance(entry.get(key), datetime | int | float)), None
-            )
-            if modified is not None:
-                seconds = modified.timestamp() if isinstance(modified, datetime) else modified
-                os.utime(part, (seconds, seconds))
-            part.replace(path)
-        self._fetched[source] = _version(entry)
+        try:
+            check_size(source, entry.get("size") or 0, limit)
+            with self._driver_errors(f"Cannot fetch {source}"):
+                self._system.get_file(entry["name"], str(part))
+                for time in map(entry.get, _MODIFIED):
+                    if isinstance(time, datetime | int | float):
+                        seconds = time.timestamp() if isinstance(time, datetime) else time
+                        os.utime(part, (seconds, seconds))
+                        break
+                part.replace(path)
+            self._fetched[source] = _version(entry)
+        except InputError as error:
+            self._problems[source] = str(error)
 
     def _source(self, path: Path) -> str:
         return path.name if path == self._root else path.relative_to(self._root).as_posix()
@@ -292,8 +262,8 @@ def _objects_under(system: Any, top: str) -> Iterator[dict[str, Any]]:
 
 
 def _version(entry: dict[str, Any]) -> str:
-    """What changes whenever an object does, such as its ETag and time. Empty if the listing tells only its size."""
+    """What changes whenever an object does, such as its ETag and time. If only its size is told, it is always new."""
     stable = {key: value for key, value in entry.items() if key not in _ACCESSED}
     if stable.keys() <= {"name", "type", "size"}:
-        return ""
+        return os.urandom(8).hex()
     return hashlib.sha256(json.dumps(stable, sort_keys=True, default=str).encode()).hexdigest()[:24]

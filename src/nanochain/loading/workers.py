@@ -21,8 +21,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from dataclasses import dataclass, field
-from io import FileIO
-from typing import IO, Any, NamedTuple, TypeVar
+from io import BufferedReader, BufferedWriter
+from typing import Any, NamedTuple, TypeVar, cast
 
 from nanochain._core.forks import after_fork
 
@@ -33,8 +33,7 @@ START_SECONDS = 60
 _START = "import sys; sys.path[:] = sys.argv[1:]; from nanochain.loading.workers import serve; serve()"
 # OpenBLAS reserves memory for a thread on every core, which would count against the limit.
 _ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
-_LENGTH_BYTES = 8
-_READY = b"\0nanochain worker ready\0"
+_READY = b"\0nanochain worker ready\n"
 _IDLE_SECONDS = 10
 
 
@@ -62,25 +61,19 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            bufsize=0,  # A buffer has a lock, which a fork could leave locked.
             env=os.environ | _ENVIRONMENT,
         )
-        assert self._process.stdin and self._process.stdout
-        self._requests = self._process.stdin
-        self._replies = self._process.stdout
+        self._requests = cast(BufferedWriter, self._process.stdin)
+        self._replies = cast(BufferedReader, self._process.stdout)
         # A sitecustomize module runs before the worker's own code. It may print anything, or wait for input.
         deadline = threading.Timer(START_SECONDS, self.kill)
         deadline.daemon = True
         deadline.start()
-        try:
-            printed = b""
-            while printed != _READY:
-                printed = (printed + _read_exactly(self._replies, 1))[-len(_READY) :]
-        except EOFError:
+        is_ready = any(line.endswith(_READY) for line in self._replies)
+        deadline.cancel()
+        if not is_ready:
             self.close()
-            raise OSError(f"{sys.executable} did not start as a Python that can import nanochain") from None
-        finally:
-            deadline.cancel()
+            raise OSError(f"{sys.executable} did not start as a Python that can import nanochain")
 
     @property
     def is_alive(self) -> bool:
@@ -93,12 +86,15 @@ class Worker:
         memory = f"the limit of {limits.memory_bytes // 10**6:,} MB of memory"
         try:
             _send(self._requests, (function, limits))
-            result, error = _receive(self._replies)
-        except (EOFError, OSError):
+            result, error = pickle.load(self._replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
             self.close()
             if time.monotonic() - started >= limits.seconds:
                 raise WorkerError(f"it took over the limit of {limits.seconds:.0f} seconds") from None
             raise WorkerError(f"it crashed its reader, or needs over {memory}") from None
+        except BaseException:
+            self.close()  # Half a message may be in the pipe.
+            raise
         if isinstance(error, MemoryError):
             self.close()
             raise WorkerError(f"it needs over {memory}")
@@ -111,17 +107,15 @@ class Worker:
         self._process.kill()
 
     def close(self) -> None:
-        """Let an idle process exit, and wait for it."""
-        self.disown()
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(timeout=2)
+        """End the process, and wait for it."""
         self._process.kill()
         self._process.wait()
+        self.disown()
 
     def disown(self) -> None:
         """Close this side of the pipes. A forked child must, or the worker would outlive its real parent."""
-        self._requests.close()
-        self._replies.close()
+        self._requests.raw.close()  # not through the buffer, whose lock a fork may have left locked
+        self._replies.raw.close()
         self._process.poll()  # In a forked child this marks the process as ended, so that it is never signalled.
 
 
@@ -129,12 +123,12 @@ def serve() -> None:
     """The worker's main loop. It ends when the parent closes the pipe."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C stops.
     gc.set_threshold(50_000)  # Parsers make many objects and few cycles.
-    with FileIO(0) as requests, FileIO(os.dup(1), "w") as replies:
+    with os.fdopen(os.dup(1), "wb") as replies, suppress(EOFError, BrokenPipeError):
         os.dup2(2, 1)  # What a library prints must not get into the replies.
         replies.write(_READY)
-        with suppress(EOFError, BrokenPipeError):
-            while True:
-                _send(replies, _run(*_receive(requests)))
+        replies.flush()
+        while True:
+            _send(replies, _run(*pickle.load(sys.stdin.buffer)))
 
 
 def _run(function: Callable[[], object], limits: Limits) -> tuple[object, Exception | None]:
@@ -160,27 +154,9 @@ def _limit_memory(memory_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash leaves no dump of the document on disk.
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    for part in (len(data).to_bytes(_LENGTH_BYTES), data):
-        unsent = memoryview(part)
-        while unsent:
-            unsent = unsent[pipe.write(unsent) :]
-
-
-def _receive(pipe: IO[bytes]) -> Any:
-    length = int.from_bytes(_read_exactly(pipe, _LENGTH_BYTES))
-    return pickle.loads(_read_exactly(pipe, length))
-
-
-def _read_exactly(pipe: IO[bytes], length: int) -> bytearray:
-    data = bytearray()
-    while len(data) < length:
-        chunk = pipe.read(min(length - len(data), 1 << 16))
-        if not chunk:
-            raise EOFError
-        data += chunk
-    return data
+def _send(pipe: BufferedWriter, message: object) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
 
 
 def core_count() -> int:
@@ -230,10 +206,9 @@ class WorkerPool:
         future: Future[T] = Future()
         with self._has_tasks:
             heapq.heappush(self._tasks, (group.priority, next(self._serial_numbers), group, function, future))
-            if len(self._tasks) > self._idle_count and len(self._threads) < self.size:
-                thread = threading.Thread(target=self._run_tasks, name="nanochain-reader", daemon=True)
-                thread.start()
-                self._threads.add(thread)
+            if len(self._tasks) > self._idle_count and self._thread_count < self.size:
+                threading.Thread(target=self._run_tasks, name="nanochain-reader", daemon=True).start()
+                self._thread_count += 1
             self._has_tasks.notify()
         return future
 
@@ -259,7 +234,7 @@ class WorkerPool:
         for worker in self._workers.values():
             worker.disown()
         self._workers = {}
-        self._threads: set[threading.Thread] = set()
+        self._thread_count = 0
         self._tasks: list[tuple[int, int, TaskGroup, Callable[[], Any], Future[Any]]] = []
         self._has_tasks = threading.Condition()
         self._serial_numbers = itertools.count()
@@ -272,8 +247,7 @@ class WorkerPool:
     def _run_tasks(self) -> None:
         while self._run_next_task():
             pass
-        worker = self._workers.pop(threading.get_ident(), None)
-        if worker:
+        if worker := self._workers.pop(threading.get_ident(), None):
             worker.close()
 
     def _run_next_task(self) -> bool:
@@ -282,7 +256,7 @@ class WorkerPool:
             self._has_tasks.wait_for(lambda: self._tasks, _IDLE_SECONDS)
             self._idle_count -= 1
             if not self._tasks:
-                self._threads.remove(threading.current_thread())
+                self._thread_count -= 1
                 return False
             *_, group, function, future = heapq.heappop(self._tasks)
         try:

@@ -5,7 +5,7 @@ from functools import partial
 from zipfile import ZipFile, ZipInfo
 from zlib import crc32
 
-from nanochain.loading.decoding import codec_of_label, find_encoding
+from nanochain.loading.decoding import codec_of_label, fits
 from nanochain.loading.file_warnings import describe_guesses
 from nanochain.loading.formats import InputFile, Member
 
@@ -26,12 +26,18 @@ def read(file: InputFile) -> None:
 def _names(file: InputFile, entries: list[ZipInfo]) -> list[str]:
     names = list(map(_stated_name, entries))
     unknown = b"\n".join(name for name in names if isinstance(name, bytes) and not name.isascii())
-    chosen = codec_of_label(file.options.encoding or "")
-    if chosen.startswith(("cp125", "iso8859")):  # These are for the files' text. Windows never uses them for names.
-        chosen = ""
-    codec, is_guess = find_encoding(unknown, file.name, charset=chosen, among=_NAME_ENCODINGS)
-    if is_guess:
-        file.report(describe_guesses([(f"the names in {file.name}", codec)]))
+    chosen = codec_of_label(file.options.encoding or "utf-8")
+    if fits(unknown, "utf-8"):
+        codec = "utf-8"
+    elif chosen and fits(unknown, chosen) and not chosen.startswith(("cp125", "iso8859")):  # never used for names
+        codec = chosen
+    else:
+        import chardet
+
+        codec = (
+            chardet.detect(unknown, include_encodings=_NAME_ENCODINGS, no_match_encoding=None)["encoding"] or "cp850"
+        )
+        file.report(describe_guesses([(f"the names in {file.name}", codec.lower())]))
     return [name.decode(codec, "replace") if isinstance(name, bytes) else name for name in names]
 
 

@@ -13,6 +13,7 @@ _IDEOGRAPHS = (
 _UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
 _MARKS = "\u0e30-\u0e3a\u0e47-\u0e4e\u0eb0-\u0ebc\u0ec8-\u0ece\u0f71-\u0f84\u0f8d-\u0fbc\u102b-\u103e\u17b4-\u17d3"
 _TRAILING = "\u3001\u3002\u3099-\u309e\u30fb-\u30fe\uff9e\uff9f\ufe00-\ufe0f，．！？：；）」』】》〉”’…,.!?:;)"
+_UNSPACED_LETTER = f"[{_IDEOGRAPHS}{_UNSPACED}]"
 WORD = (
     f"(?:[^\\s{_IDEOGRAPHS}{_UNSPACED}]++|[{_IDEOGRAPHS}][{_TRAILING}]{{0,4}}+"
     f"|(?:[{_UNSPACED}][{_MARKS}]{{0,4}}+){{1,4}}+)"
@@ -30,14 +31,9 @@ def word_pattern() -> re.Pattern[str]:
     return re.compile(WORD)
 
 
-@cache
-def _unspaced_pattern() -> re.Pattern[str]:
-    return re.compile(f"[{_IDEOGRAPHS}{_UNSPACED}]")
-
-
 def has_unspaced_script(text: str) -> bool:
     """Whether any of the text is in a script that puts no spaces between words, such as Chinese or Thai."""
-    return not text.isascii() and _unspaced_pattern().search(text) is not None
+    return not text.isascii() and re.search(_UNSPACED_LETTER, text) is not None
 
 
 def count_words(text: str) -> int:

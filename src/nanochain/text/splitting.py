@@ -4,7 +4,6 @@ import operator
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -46,7 +45,7 @@ _BOUNDARY = re.compile(
 _NEXT_WORD = re.compile(r"[ \t]*+\n?[ \t]*+(\w)")
 _NUMBERING = re.compile(r"\s*+(?:#+ )?(?:\d{1,3}\.)*+(?:[a-z]\.)?")
 
-_FENCE = re.compile(r"```+|~~~+")
+_FENCE_LINE = re.compile(r"(?:[ \t>]*+(?P<fence>```+|~~~+))?(?P<rest>.*)")  # It matches any line.
 _LINE = re.compile(r"\n(?P<blank>(?:[ \t\r]*+\n)*+)(?P<indent>[ \t]*+)")
 # A line that belongs to the statement above it, and one that belongs to the definition below it.
 _CONTINUATION = re.compile(r"[{})\]]|</|(?:end|else|elif|elsif|except|catch|finally|fi|done|esac)\b")
@@ -199,23 +198,38 @@ def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
 
 
 class _Splitter:
-    """Cuts one text into chunks."""
+    """Cuts one text into chunks.
+
+    Headings and paragraphs are found in one pass each. Sentences and words are searched for backwards from the size
+    limit, so most of them are never looked at.
+
+    Each method that finds a cut takes `first`, the first offset that no chunk holds yet, and `limit`, where the chunk
+    is full. It returns an offset after `first` and at most `limit`, which is before the end of the text.
+    """
 
     def __init__(self, text: str, size: int, overlap: int, unit: "_Characters | _Words | _Tokens") -> None:
         self._text = text
         self._size = size
         self._overlap = overlap
         self._unit = unit
-        self._fences = _FencedBlocks(text)
+        self._has_tables = "|" in text
+        self._fences = _fenced_blocks(text)
+        headings = [heading for heading in _headings(text) if not self._fence_around(heading[0])]
+        self._heading_starts = [start for start, _ in headings]
+        self._heading_ends = [end for _, end in headings]
+        # Found as they are needed, so that each stretch of text is fetched from memory only once.
+        self._paragraph_ends = map(re.Match.start, _BLANK_LINES.finditer(text))
+        self._paragraph_end = 0
+        self._next_paragraph_end = 0
 
     def split(self, code: bool | None) -> list[Chunk]:
         text = self._text
         size = self._size
         visible = _LAST_VISIBLE(text)
-        if visible is None:
-            return []
-        text_end = visible.end()
-        find_break = self._choose_breaks(code)
+        text_end = visible.end() if visible else 0
+        find_cut = self._cut_around_fences if self._fences else self._cut_in_prose
+        if code or (code is None and not self._fences and _DEFINITION.search("\n" + text[:_SAMPLE_CHARS])):
+            find_cut = self._cut_in_code
         forward = self._unit.forward
         # Cut short, a text can take more tokens than it did as part of a longer one.
         must_recount = isinstance(self._unit, _Tokens)
@@ -226,10 +240,7 @@ class _Splitter:
             first = end  # the first character that no chunk holds yet
             while text[first].isspace():
                 first += 1
-            if self._overlap and end:
-                start = self._overlap_start(start, end, first)
-            else:
-                start = first
+            start = self._overlap_start(start, end, first) if self._overlap and end else first
             limit = forward(start, size)
             while True:
                 if limit <= first:  # The overlap leaves no room for anything new.
@@ -241,7 +252,7 @@ class _Splitter:
                 if limit >= text_end:
                     piece = text[start:text_end]
                 else:
-                    piece = text[start : find_break(first, limit)].rstrip()
+                    piece = text[start : find_cut(first, limit)].rstrip()
                 end = start + len(piece)
                 if not must_recount or self._fits(start, end):
                     break
@@ -249,20 +260,17 @@ class _Splitter:
             chunks.append(_new_tuple(Chunk, (piece, start, end)))
         return chunks
 
-    def _choose_breaks(self, code: bool | None) -> Callable[[int, int], int]:
-        breaks = _Breaks(self._text, self._fences, self._fits)
-        if code is None:
-            code = not self._fences.spans and _looks_like_code(self._text)
-        if code:
-            return breaks.in_code
-        if self._fences.spans:
-            return breaks.around_fences
-        return breaks.in_prose
-
     def _fits(self, start: int, end: int) -> bool:
         if isinstance(self._unit, _Tokens):
             return self._unit.count(start, end) <= self._size
         return self._unit.forward(start, self._size) >= end
+
+    def _fence_around(self, offset: int) -> tuple[int, int] | None:
+        """The start and end of the fenced block that a cut at this offset would divide."""
+        earlier = bisect_left(self._fences, (offset, 0))
+        if earlier and offset < self._fences[earlier - 1][1]:
+            return self._fences[earlier - 1]
+        return None
 
     def _overlap_start(self, start: int, end: int, first: int) -> int:
         """Where the chunk after text[start:end] begins: at the start of a word, unless a word was cut."""
@@ -273,10 +281,10 @@ class _Splitter:
             word = word_pattern().match(text, first, first + self._size + 1)
             if word and len(word[0]) <= self._size:
                 earliest = max(earliest, word.end() - self._size)
-        block = self._fences.around(first + 1)
+        block = self._fence_around(first + 1)
         if block and block[0] == first and not self._fits(earliest, block[1]):
             return first
-        block = self._fences.around(earliest)
+        block = self._fence_around(earliest)
         if block and block[1] <= end:
             earliest = block[1]  # The end of a block, without its opening fence, would read as the start of one.
 
@@ -287,45 +295,16 @@ class _Splitter:
         found = _WORD_START(text, earliest, end)
         if found is None and end == first:
             found = _VISIBLE(text, earliest, end)
-        if found is None:
-            return first
-        return found.start()
+        return found.start() if found else first
 
-
-class _Breaks:
-    """Finds the best place for each cut in one text. The cuts must be asked for in order.
-
-    Headings and paragraphs are found in one pass each. Sentences and words are searched for backwards from the size
-    limit, so most of them are never looked at.
-
-    Each public method takes `first`, the first offset that no chunk holds yet, and `limit`, where the chunk is
-    full. It returns an offset after `first` and at most `limit`, which is before the end of the text.
-    """
-
-    def __init__(self, text: str, fences: "_FencedBlocks", fits: Callable[[int, int], bool]) -> None:
-        self._text = text
-        self._fences = fences
-        self._fits = fits
-        self._has_tables = "|" in text
-        headings = _find_headings(text)
-        if fences.spans:
-            headings = [heading for heading in headings if not fences.around(heading.start())]
-        self._heading_starts = [0, *map(re.Match.start, headings)]
-        self._heading_ends = [0, *map(re.Match.end, headings)]
-        self._has_headings = bool(headings)
-        # Found as they are needed, so that each stretch of text is fetched from memory only once.
-        self._paragraph_ends = map(re.Match.start, _BLANK_LINES.finditer(text))
-        self._paragraph_end = 0
-        self._next_paragraph_end = 0
-
-    def in_code(self, first: int, limit: int) -> int:
+    def _cut_in_code(self, first: int, limit: int) -> int:
         """Cut before a definition, or else at a line or a word."""
         return _last_code_break(self._text, first, limit) or self._after_word(first, limit)
 
-    def around_fences(self, first: int, limit: int) -> int:
+    def _cut_around_fences(self, first: int, limit: int) -> int:
         """Cut as in prose, but not inside a fenced block that fits in a chunk."""
-        cut = self.in_prose(first, limit)
-        block = self._fences.around(cut)
+        cut = self._cut_in_prose(first, limit)
+        block = self._fence_around(cut)
         if block is None:
             return cut
         start, end = block
@@ -335,10 +314,10 @@ class _Breaks:
             return start
         return _last_code_break(self._text, max(first, start), limit) or cut
 
-    def in_prose(self, first: int, limit: int) -> int:
+    def _cut_in_prose(self, first: int, limit: int) -> int:
         """Cut before a heading, or else after a paragraph, a table row or sentence, a line or a word."""
         low = first
-        if self._has_headings:
+        if self._heading_starts and self._heading_starts[0] <= limit:
             heading = bisect_right(self._heading_starts, limit) - 1
             if self._heading_starts[heading] > first:
                 return self._heading_starts[heading]
@@ -370,11 +349,8 @@ class _Breaks:
         found = None
         if self._has_tables and text.find("|", low, limit) > 0:
             found = _LAST_ROW(text, low, limit + 1)
-        if found is None:
-            found = _LAST_SENTENCE(text, low - 1, limit + 1)
-        if found is None:
-            return 0
-        return found.end() - 1
+        found = found or _LAST_SENTENCE(text, low - 1, limit + 1)
+        return found.end() - 1 if found else 0
 
     def _after_word(self, first: int, limit: int) -> int:
         text = self._text
@@ -389,65 +365,34 @@ class _Breaks:
         return limit
 
 
-def _find_headings(text: str) -> list[re.Match[str]]:
-    """Each run of Markdown headings, with the whitespace after it."""
+def _headings(text: str) -> list[tuple[int, int]]:
+    """The start and end of each run of Markdown headings, with the whitespace after it."""
     if "#" not in text:
         return []
     opening = _FIRST_HEADINGS.match(text)
-    if opening is None:
-        return list(_LATER_HEADINGS.finditer(text))
-    return [opening, *_LATER_HEADINGS.finditer(text, opening.end())]
+    later = _LATER_HEADINGS.finditer(text, opening.end() if opening else 0)
+    return [heading.span() for heading in [opening, *later] if heading]
 
 
-class _FencedBlocks:
-    """The fenced code blocks of a Markdown text. A fence that is never closed opens none."""
-
-    def __init__(self, text: str) -> None:
-        self.spans: list[tuple[int, int]] = []
-        opening = ""
-        start = 0
-        for position in _fence_positions(text):
-            fence = _FENCE.match(text, position)
-            line_end = text.find("\n", position)
-            if line_end < 0:
-                line_end = len(text)
-            assert fence is not None
-            language = text[fence.end() : line_end].strip()
-            if not opening and "`" not in language:
-                opening = fence[0]
-                start = position
-            elif opening and fence[0].startswith(opening) and not language:
-                self.spans.append((start, fence.end()))
-                opening = ""
-
-    def around(self, offset: int) -> tuple[int, int] | None:
-        """The start and end of the block that a cut at this offset would divide."""
-        earlier = bisect_left(self.spans, (offset, 0))
-        if earlier and offset < self.spans[earlier - 1][1]:
-            return self.spans[earlier - 1]
-        return None
-
-
-def _fence_positions(text: str) -> list[int]:
-    """Where lines open with a fence. Searching for one character is far faster than a pattern on a long text."""
-    positions = []
-    for mark in "`~":
+def _fenced_blocks(text: str) -> list[tuple[int, int]]:
+    """The start and end of each fenced code block of a Markdown text. A fence that is never closed opens none."""
+    lines = {}
+    for mark in "`~":  # Searching for one character is far faster than a pattern on a long text.
         position = text.find(mark)
-        while position >= 0:
-            if text.startswith(mark * 3, position):
-                line_start = text.rfind("\n", 0, position) + 1
-                if not text[line_start:position].strip(" \t>"):
-                    positions.append(position)
-            line_end = text.find("\n", position)
-            if line_end < 0:
-                break
-            position = text.find(mark, line_end)
-    return sorted(positions)
+        while position >= 0 and (line := _FENCE_LINE.match(text, text.rfind("\n", 0, position) + 1)):
+            if line["fence"]:
+                lines[line.start()] = line
+            position = text.find(mark, line.end())
 
-
-def _looks_like_code(text: str) -> bool:
-    """Whether a text opens like a source file, with a definition at the left margin."""
-    return _DEFINITION.search("\n" + text[:_SAMPLE_CHARS]) is not None
+    blocks = []
+    opening = None
+    for _, line in sorted(lines.items()):
+        if opening is None and "`" not in line["rest"]:
+            opening = line
+        elif opening and line["fence"].startswith(opening["fence"]) and not line["rest"].strip():
+            blocks.append((opening.start("fence"), line.end("fence")))
+            opening = None
+    return blocks
 
 
 def _last_code_break(text: str, first: int, limit: int) -> int:
@@ -466,12 +411,8 @@ def _last_code_break(text: str, first: int, limit: int) -> int:
         candidates.append((not is_attached, -indent, follows_blank, line.start()))
         line_start = line.end()
         line_end = text.find("\n", line_start, limit + 1)
-        if line_end < 0:
-            break
-        line = _LINE.match(text, line_end)
-    if not candidates:
-        return 0
-    return max(candidates)[-1]
+        line = _LINE.match(text, line_end) if line_end >= 0 else None
+    return max(candidates)[-1] if candidates else 0
 
 
 # Each unit measures distances in one text. `forward` gives the offset `count` units after `start`, and `back` the
