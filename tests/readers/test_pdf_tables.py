@@ -77,3 +77,82 @@ def test_narrow_prose_beside_a_table_is_not_part_of_it(text_of):
     cells = [(60, 700 - 14 * y, line) for y, line in enumerate(prose)]
     cells += [(250 + 80 * x, 700 - 14 * y, text) for y, row in enumerate(STATEMENT) for x, text in enumerate(row)]
     assert text_of("a.pdf", saved(make_pdf(placed(cells)))).splitlines() == prose + STATEMENT_TEXT
+
+
+def grid(rows, xs, top=700):
+    """The cells of a table, row by row."""
+    return [(x, top - 14 * y, text) for y, row in enumerate(rows) for x, text in zip(xs, row, strict=True) if text]
+
+
+@pytest.fixture
+def page_of(text_of):
+    return lambda cells: text_of("a.pdf", saved(make_pdf(placed(cells)))).splitlines()
+
+
+THREE_YEARS = [["Year ended", "2022", "2021", "2020"], ["Interest", "146", "48", "65"], ["Other", "82", "", "50"]]
+TWO_YEARS = [["At year end", "", "2022", "2021"], ["Prepaid taxes", "", "167", "1,093"], ["Cash", "", "13", "10"]]
+XS = [60, 300, 360, 420]
+
+
+def test_a_table_does_not_take_the_header_of_the_one_above(page_of):
+    assert page_of(grid(THREE_YEARS, XS) + grid(TWO_YEARS, XS, top=645))[1:] == [
+        "Year ended: Interest | 2022: 146 | 2021: 48 | 2020: 65",
+        "Year ended: Other | 2022: 82 | 2020: 50",
+        "At year end | 2022 | 2021",
+        "Prepaid taxes | 167 | 1,093",
+        "Cash | 13 | 10",
+    ]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        pytest.param(THREE_YEARS + TWO_YEARS, id="a second header"),
+        pytest.param([["", "Net of", "", ""], ["", "Tax", "Cost", "Fees"], *THREE_YEARS[1:]], id="a heading above"),
+        pytest.param([["", "2022", "2021", "2022"], *THREE_YEARS[1:]], id="a heading twice"),
+        pytest.param([["Leases", "N/A", "—", "N/A"], *THREE_YEARS[1:]], id="no header"),
+    ],
+)
+def test_rows_are_plain_if_their_header_is_in_doubt(page_of, rows):
+    lines = page_of(grid([[cell.replace("—", "-") for cell in row] for row in rows], XS))
+    assert "Other | 82 | | 50" in lines
+
+
+def test_a_note_in_the_corner_does_not_label_the_rows(page_of):
+    rows = [["\\(in millions\\)", *THREE_YEARS[0][1:]], *THREE_YEARS[1:]]
+    assert page_of(grid(rows, XS))[::2] == ["(in millions) | 2022 | 2021 | 2020", "Other | 2022: 82 | 2020: 50"]
+
+
+def test_a_centred_heading_stands_over_figures_that_are_set_to_the_right(page_of):
+    header = grid([["2021", "2020"]], [260, 370])
+    rows = [["Net income", "$", "1,263", "$", "709"], ["Dividends", "", "1,100", "", "650"]]
+    body = grid(rows, [60, 220, 300, 335, 420], top=686)
+    assert page_of(header + body) == ["| 2021 | 2020", "Net income | $1,263 | $709", "Dividends | 1,100 | 650"]
+
+
+def test_a_currency_sign_that_nearly_touches_the_cell_before_stays_with_its_own_amount(page_of):
+    rows = [["Sales", "$", "1,200 $", "900"], ["Costs", "", "1,300", "400"]]
+    assert page_of(grid(rows, [60, 200, 240, 300])) == ["Sales | $1,200 | $900", "Costs | 1,300 | 400"]
+
+
+def test_a_currency_sign_may_follow_its_amount(page_of):
+    rows = [["Ventes", "1,20 $", "9,00 $"], ["Frais", "1,30 $", "4,00 $"]]
+    assert page_of(grid(rows, [60, 200, 300])) == [" | ".join(row) for row in rows]
+
+
+@pytest.mark.parametrize("is_drawn_across", [False, True])
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_two_columns_of_prose_are_no_table(page_of, count, is_drawn_across):
+    left = [f"the tenant pays {number} pounds a week" for number in range(count)]
+    right = [f"and the owner mends {number} doors" for number in range(count)]
+    cells = grid(list(zip(left, right, strict=True)), [60, 320])
+    assert page_of(cells if is_drawn_across else sorted(cells, key=lambda cell: cell[0])) == left + right
+
+
+@pytest.mark.parametrize(("heading", "is_drawn_across"), [("Town", False), ("Region", False), ("Region", True)])
+def test_tables_side_by_side_are_read_one_after_the_other(page_of, heading, is_drawn_across):
+    left = [["Region", "Sales"], ["North", "10"], ["South", "12"], ["West", "9"]]
+    right = [[heading, "Sales"], ["Hull", "4"], ["York", "7"]]
+    cells = grid(left, [60, 160]) + grid(right, [320, 420])
+    lines = page_of(sorted(cells, key=lambda cell: -cell[1]) if is_drawn_across else cells)
+    assert lines == [" | ".join(row) for row in left + right]

@@ -113,6 +113,9 @@ def test_turned_pages(text_of, degrees, by_content):
         ("pdfTeX", "a well-\nknown inter-\nnational firm", "a well-known international firm"),
         ("Skia/PDF", "a cost-\neffective plan", "a cost-effective plan"),
         ("LibreOffice", "The garden is a gar-\nden", "The garden is a garden"),
+        ("pdfTeX", "a chat-\noptimized model", "a chat-optimized model"),
+        ("pdfTeX", "a tool is a tool-\nsupported gar-\nden garden", "a tool is a tool-supported garden garden"),
+        ("pdfTeX", "back to background back-\ngrounds", "back to background backgrounds"),
         ("pdfTeX", "pages 10-\n15", "pages 10-\n15"),
     ],
 )

@@ -36,7 +36,6 @@ REGION_HELP = (
 _FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"]  # Pillow would hand some others to outside programs.
 _OCR_SIDE = 2000  # pixels
 _SHOWN_SIDE = 1568  # Providers shrink a larger picture.
-_MOST_PNG_BYTES = 3_700_000  # which is 5 MB in base64
 _MAX_SCALE = 200 / 72  # 200 dots an inch, for a whole page
 _WHOLE_PAGE = (0.0, 0.0, 1.0, 1.0)
 # Halves overlap, so that what lies across the middle is whole in one of them.
@@ -215,9 +214,8 @@ def _png_of(job: ParseJob, index: int, region: Region, words: list[Word], quotes
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     if words:
         picture = _highlighted(picture, region, _quoted(words, quotes))
-    picture.save(file := BytesIO(), "PNG", compress_level=3)
-    if file.tell() > _MOST_PNG_BYTES:
-        picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "PNG", compress_level=3)
+    # A palette makes print a third of the size, and keeps even a photograph within what providers accept.
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "PNG")
     return file.getvalue()
 
 

@@ -103,9 +103,9 @@ def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, 
 
 
 def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) -> str:
-    table_of: dict[int, Table] = {order: table for table in tables for order in table.orders}
+    table_of: dict[int, Table] = {segment.start: table for table in tables for segment in table.segments}
     if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
-        top = max(table.top for table in tables if table.is_drawn_by_columns)
+        top = max(segment.y for table in tables if table.is_drawn_by_columns for segment in table.segments)
         flow = sorted(flow, key=lambda segment: (segment.y <= top, segment.start not in table_of and segment.y <= top))
     parts = []
     for table, segments in groupby(flow, key=lambda segment: table_of.get(segment.start)):

@@ -34,6 +34,7 @@ _WORD = re.compile(r"\w+(?:-\w+)*")
 # The last resort, for a word that the document has nowhere else. These hardly ever start or end an unbroken word.
 _COMPOUND_HEADS = {"all", "cross", "full", "half", "high", "long", "non", "quasi", "self", "short", "third", "well"}
 _COMPOUND_TAILS = {"based", "driven", "free", "known", "level", "owned", "related", "scale", "specific", "term"}
+_TWO_WORDS = re.compile(r"\w{3,}[^aeiouyr]-[aeiou]\w{6,}")
 _ENDINGS = {"er", "est", "ing", "ish", "ly", "ness", "es", "sense"}
 
 
@@ -102,9 +103,9 @@ class _Speller:
         self._heads = {head for head, _ in self._pairs}
         breaks = [(_head(match), match[1]) for page in pages for match in _HYPHEN_AND_TAIL.finditer(page)]
         verdicts = Counter(self._as_spelt_elsewhere(head, tail) for head, tail in breaks)
-        breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
+        self._breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
         has_shown_it = verdicts[False] > 1 or len(self._words) > 1000
-        self._keeps_words_whole = not breaks_words and (are_typed or has_shown_it)
+        self._keeps_words_whole = not self._breaks_words and (are_typed or has_shown_it)
 
     def is_one_word(self, head: str, tail: str) -> bool:
         is_one_case = tail[:1].islower() or (head.isupper() and tail[:1].isupper())
@@ -121,8 +122,11 @@ class _Speller:
             return False
         if self._keeps_words_whole:
             return False
-        are_both_words = head in self._words and tail in self._words
-        return not (are_both_words and len(tail) > 3 and (head in self._heads or len(head) > 3))
+        is_a_word = head in self._words and (len(head) > 3 or (head in self._heads and tail in self._words))
+        if is_a_word and len(tail) > (3 if tail in self._words else 5):
+            return any(word.startswith(head + tail[:3]) for word in self._words)  # another form of the whole word
+        # A typesetter takes a consonant over to the next line, rather than start a long ending with a vowel.
+        return self._breaks_words or not _TWO_WORDS.fullmatch(f"{head}-{tail}")
 
     def _as_spelt_elsewhere(self, head: str, tail: str) -> bool | None:
         """True if the document has them as one word, False if with a hyphen, None if it has neither."""

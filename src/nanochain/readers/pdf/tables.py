@@ -5,12 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, takewhile, zip_longest
 from math import inf
 from statistics import median
 
 from nanochain.readers.pdf.objects import Rule, VerticalRule, rules_between
-from nanochain.readers.pdf.segments import Segment
+from nanochain.readers.pdf.segments import CELL_GAP, Segment
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
 from nanochain.readers.tables import format_table
 from nanochain.readers.tables.grid import Row
@@ -24,11 +24,17 @@ _WIDEST_LINE_GAP = 1.45
 _MOST_LINES_BETWEEN_ROWS = 6
 _MOST_LINES_IN_A_ROW = 7  # of short cells; more are rows of their own
 _MOST_COLUMNS = 60
+_WIDEST_SPACE = 4  # points, inside a heading
 _BORDER_WIDTH = 3  # points, with room for borders that are slightly out of line
 
 _CURRENCY = re.compile(r"\(?[A-Z]{0,2}[$€£¥₹₩₽₺]\(?")
 _LIST_MARKER = re.compile(r"[^\w\s—–%)-]|[o–-]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|\^\(?\w{1,2}\)?")
 _AMOUNT = re.compile(r"[-($€£]*\d[\d.,]*[)%]*")
+_BEFORE_CURRENCY = re.compile(r"(?<=[\d)%—–-]) ?(?=[$€£¥] ?[\d(—–-])|(?<=[^A-Z(])(?=[$€£¥]$)")
+_YEAR = re.compile(r"(?:19|20)\d\d(?: ?[-–/] ?\d{2,4})?(?: ?\^?\(.*\)|\^\S+|\*)?")
+_MISSING_VALUE = re.compile(r"\W*(?:N/?[AM]|n/[am])?\W*")
+_TWO_FIGURES = re.compile(r"[\W\d]*\d\W* \W*\d[\W\d]*")
+_NAME = re.compile(r"[^\d(),]*")
 _SUFFIX = re.compile(r"[)%]+|\^\S+")
 _DOT_LEADER = re.compile(r"(?: ?[.·…]){4,}")
 _ONLY_FIRST_CELL = re.compile(r"^([^|\n]+?)(?: \|)+$", re.MULTILINE)
@@ -39,12 +45,11 @@ PlacedLine = list[tuple[range, Segment]]  # each cell, with the columns that it 
 
 @dataclass(eq=False)
 class Table:
-    """A table's text, its top line's height, and the places of its segments in the order of drawing."""
+    """A table's text, and the segments that it stands for."""
 
     text: str
-    top: float
-    orders: list[int]
-    is_drawn_by_columns: bool
+    segments: list[Segment]
+    is_drawn_by_columns: bool = False
 
 
 @dataclass(slots=True)
@@ -65,24 +70,29 @@ def find_tables(
 ) -> list[Table]:
     """The tables among segments whose `start` is their place in the order of drawing."""
     drawn_lines = by_lines(segments)
-    lines = [_cells(line) if len(line) > 1 else line for line in drawn_lines]
+    lines = [_cells(line, vertical_rules) if len(line) > 1 else line for line in drawn_lines]
     tables = []
     regions = list(_regions(lines))
     while regions:
         first, last = regions.pop()
+        drawn = [segment for line in drawn_lines[first:last] for segment in line]
+        gutter = _find_gutter(lines[first:last])
+        if gutter is not None:
+            left = [segment for segment in drawn if segment.left < gutter]
+            for side in (left, [segment for segment in drawn if segment.left > gutter]):
+                prose = "\n".join(" ".join(segment.text for segment in line) for line in by_lines(side))
+                tables += find_tables(side, rules, vertical_rules, right_to_left) or [Table(prose, side)]
+            continue
         boxed = _fill_boxes(lines[first:last], vertical_rules)
         grid = _grid(boxed or lines[first:last], rules)
         if not grid:
             regions += _halves(lines, first, last)
             continue
         rows, is_drawn_by_columns = grid
-        if boxed and not right_to_left and any(row.joined for row in rows):
-            text = format_table(rows)  # Only borders show for certain which cells are merged.
-        else:
-            text = _table_text(rows, right_to_left)
-        orders = [segment.start for line in drawn_lines[first:last] for segment in line]
-        top = max(segment.y for segment in drawn_lines[first])
-        tables.append(Table(text, top, orders, is_drawn_by_columns))
+        is_in_doubt = right_to_left or _may_start_header(lines[first - 1] if first else [], drawn)
+        header_rows = 0 if is_in_doubt else _count_header_rows(rows, bool(boxed))
+        text = _table_text(rows, header_rows, right_to_left)
+        tables.append(Table(text, drawn, is_drawn_by_columns))
     return tables
 
 
@@ -102,23 +112,54 @@ def by_lines(segments: list[Segment]) -> list[Line]:
     return lines
 
 
-def _cells(line: Line) -> Line:
-    """Join what is set apart but belongs together: a currency and its amount, a bullet and its item."""
+def _cells(line: Line, borders: list[VerticalRule]) -> Line:
+    """Join what is set apart but belongs together: a currency and its amount, a bullet and its item, a sentence."""
+    signs_lead = not _CURRENCY.fullmatch(line[-1].text[-1:])  # unlike in "12,50 €"
+    if signs_lead:
+        line = [part for segment in line for part in _cut_before_currencies(segment)]
     cells = [line[0]]
     for segment in line[1:]:
         last = cells[-1]
         gap = (segment.left - last.right) / segment.size
-        if len(last.text) <= 4 and _CURRENCY.fullmatch(last.text):
+        if signs_lead and len(last.text) <= 4 and _CURRENCY.fullmatch(last.text):
             cells[-1] = replace(segment, text=last.text + segment.text)
-        elif gap < 2 and _SUFFIX.fullmatch(segment.text):
+        elif gap < 4 and _SUFFIX.fullmatch(segment.text) and (gap < 2 or is_figure(last.text)):
             cells[-1] = replace(last, text=last.text + segment.text)
-        elif (gap < 0.4 and not segment.starts_cell) or (
-            gap < 4 and _introduces(last, segment, is_first=len(cells) == 1)
-        ):
+        elif gap < 4 and (_introduces(last, segment, len(cells) == 1) or _goes_on(last, segment, gap, borders)):
             cells[-1] = replace(last, text=f"{last.text} {segment.text}", right=max(last.right, segment.right))
         else:
             cells.append(segment)
     return cells
+
+
+def _cut_before_currencies(segment: Segment) -> Line:
+    """A currency sign at the left of its cell may nearly touch the text of the cell before."""
+    if not _CURRENCY.search(segment.text, 1) or (is_prose(segment) and any(map(str.isalpha, segment.text[-3:]))):
+        return [segment]
+    parts = []
+    left = segment.left
+    for text in _BEFORE_CURRENCY.split(segment.text):
+        width = (segment.right - segment.left) * len(text) / len(segment.text)
+        starts_cell = segment.starts_cell or bool(parts)
+        parts.append(replace(segment, text=text.strip(), left=left, right=left + width, starts_cell=starts_cell))
+        left += width
+    return parts
+
+
+def _goes_on(last: Segment, segment: Segment, gap: float, borders: list[VerticalRule]) -> bool:
+    """Whether a narrow gap is only a space. In prose, a word may start at the same place as others by chance."""
+    if gap > CELL_GAP or _CURRENCY.fullmatch(segment.text):
+        return False
+    if gap < 0.4 and not segment.starts_cell:
+        return True
+    if is_figure(last.text) or _is_value(segment.text) or rules_between(borders, last.right, segment.left, segment.y):
+        return False
+    return is_prose(last) or is_prose(segment) or segment.text[:1].islower()
+
+
+def _is_value(cell: str) -> bool:
+    """Whether a cell is a figure or stands for a missing one. A year is more likely a heading."""
+    return (is_figure(cell) and not _YEAR.fullmatch(cell)) or _MISSING_VALUE.fullmatch(cell) is not None
 
 
 def _introduces(marker: Segment, item: Segment, is_first: bool) -> bool:
@@ -172,10 +213,23 @@ def _are_one_table(lines: list[Line]) -> bool:
         return False
     if any(upper[0].y - lower[0].y > _WIDEST_ROW_GAP * upper[0].size for upper, lower in pairwise(lines)):
         return False
+    if _heads_another_table(below, above, bool(between)):
+        return False
     for [cell] in between:
         if is_prose(cell) and (_crosses(cell, above) or cell.text.endswith((".", ":"))) and _crosses(cell, below):
             return False
     return True
+
+
+def _heads_another_table(line: Line, above: Line, has_lines_between: bool) -> bool:
+    """Whether a line is set apart from the row above, and has only words or years where that has figures."""
+    if not has_lines_between and above[0].y - line[0].y < _WIDEST_LINE_GAP * 1.3 * line[0].size:
+        return False
+    return _has_values(above) and not any(_is_value(cell.text) for cell in line[1:]) and line[-1].left > above[0].right
+
+
+def _has_values(line: Line) -> bool:
+    return 2 * sum(_is_value(cell.text) for cell in line[1:]) >= max(len(line) - 1, 1)
 
 
 def _crosses(cell: Segment, line: Line) -> bool:
@@ -191,6 +245,42 @@ def _ends_last_row(cell: Segment, above: Line, top: Line) -> bool:
     if cell.left < top[0].right or above[0].y - cell.y > 2 * cell.size:
         return False
     return is_figure(cell.text) or (cell.start == above[-1].start + 1 and abs(cell.left - above[-1].left) < cell.size)
+
+
+def _find_gutter(lines: list[Line]) -> float | None:
+    """The x of a gap that has a table or a column of prose of its own on each side."""
+    cells = sorted((cell for line in lines for cell in line), key=lambda cell: cell.left)
+    for end, cell in zip(accumulate((cell.right for cell in cells), max), cells[1:], strict=False):
+        if cell.left > end + cell.size:
+            left = [part for line in lines if (part := [each for each in line if each.left < end])]
+            right = [part for line in lines if (part := [each for each in line if each.left > end])]
+            if _are_apart(left, right):
+                return (end + cell.left) / 2
+    return None
+
+
+def _are_apart(left: list[Line], right: list[Line]) -> bool:
+    """Whether two halves are read one after the other. So they are drawn, or else they are alike in form."""
+    first, second = ([cell.start for line in half for cell in line] for half in (left, right))
+    if first != sorted(first) or second != sorted(second):
+        return False
+    if max(first) < min(second):
+        return all(_is_running_text(half) or _has_row_names(half) for half in (left, right))
+    if _is_running_text(left) and _is_running_text(right):
+        return all(abs(one - other) == 1 for one, other in zip(first, second, strict=False))
+    has_same_header = [cell.text for cell in left[0]] == [cell.text for cell in right[0]]
+    return has_same_header and _has_row_names(left) and _has_row_names(right)
+
+
+def _is_running_text(lines: list[Line]) -> bool:
+    is_prose_throughout = len(lines) > 1 and all(line[0].text.count(" ") > 2 for line in lines[:-1])
+    going_on = sum(line[0].text[:1].isalpha() and not line[0].text[:1].isupper() for line in lines[1:])
+    return is_prose_throughout and 2 * going_on >= len(lines) - 1 and max(map(len, lines)) == 1
+
+
+def _has_row_names(lines: list[Line]) -> bool:
+    rows = [line for line in lines if len(line) > 1]
+    return len(rows) > 1 and 2 * sum(_is_value(row[0].text) for row in rows) < len(rows)
 
 
 def _fill_boxes(lines: list[Line], rules: list[VerticalRule]) -> list[Line]:
@@ -270,7 +360,8 @@ def _columns(lines: list[Line]) -> list[_Column]:
             column.right = rights[first] = max(column.right, cell.right)
         column.lines.add(levels[number])
         column.figures += is_figure(cell.text)
-    return _merge_columns(columns, bridges, lines[0][0].size)
+    body = next((number for number, line in enumerate(lines) if _has_values(line)), 1)
+    return _put_headings_over_values(_merge_columns(columns, bridges, lines[0][0].size), levels[body])
 
 
 def _merge_columns(columns: list[_Column], bridges: list[Segment], size: float) -> list[_Column]:
@@ -289,12 +380,25 @@ def _are_one_column(left: _Column, right: _Column, bridges: list[Segment], size:
     if right.left - left.right < size:
         return True
     is_bridged = any(cell.left < left.right and cell.right > right.left for cell in bridges)
-    if is_bridged and (2 * left.figures < len(left.lines) or 2 * right.figures < len(right.lines)):
-        return True
-    if left.figures or left.lines == right.lines:
-        return False
-    # a heading beside its values
-    return left.lines == {0} or (right.lines == {0} and right.left - left.right < 2 * size)
+    return is_bridged and (2 * left.figures < len(left.lines) or 2 * right.figures < len(right.lines))
+
+
+def _put_headings_over_values(columns: list[_Column], first_body_line: int) -> list[_Column]:
+    """Join each column that holds only headings to a neighbour that has none at their height.
+
+    A heading is centred in its cell, and a short figure stands at the right, so they need not overlap.
+    """
+    for column in [column for column in columns if max(column.lines) < first_body_line]:
+        index = columns.index(column)
+        neighbours = columns[max(index - 1, 1) : index + 2]
+        free = [other for other in neighbours if other.lines.isdisjoint(column.lines)]
+        free = free or [other for other in columns[index + 1 : index + 2] if other.left - column.right < _WIDEST_SPACE]
+        if free and index:
+            other = min(free, key=lambda other: max(other.left - column.right, 3 * (column.left - other.right)))
+            other.left, other.right = min(other.left, column.left), max(other.right, column.right)
+            other.lines |= column.lines
+            del columns[index]
+    return columns
 
 
 def _place(cell: Segment, lefts: list[float], rights: list[float]) -> PlacedLine:
@@ -428,16 +532,47 @@ def _row(lines: list[PlacedLine], width: int) -> Row:
             cells[span.start] = before + text
             covered.update(span[1:])
     cells = [cell[:-1] + "-" if cell.endswith(LINE_END_HYPHEN) else cell for cell in cells]
-    return Row(cells, {column for column in covered if not cells[column]})
+    return Row(cells, covered)
 
 
-def _table_text(rows: list[Row], right_to_left: bool) -> str:
-    """Plain rows under the heading line, or each value with its heading where empty cells make places hard to count."""
-    names, *body = [row.cells[::-1] if right_to_left else row.cells for row in rows]
-    plain = _ONLY_FIRST_CELL.sub(r"\1", format_table([names, *body], header_rows=0))
-    has_clear_header = all(names[1:]) and not rows[0].joined and any(map(is_figure, body[0][1:]))
-    if has_clear_header and any(not all(cells[1:]) and any(cells[1:]) for cells in body):
-        labelled = format_table([names, *body])
-        if len(labelled) < max(1.5 * len(plain), 3000):
-            return labelled
-    return plain
+def _may_start_header(above: Line, table: list[Segment]) -> bool:
+    """Whether the line above a table may hold the first words of its headings."""
+    left, top, size = min(segment.left for segment in table), table[0].y, table[0].size
+    return bool(above) and above[0].y - top < 2 * size and above[-1].left > left + 5 * size
+
+
+def _count_header_rows(rows: list[Row], has_borders: bool) -> int:
+    """How many rows at the top name the columns of all the others, or 0 if there is any doubt.
+
+    Only borders show for certain which columns a heading spans.
+    """
+    header = list(takewhile(lambda row: any(row.cells[1:]) and not any(map(_is_value, _values(row))), rows))
+    body = [row for row in rows[len(header) :] if _values(row)]
+    if not header or len(body) < 2 or (len(header) > 1 and not header[0].joined):
+        return 0
+    if any(row.cells[column] or not has_borders for row in header + body for column in row.joined):
+        return 0
+    names = list(zip_longest(*(row.spread()[1:] for row in header)))
+    are_all_named = all(header[-1].cells[1:]) and len(set(names)) == len(names)
+    are_all_used = len({column for row in body for column in (*row.filled, *row.joined)}) == len(rows[0].cells)
+    # A row with no figure may be the header of another table, and figures that ran together may be in other columns.
+    has_figures = all(any(map(_is_value, _values(row))) for row in body)
+    has_run_together = any(_TWO_FIGURES.fullmatch(cell) for row in body for cell in _values(row))
+    return len(header) if are_all_named and are_all_used and has_figures and not has_run_together else 0
+
+
+def _values(row: Row) -> list[str]:
+    return [cell for cell in row.cells[1:] if cell]
+
+
+def _table_text(rows: list[Row], header_rows: int, right_to_left: bool) -> str:
+    """Plain rows, or each value with its heading where empty cells make places hard to count."""
+    plain = format_table([row.cells[::-1] if right_to_left else row.cells for row in rows], header_rows=0)
+    plain = _ONLY_FIRST_CELL.sub(r"\1", plain)
+    if not header_rows or not any(0 < len(_values(row)) < len(row.cells) - 1 for row in rows):
+        return plain
+    corner = ""
+    if not _NAME.fullmatch(rows[0].cells[0]):  # such as "(in millions)" or a date, which is no name for the rows
+        corner, rows[0].cells[0] = rows[0].cells[0], ""
+    labelled = f"{corner} {format_table(rows, header_rows)}".strip()
+    return labelled if len(labelled) < max(1.5 * len(plain), 3000) else plain
