@@ -47,7 +47,8 @@ MOST_CAPTIONS = 3  # If more lines of a file begin with "Figure 5", they are not
 # Which files a query names
 DISTINCT_RATE = 4  # A word is typical of a file if it is this many times as common there as elsewhere.
 TITLE_TERMS = 100  # A word this early in a file is as good as its name,
-TITLE_RATE = 0.3  # if this share of its passages hold it.
+TITLE_RATE = 0.3  # if this share of its passages hold it,
+TITLE_USES = 8  # and at least so many.
 TURNS = 4  # So many passages from each file of a comparison take the first places.
 
 # How much work a search does
@@ -393,7 +394,7 @@ def _naming_words(query: ParsedQuery, in_name: Flags, matches: _Matches, frequen
     is_typical = frequencies / size >= DISTINCT_RATE * uses_elsewhere / max(passages_elsewhere, 1)
     in_title = np.zeros(len(query.words), dtype=bool)
     in_title[matches.words[matches.positions < TITLE_TERMS]] = passages_elsewhere > 0
-    in_title &= frequencies >= max(TITLE_RATE * size, 3)
+    in_title &= frequencies >= max(TITLE_RATE * size, TITLE_USES)
     in_few_names = query.name_frequencies < query.statistics.documents
     is_word = np.array([not word.token.isdigit() for word in query.words])
     return np.asarray(is_word & is_typical & ((in_name & in_few_names) | in_title))
