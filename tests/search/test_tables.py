@@ -86,6 +86,7 @@ COLUMNS = {
 }
 
 
+@pytest.mark.usefixtures("in_process")
 def test_columns_are_typed_as_a_person_reads_them(index_of):
     lines = ["\t".join(COLUMNS), *("\t".join(cells[row] for cells, _, _ in COLUMNS.values()) for row in range(3))]
     index = index_of({"a.tsv": "\n".join(lines).encode()})
@@ -125,6 +126,7 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / x,1 / y,2 /  / Town,Staff / Hull,40", "3", '"a.csv #2" (1 row)'),
     ],
 )
+@pytest.mark.usefixtures("in_process")
 def test_a_sum_and_what_is_said_with_it(index_of, content, total, note):
     lines = query(index_of({"a.csv": content}), 'SELECT sum(N) FROM "a.csv"').text.splitlines()
     assert lines[4] == total
@@ -151,6 +153,7 @@ def test_headings_that_are_missing_repeated_or_odd(index_of):
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.usefixtures("in_process")
 def test_sheets_are_tables_and_what_is_hidden_stays_hidden(index_of):
     book = workbook(
         Sales=[
@@ -175,6 +178,7 @@ def test_sheets_are_tables_and_what_is_hidden_stays_hidden(index_of):
 
 
 @pytest.mark.filterwarnings("ignore:Left out")
+@pytest.mark.usefixtures("in_process")
 def test_tables_in_a_zip_file_in_an_old_encoding_or_under_another_name(index_of):
     content = "Größe;N\nklein;1,5\ngroß;2\n".encode("cp1252")
     page = "<table><tr><th>Größe<th>N<tr><td>klein<td>1.5<tr><td>groß<td>2<tr hidden><td>x<td>9</table>"
@@ -193,6 +197,7 @@ def test_the_table_of_files(index_of, tmp_path):
     assert rows(index, "SELECT source, modified FROM files ORDER BY 2 LIMIT 1") == ["b.txt | 1970-01-02 00:00:00"]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_result_names_its_tables_shows_its_sql_and_says_if_it_is_cut(index_of):
     sql = 'WITH twice AS (FROM "a.csv", range(500)) SELECT N FROM twice;'
     passage = query(index_of({"a.csv": "A,N / x,1 / y,2"}), sql)
@@ -213,6 +218,7 @@ def test_a_table_is_described_by_its_name_size_and_columns(index_of):
     ]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_only_one_select_runs_and_it_learns_nothing_outside_its_filter(index_of, tmp_path):
     index = index_of({"open/a.csv": "A,N / x,1", "hr/pay.csv": "Name,Pay / Ann,777"})
     assert rows(index, 'SELECT Pay FROM "hr/pay.csv"') == ["777"]
@@ -298,12 +304,14 @@ AMOUNTS = sum(n % 7 + 0.25 for n in range(9000))
     ],
     ids=["regular", "footer", "second table", "header again", "gap", "line break", "stray quote", "short row"],
 )
+@pytest.mark.usefixtures("in_process")
 def test_a_large_table_is_counted_whole(index_of, odd_rows, count, extra):
     index = index_of({"a.csv": orders(**odd_rows)})
     sql = "SELECT count(*), count_if(Status = 'refunded'), sum(Amount) FROM \"a.csv\""
     assert rows(index, sql) == [f"{count} | 900 | {AMOUNTS + extra:.0f}"]
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_large_table_is_not_embedded_and_its_rows_are_still_found(index_of):
     embedded = []
 
@@ -312,9 +320,10 @@ def test_a_large_table_is_not_embedded_and_its_rows_are_still_found(index_of):
             embedded.extend(texts)
             return super().embed(texts)
 
-    numbers = saved(workbook(Log=[["Ticket", "Hours"], *([n, n % 20] for n in range(5001))]))
+    numbers = saved(workbook(Log=[["Ticket", "Hours"], *([n, n % 20] for n in range(5001)), [], ["Checked by Bo"]]))
     records = index_of({"a.csv": orders(), "b.xlsx": numbers}, Recorder()).list_documents()
     assert len("".join(embedded)) < 2000
+    assert "Checked by Bo" in "".join(embedded)
     [row] = tables.find_rows(records, ["status", "(ord-812)?"])
     assert row.text == "Order: ORD-812 | Customer: Kim, Bo 2 | Status: paid | Amount: 0.25"
     [row] = tables.find_rows([record for record in records if record.source == "b.xlsx"], ["ticket", "12"])

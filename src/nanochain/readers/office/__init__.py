@@ -42,7 +42,17 @@ Content = str | list[str] | Iterator[Sheet]  # a text, pages or sheets
 
 def read(file: InputFile) -> str | list[str]:
     content = read_by_content(file)
-    _report_unread_objects(file, "".join(content))
+    text = "".join(content)
+    if EQUATION in text:
+        file.report(
+            f"{file.name} has equations that are embedded objects, which read as {EQUATION}. "
+            "Convert them to Office equations, and save the file as .docx or .pptx."
+        )
+    if OBJECT in text:
+        file.report(
+            f"{file.name} has embedded objects, such as worksheets, which read as {OBJECT}. "
+            "Save each as a file of its own, or save the document as a PDF."
+        )
     return content
 
 
@@ -175,17 +185,3 @@ def _unknown_format(file: InputFile) -> InputError:
     if not file.data:
         return InputError(f"Cannot read {file.name}: it has 0 bytes. Copy or download it again.")
     return InputError(f"Cannot read {file.name}: it is damaged, or not an office file. Open it and save it again.")
-
-
-def _report_unread_objects(file: InputFile, text: str) -> None:
-    """Tell the user if a file has the marks of objects that only other programs can draw."""
-    if EQUATION in text:
-        file.report(
-            f"{file.name} has equations that are embedded objects, which read as {EQUATION}. "
-            "Convert them to Office equations, and save the file as .docx or .pptx."
-        )
-    if OBJECT in text:
-        file.report(
-            f"{file.name} has embedded objects, such as worksheets, which read as {OBJECT}. "
-            "Save each as a file of its own, or save the document as a PDF."
-        )

@@ -1,7 +1,7 @@
 """What workbooks of every format share. Each sheet is a section under its name."""
 
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -69,9 +69,7 @@ def format_workbook(sheets: Iterable[Sheet], *, abridge: bool) -> str:
     sections = []
     for sheet in sheets:
         view = _SheetView(sheet)
-        rows = view.rows()
-        text = write_tables(sheet_tables(rows), abridge=abridge)
-        deque(rows, maxlen=0)  # The comments depend on which of the other rows are hidden.
+        text = write_tables(sheet_tables(view.rows()), abridge=abridge, read_on=True)
         blocks = [_HEADING_MARK.sub(r"\\# ", block) for block in [text, *view.comments(), *sheet.drawings] if block]
         if blocks:
             sections += [f"# {' '.join(sheet.name.split())}", *blocks]

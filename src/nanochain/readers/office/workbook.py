@@ -23,14 +23,7 @@ from nanochain.readers.markup import (
 )
 from nanochain.readers.office import drawing
 from nanochain.readers.office.number_formats import BUILT_IN_FORMATS, format_stored, format_text
-from nanochain.readers.office.sheets import (
-    MAX_COLUMNS,
-    Area,
-    CellFormat,
-    Sheet,
-    cell_comment,
-    make_row,
-)
+from nanochain.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, cell_comment, make_row
 from nanochain.readers.tables.grid import Row
 
 _S = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"

@@ -6,14 +6,7 @@ from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import HiddenContent, Style
 from nanochain.readers.markup import Element, all_text, attribute, integer, is_true, parse_xml
 from nanochain.readers.office.number_formats import format_stored, format_text
-from nanochain.readers.office.sheets import (
-    MAX_COLUMNS,
-    Area,
-    CellFormat,
-    Sheet,
-    cell_comment,
-    make_row,
-)
+from nanochain.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, cell_comment, make_row
 from nanochain.readers.xml_data import prose
 
 _S = "{urn:schemas-microsoft-com:office:spreadsheet}"

@@ -5,6 +5,7 @@ doubt, the rows are plain cells between bars, and empty cells keep their places.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice, pairwise
 
@@ -57,7 +58,8 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
         return "\n\n".join(cell.text for cells in table for cell in cells if cell.text)
     rows = place_cells(table)
     for row in rows:
-        row.cells = [_inner_rows_apart(cell) for cell in row.cells]
+        # A cell is written on one line, so the rows of a table inside it need a mark between them.
+        row.cells = [re.sub("\n+", "; ", cell.strip()) if " | " in cell else cell for cell in row.cells]
     # Programs give every new table such a style, so it says nothing about a form of two columns.
     if has_header_style and rows[0].width > 2:
         rows[0].is_bold = True
@@ -73,13 +75,6 @@ def format_cells(table: Sequence[Sequence[Cell]], *, has_header_style: bool = Fa
     return format_table(rows)
 
 
-def _inner_rows_apart(cell: str) -> str:
-    """A cell is written on one line, so the rows of a table inside it need a mark between them."""
-    if " | " not in cell:
-        return cell
-    return "; ".join(filter(None, cell.splitlines()))
-
-
 def _is_page_layout(table: Sequence[Sequence[Cell]]) -> bool:
     wide_rows = sum(sum(bool(cell.text) for cell in cells) > 1 for cells in table)
     if wide_rows > 2 or any(cell.is_header for cells in table for cell in cells):
@@ -93,25 +88,29 @@ def sheet_tables(rows: Iterable[Row], *, is_csv: bool = False) -> Iterator[Table
     return find_tables(stack_tables(map(_tidy, rows)), is_csv=is_csv)
 
 
-def write_tables(parts: Iterable[Table | str], *, abridge: bool = False) -> str:
-    """The text of some tables and titles. With `abridge`, it ends with the opening of the first large table."""
-    return _join(_lines(parts, abridge))
+def write_tables(parts: Iterable[Table | str], *, abridge: bool = False, read_on: bool = False) -> str:
+    """The text of some tables and titles.
+
+    With `abridge`, a large table gives only its opening. The text ends there, unless `read_on` asks for what follows.
+    """
+    return _join(_lines(parts, abridge, read_on))
 
 
-def _lines(parts: Iterable[Table | str], abridge: bool) -> Iterator[str]:
+def _lines(parts: Iterable[Table | str], abridge: bool, read_on: bool) -> Iterator[str]:
     room = LARGE_TABLE_ROWS
     for part in parts:
         if isinstance(part, str):
             yield part
         elif not abridge:
             yield from _TableWriter(part).lines()
-        else:
-            lines = list(islice(_TableWriter(part).lines(), room + 1))
+        elif len(lines := list(islice(_TableWriter(part).lines(), room + 1))) <= room:
             room -= len(lines)
-            if room < 0:
-                yield from [*lines[: _OPENING_ROWS + 1], MORE_ROWS]
-                return
             yield from lines
+        else:
+            yield from [*lines[: _OPENING_ROWS + 1], MORE_ROWS]
+            if not read_on:
+                return
+            yield from (note for note in deque(part.rows, maxlen=_OPENING_ROWS) if isinstance(note, str))
 
 
 def _tidy(row: Row) -> Row:
