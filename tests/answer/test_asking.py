@@ -267,3 +267,14 @@ def test_a_warm_question_runs_at_most_60_of_our_modules(folder, server):
         sys.setprofile(None)
     ours = sorted(file for file in files if Path(file).is_relative_to(Path(nc.__file__).parent))
     assert len(ours) <= 60, "\n".join(ours)
+
+
+def test_an_answer_from_the_list_of_files_is_given_no_unrelated_source(folder):
+    answer = nc.ask("How many files are there?", folder, model=FakeModel([call("list_documents"), "There are 2."]))
+    assert (answer.citations, answer.unverified) == ([], [])
+
+
+@pytest.mark.limit
+def test_a_reply_that_repeats_itself_is_checked_quickly():
+    passages = [nc.Passage("1 " * 3000, "a.txt")]
+    assert nc.ask("What?", passages, model=FakeModel(["1 " * 20_000 + "[1]"])).unverified == []

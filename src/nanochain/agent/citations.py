@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
-from nanochain.text.figures import Figure, HeldFigures, Match, figures_in, stated_scales
+from nanochain.text.figures import Figure, HeldFigures, Match, distinct_figures, stated_scales
 from nanochain.text.quotes import Sentence, quotable_sentences
 from nanochain.text.splitting import split_sentences
 
@@ -313,12 +313,14 @@ def ground(
     results = [*_results_of(steps), *(passage.context for passage in shown if passage.sql)]
     results += [passage.place for passage in citations]
     computed = HeldFigures("\n".join(results), {0})
-    asked = {figure.text for figure in figures_in(question) if figure.text.isalnum()}  # Such as a year, but no amount
+    asked = {
+        figure.text for figure in distinct_figures(question) if figure.text.isalnum()
+    }  # Such as a year, but no amount
 
     unverified = []
     for claim, numbers in _claims_of(answer, len(sources)):
         own = [sources[number - 1] for number in numbers] or sources
-        figures = [figure for figure in figures_in(claim) if not _is_part_of_a_name(figure, claim)]
+        figures = [figure for figure in distinct_figures(claim) if not _is_part_of_a_name(figure, claim)]
         # The most precise figure finds its row first, and that row's header then holds the year.
         for figure in sorted(figures, key=lambda figure: (figure.is_plain, -figure.precision)):
             is_given = figure.text in asked

@@ -6,7 +6,7 @@ It searches, and then runs the agent's loop on what was found. With no model, it
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -413,7 +413,7 @@ class _Asking:
         return state, tools
 
     def _with_inferred_citations(self, run: Run) -> Run:
-        citations = _likely_sources(run.answer, self.question, run.passages)
+        citations = _likely_sources(run, self.question)
         citations, unverified = ground(run.answer, citations, self.question, run.passages, run.steps)
         return replace(run, citations=citations, unverified=unverified)
 
@@ -474,20 +474,23 @@ def _without_old_marks(message: Message) -> Message:
     return replace(message, content=without_marks(message.content))
 
 
-def _likely_sources(text: str, question: str, shown: Sequence[Passage]) -> list[Passage]:
+def _likely_sources(run: Run, question: str) -> list[Passage]:
     """For an answer that marks no source, the fewest passages that hold its new figures, or else its new words.
 
-    If no passage does, as for a bare "Yes", it may rest on any of them. An answer that declines rests on none.
+    If no passage does, as for a bare "Yes", it may rest on any of them. An answer that declines rests on none,
+    and nor does one that follows a result without passages, such as a list of files.
     """
+    shown = run.passages
     if not shown:
         return []
     language = language_of(shown[0].context)
-    added = set(terms_of(text, language)) - set(terms_of(question, language))
+    added = set(terms_of(run.answer, language)) - set(terms_of(question, language))
     held = [added & set(terms_of(passage.context, language)) for passage in shown]
     supported = set().union(*held)
     figures = {term for term in supported if term[0].isdigit()}
     if not figures and len(supported) <= SUPPORTED_SHARE * len(added):
-        if added.intersection(terms_of(DECLINING_WORDS, language)):
+        follows_result = bool(run.steps) and "Passage [" not in run.steps[-1].observation
+        if follows_result or added.intersection(terms_of(DECLINING_WORDS, language)):
             return []
         return list(shown)
 

@@ -133,6 +133,11 @@ def figures_in(text: str) -> list[Figure]:
     return figures
 
 
+def distinct_figures(text: str) -> list[Figure]:
+    """The figures of a text, each only once."""
+    return list({figure.text: figure for figure in figures_in(text)}.values())
+
+
 def stated_scales(text: str) -> set[int]:
     """The powers of ten that a text gives to its tables, as "(in millions)" does."""
     return {_power_of(word) for word in _STATED_SCALE.findall(text)}
@@ -156,7 +161,7 @@ class HeldFigures:
 
     def __init__(self, text: str, scales: set[int]) -> None:
         self._scales = (0, *(scales or _USUAL_SCALES))
-        self._figures = figures_in(text)
+        self._figures = distinct_figures(text)
         self._whole_numbers = set(_spelled_numbers(text))
         for figure in list(self._figures):
             if not figure.values:

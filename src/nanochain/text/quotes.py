@@ -16,6 +16,7 @@ Span = tuple[int, int]
 LONGEST_HEADING_CHARS = 120
 SHORTEST_WRAPPED_CHARS = 40
 HEADER_LINES = 3
+SHORT_QUOTE_CHARS = 12  # So few letters may turn up inside other words by chance.
 
 _LINE = re.compile(r"^[^\S\n]*(.*\S|)", re.MULTILINE)
 _CELL_BAR = re.compile(r"(?:^| )\|(?: |$)")
@@ -186,8 +187,8 @@ class QuoteFinder:
         return None
 
     def _is_whole(self, start: int, end: int) -> bool:
-        """Whether the span cuts no number, as "5 days" would in "45 days", and is not a mere part of a word."""
-        cuts = [_INSIDE_NUMBER] if " " in self.text[start:end] else [_INSIDE_NUMBER, _INSIDE_WORD]
+        """Whether the span cuts no number, as "5 days" would in "45 days", nor a word if it is short."""
+        cuts = [_INSIDE_NUMBER] if end - start > SHORT_QUOTE_CHARS else [_INSIDE_NUMBER, _INSIDE_WORD]
         return not any(cut.match(self.text, start) or cut.match(self.text, end) for cut in cuts)
 
     @cached_property
