@@ -28,8 +28,7 @@ _AS_IN_BROWSERS = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
 
 def decode(data: bytes, name: str, encoding: str | None = None, charset: str = "") -> str:
     """The text of some bytes, without a byte-order mark. `find_encoding` describes the arguments."""
-    codec, _ = find_encoding(data, name, encoding, charset)
-    return data.decode(codec, "replace").removeprefix("\ufeff")
+    return data.decode(find_encoding(data, name, encoding, charset)[0], "replace").removeprefix("\ufeff")
 
 
 def find_encoding(data: bytes, name: str, encoding: str | None = None, charset: str = "") -> tuple[str, bool]:
@@ -50,9 +49,14 @@ def find_encoding(data: bytes, name: str, encoding: str | None = None, charset: 
     known = [codec for codec, marks in _MARKS.items() if data.startswith(marks)]
     if not (data.isascii() and (b"\0" in data or b"\x1b" in data)):  # Those may be UTF-16 or ISO-2022.
         known.append("utf-8")
-    for codec in [*known, codec_of_label(charset)]:
+    declared = codec_of_label(charset)
+    for codec in [*known, declared]:
         if codec and fits(data, codec):
             return codec, False
+    if declared:
+        text = data.decode(declared, "replace")
+        if 2 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):  # Only a few bytes are stray.
+            return declared, True
 
     import chardet
 

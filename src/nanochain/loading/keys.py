@@ -27,13 +27,15 @@ _ISSUED_KEYS = [
     ]
 ]
 # A setting is a name, perhaps a type, and a value that is not the start of more code. These read text in lower case.
-_VALUE = r"""(?:_base|_value)? (?: \\?['"]\]? | :\ ?str | \ \|\ [\w.]{0,60}value )? \ * (?: := | => | [:=>] ) [ `'"\\]*
+_VALUE = r"""(?:_base|_value)? (?: \\?['"]\]? | :\ ?str | \ \|\ [\w.]{0,60}value )? [ \t*]*
+    (?: := | => | [:=>] ) [ \t*`'"\\]*
     (?P<value> [\w+/=-]{20,200}+ ) (?! [(\[] | \.[\w.] )"""
 _SETTINGS = [
     re.compile(f"(?P<word>{word}){_VALUE}", re.ASCII | re.VERBOSE) for word in ("key", "token", "secret", "passw(or)?d")
 ]
 _NAME = re.compile(r"[?&;]?(?:(?:api|access|secret) )?[\w.-]*\Z", re.ASCII | re.IGNORECASE)
-_RANDOM = re.compile(r"(?!0x).*\d[a-z]+\d")
+_DIGITS_APART = re.compile(r"\d[A-Za-z]+\d")
+_WORD = re.compile(r"[A-Z]?[a-z_-]+|[A-Z_-]+|\d+")  # in an identifier
 _PLACEHOLDER = re.compile(r"example|sample|dummy|fake|your|xxxx|0000", re.IGNORECASE)
 _NAME_CHARS = 40
 _SLICE_CHARS = 1_000_000  # A lower-case copy of a whole text could take too much memory.
@@ -66,9 +68,10 @@ def _sets_a_secret(text: str) -> bool:
     lowered = text.replace("İ", "I").lower()  # That one letter would become two.
     for pattern in _SETTINGS:
         for setting in pattern.finditer(lowered):
-            value = setting["value"]
+            value = text[setting.start("value") : setting.end("value")]
+            is_random = (_DIGITS_APART.search(value) or _is_jumbled(value)) and not value.startswith("0x")
             name = _NAME.search(text, max(0, setting.start() - _NAME_CHARS), setting.end("word"))
-            if name and _looks_real(value) and _RANDOM.match(value) and _names_a_secret(name[0]):
+            if name and is_random and _looks_real(value) and _names_a_secret(name[0]):
                 return True
     return False
 
@@ -82,6 +85,11 @@ def _names_a_secret(name: str) -> bool:
     return name.lower().rpartition(".")[2] != "key" and names_a_credential(name)  # A bare "key" is as often an id.
 
 
+def _is_jumbled(key: str) -> bool:
+    """Whether small letters, capitals and digits alternate too often for words."""
+    return 3 * len(_WORD.findall(key)) > len(key)
+
+
 def _looks_real(key: str) -> bool:
-    is_words = key.replace("-", "").replace("_", "").isalpha() and not key.isupper()
+    is_words = key.replace("-", "").replace("_", "").isalpha() and not key.isupper() and not _is_jumbled(key)
     return len(set(key)) >= 10 and not is_words and not _PLACEHOLDER.search(key)

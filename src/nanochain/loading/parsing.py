@@ -155,10 +155,8 @@ def reader_errors(job: ParseJob, passes: type[Exception] = MemoryError) -> Itera
         kind = type(error) if isinstance(error, InputError) else InputError
         raise kind(str(error) if job.source in str(error) else f"Cannot read {job.source}. {error}") from error
     except ImportError as error:
-        raise TemporaryError(
-            f"Cannot read {job.source}: its reader failed to load ({error}). The file is not at fault: "
-            "check the installation."
-        ) from error
+        problem = f"Cannot read {job.source}: its reader failed to load ({error})."
+        raise TemporaryError(f"{problem} The file is not at fault: check the installation.") from error
     except Exception as error:  # Parsers raise all kinds of error on a damaged file.
         raise InputError(
             f"Cannot read {job.source}: it is damaged, or not a {job.kind} file "
@@ -167,19 +165,16 @@ def reader_errors(job: ParseJob, passes: type[Exception] = MemoryError) -> Itera
 
 
 def _read_custom(data: bytes, name: str, kind: str) -> str | list[str]:
+    problem = f"Cannot read {name}: the reader registered for {kind}"
     try:
         content = custom_readers[kind](data, name)
     except Exception as error:
-        raise TemporaryError(
-            f"Cannot read {name}: the reader registered for {kind} raised {type(error).__name__}: {str(error)[:200]}"
-        ) from error
+        raise TemporaryError(f"{problem} raised {type(error).__name__}: {str(error)[:200]}") from error
     if isinstance(content, str):
         return content
     if isinstance(content, list | tuple) and all(isinstance(page, str) for page in content):
         return list(content)
-    raise InputError(
-        f"Cannot read {name}: the reader registered for {kind} must return a str or a list of str, not {content!r:.80}."
-    )
+    raise InputError(f"{problem} must return a str or a list of str, not {content!r:.80}.")
 
 
 class _Unpacker:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -91,9 +91,7 @@ def read_files(
                 position, (source, path) = waiting.popleft()
                 job = replace(new_job(path.absolute(), source, options), abridge_tables=abridge_tables)
                 started.append(_FileRead(job, options.ocr, position))
-            result = started[0].result()
-            started.popleft().close()
-            yield result
+            yield started.popleft().finish()
     finally:
         for file in started:
             file.close()
@@ -102,12 +100,8 @@ def read_files(
 def read_data(data: bytes, source: str, kind: str, options: ReadOptions, charset: str = "") -> FileResult:
     """Read bytes that the caller chose, such as a download, with the reader for `kind`, such as ".pdf"."""
     prune_ocr_cache()
-    return _read_now(replace(new_job(data, source, options), kind=kind, charset=charset), options.ocr)
-
-
-def _read_now(job: ParseJob, ocr: Ocr) -> FileResult:
-    with closing(_FileRead(job, ocr, position=0)) as file:
-        return file.result()
+    job = replace(new_job(data, source, options), kind=kind, charset=charset)
+    return _FileRead(job, options.ocr).finish()
 
 
 def new_job(content: Path | bytes, source: str, options: ReadOptions) -> ParseJob:
@@ -164,7 +158,7 @@ class _FileRead:
         size: The memory to allow for it while it waits its turn.
     """
 
-    def __init__(self, job: ParseJob, ocr: Ocr, position: int) -> None:
+    def __init__(self, job: ParseJob, ocr: Ocr, position: int = 0) -> None:
         self._job = job
         self._ocr = ocr
         self._process_id = os.getpid()
@@ -178,10 +172,10 @@ class _FileRead:
         self.size = max(self._status[0], _BYTES_AHEAD_PER_CORE if job.reader == "archive" else 0)
         self._first_part = self._start(job)
 
-    def result(self) -> FileResult:
+    def finish(self) -> FileResult:
         """Wait for every part."""
         if self._process_id != os.getpid():  # The tasks stayed with the parent of a fork.
-            return _read_now(self._job, self._ocr)
+            return _FileRead(self._job, self._ocr).finish()
         result = FileResult(self._job.source)
         try:
             self._collect(self._job, self._first_part(), result)
@@ -189,6 +183,8 @@ class _FileRead:
                 raise InputError(f"{self._job.source} changed while it was being read. Read it again.")
         except InputError as error:
             return FileResult(self._job.source, error=error)
+        finally:
+            self.close()
         if reader_pool.start_failure and not _runs_in_process(self._job):
             result.notes.append(
                 f"Files are read without limits on time and memory: no worker process ({reader_pool.start_failure})."
@@ -211,7 +207,7 @@ class _FileRead:
 
     def _run(self, job: ParseJob) -> _Part:
         """Parse a file, and start the tasks that this reveals: further pages, scans and members."""
-        self._check_limits()
+        check_limits(self._job, self._member_count, self._member_bytes, self._text_chars)
         limits = worker_limits(_status(job)[0], is_container=job.reader in CONTAINER_READERS)
         try:
             parsed = parse(job) if _runs_in_process(job) else reader_pool.call(self._group, partial(parse, job), limits)
@@ -224,7 +220,7 @@ class _FileRead:
             self._member_count += parsed.member_count
             self._member_bytes += parsed.member_bytes
             self._text_chars += sum(map(len, pages))
-        self._check_limits()
+        check_limits(self._job, self._member_count, self._member_bytes, self._text_chars)
         scans = start_ocr(job, parsed, self._ocr, self._group)
         ranges = _later_page_ranges(parsed.page_count) if job.pages.start == 0 else []
         later_pages = [self._start(replace(job, pages=each)) for each in ranges]
@@ -232,20 +228,23 @@ class _FileRead:
         parsed.members.clear()
         return _Part(parsed, scans, later_pages, members)
 
-    def _check_limits(self) -> None:
-        check_limits(self._job, self._member_count, self._member_bytes, self._text_chars)
-
     def _collect(self, job: ParseJob, first: _Part, result: FileResult) -> None:
         """Add a file's document to the result, and then those of its members."""
-        notes = list(first.parsed.notes)
-        document = self._document(job, first, notes)
-        # Bytes that the caller hands over are asked for by name, like a file that is given alone.
-        is_asked_for = is_named(job.source, job.options) or (isinstance(job.content, bytes) and not job.depth)
-        if document and not is_asked_for and (holds_key(document.text) or holds_key(document.title)):
-            raise KeyFileError(why_key_file(job.source))
+        content, details, notes = first.parsed.content, first.parsed.details, first.parsed.notes
+        if job.reader in ("pdf", "image"):
+            content = self._collect_pages(job, first, notes)
+        if content is not None:
+            if isinstance(content, str):
+                document = Document(job.source, content)
+            else:
+                document = Document.from_pages(job.source, content)
+            title = one_line(clean_text(details.title))[:_MOST_TITLE_CHARS]
+            # Bytes that the caller hands over are asked for by name, like a file that is given alone.
+            is_asked_for = is_named(job.source, job.options) or (isinstance(job.content, bytes) and not job.depth)
+            if not is_asked_for and (holds_key(document.text) or holds_key(title)):
+                raise KeyFileError(why_key_file(job.source))
+            result.documents.append(replace(document, title=title, mail=details.mail))
         result.notes += dict.fromkeys(notes)  # Many pages or parts may give the same note.
-        if document:
-            result.documents.append(document)
         while first.members:
             member, wait_for_member = first.members.popleft()  # Its bytes are freed once it is read.
             try:
@@ -257,19 +256,7 @@ class _FileRead:
                 if isinstance(error, TemporaryError):
                     result.retry.append(member.source)
 
-    def _document(self, job: ParseJob, first: _Part, notes: list[str]) -> Document | None:
-        content, details = first.parsed.content, first.parsed.details
-        if content is None:
-            return None
-        if job.reader in ("pdf", "image"):
-            document = self._collect_pages(job, first, notes)
-        elif isinstance(content, str):
-            document = Document(job.source, content)
-        else:
-            document = Document.from_pages(job.source, content)
-        return replace(document, title=one_line(clean_text(details.title))[:_MOST_TITLE_CHARS], mail=details.mail)
-
-    def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> Document:
+    def _collect_pages(self, job: ParseJob, first: _Part, notes: list[str]) -> str | list[str]:
         from nanochain.readers.pdf.spelling import join_broken_words
 
         parts = [first, *(wait_for_pages() for wait_for_pages in first.later_pages)]
@@ -284,9 +271,7 @@ class _FileRead:
             raise NoTextError(why_no_text(job.source, self._ocr))
         if unread and not scans:
             notes.append(why_pages_unread(job.source, unread))
-        if job.reader == "image" and len(pages) == 1:
-            return Document(job.source, pages[0])
-        return Document.from_pages(job.source, pages)
+        return pages[0] if job.reader == "image" and len(pages) == 1 else pages
 
 
 def _runs_in_process(job: ParseJob) -> bool:

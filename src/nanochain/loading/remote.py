@@ -118,9 +118,8 @@ def update_mirror(url: str, options: ReadOptions) -> FoundFiles:
         with FileLock(mirror.home / "lock"):
             return mirror.update(options)
     except OSError as error:
-        raise StoreError(
-            f"Cannot keep a copy of {_shown(url)}: {error.strerror}. Free space, or set NANOCHAIN_CACHE."
-        ) from error
+        problem = f"Cannot keep a copy of {_shown(url)}: {error.strerror}."
+        raise StoreError(f"{problem} Free space, or set NANOCHAIN_CACHE.") from error
 
 
 def _shown(url: str) -> str:

@@ -103,13 +103,13 @@ class Worker:
         return result  # type: ignore[no-any-return]
 
     def kill(self) -> None:
-        """End the process at once. Any thread may call this."""
-        self._process.kill()
-
-    def close(self) -> None:
-        """End the process, and wait for it."""
+        """End the process, and wait for it. Any thread may call this."""
         self._process.kill()
         self._process.wait()
+
+    def close(self) -> None:
+        """End the process, and free its pipes."""
+        self.kill()
         self.disown()
 
     def disown(self) -> None:
@@ -226,9 +226,6 @@ class WorkerPool:
         finally:
             with group.lock:
                 group.busy_workers.remove(worker)
-                was_killed = group.is_cancelled
-            if was_killed:
-                worker.close()
 
     def _reset(self) -> None:
         for worker in self._workers.values():
@@ -270,16 +267,15 @@ class WorkerPool:
     def _own_worker(self) -> Worker | None:
         if getattr(sys, "frozen", False):  # The executable of a bundled application would start the application.
             return None
-        thread_id = threading.get_ident()
-        worker = self._workers.get(thread_id)
+        worker = self._workers.get(threading.get_ident())
         if worker and worker.is_alive:
             return worker
         if worker:
             worker.close()
         try:
-            self._workers[thread_id] = Worker()
+            worker = self._workers[threading.get_ident()] = Worker()
         except OSError as error:
             self.start_failure = error
             return None
         self.start_failure = None
-        return self._workers[thread_id]
+        return worker

@@ -12,7 +12,8 @@ _PROPERTY = re.compile(r'(?:[\w-]+\.)?(?P<name>[\w-]+)(?P<parameters>;(?:"[^"]*"
 _PARAMETER = re.compile(r';(?:([\w-]+)=)?((?:"[^"]*"|[^";])*)')
 _PART = re.compile(r"(?:\\.|[^;])+")
 _ESCAPE = re.compile(r"\\([nN,;:\\])")
-_DATE = re.compile(r"(\d{4})(\d\d)(\d\d)(?:T(\d\d)(\d\d)\d\d(Z?))?")
+_DAY = re.compile(r"(\d{4})(\d\d)(\d\d)")
+_TIME = re.compile(r"(?<=\d{8})T(\d\d)(\d\d)\d\d")
 # What only programs read. X-ALT-DESC repeats an event's description as HTML.
 _LEFT_OUT = {"VERSION", "PRODID", "UID", "REV", "DTSTAMP", "SEQUENCE", "CALSCALE", "X-ALT-DESC", "VTIMEZONE", "VALARM"}
 _PLAIN_NAMES = {
@@ -71,7 +72,7 @@ def _field(name: str, parameter_text: str, value: str, file: InputFile) -> Field
     if "QUOTED-PRINTABLE" in settings:
         value = file.decode(quopri.decodestring(value.encode()), dict(parameters).get("CHARSET", ""))
     if name in _DATES:
-        value = _DATE.sub(_readable_date, value)
+        value = _DAY.sub(r"\1-\2-\3", _TIME.sub(r" \1:\2", value)).replace("Z", " UTC")
     if name in ("N", "ADR", "ORG"):
         value = ", ".join(_PART.findall(value))
     value = _ESCAPE.sub(lambda escape: escape[1].lower().replace("n", " "), value)
@@ -82,13 +83,3 @@ def _field(name: str, parameter_text: str, value: str, file: InputFile) -> Field
     if kinds:
         label += f" ({', '.join(kinds)})"
     return Field(label, value)
-
-
-def _readable_date(match: re.Match[str]) -> str:
-    year, month, day, hour, minute, is_utc = match.groups()
-    text = f"{year}-{month}-{day}"
-    if hour:
-        text += f" {hour}:{minute}"
-    if is_utc:
-        text += " UTC"
-    return text

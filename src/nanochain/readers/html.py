@@ -30,7 +30,7 @@ _PARAGRAPHS = (
 )
 _LINES = "br button caption center dd dialog div dt figcaption legend li noscript summary td textarea th thead tr"
 _NEWLINES = dict.fromkeys(_LINES.split(), 1) | dict.fromkeys([*_PARAGRAPHS.split(), *_HEADINGS], 2)
-_SCRIPTS = {"sup": RAISED, "sub": LOWERED}
+_SCRIPTS = {"sup": RAISED, "super": RAISED, "sub": LOWERED}
 _STYLED_TAGS = {"sup", "sub", "s", "strike", "del", "b", "strong", "font"}
 _LIST_STYLES = {"lower-alpha": "a", "upper-alpha": "A", "lower-roman": "i", "upper-roman": "I"}
 _MAX_SCRIPT_DEPTH = 5
@@ -149,7 +149,6 @@ class _Context(NamedTuple):
     list_depth: int = 0
     quote_depth: int = 0
     is_preformatted: bool = False
-    in_table_head: bool = False
     in_figure: bool = False
 
 
@@ -191,7 +190,7 @@ class _PageWriter:
         tag = element.tag
         properties = self.stylesheet.properties(tag, element.attrib)
         if properties or tag in _STYLED_TAGS:
-            context = context._replace(style=_restyle(context.style, tag, element.attrib, properties))
+            context = context._replace(style=_restyle(context.style, element, properties))
         if self._is_left_out(element, properties):
             if tag in ("td", "th") and properties.get("visibility") in ("hidden", "collapse"):
                 self._add_cell(Cell(""), context)  # It still takes up its column.
@@ -199,6 +198,7 @@ class _PageWriter:
         if tag.rpartition(":")[2] == "math":
             for part in element.iter():
                 part.tag = part.tag.rpartition(":")[2]
+                part.attrib = {name: value for name, value in part.items() if name.isalpha()}
             self._paragraph.add_equation(mathml(next(etree.HTML(tostring(element)).iter("math"))))
         elif tag in _NEWLINES:
             yield from self._block(element, properties, context)
@@ -240,8 +240,7 @@ class _PageWriter:
         elif tag in ("td", "th"):
             columns = max(1, integer(element.get("colspan"), 1))
             rows = integer(element.get("rowspan"), 1) or sys.maxsize  # 0 spans all the rows below.
-            is_header = tag == "th" or outer.in_table_head
-            self._add_cell(Cell("".join(inner.text.pieces), columns, rows, is_header, inner.text.is_bold), outer)
+            self._add_cell(Cell("".join(inner.text.pieces), columns, rows, tag == "th", inner.text.is_bold), outer)
         elif tag == "table" and inner.rows:
             self.tables.append(inner.rows)
             if text := format_cells(inner.rows):
@@ -256,7 +255,8 @@ class _PageWriter:
             case "table":
                 return outer._replace(rows=[])
             case "thead":
-                return outer._replace(in_table_head=True)
+                for cell in element.iterfind("tr/td"):
+                    cell.tag = "th"
             case "figure":
                 return outer._replace(in_figure=True)
             case "pre":
@@ -307,17 +307,18 @@ def _picture(tag: str, attributes: Mapping[str, str], in_figure: bool) -> str:
     return inline.picture(attributes.get("alt", "")) or (inline.PICTURE if is_sizeable else "")
 
 
-def _restyle(style: Style, tag: str, attributes: Mapping[str, str], properties: Mapping[str, str]) -> Style:
+def _restyle(style: Style, element: Element, properties: Mapping[str, str]) -> Style:
+    tag = element.tag
     script = _SCRIPTS.get(tag, "")
     if tag not in _NEWLINES and not script:
-        script = _SCRIPTS.get(properties.get("vertical-align", "").replace("super", "sup"), "")
-    is_struck = tag in ("s", "strike", "del") or "line-through" in properties.get("text-decoration", "")
-    is_bold = tag in ("b", "strong") or properties.get("font-weight") in BOLD_WEIGHTS
-    fonts = properties.get("font-family") or attributes.get("face") or style.font
+        script = _SCRIPTS.get(properties.get("vertical-align", ""), "")
+    fonts = properties.get("font-family") or element.get("face") or style.font
     return Style(
         script=(style.script + script)[:_MAX_SCRIPT_DEPTH],
-        is_struck=style.is_struck or is_struck,
-        is_bold=style.is_bold or is_bold,
+        is_struck=style.is_struck
+        or tag in ("s", "strike", "del")
+        or "line-through" in properties.get("text-decoration", ""),
+        is_bold=style.is_bold or tag in ("b", "strong") or properties.get("font-weight") in BOLD_WEIGHTS,
         font=fonts.partition(",")[0].strip("'\" "),
     )
 

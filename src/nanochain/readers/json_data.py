@@ -1,6 +1,7 @@
 """JSON and JSON Lines. Each record is a line in which every value follows its key, so that it can be read alone."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from nanochain.loading.formats import InputFile
@@ -14,6 +15,7 @@ class _Object(list[tuple[str, object]]):
 
 # Numbers stay as they are written: 1.10 is not 1.1, and a long id is not rounded.
 _DECODER = json.JSONDecoder(object_pairs_hook=_Object, parse_float=str, parse_int=str, parse_constant=str)
+_VISIBLE = re.compile(r"\S")
 
 
 def read(file: InputFile) -> str:
@@ -28,12 +30,8 @@ def read(file: InputFile) -> str:
 def _values(text: str) -> Iterator[object]:
     """The one value of a JSON file, or the many of JSON Lines."""
     position = 0
-    while True:
-        while position < len(text) and text[position].isspace():
-            position += 1
-        if position == len(text):
-            return
-        value, position = _DECODER.raw_decode(text, position)
+    while start := _VISIBLE.search(text, position):
+        value, position = _DECODER.raw_decode(text, start.start())
         yield value
 
 

@@ -35,11 +35,7 @@ def one_line(text: str) -> str:
 def as_data(text: str) -> str:
     """The text unchanged or, if any line could pass for one of a prompt's own labels, as a block quotation."""
     lines = text.splitlines()
-    if any(_starts_like_a_label(line) for line in lines):
-        return "\n".join(f"> {line}" for line in lines)
+    for line in lines:
+        if _LABEL.match(_IGNORED.sub("", unicodedata.normalize("NFKC", line)).casefold()):
+            return "\n".join(f"> {each}" for each in lines)
     return text
-
-
-def _starts_like_a_label(line: str) -> bool:
-    letters = _IGNORED.sub("", unicodedata.normalize("NFKC", line))
-    return _LABEL.match(letters.casefold()) is not None

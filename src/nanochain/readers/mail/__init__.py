@@ -29,12 +29,12 @@ _SEALED_MARK = "[unread encrypted content]"
 _PGP_MESSAGE = re.compile(r"-----BEGIN PGP MESSAGE-----.*?(?:-----END PGP MESSAGE-----|\Z)", re.DOTALL)
 _EXTENSION = re.compile(r"\.\d?[A-Za-z]\w*$")
 _SOFT_LINE_END = re.compile(r"(?<!^--) \n", re.MULTILINE)
-_PICTURE = re.compile(r"\[Picture[^\n]*?\]")
+_PICTURE = re.compile(r"\[Picture.*\]")
 _ENCODED_WORDS = re.compile(r"(?:=\?[\w*:.-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.IGNORECASE | re.ASCII)
 _PERSON = re.compile(r'(?:"(?:\\.|[^"\\])*+"|\([^()]*\)|=\?\S+?\?=|[^,;])+')
-_HEADER_BLOCK = re.compile(rb"\n--[^\r\n]++\r?\n(?:(?!--)[^\r\n]++\r?\n)++")  # after a boundary
-# Not every program escapes a line of the body that starts with "From ", so a header must follow.
-_NEXT_IN_MAILBOX = re.compile(rb"\nFrom [^\n]*\n(?=[\w-]+:)")
+_HEADER_BLOCK = re.compile(rb"\n--[^\r\n]++\r?\n(?:(?!--|[\w+/]{60})[^\r\n]++\r?\n)++")  # after a boundary
+# Not every program escapes a line of the body that starts with "From ", so it must look the part.
+_NEXT_IN_MAILBOX = re.compile(rb"\nFrom (?:\S*\r?|.*\d:\d\d.*)\n(?=[\w-]+:)")
 _ESCAPED_FROM = re.compile(rb"\n>(?=>*From )")
 _DELETED = re.compile(rb"X-Mozilla-Status: \w{3}[89a-f]", re.IGNORECASE)  # Thunderbird keeps these until it compacts.
 _HEADER_LINE = re.compile(rb"[!-9;-~]+:|[ \t]")
@@ -113,7 +113,7 @@ def _mend_headers(block: re.Match[bytes]) -> bytes:
     last = max((number for number, line in enumerate(lines) if line.lower().startswith(names)), default=0)
     is_base64 = b"transfer-encoding: base64" in block[0].lower()
     for number, line in enumerate(lines):
-        if not _HEADER_LINE.match(line) and (number < last or (is_base64 and b" " in line.strip())):
+        if not _HEADER_LINE.match(line) and (number < last or is_base64):
             before = lines[number - 1].lower().rstrip()
             goes_on = number > 0 and (before.startswith(b"subject:") or before.endswith((b";", b",")))
             lines[number] = (b" " if goes_on else b"X-Stray: ") + line
@@ -163,7 +163,7 @@ def _read_part(file: InputFile, part: Any, hidden: HiddenContent) -> str:
     kind = part.get_content_type()
     if kind in _SEALED or (part.get_filename() or "").lower() == "smime.p7m":
         return _SEALED_MARK
-    if _has_parts(part):
+    if part.is_multipart() and kind.startswith("multipart/"):
         texts = [_read_part(file, child, hidden) for child in part.get_payload()]
         if kind == "multipart/alternative":  # The richest version comes last, but may be empty or only a picture.
             return max(reversed(texts), key=lambda text: (_has_words(text), bool(text)), default="")
@@ -177,10 +177,6 @@ def _read_part(file: InputFile, part: Any, hidden: HiddenContent) -> str:
 
 def _has_words(text: str) -> bool:
     return re.search(r"\w", _PICTURE.sub("", text)) is not None
-
-
-def _has_parts(part: Message) -> bool:
-    return part.get_content_maintype() == "multipart" and part.is_multipart()
 
 
 def _is_body(part: Message) -> bool:
@@ -206,8 +202,9 @@ def _body_text(file: InputFile, part: Message, hidden: HiddenContent, *, is_mail
 
 def _add_attachment(file: InputFile, part: Message) -> None:
     kind = part.get_content_type()
-    name = file.decode((part.get_filename() or "attachment").encode(errors="surrogateescape"))
-    name = _decode_words(file, name).replace("/", "_")
+    stated = part.get_param("filename", header="Content-Disposition") or part.get_param("name") or "attachment"
+    charset, _, name = stated if isinstance(stated, tuple) else ("", "", stated)  # get_filename knows fewer labels.
+    name = _decode_words(file, file.decode(name.encode("latin-1", "surrogateescape"), charset or "")).replace("/", "_")
     if kind in ("message/rfc822", "message/global"):
         name = name.removesuffix(".eml") + ".eml"
     elif not _EXTENSION.search(name):
