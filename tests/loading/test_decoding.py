@@ -58,6 +58,11 @@ def test_a_declared_label_is_read_as_a_browser_would(text_of, recwarn, name, lab
     assert not recwarn.list
 
 
+def test_one_stray_byte_does_not_overrule_a_declared_encoding(text_of):
+    with pytest.warns(NanochainWarning, match="utf-8"):
+        assert text_of("a.html", f"<meta charset=utf-8>{GERMAN}".encode() + b"\xa0") == GERMAN + "\ufffd"
+
+
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 def test_a_late_accent_is_not_taken_for_utf_8(text_of, name):
     rows = "Item,Price\n" + f"{'x' * 999},1\n" * 1100 + f'"{FRENCH}",2\n' * 100

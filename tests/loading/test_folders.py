@@ -12,6 +12,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.loading import formats, parsing
+from nanochain.loading.folders import DistinctPaths
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import read_files
 from tests.readers.pdfs import make_pdf, saved
@@ -111,6 +112,8 @@ def test_what_git_ignores(write, tmp_path):
         ("web.xml", '<c><add key="ApiKey" value="q8Zr2LmX7vB4nT9wK3sd"/></c>'),
         ("a.ipynb", r'{"cells": [{"cell_type": "code", "source": ["api_token = \"q8Zr2LmX7vB4nT9wK3sd\"\n"]}]}'),
         ("a.py", 'api_token: str = "q8Zr2LmX7vB4nT9wK3sd"  # the live one'),
+        ("c.py", "api_token\t=\t'kQzXwLmPvBnRtYsDfGhJcVbN'"),
+        ("a.md", "**API key:** q8Zr2LmX7vB4nT9wK3sd"),
         ("b.py", 'os.environ["STRIPE_KEY"] = "q8Zr2LmX7vB4nT9wK3sd"'),
         ("a.txt", "Your API key: q8Zr2LmX7vB4nT9wK3sd. Keep it safe."),
         ("a.eml", b"Content-Transfer-Encoding: base64\n\n" + b64encode(b"Use sk-proj-" + b"a1B2c3D4e5F6g7H8" * 3)),
@@ -132,7 +135,7 @@ def test_files_that_only_speak_of_keys_are_read(write, tmp_path):
     write("client.py", 'api_key = os.environ["API_KEY"]\nchecksum = "q8Zr2LmX7vB4nT9wK3sd"')
     write("secrets.md", "Set OPENAI_API_KEY=sk-" + "x" * 40 + "\nnews/sk-hynix-reports-a-record-profit-in-2024")
     write("data.json", '{"key": "q8Zr2LmX7vB4nT9wK3sd", "nextPageToken": "q8Zr2LmX7vB4nT9wK3sd"}')
-    write("hash.py", "token = base64_to_sha256_hex_digest(data)")
+    write("hash.py", "token = base64_to_sha256_hex_digest(data)\napi_key = readApiKeyFromTheUserVault")
     write("news.eml", "Subject: News\n\nLeave: https://example.com/leave?id=4&token=q8Zr2LmX7vB4nT9wK3sd")
     assert load(tmp_path) == (["client.py", "data.json", "hash.py", "news.eml", "secrets.md"], "")
 
@@ -174,6 +177,12 @@ def test_members_of_one_path_stay_apart(write):
         "z.zip/in.zip/x.txt": "inner",
         "z.zip/in (2).zip/x.txt": "outer",
     }
+
+
+def test_a_folder_keeps_one_spelling_where_case_is_ignored():
+    paths = DistinctPaths(ignore_case=True)
+    added = [paths.add(name.split("/")) for name in ["Docs/a.txt", "docs/b.txt", "docs/A.txt", "DOCS"]]
+    assert added == ["Docs/a.txt", "Docs/b.txt", "Docs/A (2).txt", "DOCS (2)"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs any character in a name")

@@ -35,6 +35,8 @@ pytestmark = pytest.mark.usefixtures("in_process")
         ("<input type=checkbox checked>Yes <select><option>A<option selected>B</select>", "☒ Yes B"),
         ("<table><tr><th>Name<td>Ann<tr><th>Age<td>34<tr><th>Size<td>9</table>", "Name | Ann\nAge | 34\nSize | 9"),
         ("<table><tr><th><th><tr><td><td></table>after", "after"),
+        ("<b class=old>9</b>7<style>.old{text-decoration:line-through}</style>", "~~9~~7"),
+        ("<m:math {x><m:msup><m:mi>x</m:mi><m:mn>2</m:mn></m:msup></m:math>", "x^2"),
         ("", ""),
     ],
 )

@@ -167,7 +167,7 @@ def test_quoted_words_do_not_read_as_the_senders(text_of):
 
 
 @pytest.mark.parametrize(
-    "html", ["<html><body>&zwnj;</body></html>", "<title>Offer</title><img src=cid:1 alt='Our offer'>"]
+    "html", ["<html><body>&zwnj;</body></html>", "<title>Offer</title><img src=cid:1 alt='Our [new] offer'>"]
 )
 def test_html_without_words_leaves_the_plain_body(text_of, html):
     message = mail("Bells are 4.")
@@ -183,13 +183,14 @@ def test_a_mail_that_is_attached_in_base64(texts_of):
 
 @pytest.mark.parametrize("before", [b"Subject:", b"From:", b"Content-Type:", b"Content-Transfer", b"\nVHdv"])
 @pytest.mark.parametrize("in_part", [False, True])
-def test_a_stray_header_line_costs_nothing(text_of, before, in_part):
+@pytest.mark.parametrize("stray", ["scanned for viruses", "scanned"])
+def test_a_stray_header_line_costs_nothing(text_of, before, in_part, stray):
     message = mail("Two bells", cte="base64")
     if in_part:
         message.make_mixed()
     start, _, rest = bytes(message).rpartition(before)
-    text = text_of("a.eml", start + b"scanned for viruses\n" + before + rest)
-    assert text.replace(" scanned for viruses", "") == f"{HEADERS}\n\nTwo bells"
+    text = text_of("a.eml", start + f"{stray}\n".encode() + before + rest)
+    assert text.replace(f" {stray}", "") == f"{HEADERS}\n\nTwo bells"
 
 
 def encoded(text, codec, label):
@@ -240,6 +241,17 @@ def test_a_mailbox_has_a_document_for_each_mail(tmp_path):
         "inbox.mbox/3.eml": f"{HEADERS}\n\nFrom here on,\n\nFrom Monday, bells are 5.",
         "inbox.mbox/3.eml/order.txt": "Two bells\n",
     }
+
+
+def test_a_line_that_a_mailbox_did_not_escape_stays_in_its_mail(texts_of):
+    assert texts_of("a.mbox", "From - Mon\nSubject: Bells\n\nFrom now on\nPrice: 5") == {
+        "a.mbox/1.eml": "Subject: Bells\n\nFrom now on\nPrice: 5"
+    }
+
+
+def test_the_name_of_an_attachment_is_decoded_as_in_a_browser(texts_of):
+    data = "Content-Disposition: attachment; filename*=gb2312''%D6%EC%E9F%BB%F9.txt\n\nText"
+    assert texts_of("a.eml", data)["a.eml/朱镕基.txt"] == "Text"
 
 
 def test_what_is_no_mailbox_is_refused(text_of):

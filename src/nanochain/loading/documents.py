@@ -96,10 +96,7 @@ def load_files_from_path(
     wanted = {"." + ending.lower().lstrip("*.") for ending in extensions}
     found = walk(root, wanted, options)
     if found.unsupported and not root.is_dir():
-        raise InputError(
-            f"{root.name} does not end in {' or '.join(sorted(wanted))}. "
-            "Add its type to extensions=, or use load_documents."
-        )
+        raise InputError(f"{root.name} does not end in {' or '.join(sorted(wanted))}. Add its type to extensions=.")
     uses = Counter(source.rpartition("/")[2] for source in found.supported)
     pairs = []
     for document in _read_all(root, found, options):

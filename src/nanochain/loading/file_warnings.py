@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from nanochain.errors import warn
 from nanochain.text.cleaning import escaped
@@ -60,7 +61,7 @@ def _name_and_problem(source: str, message: str) -> tuple[str, str]:
     return name[0], message[: name.start()] + message[name.end() :]
 
 
-class FileWarnings:
+class FileWarnings(AbstractContextManager["FileWarnings"]):
     """Warns at once of the first few files with each problem, and of all the others together on `close`."""
 
     def __init__(self) -> None:
@@ -81,9 +82,6 @@ class FileWarnings:
         waiting, self._waiting = self._waiting, []
         for line in group_by_problem(waiting, _MOST_LISTED):
             warn(line)
-
-    def __enter__(self) -> "FileWarnings":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

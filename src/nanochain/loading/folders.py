@@ -21,7 +21,7 @@ from nanochain.text.cleaning import escaped
 # Lock files of Microsoft Office, LibreOffice and Emacs, and the metadata that macOS keeps beside a file.
 _CLUTTER_PREFIXES = ("~$", ".~lock.", ".#", "._")
 _CLUTTER_NAMES = {"__macosx", "__pycache__", "node_modules", ".ds_store", "thumbs.db", "desktop.ini"}
-_URL = re.compile(r"(\w+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # fsspec chains file systems with "::".
+_URL = re.compile(r"(?!file://)(\w+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # fsspec chains file systems with "::".
 _MAX_RULE_FILE_BYTES = 1_000_000
 _ANY_NAME = "a name that only a wildcard matches"
 
@@ -85,7 +85,7 @@ def checked_path(path: object) -> Path:
     """A user's path, with ~ expanded. An empty one is refused, since Path would take it for the working folder."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path).strip():
         raise InputError(f'Give the path of a file or a folder, not {path!r:.80}. The working folder is ".".')
-    return Path(path).expanduser()
+    return Path(os.fspath(path).removeprefix("file://")).expanduser()
 
 
 def walk(root: Path, extensions: Container[str] | None = None, options: ReadOptions | None = None) -> FoundFiles:

@@ -60,9 +60,6 @@ CONTAINER_READERS = {"mail", "mail.outlook", "archive"}
 # Modules that take time and memory in proportion to the file, so that they need no worker process.
 IN_PROCESS_READERS = {"plain", "tables.delimited"}
 
-# What to save a file as, when its own format cannot be read.
-SAVE_AS = {".pages": ".docx", ".key": ".pptx", ".numbers": ".xlsx", ".xlsb": ".xlsx", ".7z": ".zip", ".rar": ".zip"}
-
 _MAILDIR_MESSAGE = re.compile(r"(?:^|/)(?:cur|new)/\d{9,}[._][^/]+$")  # Its name opens with the time of delivery.
 
 # Raise this when a built-in reader gives different text, so that the next sync reads every file again.
@@ -219,11 +216,9 @@ def file_type(name: str, custom: Iterable[str] = custom_readers) -> str:
 def is_supported(name: str, options: ReadOptions, custom: Iterable[str] = custom_readers) -> bool:
     """Whether a file of this name has a reader."""
     kind = file_type(name, custom)
-    if kind in custom:
-        return True
-    if READERS.get(kind) == "image":
-        return bool(options.ocr)
-    return kind in READERS
+    if READERS.get(kind) == "image" and not options.ocr:
+        return kind in custom
+    return kind in READERS or kind in custom
 
 
 def is_source_code(name: str) -> bool:
@@ -253,13 +248,10 @@ def is_in_maildir(path: Path) -> bool:
 
 def why_unsupported(name: str, kind: str | None = None) -> str:
     """A message for a file that has no reader. Its kind is by default its extension."""
-    kind = kind or extension(name)
-    if READERS.get(kind) == "image":
+    if READERS.get(kind or extension(name)) == "image":
         return f"Cannot read {name} as text. {HOW_TO_READ_PICTURES}"
-    advice = "If it holds text, save it as .pdf or .txt"
-    if kind in SAVE_AS:
-        advice = f"Save it as {SAVE_AS[kind]}"
-    return f"Cannot read {name}: its type is not supported. {advice}, or use register_reader."
+    advice = "Save it as .pdf, .docx, .xlsx, .txt or .zip, or use register_reader."
+    return f"Cannot read {name}: its type is not supported. {advice}"
 
 
 def reader_version(name: str, options: ReadOptions) -> str:
@@ -267,16 +259,14 @@ def reader_version(name: str, options: ReadOptions) -> str:
     kind = file_type(name)
     module = READERS.get(kind)
     ocr = getattr(options.ocr, "name", options.ocr)
-    settings: list[object]
+    settings: list[object] = [options.encoding, options.hidden]
     if kind in custom_readers:
         settings = [_identity(custom_readers[kind])]
     elif module in CONTAINER_READERS or module is None:  # A message in a Maildir may have any name.
         readers = sorted((ending, _identity(read)) for ending, read in custom_readers.items())
-        settings = [options.encoding, options.hidden, ocr, options.exclude, readers]
+        settings += [ocr, options.exclude, readers]
     elif module in ("pdf", "image"):
         settings = [options.hidden, ocr]
-    else:
-        settings = [options.encoding, options.hidden]
     return f"{READER_VERSION}-{hashlib.sha256(ascii(settings).encode()).hexdigest()[:8]}"
 
 

@@ -93,9 +93,7 @@ def takes_read_options(function: Function) -> Function:
 def _checked_globs(option: str, globs: Globs) -> tuple[str, ...]:
     if globs is None:
         return ()
-    if isinstance(globs, str) or not isinstance(globs, Iterable):
-        globs = [globs]
-    patterns = tuple(globs)
+    patterns = tuple(globs) if isinstance(globs, Iterable) and not isinstance(globs, str) else (globs,)
     for pattern in patterns:
         if not isinstance(pattern, str) or not pattern.strip():
             raise InputError(f'{option}= takes globs such as "*.pdf" or "drafts/", not {pattern!r}.')

@@ -200,8 +200,6 @@ class _Unpacker:
             elif is_wanted_member(parts, job.options) and not any(map(self._is_excluded, [own_name, source])):
                 self._check(own_name, source)
                 self._unpack(member, source)
-        except ContainerLimitError:
-            raise
         except InputError as error:
             if not member.is_decoration:
                 self._parsed.notes.append(f"Skipped a file. {error}")
@@ -218,7 +216,6 @@ class _Unpacker:
         job = self._job
         check_size(source, member.size, MAX_FILE_BYTES)
         self._parsed.member_bytes += member.size
-        check_limits(job, self._parsed.member_count, self._parsed.member_bytes)
         try:
             data = member.load()
         except (InputError, MemoryError):

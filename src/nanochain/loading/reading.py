@@ -117,7 +117,7 @@ def worker_limits(size: int, *, is_container: bool = False) -> Limits:
     """What reading a file of this many bytes may take."""
     memory = MEMORY_LIMIT_BYTES + MEMORY_PER_BYTE * size
     if is_container:
-        memory += 2 * MAX_MEMBER_BYTES  # the members, and their pickle
+        memory += 2 * MAX_MEMBER_BYTES  # the members, of which the last may pass their limit
     return Limits(TIME_LIMIT_SECONDS + SECONDS_PER_MEGABYTE * size / 10**6, memory)
 
 

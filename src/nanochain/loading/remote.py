@@ -22,7 +22,7 @@ from nanochain._core.files import cache_folder, write_atomically
 from nanochain._core.progress import progress
 from nanochain._core.secrets import Secrets, secrets_in_text
 from nanochain.errors import InputError, StoreError, ToolError
-from nanochain.loading.folders import DistinctPaths, FoundFiles, checked_path, safe_parts, walk
+from nanochain.loading.folders import DistinctPaths, FoundFiles, safe_parts, walk
 from nanochain.loading.formats import MAX_FILE_BYTES, check_size, file_type, is_supported, why_unsupported
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import MAX_ABRIDGED_TABLE_BYTES, FileResult, read_data
@@ -33,7 +33,6 @@ DOWNLOAD_SECONDS = 120
 _MIRROR_FORMAT = 1
 _CONCURRENT_FETCHES = 16
 _OBJECT_STORES = {"s3", "gcs", "memory"}
-_LOCAL_URL = re.compile(r"(file|local)://", re.IGNORECASE)
 # What file systems call the time of a file's last change, and of its last use.
 _MODIFIED = ("LastModified", "last_modified", "mtime", "updated", "created")
 _ACCESSED = ("time", "atime", "last_accessed_on")
@@ -93,8 +92,6 @@ def _kind(media_type: str, name: str, options: ReadOptions) -> str:
 
 def mirror_path(url: str) -> Path:
     """Where the mirror of an fsspec URL is. It has the name of the file or folder, and is the same for any password."""
-    if _LOCAL_URL.match(url):
-        return checked_path(_LOCAL_URL.sub("", url, count=1))
     address = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", url).rstrip("/")
     name = re.sub(r'[:*?"<>|]', "_", safe_parts(address)[-1].rpartition("@")[2].strip(".") or "root")
     key = hashlib.sha256(address.encode(errors="replace")).hexdigest()[:24]
@@ -108,8 +105,6 @@ def update_mirror(url: str, options: ReadOptions) -> FoundFiles:
         InputError: If the listing fails. The mirror is then as it was.
         StoreError: If the mirror cannot be written.
     """
-    if _LOCAL_URL.match(url):
-        return walk(mirror_path(url), options=options)
     from filelock import FileLock
 
     mirror = _Mirror(url)
@@ -225,11 +220,10 @@ class _Mirror:
             check_size(source, entry.get("size") or 0, limit)
             with self._driver_errors(f"Cannot fetch {source}"):
                 self._system.get_file(entry["name"], str(part))
-                for time in map(entry.get, _MODIFIED):
-                    if isinstance(time, datetime | int | float):
-                        seconds = time.timestamp() if isinstance(time, datetime) else time
-                        os.utime(part, (seconds, seconds))
-                        break
+                times = [time for time in map(entry.get, _MODIFIED) if isinstance(time, datetime | int | float)]
+                if times:
+                    seconds = times[0].timestamp() if isinstance(times[0], datetime) else times[0]
+                    os.utime(part, (seconds, seconds))
                 part.replace(path)
             self._fetched[source] = _version(entry)
         except InputError as error:

@@ -42,18 +42,13 @@ def _fields(key: str, value: object, is_item: bool = False) -> list[Field]:
     if not isinstance(value, list):
         return [Field(key, _scalar(value), is_item=is_item)]
     if not any(isinstance(item, list) for item in value):
-        return [Field(key, "[" + ", ".join(map(_listed, value)) + "]", is_item=is_item)]
+        items = ", ".join(_scalar(item, is_listed=True) for item in value)
+        return [Field(key, f"[{items}]", is_item=is_item)]
     return [field for item in value for field in _fields(key, item, is_item=True)]
 
 
-def _listed(value: object) -> str:
-    """An item of a list, in quotes if it would read as two."""
-    if isinstance(value, str) and ", " in value:
-        return json.dumps(value, ensure_ascii=False)
-    return _scalar(value)
-
-
-def _scalar(value: object) -> str:
-    if isinstance(value, str) and value.strip():
+def _scalar(value: object, is_listed: bool = False) -> str:
+    """A text is in quotes only if it is blank, or would read as two items of a list."""
+    if isinstance(value, str) and value.strip() and not (is_listed and ", " in value):
         return value
-    return json.dumps(value)
+    return json.dumps(value, ensure_ascii=False)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from itertools import pairwise
+from numbers import Integral
 from typing import Literal, NamedTuple
 
 from nanochain.errors import InputError, NanochainError, refuse_langchain
@@ -51,7 +52,7 @@ _LINE = re.compile(r"\n(?P<blank>(?:[ \t\r]*+\n)*+)(?P<indent>[ \t]*+)")
 _CONTINUATION = re.compile(r"[{})\]]|</|(?:end|else|elif|elsif|except|catch|finally|fi|done|esac)\b")
 _PREAMBLE = re.compile(r"[ \t]*+(?:[@#*]|//|/\*|--|\[\w.*\][ \t\r]*\n|template\b)")
 _DEFINITION = re.compile(r"\n(?=[acdefp])(?:export |pub |public |async )*+(?:def|class|function|func|fn) .*[:{]\r?\n")
-_SAMPLE_CHARS = 3000
+_SAMPLE_CHARS = 3000  # in which a definition shows that a text is source code
 
 
 class Chunk(NamedTuple):
@@ -122,23 +123,13 @@ def text_splitter(text: str, n_words: int = 500, overlap: int | None = None) -> 
     _check_sizes(text, "n_words", n_words, overlap or 0)
     if overlap is None:
         overlap = min(50, n_words // 10)
-    is_unspaced = has_unspaced_script(text)
-    if is_unspaced:
-        words = re.findall(rf"\s*+{word_pattern().pattern}", text.rstrip())  # each with the space before it
-    else:
-        words = text.split()
-    if not words:
-        return []
+    words, gap = text.split(), " "
+    if has_unspaced_script(text):
+        words, gap = re.findall(rf"\s*+{WORD}", " ".join(words)), ""  # each with any space before it
     if len(words) <= n_words:
-        return [text]
-
-    windows = []
-    for first in range(0, len(words) - overlap, n_words - overlap):
-        window = words[first : first + n_words]
-        if is_unspaced:
-            window = "".join(window).split()
-        windows.append(" ".join(window))
-    return windows
+        return [text] if words else []
+    firsts = range(0, len(words) - overlap, n_words - overlap)
+    return [gap.join(words[first : first + n_words]).lstrip() for first in firsts]
 
 
 def split_sentences(text: str) -> list[Chunk]:
@@ -163,10 +154,8 @@ def split_sentences(text: str) -> list[Chunk]:
 
     sentences = []
     for start, end in pairwise(cuts):
-        piece = text[start:end]
-        sentence = piece.strip()
-        if sentence:
-            first = end - len(piece.lstrip())
+        if sentence := text[start:end].strip():
+            first = text.index(sentence[0], start)
             sentences.append(Chunk(sentence, first, first + len(sentence)))
     return sentences
 
@@ -187,14 +176,11 @@ def _check_sizes(text: object, name: str, size: int, overlap: int) -> None:
     if not isinstance(text, str):
         refuse_langchain(text)
         raise InputError(f"The text must be a str, not {type(text).__name__}. For a Document, pass its .text.")
-    try:
-        size, overlap = operator.index(size), operator.index(overlap)
-    except TypeError:
-        raise InputError(f"{name} and overlap must be whole numbers, not {size!r} and {overlap!r}.") from None
-    if size < 1:
-        raise InputError(f"{name} must be at least 1, not {size}.")
-    if not 0 <= overlap < size:
-        raise InputError(f"overlap must be from 0 to {size - 1}, less than {name}, not {overlap}.")
+    if not (isinstance(size, Integral) and isinstance(overlap, Integral) and 0 <= overlap < size):
+        raise InputError(
+            f"{name} must be a whole number of at least 1, and overlap one from 0 to less than {name}, "
+            f"not {size!r} and {overlap!r}."
+        )
 
 
 class _Splitter:
@@ -262,7 +248,7 @@ class _Splitter:
 
     def _fits(self, start: int, end: int) -> bool:
         if isinstance(self._unit, _Tokens):
-            return self._unit.count(start, end) <= self._size
+            return len(self._unit.encode(start, end)) <= self._size
         return self._unit.forward(start, self._size) >= end
 
     def _fence_around(self, offset: int) -> tuple[int, int] | None:
@@ -460,7 +446,7 @@ class _Tokens:
     def forward(self, start: int, count: int) -> int:
         span = 6 * count
         while True:
-            tokens = self._encode(start, start + span)
+            tokens = self.encode(start, start + span)
             if len(tokens) > count:
                 return start + self._length(tokens[:count])
             if start + span >= len(self._text):
@@ -468,12 +454,9 @@ class _Tokens:
             span *= 2
 
     def back(self, start: int, end: int, count: int) -> int:
-        return end - self._length(self._encode(start, end)[-count:])
+        return end - self._length(self.encode(start, end)[-count:])
 
-    def count(self, start: int, end: int) -> int:
-        return len(self._encode(start, end))
-
-    def _encode(self, start: int, end: int) -> list[int]:
+    def encode(self, start: int, end: int) -> list[int]:
         return self._encoding.encode_ordinary(self._text[start:end])
 
     def _length(self, tokens: list[int]) -> int:

@@ -33,8 +33,8 @@ _PICTURE = re.compile(r"\[Picture.*\]")
 _ENCODED_WORDS = re.compile(r"(?:=\?[\w*:.-]+\?[bq]\?[ ->@-~]*\?=(?:\s+(?==\?))?)+", re.IGNORECASE | re.ASCII)
 _PERSON = re.compile(r'(?:"(?:\\.|[^"\\])*+"|\([^()]*\)|=\?\S+?\?=|[^,;])+')
 _HEADER_BLOCK = re.compile(rb"\n--[^\r\n]++\r?\n(?:(?!--|[\w+/]{60})[^\r\n]++\r?\n)++")  # after a boundary
-# Not every program escapes a line of the body that starts with "From ", so it must look the part.
-_NEXT_IN_MAILBOX = re.compile(rb"\nFrom (?:\S*\r?|.*\d:\d\d.*)\n(?=[\w-]+:)")
+# Not every program escapes a line of the body that starts with "From ", so a time and a header must follow.
+_NEXT_IN_MAILBOX = re.compile(rb"\nFrom (?:(?<=\A\nFrom ).*|\S*\r?|.*\d:\d\d.*)\n(?=[\w-]+:)")
 _ESCAPED_FROM = re.compile(rb"\n>(?=>*From )")
 _DELETED = re.compile(rb"X-Mozilla-Status: \w{3}[89a-f]", re.IGNORECASE)  # Thunderbird keeps these until it compacts.
 _HEADER_LINE = re.compile(rb"[!-9;-~]+:|[ \t]")
@@ -166,17 +166,14 @@ def _read_part(file: InputFile, part: Any, hidden: HiddenContent) -> str:
     if part.is_multipart() and kind.startswith("multipart/"):
         texts = [_read_part(file, child, hidden) for child in part.get_payload()]
         if kind == "multipart/alternative":  # The richest version comes last, but may be empty or only a picture.
-            return max(reversed(texts), key=lambda text: (_has_words(text), bool(text)), default="")
+            with_words = [text for text in texts if re.search(r"\w", _PICTURE.sub("", text))]
+            return with_words[-1] if with_words else max(texts, key=len, default="")
         return "\n\n".join(filter(None, texts))
     if _is_body(part):
         return _PGP_MESSAGE.sub(_SEALED_MARK, _body_text(file, part, hidden, is_mail=True))
     if kind not in _SIGNATURES:
         _add_attachment(file, part)
     return ""
-
-
-def _has_words(text: str) -> bool:
-    return re.search(r"\w", _PICTURE.sub("", text)) is not None
 
 
 def _is_body(part: Message) -> bool:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from email.message import EmailMessage
 from email.utils import format_datetime
 from functools import cached_property
-from itertools import count
+from itertools import count, takewhile
 
 import compressed_rtf
 
@@ -165,13 +165,8 @@ class _Folder:
             content.add_attachment(data, "application", "octet-stream", filename=name)
 
     def _subfolders(self, prefix: str) -> list["_Folder"]:
-        folders = []
-        for number in count():
-            path = f"{self._path}{prefix}{number:08X}"
-            if path not in self._streams:
-                break
-            folders.append(_Folder(self._file, self._streams, f"{path}/", header_size=8, outer=self))
-        return folders
+        paths = takewhile(self._streams.__contains__, (f"{self._path}{prefix}{number:08X}" for number in count()))
+        return [_Folder(self._file, self._streams, f"{path}/", header_size=8, outer=self) for path in paths]
 
     def _person(self, name_key: int, address_keys: tuple[int, ...]) -> str:
         name = self._text(name_key).replace('"', "")
