@@ -256,13 +256,13 @@ def test_the_model_may_call_the_users_tools_whose_results_are_verified(folder):
     assert (answer.steps[0].observation, answer.unverified, wiped) == ("24.2 lb at Harbour", [], [])
 
 
-def test_a_warm_question_runs_at_most_60_of_our_modules(folder, server):
+def test_a_warm_question_runs_at_most_60_of_our_modules(server):
     server.reply("Thirty days [1].", "Within 30 days [1].")
-    nc.ask("How long for returns?", folder)
+    nc.ask("How long for returns?", EXAMPLES)
     files = set()
     sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
     try:
-        nc.ask("How long do I have to send it back?", folder)
+        nc.ask("How long do I have to send a bicycle back?", EXAMPLES)
     finally:
         sys.setprofile(None)
     ours = sorted(file for file in files if Path(file).is_relative_to(Path(nc.__file__).parent))

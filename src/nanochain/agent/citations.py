@@ -313,9 +313,7 @@ def ground(
     results = [*_results_of(steps), *(passage.context for passage in shown if passage.sql)]
     results += [passage.place for passage in citations]
     computed = HeldFigures("\n".join(results), {0})
-    asked = {
-        figure.text for figure in distinct_figures(question) if figure.text.isalnum()
-    }  # Such as a year, but no amount
+    asked = {each.text for each in distinct_figures(question) if each.text.isalnum()}  # A year, but no amount
 
     unverified = []
     for claim, numbers in _claims_of(answer, len(sources)):

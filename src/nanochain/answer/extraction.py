@@ -46,7 +46,7 @@ from nanochain.search.results import read_page
 from nanochain.search.stores import read_documents
 from nanochain.search.stores.base import Record
 from nanochain.search.tools import RESULTS_PER_PASSAGE, within
-from nanochain.text.cleaning import as_data, one_line
+from nanochain.text.cleaning import one_line
 from nanochain.text.document import Document
 from nanochain.text.figures import HeldFigures, figures_in
 from nanochain.text.quotes import QuoteFinder, Span
@@ -500,7 +500,7 @@ class _File:
         return citations, unverified
 
     def _written(self, text: str, note: str = "") -> str:
-        return f"File: {one_line(self._record.source)}{note}\n\n{as_data(text.strip())}"
+        return f"File: {one_line(self._record.source)}{note}\n\n{text.strip()}"
 
     @cached_property
     def _likeliest_pages(self) -> list[int]:

@@ -27,7 +27,7 @@ _FOOTNOTE = re.compile(r"\^\S+")
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
 
 # What a faithful copy may add or drop: spacing, a table's bars, emphasis, and the hyphen of a word that was wrapped.
-_PIECE = re.compile(r"[^\s|*_`\u00ad\u200b-\u200f\ufeff]+")
+_PIECE = re.compile(r"([^\s|*_`\u00ad\u200b-\u200f\ufeff]+)")
 _WORD_HYPHEN = re.compile(r"-(?=[^\W\d]|$)(?<=[^\W\d]-)")
 _ALIKE = str.maketrans(dict.fromkeys('‘’‚“”„«»"', "'") | dict.fromkeys("‐‑‒–—−", "-") | {"⟦": "[", "⟧": "]"})
 _OMISSION = re.compile(r"\[?(?:…|\.{3})\]?")
@@ -178,12 +178,13 @@ class QuoteFinder:
             return start, start + len(part.strip())
 
         wanted = "".join(map(_comparable, _PIECE.findall(part)))
-        found = self._compared.find(wanted)
+        compared = self._compared[0]
+        found = compared.find(wanted)
         while wanted and found >= 0:
             start, end = self._position(found), self._position(found + len(wanted) - 1) + 1
             if start >= earliest and self._is_whole(start, end):
                 return start, end
-            found = self._compared.find(wanted, found + 1)
+            found = compared.find(wanted, found + 1)
         return None
 
     def _is_whole(self, start: int, end: int) -> bool:
@@ -192,26 +193,20 @@ class QuoteFinder:
         return not any(cut.match(self.text, start) or cut.match(self.text, end) for cut in cuts)
 
     @cached_property
-    def _compared_pieces(self) -> list[str]:
-        return list(map(_comparable, _PIECE.findall(self.text)))
-
-    @cached_property
-    def _compared(self) -> str:
-        return "".join(self._compared_pieces)
-
-    @cached_property
-    def _pieces(self) -> tuple[list[re.Match[str]], list[int]]:
-        """Each piece in the text, and where it starts in the comparable form."""
-        return list(_PIECE.finditer(self.text)), list(accumulate(map(len, self._compared_pieces), initial=0))
+    def _compared(self) -> tuple[str, list[int], list[int]]:
+        """The text's comparable form, where each piece starts in that, and where the text's gaps and pieces end."""
+        parts = _PIECE.split(self.text)  # Gaps and pieces, in turn
+        pieces = list(map(_comparable, parts[1::2]))
+        return "".join(pieces), list(accumulate(map(len, pieces), initial=0)), list(accumulate(map(len, parts)))
 
     def _position(self, compared: int) -> int:
         """The position in the text of a character of its comparable form."""
-        pieces, offsets = self._pieces
-        number = bisect_right(offsets, compared) - 1
-        piece = pieces[number]
-        lengths = range(1, len(piece[0]) + 1)
-        within = compared - offsets[number]
-        return piece.start() + bisect_right(lengths, within, key=lambda length: len(_comparable(piece[0][:length])))
+        _, starts, ends = self._compared
+        number = bisect_right(starts, compared) - 1
+        start, end = ends[2 * number : 2 * number + 2]
+        within = compared - starts[number]
+        cuts = range(start + 1, end + 1)
+        return start + bisect_right(cuts, within, key=lambda cut: len(_comparable(self.text[start:cut])))
 
 
 @lru_cache(maxsize=8192)
