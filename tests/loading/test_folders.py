@@ -206,7 +206,13 @@ def windows_zip(name, extra=b""):
 
 @pytest.mark.parametrize(
     ("name", "codec"),
-    [("予定表.txt", "cp932"), ("Übersicht.txt", "cp850"), ("Отчёт.txt", "cp866"), ("合同/会议纪要.txt", "gbk")],
+    [
+        ("予定表.txt", "cp932"),
+        ("Übersicht.txt", "cp850"),
+        ("Отчёт.txt", "cp866"),
+        ("合同/会议纪要.txt", "gbk"),
+        ("表.txt", "cp932"),
+    ],
 )
 def test_names_in_a_zip_from_windows(write, name, codec):
     path = write("a.zip", windows_zip(name.encode(codec)))

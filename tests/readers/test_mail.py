@@ -154,6 +154,10 @@ def test_a_figure_that_the_sender_wrapped_is_joined(texts_of):
     assert texts_of("a.eml", message) == {"a.eml": "Pay 1000\n-- \nAnn"}
 
 
+def test_a_padded_soft_line_break(text_of):
+    assert text_of("a.eml", b"Content-Transfer-Encoding: quoted-printable\r\n\r\nPay 10= \r\n00") == "Pay 1000"
+
+
 def test_the_report_in_a_returned_mail_is_read(texts_of):
     report = "--b\nContent-Type: message/delivery-status\n\nAction: failed\n--b--"
     texts = texts_of("a.eml", f"Subject: Returned\nContent-Type: multipart/report; boundary=b\n\n{report}")
@@ -265,7 +269,6 @@ def test_a_maildir_has_a_document_for_each_mail(write, tmp_path, recwarn):
     box.add_folder("Sent").add(mail("Sent"))
     write("mail/cur/1714554000.M1P2.example.pl", bytes(mail("Read")))
     write("mail/tmp/1714554001.M1P2.example", bytes(mail("Half")))
-    (tmp_path / "mail/.Sent/maildirfolder").unlink()
     assert [each.text.split()[-1] for each in load_documents(tmp_path)] == ["Sent", "Read", "New"]
     assert not recwarn.list
 

@@ -20,7 +20,7 @@ from nanochain.text.cleaning import escaped
 
 # Lock files of Microsoft Office, LibreOffice and Emacs, and the metadata that macOS keeps beside a file.
 _CLUTTER_PREFIXES = ("~$", ".~lock.", ".#", "._")
-_CLUTTER_NAMES = {"__macosx", "__pycache__", "node_modules", ".ds_store", "thumbs.db", "desktop.ini"}
+_CLUTTER_NAMES = {"__macosx", "__pycache__", "node_modules", ".ds_store", "thumbs.db", "desktop.ini", "maildirfolder"}
 _URL = re.compile(r"(?!file://)(\w+::)*[a-z][\w+.-]+://", re.IGNORECASE)  # fsspec chains file systems with "::".
 _MAX_RULE_FILE_BYTES = 1_000_000
 _ANY_NAME = "a name that only a wildcard matches"

@@ -12,7 +12,8 @@ from nanochain.loading.formats import InputFile, Member
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
 # Windows writes names in its language's DOS code page, and says nothing of it. Nor do macOS and Linux of UTF-8.
-_NAME_ENCODINGS = ("cp850", "cp852", "cp857", "cp866", "cp874", "cp932", "cp949", "gb18030", "big5hkscs")
+_TWO_BYTE_PAGES = ("cp932", "cp949", "gb18030", "big5hkscs")
+_PAGES = ("cp850", "cp852", "cp857", "cp866", "cp874", *_TWO_BYTE_PAGES)
 
 
 def read(file: InputFile) -> None:
@@ -34,9 +35,8 @@ def _names(file: InputFile, entries: list[ZipInfo]) -> list[str]:
     else:
         import chardet
 
-        codec = (
-            chardet.detect(unknown, include_encodings=_NAME_ENCODINGS, no_match_encoding=None)["encoding"] or "cp850"
-        )
+        pages = _TWO_BYTE_PAGES if b"\\." in unknown else _PAGES  # That backslash is half a letter, as in "表.txt".
+        codec = chardet.detect(unknown, include_encodings=pages, no_match_encoding=None)["encoding"] or pages[0]
         file.report(describe_guesses([(f"the names in {file.name}", codec.lower())]))
     return [name.decode(codec, "replace") if isinstance(name, bytes) else name for name in names]
 

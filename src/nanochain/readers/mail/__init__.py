@@ -101,6 +101,7 @@ def _mail_bytes(data: bytes) -> bytes:
 
 
 def _parse(data: bytes) -> Message:
+    data = re.sub(rb"=[ \t]+(?=\r?\n)", b"=", data)  # Python misses a quoted-printable line break that is padded.
     boundary = b"\n--top\n"  # With this before them, the mail's own headers are mended like a part's.
     mended = _HEADER_BLOCK.sub(_mend_headers, boundary + _mail_bytes(data))
     return message_from_bytes(mended.removeprefix(boundary), _Part, policy=_RawHeaders())
