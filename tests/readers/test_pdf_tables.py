@@ -156,3 +156,18 @@ def test_tables_side_by_side_are_read_one_after_the_other(page_of, heading, is_d
     cells = grid(left, [60, 160]) + grid(right, [320, 420])
     lines = page_of(sorted(cells, key=lambda cell: -cell[1]) if is_drawn_across else cells)
     assert lines == [" | ".join(row) for row in left + right]
+
+
+def test_tables_side_by_side_are_kept_apart_from_the_prose_below_them(page_of):
+    left = [["Region", "Sales"], ["North", "10"], ["South", "12"], ["West", "9"]]
+    right = [["Town", "Units"], ["Hull", "4"], ["York", "7"], ["Bath", "1"]]
+    prose = ["The tenant shall pay the rent on the first", "day of each month, and shall keep the"]
+    prose += ["garden in good order at all times in", "the term of the lease, at no cost."]
+    columns = grid([[line] for line in prose[:2]], [60], 644) + grid([[line] for line in prose[2:]], [300], 644)
+    lines = page_of(grid(left, [60, 120]) + grid(right, [190, 280]) + columns)
+    assert lines == [" | ".join(row) for row in left + right] + prose
+
+
+def test_a_range_of_prices_is_one_cell(page_of):
+    rows = [["Band A", "$30,000-$49,999", "12"], ["Band B", "$50,000 - $74,999", "7"]]
+    assert page_of(grid(rows, [60, 200, 340])) == [" | ".join(row) for row in rows]

@@ -36,6 +36,8 @@ REGION_HELP = (
 _FORMATS = ["PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF"]  # Pillow would hand some others to outside programs.
 _OCR_SIDE = 2000  # pixels
 _SHOWN_SIDE = 1568  # Providers shrink a larger picture.
+_MOST_PNG_BYTES = 3_700_000  # which is 5 MB in base64
+_MOST_COLOURS_IN_PRINT = 2000
 _MAX_SCALE = 200 / 72  # 200 dots an inch, for a whole page
 _WHOLE_PAGE = (0.0, 0.0, 1.0, 1.0)
 # Halves overlap, so that what lies across the middle is whole in one of them.
@@ -204,7 +206,7 @@ def _words_of(job: ParseJob, index: int) -> tuple[list[Word], bool]:
         with open_pdf(job.content, job.source) as pdf:
             _check_page(job, index, len(pdf))
             with closing(pdf[index]) as source:
-                page = Page(source, None, include_hidden=False)
+                page = Page(source, include_hidden=False)
                 return page.words(), page.is_scan
 
 
@@ -214,8 +216,12 @@ def _png_of(job: ParseJob, index: int, region: Region, words: list[Word], quotes
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     if words:
         picture = _highlighted(picture, region, _quoted(words, quotes))
-    # A palette makes print a third of the size, and keeps even a photograph within what providers accept.
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "PNG")
+    # A palette makes print a third of the size. It puts bands in a photograph, so there it is the last resort.
+    is_print = picture.getcolors(_MOST_COLOURS_IN_PRINT) is not None
+    if not is_print:
+        picture.save(file := BytesIO(), "PNG", compress_level=3)
+    if is_print or file.tell() > _MOST_PNG_BYTES:
+        picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "PNG")
     return file.getvalue()
 
 

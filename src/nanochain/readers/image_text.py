@@ -58,7 +58,7 @@ def recognise(picture: Image.Image, threads: int) -> Reading:
     along /= np.linalg.norm(along)
     up = np.array([along[1], -along[0]])
     segments = []
-    words = []
+    words: list[list[Word]] = []
     unread_width = 0.0
     for box in (cell for line in boxes for cell in _cut_at_gaps(line, picture)):
         text, line_words = _read(box, picture, engine)

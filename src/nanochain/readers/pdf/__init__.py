@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import cache, partial
 from io import BytesIO
 from itertools import groupby, islice
 from pathlib import Path
@@ -14,7 +15,6 @@ from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile
-from nanochain.readers.pdf.objects import annotation_boxes
 from nanochain.readers.pdf.page import Page
 from nanochain.readers.pdf.segments import Segment
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN, plain_characters
@@ -66,7 +66,8 @@ def read_pages(
     """
     pages, scans, incomplete = [], [], []
     title = ""
-    with open_pdf(content, name) as pdf, closing(_LazyAnnotations(content, name, hidden, report)) as annotations:
+    with open_pdf(content, name) as pdf, ExitStack() as files:
+        read_annotations = _annotation_reader(content, name, hidden, report, files)
         if indexes.start == 0 and pdf.count_attachments():
             report(f"The files attached to {name} are left out. Save them beside it to read them.")
         keeps_words_whole = _KEEPS_WORDS_WHOLE.search(_metadata(pdf, "Producer")) is not None
@@ -75,7 +76,7 @@ def read_pages(
                 report(f"Page {index + 1} of {name} is left out, as it is damaged.")
                 pages.append("")
                 continue
-            page = Page(source, annotations.read(source, index), hidden)
+            page = Page(source, hidden, partial(read_annotations, index))
             if page.has_hidden_text:
                 report(f"Text of {name} that does not show on the page is left out. Pass hidden=True to read it.")
             if index == 0:
@@ -153,7 +154,7 @@ def _prominent_lines(pdf: PdfDocument, include_hidden: bool) -> list[Heading]:
     lines = []
     for index, source in _each_page(pdf, range(len(pdf))):
         if source is not None:
-            page = Page(source, None, include_hidden)
+            page = Page(source, include_hidden)
             sizes += _sizes(page.segments)
             lines += [(index + 1, line, is_bold) for line, is_bold in page.paragraphs_of_one_style()]
     body_size = _body_size(sizes)
@@ -196,38 +197,28 @@ def _metadata(pdf: PdfDocument, key: str) -> str:
         return ""
 
 
-class _LazyAnnotations:
-    """Opens the file with pypdf only once a page has annotations, which few do."""
+def _annotation_reader(
+    content: Path | bytes, name: str, hidden: bool, report: Callable[[str], None], files: ExitStack
+) -> Callable[[int], "Annotations | None"]:
+    """A function that gives a page's annotations. It opens the file with pypdf when first called, as it seldom is."""
 
-    def __init__(self, content: Path | bytes, name: str, hidden: bool, report: Callable[[str], None]) -> None:
-        self._content = content
-        self._name = name
-        self._hidden = hidden
-        self._report = report
-        self._files = ExitStack()
-        self._reader: AnnotationReader | None = None
+    @cache
+    def reader() -> "AnnotationReader":
+        from nanochain.readers.pdf.annotations import AnnotationReader
 
-    def read(self, page: PdfPage, index: int) -> "Annotations | None":
-        if not annotation_boxes(page):
-            return None
+        file = BytesIO(content) if isinstance(content, bytes) else files.enter_context(content.open("rb"))
+        return AnnotationReader(file, hidden)
+
+    def read(index: int) -> "Annotations | None":
         try:
-            annotations = self._open().read(index)
+            annotations = reader().read(index)
         except MemoryError:
             raise
         except Exception as error:  # The page's own text is still worth having.
-            self._report(f"Some form fields and notes of {self._name} are left out, as they are damaged: {error}")
+            report(f"Some form fields and notes of {name} are left out, as they are damaged: {error}")
             return None
         if annotations.hidden_count:
-            self._report(f"Hidden form fields and notes of {self._name} are left out. Pass hidden=True to read them.")
+            report(f"Hidden form fields and notes of {name} are left out. Pass hidden=True to read them.")
         return annotations
 
-    def close(self) -> None:
-        self._files.close()
-
-    def _open(self) -> "AnnotationReader":
-        from nanochain.readers.pdf.annotations import AnnotationReader
-
-        if self._reader is None:
-            file = BytesIO(self._content) if isinstance(self._content, bytes) else self._content.open("rb")
-            self._reader = AnnotationReader(self._files.enter_context(file), self._hidden)
-        return self._reader
+    return read

@@ -4,16 +4,16 @@ The order of drawing is reading order for nearly all prose, columns included, so
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice, takewhile
 from math import inf
 from statistics import median_low
 
 from nanochain.readers.pdf.objects import Rule, VerticalRule
 from nanochain.readers.pdf.segments import Segment
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
-from nanochain.readers.pdf.tables import Table, by_lines, find_tables, is_prose
+from nanochain.readers.pdf.tables import Table, by_lines, find_tables, is_prose, is_table_of_figures
 
 _FEWEST_LINES_OF_PROSE = 5
 
@@ -70,29 +70,36 @@ def _gutter(lines: list[list[Segment]]) -> float:
 
 
 def _flows(segments: list[Segment]) -> Iterator[list[Segment]]:
-    """Cut the page where the text goes back up to start another column of prose, so that no table spans the two."""
+    """Cut the page where the text goes back up to start another column or another table, so that none spans both."""
     start = 0
     for index in range(1, len(segments)):
         bottom, top = segments[index - 1].y, segments[index].y
         if top - bottom < 3 * segments[index].size:
             continue
-        if _is_column_of_prose(segments, range(index - 1, start - 1, -1), bottom, top) or _is_column_of_prose(
-            segments, range(index, len(segments)), bottom, top
-        ):
+        before = _between(reversed(segments[start:index]), bottom, top)
+        after = _between(segments[index:], bottom, top)
+        if _is_column_of_prose(before) or _is_column_of_prose(after) or _are_two_tables(before, after):
             yield segments[start:index]
             start = index
     yield segments[start:]
 
 
-def _is_column_of_prose(segments: list[Segment], indexes: range, bottom: float, top: float) -> bool:
-    """Whether the segments at these indexes are mostly prose, as far as they stay between two heights."""
+def _between(segments: Iterable[Segment], bottom: float, top: float) -> list[Segment]:
+    """The first segments, as far as they stay between two heights."""
+    return list(takewhile(lambda each: bottom - each.size <= each.y <= top + each.size, islice(segments, 200)))
+
+
+def _are_two_tables(left: list[Segment], right: list[Segment]) -> bool:
+    if not left or not right or max(each.right for each in left) > min(each.left for each in right):
+        return False
+    return is_table_of_figures(left) and is_table_of_figures(right)
+
+
+def _is_column_of_prose(segments: list[Segment]) -> bool:
     heights = set()
     prose = 0
     short_lines: Counter[int] = Counter()  # those that go on with a sentence, by their left edge
-    for index in indexes[:200]:
-        segment = segments[index]
-        if not bottom - segment.size <= segment.y <= top + segment.size:
-            break
+    for segment in segments:
         heights.add(round(segment.y))
         if is_prose(segment):
             prose += 1

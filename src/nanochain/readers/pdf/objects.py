@@ -289,7 +289,7 @@ def _slants(handle: c_void_p) -> int:
     segments = [raw.FPDFPath_GetPathSegment(path, index) for index in range(min(_count_segments(handle), 30))]
     points = [(*point_of(segment), raw.FPDFPathSegment_GetType(segment)) for segment in segments]
     slanted = [kind for (x0, y0, _), (x1, y1, kind) in pairwise(points) if abs(x1 - x0) > 0.01 < abs(y1 - y0)]
-    if slanted.count(raw.FPDF_SEGMENT_LINETO) > 2 or slanted.count(raw.FPDF_SEGMENT_BEZIERTO) > 12:
+    if slanted.count(raw.FPDF_SEGMENT_LINETO) > 1 or slanted.count(raw.FPDF_SEGMENT_BEZIERTO) > 12:
         return 3
     return int(len(slanted) > slanted.count(raw.FPDF_SEGMENT_MOVETO))
 

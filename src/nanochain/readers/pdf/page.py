@@ -1,5 +1,6 @@
 """One PDF page: its text, whether it is a scan, and where its words stand."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -35,9 +36,12 @@ class Page:
         has_hidden_text: Whether text that does not show was left out.
     """
 
-    def __init__(self, page: PdfPage, annotations: "Annotations | None", include_hidden: bool) -> None:
+    def __init__(
+        self, page: PdfPage, include_hidden: bool, read_annotations: Callable[[], "Annotations | None"] = lambda: None
+    ) -> None:
+        annotated = annotation_boxes(page)
         self._page = page
-        self._annotations = annotations
+        self._annotations = read_annotations() if annotated else None
         self._turns_to_shown = page.get_rotation() // 90
         self._to_upright = PdfMatrix()
         if self._turns_to_shown:
@@ -58,7 +62,7 @@ class Page:
         self._mend()
         self._find_segments()
         visibility = Visibility(page, turns, self._objects, self._glyphs)
-        hidden = visibility.hidden(self.segments, [self._to_upright.on_rect(*box) for box in annotation_boxes(page)])
+        hidden = visibility.hidden(self.segments, [self._to_upright.on_rect(*box) for box in annotated])
         if hidden and not include_hidden:
             self.has_hidden_text = True
             self._glyphs.replace(hidden)

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise, takewhile, zip_longest
+from itertools import accumulate, pairwise
 from math import inf
 from statistics import median
 
@@ -30,7 +30,8 @@ _BORDER_WIDTH = 3  # points, with room for borders that are slightly out of line
 _CURRENCY = re.compile(r"\(?[A-Z]{0,2}[$€£¥₹₩₽₺]\(?")
 _LIST_MARKER = re.compile(r"[^\w\s—–%)-]|[o–-]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|\^\(?\w{1,2}\)?")
 _AMOUNT = re.compile(r"[-($€£]*\d[\d.,]*[)%]*")
-_BEFORE_CURRENCY = re.compile(r"(?<=[\d)%—–-]) ?(?=[$€£¥] ?[\d(—–-])|(?<=[^A-Z(])(?=[$€£¥]$)")
+# Between two amounts, unless they are the ends of a range, and before a sign that ends a segment.
+_BEFORE_CURRENCY = re.compile(r"(?:(?<=[\d)%])|(?<=^[—–-])|(?<=\$[—–-])) ?(?=[$€£¥] ?[\d(—–-])|(?<=[^A-Z(])(?=[$€£¥]$)")
 _YEAR = re.compile(r"(?:19|20)\d\d(?: ?[-–/] ?\d{2,4})?(?: ?\^?\(.*\)|\^\S+|\*)?")
 _MISSING_VALUE = re.compile(r"\W*(?:N/?[AM]|n/[am])?\W*")
 _TWO_FIGURES = re.compile(r"[\W\d]*\d\W* \W*\d[\W\d]*")
@@ -65,6 +66,13 @@ def is_prose(segment: Segment) -> bool:
     return segment.text.count(" ") >= 5 or segment.right - segment.left > 18 * segment.size > 0
 
 
+def is_table_of_figures(segments: list[Segment]) -> bool:
+    """Whether most of the lines that these segments make have a name and then figures."""
+    lines = by_lines(segments)
+    rows = sum(_has_values(line) and not _is_value(line[0].text) for line in lines)
+    return rows > 1 and 2 * rows >= len(lines)
+
+
 def find_tables(
     segments: list[Segment], rules: list[Rule], vertical_rules: list[VerticalRule], right_to_left: bool
 ) -> list[Table]:
@@ -89,9 +97,12 @@ def find_tables(
             regions += _halves(lines, first, last)
             continue
         rows, is_drawn_by_columns = grid
-        is_in_doubt = right_to_left or _may_start_header(lines[first - 1] if first else [], drawn)
-        header_rows = 0 if is_in_doubt else _count_header_rows(rows, bool(boxed))
-        text = _table_text(rows, header_rows, right_to_left)
+        merged = [row.cells[column] for row in rows for column in row.joined]
+        if boxed and merged and not any(merged) and not right_to_left:
+            text = format_table(rows)  # Only borders show for certain which cells are merged.
+        else:
+            may_label = not right_to_left and not _may_start_header(lines[first - 1] if first else [], drawn)
+            text = _table_text(rows, may_label and _has_clear_header(rows), right_to_left)
         tables.append(Table(text, drawn, is_drawn_by_columns))
     return tables
 
@@ -134,9 +145,11 @@ def _cells(line: Line, borders: list[VerticalRule]) -> Line:
 
 def _cut_before_currencies(segment: Segment) -> Line:
     """A currency sign at the left of its cell may nearly touch the text of the cell before."""
-    if not _CURRENCY.search(segment.text, 1) or (is_prose(segment) and any(map(str.isalpha, segment.text[-3:]))):
+    if not _CURRENCY.search(segment.text, 1):
         return [segment]
-    parts = []
+    if any(map(str.isalpha, segment.text)) and not _CURRENCY.fullmatch(segment.text[-1]):
+        return [segment]
+    parts: Line = []
     left = segment.left
     for text in _BEFORE_CURRENCY.split(segment.text):
         width = (segment.right - segment.left) * len(text) / len(segment.text)
@@ -216,6 +229,8 @@ def _are_one_table(lines: list[Line]) -> bool:
     if _heads_another_table(below, above, bool(between)):
         return False
     for [cell] in between:
+        if is_prose(cell) and _has_values(above) and _crosses(cell, above):
+            return False
         if is_prose(cell) and (_crosses(cell, above) or cell.text.endswith((".", ":"))) and _crosses(cell, below):
             return False
     return True
@@ -223,9 +238,10 @@ def _are_one_table(lines: list[Line]) -> bool:
 
 def _heads_another_table(line: Line, above: Line, has_lines_between: bool) -> bool:
     """Whether a line is set apart from the row above, and has only words or years where that has figures."""
-    if not has_lines_between and above[0].y - line[0].y < _WIDEST_LINE_GAP * 1.3 * line[0].size:
+    is_set_apart = has_lines_between or above[0].y - line[0].y > _WIDEST_LINE_GAP * 1.3 * line[0].size
+    if not is_set_apart and not all(map(is_prose, line)):
         return False
-    return _has_values(above) and not any(_is_value(cell.text) for cell in line[1:]) and line[-1].left > above[0].right
+    return _has_values(above) and not any(_is_value(cell.text) for cell in line[1:])
 
 
 def _has_values(line: Line) -> bool:
@@ -541,38 +557,30 @@ def _may_start_header(above: Line, table: list[Segment]) -> bool:
     return bool(above) and above[0].y - top < 2 * size and above[-1].left > left + 5 * size
 
 
-def _count_header_rows(rows: list[Row], has_borders: bool) -> int:
-    """How many rows at the top name the columns of all the others, or 0 if there is any doubt.
-
-    Only borders show for certain which columns a heading spans.
-    """
-    header = list(takewhile(lambda row: any(row.cells[1:]) and not any(map(_is_value, _values(row))), rows))
-    body = [row for row in rows[len(header) :] if _values(row)]
-    if not header or len(body) < 2 or (len(header) > 1 and not header[0].joined):
-        return 0
-    if any(row.cells[column] or not has_borders for row in header + body for column in row.joined):
-        return 0
-    names = list(zip_longest(*(row.spread()[1:] for row in header)))
-    are_all_named = all(header[-1].cells[1:]) and len(set(names)) == len(names)
-    are_all_used = len({column for row in body for column in (*row.filled, *row.joined)}) == len(rows[0].cells)
+def _has_clear_header(rows: list[Row]) -> bool:
+    """Whether the first row names the columns of all the others, beyond doubt."""
+    names = rows[0].cells[1:]
+    body = [_values(row) for row in rows[1:] if _values(row)]
+    if len(body) < 2 or any(row.joined for row in rows) or any(map(_is_value, names)) or len(set(names)) < len(names):
+        return False
+    if not all(map(any, zip(*(row.cells for row in rows[1:]), strict=True))):
+        return False  # A heading over no values may be a part of the next one.
     # A row with no figure may be the header of another table, and figures that ran together may be in other columns.
-    has_figures = all(any(map(_is_value, _values(row))) for row in body)
-    has_run_together = any(_TWO_FIGURES.fullmatch(cell) for row in body for cell in _values(row))
-    return len(header) if are_all_named and are_all_used and has_figures and not has_run_together else 0
+    return all(any(map(_is_value, values)) and not any(map(_TWO_FIGURES.fullmatch, values)) for values in body)
 
 
 def _values(row: Row) -> list[str]:
     return [cell for cell in row.cells[1:] if cell]
 
 
-def _table_text(rows: list[Row], header_rows: int, right_to_left: bool) -> str:
+def _table_text(rows: list[Row], has_header: bool, right_to_left: bool) -> str:
     """Plain rows, or each value with its heading where empty cells make places hard to count."""
     plain = format_table([row.cells[::-1] if right_to_left else row.cells for row in rows], header_rows=0)
     plain = _ONLY_FIRST_CELL.sub(r"\1", plain)
-    if not header_rows or not any(0 < len(_values(row)) < len(row.cells) - 1 for row in rows):
+    if not has_header or not any(0 < len(_values(row)) < len(row.cells) - 1 for row in rows):
         return plain
     corner = ""
     if not _NAME.fullmatch(rows[0].cells[0]):  # such as "(in millions)" or a date, which is no name for the rows
         corner, rows[0].cells[0] = rows[0].cells[0], ""
-    labelled = f"{corner} {format_table(rows, header_rows)}".strip()
+    labelled = f"{corner} {format_table(rows, header_rows=1)}".strip()
     return labelled if len(labelled) < max(1.5 * len(plain), 3000) else plain

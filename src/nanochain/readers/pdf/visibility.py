@@ -9,12 +9,12 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from ctypes import byref, c_float, c_void_p
 from itertools import compress, count
-from operator import gt, sub
+from operator import gt
 from statistics import median
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pypdfium2 import PdfPage, raw
 
@@ -47,7 +47,7 @@ _DARKEST_PAPER = 190
 _PALEST_INK = _DARKEST_PAPER - _CLEAR_CONTRAST
 _SCALE = 1.5  # pixels to a point
 _LONGEST_SIDE = 2500  # pixels
-_SMALLEST_PRINT = 1  # point
+_SMALLEST_PRINT = 1.5  # points, in the height of a line
 # A page that draws its letters one at a time has thousands of text objects, so its styles are sampled.
 _MOST_TEXT_OBJECTS = 300
 _SAMPLING_STEP = 20  # characters
@@ -90,7 +90,8 @@ class Visibility:
         for segment in segments:  # A line that only runs over the edge of the page is not hidden.
             size = segment.size
             is_on_page = segment.left < right and segment.right > left and bottom - size < segment.y < top + size
-            if size and (size < _SMALLEST_PRINT or not is_on_page):
+            is_minute = size < _SMALLEST_PRINT and segment.right - segment.left < len(segment.text)
+            if size and (is_minute or not is_on_page):
                 hidden.update(dict.fromkeys(range(segment.start, segment.end), ""))
         doubtful = self._doubtful(segments, annotations)
         return (self._unseen(doubtful) if doubtful else {}) | hidden
@@ -180,7 +181,8 @@ class Visibility:
             return {}
         if self._invisible:  # Other text must not be taken for the print that it stands for.
             doubtful = dict.fromkeys(self._objects.texts, 0) | doubtful
-        pictures = _Pictures(self._page, self._turns, self._objects.page_box, union(boxes.values()), doubtful)
+        layers = _layers(doubtful, [(drawn_by[position], box) for position, box in boxes.items()])
+        pictures = _Pictures(self._page, self._turns, self._objects.page_box, union(boxes.values()), doubtful, layers)
         changes = {position: pictures.change(drawn_by[position], box) for position, box in boxes.items()}
         faint = {position for position in changes if changes[position] <= _FAINTEST_CHANGE}
         unseen = []
@@ -197,13 +199,13 @@ class Visibility:
 
 
 class _Pictures:
-    """An area of a page without its doubtful text, and with each layer of that text.
+    """An area of a page without its doubtful text, and what each layer of that text changes there."""
 
-    Text of another colour, or under another number of shapes, is in another layer. So a label on a bar does not vouch
-    for the text beneath it.
-    """
+    def __init__(
+        self, page: PdfPage, turns: int, page_box: Box, area: Box, doubtful: Iterable[int], layers: list[list[int]]
+    ) -> None:
+        from PIL import ImageChops
 
-    def __init__(self, page: PdfPage, turns: int, page_box: Box, area: Box, doubtful: dict[int, int]) -> None:
         left, bottom, right, top = overlap((area[0] - 9, area[1] - 9, area[2] + 9, area[3] + 9), page_box)
         if min(right - left, top - bottom) < max(right - left, top - bottom) / 1000 + 3:
             left, bottom, right, top = page_box
@@ -213,37 +215,30 @@ class _Pictures:
         self._corner = (page_box[0] + crop[0], page_box[3] - crop[3])
 
         def render(shown: list[int]) -> "Image":
+            for text in doubtful:
+                _set_active(text, False)
             for text in shown:
                 _set_active(text, True)
             # In this order of bytes, Pillow needs no copy.
             picture: Image = page.render(scale, 90 * turns, crop, rev_byteorder=True, prefer_bgrx=True).to_pil()
-            for text in shown:
-                _set_active(text, False)
             return picture
 
-        layers = defaultdict(list)
-        for text, covers in doubtful.items():
-            _set_active(text, False)
-            if not is_invisible(c_void_p(text)):
-                layers[min(covers, 3), *(shade > 127 for shade in fill_colour(c_void_p(text)))].append(text)
         self._ground = render([])
-        self._with_text: dict[int, Image] = {}
-        for texts in layers.values():
-            self._with_text.update(dict.fromkeys(texts, render(texts)))
-        for text in doubtful:
-            _set_active(text, True)
+        self._changes: dict[int, Image] = {}
+        for texts in layers:
+            self._changes.update(dict.fromkeys(texts, ImageChops.difference(render(texts), self._ground)))
 
     def change(self, text: int, box: Box) -> int:
         """How much a text object changes the page within a box. Beyond the page's edge, it is taken to."""
         left, top, right, bottom = pixels = self._in_pixels(box)
         if not (0 <= left < right <= self._ground.width and 0 <= top < bottom <= self._ground.height):
             return 255
-        if text not in self._with_text:  # It is invisible, and stands for the print in a picture if there is any.
+        if text not in self._changes:  # It is invisible, and stands for the print in a picture if there is any.
             return self.print_in(box)
-        ground = self._ground.crop(pixels).tobytes()
         if box[1] == box[3]:  # The character's font is not on this machine, so its colour must do.
-            return _contrast(ground, fill_colour(c_void_p(text)))
-        return _contrast(ground, self._with_text[text].crop(pixels).tobytes())
+            return _contrast(self._ground.crop(pixels).tobytes(), fill_colour(c_void_p(text)))
+        extrema: Any = self._changes[text].crop(pixels).getextrema()
+        return int(max(most for _, most in extrema))
 
     def print_in(self, box: Box) -> int:
         """How much the ground varies within a box, as it does where a picture has print."""
@@ -262,6 +257,26 @@ class _Pictures:
         return left, top, math.floor((box[2] - x) * scale) + 1, math.floor((y - box[1]) * scale) + 1
 
 
+def _layers(covers: dict[int, int], letters: list[tuple[int, Box]]) -> list[list[int]]:
+    """The text objects that can be rendered together. A label on a bar must not vouch for the text beneath it.
+
+    So text of another colour, or under another number of shapes, is rendered apart if the two touch.
+    """
+    groups = defaultdict(list)
+    for text, box in letters:
+        if not is_invisible(handle := c_void_p(text)):
+            groups[min(covers[text], 3), *(shade > 127 for shade in fill_colour(handle))].append((text, box))
+    layers: list[tuple[set[tuple[int, int]], list[int]]] = []  # each with the squares of the page that it touches
+    for group in groups.values():
+        squares = {(int(x / 8), int(y / 8)) for _, box in group for x in box[::2] for y in box[1::2]}
+        layer = next((layer for layer in layers if squares.isdisjoint(layer[0])), None)
+        if layer is None:
+            layers.append(layer := (set(), []))
+        layer[0].update(squares)
+        layer[1].extend(text for text, _ in group)
+    return [texts for _, texts in layers]
+
+
 def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
     """Where a character would show. A bar may leave the tips of letters bare, and OCR places them only roughly."""
     left, bottom, right, top = glyphs.ink(position)
@@ -276,7 +291,7 @@ def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
 
 
 def _contrast(first: Sequence[int], second: Sequence[int]) -> int:
-    return max(map(abs, map(sub, first, second)))
+    return max(abs(one - other) for one, other in zip(first, second, strict=False))
 
 
 def _styles(texts: list[int]) -> tuple[set[int], set[int]]:
