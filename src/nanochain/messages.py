@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self
 from urllib.parse import urlsplit
 
 from typing_extensions import TypeVar
@@ -89,17 +89,13 @@ class Attachment:
     @property
     def base64(self) -> str | None:
         """The bytes in base64, or None for an http(s) URL."""
-        if not self.url.startswith("data:"):
-            return None
-        return self.url.partition(",")[2]
+        return self.url.partition(",")[2] if self.url.startswith("data:") else None
 
     @property
     def data(self) -> bytes | None:
         """The bytes, or None for an http(s) URL."""
         encoded = self.base64
-        if encoded is None:
-            return None
-        return base64.b64decode(encoded)
+        return None if encoded is None else base64.b64decode(encoded)
 
 
 AttachmentLike = Attachment | str | bytes | os.PathLike[str]
@@ -109,12 +105,7 @@ def as_attachments(sources: Iterable[AttachmentLike]) -> tuple[Attachment, ...]:
     """Turn what a caller gave as `attachments=` into Attachments."""
     if isinstance(sources, Attachment | str | bytes | os.PathLike):
         raise InputError("attachments= takes a list. For one file, pass [file].")
-    attachments = []
-    for source in sources:
-        if not isinstance(source, Attachment):
-            source = Attachment(source)
-        attachments.append(source)
-    return tuple(attachments)
+    return tuple(source if isinstance(source, Attachment) else Attachment(source) for source in sources)
 
 
 def _is_url(text: str) -> bool:
@@ -207,7 +198,7 @@ class Message:
     attachments: Sequence[Attachment] = ()
     if TYPE_CHECKING:
         # Providers keep the message's wire forms here, so that a long run encodes it only once.
-        encodings: dict[str, bytes] = field(init=False)
+        encodings: dict[str, list[dict[str, Any]]] = field(init=False)
 
     def __post_init__(self) -> None:
         if self.role not in ROLES or not isinstance(self.content, str):
@@ -256,10 +247,7 @@ class Message:
         """
         try:
             calls = tuple(_read_call(call) for call in data.get("tool_calls") or ())
-            if calls:
-                text, attachments = _read_content(data.get("content"))
-            else:
-                text, attachments = _read_content(data["content"])
+            text, attachments = _read_content(data.get("content") if calls else data["content"])
             attachments += [_attachment_at(**saved) for saved in data.get("attachments", ())]
             provider_data = data.get("provider_data", {})
             return cls(data["role"], text, calls, data.get("tool_call_id"), provider_data, tuple(attachments))
@@ -305,9 +293,8 @@ def _read_media_part(part: Mapping[str, Any], offset: int) -> Attachment:
     url = details.get("file_url") or details["file_data"]
     if not _is_url(url):  # OpenAI also takes bare base64.
         url = f"data:{PDF};base64,{url}"
-    if url.startswith("data:"):
-        return _attachment_at(url, name=details.get("filename"), offset=offset)
-    return _attachment_at(url, media_type=PDF, name=details.get("filename"), offset=offset)
+    media_type = None if url.startswith("data:") else PDF
+    return _attachment_at(url, media_type=media_type, name=details.get("filename"), offset=offset)
 
 
 def _attachment_at(url: str, **details: Any) -> Attachment:
@@ -329,13 +316,8 @@ def as_messages(prompt: Prompt) -> list[Message]:
     if not isinstance(prompt, Sequence) or len(prompt) == 0:
         refuse_langchain(prompt)
         raise InputError("The prompt must be a string, or a list of one or more messages.")
-    messages = []
-    for message in prompt:
-        if isinstance(message, Message):
-            messages.append(message)
-        else:
-            messages.append(Message.from_dict(cast(Mapping[str, Any], message)))
-    return messages
+    messages: Sequence[Any] = prompt
+    return [message if isinstance(message, Message) else Message.from_dict(message) for message in messages]
 
 
 Charge = float | Callable[[], float | None] | None
@@ -351,25 +333,13 @@ class _LazyCost:
     def __get__(self, usage: "Usage | None", owner: type) -> float | None:
         if usage is None:
             return None  # The field's default.
-        total = 0.0
-        for charge in self.charges(usage):
-            if callable(charge):
-                charge = charge()
-            if charge is None:
-                return None
-            total += charge
-        vars(usage)["cost"] = total
+        costs = [charge() if callable(charge) else charge for charge in vars(usage)["_charges"]]
+        total = None if None in costs else sum(costs, 0.0)
+        self.__set__(usage, total)
         return total
 
     def __set__(self, usage: "Usage", cost: Charge | list[Charge]) -> None:
-        vars(usage)["cost"] = cost
-
-    @staticmethod
-    def charges(usage: "Usage") -> list[Charge]:
-        cost = vars(usage)["cost"]
-        if isinstance(cost, list):
-            return cost
-        return [cost]
+        vars(usage)["_charges"] = cost if isinstance(cost, list) else [cost]
 
 
 @dataclass(frozen=True, eq=False)
@@ -401,7 +371,7 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        charges = self._charges() + other._charges()
+        charges = self._charges_to_add() + other._charges_to_add()
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
@@ -425,8 +395,8 @@ class Usage:
     def _counts(self) -> tuple[int, ...]:
         return tuple(getattr(self, each.name) for each in fields(self) if each.name != "cost")
 
-    def _charges(self) -> list[Charge]:
-        charges = _LazyCost.charges(self)
+    def _charges_to_add(self) -> list[Charge]:
+        charges: list[Charge] = vars(self)["_charges"]
         if len(charges) > _MAX_PENDING_CHARGES:  # A program's running total must not grow for ever.
             return [self.cost]
         if not self.total_tokens and charges == [None]:  # An empty Usage leaves a sum's cost known.
@@ -538,6 +508,4 @@ class Call:
     @property
     def usage(self) -> Usage:
         """The reply's usage, which is empty if the call failed."""
-        if self.reply is None:
-            return Usage()
-        return self.reply.usage
+        return self.reply.usage if self.reply else Usage()

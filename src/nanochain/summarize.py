@@ -1,17 +1,15 @@
 """Summaries of texts of any length: pieces side by side, then merged in order."""
 
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator
 from os import PathLike
 from pathlib import Path
 
-from nanochain._core.effects import StreamSteps, run_sync
+from nanochain._core.effects import run_sync
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_threads
 from nanochain.errors import ContextOverflowError, InputError, refuse_langchain, warn
-from nanochain.messages import Message, Reply, Request
-from nanochain.models.budget import fit_context
+from nanochain.messages import Message, Request
 from nanochain.models.chat import ChatModel, ModelLike, as_model, send_request
 from nanochain.models.replies import require_usable
 from nanochain.text.counting import count_words
@@ -98,28 +96,17 @@ def pieces(text: str, words: int) -> Iterator[str]:
 
 def _summarize_piece(model: ChatModel, piece: str, prompt: str, max_words: int) -> str:
     """Summarize one piece. If it overflows the model's context, summarize its halves in turn."""
-    waiting = deque([piece])
-
-    def ask() -> StreamSteps[str, Reply]:
-        # Small models carry on a text unless the instruction comes after it.
-        text = f"{waiting[0]}\n\n---\n\n{prompt} Use at most {max_words} words."
-        return send_request(model, Request([Message("user", text)]))
-
-    def halve(error: ContextOverflowError) -> bool:
-        if len(waiting[0]) < _SMALLEST_PIECE_CHARS:
-            return False
-        text = waiting.popleft()
-        halves = split_text(text, len(text) * 3 // 5)
-        waiting.extendleft(half.text for half in reversed(halves))
-        return True
-
-    summaries = []
-    while waiting:
-        reply = run_sync(fit_context(ask, halve))
-        require_usable(reply, may_be_cut=False)
-        summaries.append(reply.text.strip())
-        waiting.popleft()
-    return "\n\n".join(summaries)
+    # Small models carry on a text unless the instruction comes after it.
+    text = f"{piece}\n\n---\n\n{prompt} Use at most {max_words} words."
+    try:
+        reply = run_sync(send_request(model, Request([Message("user", text)])))
+    except ContextOverflowError:
+        if len(piece) < _SMALLEST_PIECE_CHARS:
+            raise
+        halves = split_text(piece, len(piece) * 3 // 5)
+        return "\n\n".join(_summarize_piece(model, half.text, prompt, max_words) for half in halves)
+    require_usable(reply, may_be_cut=False)
+    return reply.text.strip()
 
 
 def _text_of(source: object) -> str:
@@ -160,9 +147,7 @@ def _groups(parts: list[str], words: int) -> Iterator[str]:
     total = 0
     for part in parts:
         for piece in pieces(part, 2 * words):
-            limit = words
-            if len(group) == 1:
-                limit = 2 * words
+            limit = 2 * words if len(group) == 1 else words
             size = count_words(piece)
             if group and total + size > limit:
                 yield "\n\n".join(group)

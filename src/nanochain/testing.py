@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from nanochain._core.effects import Steps, StreamSteps
-from nanochain.messages import Message, Prompt, Reply, Request, ToolCall, Usage
+from nanochain.messages import Call, Message, Prompt, Reply, Request, ToolCall, Usage
 from nanochain.models.batch import Batch
 from nanochain.models.chat import ChatModel
-from nanochain.models.providers.base import Attempt, BaseProvider, Identity
+from nanochain.models.providers.base import BaseProvider
 from nanochain.text.counting import count_words
 
 if TYPE_CHECKING:
@@ -69,17 +69,12 @@ class _Script(BaseProvider):
     """FakeModel's provider."""
 
     def __init__(self, replies: Iterable[Scripted | Callable[[Request], Scripted]]) -> None:
+        super().__init__("fake")
         self.replies = deque(replies)
         self.requests: list[Request] = []
         self._lock = threading.Lock()
 
-    def identity(self) -> Identity:
-        return Identity("fake")
-
-    def vendor(self) -> str:
-        return "fake"
-
-    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+    def send(self, request: Request, stream: bool, calls: list[Call]) -> StreamSteps[str, Reply]:
         with self._lock:
             self.requests.append(replace(request, messages=list(request.messages)))
             number = len(self.requests)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from types import TracebackType
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from nanochain._core.effects import StreamSteps, relay
@@ -15,17 +15,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Item = TypeVar("Item")
 
-_SETTING_ATTRIBUTES = {
-    "temperature": "gen_ai.request.temperature",
-    "top_p": "gen_ai.request.top_p",
-    "seed": "gen_ai.request.seed",
-    "frequency_penalty": "gen_ai.request.frequency_penalty",
-    "presence_penalty": "gen_ai.request.presence_penalty",
-    "max_tokens": "gen_ai.request.max_tokens",
-    "max_completion_tokens": "gen_ai.request.max_tokens",
-    "max_output_tokens": "gen_ai.request.max_tokens",
-}
-
+_RECORDED_SETTINGS = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "max_tokens")
 
 _tracer: "Tracer | None" = None
 _records_content = False
@@ -54,84 +44,65 @@ def uninstrument() -> None:
 
 
 class Span:
-    """One traced operation, for a `with` block. This base class, used while tracing is off, records nothing.
+    """One traced operation, for a `with` block. In a generator that a driver runs, use `traced` instead.
 
-    In a generator that a driver runs, use `traced` instead of `with`.
+    Args:
+        span: OpenTelemetry's span, or None while tracing is off. Then nothing is recorded.
 
     Attributes:
         records_content: Whether `set_content` records anything, so that costly text need not be built.
     """
 
-    records_content = False
+    def __init__(self, span: Any = None) -> None:
+        self._span = span
+        self.records_content = bool(span and _records_content and span.is_recording())
 
     def set(self, attributes: Mapping[str, Any]) -> None:
         """Record names and numbers, skipping any that are None. Never pass the user's text."""
+        if self._span:
+            self._span.set_attributes(_without_none(attributes))
 
     def set_content(self, name: str, value: object) -> None:
         """Record text, or JSON data, if `instrument(content=True)` asked for it."""
+        if self.records_content:
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+            # An exporter drops the whole batch if a lone surrogate cannot be encoded.
+            self._span.set_attribute(name, text.encode(errors="replace").decode())
 
-    def fail(self, error_type: str) -> None:
-        """Mark the operation as failed although it raised nothing."""
+    def fail(self, error_type: str, message: str | None = None) -> None:
+        """Mark the operation as failed."""
+        if self._span:
+            from opentelemetry.trace import StatusCode
+
+            self._span.set_attribute("error.type", error_type)
+            self._span.set_status(StatusCode.ERROR, message)
 
     def activate(self) -> None:
         """Make this the parent of the spans that the current thread or task starts."""
+        if self._span:
+            from opentelemetry import context, trace
+
+            self._detach = partial(context.detach, context.attach(trace.set_span_in_context(self._span)))
 
     def deactivate(self) -> None:
         """Undo `activate`."""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        pass
-
-
-NO_SPAN = Span()
-
-
-class _RecordingSpan(Span):
-    def __init__(self, tracer: "Tracer", name: str, attributes: dict[str, Any], is_client: bool) -> None:
-        from opentelemetry import context, trace
-
-        self._context, self._trace = context, trace
-        kind = trace.SpanKind.INTERNAL
-        if is_client:
-            kind = trace.SpanKind.CLIENT
-        self._span = tracer.start_span(name, kind=kind, attributes=_without_none(attributes))
-        self.records_content = _records_content and self._span.is_recording()
-
-    def set(self, attributes: Mapping[str, Any]) -> None:
-        self._span.set_attributes(_without_none(attributes))
-
-    def set_content(self, name: str, value: object) -> None:
-        if not self.records_content:
-            return
-        if not isinstance(value, str):
-            value = json.dumps(value, ensure_ascii=False, default=str)
-        # An exporter drops the whole batch if a lone surrogate cannot be encoded.
-        self._span.set_attribute(name, value.encode(errors="replace").decode())
-
-    def fail(self, error_type: str) -> None:
-        self._span.set_attribute("error.type", error_type)
-        self._span.set_status(self._trace.StatusCode.ERROR)
-
-    def activate(self) -> None:
-        self._token = self._context.attach(self._trace.set_span_in_context(self._span))
-
-    def deactivate(self) -> None:
-        self._context.detach(self._token)
+        if self._span:
+            self._detach()
 
     def __enter__(self) -> Self:
         self.activate()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.deactivate()
         if isinstance(error, Exception):  # Cancelling a task or closing a stream is not a failure.
-            self.fail(type(error).__name__)
-        if isinstance(error, NanochainError) and self.records_content:  # Only our own messages have secrets masked.
-            self._span.set_status(self._trace.StatusCode.ERROR, str(error))
-        self._span.end()
+            may_quote = self.records_content and isinstance(error, NanochainError)  # Only ours have secrets masked.
+            self.fail(type(error).__name__, str(error) if may_quote else None)
+        if self._span:
+            self._span.end()
+
+
+NO_SPAN = Span()
 
 
 def _without_none(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -142,8 +113,12 @@ def start_span(operation: str, subject: str | None, attributes: dict[str, Any], 
     """Start the span "{operation} {subject}" for one of the conventions' operations."""
     if _tracer is None:
         return NO_SPAN
+    from opentelemetry.trace import SpanKind
+
     name = f"{operation} {subject or ''}".strip()
-    return _RecordingSpan(_tracer, name, {"gen_ai.operation.name": operation, **attributes}, is_client)
+    kind = SpanKind.CLIENT if is_client else SpanKind.INTERNAL
+    attributes = _without_none({"gen_ai.operation.name": operation, **attributes})
+    return Span(_tracer.start_span(name, kind=kind, attributes=attributes))
 
 
 def tool_span(name: str, call_id: str, arguments: Mapping[str, Any]) -> Span:
@@ -175,9 +150,7 @@ def embeddings_span(model: str, texts: int) -> Span:
 
 def sync_span(index_name: str) -> Span:
     """Start the span of a folder sync, for which the conventions have no operation."""
-    if _tracer is None:
-        return NO_SPAN
-    return _RecordingSpan(_tracer, f"sync {index_name}", {"gen_ai.data_source.id": index_name}, is_client=False)
+    return start_span("sync", index_name, {"gen_ai.operation.name": None, "gen_ai.data_source.id": index_name})
 
 
 def traced(
@@ -211,9 +184,10 @@ def traced_chat(
 
     def start() -> Span:
         attributes = {"gen_ai.provider.name": vendor(), "gen_ai.request.model": request.model}
-        for setting, attribute in _SETTING_ATTRIBUTES.items():
-            if setting in request.settings:
-                attributes[attribute] = request.settings[setting]
+        for name, value in request.settings.items():
+            name = "max_tokens" if name in ("max_completion_tokens", "max_output_tokens") else name
+            if name in _RECORDED_SETTINGS:
+                attributes[f"gen_ai.request.{name}"] = value
         span = start_span("chat", request.model, attributes, is_client=True)
         if span.records_content:
             span.set_content("gen_ai.input.messages", [_describe(message) for message in request.messages])

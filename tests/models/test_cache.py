@@ -158,15 +158,25 @@ class Logged:
         return self.inner.complete(request)
 
 
-class Named:
-    def __init__(self, model):
-        self.model = model
+class Pool:
+    __slots__ = ["_members"]
+
+    def __init__(self, inner):
+        self._members = [inner]
 
     def complete(self, request):
-        return nc.Reply(nc.Message("assistant", self.model))
+        return self._members[0].complete(request)
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, Logged, lambda model: Logged(Logged(model))])
+class Named:
+    def __init__(self, model):
+        self._deployment = model
+
+    def complete(self, request):
+        return nc.Reply(nc.Message("assistant", self._deployment))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, Logged, Pool, lambda model: Logged(Logged(model))])
 def test_models_that_differ_only_in_what_they_wrap_keep_their_own_replies(server, tmp_path, wrap):
     with OpenAIServer() as other:
         server.reply("0", "1", "2", "3")
@@ -178,12 +188,21 @@ def test_models_that_differ_only_in_what_they_wrap_keep_their_own_replies(server
             assert [model.complete("?").text for model in models] == list("0123456")
 
 
-@pytest.mark.parametrize("replay", [False, True])
-def test_replies_recorded_before_headers_and_wrapped_models_counted_are_still_found(tmp_path, replay):
-    options = {"cache": shutil.copy(FORMATS / "reply-cache-1-routed.sqlite", tmp_path), "replay": replay}
-    routed = nc.ChatModel("recorded", base_url="http://127.0.0.1:9/v1", extra_headers={"X-Route": "east"}, **options)
-    wrapping = nc.ChatModel("outer", provider=FakeModel(), **options)
-    assert [model.complete("?").text for model in (routed, wrapping)] == ["Routed.", "Wrapped."]
+def test_replies_recorded_before_headers_and_wrapped_models_counted_replay_but_are_not_shared_live(tmp_path):
+    def answer(request):
+        return httpx2.Response(200, json={"choices": [{"message": {"content": request.headers["x-route"]}}]})
+
+    def texts(route, **options):
+        options["cache"] = tmp_path / "replies.sqlite"
+        with httpx2.Client(transport=httpx2.MockTransport(answer)) as client:
+            server = {"base_url": "http://127.0.0.1:9/v1", "http_client": client}
+            routed = nc.ChatModel("recorded", extra_headers={"X-Route": route}, **server, **options)
+            wrapping = nc.ChatModel("outer", provider=FakeModel([route], name=route), **options)
+            return [model.complete("?").text for model in (routed, wrapping)]
+
+    shutil.copy(FORMATS / "reply-cache-1-routed.sqlite", tmp_path / "replies.sqlite")
+    assert texts("east", replay=True) == ["Routed.", "Wrapped."]
+    assert [texts("west"), texts("east"), texts("west", replay=True)] == [["west"] * 2, ["east"] * 2, ["west"] * 2]
 
 
 def test_a_prompt_with_the_date_replays_on_another_day_and_is_otherwise_asked_again(tmp_path):

@@ -19,7 +19,7 @@ def embedder():
 
 @pytest.fixture
 def folder(tmp_path):
-    files = ModelFiles(DEFAULT_NAME, in_folder=False)
+    files = ModelFiles(DEFAULT_NAME)
     shutil.copy(files.graph, tmp_path / "model.onnx")
     shutil.copy(files.tokenizer, tmp_path)
     return tmp_path

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from nanochain._core.effects import StreamSteps
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.chat import merged_settings
 from nanochain.models.providers.codec import LENGTH_SETTINGS
+from nanochain.models.settings import merged_settings
 from nanochain.text.counting import estimate_tokens
 
 T = TypeVar("T")
@@ -85,9 +85,8 @@ class TokenMeter:
         room = tokens_left - _predicted_input_tokens(estimate, last)  # for the reply
         if room < max(last.output_tokens, _SHORTEST_REPLY_TOKENS):
             raise OverBudget
-        uncounted = estimate  # What the server has not seen yet, and may count as more than the estimate.
-        if last.input_tokens:
-            uncounted = max(estimate - last.estimated_tokens, 0)
+        # What the server has not seen yet, and may count as more than the estimate
+        uncounted = max(estimate - last.estimated_tokens, 0) if last.input_tokens else estimate
         room = max(room - uncounted // 2, room // 2, _SHORTEST_REPLY_TOKENS)
 
         settings = merged_settings(model_settings, request.settings)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nanochain._core.secrets import names_a_credential
 from nanochain._core.sqlite import DamagedDatabaseError, Database, ForeignDatabaseError, Schema
@@ -42,13 +42,6 @@ def todays_date() -> str:
     return f"Today is {date.today():%A, %Y-%m-%d}."
 
 
-class Recording(NamedTuple):
-    """A recorded reply, and whether a fallback gave it in place of the model that was asked."""
-
-    reply: Reply
-    by_fallback: bool = False
-
-
 class CacheKey:
     """The keys under which the reply to one request is stored and sought.
 
@@ -56,7 +49,8 @@ class CacheKey:
         exact: Covers all that the model is sent, and by which way.
         any_day: The same, without today's date. Only a replay looks here.
         to_write: Those two, and one more without the headers that hold credentials, which a replay need not have.
-        old: What earlier releases used.
+        old: What earlier releases used. It does not say which headers or wrapped model gave the reply, so only a
+            replay looks here.
         may_use_any_server: Whether a replay may take another server's reply, as the caller chose no server.
     """
 
@@ -125,8 +119,8 @@ class ReplyCache:
     def __reduce__(self) -> tuple[type, tuple[Path, bool]]:
         return ReplyCache, (self.path, self.replay)  # A copy opens its own connection.
 
-    def look_up(self, key: CacheKey, request: Request) -> Recording | None:
-        """The recording, whose reply is marked as cached and free, or None.
+    def look_up(self, key: CacheKey, request: Request) -> tuple[Reply | None, bool]:
+        """The recorded reply, marked as cached and free, and whether a fallback gave it in the model's place.
 
         Raises:
             ModelError: This is a replay, and the request has no recording or met an error when it was recorded.
@@ -143,9 +137,9 @@ class ReplyCache:
             usage = Usage(**{**data["usage"], "cost": 0.0})
             message = Message.from_dict(data["message"])
             reply = Reply(message, usage, data["finish_reason"], model=data.get("model") or request.model, cached=True)
-            return Recording(reply, data.get("by_fallback", False))
+            return reply, data.get("by_fallback", False)
         if not self.replay:
-            return None
+            return None, False
         if data and data["finish_reason"] in _RECORDED_ERRORS:
             failure = _RECORDED_ERRORS[data["finish_reason"]](data["message"]["content"])
         else:
@@ -173,10 +167,10 @@ class ReplyCache:
     def forget(self, key: CacheKey) -> None:
         """Drop a useless reply, so that a rerun asks again."""
         if not self.replay:
-            keys = [*key.to_write, key.old, key.old.split()[0]]
+            keys = [*key.to_write, key.exact.split()[0]]
             self._write("DELETE FROM replies WHERE key = ?", [(each,) for each in keys])
 
-    def _find(self, key: CacheKey) -> dict[str, Any] | None:
+    def _find(self, key: CacheKey) -> Any:
         if not self.path.exists():
             return None
         any_server = self.replay and key.may_use_any_server
@@ -184,7 +178,7 @@ class ReplyCache:
             found = _row(database, key.exact, any_server)
             if found is None and self.replay:
                 found = _row(database, key.any_day, any_server)
-            if found is None and key.old != key.exact:
+            if found is None and self.replay:
                 found = _row(database, key.old, any_server)
                 if found and "version" in found:  # It is the reply of a model without these headers.
                     return None
@@ -211,7 +205,7 @@ class ReplyCache:
             raise StoreError(f"{self.path} is not a reply cache, or is damaged. Give cache= another path.") from error
 
 
-def _row(database: sqlite3.Connection, key: str, any_server: bool) -> dict[str, Any] | None:
+def _row(database: sqlite3.Connection, key: str, any_server: bool) -> Any:
     """The row's data. With `any_server`, another server's will do, if it is the only one and this one has no rows."""
     request_hash, server_hash = key.split()
     query = "SELECT key, reply FROM replies WHERE key BETWEEN ? AND ?"
@@ -221,7 +215,4 @@ def _row(database: sqlite3.Connection, key: str, any_server: bool) -> dict[str, 
         query = "SELECT 1 FROM replies WHERE key LIKE ?"
         if database.execute(query, [f"% {server_hash}"]).fetchone() is None:
             [found] = rows.values()
-    if found is None:
-        return None
-    data: dict[str, Any] = json.loads(found)
-    return data
+    return found and json.loads(found)

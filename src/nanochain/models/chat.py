@@ -30,12 +30,13 @@ from nanochain.models.cache import CacheKey, ReplyCache
 from nanochain.models.images import ask_with_attachments
 from nanochain.models.output import OUTPUT_PROMPT, OUTPUT_RETRIES, Output, OutputType, T
 from nanochain.models.providers import chat_completions
-from nanochain.models.providers.base import Attempt, BaseProvider, CustomProvider, Identity, Provider
-from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, encode_body
-from nanochain.models.providers.endpoint import ANTHROPIC, MAX_RETRIES, OPENAI, TIMEOUT, ApiKey, Endpoint
-from nanochain.models.providers.remote import Api, RemoteProvider
-from nanochain.models.replies import VisibleText, cleaned, require_usable
-from nanochain.models.settings import checked_settings
+from nanochain.models.providers.base import BaseProvider, CustomProvider, Identity, Provider, held_models
+from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, encode_json
+from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, Endpoint, ambient
+from nanochain.models.providers.refusals import model_error
+from nanochain.models.providers.remote import Api, RemoteProvider, choose_model
+from nanochain.models.replies import SHOWED_REASONING, VisibleText, cleaned, require_usable
+from nanochain.models.settings import as_stops, checked_settings, merged_settings
 from nanochain.tracing import traced_chat
 
 if TYPE_CHECKING:
@@ -111,44 +112,28 @@ class ChatModel:
             raise InputError('api="anthropic" needs the name of a model, such as "claude-sonnet-5-6".')
         if provider is not None and (base_url or api_key or api or http_client):
             raise InputError("provider= answers in place of a server, so drop base_url, api_key, api and http_client.")
-        server_options: dict[str, Any] = {
-            "base_url": base_url,
-            "api_key": api_key,
-            "timeout": timeout,
-            "max_retries": max_retries,
-            "extra_headers": {**(settings.pop("default_headers", None) or {}), **(extra_headers or {})},
-            "extra_query": {**(settings.pop("default_query", None) or {}), **(extra_query or {})},
-            "http_client": http_client,
-        }
-        if isinstance(fallback, str):
-            options = {"provider": provider, "api": api, "on_call": on_call, "detect_truncation": detect_truncation}
-            fallback = ChatModel(fallback, **{**settings, **server_options, **options})
-        self.fallback: ChatModel | None = None
-        if fallback is not None:
-            self.fallback = as_model(fallback)
+        headers = {**(settings.pop("default_headers", None) or {}), **(extra_headers or {})}
+        query = {**(settings.pop("default_query", None) or {}), **(extra_query or {})}
         self.on_call = on_call
         self.output_prompt = output_prompt
         self._stop = as_stops(settings.pop("stop", None))
         self.settings = merged_settings({}, checked_settings(settings))
+        self._cache = None if cache is None else ReplyCache(cache, replay)
 
+        sdk = "anthropic" if api == "anthropic" else "openai"
+        endpoint = Endpoint(base_url, api_key, timeout, max_retries, headers, query, http_client, sdk)
+        if isinstance(fallback, str):
+            same_server = provider or RemoteProvider(replace(endpoint), api, detect_truncation, None)
+            fallback = ChatModel(fallback, provider=same_server, on_call=on_call, extra_body=self.settings)
+        self.fallback: ChatModel | None = None
+        if fallback is not None:
+            self.fallback = as_model(fallback)
+            endpoint.max_retry_wait = _RETRY_WAIT_WITH_FALLBACK
         if provider is None:
-            sdk = OPENAI
-            if api == "anthropic":
-                sdk = ANTHROPIC
-            endpoint = Endpoint(**server_options, sdk=sdk)
-            if fallback is not None:
-                endpoint.max_retry_wait = _RETRY_WAIT_WITH_FALLBACK
-            default_name = None
-            if not (self._name or os.environ.get("NANOCHAIN_MODEL")):
-                default_name = DEFAULT_MODEL
+            default_name = None if self._name or os.environ.get("NANOCHAIN_MODEL") else DEFAULT_MODEL
             provider = RemoteProvider(endpoint, api, detect_truncation, default_name)
         self.provider = provider
-        if not isinstance(provider, BaseProvider):
-            provider = CustomProvider(provider)
-        self._provider: BaseProvider = provider
-        self._cache = None
-        if cache is not None:
-            self._cache = ReplyCache(cache, replay)
+        self._provider = provider if isinstance(provider, BaseProvider) else CustomProvider(provider)
         self._tool_refusals: dict[str, str] = {}  # What the server said, by the model's name
         self._image_refusals: set[str] = set()
 
@@ -316,7 +301,7 @@ def as_model(model: ModelLike) -> ChatModel:
 
 def model_is_configured() -> bool:
     """Whether a call with `model=None` has somewhere to go."""
-    return bool(OPENAI.ambient("API_KEY", "api_key") or OPENAI.ambient("BASE_URL", "base_url"))
+    return bool(ambient("openai", "API_KEY", "api_key") or ambient("openai", "BASE_URL", "base_url"))
 
 
 def find_default_model() -> str:
@@ -328,8 +313,7 @@ def find_default_model() -> str:
     endpoint = Endpoint(timeout=_LISTING_TIMEOUT)
     if os.environ.get("NANOCHAIN_MODEL") or endpoint.connection().is_official:
         return ChatModel().name
-    endpoint.connection().only_model = name = run_sync(endpoint.choose_model(DEFAULT_MODEL))
-    return name
+    return run_sync(choose_model(endpoint, DEFAULT_MODEL))
 
 
 def get_reply(
@@ -348,42 +332,25 @@ def get_reply(
 
     With `stream`, they yield its text on the way.
     """
-    kind = None
+    kind = None if output is None else Output.of(output, model.output_prompt)
     if isinstance(prompt, Request):  # A model can serve as another's provider.
         request = prompt
     else:
-        messages = _with_attachments(as_messages(prompt), attachments)
-        schema = None
-        if output is not None:
-            kind = Output.of(output, model.output_prompt)
-            messages = _with_instruction(messages, kind.instruction)
-            schema = kind.schema
-        request = Request(messages, define_tools(tools), schema, as_stops(stop), (), checked_settings(settings))
-
+        messages = as_messages(prompt)
+        if attachments:
+            messages = _with_attachments(messages, attachments)
+        request = Request(messages, define_tools(tools), stop=as_stops(stop), settings=checked_settings(settings))
     stream = stream or on_text is not None
-    if kind is None:
-        steps = _usable_reply(model, request, stream)
-    else:
-        steps = _valid_reply(model, request, stream, kind)
-    if on_text is None:
-        return steps
-    return _passing_text_to(on_text, steps)
+    steps = _valid_reply(model, request, stream, kind) if kind else _usable_reply(model, request, stream)
+    return steps if on_text is None else _passing_text_to(on_text, steps)
 
 
-def _with_attachments(messages: list[Message], sources: Iterable[AttachmentLike] | None) -> list[Message]:
-    attachments = as_attachments(sources or ())
-    if not attachments:
-        return messages
+def _with_attachments(messages: list[Message], sources: Iterable[AttachmentLike]) -> list[Message]:
+    attachments = as_attachments(sources)
     last = messages[-1]
     if last.role != "user":
         return [*messages, Message("user", attachments=attachments)]
     return [*messages[:-1], replace(last, attachments=(*last.attachments, *attachments))]
-
-
-def _with_instruction(messages: list[Message], instruction: str) -> list[Message]:
-    if messages[0].role == "system":  # Many chat templates take only one system message.
-        return [Message("system", f"{messages[0].content}\n\n{instruction}"), *messages[1:]]
-    return [Message("system", instruction), *messages]
 
 
 def _usable_reply(model: ChatModel, request: Request, stream: bool) -> StreamSteps[str, Reply]:
@@ -394,9 +361,13 @@ def _usable_reply(model: ChatModel, request: Request, stream: bool) -> StreamSte
 
 
 def _valid_reply(model: ChatModel, request: Request, stream: bool, output: Output) -> StreamSteps[str, Reply]:
-    """Send an invalid reply back with the reason. A stream gets the text only once it is valid."""
+    """Ask for a typed result, and send an invalid one back with the reason. A stream gets only valid text."""
+    messages = [Message("system", output.instruction), *request.messages]
+    if messages[1].role == "system":  # Many chat templates take only one system message.
+        messages[:2] = [Message("system", f"{messages[1].content}\n\n{output.instruction}")]
     usage = Usage()
-    for tries_left in range(OUTPUT_RETRIES, -1, -1):
+    for _ in range(1 + OUTPUT_RETRIES):
+        request = replace(request, messages=messages, output_schema=output.schema)
         try:
             reply = yield from send_request(model, request)
             require_usable(reply, may_be_cut=False)
@@ -405,24 +376,17 @@ def _valid_reply(model: ChatModel, request: Request, stream: bool, output: Outpu
             raise
         usage += reply.usage
         try:
-            if not reply.tool_calls:
-                reply = replace(reply, parsed=output.parse(reply.text))
+            parsed = None if reply.tool_calls else output.parse(reply.text)
         except InputError as error:
-            problem = str(error)
-        else:
-            if stream and reply.text:
-                yield reply.text
-            return replace(reply, usage=usage)
-        if tries_left:
-            request = replace(request, messages=[*request.messages, reply.message, Message("user", problem)])
+            messages = [*messages, reply.message, Message("user", str(error))]
+            continue
+        if stream and reply.text:
+            yield reply.text
+        return replace(reply, parsed=parsed, usage=usage)
 
     yield from forget_reply(model, request)
-    problem = printable(problem)
-    failure = ModelError(
-        f"No valid result after {1 + OUTPUT_RETRIES} tries. {problem} Try a simpler type or a stronger model."
-    )
-    failure.usage = usage
-    raise failure
+    failure = f"No valid result after {1 + OUTPUT_RETRIES} tries. {printable(messages[-1].content)}"
+    raise model_error(f"{failure} Try a simpler type or a stronger model.", usage=usage)
 
 
 class _CallbackFailed(BaseException):
@@ -455,10 +419,10 @@ def send_request(model: ChatModel, request: Request, stream: bool = False) -> St
     recorded = None
     if cache:
         key = CacheKey(request, _identity(model))
-        recorded = yield from wait(partial(cache.look_up, key, request))
+        recorded, by_fallback = yield from wait(partial(cache.look_up, key, request))
         # A fallback's recorded reply stands in only while this model is still down.
-        if recorded and (cache.replay or not recorded.by_fallback):
-            return (yield from _play_back(model, recorded.reply, request, stream))
+        if recorded and (cache.replay or not by_fallback):
+            return (yield from _play_back(model, recorded, request, stream))
 
     if request.budget_limit is not None:  # This differs from run to run, so it is no part of the cache's key.
         request = replace(request, settings=merged_settings(request.settings, {"max_tokens": request.budget_limit}))
@@ -479,7 +443,7 @@ def send_request(model: ChatModel, request: Request, stream: bool = False) -> St
         if model.fallback is None or shown or not _is_outage(error):
             raise
         if recorded:
-            return (yield from _play_back(model, recorded.reply, request, stream))
+            return (yield from _play_back(model, recorded, request, stream))
         reply = yield from _ask_fallback(model.fallback, _for_fallback(model, given), stream, request.model, error)
         by_fallback = True
     if cache and not (reply.cut_off or reply.is_empty):
@@ -497,10 +461,14 @@ def forget_reply(model: ChatModel, request: Request) -> Steps[None]:
 
 def _ask_provider(model: ChatModel, stream: bool, shown: list[str], request: Request) -> StreamSteps[str, Reply]:
     """Ask the provider, and report to `on_call`. Each piece of text that is yielded is also added to `shown`."""
-    attempts: list[Attempt] = []
-    started = time.perf_counter()
+    if request.tools and request.model in model._tool_refusals:
+        refusal = ToolsRefusedError(model._tool_refusals[request.model])
+        refusal.usage = Usage()
+        raise refusal
+    calls: list[Call] = []
+    started = time.time()
     reasoners = model._provider.untagged_reasoners()
-    visible = VisibleText(request.stop, request.model in reasoners)
+    visible = VisibleText(request.stop, starts_in_reasoning=reasoners[request.model] > 0)
 
     def show(piece: str) -> StreamSteps[str, None]:
         text = visible.add(piece)
@@ -508,36 +476,25 @@ def _ask_provider(model: ChatModel, stream: bool, shown: list[str], request: Req
             shown.append(text)
             yield text
 
-    if request.tools and request.model in model._tool_refusals:
-        refusal = ToolsRefusedError(model._tool_refusals[request.model])
-        refusal.usage = Usage()
-        raise refusal
-    steps = model._provider.send(request, stream, attempts)
-    if stream:
-        steps = relay(steps, show)
+    steps = model._provider.send(request, stream, calls)
     try:
-        reply = cleaned((yield from steps), request, reasoners)
+        reply = cleaned((yield from relay(steps, show) if stream else steps), request, reasoners)
     except ModelError as error:
         error.usage = error.usage or Usage()
         if isinstance(error, ToolsRefusedError):
             model._tool_refusals[request.model] = str(error)
-        yield from _report(model, request, attempts, started, error)
+        yield from _report(model, request, calls, started, error=error)
         raise
-    yield from _report(model, request, attempts, started, reply)
+    yield from _report(model, request, calls, started, reply=reply, cached=reply.cached)
     if not stream:
         return reply
 
     streamed = "".join(shown)
-    if reply.text.startswith(streamed):
-        rest = reply.text[len(streamed) :]
-    else:
+    rest = reply.text[len(streamed) :]
+    if not reply.text.startswith(streamed):
         rest = visible.end()
-        if request.model in reasoners:
-            notice = (
-                f"{request.model} reasons without an opening tag, so this stream showed its reasoning. "
-                "Later ones will not. To prevent it, turn on the server's reasoning parser."
-            )
-            reply = replace(reply, notices=(*reply.notices, notice))
+        if reasoners[request.model]:
+            reply = replace(reply, notices=(*reply.notices, f"{request.model} {SHOWED_REASONING}"))
     if rest:
         yield rest
     return reply
@@ -558,58 +515,46 @@ def _ask_fallback(
     except ModelError as error:
         error.args = (f"{error} This was the fallback for {failed_model}, which failed first: {outage}",)
         raise
-    usage = reply.usage
-    if isinstance(outage, ModelError):
-        usage += outage.usage
+    usage = reply.usage + outage.usage if isinstance(outage, ModelError) else reply.usage
     notice = f"{reply.model} answered because {failed_model} failed: {outage}"
     return replace(reply, usage=usage, notices=(notice, *reply.notices))
 
 
 def _play_back(model: ChatModel, reply: Reply, request: Request, stream: bool) -> StreamSteps[str, Reply]:
-    yield from _report(model, request, [], time.perf_counter(), reply)
+    yield from _report(model, request, [], time.time(), reply=reply, cached=True)
     if stream and reply.text:
         yield reply.text
     return reply
 
 
-def _report(
-    model: ChatModel, request: Request, attempts: list[Attempt], started: float, outcome: Reply | ModelError
-) -> Steps[None]:
-    """Give `on_call` each request that was sent. The last one had this outcome."""
+def _report(model: ChatModel, request: Request, calls: list[Call], started: float, **outcome: Any) -> Steps[None]:
+    """Give `on_call` a copy of each request that was sent. The last one had this outcome."""
     if model.on_call is None:
         return
-    if not attempts:  # No server was asked, so show the body that one would have been sent.
+    if not calls:  # No server was asked, so show the body that one would have been sent.
         body = chat_completions.build(request, Codec(request, ""), stream=False)
-        attempts = [Attempt(encode_body(body), started=started)]
-    now = time.time()
-    ends = [attempt.started for attempt in attempts[1:]] + [time.perf_counter()]
-    for attempt, end in zip(attempts, ends, strict=True):
-        call = Call(from_json(attempt.body), attempt.response, None, end - attempt.started, error=attempt.error)
-        call = replace(call, time=now - (ends[-1] - attempt.started), run_id=request.run_id)
-        if attempt is attempts[-1] and isinstance(outcome, Reply):
-            call = replace(call, reply=outcome, cached=outcome.cached)
-        elif attempt is attempts[-1] and isinstance(outcome, ModelError):
-            call = replace(call, error=outcome)
-        yield from settle(model.on_call(call))
+        calls = [Call(body, None, None, time.time() - started, time=started)]
+    for call in [*calls[:-1], replace(calls[-1], **outcome)]:
+        body = from_json(encode_json(call.request))
+        yield from settle(model.on_call(replace(call, request=body, run_id=request.run_id)))
 
 
 def _identity(model: ChatModel, outer: tuple[object, ...] = ()) -> Identity:
-    """The provider's identity, with that of each model or provider that it is or holds in an attribute."""
+    """The provider's identity, with the names, models and other providers that it holds in its attributes."""
     provider: object = model.provider
     identity = model._provider.identity()
     if isinstance(provider, BaseProvider) or any(provider is each for each in outer):
         return identity
-    held: list[Any] = [provider]
-    if not isinstance(provider, ChatModel):
-        held = list(getattr(provider, "__dict__", {}).values())
-    for inner in [as_model(each) for each in held if hasattr(type(each), "complete")]:
+    for held in [provider] if isinstance(provider, ChatModel) else held_models(provider):
+        if isinstance(held, str):
+            identity.wrapped.append(held)
+            continue
+        inner = as_model(held)
         other = _identity(inner, (*outer, provider))
-        identity = Identity(
-            f"{identity.server} {other.server}",
-            identity.is_chosen or other.is_chosen,
-            identity.headers | other.headers,
-            [*identity.wrapped, inner.name, inner.settings, inner._stop, *other.wrapped],
-        )
+        identity.server += f" {other.server}"
+        identity.is_chosen |= other.is_chosen
+        identity.wrapped += [inner.name, inner.settings, inner._stop, *other.wrapped]
+        identity.headers |= other.headers
     return identity
 
 
@@ -622,20 +567,3 @@ def _with_defaults(model: ChatModel, request: Request) -> Request:
 def _for_fallback(model: ChatModel, request: Request) -> Request:
     settings = {name: value for name, value in request.settings.items() if name != "model"}
     return replace(request, settings=settings, stop=request.stop or model._stop)
-
-
-def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's settings on top of its model's. None unsets one, and a token limit replaces any other."""
-    settings = {**of_model, **of_call}
-    if not LENGTH_SETTINGS.isdisjoint(of_call):
-        limits = {name: settings.pop(name) for name in LENGTH_SETTINGS & settings.keys()}
-        spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
-        settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def as_stops(stop: str | Sequence[str] | None) -> list[str]:
-    """The stop sequences as a list, without empty ones."""
-    if isinstance(stop, str):
-        stop = [stop]
-    return [text for text in stop or () if text]

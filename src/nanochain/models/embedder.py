@@ -56,21 +56,14 @@ class Embedder(MinimalEmbedder, Protocol):
 class _WithDefaults(Embedder):
     """Gives an object that does not inherit from `Embedder` the members that it leaves out."""
 
+    name = ""
+    max_tokens = 0
+    embed: Any = None
+
     def __init__(self, embedder: MinimalEmbedder) -> None:
-        self._embedder = embedder
-        for member in {"batch_size", "embed_query", "count_tokens", "familiarity"} & set(dir(embedder)):
-            setattr(self, member, getattr(embedder, member))
-
-    @property
-    def name(self) -> str:
-        return self._embedder.name
-
-    @property
-    def max_tokens(self) -> int:
-        return self._embedder.max_tokens
-
-    def embed(self, texts: list[str], /) -> NDArray[np.floating[Any]]:
-        return self._embedder.embed(texts)
+        for member in ("name", "max_tokens", "embed", "batch_size", "embed_query", "count_tokens", "familiarity"):
+            if hasattr(embedder, member):
+                setattr(self, member, getattr(embedder, member))
 
 
 def as_embedder(embedder: MinimalEmbedder) -> Embedder:

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from weakref import WeakKeyDictionary
 
 from nanochain._core.effects import StreamSteps, wait
@@ -30,59 +29,39 @@ def ask_with_attachments(
         shown: The text that `ask` has yielded so far, which a second reply would repeat.
     """
     plain = _without_optional_attachments(request)
-    no_images = f"{request.model} does not take images, so it went on without those that tools gave."
-    if request.model in text_only_models and plain is not request:
-        return (yield from _ask_fitted(ask, plain, [no_images]))
-    try:
-        return (yield from _ask_fitted(ask, request, []))
-    except ModelError as error:
-        reads_no_images = vendors.NO_IMAGES.search(str(error)) is not None
-        if shown or not _may_be_about_attachments(error, reads_no_images):
+    notice = f"{request.model} does not take images, so it went on without those that tools gave."
+    reads_no_images = plain is not None and request.model in text_only_models
+    if not reads_no_images:
+        try:
+            return (yield from _ask_fitted(ask, request))
+        except (ContextOverflowError, ToolsRefusedError):
             raise
-        if plain is request:
-            error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
-            raise
-        notice = no_images
-        if not reads_no_images:
-            notice = f"{request.model} refused the images or PDFs that tools gave, and went on without them: {error}"
-    reply = yield from _ask_fitted(ask, plain, [notice])
+        except ModelError as error:
+            # Servers refuse an image or a PDF in many words, and local ones even with a 500.
+            reads_no_images = error.status not in (429, 502, 503) and vendors.NO_IMAGES.search(str(error)) is not None
+            if shown or not (reads_no_images or error.status in (400, 404, 415, 422)):
+                raise
+            if plain is None:
+                error.args = (f"{error} The request has attachments, so check that {request.model} takes their kind.",)
+                raise
+            if not reads_no_images:
+                notice = f"{request.model} refused the images or PDFs of tools, and went on without them: {error}"
+    reply = yield from _ask_fitted(ask, plain or request)
     if reads_no_images:
         text_only_models.add(request.model)
-    return reply
+    return replace(reply, notices=(*reply.notices, notice))
 
 
-def _may_be_about_attachments(error: ModelError, reads_no_images: bool) -> bool:
-    """Servers refuse an image or a PDF in many words, and local ones even with a 500."""
-    if isinstance(error, ContextOverflowError | ToolsRefusedError):
-        return False
-    return error.status in (400, 404, 415, 422) or (reads_no_images and error.status in (None, 200, 500, 501))
-
-
-def _ask_fitted(
-    ask: Callable[[Request], StreamSteps[str, Reply]], request: Request, notices: list[str]
-) -> StreamSteps[str, Reply]:
-    fitting = yield from wait(partial(_with_fitting_images, request))
-    reply = yield from ask(fitting)
-    if fitting is not request:
-        notices = [*notices, "An image was shrunk to the size that models accept."]
-    return replace(reply, notices=(*reply.notices, *notices))
-
-
-def _with_fitting_images(request: Request) -> Request:
-    """The request with a smaller copy of each image that is too large. If none is, the request itself."""
-    count = sum(len(message.attachments) for message in request.messages)
-    max_side = vendors.MAX_IMAGE_SIDE
-    if count > vendors.MANY_IMAGES:
-        max_side = vendors.MAX_SIDE_AMONG_MANY
-    messages = []
-    for message in request.messages:
-        attachments = tuple(_fitting(attachment, max_side) for attachment in message.attachments)
-        if attachments != tuple(message.attachments):
-            message = replace(message, attachments=attachments)
-        messages.append(message)
-    if messages == list(request.messages):
-        return request
-    return replace(request, messages=messages)
+def _ask_fitted(ask: Callable[[Request], StreamSteps[str, Reply]], request: Request) -> StreamSteps[str, Reply]:
+    """Ask with a smaller copy of each image that is too large."""
+    attachments = [attachment for message in request.messages for attachment in message.attachments]
+    max_side = vendors.MAX_SIDE_AMONG_MANY if len(attachments) > vendors.MANY_IMAGES else vendors.MAX_IMAGE_SIDE
+    fitting = yield from wait(lambda: {each: _fitting(each, max_side) for each in attachments})
+    if list(fitting) == list(fitting.values()):
+        return (yield from ask(request))
+    messages = [replace(each, attachments=[fitting[one] for one in each.attachments]) for each in request.messages]
+    reply = yield from ask(replace(request, messages=messages))
+    return replace(reply, notices=(*reply.notices, "An image was shrunk to the size that models accept."))
 
 
 def _fitting(attachment: Attachment, max_side: int) -> Attachment:
@@ -128,8 +107,8 @@ def _smaller_copy(attachment: Attachment, max_side: int) -> Attachment | None:
         is_photo = True  # What is too large as a PNG loses less as a JPEG than with fewer pixels.
 
 
-def _without_optional_attachments(request: Request) -> Request:
-    """The request with a note in place of what tools attached. If they attached nothing, the request itself."""
+def _without_optional_attachments(request: Request) -> Request | None:
+    """The request with a note in place of what tools attached, or None if they attached nothing."""
     messages = []
     for message in request.messages:
         kept: tuple[Attachment, ...] = ()
@@ -139,5 +118,5 @@ def _without_optional_attachments(request: Request) -> Request:
             message = replace(message, content=f"{message.content}\n{_LEFT_OUT}".lstrip(), attachments=kept)
         messages.append(message)
     if messages == list(request.messages):
-        return request
+        return None
     return replace(request, messages=messages)

@@ -7,10 +7,9 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
@@ -95,11 +94,7 @@ class LocalEmbedder(Embedder):
             raise InputError(f"pooling must be one of {', '.join(get_args(Pooling))}, not {pooling!r}.")
         if not isinstance(query_prompt, str | None) or not isinstance(passage_prompt, str | None):
             raise InputError("query_prompt and passage_prompt must be strings.")
-        folder = Path(name).expanduser()
-        if name != DEFAULT_NAME and folder.is_dir():
-            self._files = ModelFiles(str(folder.resolve()), in_folder=True)
-        else:
-            self._files = ModelFiles(os.fspath(name), in_folder=False)
+        self._files = ModelFiles(name)
         self._pooling = pooling
         self._given_query_prompt = query_prompt
         self._given_passage_prompt = passage_prompt
@@ -116,7 +111,7 @@ class LocalEmbedder(Embedder):
         choices: list[str] = []
         if self._pooling:
             choices.append(self._pooling)
-        elif self._files.location != DEFAULT_NAME:
+        elif name != DEFAULT_NAME:
             choices += self._model.name_suffixes
         if self._passage_prompt:
             choices.append(repr(self._passage_prompt))
@@ -165,10 +160,7 @@ class LocalEmbedder(Embedder):
         Args:
             text: A short text. Only its first `max_tokens` tokens are read.
         """
-        vectors = self._model.token_vectors(self._model.tokenize(clean_text(text))[: self.max_tokens])
-        if vectors is None:
-            return None
-        return normalized(vectors)
+        return self._model.token_vectors(self._model.tokenize(clean_text(text))[: self.max_tokens])
 
     def count_tokens(self, text: str) -> int:
         """Return the length of a passage in tokens, with its prompt and the model's special tokens.
@@ -186,12 +178,12 @@ class LocalEmbedder(Embedder):
         """
         if not text.isascii():
             letters = [letter for letter in text if letter.isalpha()]
-            unknown = sum(_script(letter) not in self._scripts for letter in letters)
+            unknown = sum(_script(letter) not in self._model.scripts for letter in letters)
             if unknown:
                 return 1 - unknown / len(letters)
         words = [word for word in _WORD.findall(clean_text(text)) if word.islower()]  # Names are hard in any language.
         tokens = len(self._model.tokenize(" ".join(words))) - len(self._model.tokenize(""))
-        if tokens <= FLUENT_TOKENS_PER_WORD * len(words) or len(self._scripts) > 1:
+        if tokens <= FLUENT_TOKENS_PER_WORD * len(words) or len(self._model.scripts) > 1:
             return 1.0
         return FLUENT_TOKENS_PER_WORD * len(words) / tokens
 
@@ -209,14 +201,6 @@ class LocalEmbedder(Embedder):
         if self._given_passage_prompt is None:
             return self._files.settings.passage_prompt
         return self._given_passage_prompt
-
-    @cached_property
-    def _scripts(self) -> set[str]:
-        vocabulary = self._model.vocabulary()
-        if "Ġthe" in vocabulary:
-            return {"LATIN"}  # A byte-level vocabulary spells every script in Latin letters.
-        tokens = Counter(_script(token[-1]) for token in vocabulary if token[-1:].isalpha())
-        return {script for script, count in tokens.items() if count >= TOKENS_OF_A_KNOWN_SCRIPT}
 
     def _embed(self, model: "OnnxModel", prompt: str, text: str) -> Vectors:
         text = clean_text(text).strip()
@@ -247,43 +231,47 @@ def _script(letter: str) -> str:
     return unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "").partition(" ")[0]
 
 
-@dataclass(frozen=True)
 class Settings:
     """How a model is meant to be used, by the conventions of sentence-transformers.
 
-    Attributes:
-        max_tokens: The most tokens of one text that it reads.
-        pooling: How its tokens' vectors become one. The results of several modes are joined end to end.
-        has_cls_flag: Whether the older form of the settings asks for the first token alone. Indexes have always
-            recorded such a model without naming its pooling.
-        pools_prompt: Whether a prompt's tokens are pooled with the text's.
-        query_prompt: What goes before a query.
-        passage_prompt: What goes before a passage.
-        lower_case: Whether text is put in lower case first.
-        extra_layers: Layers after the pooling, such as "Dense", which the ONNX graph must then include.
+    Args:
+        read: Gives the content of one of the model's JSON files, or {} if it has no such file.
     """
 
-    max_tokens: int = DEFAULT_MAX_TOKENS
-    pooling: tuple[str, ...] = ("mean",)
-    has_cls_flag: bool = False
-    pools_prompt: bool = True
-    query_prompt: str = ""
-    passage_prompt: str = ""
-    lower_case: bool = False
-    extra_layers: tuple[str, ...] = ()
+    def __init__(self, read: Callable[[str], Any]) -> None:
+        layers = {module["type"].rpartition(".")[2]: module["path"] for module in read("modules.json")}
+        # Layers after the pooling, such as "Dense", which the ONNX graph must then include
+        self.extra_layers = [layer for layer in layers if layer not in ("Transformer", "Pooling", "Normalize")]
+
+        pooling = read(f"{layers.get('Pooling', '1_Pooling')}/config.json")
+        flagged = [mode for flag, mode in _POOLING_FLAGS.items() if pooling.get(flag)]
+        modes = pooling.get("pooling_mode") or flagged or "mean"
+        self.pooling: list[str] = [modes] if isinstance(modes, str) else modes  # Their results are joined end to end.
+        self.pools_prompt = pooling.get("include_prompt", True)
+        # Indexes have always recorded these two kinds of model without naming their pooling.
+        self.has_usual_pooling = self.pooling == ["mean"] or (modes is flagged and flagged == ["cls"])
+
+        general = read("config_sentence_transformers.json")
+        prompts = general.get("prompts") or {}
+        default = prompts.get(general.get("default_prompt_name")) or ""
+        self.query_prompt: str = prompts.get("query") or default
+        self.passage_prompt: str = prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default
+
+        transformer = read("sentence_bert_config.json")
+        self.lower_case = bool(transformer.get("do_lower_case"))
+        self.max_tokens = int(
+            transformer.get("max_seq_length")
+            or min(read("tokenizer_config.json").get("model_max_length", DEFAULT_MAX_TOKENS), MOST_TOKENS)
+        )
 
 
 class ModelFiles:
-    """Finds one model's files, fetching each from the hub when it is first needed.
+    """Finds the files of the model with this name or folder, fetching each from the hub when it is first needed."""
 
-    Args:
-        location: The model's name on the hub, or its folder.
-        in_folder: Which of those it is.
-    """
-
-    def __init__(self, location: str, in_folder: bool) -> None:
-        self.location = location
-        self.in_folder = in_folder
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        folder = Path(name).expanduser()
+        self.in_folder = name != DEFAULT_NAME and folder.is_dir()
+        self.location = str(folder.resolve()) if self.in_folder else os.fspath(name)
 
     @cached_property
     def tokenizer(self) -> Path:
@@ -301,61 +289,30 @@ class ModelFiles:
         import onnx
 
         try:
-            names = set(_weight_files(onnx.load(self.graph, format="protobuf", load_external_data=False)))
+            tensors = onnx.load(self.graph, format="protobuf", load_external_data=False).graph.initializer
         except Exception as error:  # It raises its own errors, protobuf's and the disk's.
-            raise ModelError(f"Cannot read {self.graph}: {error}. Delete its files and fetch them again.") from error
+            raise self.damaged(error) from error
+        names = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+        if any(Path(name).is_absolute() or ".." in Path(name).parts for name in names):
+            raise ModelError(f"The embedding model {self.location} refers to weights outside its folder.")
         folder = next(name for name in GRAPH_FILES if self._find(name)).removesuffix(self.graph.name)
-        weights = {}
-        for name in sorted(names):
-            if Path(name).is_absolute() or ".." in Path(name).parts:
-                raise ModelError(f"The embedding model {self.location} refers to {name!r}, outside its folder.")
-            weights[name] = self._required(folder + name)
-        return weights
+        return {name: self._required(folder + name) for name in sorted(names)}
 
     @cached_property
     def settings(self) -> Settings:
-        if self.location == DEFAULT_NAME:
-            return Settings()
         try:
-            return self._read_settings()
+            return Settings(self._json)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ModelError(
-                f"Cannot read the settings of the embedding model {self.location}: {error!r}. "
-                "Delete its files and fetch them again."
-            ) from error
+            raise self.damaged(error) from error
 
-    def _read_settings(self) -> Settings:
-        layers = {module["type"].rpartition(".")[2]: module["path"] for module in self._json("modules.json")}
-        pooling = self._json(f"{layers.get('Pooling', '1_Pooling')}/config.json")
-        modes = pooling.get("pooling_mode") or [mode for flag, mode in _POOLING_FLAGS.items() if pooling.get(flag)]
-        if isinstance(modes, str):
-            modes = [modes]
-
-        general = self._json("config_sentence_transformers.json")
-        prompts = general.get("prompts") or {}
-        default = prompts.get(general.get("default_prompt_name")) or ""
-        transformer = self._json("sentence_bert_config.json")
-        max_tokens = transformer.get("max_seq_length")
-        if not max_tokens:
-            max_tokens = min(
-                self._json("tokenizer_config.json").get("model_max_length", DEFAULT_MAX_TOKENS), MOST_TOKENS
-            )
-        return Settings(
-            max_tokens=int(max_tokens),
-            pooling=tuple(modes) or ("mean",),
-            has_cls_flag=modes == ["cls"] and "pooling_mode" not in pooling,
-            pools_prompt=pooling.get("include_prompt", True),
-            query_prompt=prompts.get("query") or default,
-            passage_prompt=prompts.get("document") or prompts.get("passage") or prompts.get("corpus") or default,
-            lower_case=bool(transformer.get("do_lower_case")),
-            extra_layers=tuple(layer for layer in layers if layer not in ("Transformer", "Pooling", "Normalize")),
-        )
+    def damaged(self, error: Exception) -> ModelError:
+        """The error for a file that cannot be read."""
+        advice = "Delete its files and fetch them again."
+        return ModelError(f"Cannot load the embedding model {self.location}: {error!r}. {advice}")
 
     def _json(self, file: str) -> Any:
-        path = self._find(file)
-        if path is None:
-            return {}
-        return json.loads(path.read_bytes())
+        path = self.location != DEFAULT_NAME and self._find(file)  # The defaults are the default model's.
+        return json.loads(path.read_bytes()) if path else {}
 
     def _required(self, *files: str) -> Path:
         """The first of these files that the model has."""
@@ -372,23 +329,7 @@ class ModelFiles:
         if not self.in_folder:
             return _from_hub(self.location, file, None)
         path = Path(self.location, file)
-        if path.is_file():
-            return path
-        return None
-
-
-def _weight_files(part: Any) -> Iterator[str]:
-    """The names of the files that hold the tensors in a part of an ONNX model, at any depth."""
-    if part.DESCRIPTOR.name == "TensorProto":
-        yield from (entry.value for entry in part.external_data if entry.key == "location")
-        return
-    for field, value in part.ListFields():
-        if field.message_type is None:
-            continue
-        if hasattr(value, "ListFields"):  # One part, and not a list of them
-            value = [value]
-        for inner in value:
-            yield from _weight_files(inner)
+        return path if path.is_file() else None
 
 
 def _default_file(file: str) -> Path | None:
@@ -446,7 +387,7 @@ class OnnxModel:
     def __init__(self, files: ModelFiles) -> None:
         self._location = files.location
         self._settings = settings = files.settings
-        self._session, self._tokenizer = _load(files)
+        self._load(files)
         self._inputs = [node.name for node in self._session.get_inputs()]
         if not set(settings.pooling) <= _POOLERS.keys():
             raise self._refusal(f"asks for the pooling {' and '.join(settings.pooling)}, which is unknown")
@@ -459,7 +400,7 @@ class OnnxModel:
             raise self._refusal(f"gives no embeddings, but only {', '.join(names)}")
 
         self.name_suffixes: list[str] = []
-        if self._token_output and settings.pooling != ("mean",) and not settings.has_cls_flag:
+        if self._token_output and not settings.has_usual_pooling:
             self.name_suffixes = list(settings.pooling)
         if self._token_output and self._sentence_output:
             pooled = normalized(_pool(outputs[self._token_output], settings.pooling))
@@ -471,8 +412,35 @@ class OnnxModel:
         if settings.extra_layers and not self._sentence_output:
             raise self._refusal(f"needs the layers {', '.join(settings.extra_layers)}, which its ONNX graph lacks")
 
-    def vocabulary(self) -> dict[str, int]:
-        return dict(self._tokenizer.get_vocab())
+    def _load(self, files: ModelFiles) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+        from tokenizers import Tokenizer
+
+        graph, vocabulary, weights = files.graph, files.tokenizer, files.external_weights
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        onnxruntime.disable_telemetry_events()
+        try:
+            if weights:  # In the hub's cache they are links to another folder, which onnxruntime will not follow.
+                buffers = [np.memmap(path, mode="c") for path in weights.values()]
+                options.add_external_initializers_from_files_in_memory(list(weights), buffers, list(map(len, buffers)))
+            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            tokenizer: Any = Tokenizer.from_file(str(vocabulary))
+        except Exception as error:  # Neither library has an error class of its own to catch.
+            raise files.damaged(error) from error
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        """The writing systems that the model reads, such as "LATIN"."""
+        vocabulary = self._tokenizer.get_vocab()
+        if "Ġthe" in vocabulary:
+            return {"LATIN"}  # A byte-level vocabulary spells every script in Latin letters.
+        tokens = Counter(_script(token[-1]) for token in vocabulary if token[-1:].isalpha())
+        return {script for script, count in tokens.items() if count >= TOKENS_OF_A_KNOWN_SCRIPT}
 
     def tokenize(self, text: str) -> list[int]:
         """The text's tokens. A literal "[SEP]" in it is ordinary text."""
@@ -491,15 +459,13 @@ class OnnxModel:
         if skips_prompt:
             shared = takewhile(bool, map(operator.eq, self.tokenize(prompt.strip()), ids[:-1]))
             tokens = tokens[len(list(shared)) :]
-        if pooling:
-            return _pool(tokens, (pooling,))
-        return _pool(tokens, self._settings.pooling)
+        return _pool(tokens, [pooling] if pooling else self._settings.pooling)
 
     def token_vectors(self, ids: list[int]) -> Vectors | None:
-        """A vector for each token, or None if the model's own vectors are not simply pooled from those."""
+        """A unit vector for each token, or None if the model's own vectors are not simply pooled from those."""
         if self._sentence_output:
             return None
-        return self._run(ids, [self._token_output])[0]
+        return normalized(self._run(ids, [self._token_output])[0])
 
     def _run(self, ids: list[int], outputs: list[str]) -> list[Vectors]:
         tokens = np.array([ids], dtype=np.int64)
@@ -509,44 +475,15 @@ class OnnxModel:
             "token_type_ids": np.zeros_like(tokens),
             "position_ids": np.arange(len(ids), dtype=np.int64)[None],
         }
-        unknown = [name for name in self._inputs if name not in feed]
-        if unknown:
-            raise self._refusal(f"needs inputs besides the text: {', '.join(unknown[:3])}")
         try:
-            results = self._session.run(outputs, {name: feed[name] for name in self._inputs})
+            results = self._session.run(outputs, {name: feed[name] for name in self._inputs if name in feed})
         except Exception as error:  # onnxruntime's errors have no base class of their own.
             raise self._refusal(f"failed on a text of {len(ids)} tokens ({error})") from error
         return [result[0].astype(np.float32, copy=False) for result in results]
 
     def _refusal(self, problem: str) -> ModelError:
-        return ModelError(
-            f"The embedding model {self._location} {problem}. Export the whole model to ONNX again, "
-            "or run it in an Embedder of your own."
-        )
-
-
-def _load(files: ModelFiles) -> tuple[Any, Any]:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-    from tokenizers import Tokenizer
-
-    graph, vocabulary, weights = files.graph, files.tokenizer, files.external_weights
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    onnxruntime.disable_telemetry_events()
-    try:
-        if weights:  # In the hub's cache they are links to another folder, which onnxruntime will not follow.
-            buffers = [np.memmap(path, mode="c") for path in weights.values()]
-            options.add_external_initializers_from_files_in_memory(list(weights), buffers, list(map(len, buffers)))
-        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        tokenizer = Tokenizer.from_file(str(vocabulary))
-    except Exception as error:  # Neither library has an error class of its own to catch.
-        raise ModelError(
-            f"Cannot load the embedding model in {vocabulary.parent}: {error}. Delete its files and fetch them again."
-        ) from error
-    tokenizer.padding = tokenizer.truncation = None
-    return session, tokenizer.compile()
+        advice = "Export the whole model to ONNX again, or run it in an Embedder of your own."
+        return ModelError(f"The embedding model {self._location} {problem}. {advice}")
 
 
 def _find_output(outputs: dict[str, Vectors], usual_names: tuple[str, ...], dimensions: int) -> str:
@@ -557,5 +494,5 @@ def _find_output(outputs: dict[str, Vectors], usual_names: tuple[str, ...], dime
     return ""
 
 
-def _pool(tokens: Vectors, modes: tuple[str, ...]) -> Vectors:
+def _pool(tokens: Vectors, modes: list[str]) -> Vectors:
     return np.concatenate([_POOLERS[mode](tokens) for mode in modes], dtype=np.float32)

@@ -66,15 +66,8 @@ class OpenAIEmbedder(Embedder):
         self._dimensions = dimensions or 0
         self._request_texts = batch_size
         self._concurrency = concurrency
-        self._endpoint = Endpoint(
-            base_url=base_url,
-            api_key=api_key,
-            timeout=timeout,
-            max_retries=max_retries,
-            extra_headers=extra_headers,
-            extra_query=extra_query,
-            http_client=http_client,
-        )
+        headers, query = dict(extra_headers or {}), dict(extra_query or {})
+        self._endpoint = Endpoint(base_url, api_key, timeout, max_retries, headers, query, http_client)
         self._salvaged: dict[str, Vectors] = {}  # Paid for in a call that then failed.
 
     def __repr__(self) -> str:
@@ -129,20 +122,18 @@ class OpenAIEmbedder(Embedder):
         return min(len(text.encode(errors="replace")), 2 * estimate)  # A token is at least one byte.
 
     def _request(self, batch: list[str]) -> dict[str, Vectors]:
-        endpoint = self._endpoint
-        body = {**self._settings, "input": batch}
-        response = run_sync(endpoint.with_retries(ApiCall(endpoint, endpoint.connection(), "/embeddings", body)))
+        connection = self._endpoint.connection()
+        api_call = ApiCall(self._endpoint, connection, "/embeddings", {**self._settings, "input": batch})
+        response = run_sync(api_call.send())
         try:
             rows = sorted(response["data"], key=lambda row: row.get("index") or 0)
             vectors = np.array([row["embedding"] for row in rows], np.float32)
             _, dimensions = vectors.shape
             by_text = dict(zip(batch, vectors, strict=True))
         except MALFORMED:
-            message = f"{endpoint} did not send one vector for each text. Check base_url and the model."
+            message = f"{connection.url} did not send one vector for each text. Check base_url and the model."
             raise ModelError(message) from None
         if self._dimensions and dimensions != self._dimensions:
-            raise ModelError(
-                f"{endpoint} sent {dimensions} dimensions, not {self._dimensions}. Leave dimensions= unset."
-            )
+            raise ModelError(f"The server sent {dimensions} dimensions, not {self._dimensions}. Unset dimensions=.")
         self._dimensions = dimensions
         return by_text

@@ -33,9 +33,7 @@ _STRING_OR_BRACKET = re.compile(r""""(?:[^"\\]|\\.)*+"?|(?<!\w)'(?:[^'\\\n]|\\.)
 def unfenced(text: str) -> str:
     """The text inside a Markdown fence that wraps the whole of it."""
     fenced = _FENCED.fullmatch(text.strip())
-    if fenced:
-        text = fenced[1]
-    return text.strip()
+    return (fenced[1] if fenced else text).strip()
 
 
 def bracketed_length(text: str, start: int = 0) -> int:
@@ -68,19 +66,21 @@ class Output:
     """
 
     def __init__(self, kind: Any, prompt: str = OUTPUT_PROMPT) -> None:
-        self.schema: dict[str, Any]
         self._adapter: TypeAdapter[Any]
-        self._validator: SchemaValidator | None = None
-        self.type_name = ""
+        self._validator = None
         if isinstance(kind, dict):
-            self._use_schema(kind)
+            self.type_name, self.schema = "", kind
+            self.is_wrapped = not _is_object(kind)
+            if self.is_wrapped:
+                properties = {"value": inline_definitions(kind)}
+                self.schema = {"type": "object", "properties": properties, "required": ["value"]}
+            self._adapter, self._validator = TypeAdapter(dict[str, Any]), SchemaValidator(self.schema)
         else:
             self.type_name = repr(kind)
-            try:
-                self._use_type(kind)
-            except (PydanticUserError, TypeError, NameError) as error:
-                reason = str(error).splitlines()[0]
-                raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
+            self._adapter, self.schema = _adapter_and_schema(kind)
+            self.is_wrapped = not _is_object(self.schema)
+            if self.is_wrapped:
+                self._adapter, self.schema = _adapter_and_schema(create_model("Result", value=kind))
         self.instruction = f"{prompt}\n{json.dumps(self.schema, ensure_ascii=False)}"
 
     @staticmethod
@@ -109,25 +109,7 @@ class Output:
             raise InputError(f"That answer is not valid: {describe_errors(error)}.") from None
         except InputError as error:
             raise InputError(f"That answer is not valid: {error}.") from None
-        if self.is_wrapped:
-            return dict(value)["value"]
-        return value
-
-    def _use_schema(self, schema: dict[str, Any]) -> None:
-        self.is_wrapped = not _is_object(schema)
-        if self.is_wrapped:
-            schema = {"type": "object", "properties": {"value": inline_definitions(schema)}, "required": ["value"]}
-        self.schema = schema
-        self._adapter = TypeAdapter(dict[str, Any])
-        self._validator = SchemaValidator(schema)
-
-    def _use_type(self, kind: Any) -> None:
-        self._adapter = TypeAdapter(kind)
-        self.schema = _schema_of(self._adapter)
-        self.is_wrapped = not _is_object(self.schema)
-        if self.is_wrapped:
-            self._adapter = TypeAdapter(create_model("Result", value=kind))
-            self.schema = _schema_of(self._adapter)
+        return dict(value)["value"] if self.is_wrapped else value
 
 
 @lru_cache(maxsize=256)
@@ -136,8 +118,13 @@ def _cached_output(kind: Any, prompt: str, spelling: str) -> Output:
     return Output(kind, prompt)
 
 
-def _schema_of(adapter: TypeAdapter[Any]) -> dict[str, Any]:
-    return inline_definitions(adapter.json_schema(schema_generator=WithoutTitles))
+def _adapter_and_schema(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
+    try:
+        adapter = TypeAdapter(kind)
+        return adapter, inline_definitions(adapter.json_schema(schema_generator=WithoutTitles))
+    except (PydanticUserError, TypeError, NameError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(f"output= takes a type with a JSON form, such as a dataclass. {reason}") from error
 
 
 def _is_object(schema: dict[str, Any]) -> bool:
@@ -148,14 +135,14 @@ def _is_object(schema: dict[str, Any]) -> bool:
 
 def _find_json(text: str, may_be_list: bool) -> str:
     """The JSON in a reply that may have words or a fence around it. If in doubt, text that will not parse."""
-    if _is_json(text):
+    if is_json(text):
         return text.strip()
     blocks = _CODE_BLOCK.findall(text)
-    if len(blocks) == 1 and _is_json(blocks[0]):
+    if len(blocks) == 1 and is_json(blocks[0]):
         return str(blocks[0]).strip()
 
     spans = [(start, value) for start, value in _bracketed(text) if may_be_list or value.startswith("{")]
-    whole = [(start, value) for start, value in spans if _is_json(value)]
+    whole = [(start, value) for start, value in spans if is_json(value)]
     # Brackets inside a sentence, such as a citation, give way to those that start a line or follow a colon.
     set_apart = [(start, value) for start, value in spans if _is_set_apart(text, start)]
     if not set_apart and all(_CITATION.fullmatch(value) for _, value in spans):
@@ -182,7 +169,8 @@ def _bracketed(text: str) -> Iterator[tuple[int, str]]:
         opening = _OPENING_BRACKET.search(text, end)
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
+    """Whether the text is one whole JSON value."""
     try:
         from_json(text)
     except (ValueError, TypeError):

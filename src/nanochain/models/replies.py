@@ -4,16 +4,20 @@ That text comes after any reasoning, and before any stop sequence.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from nanochain.errors import ModelError
 from nanochain.messages import Reply, Request, ToolCall
 from nanochain.models.providers import vendors
 from nanochain.models.providers.codec import Codec, reached_limit
-from nanochain.models.providers.refusals import FILTER_ADVICE
+from nanochain.models.providers.refusals import FILTER_ADVICE, model_error
 
 CUT_CALL = "The reply was cut off at its length limit, so this call may be incomplete and was not run."
+SHOWED_REASONING = (
+    "reasons without an opening tag, so this stream showed its reasoning. Later ones will not. "
+    "To prevent it, turn on the server's reasoning parser."
+)
 _OPENINGS = ("<think>", "<thinking>", "<reasoning>", "<thought>", "[THINK]")
 _CLOSING = re.compile(r"</(?:think|thinking|reasoning|thought)>|\[/THINK\]")
 _PLAIN_REPLIES_TO_FORGET = 3  # Any model can be led to write a closing tag once.
@@ -22,8 +26,11 @@ _LONGEST_TAG = len("</reasoning>")
 _BARE_CLOSING = re.compile(r"(?<![ `'\"])</think>|</think>(?=[ \t]*(?:\r?\n|$))")
 
 
-def cleaned(reply: Reply, request: Request, reasoners: "UntaggedReasoners") -> Reply:
+def cleaned(reply: Reply, request: Request, reasoners: Counter[str]) -> Reply:
     """A provider's reply without reasoning, cut at the first stop sequence, with sound calls and a standard reason.
+
+    A stream cannot tell reasoning that has no opening tag from an answer until it ends. So `reasoners` learns here
+    which models have lately written such reasoning.
 
     Raises:
         ModelError: The reply ended for a reason that is not known to mean success or the token limit.
@@ -33,10 +40,12 @@ def cleaned(reply: Reply, request: Request, reasoners: "UntaggedReasoners") -> R
     finish_reason = "stop"
     if message.tool_calls or not stopped:
         finish_reason = _standard_finish_reason(reply, request)
-    if finish_reason != "length" or "</think>" in message.content:
-        reasoners.observe(request.model, message.content)
-    elif request.model in reasoners:
+    if _untagged_reasoning_end(message.content):
+        reasoners[request.model] = _PLAIN_REPLIES_TO_FORGET
+    elif reasoners[request.model] and finish_reason == "length" and "</think>" not in message.content:
         text = ""  # It never got to the answer.
+    elif reasoners[request.model] and text.strip():
+        reasoners[request.model] -= 1
     if text != message.content:
         message = replace(message, content=text)
         if not message.tool_calls:  # The provider's own copy holds the uncut text.
@@ -79,52 +88,24 @@ def _standard_finish_reason(reply: Reply, request: Request) -> str:
         return "tool_calls"
 
     if reason.partition(":")[0] in vendors.FILTERED:
-        error = ModelError(FILTER_ADVICE)
-        error.status = 400
-    elif reason in vendors.CONTEXT_FULL:
-        error = ModelError(f"The reply was cut off when the model's context filled up ({reason}). Send less text.")
-        error.status = 400
-    elif reason in vendors.MISSED_SCHEMA:
-        error = ModelError(f"The model could not fit its reply to the schema ({reason}). Try a simpler type.")
-    else:
-        error = ModelError(f"The reply was cut off, with the finish reason {reason[:50]!r}. Try again.")
-    error.usage = reply.usage
-    raise error
+        raise model_error(FILTER_ADVICE, 400, reply.usage)
+    if reason in vendors.CONTEXT_FULL:
+        message = f"The reply was cut off when the model's context filled up ({reason}). Send less text."
+        raise model_error(message, 400, reply.usage)
+    message = f"The reply was cut off, with the finish reason {reason[:50]!r}. Try again."
+    if reason in vendors.MISSED_SCHEMA:
+        message = f"The model could not fit its reply to the schema ({reason}). Try a simpler type."
+    raise model_error(message, usage=reply.usage)
 
 
 def require_usable(reply: Reply, *, may_be_cut: bool) -> None:
     """Raise ModelError if the reply is empty, or if it was cut off and may not be."""
     if reply.cut_off and (reply.is_empty or not may_be_cut):
-        error = ModelError(
-            "The reply was cut off at the model's length limit, which counts its reasoning too. "
-            "Raise max_tokens, or send less text."
-        )
-    elif reply.is_empty:
-        error = ModelError("The model gave an empty reply. Try again, reword the prompt, or use another model.")
-    else:
-        return
-    error.usage = reply.usage
-    raise error
-
-
-class UntaggedReasoners:
-    """The models whose replies have lately begun with reasoning that has no opening tag.
-
-    A stream cannot tell such reasoning from an answer until it ends, so it goes by the model's earlier replies.
-    """
-
-    def __init__(self) -> None:
-        self._plain_replies_left: dict[str, int] = {}
-
-    def __contains__(self, model: str) -> bool:
-        return self._plain_replies_left.get(model, 0) > 0
-
-    def observe(self, model: str, text: str) -> None:
-        """Learn from a reply that the model finished."""
-        if _untagged_reasoning_end(text):
-            self._plain_replies_left[model] = _PLAIN_REPLIES_TO_FORGET
-        elif model in self and text.strip():
-            self._plain_replies_left[model] -= 1
+        problem = "The reply was cut off at the model's length limit, which counts its reasoning too."
+        raise model_error(f"{problem} Raise max_tokens, or send less text.", usage=reply.usage)
+    if reply.is_empty:
+        advice = "Try again, reword the prompt, or use another model."
+        raise model_error(f"The model gave an empty reply. {advice}", usage=reply.usage)
 
 
 class VisibleText:
@@ -133,68 +114,50 @@ class VisibleText:
     Args:
         stop: The stop sequences.
         starts_in_reasoning: Whether the model is known to reason without an opening tag.
+
+    Attributes:
+        state: "untagged", "starting", "reasoning", "after reasoning", "answering" or "stopped".
     """
 
     def __init__(self, stop: Sequence[str], starts_in_reasoning: bool = False) -> None:
+        self.state = "untagged" if starts_in_reasoning else "starting"
         self._stop = stop
         self._held = ""
-        self._state = "starting"  # then any of: reasoning, after reasoning, answering, stopped
-        self._untagged: list[str] | None = None
-        if starts_in_reasoning:
-            self._untagged = []
-
-    @property
-    def stopped(self) -> bool:
-        """Whether a stop sequence has been seen."""
-        return self._state == "stopped"
+        self._untagged: list[str] = []
 
     def add(self, piece: str) -> str:
         """Take the next piece, and return the text that can now be shown."""
-        if self._untagged is not None:
-            return self._add_untagged(piece, self._untagged)
+        if self.state == "untagged":
+            self._untagged.append(piece)
+            if "</think>" not in "".join(self._untagged[-_LONGEST_TAG:]):
+                return ""
+            text = "".join(self._untagged)
+            end = _untagged_reasoning_end(f"{text}.")  # The stream's end is not yet a line's end.
+            if not end and not text.lstrip().startswith(_OPENINGS):
+                return ""
+            self.state, piece = "after reasoning", text[end:]
         self._held += piece
-        while self._state not in ("answering", "stopped"):
-            if self._state == "reasoning":
+        while self.state not in ("answering", "stopped"):
+            if self.state == "reasoning":
                 closing = _CLOSING.search(self._held)
                 if closing is None:
                     self._held = self._held[-_LONGEST_TAG:]
                     return ""
-                self._held = self._held[closing.end() :]
-                self._state = "after reasoning"
+                self.state, self._held = "after reasoning", self._held[closing.end() :]
             start = self._held.lstrip()
             if start.startswith(_OPENINGS):
-                self._state = "reasoning"
+                self.state = "reasoning"
             elif any(tag.startswith(start) for tag in _OPENINGS):
                 return ""
             else:
-                if self._state == "after reasoning":
+                if self.state == "after reasoning":
                     self._held = start
-                self._state = "answering"
-        return self._release(hold=max(map(len, self._stop), default=1) - 1)
+                self.state = "answering"
+        return self.end(hold=max(map(len, self._stop), default=1) - 1)
 
-    def end(self) -> str:
-        """Return the text that was still held back."""
-        if self._state == "reasoning":
-            return ""
-        return self._release(hold=0)
-
-    def _add_untagged(self, piece: str, pieces: list[str]) -> str:
-        pieces.append(piece)
-        if "</think>" not in "".join(pieces[-_LONGEST_TAG:]):
-            return ""
-        text = "".join(pieces)
-        if text.lstrip().startswith(_OPENINGS):
-            self._untagged = None
-            return self.add(text)
-        end = _untagged_reasoning_end(f"{text}.")  # The stream's end is not yet a line's end.
-        if not end:
-            return ""
-        self._untagged = None
-        self._state = "after reasoning"
-        return self.add(text[end:])
-
-    def _release(self, hold: int) -> str:
-        if self.stopped:
+    def end(self, hold: int = 0) -> str:
+        """Return the text that was held back, but for its last `hold` characters, which may start a stop sequence."""
+        if self.state in ("reasoning", "stopped"):
             self._held = ""
         text = self._held
         end = max(len(text) - hold, 0)
@@ -202,17 +165,14 @@ class VisibleText:
         for stop in self._stop:
             position = text.find(stop)
             if 0 <= position < end:
-                end = position
-                self._state = "stopped"
+                self.state, end = "stopped", position
         return text[:end]
 
 
 def _untagged_reasoning_end(text: str) -> int:
     """Where reasoning that has no opening tag ends, or 0 if the text has none."""
-    if "</think>" not in text:
-        return 0
-    closing = _BARE_CLOSING.search(text)
-    if closing is None:
+    closing = "</think>" in text and _BARE_CLOSING.search(text)
+    if not closing:
         return 0
     before = text[: closing.start()]
     if "<think>" in before or before.count("`") % 2 == 1:
@@ -226,4 +186,4 @@ def visible_text(text: str, stop: Sequence[str]) -> tuple[str, bool]:
     if end:
         text = text[end:].lstrip()
     visible = VisibleText(stop)
-    return visible.add(text) + visible.end(), visible.stopped
+    return visible.add(text) + visible.end(), visible.state == "stopped"

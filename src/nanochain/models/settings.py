@@ -1,7 +1,7 @@
-"""Checking the settings that a caller gives for a model, before anything is sent."""
+"""The settings that a caller gives for a model: checking them before anything is sent, and merging them."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -11,14 +11,7 @@ from nanochain.errors import InputError
 from nanochain.models.providers.codec import LENGTH_SETTINGS, encode_json
 
 _CALL_OPTIONS = ["attachments", "output", "on_text", "concurrency"]
-_COMMON_SETTINGS = [
-    *LENGTH_SETTINGS,
-    "temperature",
-    "reasoning_effort",
-    "frequency_penalty",
-    "presence_penalty",
-    "tools",
-]
+_COMMON_SETTINGS = [*LENGTH_SETTINGS, "temperature", "reasoning_effort", "frequency_penalty", "presence_penalty"]
 # Other libraries' options, which a server would ignore or refuse
 _INSTEAD = {
     "api_base": "base_url=",
@@ -81,3 +74,20 @@ def _check_name(name: str) -> None:
         instead = f"{similar}="
     if instead:
         raise InputError(f"Unknown option {name}=. Use {instead}. If the server does take it, put it in extra_body=.")
+
+
+def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's settings on top of its model's. None unsets one, and a token limit replaces any other."""
+    settings = {**of_model, **of_call}
+    if not LENGTH_SETTINGS.isdisjoint(of_call):
+        limits = {name: settings.pop(name) for name in LENGTH_SETTINGS & settings.keys()}
+        spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
+        settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def as_stops(stop: str | Sequence[str] | None) -> list[str]:
+    """The stop sequences as a list, without empty ones."""
+    if isinstance(stop, str):
+        stop = [stop]
+    return [text for text in stop or () if text]

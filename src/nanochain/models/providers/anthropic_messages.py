@@ -6,7 +6,7 @@ those, and its thinking is sent back, exactly as it came, only while they are th
 
 import hashlib
 import re
-from dataclasses import replace
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -15,15 +15,7 @@ from pydantic_core import from_json
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
 from nanochain.models.providers import vendors
-from nanochain.models.providers.codec import (
-    LENGTH_SETTINGS,
-    Codec,
-    Json,
-    count,
-    encode_json,
-    json_array,
-    mark_for_prompt_cache,
-)
+from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, Json, count, encode_json, mark_for_prompt_cache
 
 PATH = "/v1/messages"
 DEFAULT_MAX_TOKENS = 16_000  # The API requires a limit.
@@ -100,25 +92,21 @@ def _add_turns(body: Json, request: Request, codec: Codec) -> None:
     if has_budget and vendors.EARLIER_REASONING in codec.refused:
         del body["thinking"]
     digest = hashlib.sha256(encode_json([body.get("system"), body.get("tools")]))
-    turns = []
+    body["messages"] = []
     conversation = [message for message in request.messages if message.role not in _SYSTEM_ROLES]
-    for role, neighbours in groupby(conversation, key=_side):
-        messages = list(neighbours)
-        if role == b"assistant" and not has_budget:
-            messages = [_without_stale_thinking(message, digest.hexdigest(), codec) for message in messages]
-        blocks = json_array(codec.encoded(messages, _encode_blocks))
-        if blocks != b"[]":
-            turns.append(b'{"role":"%b","content":%b}' % (role, blocks))
-            digest.update(turns[-1])
-    body["messages"] = json_array(turns)
+    for is_reply, neighbours in groupby(conversation, key=lambda message: message.role == "assistant"):
+        blocks = []
+        for message in neighbours:
+            signed_for = message.provider_data.get(f"{codec.origin} digest")
+            is_stale = signed_for not in (None, digest.hexdigest()) and not has_budget
+            for block in codec.encoded(message, _encode_blocks):
+                if not (is_stale and block["type"] in _THINKING):
+                    blocks.append(block)
+        if blocks:
+            turn = {"role": "assistant" if is_reply else "user", "content": blocks}
+            body["messages"].append(turn)
+            digest.update(encode_json(turn))
     codec.prompt_digest = digest.hexdigest()
-
-
-def _without_stale_thinking(message: Message, digest: str, codec: Codec) -> Message:
-    if message.provider_data.get(f"{codec.origin} digest", digest) == digest:
-        return message
-    blocks = [block for block in message.provider_data[codec.origin] if block["type"] not in _THINKING]
-    return replace(message, provider_data={codec.origin: blocks})
 
 
 def _add_output_format(body: Json, schema: Json) -> None:
@@ -127,11 +115,9 @@ def _add_output_format(body: Json, schema: Json) -> None:
 
     if _allows_any_keys(schema):  # The server takes only closed objects, and would leave such a one empty.
         return
-    try:
+    with suppress(ValueError):  # A part of it has no type.
         output_format = {"type": "json_schema", "schema": transform_schema(compatible_schema(schema))}
-    except ValueError:  # A part of it has no type.
-        return
-    body["output_config"] = {**body.get("output_config", {}), "format": output_format}
+        body["output_config"] = {**body.get("output_config", {}), "format": output_format}
 
 
 def _allows_any_keys(node: Any) -> bool:
@@ -142,12 +128,6 @@ def _allows_any_keys(node: Any) -> bool:
     if "object" in node.get("type", "") and (node.get("additionalProperties") or "properties" not in node):
         return True
     return any(map(_allows_any_keys, node.values()))
-
-
-def _side(message: Message) -> bytes:
-    if message.role == "assistant":
-        return b"assistant"
-    return b"user"
 
 
 def _encode_blocks(message: Message, codec: Codec) -> list[Json]:
@@ -250,14 +230,9 @@ class StreamAssembler:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             if field == "partial_json":
-                block["input"] = _parsed_if_whole("".join(pieces))
+                block["input"] = "".join(pieces) or "{}"
+                with suppress(ValueError):  # Arguments that were cut stay text, and the call gets a problem.
+                    block["input"] = from_json(block["input"])
             else:
                 block[field] = (block.get(field) or "") + "".join(pieces)
         return {**self._message, "content": list(self._blocks.values()), "usage": self._usage}
-
-
-def _parsed_if_whole(text: str) -> Any:
-    try:
-        return from_json(text or "{}")
-    except ValueError:
-        return text

@@ -1,19 +1,16 @@
 """The `Provider` protocol, and the one form in which `ChatModel` calls any provider."""
 
-import time
+import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from nanochain._core.effects import StreamSteps, call, driver_is_async, run_sync, settle, wait
 from nanochain.errors import InputError, refuse_langchain
-from nanochain.messages import Message, Reply, Request
+from nanochain.messages import Call, Message, Reply, Request
 from nanochain.models.prices import list_price
-from nanochain.models.replies import UntaggedReasoners
-
-# Where a provider of the user's own usually keeps the name of the model that it calls
-_NAME_ATTRIBUTES = ("name", "model", "model_name", "model_id")
 
 
 @runtime_checkable
@@ -37,17 +34,7 @@ class Provider(Protocol):
         """
 
 
-@dataclass(slots=True)
-class Attempt:
-    """One request to a server, recorded for `on_call`."""
-
-    body: bytes
-    response: dict[str, Any] | None = None
-    error: Exception | None = None
-    started: float = field(default_factory=time.perf_counter)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Identity:
     """What tells one provider's replies from another's in a shared cache.
 
@@ -67,25 +54,25 @@ class Identity:
 class BaseProvider(ABC):
     """A provider written as one generator, which serves sync, async and streamed calls."""
 
-    @abstractmethod
-    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
-        """Return the reply, yielding its text on the way if `stream` is set. Log HTTP requests in `attempts`."""
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._untagged_reasoners: Counter[str] = Counter()
 
     @abstractmethod
+    def send(self, request: Request, stream: bool, calls: list[Call]) -> StreamSteps[str, Reply]:
+        """Return the reply, yielding its text on the way if `stream` is set. Add any HTTP request to `calls`."""
+
     def identity(self) -> Identity:
         """What tells this provider's replies from another's in a shared cache."""
+        return Identity(self._name)
 
-    @abstractmethod
     def vendor(self) -> str:
         """What spans call this provider."""
+        return self._name.rpartition(".")[2]
 
-    def untagged_reasoners(self) -> UntaggedReasoners:
-        """Which of its models reason without an opening tag."""
+    def untagged_reasoners(self) -> Counter[str]:
+        """Its models that reason without an opening tag, and how many plain replies would make us forget that."""
         return self._untagged_reasoners
-
-    @cached_property
-    def _untagged_reasoners(self) -> UntaggedReasoners:
-        return UntaggedReasoners()
 
     def complete(self, request: Request) -> Reply:
         """Return the reply to one request."""
@@ -99,16 +86,10 @@ class CustomProvider(BaseProvider):
         if isinstance(provider, type) or not isinstance(provider, Provider):
             refuse_langchain(provider)
             raise InputError(f"A provider is an object with a complete(request) method, not {provider!r:.80}.")
+        super().__init__(type(provider).__qualname__)
         self._provider: Any = provider
 
-    def identity(self) -> Identity:
-        names = [getattr(self._provider, attribute, None) for attribute in _NAME_ATTRIBUTES]
-        return Identity(type(self._provider).__qualname__, wrapped=[name for name in names if isinstance(name, str)])
-
-    def vendor(self) -> str:
-        return type(self._provider).__name__
-
-    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+    def send(self, request: Request, stream: bool, calls: list[Call]) -> StreamSteps[str, Reply]:
         provider = self._provider
         is_async = yield from driver_is_async()
         if stream and is_async and hasattr(provider, "astream"):
@@ -125,6 +106,19 @@ class CustomProvider(BaseProvider):
         if usage.total_tokens and usage.cost is None:
             reply = replace(reply, usage=replace(usage, cost=partial(list_price, usage, [request.model], None, {})))
         return reply
+
+
+def held_models(provider: object) -> list[Any]:
+    """What a user's provider wraps: the providers in its attributes or their lists, and what it calls a model."""
+    names = {"name", "model", "model_name", "model_id", *getattr(provider, "__slots__", ())}
+    held: list[Any] = []
+    for name in sorted(names.union(getattr(provider, "__dict__", ()))):
+        value = getattr(provider, name, None)
+        if isinstance(value, str) and re.search("name|model|deployment", name):
+            held.append(value)
+        items = value if isinstance(value, list | tuple) else [value]
+        held += [item for item in items if hasattr(type(item), "complete")]
+    return held
 
 
 def _follow(items: Any, is_async: bool) -> StreamSteps[str, Any]:

@@ -3,21 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from pydantic_core import from_json
-
 from nanochain._core.json_schema import compatible_schema
 from nanochain.errors import ModelError
-from nanochain.messages import Attachment, Message, Reply, Request, Usage
+from nanochain.messages import Attachment, Message, Reply, Request
+from nanochain.models.output import is_json
 from nanochain.models.providers import vendors
-from nanochain.models.providers.codec import (
-    Codec,
-    Json,
-    count,
-    encode_call,
-    encode_json,
-    json_array,
-    mark_for_prompt_cache,
-)
+from nanochain.models.providers.codec import Codec, Json, encode_call, mark_for_prompt_cache, read_usage
 
 PATH = "/chat/completions"
 # Any other field, such as a model's reasoning, is the provider's own and goes back to it with the calls.
@@ -28,11 +19,7 @@ _STREAMED_IN_PIECES = ("text", "summary", "data")
 
 def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
-    body = {"model": request.model, **request.settings}
-    encodings = codec.encoded(request.messages, _encode)
-    if [message for message in request.messages if message.attachments]:
-        encodings = _with_tool_attachments(encodings, codec)
-    body["messages"] = json_array(encodings)
+    body = {"model": request.model, **request.settings, "messages": _encode_all(request.messages, codec)}
     if request.model.startswith(vendors.CACHED_ON_REQUEST):
         mark_for_prompt_cache(body, codec)
     if request.tools:
@@ -49,20 +36,20 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     return body
 
 
-def _with_tool_attachments(encodings: list[bytes], codec: Codec) -> list[bytes]:
+def _encode_all(messages: Sequence[Message], codec: Codec) -> list[Json]:
     """A tool's result can hold only text, so its attachments follow the turn's results in a user message."""
     items = []
     parts: list[Json] = []
-    for message, encoded in zip(codec.request.messages, encodings, strict=True):
+    for message in messages:
         if parts and message.role != "tool":
-            items.append(encode_json({"role": "user", "content": parts}))
+            items.append({"role": "user", "content": parts})
             parts = []
-        items.append(encoded)
+        items += codec.encoded(message, _encode)
         if message.attachments and message.role == "tool":
             parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:", codec))
             parts += [_encode_part(attachment, codec) for attachment in message.attachments]
     if parts:
-        items.append(encode_json({"role": "user", "content": parts}))
+        items.append({"role": "user", "content": parts})
     return items
 
 
@@ -77,15 +64,11 @@ def _encode(message: Message, codec: Codec) -> list[Json]:
     calls = []
     for call in message.tool_calls:
         encoded = {"id": call.id, "type": "function", "function": encode_call(call, codec.alias(call.name))}
-        if call.id in extras["calls"]:
-            encoded = _without(extras["calls"][call.id], codec.refused) | encoded
-        calls.append(encoded)
+        calls.append(_without(extras["calls"].get(call.id, {}), codec.refused) | encoded)
     if vendors.UNSIGNED_CALLS in codec.refused:  # Of several calls, only the first is signed.
         calls[0] = vendors.PLACEHOLDER_SIGNATURE | calls[0]
     turn = {"role": "assistant", "content": message.content or None, "tool_calls": calls}
-    if extras["message"]:
-        turn = _without(extras["message"], codec.refused) | turn
-    return [turn]
+    return [_without(extras["message"], codec.refused) | turn]
 
 
 def _encode_part(part: str | Attachment, codec: Codec) -> Json:
@@ -127,26 +110,8 @@ def parse(response: Json, codec: Codec) -> Reply:
     message_extras = _without(message, _MESSAGE_FIELDS)
     if calls and (message_extras or call_extras):
         provider_data[codec.origin] = {"message": message_extras, "calls": call_extras}
-    return Reply(
-        Message("assistant", _text(message), tuple(calls), provider_data=provider_data),
-        _usage(response.get("usage")),
-        str(choice.get("finish_reason") or "stop"),
-    )
-
-
-def _usage(usage: Json | None) -> Usage:
-    read = count(usage, "prompt_tokens")
-    written = count(usage, "completion_tokens")
-    unlisted = 0
-    if read:  # Some servers count reasoning only in the total, and still charge for it.
-        unlisted = max(count(usage, "total_tokens") - read - written, 0)
-    return Usage(
-        input_tokens=read,
-        output_tokens=written + unlisted,
-        cached_tokens=count(usage, "prompt_tokens_details", "cached_tokens"),
-        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens") or unlisted,
-        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
-    )
+    turn = Message("assistant", _text(message), tuple(calls), provider_data=provider_data)
+    return Reply(turn, read_usage(response, "prompt", "completion"), str(choice.get("finish_reason") or "stop"))
 
 
 def _without(fields: Json, names: Collection[str]) -> Json:
@@ -166,7 +131,7 @@ class StreamAssembler:
     def __init__(self) -> None:
         self._pieces: dict[str, list[Any]] = {"content": []}
         self._calls: list[Json] = []
-        self._calls_by_index: dict[int, Json] = {}
+        self._calls_by_index: dict[int | None, Json] = {}
         self._details: Json = {}
         self._finish_reason: str | None = None
 
@@ -190,16 +155,11 @@ class StreamAssembler:
     def _add_call(self, delta: Json) -> None:
         index = delta.get("index")
         function = delta.get("function") or {}
-        call = None
-        if index is not None:
-            call = self._calls_by_index.get(index)
-        elif self._calls:
-            call = self._calls[-1]
+        call = self._calls_by_index.get(index)
         if call is None or _starts_another_call(call, delta.get("id"), function):
             call = {"id": "", "name": "", "arguments": [], "extras": {}}
             self._calls.append(call)
-        if index is not None:
-            self._calls_by_index[index] = call
+        self._calls_by_index[index] = self._calls_by_index[None] = call  # No index means the latest call.
         call["id"] = delta.get("id") or call["id"]
         if function.get("name") != call["name"]:  # Some servers repeat the name; others send it in pieces.
             call["name"] += function.get("name") or ""
@@ -222,13 +182,8 @@ def _starts_another_call(call: Json, call_id: str | None, function: Json) -> boo
     if call_id and call["id"] and call_id != call["id"]:
         return True
     # Some servers give neither new ids nor new indexes. There, a name after whole arguments starts the next call.
-    if not (function.get("name") and function.get("arguments") and str(call["arguments"][-1]).endswith("}")):
-        return False
-    try:
-        from_json(str(_joined(call["arguments"])))
-    except ValueError:
-        return False
-    return True
+    is_named = function.get("name") and function.get("arguments")
+    return bool(is_named) and str(call["arguments"][-1]).endswith("}") and is_json(str(_joined(call["arguments"])))
 
 
 def _joined(pieces: list[Any]) -> Any:

@@ -1,48 +1,25 @@
-"""What the wire formats share: encoding each message once, legal tool names, and sound calls from unsound replies."""
+"""What the wire formats share: encoding each message once, legal tool names, and sound calls from unsound replies.
+
+Each wire format is a module beside this one, with a `PATH`, `build(request, codec, stream)` for a request's body,
+and `parse(response, codec)` for its reply. Its `StreamAssembler` takes each event in `add`, which returns the new
+text. Its `response` is then the body that the request would get unstreamed, or None if the stream ended early.
+"""
 
 import json
-from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
-from typing import Any, Protocol
+from collections.abc import Callable, Collection
+from functools import cached_property, lru_cache
+from typing import Any
 
 from pydantic_core import from_json, to_json
 
 from nanochain._core.tool_definition import tool_aliases
-from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
+from nanochain.messages import Message, Request, ToolCall, Usage, new_call_id
 from nanochain.models.providers import vendors
 
 Json = dict[str, Any]
-Encode = Callable[[Message, "Codec"], list[Json]]
 
 LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}  # three names for one limit
 TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
-CACHE_MARK = {"type": "ephemeral"}
-
-
-class Assembler(Protocol):
-    """Joins a stream's events into the body that the same request would get unstreamed."""
-
-    def add(self, event: Json, /) -> str:
-        """Take one event, and return the text that it adds."""
-
-    def response(self, saw_done: bool) -> Json | None:
-        """The whole body, or None if the stream ended early. `saw_done` tells if it ended with [DONE]."""
-
-
-class WireFormat(Protocol):
-    """One API. Each is a module beside this one."""
-
-    PATH: str
-
-    def build(self, request: Request, codec: "Codec", stream: bool) -> Json:
-        """The request's body. A value that is bytes is JSON already."""
-
-    def parse(self, response: Json, codec: "Codec") -> Reply:
-        """The reply that a response's body holds."""
-
-    @property
-    def StreamAssembler(self) -> Callable[[], Assembler]:
-        """The class that reads one stream."""
 
 
 def encode_json(value: object) -> bytes:
@@ -53,24 +30,9 @@ def encode_json(value: object) -> bytes:
         return json.dumps(value, ensure_ascii=False).encode(errors="replace")
 
 
-def encode_body(body: Json) -> bytes:
-    """The body as JSON. A value that is bytes is JSON already, and goes in as it is."""
-    members = []
-    for name, value in body.items():
-        if not isinstance(value, bytes):
-            value = encode_json(value)
-        members.append(b"%b:%b" % (encode_json(name), value))
-    return b"{%b}" % b",".join(members)
-
-
 def encode_call(call: ToolCall, alias: str) -> Json:
     """A call's legal name and its arguments, as both of OpenAI's APIs take them."""
     return {"name": alias, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
-
-
-def json_array(items: Iterable[bytes]) -> bytes:
-    """Join encoded items, skipping empty ones."""
-    return b"[%b]" % b",".join(filter(None, items))
 
 
 def count(data: Any, *path: str) -> int:
@@ -80,13 +42,25 @@ def count(data: Any, *path: str) -> int:
     return int(data or 0)
 
 
+def read_usage(response: Json, input_name: str, output_name: str) -> Usage:
+    """The usage in a response of either of OpenAI's APIs, which differ only in their names for the two sides."""
+    usage = response.get("usage")
+    read, written = count(usage, f"{input_name}_tokens"), count(usage, f"{output_name}_tokens")
+    # Some servers count reasoning only in the total, and still charge for it.
+    unlisted = max(count(usage, "total_tokens") - read - written, 0) if read else 0
+    return Usage(
+        input_tokens=read,
+        output_tokens=written + unlisted,
+        cached_tokens=count(usage, f"{input_name}_tokens_details", "cached_tokens"),
+        reasoning_tokens=count(usage, f"{output_name}_tokens_details", "reasoning_tokens") or unlisted,
+        cache_write_tokens=count(usage, f"{input_name}_tokens_details", "cache_write_tokens"),
+    )
+
+
 def reached_limit(request: Request, usage: Usage) -> bool:
     """Whether a reply has as many tokens as its request allowed."""
-    for name in LENGTH_SETTINGS & request.settings.keys():
-        limit = request.settings[name]
-        if isinstance(limit, int) and 0 < limit <= usage.output_tokens:
-            return True
-    return False
+    limits = [request.settings[name] for name in LENGTH_SETTINGS & request.settings.keys()]
+    return any(isinstance(limit, int) and 0 < limit <= usage.output_tokens for limit in limits)
 
 
 def mark_for_prompt_cache(body: Json, codec: "Codec") -> Json | None:
@@ -97,9 +71,7 @@ def mark_for_prompt_cache(body: Json, codec: "Codec") -> Json | None:
     chosen = body.pop("cache_control", None)
     if chosen is False or "cache_control" in codec.refused:
         return None
-    mark = CACHE_MARK
-    if isinstance(chosen, dict):
-        mark = chosen
+    mark = chosen if isinstance(chosen, dict) else {"type": "ephemeral"}
     request = codec.request
     if chosen or request.tools or any(message.role == "assistant" for message in request.messages):
         body["cache_control"] = mark
@@ -131,20 +103,14 @@ class Codec:
         self.prompt_digest = ""
         self._tools = request.tools or request.withheld_tools
         self._aliases = _changed_names(tuple([tool.name for tool in self._tools]))
-        self._call_ids: set[str] | None = None
         self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
 
-    def encoded(self, messages: Iterable[Message], encode: Encode) -> list[bytes]:
-        """For each message, the items that `encode` makes of it, joined by commas. They are kept for next time."""
-        encodings = []
-        for message in messages:
-            encoded = message.encodings.get(self._dialect)
-            if encoded is None:
-                encoded = encode_json(encode(message, self))[1:-1]
-                message.encodings.clear()
-                message.encodings[self._dialect] = encoded
-            encodings.append(encoded)
-        return encodings
+    def encoded(self, message: Message, encode: Callable[[Message, "Codec"], list[Json]]) -> list[Json]:
+        """The items that `encode` makes of the message. They are kept for the next request, so do not change them."""
+        items = message.encodings.get(self._dialect)
+        if items is None:
+            items = message.encodings[self._dialect] = encode(message, self)
+        return items
 
     def provider_data(self, message: Message) -> Any:
         """What this server gave with the message and wants back, such as its reasoning, or None."""
@@ -166,10 +132,12 @@ class Codec:
         """The legal name of a tool, which may no longer be on offer."""
         return self._aliases.get(name) or _changed_names((name,)).get(name, name) or "unnamed"
 
+    @cached_property
+    def _call_ids(self) -> set[str]:
+        return {call.id for message in self.request.messages for call in message.tool_calls}
+
     def unique_id(self, call_id: object) -> str:
         """The id of the reply's next call, or a new one if it is missing or already taken."""
-        if self._call_ids is None:
-            self._call_ids = {call.id for message in self.request.messages for call in message.tool_calls}
         if not isinstance(call_id, str) or not call_id or call_id in self._call_ids:
             call_id = new_call_id()
         self._call_ids.add(call_id)

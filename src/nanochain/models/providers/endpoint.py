@@ -11,9 +11,10 @@ import sys
 import time
 import weakref
 from base64 import b64encode
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, aclosing, closing, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,15 +22,14 @@ from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from pydantic_core import from_json
 
-from nanochain._core.effects import Steps, StreamSteps, call, silent, wait
+from nanochain._core.effects import Steps, StreamSteps, call, run_async, run_sync, wait
 from nanochain._core.forks import after_fork
 from nanochain._core.secrets import Secrets, names_a_credential
 from nanochain._core.threads import LoopLocal, run_coroutine
 from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, needs_extra, printable
 from nanochain.models.providers.base import Identity
-from nanochain.models.providers.codec import Assembler, Json, encode_body
-from nanochain.models.providers.refusals import explain, read_refusal, requested_wait
-from nanochain.models.replies import UntaggedReasoners
+from nanochain.models.providers.codec import Json, encode_json
+from nanochain.models.providers.refusals import Refusal, explain, model_error
 from nanochain.text.cleaning import clean_text
 
 if TYPE_CHECKING:
@@ -46,104 +46,70 @@ MAX_STREAM_EVENTS = 500_000
 MAX_ERROR_BYTES = 1_000_000
 _CONNECT_TIMEOUT = 5.0
 _FIRST_RETRY_WAIT = 0.5
-_LONGEST_BACKOFF = 8.0
 _STARTS_PER_TURN = 8
 _DESCRIBING_HEADERS = ("Lang", "Package-Version", "OS", "Arch", "Runtime", "Runtime-Version", "Async")
 _STANDARD_HEADERS = ("accept", "accept-encoding", "connection", "user-agent")
-_VERSION_IN_PATH = re.compile(r"/v\d")
+# The two client libraries share a design. Each is known by the name of its package.
+_OFFICIAL_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+_CLIENT_CLASSES = {"openai": "OpenAI", "anthropic": "Anthropic"}
 # What reading JSON raises if it has another shape than its API says
 MALFORMED = (AttributeError, LookupError, TypeError, ValueError)
 
 
-@dataclass(frozen=True, eq=False)
-class Sdk:
-    """One of the two client libraries, which share a design."""
-
-    package: str
-    client_class: str
-    default_url: str
-    key_variable: str
-
-    def load(self) -> Any:
-        """Import the library."""
-        with needs_extra(self.package, f'api="{self.package}"'):
-            return import_module(self.package)
-
-    def ambient(self, variable: str, attribute: str | None = None) -> Any:
-        """A module's setting, such as `openai.api_key`, or else the environment's. No library is imported to look."""
-        from_module = None
-        if attribute and self is OPENAI:
-            from_module = getattr(sys.modules.get("openai"), attribute, None)
-        return from_module or os.environ.get(f"{self.package.upper()}_{variable}", "").strip() or None
-
-    def ambient_headers(self) -> dict[str, str]:
-        """The headers that the library takes from the environment by itself."""
-        pairs = [line.partition(":") for line in (self.ambient("CUSTOM_HEADERS") or "").splitlines()]
-        return {name.strip(): value.strip() for name, _, value in pairs if name.strip()}
+def ambient(sdk: str, variable: str, attribute: str = "") -> Any:
+    """A library's setting, such as `openai.api_key`, or else the environment's. No library is imported to look."""
+    from_module = attribute and getattr(sys.modules.get(sdk), attribute, None)
+    return from_module or os.environ.get(f"{sdk.upper()}_{variable}", "").strip() or None
 
 
-OPENAI = Sdk("openai", "OpenAI", "https://api.openai.com/v1", "OPENAI_API_KEY")
-ANTHROPIC = Sdk("anthropic", "Anthropic", "https://api.anthropic.com", "ANTHROPIC_API_KEY")
+def _ambient_headers(sdk: str) -> dict[str, str]:
+    """The headers that the library takes from the environment by itself."""
+    pairs = [line.partition(":") for line in (ambient(sdk, "CUSTOM_HEADERS") or "").splitlines()]
+    return {name.strip(): value.strip() for name, _, value in pairs if name.strip()}
 
 
+@dataclass(repr=False)
 class Endpoint:
-    """One model's way to its server. `ChatModel` documents the arguments.
-
-    The server and key are looked up at every request. After a 429, all requests through this object wait together.
+    """One model's way to its server. `ChatModel` documents most of the fields.
 
     Attributes:
         max_retry_wait: A server that asks for a longer wait than this, in seconds, is not tried again.
+        paused_until: After a 429, all requests through this object wait until this monotonic time.
     """
 
-    def __init__(
-        self,
-        *,
-        base_url: str | None = None,
-        api_key: ApiKey = None,
-        timeout: float = TIMEOUT,
-        max_retries: int = MAX_RETRIES,
-        extra_headers: Mapping[str, str] | None = None,
-        extra_query: Mapping[str, object] | None = None,
-        http_client: "httpx2.Client | httpx2.AsyncClient | None" = None,
-        sdk: Sdk = OPENAI,
-    ) -> None:
-        if not timeout or timeout < 0 or max_retries < 0:
-            raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more.")
-        if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
-            raise InputError(f"api_key= takes a string or a function that returns one, not a {type(api_key).__name__}.")
-        if http_client is not None and not hasattr(http_client, "build_request"):
-            raise InputError(f"http_client= takes an httpx2 Client or AsyncClient, not a {type(http_client).__name__}.")
-        self.base_url = base_url and str(base_url)
-        self.api_key = api_key
-        self.timeout = timeout
-        self.max_retries = max_retries
-        self.max_retry_wait = MAX_RETRY_WAIT
-        self.headers = {
-            name: _checked_header(f"The header {name}", text) for name, text in (extra_headers or {}).items()
-        }
-        self.query = dict(extra_query or {})
-        self.http_client = http_client
-        self._sdk = sdk
-        self._paused_until = 0.0
+    base_url: str | None = None
+    api_key: ApiKey = None
+    timeout: float = TIMEOUT
+    max_retries: int = MAX_RETRIES
+    headers: dict[str, str] = field(default_factory=dict)
+    query: dict[str, object] = field(default_factory=dict)
+    http_client: Any = None
+    sdk: str = "openai"
+    max_retry_wait: float = MAX_RETRY_WAIT
+    paused_until: float = 0.0
 
-    def __str__(self) -> str:
-        return self.connection().url
+    def __post_init__(self) -> None:
+        if not self.timeout or self.timeout < 0 or self.max_retries < 0:
+            raise InputError("timeout must be a positive number of seconds, and max_retries 0 or more.")
+        if not (isinstance(self.api_key, str | None) or callable(self.api_key)):
+            raise InputError("api_key= takes a string, or a function that returns one.")
+        if self.http_client is not None and not hasattr(self.http_client, "build_request"):
+            raise InputError("http_client= takes an httpx2 Client or AsyncClient.")
+        self.base_url = self.base_url and str(self.base_url)
+        self.headers = {name: _checked_header(f"The header {name}", text) for name, text in self.headers.items()}
 
     def connection(self) -> "Connection":
         """The server and key that a request would use now. Ambient credentials go only to their own host."""
-        sdk = self._sdk
-        key = None
-        if isinstance(self.api_key, str):
-            key = self.api_key
-        ambient_url = str(sdk.ambient("BASE_URL", "base_url") or sdk.default_url)
+        sdk = self.sdk
+        key = self.api_key if isinstance(self.api_key, str) else None
+        ambient_url = str(ambient(sdk, "BASE_URL", "base_url") or _OFFICIAL_URLS[sdk])
         if self.base_url and _origin(self.base_url) != _origin(ambient_url):
-            return shared_connection(sdk, self.base_url, key, self.http_client, None, None, True)
-        key = key or sdk.ambient("API_KEY", "api_key")
-        if sdk is ANTHROPIC:
-            key = key or sdk.ambient("AUTH_TOKEN")
-        organization = sdk.ambient("ORG_ID", "organization")
-        project = sdk.ambient("PROJECT_ID", "project")
-        return shared_connection(sdk, self.base_url or ambient_url, key, self.http_client, organization, project, False)
+            return shared_connection(sdk, self.base_url, key, self.http_client, None)
+        key = key or ambient(sdk, "API_KEY", "api_key")
+        if sdk == "anthropic":
+            key = key or ambient(sdk, "AUTH_TOKEN")
+        account = ambient(sdk, "ORG_ID", "organization"), ambient(sdk, "PROJECT_ID", "project")
+        return shared_connection(sdk, self.base_url or ambient_url, key, self.http_client, account)
 
     def identity(self) -> Identity:
         """The server's address and the headers that it is sent. A gateway may route by either."""
@@ -152,61 +118,10 @@ class Endpoint:
         query = urlencode([(name, value) for name, value in parameters if not names_a_credential(name)])
         sent = dict(getattr(self.http_client, "headers", {}))
         sent = {name: value for name, value in sent.items() if name not in _STANDARD_HEADERS}
-        if not connection.is_foreign:
-            sent |= self._sdk.ambient_headers()
+        if connection.account:
+            sent |= _ambient_headers(self.sdk)
         headers = {name.lower(): value for name, value in (sent | self.headers).items() if value}
-        return Identity(f"{connection.url}?{query}".removesuffix("?"), bool(self.base_url), headers=headers)
-
-    def with_retries(self, api_call: "ApiCall") -> StreamSteps[str, Json]:
-        """Return the response's body, after trying again as often and as late as a passing failure calls for.
-
-        Raises:
-            ModelError: The request failed. Its `status` is the HTTP status, if there was one.
-        """
-        retries = 0
-        while True:
-            while self._paused_until > time.monotonic():
-                yield from _sleep(self._paused_until - time.monotonic())
-            try:
-                return (yield from api_call.attempt())
-            except ModelError as error:
-                if api_call.has_given_text or not api_call.may_retry:
-                    raise
-                delay = api_call.retry_after
-                if delay is None:
-                    delay = min(_FIRST_RETRY_WAIT * 2 ** min(retries, 10), _LONGEST_BACKOFF) * random.uniform(0.75, 1)
-                if delay > self.max_retry_wait:
-                    raise
-                if error.status == 429:
-                    self._paused_until = max(self._paused_until, time.monotonic() + delay)
-                    delay = 0
-                if retries >= self.max_retries:
-                    raise
-            retries += 1
-            yield from _sleep(delay)
-
-    def choose_model(self, default: str) -> Steps[str]:
-        """The server's one chat model, or `default` if it has that or gives no list.
-
-        Raises:
-            ModelError: It has several others. The message lists them.
-        """
-        try:
-            listing = yield from silent(ApiCall(self, self.connection(), "/models", None).attempt())
-            names = sorted({str(model["id"]) for model in listing["data"]})
-        except (ModelError, *MALFORMED):
-            return default
-        names = [name for name in names if "embed" not in name.lower()]
-        if not names or default in names:
-            return default
-        if len(names) == 1:
-            return names[0]
-        error = ModelError(
-            f"{self} has {len(names)} models: {printable(', '.join(names))[:1000]}. "
-            "Choose one by setting NANOCHAIN_MODEL, or give its name as the model."
-        )
-        error.status = 404
-        raise error
+        return Identity(f"{connection.url}?{query}".removesuffix("?"), bool(self.base_url), headers)
 
 
 class ApiCall:
@@ -216,145 +131,127 @@ class ApiCall:
         endpoint: The endpoint.
         connection: Its server and key.
         path: What follows the base URL.
-        body: What to post, or None for a GET.
-        new_assembler: Makes what joins the events into a body, if the server streams.
-        shows_text: Says whether to yield an event's text. Without it, none is yielded.
+        body: What to post. An empty one makes this a GET.
 
     Attributes:
-        content: The encoded body.
         has_given_text: Whether a part of the reply has been yielded, which another try would repeat.
-        may_retry: Whether the last failure may pass.
-        retry_after: How many seconds the server then asked us to wait, if it said.
     """
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        connection: "Connection",
-        path: str,
-        body: Json | None,
-        new_assembler: Callable[[], Assembler] | None = None,
-        shows_text: Callable[[Json], bool] | None = None,
-    ) -> None:
-        self.content = b""
-        if body is not None:
-            self.content = encode_body(body)
+    def __init__(self, endpoint: Endpoint, connection: "Connection", path: str, body: Json) -> None:
         self.has_given_text = False
-        self.may_retry = False
-        self.retry_after: float | None = None
         self._endpoint = endpoint
         self._connection = connection
-        self._body = body or {}
-        self._new_assembler = new_assembler
-        self._shows_text = shows_text
-        self._token: str | None = None
+        self._body = body
+        self._token = ""
+        self._may_retry = False
+        self._requested_wait: float | None = None
         self._may_hold_surrogates = False
         self._query = "&".join(filter(None, [connection.query, urlencode(endpoint.query, doseq=True)]))
         self._url = f"{connection.url}{path}?{self._query}".removesuffix("?")  # The client is slow to join these.
 
-    def attempt(self) -> StreamSteps[str, Json]:
-        """Try once, and return the response's body, with U+FFFD for any half of a surrogate pair."""
-        self.may_retry = False
-        self.retry_after = None
-        headers = yield from self._headers()
-        logs: Any = nullcontext()
-        if self._query:  # The HTTP library logs each URL.
-            logs = self._secrets().kept_from_logs()
-        try:
-            with logs:
-                response = yield from self._connection.open(self._url, self.content, headers, self._endpoint.timeout)
-        except Exception as error:
-            raise self._explain(error) from None
-        if self._new_assembler and "text/event-stream" in response.headers.get("content-type", ""):
-            data = yield from self._read_events(response, self._new_assembler())
-        else:
-            data = yield from self._read_whole(response)
-        if self._may_hold_surrogates:
-            data = json.loads(clean_text(json.dumps(data, ensure_ascii=False)))
-        self._raise_any_error(data)
-        return data
+    def send(self, assembler: Any = None, shows_text: Callable[[Json], bool] | None = None) -> StreamSteps[str, Json]:
+        """Return the response's body, after trying again as often and as late as a passing failure calls for.
 
-    def redact(self, text: str) -> str:
-        """Mask every credential that this request carries."""
-        return self._secrets().redact_error(text)
+        Args:
+            assembler: A wire format's `StreamAssembler` class, for a server that streams.
+            shows_text: Says whether to yield an event's text. Without it, none is yielded.
+
+        Raises:
+            ModelError: The request failed. Its `status` is the HTTP status, if there was one.
+        """
+        endpoint = self._endpoint
+        retries = 0
+        while True:
+            while endpoint.paused_until > time.monotonic():
+                yield from _sleep(endpoint.paused_until - time.monotonic())
+            try:
+                return (yield from self._attempt(assembler, shows_text))
+            except ModelError as error:
+                delay = self._requested_wait
+                if delay is None:
+                    delay = _FIRST_RETRY_WAIT * 2 ** min(retries, 4) * random.uniform(0.75, 1)
+                if self.has_given_text or not self._may_retry or delay > endpoint.max_retry_wait:
+                    raise
+                if error.status == 429:
+                    endpoint.paused_until = max(endpoint.paused_until, time.monotonic() + delay)
+                    delay = 0
+                if retries >= endpoint.max_retries:
+                    raise
+            retries += 1
+            yield from _sleep(delay)
 
     def malformed(self, error: Exception) -> ModelError:
         """The error that blames the server for one of the MALFORMED exceptions."""
-        cause = printable(self.redact(f"{type(error).__name__}: {error}"))[:200]
-        return ModelError(
-            f"{self._connection.url} sent a reply that does not follow its API ({cause}). Check base_url and api."
-        )
+        cause = self._quoted(f"{type(error).__name__}: {error}")
+        return ModelError(f"{self._connection.url} sent a reply that does not follow its API ({cause}). Check api=.")
 
-    def _headers(self) -> Steps[dict[str, str]]:
-        """The headers that the client does not add, with a fresh token if a function gives the key."""
+    def _attempt(self, assembler: Any, shows_text: Callable[[Json], bool] | None) -> StreamSteps[str, Json]:
+        """Try once, and return the response's body, with U+FFFD for any half of a surrogate pair."""
         connection, endpoint = self._connection, self._endpoint
+        self._may_retry, self._requested_wait = False, None
         headers = endpoint.headers
         if callable(endpoint.api_key):
-            token = yield from call(endpoint.api_key)
-            self._token = _checked_header("What the api_key function returns", token)
+            self._token = _checked_header("What the api_key function returns", (yield from call(endpoint.api_key)))
             headers = {"Authorization": f"Bearer {self._token}", **headers}
         elif connection.is_official and not connection.key:
-            error = ModelError(
-                f"No API key is set. Set {connection.sdk.key_variable}, pass api_key=, "
-                f"or set {connection.sdk.package.upper()}_BASE_URL to a compatible server."
-            )
-            error.status = 401
-            raise error
-        return headers
+            prefix = endpoint.sdk.upper()
+            advice = f"Set {prefix}_API_KEY, pass api_key=, or set {prefix}_BASE_URL to a compatible server."
+            raise model_error(f"No API key is set. {advice}", 401)
 
-    def _read_whole(self, response: "httpx2.Response") -> Steps[Json]:
-        limit = MAX_REPLY_CHARACTERS
+        is_live = False
         try:
-            content = yield from self._connection.wait(
-                partial(_read_up_to, response, limit), partial(_aread_up_to, response, limit)
-            )
+            with self._secrets().kept_from_logs() if self._query else nullcontext():  # The HTTP library logs each URL.
+                response = yield from connection.open(self._url, self._body, headers, endpoint.timeout)
+            if assembler and "text/event-stream" in response.headers.get("content-type", ""):
+                is_live = shows_text is not None
+                data = yield from self._read_events(response, assembler(), shows_text)
+            else:
+                data = self._decode((yield from _read_up_to(response, MAX_REPLY_CHARACTERS, connection.wait)))
+        except ModelError:
+            raise
         except Exception as error:
-            raise self._explain(error) from None
-        if len(content) > limit:
-            raise self._too_large()
-        return self._decode(content)
+            explanation = self._explain(error)
+            self._may_retry &= not is_live  # One who reads a stream would rather hear at once that it broke.
+            raise explanation from None
+        if self._may_hold_surrogates:
+            data = json.loads(clean_text(json.dumps(data, ensure_ascii=False)))
+        return data
 
-    def _read_events(self, response: "httpx2.Response", assembler: Assembler) -> StreamSteps[str, Json]:
+    def _read_events(
+        self, response: "httpx2.Response", assembler: Any, shows_text: Callable[[Json], bool] | None
+    ) -> StreamSteps[str, Json]:
         import httpx2
 
         # A server may send the two halves of a surrogate pair in two events.
         characters = codecs.getincrementaldecoder("utf-16-le")(errors="replace")
+        source = httpx2.EventSource(response, max_event_size=MAX_REPLY_CHARACTERS)
+        read, read_async = partial(next, iter(source), None), partial(anext, aiter(source), None)
         size = 0
         try:
-            source = httpx2.EventSource(response, max_event_size=MAX_REPLY_CHARACTERS)
-            read = partial(next, iter(source), None)
-            read_async = partial(anext, aiter(source), None)
             for _ in range(MAX_STREAM_EVENTS):
                 event: Any = yield from self._connection.wait(read, read_async)
                 if event is None or event.data.strip() == "[DONE]":
-                    body = assembler.response(event is not None)
+                    body = assembler.response(saw_done=event is not None)
                     if body is None:
                         raise httpx2.ReadError("The stream ended early.")
-                    return body
+                    return self._without_error(body)
                 size += len(event.data)
                 if size > MAX_REPLY_CHARACTERS:
                     break
-                if not event.data.strip():
-                    continue
-                data = self._decode(event.data)
-                self._raise_any_error(data)
+                data = self._decode(event.data.strip() or "{}")
                 text = characters.decode(assembler.add(data).encode("utf-16-le", "surrogatepass"))
-                if text and self._shows_text and self._shows_text(data):
+                if text and shows_text and shows_text(data):
                     self.has_given_text = True
                     yield text
             raise self._too_large()
         except MALFORMED as error:
             raise self.malformed(error) from None
-        except ModelError:
-            raise
-        except Exception as error:
-            explanation = self._explain(error)
-            self.may_retry &= self._shows_text is None  # One who reads a stream would rather hear of it at once.
-            raise explanation from None
         finally:
             yield from self._connection.wait(response.close, response.aclose)
 
     def _decode(self, content: bytes | str) -> Json:
+        if len(content) > MAX_REPLY_CHARACTERS:
+            raise self._too_large()
         data = None
         try:
             data = from_json(content)
@@ -365,37 +262,40 @@ class ApiCall:
             with suppress(ValueError, RecursionError):
                 data = json.loads(content)
         if not isinstance(data, dict):
-            start = self.redact(repr(content[:2000]))[:100]
             raise ModelError(
-                f"{self._connection.url} sent something that is not a JSON object: {start}. "
-                "Check that base_url is an OpenAI-compatible API; most end in /v1."
+                f"{self._connection.url} sent something that is not a JSON object: "
+                f"{self._quoted(repr(content[:2000]))[:100]}. Check that base_url is an API; most end in /v1."
             )
-        return data
+        return self._without_error(data)
 
-    def _raise_any_error(self, data: Json) -> None:
-        """Raise the error that a body holds despite its status of 200."""
-        if data.get("error"):
-            raise self._refused(200, data, {})
-        choices = data.get("choices")
-        if choices and isinstance(choices, list) and isinstance(choices[0], dict) and choices[0].get("error"):
-            raise self._refused(200, choices[0], {})
+    def _without_error(self, data: Json) -> Json:
+        """Return the body, or raise the error that it holds despite its status of 200."""
+        match data:
+            case {"error": error} if error:
+                raise self._refused(200, error, {})
+            case {"choices": [{"error": error}, *_]} if error:
+                raise self._refused(200, error, {})
+        return data
 
     def _secrets(self) -> Secrets:
         connection, endpoint = self._connection, self._endpoint
         others = {
             "url": f"https://{connection.login}@host?{self._query}",
-            "ambient_headers": connection.sdk.ambient_headers(),
+            "ambient_headers": _ambient_headers(endpoint.sdk),
             "client_headers": dict(getattr(endpoint.http_client, "headers", {})),
         }
-        keys = Secrets([connection.key or "", self._token or ""])
+        keys = Secrets([connection.key or "", self._token])
         return keys | Secrets.among(others) | Secrets.in_settings(endpoint.headers) | Secrets.among(endpoint.query)
+
+    def _quoted(self, text: str) -> str:
+        """The start of a server's or a client's words, without the request's credentials or control characters."""
+        return printable(self._secrets().redact_error(text)[:500])
 
     def _explain(self, error: Exception) -> Exception:
         """Our error for one of the client's, which can quote the key and so is never chained. Others pass."""
         import httpx2
 
-        url = self._connection.url
-        library = self._connection.sdk.load()
+        url, library = self._connection.url, self._connection.library()
         if isinstance(error, library.APIStatusError):
             return self._refused(error.status_code, error.body or error.message, error.response.headers)
         if isinstance(error, httpx2.SSEError):
@@ -405,46 +305,33 @@ class ApiCall:
             cause = error.__cause__ or error
         elif not isinstance(error, sys.modules.get("httpx", httpx2).HTTPError | httpx2.HTTPError | OSError):
             return error
-        self.may_retry = True
+        self._may_retry = True
         kind = type(cause).__name__
         if kind in ("ReadTimeout", "WriteTimeout"):
-            timeout = self._endpoint.timeout
-            return ModelError(f"{url} timed out after {timeout:g} s. Check the server, or raise timeout.")
+            return ModelError(f"{url} timed out after {self._endpoint.timeout:g} s. Check it, or raise timeout.")
         if not isinstance(error, library.APIConnectionError):
             return ModelError(f"The reply from {url} was cut off ({kind}). Try again.")
-        reason = self.redact(str(cause)) or kind
+        reason = self._quoted(str(cause)) or kind
         return ModelError(f"Cannot reach {url} ({reason}). Check that the server is running, and base_url.")
 
     def _refused(self, status: int, body: object, headers: Mapping[str, str]) -> ModelError:
         """The error for a refusal. This also decides whether to try again, and when."""
-        connection = self._connection
-        refusal = read_refusal(status, body)
-        verb = f"answered {status}"
-        if status == 200:
-            verb = "reported"
-        said = f"{connection.url} {verb}: {printable(self.redact(str(refusal))[:500])}"
-        if not said.endswith((".", "!", "?")):  # Our advice follows it.
-            said += "."
+        url, sdk = self._connection.url, self._endpoint.sdk
+        refusal = Refusal(status, body, headers)
+        verb = "reported" if status == 200 else f"answered {status}"
+        said = f"{url} {verb}: {self._quoted(str(refusal)).rstrip('.')}."
         is_lost = status in (404, 405) or "endpoint" in refusal.message
-        if is_lost and connection.sdk is OPENAI and not _VERSION_IN_PATH.search(urlsplit(connection.url).path):
-            said += f" Most servers' addresses end in /v1: try {connection.url}/v1."
-        error = explain(refusal, said, self._body, connection.sdk.key_variable)
-
-        self.may_retry = refusal.is_transient
-        if headers.get("x-should-retry") in ("true", "false"):
-            self.may_retry = headers["x-should-retry"] == "true"
-        if isinstance(error, ContextOverflowError | ToolsRefusedError):
-            self.may_retry = False
-        self.retry_after = requested_wait(headers)
-        if self.retry_after is None:
-            self.retry_after = refusal.retry_delay
+        if is_lost and sdk == "openai" and not re.search(r"/v\d", urlsplit(url).path):
+            said += f" Most servers' addresses end in /v1: try {url}/v1."
+        refusal.message = self._secrets().redact_error(refusal.message)
+        error = explain(refusal, said, self._body, f"{sdk.upper()}_API_KEY")
+        self._may_retry = refusal.is_transient and not isinstance(error, ContextOverflowError | ToolsRefusedError)
+        self._requested_wait = refusal.requested_wait
         return error
 
     def _too_large(self) -> ModelError:
-        return ModelError(
-            f"The reply from {self._connection.url} passed the limit of {MAX_REPLY_CHARACTERS:,} characters "
-            f"or {MAX_STREAM_EVENTS:,} events. Set max_tokens."
-        )
+        limit = f"{MAX_REPLY_CHARACTERS:,} characters or {MAX_STREAM_EVENTS:,} events"
+        return ModelError(f"The reply from {self._connection.url} passed the limit of {limit}. Set max_tokens.")
 
 
 class Connection:
@@ -453,61 +340,56 @@ class Connection:
     Attributes:
         url: The base URL without its login and query, fit to show in an error.
         is_official: Whether this is the service that the SDK was made for.
-        is_foreign: Whether the environment's credentials are for another host.
+        account: The ambient organization and project, or None if the ambient credentials are for another host.
         untagged_reasoners: Its models that reason without an opening tag.
         only_model: Its one chat model, once it has refused the default name.
     """
 
-    def __init__(
-        self,
-        sdk: Sdk,
-        url: str,
-        key: str | None,
-        http_client: Any,
-        organization: str | None,
-        project: str | None,
-        is_foreign: bool,
-    ) -> None:
-        self.sdk = sdk
+    def __init__(self, sdk: str, url: str, key: str | None, http_client: Any, account: tuple[Any, Any] | None) -> None:
         self.host = _origin(url)[1]
-        self.is_official = f".{self.host}".endswith(f".{_origin(sdk.default_url)[1]}")
-        self.is_foreign = is_foreign
+        self.is_official = f".{self.host}".endswith(f".{_origin(_OFFICIAL_URLS[sdk])[1]}")
         parts = urlsplit(url)
         self.login, _, address = parts.netloc.rpartition("@")
         self.query = parts.query
         self.url = f"{parts.scheme}://{address}{parts.path.rstrip('/')}"
-        if sdk is ANTHROPIC:  # Its paths begin with the version.
+        if sdk == "anthropic":  # Its paths begin with the version.
             self.url = self.url.removesuffix("/v1")
         self.key = key and _checked_header("The API key", key)
-        self.untagged_reasoners = UntaggedReasoners()
+        self.account = account
+        self.untagged_reasoners: Counter[str] = Counter()
         self.only_model: str | None = None
+        self._sdk = sdk
         self._http_client = http_client
-        self._account = {"organization": organization, "project": project}
         self._async_clients = LoopLocal(self._open_async_client)
 
-    def open(self, url: str, body: bytes, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
+    def library(self) -> Any:
+        """Import the SDK."""
+        with needs_extra(self._sdk, f'api="{self._sdk}"'):
+            return import_module(self._sdk)
+
+    def open(self, url: str, body: Json, headers: Mapping[str, str], timeout: float) -> Steps["httpx2.Response"]:
         """POST the body, or GET if it is empty. The response is left unread, so that the caller can limit its size.
 
         The client's `post` takes a third of the CPU of its typed methods. It reads an error's body itself.
         """
         import httpx2
 
-        options = {
-            "headers": headers,
-            "timeout": httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT)),
-            "max_retries": 0,  # Endpoint retries, so that its callers can back off together.
-        }
+        timeouts = httpx2.Timeout(timeout, connect=min(timeout, _CONNECT_TIMEOUT))
+        options = {"headers": headers, "timeout": timeouts, "max_retries": 0}  # Our retries back off together.
         arguments = {"cast_to": httpx2.Response, "options": options, "stream": True}
 
         def send_with(client: Any) -> Any:
             if body:
-                return client.post(url, content=body, **arguments)
+                return client.post(url, content=encode_json(body), **arguments)
             return client.get(url, **arguments)
 
         async def send_async() -> Any:
-            client = await self._async_clients.get()
-            await _wait_for_turn()
-            return await send_with(client)
+            # A request is written in a later turn of the event loop. If hundreds were built in one turn, none
+            # would leave before the last was ready. So only a few start in each.
+            starts = await _starts.get()
+            await starts.acquire()
+            asyncio.get_running_loop().call_soon(starts.release)
+            return await send_with(await self._async_clients.get())
 
         return self.wait(lambda: send_with(self._sync_client), send_async)
 
@@ -517,53 +399,43 @@ class Connection:
             return wait(blocking, awaitable)
         if not inspect.iscoroutinefunction(self._http_client.send):
             return wait(blocking)
-
-        async def run() -> T:
-            return await awaitable()
-
-        return wait(lambda: run_coroutine(run()), awaitable)
+        return wait(lambda: run_coroutine(run_async(wait(blocking, awaitable))), awaitable)
 
     @cached_property
     def _sync_client(self) -> Any:
         http_client = self._http_client
         if http_client is None:
-            http_client = self.sdk.load().DefaultHttpxClient(event_hooks={"response": [_cut_error_body]})
+            hooks = {"response": [lambda response: run_sync(_cut_error_body(response))]}
+            http_client = self.library().DefaultHttpxClient(event_hooks=hooks)
             weakref.finalize(self, http_client.close)
-        return self._new_client(self.sdk.client_class, http_client)
+        return self._new_client("", http_client)
 
     def _open_async_client(self) -> AbstractAsyncContextManager[Any]:
-        class_name = f"Async{self.sdk.client_class}"
         if self._http_client is not None:  # Its owner closes it.
-            return nullcontext(self._new_client(class_name, self._http_client))
+            return nullcontext(self._new_client("Async", self._http_client))
         # The default transport scans its whole pool on each request, which is slow with hundreds in flight.
-        http_client = self.sdk.load().DefaultAioHttpClient(event_hooks={"response": [_acut_error_body]})
-        client: AbstractAsyncContextManager[Any] = self._new_client(class_name, http_client)
+        hooks = {"response": [lambda response: run_async(_cut_error_body(response))]}
+        http_client = self.library().DefaultAioHttpClient(event_hooks=hooks)
+        client: AbstractAsyncContextManager[Any] = self._new_client("Async", http_client)
         return client
 
-    def _new_client(self, class_name: str, http_client: Any) -> Any:
-        library = self.sdk.load()
-        options: dict[str, Any] = self._account
-        if self.sdk is ANTHROPIC:
-            options = {"open_telemetry": False}  # The call has its span already.
-        return getattr(library, class_name)(
-            base_url=self.url,
-            api_key=self.key or "none",
-            default_headers=self._headers(library.omit),
-            http_client=http_client,
-            **options,
-        )
-
-    def _headers(self, omit: object) -> dict[str, object]:
+    def _new_client(self, prefix: str, http_client: Any) -> Any:
+        library = self.library()
         # By default the client describes this machine in every request.
-        headers = {f"X-Stainless-{name}": omit for name in _DESCRIBING_HEADERS}
-        if self.is_foreign:  # The client reads these from the environment by itself, whatever the host.
-            for name in ["OpenAI-Organization", "OpenAI-Project", *self.sdk.ambient_headers()]:
+        headers = {f"X-Stainless-{name}": library.omit for name in _DESCRIBING_HEADERS}
+        if not self.account:  # The client reads these from the environment by itself, whatever the host.
+            for name in ["OpenAI-Organization", "OpenAI-Project", *_ambient_headers(self._sdk)]:
                 if name.lower() != "authorization":
-                    headers[name] = omit
+                    headers[name] = library.omit
             headers["Authorization"] = f"Bearer {self.key or 'none'}"
         if self.login:
             headers["Authorization"] = f"Basic {b64encode(unquote(self.login).encode()).decode()}"
-        return headers
+        options: Json = {"base_url": self.url, "api_key": self.key or "none", "default_headers": headers}
+        if self._sdk == "anthropic":
+            options["open_telemetry"] = False  # The call has its span already.
+        elif self.account:
+            options["organization"], options["project"] = self.account
+        return getattr(library, prefix + _CLIENT_CLASSES[self._sdk])(http_client=http_client, **options)
 
 
 shared_connection = lru_cache(maxsize=256)(Connection)
@@ -571,57 +443,27 @@ after_fork(shared_connection.cache_clear)
 _starts = LoopLocal(lambda: nullcontext(asyncio.Semaphore(_STARTS_PER_TURN)))
 
 
-async def _wait_for_turn() -> None:
-    """Let only a few requests start in one turn of the event loop.
-
-    A request is written in a later turn. If hundreds were built in one, none would leave before the last was
-    ready, and the loop would then sit idle while all of them waited for their replies.
-    """
-    starts = await _starts.get()
-    await starts.acquire()
-    asyncio.get_running_loop().call_soon(starts.release)
-
-
-def _read_up_to(response: "httpx2.Response", limit: int) -> bytes:
+def _read_up_to(response: "httpx2.Response", limit: int, wait: Callable[..., Steps[Any]]) -> Steps[bytes]:
     """Read a body until it ends or passes the limit, and close the response."""
+    read, read_async = partial(next, response.iter_bytes(), b""), partial(anext, response.aiter_bytes(), b"")
     content = bytearray()
-    with closing(response):
-        for chunk in response.iter_bytes():
+    try:
+        while len(content) <= limit and (chunk := (yield from wait(read, read_async))):
             content += chunk
-            if len(content) > limit:
-                break
+    finally:
+        if not response.is_closed:
+            yield from wait(response.close, response.aclose)
     return bytes(content)
 
 
-async def _aread_up_to(response: "httpx2.Response", limit: int) -> bytes:
-    content = bytearray()
-    async with aclosing(response):
-        async for chunk in response.aiter_bytes():
-            content += chunk
-            if len(content) > limit:
-                break
-    return bytes(content)
-
-
-def _cut_error_body(response: "httpx2.Response") -> None:
+def _cut_error_body(response: "httpx2.Response") -> Steps[None]:
     """The SDKs read the whole body of an error or a redirect, however long. Our own clients give them its start."""
     if not response.is_success:
-        _replace_body(response, _read_up_to(_copy_of(response), MAX_ERROR_BYTES))
-
-
-async def _acut_error_body(response: "httpx2.Response") -> None:
-    if not response.is_success:
-        _replace_body(response, await _aread_up_to(_copy_of(response), MAX_ERROR_BYTES))
-
-
-def _copy_of(response: "httpx2.Response") -> "httpx2.Response":
-    """A response can be read only once, so a copy reads and decompresses its stream."""
-    return type(response)(response.status_code, headers=response.headers, stream=response.stream)
-
-
-def _replace_body(response: "httpx2.Response", body: bytes) -> None:
-    response.stream = type(response)(response.status_code, content=body[:MAX_ERROR_BYTES]).stream
-    response.headers.pop("content-encoding", None)
+        # A response can be read only once, so a copy reads and decompresses its stream.
+        copy = type(response)(response.status_code, headers=response.headers, stream=response.stream)
+        body = yield from _read_up_to(copy, MAX_ERROR_BYTES, wait)
+        response.stream = type(response)(response.status_code, content=body[:MAX_ERROR_BYTES]).stream
+        response.headers.pop("content-encoding", None)
 
 
 @lru_cache(maxsize=256)

@@ -7,13 +7,12 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any
 
 from pydantic_core import from_json
 
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
+from nanochain.messages import Usage
 from nanochain.models.providers import vendors
 from nanochain.models.providers.codec import TOOL_SETTINGS, Json
 
@@ -22,25 +21,39 @@ _MAX_MESSAGE_CHARACTERS = 5000
 _PROMPT_TEXT = re.compile(r"$|(messages|input|instructions)(\[\d+\]\.(content|output).*)?$")  # as a `param`
 
 
-@dataclass(frozen=True)
 class Refusal:
-    """A server's error.
+    """A server's error, read from a body in the shape of OpenAI, Anthropic, Gemini or a router that wraps one.
 
     Attributes:
         status: The HTTP status, or 200 for an error in the body that implies none.
-        message: The server's words, which may quote a key.
+        message: The server's words.
         code: Its name for the error, such as "context_length_exceeded".
         param: The part of the request that it blames.
         failed_generation: What the model wrote, if the server rejected that and not the request.
-        retry_delay: The seconds that the body asks us to wait, if it says.
+        is_transient: Whether the same request may succeed a little later.
+        requested_wait: The seconds that the server asks us to wait, if it says.
     """
 
-    status: int
-    message: str
-    code: str = ""
-    param: str = ""
-    failed_generation: str | None = None
-    retry_delay: float | None = None
+    def __init__(self, status: int, body: object, headers: Mapping[str, str]) -> None:
+        error = _innermost_error(body)
+        self.status = _implied_status(error) if status == 200 else status
+        self.message = str(error.get("message") or error)[:_MAX_MESSAGE_CHARACTERS]
+        self.param = str(error.get("param") or "")
+        details = error.get("details")
+        codes = [error.get("code"), error.get("type")]
+        if isinstance(details, dict):  # Anthropic's type is broad, and its details have the exact code.
+            codes.insert(0, details.get("error_code"))
+        self.code = next((each for each in codes if each and isinstance(each, str)), "")
+        self.failed_generation = None
+        if error.get("failed_generation") is not None or self.code == "tool_use_failed":
+            self.failed_generation = str(error.get("failed_generation") or "")
+
+        self.requested_wait = _requested_wait(headers, details)
+        self.is_transient = self.status in (408, 409, 429) or self.status >= 500
+        if self.says(vendors.OUT_OF_CREDIT) or (self.status == 500 and self.says(vendors.NO_IMAGES)):
+            self.is_transient = False
+        if headers.get("x-should-retry") in ("true", "false"):
+            self.is_transient = headers["x-should-retry"] == "true"
 
     def __str__(self) -> str:
         labels = [f"[{label}]" for label in (self.code, self.param) if label]
@@ -62,13 +75,6 @@ class Refusal:
         """Whether this error blames the output schema, under any API's name for it."""
         return any(map(self.names, vendors.OUTPUT_SCHEMA_NAMES)) or self.says(vendors.COMPLEX_SCHEMA)
 
-    @property
-    def is_transient(self) -> bool:
-        """Whether the same request may succeed a little later."""
-        if self.says(vendors.OUT_OF_CREDIT) or (self.status == 500 and self.says(vendors.NO_IMAGES)):
-            return False
-        return self.status in (408, 409, 429) or self.status >= 500
-
 
 class RequestRefusedError(ModelError):
     """The server found fault with the request itself."""
@@ -76,34 +82,19 @@ class RequestRefusedError(ModelError):
     refusal: Refusal
 
 
-def read_refusal(status: int, body: Any) -> Refusal:
-    """Read an error's body, in the shape of OpenAI, Anthropic, Gemini or a router that wraps one of them."""
-    if isinstance(body, list) and body:
-        body = body[0]
-    if isinstance(body, dict) and body.get("error"):
-        body = body["error"]
-    if not isinstance(body, dict):
-        return Refusal(status, str(body)[:_MAX_MESSAGE_CHARACTERS])
-
-    if status == 200:
-        status = _implied_status(body)
-    metadata = body.get("metadata")
-    if isinstance(metadata, dict) and metadata.get("raw"):  # OpenRouter passes on the real provider's error.
-        raw = metadata["raw"]
-        with suppress(ValueError, TypeError):
-            raw = from_json(raw)
-        return read_refusal(status, raw)
-
-    details = body.get("details")
-    codes = [body.get("code"), body.get("type")]
-    if isinstance(details, dict):  # Anthropic's type is broad, and its details have the exact code.
-        codes.insert(0, details.get("error_code"))
-    code = next((each for each in codes if each and isinstance(each, str)), "")
-    generation = body.get("failed_generation")
-    if generation is not None or code == "tool_use_failed":
-        generation = str(generation or "")
-    message = str(body.get("message") or body)[:_MAX_MESSAGE_CHARACTERS]
-    return Refusal(status, message, code, str(body.get("param") or ""), generation, _retry_delay(details))
+def _innermost_error(body: object) -> Json:
+    match body:
+        case [first, *_]:
+            return _innermost_error(first)
+        case {"error": error} if error:
+            return _innermost_error(error)
+        case {"metadata": {"raw": raw}} if raw:  # OpenRouter passes on the real provider's error.
+            with suppress(ValueError, TypeError):
+                raw = from_json(raw)
+            return _innermost_error(raw)
+        case dict():
+            return body
+    return {"message": body}
 
 
 def _implied_status(error: Json) -> int:
@@ -116,57 +107,50 @@ def _implied_status(error: Json) -> int:
     return 200
 
 
-def _retry_delay(details: object) -> float | None:
-    """Google gives the wait among an error's details, as {"retryDelay": "13s"}."""
-    if isinstance(details, list):
-        for detail in details:
-            with suppress(KeyError, TypeError, ValueError):
-                return float(str(detail["retryDelay"]).removesuffix("s"))
-    return None
-
-
-def requested_wait(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response's headers ask us to wait, in milliseconds, in seconds or as a date."""
+def _requested_wait(headers: Mapping[str, str], details: object) -> float | None:
+    """A header gives the wait in milliseconds, in seconds or as a date. Google gives it among an error's details."""
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
         return max(0.0, float(headers["retry-after"]))
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    for detail in details if isinstance(details, list) else ():
+        with suppress(KeyError, TypeError, ValueError):
+            return float(str(detail["retryDelay"]).removesuffix("s"))
     return None
 
 
-def explain(refusal: Refusal, said: str, body: Json, key_variable: str) -> ModelError:
-    """The exception for a refusal.
+def model_error(message: str, status: int | None = None, usage: Usage | None = None) -> ModelError:
+    """An error with its HTTP status, or with what the failed call used."""
+    error = ModelError(message)
+    error.status = status
+    error.usage = usage or Usage()
+    return error
 
-    Args:
-        refusal: The server's error.
-        said: How the message starts: who answered what, with secrets masked.
-        body: The request.
-        key_variable: The environment variable that holds the key.
-    """
+
+def explain(refusal: Refusal, said: str, body: Json, key_variable: str) -> ModelError:
+    """The exception for a refusal of the request `body`. Its message is `said`, and then the fix."""
     status = refusal.status
+    if refusal.says(vendors.OUT_OF_CREDIT):  # Anthropic answers 400, though the request is sound.
+        advice = "Add credit to the account, or raise its quota or spend limit."
+        return model_error(f"{said} {advice}", 429 if status == 429 else 402)
     error = _error_about_content(refusal, said, body)
-    if refusal.says(vendors.OUT_OF_CREDIT):
-        error = ModelError(f"{said} Add credit to the account, or raise its quota or spend limit.")
-        if status != 429:  # Anthropic answers 400, though the request is sound.
-            status = 402
-    elif error is not None:
-        status = max(status, 400)
-    elif status in (401, 403):
-        error = ModelError(f"{said} Check the API key: {key_variable}, or api_key= beside a base_url=.")
+    if error:
+        error.status = max(status, 400)
+        return error
+    advice = "The server failed; try again later."
+    if status in (401, 403):
+        advice = f"Check the API key: {key_variable}, or api_key= beside a base_url=."
     elif status in (404, 405) or refusal.code == "model_not_found":
-        name = body.get("model")
-        error = ModelError(f"{said} Check the model's name, {name!r} (NANOCHAIN_MODEL sets it), and base_url.")
+        advice = f"Check the model's name, {body.get('model')!r} (NANOCHAIN_MODEL sets it), and base_url."
     elif status in (402, 429):
-        error = ModelError(f"{said} Wait and try again, raise max_retries, or check the account's quota.")
+        advice = "Wait and try again, raise max_retries, or check the account's quota."
     elif status in (400, 422):
         error = RequestRefusedError(f"{said} Check the model's name and settings.")
-        error.refusal = refusal
-    else:
-        error = ModelError(f"{said} The server failed; try again later.")
-    error.status = status
-    return error
+        error.status, error.refusal = status, refusal
+        return error
+    return model_error(f"{said} {advice}", status)
 
 
 def _error_about_content(refusal: Refusal, said: str, body: Json) -> ModelError | None:
@@ -175,11 +159,9 @@ def _error_about_content(refusal: Refusal, said: str, body: Json) -> ModelError 
     overflow = ContextOverflowError(f"{said} Send less text, or use a model with a larger context.")
     if code in vendors.FILTER_CODES:
         return ModelError(f"{said} {FILTER_ADVICE}")
-    if code in vendors.OVERFLOW_CODES or status == 413:
-        return overflow
-    if code == "string_above_max_length" and _PROMPT_TEXT.match(refusal.param):  # Not, say, a tool's description
-        return overflow
-    if status == 429 and refusal.message.lower().startswith("request too large"):  # Over a whole minute's allowance
+    is_long_text = code == "string_above_max_length" and _PROMPT_TEXT.match(refusal.param)  # Not, say, a tool's name
+    is_over_a_minute = status == 429 and refusal.message.lower().startswith("request too large")  # of the rate limit
+    if code in vendors.OVERFLOW_CODES or status == 413 or is_long_text or is_over_a_minute:
         return overflow
     # Local servers answer 500 to some bad requests, and routers 404 or 501 to a feature that they lack.
     if status not in (200, 400, 404, 422, 500, 501) or refusal.failed_generation is not None:

@@ -1,25 +1,24 @@
 """The provider for a model behind an HTTP API: Chat Completions, Responses or Anthropic's Messages."""
 
 import re
+import time
+from collections import Counter
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic_core import from_json
-
-from nanochain._core.effects import StreamSteps
-from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, warn
-from nanochain.messages import Charge, Message, Reply, Request, Usage
+from nanochain._core.effects import Steps, StreamSteps, silent
+from nanochain.errors import ContextOverflowError, InputError, ModelError, ToolsRefusedError, printable, warn
+from nanochain.messages import Call, Charge, Message, Reply, Request, Usage
 from nanochain.models.prices import list_price
 from nanochain.models.providers import anthropic_messages, chat_completions, responses, vendors
-from nanochain.models.providers.base import Attempt, BaseProvider, Identity
-from nanochain.models.providers.codec import TOOL_SETTINGS, Codec, Json, WireFormat, encode_json
+from nanochain.models.providers.base import BaseProvider, Identity
+from nanochain.models.providers.codec import TOOL_SETTINGS, Codec, Json, encode_json
 from nanochain.models.providers.endpoint import MALFORMED, ApiCall, Connection, Endpoint
-from nanochain.models.providers.refusals import Refusal, RequestRefusedError
-from nanochain.models.replies import UntaggedReasoners
+from nanochain.models.providers.refusals import Refusal, RequestRefusedError, model_error
 
 Api = Literal["chat", "responses", "anthropic"]
-FORMATS: dict[str, WireFormat] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic_messages}
+FORMATS: dict[str, Any] = {"chat": chat_completions, "responses": responses, "anthropic": anthropic_messages}
 
 SCHEMA_RETRIES = 2
 _TOOLS_IN_CHAT = "tools in Chat Completions"
@@ -51,6 +50,7 @@ class RemoteProvider(BaseProvider):
     def __init__(self, endpoint: Endpoint, api: Api | None, detect_truncation: bool, default_name: str | None) -> None:
         if api not in (None, *FORMATS):
             raise InputError(f'api must be "chat", "responses" or "anthropic", not {api!r}.')
+        super().__init__(endpoint.sdk)
         self.endpoint = endpoint
         self._api = api
         self._detect_truncation = detect_truncation
@@ -60,31 +60,28 @@ class RemoteProvider(BaseProvider):
         self._longest_prompt_read = _NEVER_CUT_CHARACTERS
 
     def vendor(self) -> str:
-        connection = self.endpoint.connection()
-        names = (name for host, name in vendors.VENDOR_OF_HOST.items() if connection.host.endswith(host))
-        return next(names, connection.sdk.package)
+        host = self.endpoint.connection().host
+        names = (name for ending, name in vendors.VENDOR_OF_HOST.items() if host.endswith(ending))
+        return next(names, self.endpoint.sdk)
 
     def identity(self) -> Identity:
         return self.endpoint.identity()
 
-    def untagged_reasoners(self) -> UntaggedReasoners:
+    def untagged_reasoners(self) -> Counter[str]:
         # This is the server's, since `ask` and others make a new ChatModel at each call.
         return self.endpoint.connection().untagged_reasoners
 
-    def send(self, request: Request, stream: bool, attempts: list[Attempt]) -> StreamSteps[str, Reply]:
+    def send(self, request: Request, stream: bool, calls: list[Call]) -> StreamSteps[str, Reply]:
         connection = self.endpoint.connection()
-        may_choose_model = request.model == self._default_name and not connection.is_official
-        if may_choose_model and connection.only_model:
+        default = self._default_name if request.model == self._default_name and not connection.is_official else None
+        if default and connection.only_model:
             request = replace(request, model=connection.only_model)
-        known = self._refused.get((connection.url, request.model))
-        if known is None:
-            known = _refused_by(request.model)
-        refused = known
+        known = refused = self._refused.get((connection.url, request.model)) or _refused_by(request.model)
         tools_refused = None
+        wasted: list[Usage] = []  # by the replies that missed an enforced schema
         while True:
             try:
-                reply = yield from self._try_without(refused, request, connection, stream, attempts)
-                break
+                reply, has_given_text = yield from self._try_without(refused, request, connection, stream, calls)
             except ToolsRefusedError as error:
                 # Some models take tools only in Responses, and their error says so.
                 if self._api or _TOOLS_IN_CHAT in refused or not vendors.USE_RESPONSES.search(str(error)):
@@ -94,78 +91,74 @@ class RemoteProvider(BaseProvider):
             except ModelError as error:
                 if tools_refused and error.status in (404, 405):  # This address has no Responses API.
                     raise tools_refused from None
-                if isinstance(error, RequestRefusedError):
-                    blamed = _blamed(error.refusal, request, attempts[-1].body, f"chat {connection.host}", refused)
-                    if blamed:
-                        refused = refused | blamed
-                        continue
-                if not (may_choose_model and _may_lack_model(error)):
+                blamed = _blamed(error, request, calls[-1].request, f"chat {connection.host}", refused) - refused
+                if blamed:
+                    refused = refused | blamed
+                    continue
+                lacks_model = error.status == 404 or (error.status == 400 and vendors.NO_SUCH_MODEL.search(str(error)))
+                if not (default and lacks_model):
+                    error.usage = sum(wasted, error.usage or Usage())
                     raise
-                may_choose_model = False
-                name = yield from self.endpoint.choose_model(request.model)
+                name = yield from choose_model(self.endpoint, default)
                 if name == request.model:
                     raise
-                connection.only_model = name
-                request = replace(request, model=name)
+                request, default = replace(request, model=name), None
+            else:
+                if reply.finish_reason not in vendors.MISSED_SCHEMA or has_given_text or len(wasted) == SCHEMA_RETRIES:
+                    break
+                wasted.append(reply.usage)
+                calls[-1] = replace(calls[-1], error=ModelError("The reply did not fit its schema."))
 
         # Reasoning goes stale in one conversation, and not on the whole server.
         self._refused[connection.url, request.model] = refused - {vendors.EARLIER_REASONING}
-        if refused <= _HARMLESS:
-            return reply
-        for name in sorted(refused - known - _HARMLESS):
-            warn(_notice(name, request.model))
-        schema = _schema_key(request)
-        in_force = [name for name in sorted(refused - _HARMLESS) if name == schema or not name.startswith("{")]
-        return replace(reply, notices=tuple(_notice(name, request.model) for name in in_force))
+        notices = []
+        for name in sorted(refused - _HARMLESS):
+            if name not in known:
+                warn(_notice(name, request.model))
+            if name == _schema_key(request) or not name.startswith("{"):
+                notices.append(_notice(name, request.model))
+        usage = sum(wasted, reply.usage)
+        return Reply(reply.message, usage, reply.finish_reason, model=request.model, notices=tuple(notices))
 
     def _try_without(
-        self, refused: set[str], request: Request, connection: Connection, stream: bool, attempts: list[Attempt]
-    ) -> StreamSteps[str, Reply]:
-        """Send the request without the refused parts. If the model misses an enforced schema, send it again."""
-        api = self._api or "chat"
-        if not self._api and (connection.is_official or _TOOLS_IN_CHAT in refused):
-            api = "responses"
+        self, refused: set[str], request: Request, connection: Connection, stream: bool, calls: list[Call]
+    ) -> StreamSteps[str, tuple[Reply, bool]]:
+        """Send the request without the refused parts. Return its reply, and whether any of that was yielded."""
+        api = self._api or ("responses" if connection.is_official or _TOOLS_IN_CHAT in refused else "chat")
         if api == "anthropic":
-            connection.sdk.load()
+            connection.library()  # The wire format imports it too.
         wire = FORMATS[api]
         request = _trimmed(request, refused)
         codec = Codec(request, f"{api} {connection.host}", refused)
-        body = _substituted(wire.build(request, codec, stream), refused)
+        body = wire.build(request, codec, stream)
+        for name in refused & body.keys():
+            value = body.pop(name)
+            if substitute := vendors.SUBSTITUTES.get(name):
+                body[substitute] = value
         characters = 0
         if self._detect_truncation and not connection.is_official:
             characters = sum([len(message.content) for message in request.messages])
-        shows_text = None
-        if stream:
-            shows_text = partial(self._may_show, characters)
 
-        wasted = None  # what the replies that missed the schema used
-        for _ in range(1 + SCHEMA_RETRIES):
-            api_call = ApiCall(self.endpoint, connection, wire.PATH, body, wire.StreamAssembler, shows_text)
-            attempt = Attempt(api_call.content)
-            attempts.append(attempt)
+        api_call = ApiCall(self.endpoint, connection, wire.PATH, body)
+        shows_text = partial(self._may_show, characters) if stream else None
+        response, failure, started = None, None, time.time()
+        try:
+            response = yield from api_call.send(wire.StreamAssembler, shows_text)
             try:
-                attempt.response = response = yield from self.endpoint.with_retries(api_call)
-                try:
-                    reply = wire.parse(response, codec)
-                except MALFORMED as error:
-                    raise api_call.malformed(error) from None
-                usage = replace(reply.usage, cost=_charge(reply.usage, response, request.model, connection.url))
-                if characters > _NEVER_CUT_CHARACTERS:
-                    self._require_whole_prompt(request, characters, usage, connection.url)
-            except ModelError as error:
-                attempt.error = error
-                if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
-                    return _rejected_reply(error.refusal, api_call.redact(error.refusal.message), codec)
-                if wasted:
-                    error.usage = wasted + (error.usage or Usage())
-                raise
-            if wasted:
-                usage += wasted
-            if reply.finish_reason not in vendors.MISSED_SCHEMA or api_call.has_given_text:
-                break
-            attempt.error = ModelError(f"The reply did not fit its schema ({reply.finish_reason}).")
-            wasted = usage
-        return Reply(reply.message, usage, reply.finish_reason, model=request.model)
+                reply = wire.parse(response, codec)
+            except MALFORMED as error:
+                raise api_call.malformed(error) from None
+            usage = replace(reply.usage, cost=_charge(reply.usage, response, request.model, connection.url))
+            if characters > _NEVER_CUT_CHARACTERS:
+                self._require_whole_prompt(request, characters, usage, connection.url)
+            return Reply(reply.message, usage, reply.finish_reason), api_call.has_given_text
+        except ModelError as error:
+            failure = error
+            if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
+                return _rejected_reply(error.refusal, codec), api_call.has_given_text
+            raise
+        finally:
+            calls.append(Call(body, response, None, time.time() - started, error=failure, time=started))
 
     def _may_show(self, characters: int, event: Json) -> bool:
         """Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that."""
@@ -188,6 +181,27 @@ class RemoteProvider(BaseProvider):
         )
         error.usage = usage
         raise error
+
+
+def choose_model(endpoint: Endpoint, default: str) -> Steps[str]:
+    """Find and remember the server's one chat model. If it has `default` or gives no list, that is `default`.
+
+    Raises:
+        ModelError: It has several others. The message lists them.
+    """
+    connection = endpoint.connection()
+    try:
+        listing = yield from silent(ApiCall(replace(endpoint, max_retries=0), connection, "/models", {}).send())
+        names = sorted({model["id"] for model in listing["data"] if "embed" not in model["id"].lower()})
+    except (ModelError, *MALFORMED):
+        names = []
+    if not names or default in names:
+        names = [default]
+    if len(names) > 1:
+        listed = f"{connection.url} has {len(names)} models: {printable(', '.join(names))[:1000]}."
+        raise model_error(f"{listed} Choose one by setting NANOCHAIN_MODEL, or give its name as the model.", 404)
+    connection.only_model = name = str(names[0])
+    return name
 
 
 def _is_too_few(tokens: int, request: Request, characters: int) -> bool:
@@ -214,10 +228,6 @@ def _charge(usage: Usage, response: Json, model: str, url: str) -> Charge:
     return partial(list_price, usage, names, url, {"service_tier": response.get("service_tier"), **reported})
 
 
-def _may_lack_model(error: ModelError) -> bool:
-    return error.status == 404 or (error.status == 400 and vendors.NO_SUCH_MODEL.search(str(error)) is not None)
-
-
 def _refused_by(model: str) -> set[str]:
     """What a model is known to refuse before it has been asked."""
     name = model.removeprefix("models/")
@@ -234,23 +244,16 @@ def _trimmed(request: Request, refused: set[str]) -> Request:
     return request
 
 
-def _substituted(body: Json, refused: set[str]) -> Json:
-    """The body with each refused parameter under its other name, or left out."""
-    for name in refused & body.keys():
-        value = body.pop(name)
-        substitute = vendors.SUBSTITUTES.get(name)
-        if substitute:
-            body[substitute] = value
-    return body
-
-
 def _schema_key(request: Request) -> str:
     """Stands for the output schema among refused names. A server that refuses one schema may take another."""
     return encode_json(request.output_schema).decode()
 
 
-def _blamed(refusal: Refusal, request: Request, content: bytes, chat_origin: str, refused: set[str]) -> set[str]:
-    """The optional parts of a request that a refusal names, apart from those that are already left out."""
+def _blamed(error: ModelError, request: Request, body: Json, chat_origin: str, refused: set[str]) -> set[str]:
+    """The optional parts of a request that an error names."""
+    if not isinstance(error, RequestRefusedError):
+        return set()
+    refusal = error.refusal
     if request.output_schema and refusal.blames_output_schema and _schema_key(request) not in refused:
         return {_schema_key(request)}
     present = {
@@ -261,15 +264,15 @@ def _blamed(refusal: Refusal, request: Request, content: bytes, chat_origin: str
     }
     blamed = {part for part, words in vendors.REFUSAL_WORDS.items() if present[part] and refusal.says(words)}
     if blamed:
-        return blamed - refused
+        return blamed
     blamed = set(filter(refusal.names, chat_completions.echoed_fields(request.messages, chat_origin)))
-    named = set(filter(refusal.names, from_json(content)))
+    named = set(filter(refusal.names, body))
     if refusal.says(vendors.UNSUPPORTED):
         blamed |= named & vendors.SAMPLING_PARAMETERS
     for name, substitute in vendors.SUBSTITUTES.items():
         if name in named and (substitute is None or substitute in refusal.message):
             blamed.add(name)
-    return blamed - refused
+    return blamed
 
 
 def _notice(name: str, model: str) -> str:
@@ -284,7 +287,7 @@ def _notice(name: str, model: str) -> str:
     return f"{model} refuses {name}, so it is not sent."
 
 
-def _rejected_reply(refusal: Refusal, problem: str, codec: Codec) -> Reply:
+def _rejected_reply(refusal: Refusal, codec: Codec) -> Reply:
     """What the model wrote, where the server checks that and answers 400. The model can then be told its mistake."""
     written = refusal.failed_generation or ""
     if refusal.code != "tool_use_failed":
@@ -293,5 +296,5 @@ def _rejected_reply(refusal: Refusal, problem: str, codec: Codec) -> Reply:
         return Reply(Message("assistant", ""))
     name = re.search(r'"name":\s*"([^"]+)"|<function=([\w.-]+)', written)
     call = codec.decode_call(None, name and (name[1] or name[2]), {})
-    problem = f"The call was not valid: {problem} You wrote: {written[:1000]}"
+    problem = f"The call was not valid: {refusal.message} You wrote: {written[:1000]}"
     return Reply(Message("assistant", "", [replace(call, name=call.name or "unnamed", problem=problem)]))

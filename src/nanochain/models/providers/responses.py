@@ -2,7 +2,7 @@
 
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
-from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, Json, count, encode_call, json_array, reached_limit
+from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, Json, encode_call, reached_limit, read_usage
 
 PATH = "/responses"
 _BETWEEN_MESSAGES = "\n\n"
@@ -12,7 +12,7 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
     body: Json = {"store": False, "include": ["reasoning.encrypted_content"], "model": request.model}
     body.update(request.settings)
-    body["input"] = json_array(codec.encoded(request.messages, _encode))
+    body["input"] = [item for message in request.messages for item in codec.encoded(message, _encode)]
     for name in LENGTH_SETTINGS & body.keys():
         body["max_output_tokens"] = body.pop(name)
     if "reasoning_effort" in body:
@@ -73,7 +73,7 @@ def parse(response: Json, codec: Codec) -> Reply:
             calls.append(codec.decode_call(item.get("call_id"), item.get("name"), item.get("arguments")))
     text = _BETWEEN_MESSAGES.join(filter(None, texts))
     message = Message("assistant", text, tuple(calls), provider_data={codec.origin: items})
-    usage = _usage(response.get("usage"))
+    usage = read_usage(response, "input", "output")
     return Reply(message, usage, _finish_reason(response, usage, codec.request))
 
 
@@ -85,23 +85,12 @@ def _is_commentary(item: Json) -> bool:
 def _finish_reason(response: Json, usage: Usage, request: Request) -> str:
     status = response.get("status") or "completed"
     # A server that has no `incomplete_details`, such as llama.cpp, calls even a cut reply completed.
-    if status == "completed" and "incomplete_details" not in response and reached_limit(request, usage):
-        return "length"
-    if status == "completed" and any(item.get("status") == "incomplete" for item in response["output"]):
+    is_cut = "incomplete_details" not in response and reached_limit(request, usage)
+    if status == "completed" and (is_cut or any(item.get("status") == "incomplete" for item in response["output"])):
         return "length"
     if status == "incomplete":
         return (response.get("incomplete_details") or {}).get("reason") or "length"
     return status
-
-
-def _usage(usage: Json | None) -> Usage:
-    return Usage(
-        input_tokens=count(usage, "input_tokens"),
-        output_tokens=count(usage, "output_tokens"),
-        cached_tokens=count(usage, "input_tokens_details", "cached_tokens"),
-        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
-        cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-    )
 
 
 class StreamAssembler:
