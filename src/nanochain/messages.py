@@ -333,13 +333,17 @@ class _LazyCost:
     def __get__(self, usage: "Usage | None", owner: type) -> float | None:
         if usage is None:
             return None  # The field's default.
-        costs = [charge() if callable(charge) else charge for charge in vars(usage)["_charges"]]
-        total = None if None in costs else sum(costs, 0.0)
-        self.__set__(usage, total)
+        costs = [charge() if callable(charge) else charge for charge in _charges(usage)]
+        vars(usage)["cost"] = total = None if None in costs else sum(cost or 0.0 for cost in costs)
         return total
 
     def __set__(self, usage: "Usage", cost: Charge | list[Charge]) -> None:
-        vars(usage)["_charges"] = cost if isinstance(cost, list) else [cost]
+        vars(usage)["cost"] = cost
+
+
+def _charges(usage: "Usage") -> list[Charge]:
+    cost = vars(usage)["cost"]
+    return cost if isinstance(cost, list) else [cost]
 
 
 @dataclass(frozen=True, eq=False)
@@ -396,7 +400,7 @@ class Usage:
         return tuple(getattr(self, each.name) for each in fields(self) if each.name != "cost")
 
     def _charges_to_add(self) -> list[Charge]:
-        charges: list[Charge] = vars(self)["_charges"]
+        charges = _charges(self)
         if len(charges) > _MAX_PENDING_CHARGES:  # A program's running total must not grow for ever.
             return [self.cost]
         if not self.total_tokens and charges == [None]:  # An empty Usage leaves a sum's cost known.

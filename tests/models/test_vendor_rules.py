@@ -154,6 +154,21 @@ def test_a_temperature_that_the_model_does_not_take_is_dropped_with_a_notice(ser
     assert ["temperature" in body for body in server.requests] == [True, False, False]
 
 
+@pytest.mark.parametrize("words", ["temperature is not allowed here", "invalid temperature: only 1 is allowed"])
+def test_other_servers_refuse_a_temperature_in_other_words(server, words):
+    server.reply(error(400, words), "Hi.")
+    with pytest.warns(nc.NanochainWarning, match="refuses temperature"):
+        assert nc.ChatModel("mine", temperature=0).complete("?").text == "Hi."
+
+
+def test_a_turn_that_holds_only_thinking_is_not_sent_back(server, model_for):
+    thought = {"anthropic 127.0.0.1": [{"type": "thinking", "thinking": "Hm.", "signature": "s"}]}
+    server.reply("Hi.")
+    empty = nc.Message("assistant", provider_data=thought)
+    model_for("anthropic", CLAUDE).complete([nc.Message("user", "?"), empty, nc.Message("user", "Well?")])
+    assert [turn["role"] for turn in server.requests[0]["messages"]] == ["user", "user"]
+
+
 def test_a_temperature_out_of_range_is_the_callers_to_fix(server):
     server.reply(error(400, "Invalid 'temperature': decimal above maximum value.", {"param": "temperature"}))
     with pytest.raises(nc.ModelError, match="above maximum"):
@@ -167,6 +182,11 @@ def test_a_schema_too_complex_for_claude_is_checked_here(server, model_for):
     server.reply('{"field_3": "x"}')
     with pytest.warns(nc.NanochainWarning, match="output schema"):
         assert model_for("anthropic", CLAUDE).complete("?", output=Wide).parsed.field_3 == "x"
+
+
+def test_a_missed_schema_that_comes_as_an_error_is_asked_for_again(server, model_for, waits):
+    server.reply(error(400, "No fit.", {"type": "schema_enforcement_failed"}), '{"value": 5}')
+    assert model_for("anthropic", CLAUDE).complete("?", output=int).parsed == 5
 
 
 def test_a_strict_tool_too_complex_for_claude_is_checked_here(server, model_for):
@@ -196,6 +216,7 @@ def test_a_reply_that_missed_its_schema_is_discarded_and_asked_for_again(server,
     [
         error(400, "You have reached your specified API usage limits. You will regain access on 2027-02-01."),
         error(400, "You have reached your specified workspace API usage limits."),
+        error(400, "Your organization has reached its monthly spend limit."),
         error(429, "No more.", {"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}),
         error(429, "No more.", {"code": "credit_balance_exhausted"}),
         error(429, "No more.", {"code": "project_spend_limit_exceeded"}),
@@ -272,6 +293,8 @@ def test_claude_through_a_router_is_asked_to_cache_a_conversation(server):
     routed.complete("?", tools=[add], cache_control=False)
     nc.ChatModel("openai/gpt-6-luna").complete("?", tools=[add])
     assert [body.get("cache_control") for body in server.requests] == [{"type": "ephemeral"}, None, None, None]
+    routed.complete([nc.Message("system", "Be brief."), nc.Message("user", "?")])
+    assert server.requests[-1]["messages"][0]["content"][0]["cache_control"] == {"type": "ephemeral"}
 
 
 def test_a_write_to_the_one_hour_cache_costs_twice_the_input_price(server, model_for):

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from nanochain._core.effects import StreamSteps
 from nanochain.errors import ContextOverflowError, ModelError, ToolsRefusedError
 from nanochain.messages import Message, Reply, Request, Usage
+from nanochain.models.chat import merged_settings
 from nanochain.models.providers.codec import LENGTH_SETTINGS
-from nanochain.models.settings import merged_settings
 from nanochain.text.counting import estimate_tokens
 
 T = TypeVar("T")

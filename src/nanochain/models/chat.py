@@ -4,17 +4,20 @@
 through the cache, the provider and the fallback. Both are generators, for a sync or an async driver.
 """
 
+import inspect
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from difflib import get_close_matches
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 from pydantic_core import from_json
 
 from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, relay, run_async, run_sync, settle, wait
+from nanochain._core.secrets import names_a_credential
 from nanochain._core.tool_definition import ToolLike, define_tools
 from nanochain.errors import (
     ContextOverflowError,
@@ -36,7 +39,6 @@ from nanochain.models.providers.endpoint import MAX_RETRIES, TIMEOUT, ApiKey, En
 from nanochain.models.providers.refusals import model_error
 from nanochain.models.providers.remote import Api, RemoteProvider, choose_model
 from nanochain.models.replies import SHOWED_REASONING, VisibleText, cleaned, require_usable
-from nanochain.models.settings import as_stops, checked_settings, merged_settings
 from nanochain.tracing import traced_chat
 
 if TYPE_CHECKING:
@@ -45,6 +47,21 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "gpt-6-luna"
 _RETRY_WAIT_WITH_FALLBACK = 5.0
 _LISTING_TIMEOUT = 10.0
+_CALL_OPTIONS = ["attachments", "output", "on_text", "concurrency"]
+_COMMON_SETTINGS = [*LENGTH_SETTINGS, "temperature", "reasoning_effort", "frequency_penalty", "presence_penalty"]
+# What to use for other libraries' options, which a server would ignore or refuse
+_INSTEAD = {
+    "base_url=": ("api_base", "openai_api_base", "azure_endpoint"),
+    'extra_query={"api-version": ...}': ("api_version",),
+    "extra_headers=": ("headers",),
+    "OPENAI_ORG_ID or OPENAI_PROJECT_ID": ("organization", "project"),
+    "http_client=": ("proxy", "client"),
+    "the first argument": ("model_name", "messages", "input"),
+    "extra_body=": ("model_kwargs",),
+    "timeout=": ("request_timeout",),
+    "the stream method": ("stream", "streaming"),
+    "attachments=": ("images",),
+}
 
 ModelLike: TypeAlias = Union["ChatModel", Provider, str, None]
 Tools = Iterable[ToolLike]
@@ -567,3 +584,57 @@ def _with_defaults(model: ChatModel, request: Request) -> Request:
 def _for_fallback(model: ChatModel, request: Request) -> Request:
     settings = {name: value for name, value in request.settings.items() if name != "model"}
     return replace(request, settings=settings, stop=request.stop or model._stop)
+
+
+def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings to send, with those in `extra_body`, whose names are not checked.
+
+    Raises:
+        InputError: A name is a slip for another, or a value has no JSON form.
+    """
+    settings = dict(given)
+    extra_body = settings.pop("extra_body", None) or {}
+    for name in settings:
+        _check_name(name)
+    settings.update(extra_body)
+    for name, value in settings.items():
+        try:
+            encode_json(value)
+        except TypeError:
+            raise InputError(f"{name}= is not an option of ChatModel, and its value cannot be sent as JSON.") from None
+    return settings
+
+
+@lru_cache(maxsize=256)
+def _check_name(name: str) -> None:
+    if name in _COMMON_SETTINGS:
+        return
+    model_options = inspect.getfullargspec(ChatModel).kwonlyargs
+    if name in model_options:
+        raise InputError(f"{name}= is an option of the model, not of one call. Pass it to ChatModel.")
+    if name in _CALL_OPTIONS:
+        raise InputError(f"{name}= cannot be given here. Pass it to the method that takes it, such as complete.")
+    instead = next((ours for ours, theirs in _INSTEAD.items() if name in theirs), None)
+    if name.endswith(("api_key", "token", "token_provider")) and names_a_credential(name):
+        instead = "api_key="
+    for similar in get_close_matches(name, model_options + _CALL_OPTIONS + _COMMON_SETTINGS, n=1, cutoff=0.9):
+        instead = f"{similar}="
+    if instead:
+        raise InputError(f"Unknown option {name}=. Use {instead}. If the server does take it, put it in extra_body=.")
+
+
+def merged_settings(of_model: Mapping[str, Any], of_call: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's settings on top of its model's. None unsets one, and a token limit replaces any other."""
+    settings = {**of_model, **of_call}
+    if not LENGTH_SETTINGS.isdisjoint(of_call):
+        limits = {name: settings.pop(name) for name in LENGTH_SETTINGS & settings.keys()}
+        spelling = min(LENGTH_SETTINGS & of_model.keys() or limits)  # The model's own is known to suit its server.
+        settings[spelling] = limits[min(LENGTH_SETTINGS & of_call.keys())]
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def as_stops(stop: str | Sequence[str] | None) -> list[str]:
+    """The stop sequences as a list, without empty ones."""
+    if isinstance(stop, str):
+        stop = [stop]
+    return [text for text in stop or () if text]

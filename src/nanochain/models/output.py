@@ -128,9 +128,7 @@ def _adapter_and_schema(kind: Any) -> tuple[TypeAdapter[Any], dict[str, Any]]:
 
 
 def _is_object(schema: dict[str, Any]) -> bool:
-    if "type" in schema:
-        return bool(schema["type"] == "object")
-    return "properties" in schema
+    return bool(schema["type"] == "object") if "type" in schema else "properties" in schema
 
 
 def _find_json(text: str, may_be_list: bool) -> str:

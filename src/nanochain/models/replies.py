@@ -56,22 +56,13 @@ def cleaned(reply: Reply, request: Request, reasoners: Counter[str]) -> Reply:
         calls = [replace(call, id=codec.unique_id(call.id)) for call in message.tool_calls]
         message = replace(message, tool_calls=calls)
     if finish_reason == "length" and message.tool_calls:
-        message = replace(message, tool_calls=_without_cut_arguments(message.tool_calls))
+        # A server may close a cut call with only its finished arguments, so even a valid one cannot be trusted.
+        # An earlier call is whole, unless the calls were streamed side by side and it has no arguments yet.
+        *earlier, last = message.tool_calls
+        calls = [call if call.arguments else replace(call, problem=CUT_CALL) for call in earlier]
+        message = replace(message, tool_calls=[*calls, ToolCall(last.id, last.name, {}, CUT_CALL)])
     model = reply.model or request.model
     return Reply(message, reply.usage, finish_reason, model=model, cached=reply.cached, notices=reply.notices)
-
-
-def _without_cut_arguments(calls: Sequence[ToolCall]) -> list[ToolCall]:
-    """A server may close a cut call with only its finished arguments, so even a valid one cannot be trusted.
-
-    An earlier call is whole, unless the calls were streamed side by side and it has no arguments yet.
-    """
-    checked = []
-    for call in calls:
-        if call is calls[-1] or not call.arguments:
-            call = ToolCall(call.id, call.name, {}, CUT_CALL)
-        checked.append(call)
-    return checked
 
 
 def _standard_finish_reason(reply: Reply, request: Request) -> str:

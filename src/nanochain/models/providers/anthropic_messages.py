@@ -94,15 +94,14 @@ def _add_turns(body: Json, request: Request, codec: Codec) -> None:
     digest = hashlib.sha256(encode_json([body.get("system"), body.get("tools")]))
     body["messages"] = []
     conversation = [message for message in request.messages if message.role not in _SYSTEM_ROLES]
-    for is_reply, neighbours in groupby(conversation, key=lambda message: message.role == "assistant"):
+    encoded = zip(conversation, codec.encoded(conversation, _encode_blocks), strict=True)
+    for is_reply, neighbours in groupby(encoded, key=lambda pair: pair[0].role == "assistant"):
         blocks = []
-        for message in neighbours:
+        for message, own_blocks in neighbours:
             signed_for = message.provider_data.get(f"{codec.origin} digest")
             is_stale = signed_for not in (None, digest.hexdigest()) and not has_budget
-            for block in codec.encoded(message, _encode_blocks):
-                if not (is_stale and block["type"] in _THINKING):
-                    blocks.append(block)
-        if blocks:
+            blocks += [block for block in own_blocks if not (is_stale and block["type"] in _THINKING)]
+        if any(block["type"] not in _THINKING for block in blocks):  # A turn with nothing else is refused.
             turn = {"role": "assistant" if is_reply else "user", "content": blocks}
             body["messages"].append(turn)
             digest.update(encode_json(turn))

@@ -144,6 +144,4 @@ def _follow(items: Any, is_async: bool) -> StreamSteps[str, Any]:
         # A cancelled task leaves its thread inside the generator, which then cannot be closed.
         elif hasattr(items, "close") and not getattr(items, "gi_running", False):
             yield from wait(items.close)
-    if item is None:
-        return Reply(Message("assistant", "".join(pieces)))
-    return item
+    return Reply(Message("assistant", "".join(pieces))) if item is None else item

@@ -19,9 +19,12 @@ _STREAMED_IN_PIECES = ("text", "summary", "data")
 
 def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
-    body = {"model": request.model, **request.settings, "messages": _encode_all(request.messages, codec)}
-    if request.model.startswith(vendors.CACHED_ON_REQUEST):
-        mark_for_prompt_cache(body, codec)
+    messages = _with_tool_attachments(codec.encoded(request.messages, _encode), codec)
+    body = {"model": request.model, **request.settings, "messages": messages}
+    mark = request.model.startswith(vendors.CACHED_ON_REQUEST) and mark_for_prompt_cache(body, codec)
+    if mark and messages[0]["role"] == "system":
+        text = {"type": "text", "text": messages[0]["content"], "cache_control": mark}
+        messages[0] = {"role": "system", "content": [text]}
     if request.tools:
         functions = [{"type": "function", "function": definition} for definition in codec.definitions()]
         body["tools"] = [*body.get("tools", ()), *functions]
@@ -36,15 +39,15 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     return body
 
 
-def _encode_all(messages: Sequence[Message], codec: Codec) -> list[Json]:
+def _with_tool_attachments(encodings: list[list[Json]], codec: Codec) -> list[Json]:
     """A tool's result can hold only text, so its attachments follow the turn's results in a user message."""
     items = []
     parts: list[Json] = []
-    for message in messages:
+    for message, encoded in zip(codec.request.messages, encodings, strict=True):
         if parts and message.role != "tool":
             items.append({"role": "user", "content": parts})
             parts = []
-        items += codec.encoded(message, _encode)
+        items += encoded
         if message.attachments and message.role == "tool":
             parts.append(_encode_part(f"Attached to the result of tool call {message.tool_call_id}:", codec))
             parts += [_encode_part(attachment, codec) for attachment in message.attachments]

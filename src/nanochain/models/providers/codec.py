@@ -6,7 +6,7 @@ text. Its `response` is then the body that the request would get unstreamed, or 
 """
 
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from nanochain.messages import Message, Request, ToolCall, Usage, new_call_id
 from nanochain.models.providers import vendors
 
 Json = dict[str, Any]
+Encode = Callable[[Message, "Codec"], list[Json]]
 
 LENGTH_SETTINGS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}  # three names for one limit
 TOOL_SETTINGS = ("tool_choice", "parallel_tool_calls")
@@ -105,12 +106,14 @@ class Codec:
         self._aliases = _changed_names(tuple([tool.name for tool in self._tools]))
         self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
 
-    def encoded(self, message: Message, encode: Callable[[Message, "Codec"], list[Json]]) -> list[Json]:
-        """The items that `encode` makes of the message. They are kept for the next request, so do not change them."""
-        items = message.encodings.get(self._dialect)
-        if items is None:
-            items = message.encodings[self._dialect] = encode(message, self)
-        return items
+    def encoded(self, messages: Iterable[Message], encode: Encode) -> list[list[Json]]:
+        """The items that `encode` makes of each message. They are kept for the next request, so do not change them."""
+        encodings = []
+        for message in messages:
+            if self._dialect not in message.encodings:
+                message.encodings[self._dialect] = encode(message, self)
+            encodings.append(message.encodings[self._dialect])
+        return encodings
 
     def provider_data(self, message: Message) -> Any:
         """What this server gave with the message and wants back, such as its reasoning, or None."""

@@ -49,7 +49,7 @@ class Refusal:
             self.failed_generation = str(error.get("failed_generation") or "")
 
         self.requested_wait = _requested_wait(headers, details)
-        self.is_transient = self.status in (408, 409, 429) or self.status >= 500
+        self.is_transient = self.status in (408, 409, 429) or self.status >= 500 or self.code in vendors.MISSED_SCHEMA
         if self.says(vendors.OUT_OF_CREDIT) or (self.status == 500 and self.says(vendors.NO_IMAGES)):
             self.is_transient = False
         if headers.get("x-should-retry") in ("true", "false"):

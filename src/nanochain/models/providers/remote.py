@@ -14,7 +14,7 @@ from nanochain.models.prices import list_price
 from nanochain.models.providers import anthropic_messages, chat_completions, responses, vendors
 from nanochain.models.providers.base import BaseProvider, Identity
 from nanochain.models.providers.codec import TOOL_SETTINGS, Codec, Json, encode_json
-from nanochain.models.providers.endpoint import MALFORMED, ApiCall, Connection, Endpoint
+from nanochain.models.providers.endpoint import MALFORMED, ApiCall, Endpoint
 from nanochain.models.providers.refusals import Refusal, RequestRefusedError, model_error
 
 Api = Literal["chat", "responses", "anthropic"]
@@ -22,6 +22,10 @@ FORMATS: dict[str, Any] = {"chat": chat_completions, "responses": responses, "an
 
 SCHEMA_RETRIES = 2
 _TOOLS_IN_CHAT = "tools in Chat Completions"
+_NOTICES = {
+    _TOOLS_IN_CHAT: "takes tools only in the Responses API, so that is used.",
+    vendors.STRICT_TOOLS: "finds the strict tools too complex, so their arguments are checked only here.",
+}
 # Doing without these changes nothing that the user asked for, so there is no notice.
 _HARMLESS = {vendors.FILE_PARTS, vendors.UNSIGNED_CALLS, vendors.EARLIER_REASONING}
 
@@ -77,88 +81,59 @@ class RemoteProvider(BaseProvider):
         if default and connection.only_model:
             request = replace(request, model=connection.only_model)
         known = refused = self._refused.get((connection.url, request.model)) or _refused_by(request.model)
-        tools_refused = None
-        wasted: list[Usage] = []  # by the replies that missed an enforced schema
-        while True:
-            try:
-                reply, has_given_text = yield from self._try_without(refused, request, connection, stream, calls)
-            except ToolsRefusedError as error:
-                # Some models take tools only in Responses, and their error says so.
-                if self._api or _TOOLS_IN_CHAT in refused or not vendors.USE_RESPONSES.search(str(error)):
-                    raise
-                tools_refused = error
-                refused = refused | {_TOOLS_IN_CHAT}
-            except ModelError as error:
-                if tools_refused and error.status in (404, 405):  # This address has no Responses API.
-                    raise tools_refused from None
-                blamed = _blamed(error, request, calls[-1].request, f"chat {connection.host}", refused) - refused
-                if blamed:
-                    refused = refused | blamed
-                    continue
-                lacks_model = error.status == 404 or (error.status == 400 and vendors.NO_SUCH_MODEL.search(str(error)))
-                if not (default and lacks_model):
-                    error.usage = sum(wasted, error.usage or Usage())
-                    raise
-                name = yield from choose_model(self.endpoint, default)
-                if name == request.model:
-                    raise
-                request, default = replace(request, model=name), None
-            else:
-                if reply.finish_reason not in vendors.MISSED_SCHEMA or has_given_text or len(wasted) == SCHEMA_RETRIES:
-                    break
-                wasted.append(reply.usage)
-                calls[-1] = replace(calls[-1], error=ModelError("The reply did not fit its schema."))
-
-        # Reasoning goes stale in one conversation, and not on the whole server.
-        self._refused[connection.url, request.model] = refused - {vendors.EARLIER_REASONING}
-        notices = []
-        for name in sorted(refused - _HARMLESS):
-            if name not in known:
-                warn(_notice(name, request.model))
-            if name == _schema_key(request) or not name.startswith("{"):
-                notices.append(_notice(name, request.model))
-        usage = sum(wasted, reply.usage)
-        return Reply(reply.message, usage, reply.finish_reason, model=request.model, notices=tuple(notices))
-
-    def _try_without(
-        self, refused: set[str], request: Request, connection: Connection, stream: bool, calls: list[Call]
-    ) -> StreamSteps[str, tuple[Reply, bool]]:
-        """Send the request without the refused parts. Return its reply, and whether any of that was yielded."""
-        api = self._api or ("responses" if connection.is_official or _TOOLS_IN_CHAT in refused else "chat")
-        if api == "anthropic":
+        if self._api == "anthropic":
             connection.library()  # The wire format imports it too.
-        wire = FORMATS[api]
-        request = _trimmed(request, refused)
-        codec = Codec(request, f"{api} {connection.host}", refused)
-        body = wire.build(request, codec, stream)
-        for name in refused & body.keys():
-            value = body.pop(name)
-            if substitute := vendors.SUBSTITUTES.get(name):
-                body[substitute] = value
         characters = 0
         if self._detect_truncation and not connection.is_official:
             characters = sum([len(message.content) for message in request.messages])
-
-        api_call = ApiCall(self.endpoint, connection, wire.PATH, body)
         shows_text = partial(self._may_show, characters) if stream else None
-        response, failure, started = None, None, time.time()
-        try:
-            response = yield from api_call.send(wire.StreamAssembler, shows_text)
+        tools_refused = None
+        wasted: list[Usage] = []  # by the replies that missed an enforced schema
+        while True:
+            api = self._api or ("responses" if connection.is_official or _TOOLS_IN_CHAT in refused else "chat")
+            wire = FORMATS[api]
+            codec = Codec(_trimmed(request, refused), f"{api} {connection.host}", refused)
+            body = _substituted(wire.build(codec.request, codec, stream), refused)
+            api_call = ApiCall(self.endpoint, connection, wire.PATH, body)
+            response, started = None, time.time()
             try:
-                reply = wire.parse(response, codec)
-            except MALFORMED as error:
-                raise api_call.malformed(error) from None
-            usage = replace(reply.usage, cost=_charge(reply.usage, response, request.model, connection.url))
-            if characters > _NEVER_CUT_CHARACTERS:
-                self._require_whole_prompt(request, characters, usage, connection.url)
-            return Reply(reply.message, usage, reply.finish_reason), api_call.has_given_text
-        except ModelError as error:
-            failure = error
-            if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
-                return _rejected_reply(error.refusal, codec), api_call.has_given_text
-            raise
-        finally:
-            calls.append(Call(body, response, None, time.time() - started, error=failure, time=started))
+                response = yield from api_call.send(wire.StreamAssembler, shows_text)
+                try:
+                    reply = _priced(wire.parse(response, codec), response, request.model, connection.url)
+                except MALFORMED as error:
+                    raise api_call.malformed(error) from None
+                if characters > _NEVER_CUT_CHARACTERS:
+                    self._require_whole_prompt(request, characters, reply.usage, connection.url)
+            except ModelError as error:
+                calls.append(Call(body, response, None, time.time() - started, error=error, time=started))
+                if isinstance(error, RequestRefusedError) and error.refusal.failed_generation is not None:
+                    reply = _rejected_reply(error.refusal, codec)
+                    break
+                if tools_refused and error.status in (404, 405):  # This address has no Responses API.
+                    raise tools_refused from None
+                blamed = _blamed(error, codec, body) - refused
+                if isinstance(error, ToolsRefusedError) and not self._api and vendors.USE_RESPONSES.search(str(error)):
+                    tools_refused, blamed = error, {_TOOLS_IN_CHAT} - refused
+                if blamed:
+                    refused = refused | blamed
+                    continue
+                if default and _may_lack_model(error):
+                    name = yield from choose_model(self.endpoint, default)
+                    if name != request.model:
+                        request, default = replace(request, model=name), None
+                        continue
+                error.usage = sum(wasted, error.usage or Usage())
+                raise
+            calls.append(Call(body, response, None, time.time() - started, time=started))
+            missed_schema = reply.finish_reason in vendors.MISSED_SCHEMA
+            if not missed_schema or api_call.has_given_text or len(wasted) == SCHEMA_RETRIES:
+                break
+            wasted.append(reply.usage)
+
+        # Reasoning goes stale in one conversation, and not on the whole server.
+        self._refused[connection.url, request.model] = refused - {vendors.EARLIER_REASONING}
+        notices = _notices(refused - _HARMLESS, known, request)
+        return Reply(reply.message, sum(wasted, reply.usage), reply.finish_reason, model=request.model, notices=notices)
 
     def _may_show(self, characters: int, event: Json) -> bool:
         """Whether the prompt was cut shows only at the end. Where it may be, no text is given out before that."""
@@ -216,16 +191,21 @@ def _is_too_few(tokens: int, request: Request, characters: int) -> bool:
     return tokens < _MARGIN * sum(len(_PIECE.findall(message.content)) for message in request.messages)
 
 
-def _charge(usage: Usage, response: Json, model: str, url: str) -> Charge:
-    """The cost that the server reported, or else one that is looked up when it is first read."""
+def _priced(reply: Reply, response: Json, model: str, url: str) -> Reply:
+    """The reply with the cost that the server reported, or else one that is looked up when it is first read."""
     reported = response.get("usage") or {}
+    cost: Charge = None
     if isinstance(reported.get("cost"), int | float):
-        return float(reported["cost"])
-    if not usage.total_tokens:
-        return None
-    # The server's name for the model comes first, since an Azure deployment can be called anything.
-    names = [str(response.get("model") or model), model]
-    return partial(list_price, usage, names, url, {"service_tier": response.get("service_tier"), **reported})
+        cost = float(reported["cost"])
+    elif reply.usage.total_tokens:
+        # The server's name for the model comes first, since an Azure deployment can be called anything.
+        names = [str(response.get("model") or model), model]
+        cost = partial(list_price, reply.usage, names, url, {"service_tier": response.get("service_tier"), **reported})
+    return Reply(reply.message, replace(reply.usage, cost=cost), reply.finish_reason)
+
+
+def _may_lack_model(error: ModelError) -> bool:
+    return error.status == 404 or (error.status == 400 and vendors.NO_SUCH_MODEL.search(str(error)) is not None)
 
 
 def _refused_by(model: str) -> set[str]:
@@ -244,17 +224,26 @@ def _trimmed(request: Request, refused: set[str]) -> Request:
     return request
 
 
+def _substituted(body: Json, refused: set[str]) -> Json:
+    """The body with each refused parameter under its other name, or left out."""
+    for name in refused & body.keys():
+        value = body.pop(name)
+        if substitute := vendors.SUBSTITUTES.get(name):
+            body[substitute] = value
+    return body
+
+
 def _schema_key(request: Request) -> str:
     """Stands for the output schema among refused names. A server that refuses one schema may take another."""
     return encode_json(request.output_schema).decode()
 
 
-def _blamed(error: ModelError, request: Request, body: Json, chat_origin: str, refused: set[str]) -> set[str]:
+def _blamed(error: ModelError, codec: Codec, body: Json) -> set[str]:
     """The optional parts of a request that an error names."""
     if not isinstance(error, RequestRefusedError):
         return set()
-    refusal = error.refusal
-    if request.output_schema and refusal.blames_output_schema and _schema_key(request) not in refused:
+    refusal, request = error.refusal, codec.request
+    if request.output_schema and refusal.blames_output_schema:
         return {_schema_key(request)}
     present = {
         vendors.FILE_PARTS: any(message.attachments for message in request.messages),
@@ -265,7 +254,8 @@ def _blamed(error: ModelError, request: Request, body: Json, chat_origin: str, r
     blamed = {part for part, words in vendors.REFUSAL_WORDS.items() if present[part] and refusal.says(words)}
     if blamed:
         return blamed
-    blamed = set(filter(refusal.names, chat_completions.echoed_fields(request.messages, chat_origin)))
+    if codec.origin.startswith("chat"):
+        blamed = set(filter(refusal.names, chat_completions.echoed_fields(request.messages, codec.origin)))
     named = set(filter(refusal.names, body))
     if refusal.says(vendors.UNSUPPORTED):
         blamed |= named & vendors.SAMPLING_PARAMETERS
@@ -275,16 +265,21 @@ def _blamed(error: ModelError, request: Request, body: Json, chat_origin: str, r
     return blamed
 
 
-def _notice(name: str, model: str) -> str:
-    if name == _TOOLS_IN_CHAT:
-        return f"{model} takes tools only in the Responses API, so that is used."
-    if name == vendors.STRICT_TOOLS:
-        return f"{model} finds the strict tools too complex, so their arguments are checked only here."
-    if name.startswith("{"):
-        return f"{model} refuses this output schema (response_format), so only the prompt asks for it."
-    if vendors.SUBSTITUTES.get(name):
-        return f"{model} refuses {name}, so {vendors.SUBSTITUTES[name]} is sent."
-    return f"{model} refuses {name}, so it is not sent."
+def _notices(refused: set[str], known: set[str], request: Request) -> tuple[str, ...]:
+    """What the user is told of each refused part. One that was not yet known is a warning too."""
+    notices = []
+    for name in sorted(refused):
+        words = _NOTICES.get(name, f"refuses {name}, so it is not sent.")
+        if vendors.SUBSTITUTES.get(name):
+            words = f"refuses {name}, so {vendors.SUBSTITUTES[name]} is sent."
+        elif name == _schema_key(request):
+            words = "refuses this output schema (response_format), so only the prompt asks for it."
+        elif name.startswith("{"):  # Another request's schema
+            continue
+        notices.append(f"{request.model} {words}")
+        if name not in known:
+            warn(notices[-1])
+    return tuple(notices)
 
 
 def _rejected_reply(refusal: Refusal, codec: Codec) -> Reply:

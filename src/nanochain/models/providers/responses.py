@@ -1,5 +1,7 @@
 """The Responses wire format, OpenAI's own. Nothing is stored there, so reasoning items are sent back."""
 
+from itertools import chain
+
 from nanochain._core.json_schema import compatible_schema
 from nanochain.messages import Attachment, Message, Reply, Request, Usage
 from nanochain.models.providers.codec import LENGTH_SETTINGS, Codec, Json, encode_call, reached_limit, read_usage
@@ -12,7 +14,7 @@ def build(request: Request, codec: Codec, stream: bool) -> Json:
     """The request's body."""
     body: Json = {"store": False, "include": ["reasoning.encrypted_content"], "model": request.model}
     body.update(request.settings)
-    body["input"] = [item for message in request.messages for item in codec.encoded(message, _encode)]
+    body["input"] = list(chain.from_iterable(codec.encoded(request.messages, _encode)))
     for name in LENGTH_SETTINGS & body.keys():
         body["max_output_tokens"] = body.pop(name)
     if "reasoning_effort" in body:

@@ -55,8 +55,8 @@ STATUS_OF_CODE = {
 
 # What an error's words or code mean
 OUT_OF_CREDIT = _words(
-    r"insufficient_quota|credit_balance_exhausted|billing_not_active|(spend|usage)_limit_(exceeded|reached)"
-    r"|credit balance is too low|reached your specified (\w+ )?API usage limits"
+    r"insufficient_quota|credit_balance_exhausted|billing_not_active|usage_limit_(exceeded|reached)"
+    r"|credit balance is too low|spend(ing)?[_ ]limit|API usage limits"
 )
 OVERFLOW = _words(
     r"context[_ ](length|size|window|limit)|maximum (model |context |prompt )?length|too many (input )?tokens"
@@ -78,8 +78,8 @@ NO_IMAGES = _words(
 )
 NO_SUCH_MODEL = _words(r"(invalid|unknown|not a valid) model|model.{0,60}(not.found|not exist)")
 USE_RESPONSES = _words("/responses|Responses API")
-UNSUPPORTED = _words(r"unsupported|not support|n't support|deprecated|only the default|not permitted|may only be")
-COMPLEX_SCHEMA = _words(r"grammar is too large|schema is too complex|too many (optional )?parameters|too many states")
+UNSUPPORTED = _words(r"unsupported|(not|n't) (support|permit|allow)|deprecated|only (the default|1\b)|may only be")
+COMPLEX_SCHEMA = _words(r"grammar|schema.{0,40}too complex|too many (optional|parameters|states)|union type")
 OUTPUT_SCHEMA_NAMES = ("response_format", "text.format", "output_config", "json_schema", "response mime type")
 
 # If a server refuses one of these parameters, the request goes again with its substitute, or without it.
