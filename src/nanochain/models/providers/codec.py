@@ -7,7 +7,7 @@ text. Its `response` is then the body that the request would get unstreamed, or 
 
 import json
 from collections.abc import Callable, Collection, Iterable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json, to_json
@@ -104,6 +104,7 @@ class Codec:
         self.prompt_digest = ""
         self._tools = request.tools or request.withheld_tools
         self._aliases = _changed_names(tuple([tool.name for tool in self._tools]))
+        self._call_ids: set[str] | None = None
         self._dialect = f"{origin} {sorted(refused)} {self._aliases}"
 
     def encoded(self, messages: Iterable[Message], encode: Encode) -> list[list[Json]]:
@@ -135,12 +136,10 @@ class Codec:
         """The legal name of a tool, which may no longer be on offer."""
         return self._aliases.get(name) or _changed_names((name,)).get(name, name) or "unnamed"
 
-    @cached_property
-    def _call_ids(self) -> set[str]:
-        return {call.id for message in self.request.messages for call in message.tool_calls}
-
     def unique_id(self, call_id: object) -> str:
         """The id of the reply's next call, or a new one if it is missing or already taken."""
+        if self._call_ids is None:
+            self._call_ids = {call.id for message in self.request.messages for call in message.tool_calls}
         if not isinstance(call_id, str) or not call_id or call_id in self._call_ids:
             call_id = new_call_id()
         self._call_ids.add(call_id)
