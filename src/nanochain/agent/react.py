@@ -29,10 +29,9 @@ from nanochain.agent.team import AgentTool, NestedTool, unwrapped
 from nanochain.errors import InputError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import AttachmentLike, Message
-from nanochain.models.chat import ModelLike, as_model
+from nanochain.models.chat import ModelLike, as_model, checked_settings
 from nanochain.models.output import Output, OutputType, T
 from nanochain.models.replies import require_usable, visible_text
-from nanochain.models.settings import checked_settings
 from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
 from nanochain.tools.tool import Tool, as_tool, tools_by_name
