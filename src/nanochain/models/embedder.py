@@ -58,12 +58,15 @@ class _WithDefaults(Embedder):
 
     name = ""
     max_tokens = 0
-    embed: Any = None
 
     def __init__(self, embedder: MinimalEmbedder) -> None:
-        for member in ("name", "max_tokens", "embed", "batch_size", "embed_query", "count_tokens", "familiarity"):
+        self._embedder = embedder
+        for member in ("name", "max_tokens", "batch_size", "embed_query", "count_tokens", "familiarity"):
             if hasattr(embedder, member):
                 setattr(self, member, getattr(embedder, member))
+
+    def embed(self, texts: list[str], /) -> NDArray[np.floating[Any]]:
+        return self._embedder.embed(texts)
 
 
 def as_embedder(embedder: MinimalEmbedder) -> Embedder:
