@@ -71,11 +71,6 @@ class AvailableTools:
         kept = [name for name in self._names if name not in new]
         self._names[:] = (kept + new)[-max(MAX_OFFERED, len(new)) :]
 
-    def record_use(self, name: str) -> None:
-        """Tell the Toolbox that one of its tools was used."""
-        if name in self._toolbox:
-            self._toolbox.record_use(name)
-
     def _drop_largest(self, earlier: list[str]) -> None:
         """Stop offering the largest tools from earlier searches. One comes back if the model calls it."""
         sizes = {name: len(str(self._toolbox[name].definition())) for name in earlier if name in self._toolbox}

@@ -10,8 +10,7 @@ from nanochain._core.effects import call as call_function
 from nanochain.agent.citations import CitedAnswer, adopt_citations, show_passages
 from nanochain.agent.protocols import Tools
 from nanochain.agent.run import INTERRUPTED, Event, RunState, Step
-from nanochain.agent.scope import Scope
-from nanochain.agent.team import MAX_DEPTH, NestedTool, unwrapped
+from nanochain.agent.scope import NestedTool, Scope, reachable_tools, unwrapped
 from nanochain.errors import InputError, Stop, ToolError
 from nanochain.messages import Message, ToolCall
 from nanochain.search.passage import TOOL_RESULT_CHARS, Passages
@@ -20,6 +19,7 @@ from nanochain.tools.tool import Tool
 from nanochain.tracing import Span, record_tool_result, tool_span, traced
 
 MAX_CALLS_PER_REPLY = 128
+MAX_DEPTH = 5
 
 
 class Paused(BaseException):
@@ -130,13 +130,11 @@ class Dispatcher:
         return self._options.prompts["denied"]
 
     def _keeps_order(self, call: ToolCall) -> bool:
-        if self._tools[call.name].needs_approval:
-            return True
         tool = unwrapped(self._tools[call.name])
-        if isinstance(tool, NestedTool):
-            # Sub-agents that ran at once could each spend the whole of what a budget has left.
-            return tool.keeps_order or self._scope.tokens_left() is not None
-        return False
+        # Sub-agents that ran at once could each spend the whole of what a budget has left.
+        if isinstance(tool, NestedTool) and (tool.keeps_order or self._scope.tokens_left() is not None):
+            return True
+        return any(each.needs_approval for each in reachable_tools([self._tools[call.name]]))
 
     def _run_together(self, calls: Sequence[ToolCall]) -> StreamSteps[Event, None]:
         with_passages: dict[str, ToolResult] = {}

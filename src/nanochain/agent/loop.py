@@ -5,7 +5,6 @@ It is a generator without I/O. A sync or an async driver does the waiting (see `
 
 import json
 import secrets
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,7 +18,7 @@ from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, op
 from nanochain.agent.protocols import CallProtocol, NativeProtocol, Reading, TextProtocol, Tools, goes_past_its_action
 from nanochain.agent.run import Event, Run, RunOptions, RunState, Step, StopReason
 from nanochain.agent.saving import dump_state
-from nanochain.agent.scope import Scope
+from nanochain.agent.scope import Scope, ShowText
 from nanochain.errors import ContextOverflowError, InputError, ModelError, Stop
 from nanochain.messages import Message, Reply, ToolCall
 from nanochain.models.budget import OverBudget, fit_context
@@ -41,6 +40,7 @@ _REASONS = {
 # tools' results, and a model that ended that turn in silence does so again.
 _SILENCE = Message("assistant", "(No reply.)")
 _MAX_HELD_PIECES = 2000  # Past this, a stream's search for the answer's start gives up, and the answer is sent whole.
+_to_sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
 
 
 def run_loop(state: RunState, options: RunOptions) -> StreamSteps[Event, Run]:
@@ -63,7 +63,7 @@ class AgentLoop:
         self._parsed: Any = None
         self._tools_refused = False
         self._protocol = self._new_protocol()
-        self._reply_stream: _ReplyStream | None = None
+        self._stream = _AnswerStream(state)
         self._available = None
         if options.toolbox is not None:
             self._available = AvailableTools(options.toolbox, state.offered, options.prompts["search_tools"])
@@ -82,7 +82,13 @@ class AgentLoop:
             if self._options.model.refuses_tools and self._tools():
                 self._give_up_native_tools()
             while state.stop_reason is None:
-                yield from self._step()
+                if state.open_turn is not None:
+                    yield from self._use_tools(state.open_turn)
+                elif self._is_out_of_steps():
+                    yield from self._ask_for_last_answer("max_steps")
+                else:
+                    reply = yield from self._ask(with_tools=not state.invalid_outputs)
+                    yield from self._act_on(reply)
         except OverBudget:
             state.stop_reason = "token_budget"
         except Paused:
@@ -101,24 +107,21 @@ class AgentLoop:
 
         yield from self._scope.notice_events()
         run = build_run(state, state.stop_reason, self._options.output, self._parsed)
-        if state.stop_reason == "answer" or self._reply_stream is not None:
-            yield from self._stream_the_rest(run.answer)
+        if self._streams and (state.stop_reason == "answer" or self._stream.is_open):
+            yield from self._stream.finish(run.answer)
         return run
 
-    def _step(self) -> StreamSteps[Event, None]:
-        """Answer any open calls, then ask for the next reply and act on it."""
-        state = self._state
-        if state.open_turn is not None:
-            yield from self._use_tools(state.open_turn)
-        is_fixing_output = state.invalid_outputs > 0  # Then no tool may be called, and no step limit applies.
-        if not is_fixing_output and (self._calls_left() == 0 or state.replies >= self._options.max_steps):
-            yield from self._ask_for_last_answer("max_steps")
-            return
+    def _is_out_of_steps(self) -> bool:
+        if self._state.invalid_outputs:  # While the model mends its typed output, only OUTPUT_RETRIES limits it.
+            return False
+        return self._calls_left() == 0 or self._state.replies >= self._options.max_steps
 
-        reply = yield from self._ask(with_tools=not is_fixing_output)
+    def _act_on(self, reply: Reply) -> StreamSteps[Event, None]:
+        """Open the reply's calls, take it as the answer, or tell the model what was wrong with it."""
+        state = self._state
         state.replies += 1
         self._empty_replies = self._empty_replies + 1 if reply.is_empty else 0
-        if is_fixing_output:
+        if state.invalid_outputs:
             reading = Reading(answer=self._protocol.read(reply.message, {}).answer or reply.text)
         else:
             reading = self._protocol.read(reply.message, self._tools())
@@ -128,11 +131,11 @@ class AgentLoop:
         elif reading.turn is not None and all(map(self._repeats.is_stuck_on, reading.turn.tool_calls)):
             yield from self._ask_for_last_answer("loop")
         elif reading.turn is not None:
-            yield from self._end_paragraph()
+            yield from self._stream.end_paragraph()
             yield from open_turn(self._scope, reading.turn)
         elif reading.resembles_call and not self._last_said(self._prompts["text_call"]):
             self._ask_again(reply, self._prompts["text_call"])
-        elif reading.answer or is_fixing_output:
+        elif reading.answer or state.invalid_outputs:
             if reading.resembles_call:
                 self._scope.add_notice('A tool call written as text was not run. If that recurs, use protocol="text".')
             yield from self._accept_answer(reply, reading.answer)
@@ -145,7 +148,7 @@ class AgentLoop:
 
     def _use_tools(self, turn: Message) -> StreamSteps[Event, None]:
         """Answer the calls of the open turn, and add it to the history together with their results."""
-        state = self._state
+        state, toolbox = self._state, self._options.toolbox
         if self._available is not None:
             self._available.include(call.name for call in state.open_calls)
         calls_left = self._calls_left()
@@ -160,8 +163,8 @@ class AgentLoop:
             if self._options.max_calls is not None and step is steps[-1]:
                 text += f"\n\n{self._prompts['calls_left']} {max(calls_left - len(steps), 0)}."
             state.turns.append(Message("tool", text, tool_call_id=step.call.id, attachments=step.attachments))
-            if self._available is not None and not step.is_error:
-                self._available.record_use(step.call.name)
+            if toolbox is not None and step.call.name in toolbox and not step.is_error:
+                toolbox.record_use(step.call.name)
         yield from dispatcher.close(steps)
 
     def _accept_answer(self, reply: Reply, answer: str) -> StreamSteps[Event, None]:
@@ -188,7 +191,7 @@ class AgentLoop:
         """Ask once more, with no tool to call, so that the work so far is not wasted."""
         if self._calls_left() == 0:
             self._scope.add_notice(f"The model used all {self._options.max_calls} of its tool calls.")
-        yield from self._end_paragraph()
+        yield from self._stream.end_paragraph()
         is_expected = self._options.max_calls is not None  # Using up `max_calls` leads to an ordinary answer.
         self._streams = self._streams and is_expected
         last_step = Message("user", self._prompts["last_step"])
@@ -231,17 +234,19 @@ class AgentLoop:
         return fit_context(partial(self._send, with_tools, extra), self._shorten, self._give_up_native_tools)
 
     def _send(self, with_tools: bool, extra: Sequence[Message]) -> StreamSteps[Event, Reply]:
-        yield from self._end_paragraph()
+        yield from self._stream.end_paragraph()
         tools, output = self._tools(), self._options.output
         request = self._protocol.request(tools if with_tools else {}, extra)
         if isinstance(self._protocol, NativeProtocol) and not request.tools:
             schema = output.schema if output else None  # Beside tools, it would forbid calls.
             request = replace(request, output_schema=schema, withheld_tools=list(tools.values()))
 
-        if not self._streams or output is not None:  # Typed output is shown once it is known to be valid.
-            return (yield from self._scope.send(request))
-        self._reply_stream = _ReplyStream(self._protocol, tools, self._state)
-        return (yield from self._scope.send(request, self._reply_stream.show))
+        show = None
+        if self._streams and output is None:  # Typed output is shown once it is known to be valid.
+            show = self._stream.open(self._protocol, tools)
+        reply = yield from self._scope.send(request, show)
+        self._state.model = reply.model or self._options.model.name
+        return reply
 
     def _shorten(self, error: ContextOverflowError) -> bool:
         notice = shorten(self._state, self._options.rewrite_task)
@@ -287,19 +292,6 @@ class AgentLoop:
         unused = max(self._options.max_calls - len(self._state.steps), 0)
         return min(unused, MAX_CALLS_PER_REPLY)
 
-    # Streaming its text
-
-    def _end_paragraph(self) -> Iterator[Event]:
-        if self._reply_stream is not None:
-            yield from self._reply_stream.end_paragraph()
-            self._reply_stream = None
-
-    def _stream_the_rest(self, answer: str) -> Iterator[Event]:
-        if self._reply_stream is not None:
-            answer = answer[self._reply_stream.sent_chars :]
-        if self._streams and answer:
-            yield Event("text", answer)
-
 
 def build_run(state: RunState, stop_reason: StopReason, output: Output | None = None, parsed: Any = None) -> Run:
     """The result of a run that has stopped for this reason. A whole answer is parsed, if it is valid and is not yet."""
@@ -339,9 +331,8 @@ def _text_of(state: RunState, stop_reason: StopReason, answer: str) -> str:
         return f"Stopped by an error: {state.stop_message}"
     if not answer:
         return _REASONS[stop_reason]
-    if stop_reason in ("max_steps", "loop"):
-        return f"{_REASONS[stop_reason]} The best answer so far: {answer}"
-    return f"{_REASONS[stop_reason]} The answer so far: {answer}"
+    so_far = "The best answer so far" if stop_reason in ("max_steps", "loop") else "The answer so far"
+    return f"{_REASONS[stop_reason]} {so_far}: {answer}"
 
 
 def _checked_answer(state: RunState, answer: str) -> tuple[str, list[Passage]]:
@@ -363,63 +354,66 @@ class _Repeats:
     `next_page()` may return "ok" for ever: as long as `read_page()` gives new text in between, that is progress.
     """
 
-    _to_sorted_json = json.JSONEncoder(sort_keys=True, default=str).encode
-
     def __init__(self, steps: Iterable[Step]) -> None:
         self._seen: set[tuple[str, int]] = set()  # Each is a call with the hash of a result.
-        self._latest: dict[str, tuple[str, int]] = {}
-        self._since_progress: Counter[tuple[str, int]] = Counter()
+        self._since_progress: dict[str, int] = {}  # by call
         for step in steps:
             self.add(step)
 
     def add(self, step: Step) -> bool:
         """Record a step, and return whether it is one repeat too many."""
-        call = self._key(step.call)
-        inner_results = tuple(inner.observation for inner in step.steps)
-        result = (call, hash((step.observation, step.attachments, inner_results)))
-        if result not in self._seen:
-            self._seen.add(result)
+        call = _to_sorted_json([step.call.name, step.call.arguments])
+        result = hash((step.observation, step.attachments, *(inner.observation for inner in step.steps)))
+        if (call, result) not in self._seen:
+            self._seen.add((call, result))
             self._since_progress.clear()
-        self._latest[call] = result
-        self._since_progress[result] += 1
-        return self._since_progress[result] >= MAX_REPEATS
+        self._since_progress[call] = self._since_progress.get(call, 0) + 1
+        return self._since_progress[call] >= MAX_REPEATS
 
     def is_stuck_on(self, call: ToolCall) -> bool:
         """Whether this call has already been repeated too often."""
-        result = self._latest.get(self._key(call))
-        return result is not None and self._since_progress[result] >= MAX_REPEATS
-
-    def _key(self, call: ToolCall) -> str:
-        return self._to_sorted_json([call.name, call.arguments])
+        return self._since_progress.get(_to_sorted_json([call.name, call.arguments]), 0) >= MAX_REPEATS
 
 
-class _ReplyStream:
-    """Turns the pieces of one reply into text events. Labels, calls written as text and unchecked marks are held back.
+class _AnswerStream:
+    """Turns the pieces of replies into text events. Labels, calls written as text and unchecked marks are held back."""
 
-    Attributes:
-        sent_chars: How much text the reader has had.
-    """
+    def __init__(self, state: RunState) -> None:
+        self.is_open = False  # Whether a reply that may be the answer has been streamed.
+        self._state = state
+        self._sent_chars = 0
 
-    def __init__(self, protocol: CallProtocol, tools: Tools, state: RunState) -> None:
-        self.sent_chars = 0
-        self._protocol = protocol
-        self._tools = tools
-        self._checker = checker_for(state)
+    def open(self, protocol: CallProtocol, tools: Tools) -> ShowText:
+        """Start on a reply, and return the function that takes its pieces."""
+        self.is_open = True
+        self._checker = checker_for(self._state)
+        self._answer_start = partial(protocol.answer_start, tools=tools)
         self._beginning: list[str] | None = []  # None once the answer has started.
         self._whitespace = ""  # An answer is stripped, so this waits until more text follows.
+        return self._show
 
-    def show(self, piece: str) -> StreamSteps[Event, None]:
-        """Take the reply's next piece."""
+    def end_paragraph(self) -> Iterator[Event]:
+        """End text that turned out not to be the answer, so that the answer does not run on from it."""
+        rest = self._checker.finish() if self.is_open and self._checker else ""
+        if self._sent_chars or rest:
+            yield Event("text", f"{rest}\n\n")
+        self.is_open, self._sent_chars = False, 0
+
+    def finish(self, answer: str) -> Iterator[Event]:
+        """Give the part of the answer that the reader has not had."""
+        if rest := answer[self._sent_chars :]:
+            yield Event("text", rest)
+
+    def _show(self, piece: str) -> StreamSteps[Event, None]:
         if self._beginning is not None:
             self._beginning.append(piece)
             if len(self._beginning) > _MAX_HELD_PIECES:
                 return
             beginning = "".join(self._beginning)
-            start = self._protocol.answer_start(beginning, self._tools)
+            start = self._answer_start(beginning)
             if start is None:
                 return
-            piece = beginning[start:]
-            self._beginning = None
+            piece, self._beginning = beginning[start:], None
 
         piece = self._whitespace + piece
         text = piece.rstrip()
@@ -427,13 +421,5 @@ class _ReplyStream:
         if self._checker is not None:
             text = self._checker.feed(text)
         if text:
-            self.sent_chars += len(text)
+            self._sent_chars += len(text)
             yield Event("text", text)
-
-    def end_paragraph(self) -> Iterator[Event]:
-        """End text that turned out not to be the answer, so that the answer does not run on from it."""
-        rest = ""
-        if self._checker is not None:
-            rest = self._checker.finish()
-        if self.sent_chars or rest:
-            yield Event("text", f"{rest}\n\n")

@@ -8,24 +8,16 @@ from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any, Literal
 
-from nanochain._core.effects import AsyncStream, Stream, StreamSteps, run_async, run_sync
+from nanochain._core.effects import AsyncStream, Stream, run_async, run_sync
 from nanochain._core.records import StoreLocation, open_records
 from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.dispatch import Dispatcher, Paused, decline, open_turn
+from nanochain.agent.loop import build_run
 from nanochain.agent.protocols import PROMPTS, History, TextProtocol, call_for, parse_labels
 from nanochain.agent.run import Approve, Event, MemorySource, Run, RunOptions, RunState
-from nanochain.agent.runner import (
-    Approved,
-    RunId,
-    find_paused,
-    forget_run,
-    resume_run,
-    run_sub_agent,
-    start_run,
-    system_prompt_of,
-)
-from nanochain.agent.scope import HOOK_NAMES, Scope
-from nanochain.agent.team import AgentTool, NestedTool, unwrapped
+from nanochain.agent.runner import AgentTool, Approved, RunId, resume_run, start_run, system_prompt_of
+from nanochain.agent.saving import SavedRun
+from nanochain.agent.scope import HOOK_NAMES, NestedTool, Scope, unwrapped
 from nanochain.errors import InputError
 from nanochain.memory.summary_buffer import SummaryBufferMemory
 from nanochain.messages import AttachmentLike, Message
@@ -114,12 +106,8 @@ class ReActAgent:
         self._write_system_prompt = system_prompt if callable(system_prompt) else None
         if isinstance(system_prompt, str):
             self.prompts["system"] = system_prompt
-        self.toolbox: Toolbox | None = None
-        self._tools: dict[str, Tool] = {}
-        if isinstance(tools, Toolbox):
-            self.toolbox = tools
-        else:
-            self._tools = tools_by_name(tools)
+        self.toolbox = tools if isinstance(tools, Toolbox) else None
+        self._tools = tools_by_name(tools) if self.toolbox is None else {}
         self._store = store
         self._outputs: dict[tuple[str, str], Output] = {}  # The types that runs were given, for `resume`.
         self._action_history = _ActionHistory()
@@ -142,22 +130,9 @@ class ReActAgent:
         id: RunId | None = None,
         **settings: Any,
     ) -> str:
-        """Do a task and return the answer. If the run stops short of one, the text begins by saying why.
-
-        Args:
-            task_string: What to do.
-            memory: Stands in for the agent's own memory in this run.
-            context: The value for the tools' `Context` parameters. It is never shown to the model or saved.
-            attachments: Images and PDFs that go with the task: paths, bytes, URLs or Attachments.
-            history: The conversation so far: Messages, dicts in OpenAI's format, or (role, text) pairs.
-            id: Names the run, and has each step saved. The same call then goes on where the run stopped, or gives
-                its result, and no finished tool call runs twice.
-            **settings: Model settings for this run, such as `temperature`.
-        """
-        run: Run = self.solve(
-            task_string, memory=memory, context=context, attachments=attachments, history=history, id=id, **settings
-        )
-        return run.text
+        """Do a task as `solve` does, with the same arguments, and return only the Run's text."""
+        options = self._options(None, context, settings)
+        return run_sync(start_run(task_string, options, memory, attachments, history, id)).text
 
     async def arun(
         self,
@@ -171,10 +146,8 @@ class ReActAgent:
         **settings: Any,
     ) -> str:
         """The async form of `run`, with the same arguments."""
-        run: Run = await self.asolve(
-            task_string, memory=memory, context=context, attachments=attachments, history=history, id=id, **settings
-        )
-        return run.text
+        options = self._options(None, context, settings)
+        return (await run_async(start_run(task_string, options, memory, attachments, history, id))).text
 
     def solve(
         self,
@@ -207,7 +180,7 @@ class ReActAgent:
             ModelError: The model failed. The error's `run` is the run so far, whose state can be resumed.
         """
         options = self._options(output, context, settings)
-        return run_sync(self._start(task, options, memory, attachments, history, id))
+        return run_sync(start_run(task, options, memory, attachments, history, id))
 
     async def asolve(
         self,
@@ -223,7 +196,7 @@ class ReActAgent:
     ) -> Run[T]:
         """The async form of `solve`. The independent calls of one reply run at once."""
         options = self._options(output, context, settings)
-        return await run_async(self._start(task, options, memory, attachments, history, id))
+        return await run_async(start_run(task, options, memory, attachments, history, id))
 
     def stream(
         self,
@@ -243,7 +216,7 @@ class ReActAgent:
             The run's Events, as they happen. The last one, and the stream's `result`, hold the Run.
         """
         options = self._options(output, context, settings, stream=True)
-        return Stream(self._start(task, options, memory, attachments, history, id))
+        return Stream(start_run(task, options, memory, attachments, history, id))
 
     def astream(
         self,
@@ -259,7 +232,7 @@ class ReActAgent:
     ) -> AsyncStream[Event, Run[T]]:
         """The async form of `stream`."""
         options = self._options(output, context, settings, stream=True)
-        return AsyncStream(self._start(task, options, memory, attachments, history, id))
+        return AsyncStream(start_run(task, options, memory, attachments, history, id))
 
     def resume(
         self,
@@ -287,7 +260,8 @@ class ReActAgent:
             InputError: The run is being resumed elsewhere, is another user's, or needs its `memory` or `context`.
             StoreError: The run could not be claimed, so nothing was run.
         """
-        return run_sync(self._resume(state, approved, self._options(output, context, settings), memory))
+        options = self._options(output, context, settings)
+        return run_sync(resume_run(state, approved, options, memory, self._outputs.values()))
 
     async def aresume(
         self,
@@ -300,7 +274,8 @@ class ReActAgent:
         **settings: Any,
     ) -> Run[T]:
         """The async form of `resume`."""
-        return await run_async(self._resume(state, approved, self._options(output, context, settings), memory))
+        options = self._options(output, context, settings)
+        return await run_async(resume_run(state, approved, options, memory, self._outputs.values()))
 
     def paused(self, run_id: str) -> Run | None:
         """Look up a run that waits for approval in the agent's `store`, to see its `pending` calls.
@@ -311,10 +286,10 @@ class ReActAgent:
         Returns:
             The run, or None if there is no such run or it has been finished.
         """
-        run = find_paused(self._store, str(run_id))
-        if run is None and self._store is None:
+        state = SavedRun(self._store, str(run_id)).waiting_state()
+        if state is None and self._store is None:
             raise InputError("Paused runs are kept only by an agent with store=. Without one, keep run.state yourself.")
-        return run
+        return build_run(state, "approval") if state else None
 
     def forget(self, run_id: str) -> None:
         """Erase a saved run: its task, its steps and its result. Its id cannot be used again.
@@ -322,7 +297,7 @@ class ReActAgent:
         Args:
             run_id: The run's `id`. An unknown one is ignored.
         """
-        forget_run(self._store, str(run_id))
+        SavedRun(self._store, str(run_id)).forget()
 
     def as_tool(self, name: str, description: str, *, needs_approval: bool = False) -> Tool:
         """Make this agent a tool that takes a `task`, for another agent to call.
@@ -335,7 +310,9 @@ class ReActAgent:
             description: When to use it.
             needs_approval: Handing it a task waits for approval.
         """
-        return AgentTool(name, description, self._options, run_sub_agent, needs_approval)
+        tool = AgentTool(name, description, self._options)
+        tool.needs_approval = needs_approval
+        return tool
 
     @property
     def available_tools(self) -> list[tuple[str, str, Callable[..., Any]]]:
@@ -457,25 +434,8 @@ class ReActAgent:
             memory=self.memory,
             store=self._store,
             verbose=self.verbose,
+            on_end=self._action_history.replace_with_run,
         )
-
-    def _start(
-        self,
-        task: str,
-        options: RunOptions,
-        memory: SummaryBufferMemory | None,
-        attachments: Iterable[AttachmentLike],
-        history: History | None,
-        run_id: RunId | None,
-    ) -> StreamSteps[Event, Run]:
-        return start_run(task, options, memory, attachments, history, run_id, self._action_history.replace_with_run)
-
-    def _resume(
-        self, state: dict[str, Any] | str, approved: Approved, options: RunOptions, memory: SummaryBufferMemory | None
-    ) -> StreamSteps[Event, Run]:
-        run = yield from resume_run(state, approved, options, memory, list(self._outputs.values()))
-        self._action_history.replace_with_run(run)
-        return run
 
     def _all_tools(self) -> dict[str, Tool]:
         if self.toolbox is None:

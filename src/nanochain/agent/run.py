@@ -1,7 +1,7 @@
 """A run as data: the options that it is given, the state that it keeps, and the events and `Run` that it gives."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from html import escape
 from typing import TYPE_CHECKING, Any, Generic, Literal
@@ -19,6 +19,7 @@ from nanochain.models.output import Output
 from nanochain.search.passage import Passage
 from nanochain.text.cleaning import clean_text
 from nanochain.tools.calls import MAX_RESULT_CHARS
+from nanochain.tools.tool import Tool
 
 if TYPE_CHECKING:
     from nanochain.toolbox.toolbox import Toolbox
@@ -38,7 +39,7 @@ _REPR_CHARS = 200
 class RunOptions:
     """All that a run is given besides its task. None of it is saved, since it holds code and may hold secrets.
 
-    `ReActAgent` documents most of these. The loop does not use the last four, which are for `runner.py`.
+    `ReActAgent` documents most of these. The loop does not use the last five, which are for `runner.py`.
 
     Attributes:
         toolbox: Where to find tools, if there are too many to offer at once.
@@ -72,6 +73,12 @@ class RunOptions:
     memory: MemorySource | None = None
     store: StoreLocation | None = field(default=None, repr=False)
     verbose: bool = False
+    on_end: "Callable[[Run], object]" = lambda run: None
+
+    @property
+    def all_tools(self) -> Iterable[Tool]:
+        """Every tool that the run may call itself."""
+        return self.tools.values() if self.toolbox is None else self.toolbox
 
 
 @dataclass
@@ -151,8 +158,6 @@ class RunState:
 
     def qualified(self, call: ToolCall) -> ToolCall:
         """One of this run's calls, with an id that is distinct across the whole team."""
-        if not self.call_prefix:
-            return call
         return replace(call, id=self.call_prefix + call.id)
 
 

@@ -1,4 +1,4 @@
-"""What an agent does around the loop: its system prompt, memory, saved runs, tracing and printing."""
+"""What an agent does around the loop: its system prompt, memory, saved runs, sub-agents, tracing and printing."""
 
 import hashlib
 import json
@@ -7,25 +7,26 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
 from nanochain._core.effects import Steps, StreamSteps, relay, wait
 from nanochain._core.effects import call as call_function
-from nanochain._core.records import StoreLocation
-from nanochain.agent.citations import without_marks
+from nanochain.agent.citations import CitedAnswer, without_marks
 from nanochain.agent.context_window import drop_earlier_messages
 from nanochain.agent.loop import AgentLoop, build_run
 from nanochain.agent.protocols import History, read_history
 from nanochain.agent.run import LATER_APPROVAL, Event, Run, RunOptions, RunState, Step
-from nanochain.agent.saving import ErasedRunError, SavedRun, check_owners, load_state
-from nanochain.agent.scope import Scope
-from nanochain.agent.team import AgentTool, all_tools, reachable_tools, unwrapped
-from nanochain.errors import InputError, StoreError, printable
+from nanochain.agent.saving import SavedRun, check_owners, load_state
+from nanochain.agent.scope import NestedTool, Scope, reachable_tools, unwrapped
+from nanochain.errors import ContextOverflowError, InputError, StoreError, ToolError, printable
 from nanochain.memory.summary_buffer import RecallTool, SummaryBufferMemory, summarize_through
-from nanochain.messages import AttachmentLike, Usage, as_attachments
+from nanochain.messages import AttachmentLike, as_attachments
 from nanochain.models.budget import message_tokens
 from nanochain.models.output import Output
+from nanochain.tools.calls import ToolResult
+from nanochain.tools.tool import Tool
 from nanochain.tracing import traced_run
 
 Approved = bool | Collection[str] | Mapping[str, bool]
@@ -33,6 +34,7 @@ RunId = str | int | UUID
 
 _LEFT_OUT = "Earlier messages were left out to fit the token budget. Raise it, or lower the memory's word_limit."
 _DELETED = "The memory has changed since this search. Search again if you still need it."
+_TASK = "The whole task, with all that is needed to do it. The agent sees nothing else of this conversation."
 _PRINTED_LINE_CHARS = 1000
 
 
@@ -43,11 +45,14 @@ def start_run(
     attachments: Iterable[AttachmentLike] = (),
     history: History | None = None,
     run_id: RunId | None = None,
-    on_end: Callable[[Run], object] = lambda run: None,
 ) -> StreamSteps[Event, Run]:
     """Run a task. With a `run_id`, save each step, and go on from where an earlier attempt stopped."""
     if not isinstance(task, str) or not task.strip():
         raise InputError("The task must be a string that is not blank.")
+    if not isinstance(run_id, RunId | None) or isinstance(run_id, bool) or not str(run_id).strip():
+        raise InputError(f"id= takes a string that names the run, such as 'job-7', not {repr(run_id)[:80]}.")
+    if LATER_APPROVAL in str(run_id):
+        raise InputError(f"An id with {LATER_APPROVAL!r} names a stop for approval. Pass it to resume, not as id=.")
     _check_context(options)
     state = RunState(task, id=secrets.token_hex(16), uses_store=options.store is not None)
     state.history_instructions, state.history = read_history(history)
@@ -58,18 +63,18 @@ def start_run(
     elif options.memory is not None:
         state.memory = "agent"
         memory = yield from _memory_of(options, options.context)
-    state.owners = yield from _owners(options, memory)
+    if run_id is not None:
+        state.id, state.task_digest = str(run_id), _digest_of_task(state, options.output)
+    state.owners = yield from _owners(state, options, memory)
 
     if run_id is None:
         run = yield from _run(Scope(state, options), memory)
         if run.stop_reason == "approval" and options.store is not None:
             yield from wait(partial(SavedRun(options.store, state.id).keep_paused, state))
     else:
-        state.id = _checked_id(run_id)
-        state.task_digest = _digest_of_task(state, options.output)
         saved = SavedRun(options.store, state.id)
         run = yield from _run_saved(saved, partial(saved.start, state), options, memory)
-    on_end(run)
+    options.on_end(run)
     yield Event("done", run=run)
     return run
 
@@ -83,7 +88,7 @@ def resume_run(
 ) -> StreamSteps[Event, Run]:
     """Go on with a run that stopped, or give its result if that has already been done."""
     if isinstance(state_or_id, RunId):
-        state = yield from wait(partial(_stored_state, options.store, str(state_or_id)))
+        state = yield from wait(SavedRun(options.store, str(state_or_id)).named_state)
     else:
         state = load_state(state_or_id)
     verdicts = _verdicts(approved, [call.id for call in state.pending])
@@ -96,39 +101,44 @@ def resume_run(
                 "This run was started with a memory, which would lose this exchange. Pass that memory= to resume too."
             )
         memory = yield from _memory_of(options, options.context)
-    check_owners(state.owners, (yield from _owners(options, memory)))
+    check_owners(state.owners, (yield from _owners(state, options, memory)))
 
     options = replace(options, output=options.output or _saved_output(state, known_outputs))
     saved = SavedRun(options.store, state.id)
-    return (yield from _run_saved(saved, partial(saved.resume, state, verdicts), options, memory))
+    run = yield from _run_saved(saved, partial(saved.resume, state, verdicts), options, memory)
+    options.on_end(run)
+    return run
 
 
-def run_sub_agent(scope: Scope) -> StreamSteps[Event, Run]:
-    """Start or go on with a run that another agent has called as a tool."""
-    memory = yield from _memory_of(scope.options, scope.options.context)
-    return (yield from _run(scope, memory))
+class AgentTool(NestedTool):
+    """What `ReActAgent.as_tool` returns. `get_options` gives that agent's current options."""
 
+    def __init__(self, name: str, description: str, get_options: Callable[[], RunOptions]) -> None:
+        super().__init__(name, description, "task", _TASK, approve=None)
+        self.get_options = get_options
 
-def find_paused(store: StoreLocation | None, run_id: str) -> Run | None:
-    """The stop for approval that an id names, unless the run has since finished or stopped again."""
-    own_id, pauses_answered = _split_id(run_id)
-    saved = SavedRun(store, own_id)
-    with suppress(ErasedRunError):
-        saved.read()
-    latest = saved.state
-    if latest is None:
-        return None
-    if saved.stop_reason == "approval" and (latest.approval_id == run_id or (latest.task_digest and own_id == run_id)):
-        return build_run(latest, "approval")
-    if saved.stop_reason is None and latest.pauses_answered == pauses_answered + 1:  # It may have to be tried again.
-        paused = saved.state_at_pause(pauses_answered)
-        return build_run(paused, "approval") if paused else None
-    return None
+    def inner_tools(self) -> Iterable[Tool]:
+        """The agent's tools."""
+        return self.get_options().all_tools
 
-
-def forget_run(store: StoreLocation | None, run_id: str) -> None:
-    """Erase what a store holds of a run."""
-    SavedRun(store, _split_id(run_id)[0]).forget()
+    def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
+        """Run the agent. If it stops short of an answer, that is a failed call for its caller to handle."""
+        if not scope.state.task.strip():
+            raise ToolError("The task is blank. Say what the agent should do.")
+        own, inherited = self.get_options(), scope.options
+        # The caller's hooks come last, so that they have the last word. One that both agents have runs once.
+        hooks = [hook for hook in own.hooks if not any(hook is other for other in inherited.hooks)]
+        scope.options = replace(
+            own, context=inherited.context, approve=own.approve or inherited.approve, hooks=[*hooks, *inherited.hooks]
+        )
+        memory = yield from _memory_of(own, inherited.context)
+        try:
+            run = yield from _run(scope, memory)
+        except ContextOverflowError:
+            raise ToolError(f"The task does not fit the context of {self.name}. Give it a shorter one.") from None
+        if run.stop_reason != "answer":
+            raise ToolError(run.text.removesuffix(run.answer) + without_marks(run.answer, run.citations))
+        return ToolResult(run.text, value=CitedAnswer(scope.state) if run.passages else None)
 
 
 def system_prompt_of(options: RunOptions) -> Steps[str]:
@@ -142,24 +152,22 @@ def system_prompt_of(options: RunOptions) -> Steps[str]:
 
 
 def _run_saved(
-    saved: SavedRun, claim: Callable[[], bool], options: RunOptions, memory: SummaryBufferMemory | None
+    saved: SavedRun, claim: Callable[[], RunState], options: RunOptions, memory: SummaryBufferMemory | None
 ) -> StreamSteps[Event, Run]:
     """Claim a saved run and go on with it, or give the result that the store has."""
     try:
-        is_claimed = yield from wait(claim)
+        state = yield from wait(claim)
     except StoreError as error:
         raise StoreError(f"Nothing was run. {error} The agent's store= says where runs are saved.") from None
-    assert saved.state is not None
-    if not is_claimed:
-        assert saved.stop_reason is not None
-        run = build_run(saved.state, saved.stop_reason, options.output)
+    if saved.stop_reason is not None:
+        run = build_run(state, saved.stop_reason, options.output)
         if options.stream and run.stop_reason == "answer":
             yield Event("text", run.answer)
         return run
 
     saved.keep_alive()
     try:
-        run = yield from _run(Scope(saved.state, options, saved), memory)
+        run = yield from _run(Scope(state, options, saved), memory)
     except BaseException:
         with suppress(StoreError):  # The lease then lapses by itself.
             yield from wait(saved.release(None).result)
@@ -172,7 +180,8 @@ def _run(scope: Scope, memory: SummaryBufferMemory | None) -> StreamSteps[Event,
     steps = _run_with_memory(scope, memory)
     if scope.options.verbose:
         steps = _printed(steps, scope.name)
-    return traced_run(steps, name=scope.name, model=scope.options.model.name, task=scope.state.task, outcome=_outcome)
+    outcome = attrgetter("text", "stop_reason", "usage")
+    return traced_run(steps, name=scope.name, model=scope.options.model.name, task=scope.state.task, outcome=outcome)
 
 
 def _run_with_memory(scope: Scope, memory: SummaryBufferMemory | None) -> StreamSteps[Event, Run]:
@@ -186,13 +195,9 @@ def _run_with_memory(scope: Scope, memory: SummaryBufferMemory | None) -> Stream
     return run
 
 
-def _outcome(run: Run) -> tuple[str, str, Usage]:
-    return run.text, run.stop_reason, run.usage
-
-
 def _check_context(options: RunOptions) -> None:
     if options.context is None:
-        for tool in all_tools(options):
+        for tool in options.all_tools:
             if unwrapped(tool).needs_context:
                 raise InputError(f"The tool {tool.name} needs the run's context. Pass context=.")
 
@@ -214,12 +219,12 @@ def _write_opening(scope: Scope, memory: SummaryBufferMemory | None) -> Steps[No
     if state.replies:
         yield from wait(partial(_drop_deleted_recalls, state, options))
     if state.earlier:  # The model may then repeat a mark from an earlier answer, without searching.
-        state.cites = any(getattr(tool, "gives_passages", False) for tool in reachable_tools(all_tools(options)))
+        state.cites = any(getattr(tool, "gives_passages", False) for tool in reachable_tools(options.all_tools))
 
 
 def _drop_deleted_recalls(state: RunState, options: RunOptions) -> None:
     """Before a run goes on, take out what it had recalled of messages that have since been deleted."""
-    memories = {tool.name: tool for tool in all_tools(options) if isinstance(tool, RecallTool)}
+    memories = {tool.name: tool for tool in options.all_tools if isinstance(tool, RecallTool)}
 
     def checked(step: Step) -> Step:
         if step.is_error or step.call.name not in memories or memories[step.call.name].still_holds(step.observation):
@@ -247,7 +252,7 @@ def _memory_of(options: RunOptions, context: Any) -> Steps[SummaryBufferMemory |
 def _read_memory(scope: Scope, memory: SummaryBufferMemory) -> Steps[str]:
     """Give the state the conversation's recent messages, and return the note about the older ones."""
     if scope.tokens_left() is not None:  # The last run may have had too little left for a summary.
-        yield from _summarize(scope, memory)
+        yield from summarize_through(memory, scope.exchange, scope.options.model, scope.tokens_left())
     note, scope.state.earlier = yield from wait(memory.context)
     budget = scope.tokens_left()
     if budget is not None and (yield from wait(lambda: memory.is_full)):
@@ -272,45 +277,10 @@ def _remember(scope: Scope, memory: SummaryBufferMemory, run: Run) -> Steps[None
     # With no budget, the memory leaves any summary to the next line, where the run's hooks see its requests.
     yield from wait(partial(memory.add_exchange, state.task, answer, scope.options.model, key=key, token_budget=0))
     state.is_in_memory = True
-    yield from _summarize(scope, memory)
-
-
-def _summarize(scope: Scope, memory: SummaryBufferMemory) -> Steps[None]:
-    return summarize_through(memory, scope.exchange, scope.options.model, scope.tokens_left())
+    yield from summarize_through(memory, scope.exchange, scope.options.model, scope.tokens_left())
 
 
 # Which run it is, and whose
-
-
-def _checked_id(run_id: object) -> str:
-    if not isinstance(run_id, RunId) or isinstance(run_id, bool) or not str(run_id).strip():
-        raise InputError(f"id= takes a string that names the run, such as 'job-7', not {repr(run_id)[:80]}.")
-    if LATER_APPROVAL in str(run_id):
-        raise InputError(f"An id with {LATER_APPROVAL!r} names a stop for approval. Pass it to resume, not as id=.")
-    return str(run_id)
-
-
-def _split_id(run_id: str) -> tuple[str, int]:
-    """The run's own id, and how many stops for approval came before the one that this id names."""
-    own_id, _, number = run_id.rpartition(LATER_APPROVAL)
-    if own_id and number.isdecimal() and len(number) < 10:
-        return own_id, int(number) - 1
-    return run_id, 0
-
-
-def _stored_state(store: StoreLocation | None, run_id: str) -> RunState:
-    """The state at the stop for approval that an id names or, if the run has had none, its latest."""
-    own_id, pauses_answered = _split_id(run_id)
-    saved = SavedRun(store, own_id)
-    saved.read()
-    state = saved.state_at_pause(pauses_answered)
-    if state is None and own_id == run_id and saved.state and not saved.state.pending:
-        state = saved.state
-    if state is None and store is None:
-        raise InputError(f"There is no paused run with the id {run_id[:80]!r}. Without store=, pass the run's state.")
-    if state is None:
-        raise InputError(f"The agent's store has no paused run with the id {run_id[:80]!r}.")
-    return state
 
 
 def _verdicts(approved: Approved, pending: list[str]) -> dict[str, bool]:
@@ -319,10 +289,8 @@ def _verdicts(approved: Approved, pending: list[str]) -> dict[str, bool]:
         return dict.fromkeys(pending, approved)
     if isinstance(approved, list | tuple | set | frozenset):
         approved = dict.fromkeys(approved, True)
-    if isinstance(approved, Mapping):
-        is_valid = all(id in pending and isinstance(verdict, bool) for id, verdict in approved.items())
-        if is_valid:
-            return {id: approved.get(id, False) for id in pending}
+    if isinstance(approved, Mapping) and all(id in pending and isinstance(approved[id], bool) for id in approved):
+        return {id: approved.get(id, False) for id in pending}
     raise InputError(f"approved must be True, False, or a list of the ids to approve, from {pending}.")
 
 
@@ -330,7 +298,7 @@ def _saved_output(state: RunState, known_outputs: Iterable[Output]) -> Output | 
     """The output type of a saved run. If only another process had that type, the result stays plain JSON."""
     if state.output_schema is None:
         return None
-    for output in known_outputs:
+    for output in list(known_outputs):  # Another thread may be adding one.
         if output.schema == state.output_schema and state.output_type in ("", output.type_name):
             return output
     output = Output(state.output_schema)
@@ -345,34 +313,35 @@ def _digest_of_task(state: RunState, output: Output | None) -> str:
     return _digest(json.dumps(asked, sort_keys=True, default=str))
 
 
-def _owners(options: RunOptions, memory: SummaryBufferMemory | None) -> Steps[dict[str, str]]:
-    """Digests of what tells this run's user from another: the context's id, and each memory that the team may use."""
-    context = options.context
+def _owners(state: RunState, options: RunOptions, memory: SummaryBufferMemory | None) -> Steps[dict[str, str]]:
+    """Digests of what tells this run's user from another: the context, and each memory that the team may use."""
     owners = {"memory": _digest(memory.id) if memory and memory.id else ""}
-    if context is None:
-        return owners
-    user = _id_of(context)
-    if user is not None:
+    user = _identity(options.context)
+    # A context may change for one user, so all its data counts only if the run's id was chosen, and so can be guessed.
+    if isinstance(user, str) or (user and state.task_digest):
         owners["context"] = _digest(user)
     chosen = {"memory": memory} if callable(options.memory) else {}
-    for tool in reachable_tools(all_tools(options)):
+    for tool in reachable_tools(options.all_tools):
         if isinstance(tool, AgentTool) and callable(tool.get_options().memory):
-            chosen[f"memory for {tool.name}"] = yield from _memory_of(tool.get_options(), context)
-    for name, each in chosen.items():
-        # Nothing names a memory without an id but the context that chose it.
-        owners[name] = _digest((each and each.id) or user or _plain_fields(context))
+            chosen[f"memory for {tool.name}"] = yield from _memory_of(tool.get_options(), options.context)
+    for name, each in chosen.items():  # Nothing names a memory without an id but the context that chose it.
+        owners[name] = _digest((each and each.id) or user)
     return owners
 
 
-def _id_of(context: Any) -> str | None:
-    """The context itself if it is a plain id, or else its `id`."""
-    value = context.get("id") if isinstance(context, Mapping) else getattr(context, "id", context)
-    return str(value) if isinstance(value, RunId) else None
-
-
-def _plain_fields(context: Any) -> list[str]:
-    values = context if isinstance(context, Mapping) else getattr(context, "__dict__", {})
-    return sorted(f"{name}={value}" for name, value in values.items() if isinstance(value, RunId))
+def _identity(value: Any, depth: int = 2) -> str | list[str]:
+    """A plain id as text, or a context's `id`, or else the strings and numbers in it and in its public members."""
+    own_id = value.get("id") if isinstance(value, Mapping) else getattr(value, "id", value)
+    if isinstance(own_id, RunId):
+        return str(own_id)
+    if value is None or not depth:
+        return []
+    if isinstance(value, tuple):
+        value = dict(enumerate(value))
+    elif not isinstance(value, Mapping):
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        value = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    return sorted(f"{name}={_identity(member, depth - 1)}" for name, member in value.items())
 
 
 def _digest(value: object) -> str:

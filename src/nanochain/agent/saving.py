@@ -11,10 +11,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -23,7 +24,7 @@ from nanochain._core.json_schema import describe_errors
 from nanochain._core.lease import LEASE_SECONDS, Lease, keep_renewing, new_lease
 from nanochain._core.records import StoreLocation, open_records
 from nanochain._core.threads import in_daemon_thread
-from nanochain.agent.run import INTERRUPTED, RunState, Step, StopReason
+from nanochain.agent.run import INTERRUPTED, LATER_APPROVAL, RunState, Step, StopReason
 from nanochain.errors import InputError, StoreError
 from nanochain.loading.originals import Original
 from nanochain.models.budget import LastRequest
@@ -44,6 +45,8 @@ Change = tuple[str, list[str], Any]
 class SavedRun:
     """One run's record in a store, and this process's attempt at the run. Most methods wait for the store.
 
+    Its id may be that of one of the run's stops for approval.
+
     Attributes:
         state: The run's latest state, or None if the store has none. After a claim, the one to go on with.
         stop_reason: Why the last attempt stopped. None if it failed, died or is still going.
@@ -54,8 +57,10 @@ class SavedRun:
         self.stop_reason: StopReason | None = None
         self._store = store
         self._records = open_records(store)
-        self._id = run_id
-        self._key = f"run:{run_id}"
+        own_id, _, number = run_id.rpartition(LATER_APPROVAL)
+        is_later_pause = bool(own_id) and number.isdecimal() and len(number) < 10
+        self._id, self._pause = (own_id, int(number) - 1) if is_later_pause else (run_id, 0)
+        self._key = f"run:{self._id}"
         self._token = secrets.token_hex(8)
         self._released = threading.Event()
         self._write_lock = threading.Lock()
@@ -66,44 +71,37 @@ class SavedRun:
         self._unwritten: deque[list[Change]] = deque()
         self._outline: Json = {}  # of the state that the log and the unwritten entries add up to
 
-    def read(self) -> None:
-        """Load the record.
-
-        Raises:
-            InputError: The run has been erased.
-        """
-        record, self._version = self._records.get(self._key) or ({"version": RECORD_FORMAT}, None)
-        if record["version"] > RECORD_FORMAT:
-            raise StoreError(f"A newer nanochain stored this run (format {record['version']}). Upgrade to resume it.")
-        if record.get("forgotten"):
-            raise ErasedRunError("This run was already resumed or forgotten, and its result is no longer kept.")
-        if record["version"] == 1:
-            record, self._log = _from_record_format_1(record, self._id)
-            self._unwritten = deque(self._log)
-        else:
-            self._log = self._records.log(self._key)[: record["length"]] if record.get("length") else []
-            self._unwritten = deque()
-        self._length = record.get("length", 0)
-        self._lease = Lease(*record["lease"]) if record.get("lease") else None
-        self.stop_reason = record.get("stop_reason")
-        self.state = self._replay(until=lambda data: False) if self._log else None
-        self._outline = _outline(self.state) if self.state else {}
-
-    def state_at_pause(self, pauses_answered: int) -> RunState | None:
-        """The state in which the run stopped for approval after this many earlier stops, or None if it never did."""
-        if self.state is None:
+    def waiting_state(self) -> RunState | None:
+        """The stop for approval that the id names, unless the run has since finished or stopped again."""
+        with suppress(ErasedRunError):
+            self._read()
+        latest = self.state
+        if latest is None:
             return None
-        state = self._replay(until=lambda data: bool(data["pending"]) and data["pauses_answered"] == pauses_answered)
-        if state.pending and (state.id, state.pauses_answered) == (self._id, pauses_answered):
-            return state
+        if self.stop_reason is None and latest.pauses_answered == self._pause + 1:  # It may have to be tried again.
+            return self._state_at_pause()
+        is_named = (latest.id, latest.pauses_answered) == (self._id, self._pause)
+        if self.stop_reason == "approval" and (is_named or (latest.task_digest and not self._pause)):
+            return latest
         return None
 
-    def start(self, new: RunState) -> bool:
-        """Claim a new run, or the stored one of the same task. False means that it has stopped for a `stop_reason`."""
+    def named_state(self) -> RunState:
+        """The state at the stop for approval that the id names or, if the run has had none, its latest."""
+        self._read()
+        if self.state and (paused := self._state_at_pause()):
+            return paused
+        if self.state and not (self._pause or self.state.pending):
+            return self.state
+        raise InputError(
+            f"There is no paused run with the id {self._id[:80]!r}. Check store=, or pass its state."
+        )
+
+    def start(self, new: RunState) -> RunState:
+        """Claim a new run, or the stored one of the same task. If it has a `stop_reason`, it is only read."""
         return self._claim(new, lambda stored: None if self.stop_reason else stored, is_patient=True)
 
-    def resume(self, given: RunState, verdicts: dict[str, bool]) -> bool:
-        """Claim the run, with these verdicts on the calls pending in `given`. False is as for `start`."""
+    def resume(self, given: RunState, verdicts: dict[str, bool]) -> RunState:
+        """Claim the run as `start` does, with these verdicts on the calls pending in `given`."""
         answered = _with_verdicts(given, verdicts)
         return self._claim(answered, partial(self._state_to_resume, given, verdicts), is_patient=False)
 
@@ -158,13 +156,36 @@ class SavedRun:
             if self._records.put(self._key, {"version": RECORD_FORMAT, "forgotten": True}, version, clear_log=True):
                 return
 
-    def _claim(self, new: RunState, choose: Callable[[RunState], RunState | None], is_patient: bool) -> bool:
+    def _read(self) -> None:
+        """Load the record. Raises ErasedRunError if the run has been forgotten."""
+        record, self._version = self._stored()
+        if record["version"] > RECORD_FORMAT:
+            raise StoreError(f"A newer nanochain stored this run (format {record['version']}). Upgrade to resume it.")
+        if record.get("forgotten"):
+            raise ErasedRunError("This run was already resumed or forgotten, and its result is no longer kept.")
+        if record["version"] == 1:
+            record, self._log = _from_record_format_1(record, self._id)
+            self._unwritten = deque(self._log)
+        else:
+            self._log = self._records.log(self._key)[: record["length"]] if record.get("length") else []
+            self._unwritten = deque()
+        self._length = record.get("length", 0)
+        self._lease = Lease(*record["lease"]) if record.get("lease") else None
+        self.stop_reason = record.get("stop_reason")
+        self.state = self._replay(until=lambda data: False) if self._log else None
+        self._outline = _outline(self.state) if self.state else {}
+
+    def _state_at_pause(self) -> RunState | None:
+        state = self._replay(until=lambda data: bool(data["pending"]) and data["pauses_answered"] == self._pause)
+        return state if state.pending and (state.id, state.pauses_answered) == (self._id, self._pause) else None
+
+    def _claim(self, new: RunState, choose: Callable[[RunState], RunState | None], is_patient: bool) -> RunState:
         """Take the lease, to go on from what `choose` makes of the stored state, or from `new` if there is none.
 
         A patient claim waits until it knows whether the holder is alive: until the record changes or the lease lapses.
         """
         while True:
-            self.read()
+            self._read()
             state: RunState | None = new
             if self.state is not None:
                 if self.state.task_digest != new.task_digest:
@@ -172,7 +193,7 @@ class SavedRun:
                 check_owners(self.state.owners, new.owners)
                 state = choose(self.state)
             if state is None:
-                return False
+                return cast(RunState, self.state)
             if self._lease is not None and self._lease.is_live():
                 if not is_patient:
                     raise InputError(
@@ -180,17 +201,17 @@ class SavedRun:
                         f"If its process has died, try again in {LEASE_SECONDS:g} s."
                     )
                 is_patient = False
-                self._wait_for_news(self._lease)
+                while self._lease.is_live() and self._stored()[1] == self._version:
+                    time.sleep(_POLL_SECONDS)
                 continue
             state.pending = []
             self.state, self.stop_reason = state, None
             self.note_changes()
             if self._put(new_lease(self._token), durable=False):
-                return True
+                return state
 
-    def _wait_for_news(self, lease: Lease) -> None:
-        while lease.is_live() and (found := self._records.get(self._key)) and found.version == self._version:
-            time.sleep(_POLL_SECONDS)
+    def _stored(self) -> tuple[Json, str | None]:
+        return self._records.get(self._key) or ({"version": RECORD_FORMAT}, None)
 
     def _state_to_resume(self, given: RunState, verdicts: dict[str, bool], stored: RunState) -> RunState | None:
         """Where to go on so that no call runs twice, or None if the stored result stands."""
@@ -244,12 +265,12 @@ class SavedRun:
 
     def _put_as_holder(self, lease: Lease | None, durable: bool) -> None:
         while not self._put(lease, durable):
-            record, version = self._records.get(self._key) or ({}, "")
+            record, version = self._stored()
             if not record.get("lease") or Lease(*record["lease"]).token != self._token:
                 raise StoreError("Another process has taken over this run. Resume it again to get its result.")
             self._mark_written(version, record["length"])  # An earlier write was made, but its reply was lost.
 
-    def _mark_written(self, version: str, length: int) -> None:
+    def _mark_written(self, version: str | None, length: int) -> None:
         for _ in range(length - self._length):
             self._unwritten.popleft()
         self._version, self._length = version, length
@@ -277,7 +298,10 @@ def check_owners(saved: dict[str, str], now: dict[str, str]) -> None:
     """Refuse to go on with one user's run for another."""
     for name, digest in saved.items():
         if digest and now.get(name, digest) != digest:
-            raise InputError(f"This run was started with another {name}. Resume it for the same user.")
+            raise InputError(
+                f"This run was started with another {name}. Resume it for the same user. "
+                "If one user's context may vary, give it an `id` that does not."
+            )
 
 
 def _with_verdicts(paused: RunState, verdicts: dict[str, bool]) -> RunState:
@@ -308,16 +332,10 @@ def _keep_finished_calls(state: RunState, earlier_steps: Sequence[Step], newly_a
         if call.id not in results or state.qualified(call).id in newly_approved:
             continue
         child = state.children.get(call.id)
-        if child is not None and _waits_for_any(child, newly_approved):
+        if child is not None and any(id.startswith(child.call_prefix) for id in newly_approved):
             _keep_finished_calls(child, results[call.id].steps, newly_approved)
         else:
             state.answered[call.id] = results[call.id]
-
-
-def _waits_for_any(state: RunState, ids: Collection[str]) -> bool:
-    if any(state.qualified(call).id in ids for call in state.open_calls):
-        return True
-    return any(_waits_for_any(child, ids) for child in state.children.values())
 
 
 # A state as JSON
@@ -340,16 +358,13 @@ def load_state(data: object) -> RunState:
         if data.get("memory_fingerprint"):  # Format 2 knew only this owner.
             data = data | {"owners": {"memory": data["memory_fingerprint"]}}
         state = _adapter().validate_python(data)
-        _restore_originals(state)
-    except ValidationError as error:
-        problem = describe_errors(error)
-    except (AttributeError, KeyError, TypeError) as error:
-        problem = f"{type(error).__name__}: {error}"
-    else:
-        if state.id:
-            return state
-        problem = "it has no id"
-    raise InputError(f"This state is damaged ({problem}). Start the task again.")
+    except (ValidationError, AttributeError, KeyError, TypeError) as error:
+        problem = describe_errors(error) if isinstance(error, ValidationError) else repr(error)
+        raise InputError(f"This state is damaged ({problem}). Start the task again.") from None
+    if not state.id:
+        raise InputError("This state is damaged (it has no id). Start the task again.")
+    _restore_originals(state)
+    return state
 
 
 @cache

@@ -1,20 +1,25 @@
-"""A run's place in its team: the usage, budget, notices and hooks that it shares with the runs above it."""
+"""A run within its team: the usage, budget, notices and hooks that it shares with the runs above it.
 
-from collections.abc import Callable, Iterator
+A sub-agent or an action is a `NestedTool`, and runs in a scope of its own below its caller's.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
-from nanochain._core.effects import Steps, StreamSteps, relay, wait
+from nanochain._core.effects import Steps, StreamSteps, relay, run_async, run_sync, wait
 from nanochain._core.effects import call as call_function
-from nanochain.agent.run import Event, RunOptions, RunState
+from nanochain._core.tool_definition import Context
+from nanochain.agent.run import Approve, Event, RunOptions, RunState
 from nanochain.agent.saving import SavedRun
-from nanochain.errors import InputError, ModelError
+from nanochain.errors import InputError, ModelError, ToolError
 from nanochain.messages import Message, Reply, Request, ToolCall, Usage, new_call_id
 from nanochain.models.budget import TokenMeter
-from nanochain.models.chat import ChatModel, as_stops, send_request
+from nanochain.models.chat import ChatModel, as_model, as_stops, send_request
 from nanochain.tools.calls import ToolResult, capped, render
+from nanochain.tools.tool import Tool
 
 ShowText = Callable[[str], StreamSteps[Event, None]]
 
@@ -94,25 +99,18 @@ class Scope:
         Raises:
             OverBudget: The budget does not cover the request, so it was not sent.
         """
-        yield from self.notice_events()
         model = self.options.model
         if self.options.settings:
             settings = dict(self.options.settings)
             request = replace(request, stop=as_stops(settings.pop("stop", None)), settings=settings)
         tokens_left = self.tokens_left()
         if tokens_left is None:
-            reply = yield from self.exchange(model, request, show)
-        else:
-            exchange = partial(self.exchange, model, show=show)
-            reply = yield from self.meter.send_within(tokens_left, request, model.settings, exchange)
-        self.state.model = reply.model or model.name
-        for notice in reply.notices:
-            self.add_notice(notice)
-        yield from self.notice_events()
-        return reply
+            return self.exchange(model, request, show)
+        return self.meter.send_within(tokens_left, request, model.settings, partial(self.exchange, model, show=show))
 
     def exchange(self, model: ChatModel, request: Request, show: ShowText | None = None) -> StreamSteps[Event, Reply]:
         """Pass one request and its reply through the hooks, and add up the usage. Summaries come here too."""
+        yield from self.notice_events()
         if self._hooks("before_model"):
             request = yield from self._before_model(replace(request, model=model.name))
         request = self.last_sent = replace(request, run_id=self.lineage()[-1].state.id or None)
@@ -130,6 +128,9 @@ class Scope:
             reply = yield from self._after_model(reply)
             if show is not None:
                 yield from show(reply.text)
+        for notice in reply.notices:
+            self.add_notice(notice)
+        yield from self.notice_events()
         return reply
 
     def before_tool(self, call: ToolCall) -> Steps[ToolCall]:
@@ -199,3 +200,81 @@ def _without_stale_copy(message: Message, original: Message | None) -> Message:
     if original is None or (message.content, [*message.tool_calls]) == (original.content, [*original.tool_calls]):
         return message
     return replace(message, provider_data={})
+
+
+class NestedTool(Tool):
+    """A tool that takes one text and works on it with a model and tools of its own.
+
+    It keeps its progress in its scope's state, so it can stop for approval or be killed, and go on in another process.
+
+    Args:
+        name: What the model calls it.
+        description: When and how to use it.
+        parameter: The name of its one parameter.
+        meaning: What the model is told about that parameter.
+        approve: Decides on its inner calls when it is called directly, outside an agent.
+
+    Attributes:
+        keeps_order: Whether it must never overlap with the calls around it.
+    """
+
+    keeps_order = False
+
+    def __init__(self, name: str, description: str, parameter: str, meaning: str, approve: Approve | None) -> None:
+        def top_scope(task: str, context: Any) -> Scope:
+            options = RunOptions(as_model(None), approve=approve or _refuse, context=context)
+            return Scope(RunState(task), options, name=name)
+
+        def call(context: Context[Any] = None, **arguments: str) -> str:
+            return run_sync(self.perform(top_scope(arguments[parameter], context))).text
+
+        async def acall(context: Context[Any] = None, **arguments: str) -> str:
+            return (await run_async(self.perform(top_scope(arguments[parameter], context)))).text
+
+        schema = {"properties": {parameter: {"type": "string", "description": meaning}}, "required": [parameter]}
+        super().__init__(name, description, call, schema, async_function=acall)
+        self.parameter = parameter
+
+    def inner_tools(self) -> Iterable[Tool]:
+        """The tools that it may call."""
+        raise NotImplementedError
+
+    def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
+        """Start on `scope.state.task`, or go on from where that state stopped. Raises ToolError if it fails."""
+        raise NotImplementedError
+
+    @property
+    def needs_context(self) -> bool:
+        """Whether any tool that it may call needs a context."""
+        return any(tool.needs_context for tool in reachable_tools([self]) if not isinstance(tool, NestedTool))
+
+
+def unwrapped(tool: Tool) -> Tool:
+    """The NestedTool that a tool only renames or guards, as `nc.tool(inner, name=...)` does, or else the tool."""
+    if isinstance(tool.function, Tool) and tool.timeout is None and tool.parameters == tool.function.parameters:
+        inner = unwrapped(tool.function)
+        if isinstance(inner, NestedTool):
+            return inner
+    return tool
+
+
+def reachable_tools(tools: Iterable[Tool]) -> Iterator[Tool]:
+    """The tools, and those that they may call at any depth. Agents may call each other in a cycle."""
+    waiting = list(tools)
+    seen: set[int] = set()
+    while waiting:
+        tool = waiting.pop()
+        if id(tool) not in seen:
+            seen.add(id(tool))
+            yield tool
+            if isinstance(tool, NestedTool):
+                waiting.extend(tool.inner_tools())
+            elif isinstance(tool.function, Tool):
+                waiting.append(tool.function)
+
+
+def _refuse(call: ToolCall) -> bool:
+    raise ToolError(
+        f"{call.name} needs approval. Give the action or agent an approve=, or pass it to another agent's tools= "
+        "as it is, without a timeout or a function around it."
+    )

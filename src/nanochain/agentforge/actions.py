@@ -12,8 +12,7 @@ from nanochain._core.tool_definition import ToolLike
 from nanochain.agent.dispatch import Dispatcher, open_turn
 from nanochain.agent.protocols import PROMPTS, calls_written_as_json, literal
 from nanochain.agent.run import Approve, Event, Step
-from nanochain.agent.scope import Scope
-from nanochain.agent.team import NestedTool
+from nanochain.agent.scope import NestedTool, Scope
 from nanochain.agentforge.definitions import Definition, project_root, read_definitions
 from nanochain.builtin_tools import builtin_tool
 from nanochain.errors import ContextOverflowError, ToolError
@@ -85,26 +84,21 @@ class Action(NestedTool):
         instruction: What the file tells the model about the procedure.
     """
 
+    keeps_order = True
+
     def __init__(
         self, definition: Definition, tools: Sequence[Tool], model: ModelLike, approve: Approve | None, prompt: str
     ) -> None:
         description = definition.text("Description", required=True)
-        super().__init__(definition.text("Name"), description, "objective", "What to achieve", approve=approve)
+        super().__init__(definition.text("Name"), description, "objective", "What to achieve", approve)
         self.tools = tools
         self.instruction = definition.description()
         self._prompt = prompt
-        self._model = None
-        if model is not None:
-            self._model = as_model(model)
+        self._model = None if model is None else as_model(model)
 
     def inner_tools(self) -> Iterable[Tool]:
         """The tools that it runs."""
         return self.tools
-
-    @property
-    def keeps_order(self) -> bool:
-        """A procedure is never run at the same time as the calls around it."""
-        return True
 
     def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
         """Run the tools that have not finished, and give the last one's result. The first failure stops it."""
