@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from nanochain import InputError, NanochainWarning, ReActAgent, load_yaml_tools
-from nanochain.agentforge import tools as yaml_tools
 from nanochain.agentforge.definitions import read_definitions
 from nanochain.testing import FakeModel
 
@@ -44,7 +43,6 @@ class Project:
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    monkeypatch.setattr(yaml_tools._finder, "folders", [])
     yield Project(tmp_path / "project")
     for name in [name for name in sys.modules if name.split(".")[0] in ("shop", "sibling")]:
         del sys.modules[name]

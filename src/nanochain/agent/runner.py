@@ -6,8 +6,10 @@ import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum
 from functools import partial
 from operator import attrgetter
+from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
@@ -315,32 +317,33 @@ def _digest_of_task(state: RunState, output: Output | None) -> str:
 
 def _owners(state: RunState, options: RunOptions, memory: SummaryBufferMemory | None) -> Steps[dict[str, str]]:
     """Digests of what tells this run's user from another: the context, and each memory that the team may use."""
-    owners = {"memory": _digest(memory.id) if memory and memory.id else ""}
-    user = _identity(options.context)
-    # A context may change for one user, so all its data counts only if the run's id was chosen, and so can be guessed.
-    if isinstance(user, str) or (user and state.task_digest):
-        owners["context"] = _digest(user)
     chosen = {"memory": memory} if callable(options.memory) else {}
     for tool in reachable_tools(options.all_tools):
         if isinstance(tool, AgentTool) and callable(tool.get_options().memory):
             chosen[f"memory for {tool.name}"] = yield from _memory_of(tool.get_options(), options.context)
-    for name, each in chosen.items():  # Nothing names a memory without an id but the context that chose it.
-        owners[name] = _digest((each and each.id) or user)
+    user = _identity(options.context, depth=2 if chosen or state.task_digest else 0)
+    # Nothing names a memory without an id but the context that chose it.
+    owners = {name: _digest((each and each.id) or user) for name, each in chosen.items()}
+    owners.setdefault("memory", _digest(memory.id) if memory and memory.id else "")
+    # A context may change for one user, so all its data counts only if the run's id was chosen, and so can be guessed.
+    if isinstance(user, str) or (user and state.task_digest):
+        owners["context"] = _digest(user)
     return owners
 
 
-def _identity(value: Any, depth: int = 2) -> str | list[str]:
-    """A plain id as text, or a context's `id`, or else the strings and numbers in it and in its public members."""
+def _identity(value: Any, depth: int) -> str | list[str]:
+    """A plain value as text, or an object's `id`, or else the same of each of its members, down to a depth."""
     own_id = value.get("id") if isinstance(value, Mapping) else getattr(value, "id", value)
-    if isinstance(own_id, RunId):
+    if isinstance(own_id, RunId | Enum | PurePath):
         return str(own_id)
-    if value is None or not depth:
+    if not depth:
         return []
     if isinstance(value, tuple):
         value = dict(enumerate(value))
     elif not isinstance(value, Mapping):
         names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
-        value = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+        # The private state of a member, such as a database's client, says nothing of the user.
+        value = {name: getattr(value, name, None) for name in names if depth > 1 or not name.startswith("_")}
     return sorted(f"{name}={_identity(member, depth - 1)}" for name, member in value.items())
 
 

@@ -92,9 +92,7 @@ class SavedRun:
             return paused
         if self.state and not (self._pause or self.state.pending):
             return self.state
-        raise InputError(
-            f"There is no paused run with the id {self._id[:80]!r}. Check store=, or pass its state."
-        )
+        raise InputError(f"There is no paused run with the id {self._id[:80]!r}. Check store=, or pass its state.")
 
     def start(self, new: RunState) -> RunState:
         """Claim a new run, or the stored one of the same task. If it has a `stop_reason`, it is only read."""

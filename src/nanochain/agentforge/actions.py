@@ -198,16 +198,10 @@ def _with_results(call: ToolCall, steps: Sequence[Step]) -> ToolCall:
     """The call, with each label such as "$RESULT_1" replaced by that result."""
     arguments = dict(call.arguments)
     for name, value in arguments.items():
-        if isinstance(value, str):
-            label = _RESULT_LABEL.fullmatch(value)
-            if label and 0 < int(label[1]) <= len(steps):
-                arguments[name] = _whole_result(steps[int(label[1]) - 1])
+        label = _RESULT_LABEL.fullmatch(value) if isinstance(value, str) else None
+        if label and 0 < int(label[1]) <= len(steps):
+            result = steps[int(label[1]) - 1].observation
+            if len(result) > _KEPT_RESULT_CHARS:
+                raise ToolError(f"A result of over {_KEPT_RESULT_CHARS:,} characters cannot be passed on. Use a part.")
+            arguments[name] = "" if result == render("") else result
     return replace(call, arguments=arguments)
-
-
-def _whole_result(step: Step) -> str:
-    if len(step.observation) > _KEPT_RESULT_CHARS:
-        raise ToolError(f"A result of over {_KEPT_RESULT_CHARS:,} characters cannot be passed on. Work on a part.")
-    if step.observation == render(""):
-        return ""
-    return step.observation

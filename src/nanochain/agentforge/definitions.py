@@ -40,7 +40,7 @@ _VALUES: dict[str, tuple[type, ...]] = {
     "object": (dict,),
     "array": (list,),
 }
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": "true", "false": "false", "none": "null", "null": "null"}  # as JSON
 _NUMBER = r"(-?[0-9]{1,30}(?:\.[0-9]+)?)"
 _RANGE = re.compile(rf"{_NUMBER} *(?:-|–|\.\.|to) *{_NUMBER}")
 _DEFAULT = re.compile(r"default(?:s to\b| is\b)?\s*[=:]?\s*(.+)", re.IGNORECASE | re.DOTALL)
@@ -64,11 +64,9 @@ class Definition(dict[str, Any]):
     def text(self, key: str, *, required: bool = False) -> str:
         """The value of a key that holds text, or "" if the file lacks it."""
         value = self.get(key)
-        if value is None:
-            value = ""
         if isinstance(value, list | dict):
             raise self.problem(key, f"{key} must be text. Put it in quotes.")
-        text = str(value).strip()
+        text = "" if value is None else str(value).strip()
         if required and not text:
             raise self.problem(key, f"{key} is missing. Add a line that starts `{key}:`.")
         return text
@@ -88,9 +86,7 @@ class Definition(dict[str, Any]):
     def problem(self, key: str, message: str) -> InputError:
         """An error that names the file, and the line of this key."""
         found = re.search(rf"""^["']?{re.escape(key)}["']?\s*:""", self._yaml, re.IGNORECASE | re.MULTILINE)
-        line = 1
-        if found:
-            line += self._yaml.count("\n", 0, found.start())
+        line = 1 + self._yaml.count("\n", 0, found.start() if found else 0)
         return InputError(f"{self.source}, line {line}: {message}")
 
     @contextmanager
@@ -116,6 +112,7 @@ def read_definitions(
         folder /= kind
         if not folder.is_dir():
             return []
+    own_key, other_key = ("Script", "Tools") if kind == "tools" else ("Tools", "Script")
     found = walk(folder, {".yaml", ".yml"})
     built: list[T] = []
     sources: dict[str, str] = {}
@@ -123,7 +120,7 @@ def read_definitions(
     for source, path in found.supported.items():
         try:
             definition = Definition(path, source)
-            if not definition or _is_of_other_kind(definition, kind):
+            if not definition or (other_key in definition and own_key not in definition):
                 continue
             name = definition.text("Name", required=True)
             if name in sources:
@@ -131,10 +128,7 @@ def read_definitions(
             built.append(build(definition))
             sources[name] = source
         except NanochainError as error:
-            problem = str(error)
-            if source not in problem:
-                problem = f"{source}: {problem}"
-            problems.append(problem)
+            problems.append(str(error) if source in str(error) else f"{source}: {error}")
     if not found.supported:
         warn(f"Found no .yaml or .yml file in {folder}.")
     for problem in problems:
@@ -148,15 +142,7 @@ def project_root(folder: str | os.PathLike[str]) -> Path:
     for each in (path, *path.parents):
         if each.name == _HOME:
             return each.parent.resolve()
-    if path.is_file():
-        path = path.parent
-    return path.resolve()
-
-
-def _is_of_other_kind(definition: Definition, kind: str) -> bool:
-    if kind == "tools":
-        return "Tools" in definition and "Script" not in definition
-    return "Script" in definition and "Tools" not in definition
+    return (path.parent if path.is_file() else path).resolve()
 
 
 # A tool's Args, such as `count (int, optional)`, as a JSON Schema
@@ -185,19 +171,15 @@ def _entries(args: Any) -> list[str]:
         args = [args]
     entries = []
     for item in args[: MAX_ARGS + 1]:
-        entries += _as_texts(item)
+        if isinstance(item, str):
+            entries.append(item.strip())
+        elif isinstance(item, dict) and all(isinstance(value, str | None) for value in item.values()):
+            entries += [f"{key}: {value or ''}".strip() for key, value in item.items()]  # YAML saw a colon.
+        else:
+            raise InputError("Each entry of Args must be a text such as `count (int, optional)`.")
     if len(entries) > MAX_ARGS or any(len(entry) > MAX_ARG_CHARS for entry in entries):
         raise InputError(f"Args is over the limit of {MAX_ARGS} entries of {MAX_ARG_CHARS:,} characters each.")
     return entries
-
-
-def _as_texts(item: Any) -> list[str]:
-    """YAML reads an entry that holds a colon as a mapping."""
-    if isinstance(item, str):
-        return [item.strip()]
-    if isinstance(item, dict) and all(isinstance(value, str | None) for value in item.values()):
-        return [f"{key}: {value or ''}".strip() for key, value in item.items()]
-    raise InputError("Each entry of Args must be a text such as `count (int, optional)`.")
 
 
 def _argument(entry: str) -> tuple[str, Schema, bool]:
@@ -224,7 +206,9 @@ def _argument(entry: str) -> tuple[str, Schema, bool]:
     for value in filter(None, values):
         limits = _RANGE.fullmatch(value)
         if limits and schema.get("type") in ("integer", "number"):
-            schema |= _range(name, _number(limits[1]), _number(limits[2]))
+            schema["minimum"], schema["maximum"] = (float(end) if "." in end else int(end) for end in limits.groups())
+            if schema["minimum"] > schema["maximum"]:
+                raise InputError(f"The range of {name} is empty. Write the lower number first.")
             continue
         required = False
         default_value = _default(name, value, schema)
@@ -233,18 +217,6 @@ def _argument(entry: str) -> tuple[str, Schema, bool]:
     if description:
         schema["description"] = description
     return name, schema, required
-
-
-def _number(text: str) -> float:
-    if "." in text:
-        return float(text)
-    return int(text)
-
-
-def _range(name: str, low: float, high: float) -> Schema:
-    if low > high:
-        raise InputError(f"The range of {name} is empty. Write the lower number first.")
-    return {"minimum": low, "maximum": high}
 
 
 def _parts(entry: str) -> tuple[str, str, str]:
@@ -284,7 +256,7 @@ def _type(text: str, depth: int) -> Schema:
         raise InputError(f"A type in Args is nested over the limit of {MAX_TYPE_DEPTH} levels. Use `list`.")
     choices = _split(text, r"\bor\b|\|")
     if len(choices) > 1:
-        return _any_of(choices, depth)
+        return {"anyOf": [_type(choice, depth + 1) for choice in choices]}
     if text in ("", "any"):
         return {}
     outer, inner = text, ""
@@ -293,39 +265,23 @@ def _type(text: str, depth: int) -> Schema:
         outer = container[1]
         inner = (container[2] or container[3] or "").strip()
     if outer in ("optional", "union"):
-        return _any_of(_split(inner, ","), depth)
+        return _type(" | ".join(_split(inner, ",")), depth + 1)
     kind = _TYPES.get(outer) or _TYPES.get(outer.removesuffix("s"))
     if kind is None:
         raise InputError(f"Args has the unknown type {text[:80]!r}. Use str, int, float, bool, list or dict.")
-    if outer == "tuple":
-        return {"type": kind, "items": {}}
     if kind == "array":
-        return {"type": kind, "items": _type(inner, depth + 1)}
+        return {"type": kind, "items": {} if outer == "tuple" else _type(inner, depth + 1)}
     return {"type": kind}
 
 
-def _any_of(choices: list[str], depth: int) -> Schema:
-    schemas = [_type(choice, depth + 1) for choice in choices]
-    if len(schemas) == 1:
-        return schemas[0]
-    return {"anyOf": schemas}
-
-
 def _default(name: str, text: str, schema: Schema) -> Any:
-    value = _value_of(text)
+    try:
+        value = literal(_WORDS.get(text.lower(), text))
+    except ValueError:
+        value = text
     kinds = [choice.get("type") for choice in schema.get("anyOf", [schema])]
     if value is None or any(kind is None or type(value) in _VALUES.get(kind, ()) for kind in kinds):
         return value
     if "string" in kinds:
         return text
     raise InputError(f"The default of {name}, {text[:80]}, is not of its type. Change one of them.")
-
-
-def _value_of(text: str) -> Any:
-    """The JSON value that the text spells, or else the text itself."""
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    try:
-        return literal(text)
-    except ValueError:
-        return text

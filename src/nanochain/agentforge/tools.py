@@ -1,6 +1,5 @@
 """Tools from YAML files in AgentForge's format, and the Python code that they name."""
 
-import ast
 import builtins
 import hashlib
 import inspect
@@ -12,8 +11,8 @@ from collections.abc import Callable, Collection, Iterable
 from copy import deepcopy
 from functools import partial, wraps
 from importlib import import_module, invalidate_caches
-from importlib.machinery import ModuleSpec, PathFinder
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec, resolve_name
 from inspect import Parameter
 from pathlib import Path
 from types import ModuleType
@@ -42,7 +41,7 @@ _BUILTIN_SCRIPTS = {  # By module: the tool's name, and its Command
 }
 
 _importing = threading.RLock()
-_imported_sources: dict[str, bytes] = {}
+_imported_sources: dict[str, bytes] = {}  # by module
 
 
 def load_yaml_tools(
@@ -62,12 +61,9 @@ def load_yaml_tools(
         allow: Modules or functions outside `root` that a file may name, such as "math.sqrt".
         allow_hosts: Private hosts that Web Scrape may read.
     """
-    if root is None:
-        home = project_root(folder)
-    else:
-        home = Path(root).expanduser().resolve()
-        if not home.is_dir():
-            raise InputError(f"root must be a folder, and {home} is not one.")
+    home = project_root(folder) if root is None else Path(root).expanduser().resolve()
+    if root is not None and not home.is_dir():
+        raise InputError(f"root must be a folder, and {home} is not one.")
     scripts = _Scripts(home, as_names(allow))
     hosts = as_names(allow_hosts)
 
@@ -103,19 +99,13 @@ def _find_function(definition: Definition, script: str, scripts: "_Scripts") -> 
         code: Callable[..., Any] | None = getattr(owner, command, None)
         if command.startswith("_") or not callable(code):
             raise InputError(f"{place} has no public function named {command!r}. Check Command and Class.")
-        scripts.check(_undecorated(code), script, command)
+        scripts.check(code, script, command)
     if owner is module:
         return code
     if isinstance(code, Tool) and "self" in inspect.signature(code.function).parameters:
         return code.with_function(_on_new_instance(owner, code.function))
     if inspect.isfunction(inspect.getattr_static(owner, command, None)):
         return _on_new_instance(owner, code)
-    return code
-
-
-def _undecorated(code: Callable[..., Any]) -> Callable[..., Any]:
-    if isinstance(code, Tool):
-        return code.function
     return code
 
 
@@ -137,16 +127,14 @@ def _make_tool(definition: Definition, code: Callable[..., Any]) -> Tool:
         if definition.get("Args") is None:
             return Tool(name, description, code)
         schema = args_schema(definition["Args"])
-        parameters = _checked_parameters(_undecorated(code), list(schema["properties"]))
+        parameters = _checked_parameters(code.function if isinstance(code, Tool) else code, list(schema["properties"]))
 
-    if isinstance(code, Tool):
-        for argument, declared in schema["properties"].items():
-            known = code.parameters["properties"].get(argument, {})
-            for keyword in ("description", "enum", "minimum", "maximum"):
-                if keyword in known:
-                    declared.setdefault(keyword, known[keyword])
+    known = code.parameters["properties"] if isinstance(code, Tool) else {}
     secret_defaults = {}
     for argument, declared in schema["properties"].items():
+        for keyword in ("description", "enum", "minimum", "maximum"):
+            if keyword in known.get(argument, {}):
+                declared.setdefault(keyword, known[argument][keyword])
         if secrets_among({argument: declared.get("default")}):
             secret_defaults[argument] = declared.pop("default")
     function = _with_defaults(code, schema, parameters)
@@ -196,19 +184,13 @@ def _with_defaults(code: Callable[..., Any], schema: Schema, parameters: list[Pa
         values = []
         for parameter, name in zip(parameters, properties, strict=False):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
-                values.append(arguments.pop(name, _default_of(parameter)))
-        for parameter in parameters:
-            if parameter.kind is not Parameter.POSITIONAL_ONLY and parameter.default is Parameter.empty:
+                values.append(arguments.pop(name, None if parameter.default is Parameter.empty else parameter.default))
+        for parameter in parameters[len(values) :]:
+            if parameter.default is Parameter.empty:
                 arguments.setdefault(parameter.name, None)
         return code(*values, **arguments)
 
     return run
-
-
-def _default_of(parameter: Parameter) -> Any:
-    if parameter.default is Parameter.empty:
-        return None
-    return parameter.default
 
 
 def _builtin_for_script(module: str, command: str, root: Root, allow_hosts: Iterable[str]) -> Tool:
@@ -249,7 +231,7 @@ class _Scripts:
             for base in (self._root, beside.resolve()):
                 for file in (base.joinpath(*parts, "__init__.py"), base.joinpath(*parts).with_suffix(".py")):
                     if file.is_file() and self._owns(file):
-                        return _import_file(script, base, file)
+                        return _Importer(base).script(script, file)
             if self._allows(script, command):
                 return import_module(script)
         except (Exception, SystemExit) as error:
@@ -261,8 +243,8 @@ class _Scripts:
 
     def check(self, code: Any, script: str, command: str) -> None:
         """Refuse what a project's module merely imports or inherits, such as `os.system`."""
-        while isinstance(code, partial):
-            code = code.func
+        while isinstance(code, partial | Tool):
+            code = code.function if isinstance(code, Tool) else code.func
         home = getattr(code, "__module__", None) or ""
         file = getattr(sys.modules.get(home), "__file__", None)
         is_own = file is not None and self._owns(Path(file))
@@ -282,82 +264,72 @@ class _Scripts:
         return file.is_relative_to(self._root) and not installed and not standard
 
 
-class _ProjectFinder:
-    """Lets scripts import each other. Python asks it last, so a project's file never replaces another module."""
+class _Importer:
+    """Imports from a folder that is not on `sys.path`, and adds no finder to the process.
 
-    def __init__(self) -> None:
-        self.folders: list[str] = []
+    Each module that it runs has an `__import__` of its own, through which the folder's scripts import each other.
+    """
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if path is not None:  # A package finds its own submodules.
-            return None
-        return PathFinder.find_spec(name, self.folders)
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
 
-
-_finder = _ProjectFinder()
-
-
-def _import_file(name: str, base: Path, file: Path) -> ModuleType:
-    """Import under the module's own name if that is free, and again whenever its file has changed."""
-    with _importing:
-        if _finder not in sys.meta_path:
-            sys.meta_path.append(_finder)
-        if str(base) not in _finder.folders:
-            _finder.folders.append(str(base))
+    def script(self, name: str, file: Path) -> ModuleType:
+        """Import under the module's own name if that is free, and again whenever its file has changed."""
         invalidate_caches()
-        if not _is_imported_from(base, name.partition(".")[0]):
-            name = f"{_private_package(base)}.{name}"
-        source = file.read_bytes()
-        _check_imports(source, base)
-        if _imported_sources.get(name, source) != source:
-            _import_afresh(name, file, source)
-        _imported_sources[name] = source
+        if self._is_taken(name.partition(".")[0]):
+            package = ModuleSpec("_nanochain_project_" + hashlib.sha256(bytes(self._folder)).hexdigest()[:12], None)
+            package.submodule_search_locations = [str(self._folder)]
+            sys.modules.setdefault(package.name, module_from_spec(package))
+            name = f"{package.name}.{name}"
+        with _importing:
+            if _imported_sources.pop(name, None) not in (None, file.read_bytes()):
+                sys.modules.pop(name, None)
+            self._load(name)
+            _imported_sources[name] = file.read_bytes()
         return import_module(name)
 
+    def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        module = resolve_name("." * level + name, globals["__package__"]) if level else name
+        top = module.partition(".")[0]
+        ours = PathFinder.find_spec(top, [str(self._folder)])
+        if level or (ours and not self._is_taken(top)):
+            with _importing:
+                self._load(module)
+                for member in fromlist or ():
+                    if not hasattr(sys.modules.get(module), member):
+                        self._load(f"{module}.{member}")
+        elif ours and ours.has_location:  # Python has one module of each name, and this may be another project's.
+            raise ImportError(f"`import {top}` would give another module, not the one in {self._folder}. Rename one.")
+        return builtins.__import__(name, globals, locals, fromlist, level)
 
-def _import_afresh(name: str, file: Path, source: bytes) -> None:
-    """Run the source itself as a new module, since Python's cached bytecode can miss an edit made within a second."""
-    module = sys.modules[name] = module_from_spec(cast(ModuleSpec, spec_from_file_location(name, file)))
-    try:
-        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
-    except BaseException:
-        del sys.modules[name]
-        raise
+    def _is_taken(self, name: str) -> bool:
+        """Whether `import name` gives a module or package from elsewhere. No code is run."""
+        try:
+            spec = find_spec(name)
+        except ValueError:  # A module such as `__main__`, which may have no spec
+            return True
+        if spec is None:
+            return False
+        place = Path((spec.submodule_search_locations or [str(spec.origin)])[0])  # The origin may be "built-in".
+        return not place.is_absolute() or place.parent.resolve() != self._folder
 
-
-def _check_imports(source: bytes, base: Path) -> None:
-    """Python has one module of each name, so a script could otherwise run another project's helper."""
-    imported = []
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            imported += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            imported.append(node.module)
-    for module in imported:
-        name = module.partition(".")[0]
-        in_project = (base / f"{name}.py").is_file() or (base / name / "__init__.py").is_file()
-        if in_project and not _is_imported_from(base, name):
-            raise ImportError(f"`import {name}` would give another module, not the one in {base}. Rename one.")
-
-
-def _is_imported_from(folder: Path, name: str) -> bool:
-    """Whether `import name` gives the module or package in this folder. No code is run."""
-    try:
-        spec = find_spec(name)
-    except ValueError:  # A module such as `__main__`, which may have no spec
-        return False
-    if spec is None:
-        return False
-    places = list(spec.submodule_search_locations or ())
-    if not places and spec.has_location:
-        places = [str(spec.origin)]
-    return bool(places) and Path(places[0]).parent.resolve() == folder
-
-
-def _private_package(base: Path) -> str:
-    """A package that stands for the folder, for a script whose name another project or library has taken."""
-    name = "_nanochain_project_" + hashlib.sha256(bytes(base)).hexdigest()[:12]
-    spec = ModuleSpec(name, None, is_package=True)
-    spec.submodule_search_locations = [str(base)]
-    sys.modules.setdefault(name, module_from_spec(spec))
-    return name
+    def _load(self, name: str) -> None:
+        """Run a module of the folder, after its packages. One that is missing is left for Python to report."""
+        parent, _, last = name.rpartition(".")
+        if parent:
+            self._load(parent)
+        places = getattr(sys.modules.get(parent), "__path__", []) if parent else [str(self._folder)]
+        if name in sys.modules or (spec := PathFinder.find_spec(name, places)) is None:
+            return
+        module = sys.modules[name] = module_from_spec(spec)
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        try:
+            if isinstance(spec.loader, SourceFileLoader):  # Cached bytecode can miss an edit made within a second.
+                exec(spec.loader.source_to_code(Path(spec.loader.path).read_bytes(), spec.loader.path), vars(module))
+            elif spec.loader is not None:
+                spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        if parent:
+            setattr(sys.modules[parent], last, module)

@@ -6,11 +6,11 @@ import re
 import time
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain._core.json_schema import describe_errors
@@ -69,9 +69,7 @@ class Conversation:
         if self.buffer:  # Merging tells repeated messages apart by their times, and a clock may be coarse.
             now = max(now, math.nextafter(self.buffer[-1].time, math.inf))
         added = tuple(Turn(role, text, now) for role, text in messages)
-        keys = self.keys
-        if key is not None:
-            keys = (*keys, key)[-KEPT_KEYS:]
+        keys = self.keys if key is None else (*self.keys, key)[-KEPT_KEYS:]
         longer = replace(self, buffer=self.buffer + added, keys=keys)
         # Fill the cache, so that adding a message does not count the whole buffer again.
         vars(longer)["buffer_words"] = self.buffer_words + _words_in(added)
@@ -105,7 +103,7 @@ class Conversation:
         if data["version"] > FORMAT_VERSION:
             raise InputError(f"This memory is from a newer nanochain (format {data['version']}). Upgrade to open it.")
         try:
-            saved = _validator().validate_python(data)
+            saved = _Saved.model_validate(data)
         except ValidationError as error:
             raise InputError(f"This saved memory is damaged ({describe_errors(error)}). Restore a copy.") from None
 
@@ -119,18 +117,12 @@ def _words_in(turns: Sequence[Turn]) -> int:
     return sum(count_words(f"{turn.role}: {turn.text}") for turn in turns)
 
 
-@dataclass
-class _Saved:
+class _Saved(BaseModel, defer_build=True):
     summary: str
     messages: list[tuple[str, str]]
     times: list[float]
     buffered: int
-    keys: list[str] = field(default_factory=list)
-
-
-@cache
-def _validator() -> TypeAdapter[_Saved]:
-    return TypeAdapter(_Saved)
+    keys: list[str] = []
 
 
 def merge(base: Conversation, ours: Conversation, theirs: Conversation) -> Conversation:
@@ -141,9 +133,7 @@ def merge(base: Conversation, ours: Conversation, theirs: Conversation) -> Conve
     turns += tuple(turn for turn in ours.turns if turn not in not_new)
 
     # Use the summary that covers most. Messages that only the other one covers go back into the buffer.
-    preferred = (ours, theirs)
-    if ours.summary == base.summary:  # They may have edited or cleared it.
-        preferred = (theirs, ours)
+    preferred = (theirs, ours) if ours.summary == base.summary else (ours, theirs)  # Whoever edited it wins a tie.
     usable = [each for each in preferred if turns[: len(each.summarized)] == each.summarized]
     best = max(usable, key=lambda each: len(each.summarized), default=Conversation())
     keys = tuple(dict.fromkeys(theirs.keys + ours.keys))[-KEPT_KEYS:]
@@ -254,20 +244,18 @@ class SharedStorage:
         return SharedStorage, (self._store, self._id)
 
     def recent(self) -> Conversation:
-        return _conversation_in(self._read(self._key))
+        return Conversation.from_dict(self._head())
 
     def whole(self) -> Conversation:
-        head = self._read(self._key)
-        conversation = _conversation_in(head)
-        paged = tuple(turn for key in _page_keys(head) for turn in self._page(key))
+        head = self._head()
+        conversation = Conversation.from_dict(head)
+        paged = tuple(turn for number in range(head["pages"]) for turn in self._page(_page_key(head, number)))
         return replace(conversation, summarized=paged + conversation.summarized)
 
     def update(self, change: Change) -> Conversation:
         def changed(head: dict[str, Any] | None) -> dict[str, Any]:
-            conversation = _conversation_in(head)
-            if head is None:  # A new token keeps this conversation away from the pages of one that was cleared.
-                head = {"token": os.urandom(8).hex(), "pages": 0}
-            pages = head["pages"]
+            head = head or _new_head()
+            conversation, pages = Conversation.from_dict(head), head["pages"]
             # Summarized messages are final, so every writer puts the same ones on a page.
             while len(conversation.summarized) >= PAGE_SIZE:
                 page = Conversation(summarized=conversation.summarized[:PAGE_SIZE])
@@ -276,44 +264,35 @@ class SharedStorage:
                 pages += 1
             return change(conversation).to_dict() | {"token": head["token"], "pages": pages}
 
-        return _conversation_in(self._records.update(self._key, changed))
+        return Conversation.from_dict(self._records.update(self._key, changed))
 
     def clear(self) -> None:
-        page_keys: list[str] = []
-        self._records.update(self._key, lambda head: page_keys.extend(_page_keys(head)))
-        for key in page_keys:
-            self._records.update(key, lambda page: None)
+        deleted = _new_head()
+        self._records.update(self._key, lambda head: deleted.update(head or {}))
+        for number in range(deleted["pages"]):
+            self._records.update(_page_key(deleted, number), lambda page: None)
         self._pages.clear()
 
-    def _read(self, key: str) -> Any:
-        record = self._records.get(key)
-        if record is None:
-            return None
-        return record.value
+    def _head(self) -> Any:
+        record = self._records.get(self._key)
+        return record.value if record else _new_head()
 
     def _page(self, key: str) -> tuple[Turn, ...]:
         if key not in self._pages:
-            page = self._read(key)
+            page = self._records.get(key)
             if page is None:
                 raise StoreError(
                     f"Older messages of the memory {self._id!r} are missing from {self._records.place}. "
                     "It was cleared just now, or the store evicts keys. Try again, or restore a backup."
                 )
-            self._pages[key] = _conversation_in(page).summarized
+            self._pages[key] = Conversation.from_dict(page.value).summarized
         return self._pages[key]
 
 
-def _conversation_in(value: dict[str, Any] | None) -> Conversation:
-    if value is None:
-        return Conversation()
-    return Conversation.from_dict(value)
+def _new_head() -> dict[str, Any]:
+    """A new token keeps a conversation away from the pages of one that was cleared."""
+    return Conversation().to_dict() | {"token": os.urandom(8).hex(), "pages": 0}
 
 
 def _page_key(head: dict[str, Any], number: int) -> str:
     return f"memory-page:{head['token']}:{number}"
-
-
-def _page_keys(head: dict[str, Any] | None) -> list[str]:
-    if head is None:
-        return []
-    return [_page_key(head, number) for number in range(head["pages"])]

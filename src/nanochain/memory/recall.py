@@ -50,24 +50,20 @@ class Recall:
         if stored > len(turns):
             self._index.delete_documents(map(str, range(len(turns), stored)))
         if unchanged < len(turns):
-            texts = [_search_text(turn) for turn in turns[unchanged:]]
+            texts = [f"{turn.role}: {turn.text}" if turn.text.strip() else "" for turn in turns[unchanged:]]
             self._index.add_documents(texts, ids=map(str, range(unchanged, len(turns))))
         self._indexed = turns
 
 
-def _search_text(turn: Turn) -> str:
-    if not turn.text.strip():
-        return ""
-    return f"{turn.role}: {turn.text}"
-
-
 def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: str) -> dict[int, float]:
     """Score the matches and the messages around them, by position. Blank messages are left out."""
-    floor = 0.0
-    if len(matches) >= CANDIDATES:
-        floor = min(matches.values())  # The messages that were not ranked score at most this.
+    floor = min(matches.values()) if len(matches) >= CANDIDATES else 0.0  # No unranked message scores more.
     own = {position: score - floor for position, score in matches.items()}
-    credit = _neighbour_credit(own, len(turns))
+    credit = dict.fromkeys(own, 0.0)  # What each message borrows from the best match near it.
+    for position, score in own.items():
+        for near in range(max(position - REACH, 0), min(position + REACH + 1, len(turns))):
+            if near != position:
+                credit[near] = max(credit.get(near, 0.0), score * NEIGHBOUR_SHARE / abs(near - position))
 
     roles = {turns[position].role for position in credit}
     named = {role for role in roles if re.search(rf"(?<!\w){re.escape(role)}(?!\w)", query, re.IGNORECASE)}
@@ -85,13 +81,3 @@ def _scores_in_context(matches: dict[int, float], turns: Sequence[Turn], query: 
         if own.get(position) == closest:
             scores[position] = top * 1.001
     return scores
-
-
-def _neighbour_credit(own: dict[int, float], count: int) -> dict[int, float]:
-    """Return the score that each of `count` messages borrows from the best match near it."""
-    credit = dict.fromkeys(own, 0.0)
-    for position, score in own.items():
-        for near in range(max(position - REACH, 0), min(position + REACH + 1, count)):
-            if near != position:
-                credit[near] = max(credit.get(near, 0.0), score * NEIGHBOUR_SHARE / abs(near - position))
-    return credit

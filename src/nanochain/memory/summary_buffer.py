@@ -1,19 +1,18 @@
 """`SummaryBufferMemory`: recent messages word for word, older ones as a summary, and all of them searchable."""
 
 import json
-import math
 import os
 import secrets
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 from uuid import UUID
 
+from nanochain._core.batches import batches_by_weight
 from nanochain._core.effects import Steps, StreamSteps, run_sync, silent, wait
 from nanochain._core.files import file_lock, write_atomically
 from nanochain._core.forks import ForkSafeLock
@@ -30,7 +29,7 @@ from nanochain.memory.conversation import (
     quoted,
 )
 from nanochain.messages import Message, Reply, Request, Usage
-from nanochain.models.budget import LastRequest, OverBudget, TokenMeter, fit_context
+from nanochain.models.budget import LastRequest, OverBudget, TokenMeter
 from nanochain.models.chat import ChatModel, ModelLike, as_model, send_request
 from nanochain.models.replies import require_usable
 from nanochain.summarize import pieces
@@ -68,11 +67,6 @@ _RECALL_PARAMETERS = {
 }
 
 
-class _FileContents(NamedTuple):
-    conversation: Conversation
-    lineage: str | None  # Changes when a memory replaces the file without having read it.
-
-
 class SummaryBufferMemory:
     """A conversation that a model sees as its recent messages, plus a summary of about 150 words.
 
@@ -101,9 +95,7 @@ class SummaryBufferMemory:
         if not isinstance(word_limit, int) or word_limit < 1:
             raise InputError(f"word_limit must be a whole number, 1 or more, not {word_limit!r}.")
         self.word_limit = word_limit
-        self.model: ChatModel | None = None
-        if model is not None:
-            self.model = as_model(model)
+        self.model = None if model is None else as_model(model)
         self.prompt = prompt
 
         self.id: str | None = None
@@ -121,7 +113,9 @@ class SummaryBufferMemory:
         self._embedder = embedder
         self._memscore = memscore
         self._recall: Recall | None = None
-        self._files: dict[Path, _FileContents] = {}  # What each file held when it was last loaded or saved.
+        # What each file held when it was last loaded or saved, and its lineage: a token that changes when a memory
+        # replaces the file without having read it.
+        self._files: dict[Path, tuple[Conversation, str | None]] = {}
         self._lock = ForkSafeLock(fork_wait=0)
         self._summarizing_in: int | None = None  # A process id, so that a forked child does not wait for its parent.
 
@@ -197,7 +191,7 @@ class SummaryBufferMemory:
         """
         if self._add([(role, message)], key=None):
             try:
-                run_sync(self._summarize(self._summarizer(), keep=1))
+                run_sync(self._summarize(_Summarizer(self), keep=1))
             except ModelError as error:
                 raise ModelError(f"The message was kept, but the older ones are not yet summarised. {error}") from None
 
@@ -236,9 +230,7 @@ class SummaryBufferMemory:
         Returns:
             The usage of the model calls, if there were any.
         """
-        summarizer = self._summarizer(model, token_budget)
-        run_sync(self._summarize_or_warn(summarizer))
-        return summarizer.usage
+        return run_sync(summarize_through(self, send_request, model, token_budget))
 
     def delete_last_message(self) -> None:
         """Take back the last message, unless it is already in the summary."""
@@ -250,7 +242,7 @@ class SummaryBufferMemory:
 
     def summarize_messages(self) -> str:
         """Fold the buffer into the summary, and return that. Nothing changes unless the model gives one."""
-        run_sync(self._summarize(self._summarizer(), keep=0))
+        run_sync(self._summarize(_Summarizer(self), keep=0))
         return self.summary
 
     def recall(self, query: str, k: int = 5) -> list[tuple[str, str]]:
@@ -284,7 +276,7 @@ class SummaryBufferMemory:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the whole conversation as JSON data."""
-        return self._as_dict(self._storage.whole())
+        return self._storage.whole().to_dict() | {"word_limit": self.word_limit}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], **options: Any) -> Self:
@@ -319,17 +311,20 @@ class SummaryBufferMemory:
         """
         file = Path(path).expanduser().resolve()
         with self._lock, file_lock(file):
-            lineage = None
-            if file.exists():
-                lineage = secrets.token_hex(8)
-                if file in self._files and self.id is None:
-                    lineage = self._merge_from(file)
+            lineage = secrets.token_hex(8) if file.exists() else None
+            if lineage and file in self._files and self.id is None:
+                base, known_lineage = self._files[file]
+                theirs, lineage = self.load(file)._files[file]
+                if lineage != known_lineage:  # Its writer never saw our messages, so it did not delete them.
+                    base = Conversation()
+                if theirs != base:
+                    self._storage.update(lambda ours: merge(base, ours, theirs))
             conversation = self._storage.whole()
-            data = self._as_dict(conversation)
+            data = conversation.to_dict() | {"word_limit": self.word_limit}
             if lineage is not None:
                 data["lineage"] = lineage
             write_atomically(file, json.dumps(data))
-            self._files[file] = _FileContents(conversation, lineage)
+            self._files[file] = (conversation, lineage)
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, missing_ok: bool = False, **options: Any) -> Self:
@@ -346,7 +341,7 @@ class SummaryBufferMemory:
         file = Path(path).expanduser().resolve()
         if missing_ok and not file.exists():
             memory = cls(**options)
-            memory._files[file] = _FileContents(Conversation(), None)
+            memory._files[file] = (Conversation(), None)
             return memory
         try:
             data = json.loads(file.read_bytes())
@@ -355,22 +350,8 @@ class SummaryBufferMemory:
             raise InputError(f"Cannot read the memory at {file}: {error.strerror}. Check the path.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"Cannot load {file} as a memory: {error}") from None
-        memory._files[file] = _FileContents(memory._storage.recent(), data.get("lineage"))
+        memory._files[file] = (memory._storage.recent(), data.get("lineage"))
         return memory
-
-    def _merge_from(self, file: Path) -> str | None:
-        """Take in what others have saved to a file, and return its lineage."""
-        base, known_lineage = self._files[file]
-        theirs, lineage = self.load(file)._files[file]
-        if lineage != known_lineage:  # Its writer never saw our messages, so it did not delete them.
-            base = Conversation()
-        if theirs != base:
-            self._storage.update(lambda ours: merge(base, ours, theirs))
-        return lineage
-
-    def _as_dict(self, conversation: Conversation) -> dict[str, Any]:
-        data = conversation.to_dict()
-        return {"version": data["version"], "word_limit": self.word_limit, **data}
 
     def _add(self, messages: list[tuple[str, str]], key: str | None) -> bool:
         """Store the messages, and return whether older ones are now due to be summarized."""
@@ -378,20 +359,6 @@ class SummaryBufferMemory:
             raise InputError("A role, a message and a key must each be a string.")
         conversation = self._storage.update(lambda conversation: conversation.with_messages(messages, key))
         return conversation.buffer_words >= self.word_limit
-
-    def _summarizer(
-        self, model: ModelLike = None, token_budget: int | None = None, send: Send = send_request
-    ) -> "_Summarizer":
-        return _Summarizer(as_model(self.model or model), send, self.prompt, self.word_limit, token_budget)
-
-    def _summarize_or_warn(self, summarizer: "_Summarizer") -> Steps[None]:
-        """Summarize all but the last exchange. Whatever goes wrong, the caller's answer must still arrive."""
-        try:
-            yield from self._summarize(summarizer, keep=2)
-        except OverBudget:
-            pass
-        except Exception as error:
-            warn(f"The memory kept every message, but could not summarise the older ones. {describe_failure(error)}")
 
     def _summarize(self, summarizer: "_Summarizer", keep: int) -> Steps[None]:
         """Summarize all but the last `keep` messages of a full buffer, or the whole of any buffer if `keep` is 0.
@@ -433,34 +400,39 @@ class RecallTool(Tool):
 
 
 def summarize_through(
-    memory: SummaryBufferMemory, send: Send, model: ChatModel, token_budget: int | None
-) -> Steps[None]:
-    """`memory.summarize_if_full` as part of an agent's run, which sends the requests itself."""
-    return memory._summarize_or_warn(memory._summarizer(model, token_budget, send))
+    memory: SummaryBufferMemory, send: Send, model: ModelLike, token_budget: int | None
+) -> Steps[Usage]:
+    """`memory.summarize_if_full`, with each request sent by `send`, so that an agent's hooks can see it."""
+    summarizer = _Summarizer(memory, model, token_budget, send)
+    try:
+        yield from memory._summarize(summarizer, keep=2)
+    except OverBudget:
+        pass
+    except Exception as error:  # Whatever goes wrong, the caller's answer must still arrive.
+        warn(f"The memory kept every message, but could not summarise the older ones. {describe_failure(error)}")
+    return summarizer.usage
 
 
 class _Summarizer:
     """Makes the model calls that fold messages into a summary. A summary is never cut: the model shortens it.
 
-    Args:
-        model: The model that summarizes.
-        send: Gets the reply to one request.
-        prompt: The instruction that follows the messages.
-        word_limit: The buffer's limit. A reply far longer than a full buffer is not taken as a summary.
-        token_budget: The most tokens for all the calls together.
-
     Attributes:
-        usage: What the calls have used, failed ones included.
+        usage: What the calls have used, failed ones included. It stays within any `token_budget`.
     """
 
-    def __init__(self, model: ChatModel, send: Send, prompt: str, word_limit: int, token_budget: int | None) -> None:
+    def __init__(
+        self,
+        memory: SummaryBufferMemory,
+        model: ModelLike = None,
+        token_budget: int | None = None,
+        send: Send = send_request,
+    ) -> None:
         self.usage = Usage()
-        self._model = model
+        self._model = as_model(memory.model or model)
         self._send = send
-        self._prompt = prompt
+        self._prompt = memory.prompt
         self._token_budget = token_budget
-        self._most_words = word_limit + 3 * SUMMARY_WORDS
-        self._request_words = _REQUEST_WORDS
+        self._most_words = memory.word_limit + 3 * SUMMARY_WORDS  # A longer reply is not taken as a summary.
 
     def fold(self, summary: str, turns: Sequence[Turn]) -> Steps[str]:
         """Return a summary of the earlier summary and the messages. All their text reaches the model.
@@ -469,40 +441,34 @@ class _Summarizer:
             ModelError: A request failed, or its reply is empty or cut off.
             OverBudget: The budget does not cover all the messages.
         """
-        text = "\n".join([summary, *(turn.text for turn in turns)])
-        # A fold that stopped halfway would be paid for and then lost.
-        self._require_room(estimate_tokens(text), math.ceil(count_words(text) / self._request_words))
-        entries: deque[str] = deque()
-        for turn in turns:
-            for piece in list(pieces(turn.text, _ENTRY_WORDS)) or [""]:
-                entries.append(quoted(turn.role, piece))
-        while entries:
-            summary = yield from self._fold_next(summary, entries)
+        entries = [quoted(turn.role, piece) for turn in turns for piece in [*pieces(turn.text, _ENTRY_WORDS)] or [""]]
+        batches = list(batches_by_weight(entries, count_words, _REQUEST_WORDS))
+        if self._token_budget is not None:  # A fold that stopped halfway would be paid for and then lost.
+            needed = sum(map(estimate_tokens, [summary, *entries])) + len(batches) * _REPLY_TOKENS
+            if self.usage.total_tokens + needed > self._token_budget:
+                raise OverBudget
+        for batch in batches:
+            summary = yield from self._fold_batch(summary, batch)
         return summary
 
-    def _fold_next(self, earlier: str, entries: deque[str]) -> Steps[str]:
-        """Summarize as many entries as one request holds, and remove them from `entries`."""
-        batch = [entries.popleft()]
-        words = count_words(batch[0])
-        while entries and words + count_words(entries[0]) <= self._request_words:
-            batch.append(entries.popleft())
-            words += count_words(batch[-1])
-
-        def ask() -> Steps[str]:
-            text = "\n".join(batch)
-            if earlier:
-                text = f"{quoted('Earlier summary', earlier)}\n\n{text}"
-            return self._write(text, self._prompt)
-
-        def halve(error: ContextOverflowError) -> bool:
+    def _fold_batch(self, earlier: str, batch: list[str]) -> Steps[str]:
+        """Summarize the entries in one request or, if the model cannot take so many, a half at a time."""
+        text = "\n".join(batch)
+        if earlier:
+            text = f"{quoted('Earlier summary', earlier)}\n\n{text}"
+        try:
+            summary = yield from self._write(text, self._prompt)
+        except ContextOverflowError:
             if len(batch) == 1:
-                return False
-            for _ in range(len(batch) // 2):
-                entries.appendleft(batch.pop())
-            self._request_words = sum(map(count_words, batch))
-            return True
+                raise
+            earlier = yield from self._fold_batch(earlier, batch[: len(batch) // 2])
+            return (yield from self._fold_batch(earlier, batch[len(batch) // 2 :]))
 
-        summary = yield from self._shortened((yield from fit_context(ask, halve)))
+        with suppress(OverBudget, ContextOverflowError):  # The long summary is paid for, and the next fold asks again.
+            for _ in range(SHORTEN_TRIES):
+                if count_words(summary) > SUMMARY_WORDS:
+                    shorter = yield from self._write(summary, SHORTEN_PROMPT)
+                    summary = min(shorter, summary, key=count_words)
         words = count_words(summary)
         problem = f"The model would not shorten the memory's summary to {SUMMARY_WORDS} words. It has {words}"
         if words > self._most_words:
@@ -513,14 +479,6 @@ class _Summarizer:
             return self._with_messages(earlier, batch)
         if words > SUMMARY_WORDS:
             warn(f"{problem}, and is kept whole.")
-        return summary
-
-    def _shortened(self, summary: str) -> Steps[str]:
-        with suppress(OverBudget, ContextOverflowError):  # The long summary is paid for, and the next fold asks again.
-            for _ in range(SHORTEN_TRIES):
-                if count_words(summary) > SUMMARY_WORDS:
-                    shorter = yield from self._write(summary, SHORTEN_PROMPT)
-                    summary = min(shorter, summary, key=count_words)
         return summary
 
     def _with_messages(self, summary: str, entries: list[str]) -> str:
@@ -551,16 +509,9 @@ class _Summarizer:
         if self._token_budget is None:
             reply = yield from send(request)
         else:
-            self._require_room(meter.request_tokens(request), requests=1)
             tokens_left = self._token_budget - self.usage.total_tokens
             reply = yield from silent(meter.send_within(tokens_left, request, self._model.settings, send))
         if reply.cut_off and meter.reply_was_limited:
             raise OverBudget
         require_usable(reply, may_be_cut=False)
         return reply.text.strip()
-
-    def _require_room(self, tokens: int, requests: int) -> None:
-        """Raise OverBudget unless the budget covers this much text, and the replies to this many requests."""
-        needed = self.usage.total_tokens + tokens + max(requests, 1) * _REPLY_TOKENS
-        if self._token_budget is not None and needed > self._token_budget:
-            raise OverBudget
