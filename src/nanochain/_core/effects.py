@@ -7,7 +7,7 @@ that the generator yields is an item of a stream. Generators compose with `yield
 
 import asyncio
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar, cast
 
@@ -35,8 +35,7 @@ StreamSteps = Generator[Wait | Item, object, T]
 
 def wait(blocking: Callable[[], T], awaitable: Callable[[], Awaitable[T]] | None = None) -> Steps[T]:
     """Have the driver do one slow operation: `result = yield from wait(function)`."""
-    result = yield Wait(blocking, awaitable)
-    return cast(T, result)
+    return cast(T, (yield Wait(blocking, awaitable)))
 
 
 class _StreamClosed(BaseException):
@@ -115,20 +114,15 @@ class _StreamResult(Generic[T]):
     @property
     def result(self) -> T | None:
         """The final result, or `None` until the stream ends."""
-        if not self._results:
-            return None
-        return self._results[0]
+        return self._results[0] if self._results else None
 
 
-class Stream(_StreamResult[T], Generic[Item, T]):
+class Stream(_StreamResult[T], Iterator[Item], Generic[Item, T]):
     """An iterator over a stream's items. Leaving a `with` block, or calling `close()`, stops the work."""
 
     def __init__(self, steps: StreamSteps[Item, T]) -> None:
         self._results = []
         self._items: Generator[Item, None, None] = _drive(steps, self._results)
-
-    def __iter__(self) -> Self:
-        return self
 
     def __next__(self) -> Item:
         return next(self._items)
@@ -144,15 +138,12 @@ class Stream(_StreamResult[T], Generic[Item, T]):
         self.close()
 
 
-class AsyncStream(_StreamResult[T], Generic[Item, T]):
+class AsyncStream(_StreamResult[T], AsyncIterator[Item], Generic[Item, T]):
     """The async form of `Stream`. A bare `break` does not close it at once: use `async with`."""
 
     def __init__(self, steps: StreamSteps[Item, T]) -> None:
         self._results = []
         self._items: AsyncGenerator[Item, None] = _adrive(steps, self._results)
-
-    def __aiter__(self) -> Self:
-        return self
 
     def __anext__(self) -> Awaitable[Item]:
         return anext(self._items)
@@ -168,9 +159,7 @@ class AsyncStream(_StreamResult[T], Generic[Item, T]):
         await self.aclose()
 
 
-def relay(
-    steps: StreamSteps[Item, T], handle: Callable[[Item], StreamSteps[NewItem, object]]
-) -> StreamSteps[NewItem, T]:
+def relay(steps: StreamSteps[Item, T], handle: Callable[[Item], Iterable[Wait | NewItem]]) -> StreamSteps[NewItem, T]:
     """Run the steps, passing their waits on to the driver and each of their items to `handle`."""
     resume: Callable[[Any], Wait | Item] = steps.send
     value: object = None
@@ -191,20 +180,12 @@ def relay(
 
 def silent(steps: StreamSteps[object, T]) -> Steps[T]:
     """Run the steps and discard their stream items."""
-
-    def discard(item: object) -> Steps[None]:
-        yield from ()
-
-    return relay(steps, discard)
+    return relay(steps, lambda item: ())
 
 
 def call(function: Callable[[], T | Awaitable[T]]) -> Steps[T]:
     """Call a user's function, sync or async."""
-    result: Any
-    if inspect.iscoroutinefunction(function):
-        result = function()
-    else:
-        result = yield from wait(function)
+    result: Any = function() if inspect.iscoroutinefunction(function) else (yield from wait(function))
     return cast(T, (yield from settle(result)))
 
 
@@ -227,19 +208,13 @@ def driver_is_async() -> Steps[bool]:
 
 def overlap(jobs: Sequence[StreamSteps[Item, T]], limit: int = 32) -> StreamSteps[Item, list[T]]:
     """Run jobs concurrently under an async driver, and in turn under a sync one. Results keep the jobs' order."""
-    if len(jobs) > 1:
-        is_async = yield from driver_is_async()
-        if is_async:
-            return (yield from _run_as_tasks(jobs, limit))
-    results = []
-    for job in jobs:
-        result = yield from job
-        results.append(result)
-    return results
+    if len(jobs) < 2 or not (yield from driver_is_async()):
+        results = []
+        for job in jobs:
+            results.append((yield from job))
+        return results
 
-
-def _run_as_tasks(jobs: Sequence[StreamSteps[Item, T]], limit: int) -> StreamSteps[Item, list[T]]:
-    """Yield the jobs' items as they come. Only an async driver gets here, so no wait has a blocking form."""
+    # The jobs' items are yielded as they come. Only an async driver gets here, so no wait has a blocking form.
     items: asyncio.Queue[Item | asyncio.Task[list[T]]] = asyncio.Queue()
     task = asyncio.create_task(_gather(jobs, limit, items.put_nowait))
     task.add_done_callback(items.put_nowait)

@@ -2,16 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from nanochain.agent.citations import note_passages_cut
 from nanochain.agent.run import RewriteTask, RunState
 from nanochain.search.passage import Passage
 from nanochain.text.cleaning import one_line
+from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from nanochain.toolbox.toolbox import Toolbox
 
 MAX_OFFERED = 20  # Models choose badly among more.
 _EARLIER_CHARS = 4000  # The total size of the definitions that stay on offer after another search.
@@ -36,7 +33,7 @@ class AvailableTools:
         search_description: The description of the tool with which the model finds more.
     """
 
-    def __init__(self, toolbox: "Toolbox", names: list[str], search_description: str) -> None:
+    def __init__(self, toolbox: Toolbox, names: list[str], search_description: str) -> None:
         self._toolbox = toolbox
         self._names = names
         name = "search_tools"
@@ -102,10 +99,6 @@ def shorten(state: RunState, rewrite_task: RewriteTask | None = None) -> str | N
     return notice
 
 
-def _reply_positions(state: RunState) -> list[int]:
-    return [position for position, turn in enumerate(state.turns) if turn.role == "assistant"]
-
-
 def _drop_attachments(state: RunState, keep_latest: bool) -> str | None:
     positions = [position for position, turn in enumerate(state.turns) if turn.attachments]
     if keep_latest:
@@ -136,12 +129,10 @@ def _cut_results(state: RunState) -> str | None:
     longest = max(len(turn.content) for turn in state.turns if turn.role == "tool")
     if longest <= _SHORTEST_RESULT + len(_CUT):
         return None
-    last_reply = _reply_positions(state)[-1]
+    last_reply = max(position for position, turn in enumerate(state.turns) if turn.role == "assistant")
     for position, turn in enumerate(state.turns):
-        keep = longest // 2
-        if position < last_reply:  # The model has already acted on this result.
-            keep = longest // 8
-        keep = max(keep, _SHORTEST_RESULT)
+        is_used = position < last_reply  # The model has already acted on this result.
+        keep = max(longest // (8 if is_used else 2), _SHORTEST_RESULT)
         if turn.role == "tool" and len(turn.content) > keep + len(_CUT):
             state.turns[position] = replace(turn, content=turn.content[:keep] + _CUT)
     return "Long tool results were cut to fit the model's context."
@@ -159,7 +150,7 @@ def drop_earlier_messages(state: RunState) -> str | None:
 
 
 def _drop_first_steps(state: RunState) -> str | None:
-    replies = _reply_positions(state)
+    replies = [position for position, turn in enumerate(state.turns) if turn.role == "assistant"]
     if len(replies) < 2:
         return None
     del state.turns[: replies[len(replies) // 2]]  # A reply goes together with its results.

@@ -16,7 +16,7 @@ from nanochain.messages import Message, ToolCall
 from nanochain.search.passage import TOOL_RESULT_CHARS, Passages
 from nanochain.tools.calls import ToolResult, acall_tool, call_tool, capped, failed, precheck_call, secrets_of
 from nanochain.tools.tool import Tool
-from nanochain.tracing import Span, record_tool_result, tool_span, traced
+from nanochain.tracing import record_tool_result, tool_span, traced
 
 MAX_CALLS_PER_REPLY = 128
 MAX_DEPTH = 5
@@ -101,9 +101,7 @@ class Dispatcher:
         state = self._state
         state.steps += steps
         state.open_turn = None
-        state.changed_calls = {}
-        state.answered = {}
-        state.children = {}
+        state.changed_calls, state.answered, state.children = {}, {}, {}
         for call in self._calls:  # Some servers reuse ids, so no verdict may outlive its call.
             self._top_state.verdicts.pop(state.qualified(call).id, None)
         for step in steps:
@@ -154,10 +152,11 @@ class Dispatcher:
     def _run(self, call: ToolCall) -> StreamSteps[Event, ToolResult]:
         tool = unwrapped(self._tools[call.name])
         try:
-            if isinstance(tool, NestedTool):
-                start_span = partial(tool_span, call.name, call.id, call.arguments)
-                return (yield from traced(self._run_nested(call, tool), start_span, _record_in_span))
-            return (yield from self._run_plain(call, tool))
+            if not isinstance(tool, NestedTool):
+                return (yield from self._run_plain(call, tool))
+            start = partial(tool_span, call.name, call.id, call.arguments)
+            steps = self._run_nested(call, tool)
+            return (yield from traced(steps, start, lambda span, end: record_tool_result(span, end.text, end.is_error)))
         except Stop as stop:
             self._record(call, failed(f"The run was stopped during this call. {stop}"))
             raise
@@ -225,7 +224,3 @@ class Dispatcher:
         self._state.answered[call.id] = Step(
             self._thought, call, result.text, result.is_error, result.attachments, tuple(inner_steps)
         )
-
-
-def _record_in_span(span: Span, result: ToolResult) -> None:
-    record_tool_result(span, result.text, result.is_error)

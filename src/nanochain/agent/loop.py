@@ -30,6 +30,9 @@ MAX_REPEATS = 3
 MAX_EMPTY_REPLIES = 3
 
 _REASONS = {
+    "approval": "Stopped for approval of: {pending}.",
+    "stopped": "Stopped: {message}",
+    "error": "Stopped by an error: {message}",
     "max_steps": "Exceeded maximum step count.",
     "loop": "Stopped: the model kept repeating the same tool call.",
     "empty": "Stopped: the model gave only empty replies.",
@@ -61,7 +64,7 @@ class AgentLoop:
         self._repeats = _Repeats(state.steps)
         self._empty_replies = 0  # in a row
         self._parsed: Any = None
-        self._tools_refused = False
+        self._calling: str = options.protocol  # It becomes "text" or "none" if the server refuses native calls.
         self._protocol = self._new_protocol()
         self._stream = _AnswerStream(state)
         self._available = None
@@ -75,7 +78,6 @@ class AgentLoop:
     def run(self) -> StreamSteps[Event, Run]:
         """Take steps until the run ends. A pause, a Stop or a model's failure ends the runs above this one too."""
         state = self._state
-        is_nested = self._scope.parent is not None
         try:
             if self._available is not None and not state.replies:
                 yield from wait(partial(self._available.find, state.task))
@@ -91,19 +93,16 @@ class AgentLoop:
                     yield from self._act_on(reply)
         except OverBudget:
             state.stop_reason = "token_budget"
-        except Paused:
-            if is_nested:
+        except (Paused, Stop, ModelError) as interruption:
+            if self._scope.parent is not None:
                 raise
-            return build_run(state, "approval")
-        except Stop as stop:
-            if is_nested:
+            if isinstance(interruption, Paused):
+                return build_run(state, "approval")
+            state.stop_message = str(interruption)
+            if isinstance(interruption, ModelError):
+                interruption.run = build_run(state, "error")
                 raise
-            state.stop_reason, state.stop_message, state.pending = "stopped", str(stop), []
-        except ModelError as error:
-            if not is_nested:
-                state.stop_message = str(error)
-                error.run = build_run(state, "error")
-            raise
+            state.stop_reason, state.pending = "stopped", []
 
         yield from self._scope.notice_events()
         run = build_run(state, state.stop_reason, self._options.output, self._parsed)
@@ -133,7 +132,7 @@ class AgentLoop:
         elif reading.turn is not None:
             yield from self._stream.end_paragraph()
             yield from open_turn(self._scope, reading.turn)
-        elif reading.resembles_call and not self._last_said(self._prompts["text_call"]):
+        elif reading.resembles_call and self._last_turn().content != self._prompts["text_call"]:
             self._ask_again(reply, self._prompts["text_call"])
         elif reading.answer or state.invalid_outputs:
             if reading.resembles_call:
@@ -197,7 +196,7 @@ class AgentLoop:
         last_step = Message("user", self._prompts["last_step"])
         try:
             reply = yield from self._ask(with_tools=False, extra=[last_step])
-            if reply.is_empty and not reply.cut_off and self._follows_results():
+            if reply.is_empty and not reply.cut_off and self._last_turn().role == "tool":
                 reply = yield from self._ask(with_tools=False, extra=[_SILENCE, last_step])
         except OverBudget:
             self._state.stop_reason = stop_reason
@@ -217,15 +216,12 @@ class AgentLoop:
     def _ask_again(self, reply: Reply, correction: str) -> None:
         if reply.text.strip():
             self._state.turns.append(Message("assistant", reply.text))
-        elif self._follows_results() or self._empty_replies > 1:
+        elif self._last_turn().role == "tool" or self._empty_replies > 1:
             self._state.turns.append(_SILENCE)
         self._state.turns.append(Message("user", correction))
 
-    def _last_said(self, text: str) -> bool:
-        return bool(self._state.turns) and self._state.turns[-1].content == text
-
-    def _follows_results(self) -> bool:
-        return bool(self._state.turns) and self._state.turns[-1].role == "tool"
+    def _last_turn(self) -> Message:
+        return self._state.turns[-1] if self._state.turns else Message("user", self._state.task)
 
     # Getting a reply
 
@@ -263,27 +259,24 @@ class AgentLoop:
 
     def _give_up_native_tools(self) -> bool:
         """Go on without native tool calls, and return whether the options allow that."""
-        if self._tools_refused or self._options.protocol in ("native", "text"):
-            return False
-        self._tools_refused = True
-        self._protocol = self._new_protocol()
-        if self._options.protocol == "auto":
+        if self._calling == "auto":
+            self._calling = "text"
             self._scope.add_notice("The server refuses native tool calls, so the text protocol is used.")
-        else:
+        elif self._calling == "native_or_none":
+            self._calling = "none"
             self._scope.add_notice("The server refuses tool calls, so the model answered without tools.")
+        else:
+            return False
+        self._protocol = self._new_protocol()
         return True
 
     def _new_protocol(self) -> CallProtocol:
-        if self._options.protocol == "text" or (self._options.protocol == "auto" and self._tools_refused):
-            return TextProtocol(self._state, self._prompts)
-        return NativeProtocol(self._state)
+        return TextProtocol(self._state, self._prompts) if self._calling == "text" else NativeProtocol(self._state)
 
     def _tools(self) -> Tools:
-        if self._tools_refused and self._options.protocol == "native_or_none":
+        if self._calling == "none":
             return {}
-        if self._available is not None:
-            return self._available.tools()
-        return self._options.tools
+        return self._options.tools if self._available is None else self._available.tools()
 
     def _calls_left(self) -> int:
         """How many calls the next reply may make."""
@@ -302,8 +295,15 @@ def build_run(state: RunState, stop_reason: StopReason, output: Output | None = 
     if output is not None and parsed is None and answer and stop_reason in ("answer", "max_steps", "loop"):
         with suppress(InputError):
             parsed = output.parse(answer)
+    text = answer
+    if stop_reason != "answer":
+        pending = ", ".join(call.name for call in state.pending)
+        text = _REASONS[stop_reason].format(pending=pending, message=state.stop_message or "no reason was given.")
+        if answer:
+            so_far = "The best answer so far" if stop_reason in ("max_steps", "loop") else "The answer so far"
+            text += f" {so_far}: {answer}"
     return Run(
-        _text_of(state, stop_reason, answer),
+        text,
         stop_reason,
         parsed,
         steps=[*state.steps, *state.answered.values()],
@@ -320,30 +320,12 @@ def build_run(state: RunState, stop_reason: StopReason, output: Output | None = 
     )
 
 
-def _text_of(state: RunState, stop_reason: StopReason, answer: str) -> str:
-    if stop_reason == "answer":
-        return answer
-    if stop_reason == "approval":
-        return f"Stopped for approval of: {', '.join(call.name for call in state.pending)}."
-    if stop_reason == "stopped":
-        return f"Stopped: {state.stop_message or 'no reason was given.'}"
-    if stop_reason == "error":
-        return f"Stopped by an error: {state.stop_message}"
-    if not answer:
-        return _REASONS[stop_reason]
-    so_far = "The best answer so far" if stop_reason in ("max_steps", "loop") else "The answer so far"
-    return f"{_REASONS[stop_reason]} {so_far}: {answer}"
-
-
 def _checked_answer(state: RunState, answer: str) -> tuple[str, list[Passage]]:
     """The answer with its citation marks checked and renumbered, and the passages that it cites."""
     checker = checker_for(state) if answer and (state.shown or state.cites) else None
     if checker is None:
         return answer, []
-    if state.output_schema is None:
-        answer = checker.check(answer)
-    else:
-        answer = checker.check_json(answer)
+    answer = checker.check(answer) if state.output_schema is None else checker.check_json(answer)
     # A model often drops the marks when it passes on a sub-agent's findings, which still rest on those sources.
     return answer, checker.cited or [state.shown[position] for position in state.inherited]
 

@@ -17,7 +17,7 @@ from pydantic_core import from_json, to_json
 from nanochain._core.tool_definition import tool_aliases
 from nanochain.errors import InputError
 from nanochain.memory.conversation import as_message
-from nanochain.messages import Attachment, Message, Request, ToolCall, new_call_id
+from nanochain.messages import Message, Request, ToolCall, new_call_id
 from nanochain.models.output import OUTPUT_PROMPT, bracketed_length, unfenced
 from nanochain.tools.tool import Tool
 
@@ -83,7 +83,16 @@ def read_history(history: History | None) -> tuple[str, list[Message]]:
     instructions = []
     messages = []
     unanswered: set[str | None] = set()
-    for message in map(_history_message, history or ()):
+    for given in history or ():
+        match given:
+            case Message():
+                message = given
+            case Mapping():
+                message = Message.from_dict(given)
+            case (str(role), str(text)):
+                message = Message("system", text) if role in ("system", "developer") else as_message(role, text)
+            case _:
+                raise InputError(f"history= takes Messages, dicts and (role, text) pairs, not {repr(given)[:80]}.")
         if message.role == "tool" and message.tool_call_id in unanswered:
             unanswered.remove(message.tool_call_id)
         elif message.role == "tool" or unanswered:
@@ -96,19 +105,6 @@ def read_history(history: History | None) -> tuple[str, list[Message]]:
     if unanswered:
         raise InputError(_UNPAIRED)
     return "\n\n".join(instructions), messages
-
-
-def _history_message(given: object) -> Message:
-    match given:
-        case Message():
-            return given
-        case Mapping():
-            return Message.from_dict(given)
-        case ("system" | "developer", str(text)):
-            return Message("system", text)
-        case (str(role), str(text)):
-            return as_message(role, text)
-    raise InputError(f"history= takes Messages, dicts and (role, text) pairs, not {repr(given)[:80]}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,13 +152,10 @@ class NativeProtocol:
     def answer_start(self, beginning: str, tools: Tools) -> int | None:
         """Where the text to stream starts, or None until the beginning of the reply shows that."""
         text = beginning.lstrip()
-        if not text:
+        may_be_label = any(label.startswith(text[: len(label)].lower()) for label in _OPENING_LABELS)
+        may_be_call = text.startswith(_JSON_OPENINGS) and (len(text) < _NAME_WITHIN or "name" in text[:_NAME_WITHIN])
+        if not text or (tools and (may_be_label or may_be_call)):
             return None
-        if tools:
-            if any(label.startswith(text[: len(label)].lower()) for label in _OPENING_LABELS):
-                return None
-            if text.startswith(_JSON_OPENINGS) and (len(text) < _NAME_WITHIN or "name" in text[:_NAME_WITHIN]):
-                return None
         return len(beginning) - len(text)
 
 
@@ -175,8 +168,6 @@ class TextProtocol:
         self._opening: list[Message] = []
         _append_as_text(self._opening, state.earlier)
         self._opening.append(Message("user", f"Question: {state.task}", attachments=state.attachments))
-        self._tool_attachments: list[Attachment] = []
-        self._system_messages: dict[tuple[str, ...], Message] = {}  # by the names of the tools on offer
         self._turns: list[Message] = []
         self._turns_converted = 0
         self._mentions_observation = "observation" in f"{state.system} {state.task}".lower()
@@ -186,15 +177,17 @@ class TextProtocol:
         new_turns = self._state.turns[self._turns_converted :]
         self._turns_converted += len(new_turns)
         _append_as_text(self._turns, new_turns)
-        self._tool_attachments += [attachment for turn in new_turns for attachment in turn.attachments]
         turns = list(self._turns)
         _append_as_text(turns, extra)
-        messages = [self._system_message(tools), *self._opening, *turns]
+        listing = "\n".join([self._prompts["text_tools"], *map(_describe_tool, tools.values())]) if tools else ""
+        system = "\n\n".join(part for part in (self._state.system, listing, self._prompts["text_format"]) if part)
+        messages = [Message("system", system), *self._opening, *turns]
 
         # A server would also stop at this label inside an answer, so it is not sent where one may hold it.
         self._mentions_observation |= any("observation" in turn.content.lower() for turn in new_turns)
         stop_hint = [] if self._mentions_observation else ["\nObservation:"]
-        return Request(messages, stop_hint=stop_hint, optional_attachments=tuple(self._tool_attachments))
+        from_tools = tuple(attachment for turn in self._state.turns for attachment in turn.attachments)
+        return Request(messages, stop_hint=stop_hint, optional_attachments=from_tools)
 
     def read(self, reply: Message, tools: Tools) -> Reading:
         """Tell calls from an answer."""
@@ -223,16 +216,6 @@ class TextProtocol:
                 return len(beginning) - len(answer)
         return None
 
-    def _system_message(self, tools: Tools) -> Message:
-        names = tuple(tools)
-        if names not in self._system_messages:
-            parts = [self._state.system]
-            if tools:
-                parts.append("\n".join([self._prompts["text_tools"], *map(_describe_tool, tools.values())]))
-            parts.append(self._prompts["text_format"])
-            self._system_messages[names] = Message("system", "\n\n".join(part for part in parts if part))
-        return self._system_messages[names]
-
 
 CallProtocol = NativeProtocol | TextProtocol
 
@@ -245,14 +228,11 @@ def calls_written_as_json(text: str, tools: Tools) -> list[ToolCall]:
     calls = []
     try:
         written = literal(unfenced(_CALL_TAGS.sub("", text)))
-        if not isinstance(written, list):
-            written = [written]
-        for each in written:
-            name = names[each["name"]]
+        for each in written if isinstance(written, list) else [written]:
             arguments = each.get("arguments", each.get("parameters"))
             if isinstance(arguments, str):
                 arguments = literal(arguments or "{}")
-            calls.append(ToolCall(new_call_id(), name, {**arguments}))
+            calls.append(ToolCall(new_call_id(), names[each["name"]], {**arguments}))
     except (ValueError, KeyError, TypeError):
         return []
     return calls
@@ -306,10 +286,13 @@ def parse_labels(text: str) -> LabelledReply:
     """The first Action or Final Answer outside a code fence decides. What follows an input is discarded."""
     if text.lstrip().startswith("```") and not any(_labels(text)):
         text = unfenced(text)
-    parts = _parse_lines(text)
-    if parts is None:  # Some models write every label on one line.
-        parts = _parse_lines(_LABEL_AFTER_SENTENCE.sub("\n", text))
-    return parts or LabelledReply(_thought(text, len(text)))
+    for lines in (text, _LABEL_AFTER_SENTENCE.sub("\n", text)):  # Some models write every label on one line.
+        for name, start, end in _labels(lines):
+            if name == "final answer":
+                return LabelledReply(_thought(lines[:start]), answer=lines[end:].strip())
+            if name == "action":
+                return LabelledReply(_thought(lines[:start]), *_action(lines[end:]))
+    return LabelledReply(_thought(text))
 
 
 def call_for(parts: LabelledReply, tools: Tools) -> ToolCall:
@@ -343,21 +326,12 @@ def _labels(text: str) -> Iterator[tuple[str, int, int]]:
             yield match["name"].lower().replace("_", " "), match.start(), match.end()
 
 
-def _parse_lines(text: str) -> LabelledReply | None:
-    for name, start, end in _labels(text):
-        if name == "final answer":
-            return LabelledReply(_thought(text, start), answer=text[end:].strip())
-        if name == "action":
-            return LabelledReply(_thought(text, start), *_action(text[end:]))
-    return None
+def _until_label(text: str) -> str:
+    return next((text[:start] for _, start, _ in _labels(text)), text).strip()
 
 
-def _thought(text: str, stop: int) -> str | None:
-    """The first thought before position `stop`."""
-    for name, _, end in _labels(text[:stop]):
-        if name == "thought":
-            return _until_label(text[end:stop]).strip()
-    return None
+def _thought(text: str) -> str | None:
+    return next((_until_label(text[end:]) for name, _, end in _labels(text) if name == "thought"), None)
 
 
 def _action(text: str) -> tuple[str, str | None]:
@@ -381,16 +355,10 @@ def _action_input(text: str) -> str:
     rest_of_line = text[length:].partition("\n")[0]
     if text.startswith("{") and length and not rest_of_line.strip():
         return text[:length]
-    lines = _until_label(text).strip().split("\n")
+    lines = _until_label(text).split("\n")
     if len(lines) > 1 and len(lines[-1]) > 2 and "Observation:".startswith(lines[-1].strip()):
         lines.pop()  # This is what is left of a stop sequence that the server applied late.
     return unfenced("\n".join(lines))
-
-
-def _until_label(text: str) -> str:
-    for _, start, _ in _labels(text):
-        return text[:start]
-    return text
 
 
 def literal(text: str) -> Any:
@@ -408,9 +376,7 @@ def literal(text: str) -> Any:
 def _sole_parameter(tool: Tool) -> str | None:
     """The parameter that a bare input is for, if there is only one that it could be."""
     names: list[str] = tool.parameters.get("required") or list(tool.parameters["properties"])
-    if len(names) == 1:
-        return names[0]
-    return None
+    return names[0] if len(names) == 1 else None
 
 
 def _arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
@@ -426,9 +392,7 @@ def _arguments_for(tool: Tool, given: str | None) -> dict[str, Any] | None:
     if sole is None:
         if isinstance(value, dict):
             return value
-        if properties:
-            return None
-        return {}
+        return None if properties else {}
 
     wants_text = properties.get(sole, {}).get("type") == "string"
     if isinstance(value, dict):

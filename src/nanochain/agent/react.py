@@ -319,10 +319,8 @@ class ReActAgent:
         """Each tool as a (name, description, function) tuple, which `add_tool` takes."""
         available: list[tuple[str, str, Callable[..., Any]]] = []
         for tool in self._all_tools().values():
-            if tool.needs_approval or isinstance(unwrapped(tool), NestedTool):  # Its bare function would do less.
-                available.append((tool.name, tool.description, tool))
-            else:
-                available.append((tool.name, tool.description, tool.function))
+            is_more_than_its_function = tool.needs_approval or isinstance(unwrapped(tool), NestedTool)
+            available.append((tool.name, tool.description, tool if is_more_than_its_function else tool.function))
         return available
 
     def add_tool(self, tool: ToolLike) -> None:
@@ -438,9 +436,7 @@ class ReActAgent:
         )
 
     def _all_tools(self) -> dict[str, Tool]:
-        if self.toolbox is None:
-            return self._tools
-        return {tool.name: tool for tool in self.toolbox}
+        return self._tools if self.toolbox is None else {tool.name: tool for tool in self.toolbox}
 
 
 def stream_for_client(
@@ -481,16 +477,13 @@ def _checked_hooks(hooks: Iterable[object]) -> list[object]:
 def _checked_settings(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     """The model settings of one run. Anything else among them would be sent to the server."""
     for name in settings:
-        if name != "model" and name in _AGENT_OPTIONS:
+        if name != "model" and name in inspect.signature(ReActAgent).parameters:
             raise InputError(f"{name}= is an option of the agent, not of one run. Pass it to ReActAgent.")
         if name in ("history", "id", "attachments"):
             raise InputError(f"A saved run keeps its own {name}, so leave out {name}=.")
         for similar in get_close_matches(name, ["context", "memory", "history"], n=1, cutoff=0.8):
             raise InputError(f"Unknown option {name}=. Use {similar}=.")
     return checked_settings(settings)
-
-
-_AGENT_OPTIONS = set(inspect.signature(ReActAgent).parameters)
 
 
 class _ActionHistory(threading.local):

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from html import escape
-from typing import TYPE_CHECKING, Any, Generic, Literal
+from typing import Any, Generic, Literal
 
 from pydantic_core import to_jsonable_python
 
@@ -18,11 +18,9 @@ from nanochain.models.chat import ChatModel
 from nanochain.models.output import Output
 from nanochain.search.passage import Passage
 from nanochain.text.cleaning import clean_text
+from nanochain.toolbox.toolbox import Toolbox
 from nanochain.tools.calls import MAX_RESULT_CHARS
 from nanochain.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from nanochain.toolbox.toolbox import Toolbox
 
 StopReason = Literal["answer", "approval", "stopped", "max_steps", "loop", "empty", "token_budget", "length", "error"]
 Approve = Callable[[ToolCall], object]
@@ -54,7 +52,7 @@ class RunOptions:
 
     model: ChatModel
     tools: Tools = field(default_factory=dict)
-    toolbox: "Toolbox | None" = None
+    toolbox: Toolbox | None = None
     protocol: Literal["auto", "native", "text", "native_or_none"] = "auto"
     prompts: Mapping[str, str] = field(default_factory=lambda: PROMPTS)
     max_steps: int = 10
@@ -145,9 +143,8 @@ class RunState:
     @property
     def open_calls(self) -> list[ToolCall]:
         """The calls of the open turn, as they are to run."""
-        if self.open_turn is None:
-            return []
-        return [self.changed_calls.get(call.id, call) for call in self.open_turn.tool_calls]
+        calls = self.open_turn.tool_calls if self.open_turn else ()
+        return [self.changed_calls.get(call.id, call) for call in calls]
 
     @property
     def approval_id(self) -> str:
@@ -246,9 +243,7 @@ class Run(Generic[Parsed]):
         return printable(self.text)
 
     def __repr__(self) -> str:
-        text = self.text
-        if len(text) > _REPR_CHARS:
-            text = text[:_REPR_CHARS] + "…"
+        text = self.text if len(self.text) <= _REPR_CHARS else self.text[:_REPR_CHARS] + "…"
         parts = [repr(text), f"stop_reason={self.stop_reason!r}", f"steps={len(self.steps)}"]
         for name in ("citations", "pending", "notices"):
             if getattr(self, name):
@@ -326,6 +321,4 @@ def _details_html(summary: str, body_html: str) -> str:
 
 
 def _text_html(text: str) -> str:
-    if not text:
-        return ""
-    return f'<p style="white-space: pre-wrap">{escape(text)}</p>'
+    return f'<p style="white-space: pre-wrap">{escape(text)}</p>' if text else ""

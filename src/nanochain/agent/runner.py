@@ -267,9 +267,7 @@ def _read_memory(scope: Scope, memory: SummaryBufferMemory) -> Steps[str]:
 
 def _remember(scope: Scope, memory: SummaryBufferMemory, run: Run) -> Steps[None]:
     state = scope.state
-    answer = run.text
-    if state.output_schema is None:
-        answer = without_marks(answer, run.citations)
+    answer = without_marks(run.text, run.citations) if state.output_schema is None else run.text
     key = None
     if scope.saved is not None:  # If this attempt dies now, the next has the same answer, and adds it only once.
         yield from scope.checkpoint()
