@@ -76,6 +76,7 @@ class RemoteProvider(BaseProvider):
         return self.endpoint.connection().untagged_reasoners
 
     def send(self, request: Request, stream: bool, calls: list[Call]) -> StreamSteps[str, Reply]:
+        """Ask until the server takes the request: without what it refused, in another API, or of its one model."""
         connection = self.endpoint.connection()
         default = self._default_name if request.model == self._default_name and not connection.is_official else None
         if default and connection.only_model:
