@@ -24,7 +24,6 @@ from nanochain.quests import (
     SqliteDatastore,
 )
 from nanochain.quests import quest as quest_module
-from nanochain.quests import turn as turn_module
 from tests.quests.fake_slack import until
 from tests.quests.helpers import (
     LiveStore,
@@ -252,7 +251,7 @@ async def test_a_message_that_can_never_be_sent_holds_up_the_others_only_for_a_w
             await play(quest, [word])
     await play(quest, ["three"])
     assert told(quest) == ["one", "two", "three"]
-    monkeypatch.setattr(turn_module, "KEPT_SECONDS", 0)
+    monkeypatch.setattr(quest_module, "KEPT_SECONDS", 0)
     await quest.send_pending()
     await quest.send_pending()
     assert caplog.text.count("Gave up") == 1

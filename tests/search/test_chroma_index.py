@@ -8,7 +8,7 @@ import pytest
 
 import nanochain as nc
 from nanochain.search.stores import sqlite
-from nanochain.search.stores.sqlite import MemoryIndex
+from nanochain.search.stores.arrays import MemoryIndex
 from tests.search.durable_worker import Embedder
 from tests.support.forking import in_children
 

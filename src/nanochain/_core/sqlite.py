@@ -10,7 +10,7 @@ import sqlite3
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -20,7 +20,6 @@ from nanochain.errors import StoreError
 
 BUSY_SECONDS = 120
 _WAL_SIZE_LIMIT = 32_000_000
-_SYNCHRONOUS = {True: "FULL", False: "NORMAL"}
 
 Migration = str | Callable[[sqlite3.Connection], None]
 
@@ -73,6 +72,7 @@ class Database:
         self.path = path
         self._schema = schema
         self._on_connect = on_connect
+        self._described = f"the {schema.name} {path or 'in memory'}"
         self._closed = False
         self._slot = _ConnectionSlot(in_memory=path is None)
         weakref.finalize(self, self._slot.abandon)
@@ -98,14 +98,11 @@ class Database:
                     return
                 connection = self._connection()
                 if write and durable != slot.durable:
-                    connection.execute(f"PRAGMA synchronous = {_SYNCHRONOUS[durable]}")
+                    connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
                     slot.durable = durable
                 slot.in_transaction = True
                 try:
-                    if write:
-                        connection.execute("BEGIN IMMEDIATE")
-                    else:
-                        connection.execute("BEGIN")
+                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
                     self._refuse_newer(connection.execute("PRAGMA user_version").fetchone()[0])
                     yield connection
                     self._check_usable()
@@ -122,13 +119,6 @@ class Database:
         with self.transaction() as connection:
             return connection.execute(sql, values).fetchall()
 
-    @contextmanager
-    def autocommit(self) -> Iterator[sqlite3.Connection]:
-        """Lend the connection with no transaction open, as VACUUM and checkpoints require."""
-        with self.transaction() as connection:
-            connection.commit()
-            yield connection
-
     def close(self) -> None:
         """Release the file. Any later use raises `StoreError`."""
         with self._slot:
@@ -140,34 +130,26 @@ class Database:
             raise StoreError(f"This {self._schema.name} is closed. Open it again.")
         if self._slot.interrupted:
             raise StoreError(
-                f"This process was forked in the middle of a transaction on {self._described()}, so it cannot "
+                f"This process was forked in the middle of a transaction on {self._described}, so it cannot "
                 "use it safely. Fork at another time, or use multiprocessing's 'spawn' start method."
             )
 
     def _connection(self) -> sqlite3.Connection:
         slot = self._slot
         try:
-            if slot.connection is None or slot.inode != self._inode():
+            if slot.connection is None or slot.inode != _inode(self.path):
                 slot.disconnect_if_idle()
                 slot.connection = self._connect()
-                slot.inode = self._inode()
+                slot.inode = _inode(self.path)
                 slot.durable = True
         except OSError as error:
             raise self._explain(error) from error
         return slot.connection
 
-    def _inode(self) -> int | None:
-        if self.path is None:
-            return None
-        try:
-            return self.path.stat().st_ino
-        except FileNotFoundError:
-            return None
-
     def _connect(self) -> sqlite3.Connection:
         if self.path is None:
             connection = _open(":memory:")
-        elif _is_read_only(self.path):
+        elif self.path.exists() and not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists():
             connection = self._open_read_only(self.path)
         else:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -215,7 +197,7 @@ class Database:
         """Another process may upgrade the file while this one has it open, so each transaction asks again."""
         if version > len(self._schema.migrations):
             raise StoreError(
-                f"Cannot use {self._described()}: it is from a newer nanochain (format {version}). Upgrade nanochain."
+                f"Cannot use {self._described}: it is from a newer nanochain (format {version}). Upgrade nanochain."
             )
 
     def _migrate(self, connection: sqlite3.Connection) -> None:
@@ -237,19 +219,14 @@ class Database:
             connection.execute(f"PRAGMA application_id = {self._schema.application_id}")
             connection.execute(f"PRAGMA user_version = {len(migrations)}")
 
-    def _described(self) -> str:
-        if self.path is None:
-            return f"the {self._schema.name} in memory"
-        return f"the {self._schema.name} {self.path}"
-
     def _explain(self, error: Exception) -> StoreError:
         if type(error) is sqlite3.DatabaseError:  # Corruption has no subclass of its own, unlike other failures.
             return DamagedDatabaseError(
-                f"Cannot use {self._described()}: it is damaged, or is not a SQLite file ({error}). "
+                f"Cannot use {self._described}: it is damaged, or is not a SQLite file ({error}). "
                 "Restore it from a backup, or delete it and start again."
             )
         return StoreError(
-            f"Cannot use {self._described()}: {error}. What was stored before is intact. Check that you can "
+            f"Cannot use {self._described}: {error}. What was stored before is intact. Check that you can "
             "write to its folder, and that the disk is not full. In place of a network share, use a database server."
         )
 
@@ -298,16 +275,18 @@ def _open(address: str) -> sqlite3.Connection:
     return sqlite3.connect(address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
 
 
+def _inode(path: Path | None) -> int | None:
+    with suppress(FileNotFoundError):
+        return path.stat().st_ino if path else None
+    return None
+
+
 def read_only_uri(path: PurePath) -> str:
     """Return the URI that opens a file without locks or a journal."""
     uri = path.as_uri()
     if not uri.startswith("file:///"):  # A Windows share. SQLite refuses a host, but takes it as part of the path.
         uri = uri.replace("file://", "file:////", 1)
     return f"{uri}?mode=ro&immutable=1"
-
-
-def _is_read_only(path: Path) -> bool:
-    return path.exists() and not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
 
 
 def _enable_wal(connection: sqlite3.Connection) -> None:

@@ -1,8 +1,7 @@
 """Stateful, multi-player conversations with model-led characters, in a terminal and on Slack."""
 
 from nanochain.quests.data import Message, PathResult, Player, PlayerAction
-from nanochain.quests.database_datastores import ServerDatastore, SqliteDatastore
-from nanochain.quests.datastore import Datastore
+from nanochain.quests.datastore import Datastore, ServerDatastore, SqliteDatastore
 from nanochain.quests.inventory import Inventory, LocalInventory, StakeActionResolver
 from nanochain.quests.json_datastore import JsonFileDatastore
 from nanochain.quests.llm import LlmActionResolver, LlmContext, LlmTool, LlmToolParam, LlmToolResult

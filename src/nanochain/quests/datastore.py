@@ -1,25 +1,30 @@
-"""What a datastore keeps for a player, in what form, and the atomic update that a turn is built on."""
+"""Where players are kept between turns: in SQLite, on a server, or in a datastore of the user's own."""
 
 import asyncio
 import json
 import logging
 import os
+import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 from nanochain._core.lease import Lease
-from nanochain.errors import InputError
+from nanochain._core.records import CREATE_TABLE, Records, SqliteBackend, open_records, stored_key
+from nanochain._core.sqlite import Database, Schema
+from nanochain.errors import InputError, StoreError
 from nanochain.quests.concurrency import PlayerLocks
 from nanochain.quests.data import Message, Player, mark_as_loaded
 
 PLAYER_FIELDS = [field.name for field in fields(Player)]
-
+FORMAT_VERSION = 1
+SERVER_THREADS = 64  # Far more than there are connections, so that players whose rows are locked hold up no others.
 OUTBOX_KEY = "unsent_messages"
 T = TypeVar("T")
 logger = logging.getLogger("nanochain.quests")
@@ -127,9 +132,7 @@ def decode_saved(record: str | None, turn_state: str | None) -> Saved:
     if turn_state is None:
         return Saved(decode_player(record))
     state = json.loads(turn_state)
-    lease = None
-    if state["lease"] is not None:
-        lease = Lease(*state["lease"])
+    lease = Lease(*state["lease"]) if state["lease"] else None
     return Saved(decode_player(record), outbox_from_data(state["outbox"]), lease)
 
 
@@ -170,29 +173,7 @@ class Datastore(ABC):
         """Delete the player whose id is `player_id`, if there is one."""
 
 
-class SavedGames(ABC):
-    """What a `Quest` needs of a datastore."""
-
-    def __init__(self) -> None:
-        self._locks = PlayerLocks()
-
-    @abstractmethod
-    async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
-        """Read what is saved, change it and write it in one atomic step. Return the new one.
-
-        Pass `durable=False` for a change that leaves the player alone, and that a power cut may undo.
-        """
-
-    @abstractmethod
-    async def _unsent(self) -> list[str]:
-        """Return the ids that have something in their outbox."""
-
-    def _detached(self, player: Player) -> Player:
-        """Return a saved player in a form that may be changed without changing the datastore."""
-        return player
-
-
-class AtomicDatastore(Datastore, SavedGames):
+class AtomicDatastore(Datastore):
     """The base of the built-in datastores, which any number of processes can share.
 
     A subclass has four blocking methods. They run off the event loop, and finish even if their caller is cancelled.
@@ -202,7 +183,7 @@ class AtomicDatastore(Datastore, SavedGames):
     """
 
     def __init__(self, threads: int) -> None:
-        super().__init__()
+        self._locks = PlayerLocks()
         self._thread_count = threads
         self._threads: dict[int, ThreadPoolExecutor] = {}  # By process id, since threads do not survive a fork.
 
@@ -228,6 +209,7 @@ class AtomicDatastore(Datastore, SavedGames):
             self._threads.pop(os.getpid()).shutdown()
 
     async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
+        """Change what is saved in one atomic step, and return the result. A power cut may undo it unless `durable`."""
         return await self._off_loop(self._change, str(player_id), change, durable)
 
     async def _unsent(self) -> list[str]:
@@ -264,18 +246,142 @@ def _found(player: Player | None, key: str) -> Player | None:
     return player
 
 
-def saved_games(datastore: Datastore) -> SavedGames:
-    """Return the datastore itself if it is atomic, or else an adapter."""
-    return _if_atomic(datastore) or _PlainGames(datastore)
+class _Unchanged(Exception):
+    """Ends an update without a write, so that a waiting turn does not disturb the running one."""
 
 
-def _if_atomic(datastore: Datastore) -> AtomicDatastore | None:
-    """A subclass that overrides any of the four methods expects every change to go through them."""
-    if isinstance(datastore, AtomicDatastore) and all(
-        getattr(type(datastore), name) is getattr(AtomicDatastore, name) for name in Datastore.__abstractmethods__
-    ):
-        return datastore
-    return None
+class _RecordsDatastore(AtomicDatastore):
+    def __init__(self, records: Records, name: str, threads: int) -> None:
+        super().__init__(threads)
+        self._records = records
+        self._players = f"quest:{name}:player:"
+        self._interactions = f"quest:{name}:interaction:"
+
+    def _read(self, player_id: str) -> Player | None:
+        record = self._records.get(self._players + player_id)
+        return self._decoded(record.value).player if record else None
+
+    def _find(self, interaction_id: str) -> Player | None:
+        pointer = self._records.get(self._interactions + interaction_id)
+        player = self._read(pointer.value) if pointer else None
+        if _interaction_of(player) != interaction_id:  # A save may have stopped after it wrote the pointer.
+            return None
+        return player
+
+    def _change(self, player_id: str, change: Change, durable: bool) -> Saved:
+        old = new = Saved()
+
+        def changed(value: dict[str, Any] | None) -> dict[str, Any] | None:
+            nonlocal old, new
+            old = self._decoded(value)
+            new = change(old)
+            if new is old:
+                raise _Unchanged
+            if new == Saved():
+                return None
+            player = value["player"] if value and new.player is old.player else encode_player(new.player)
+            encoded = _record(player_id, player, encode_turn_state(new))
+            # The pointer is written first, so that a saved player can always be found.
+            if _interaction_of(new.player) not in (None, _interaction_of(old.player)):
+                self._records.update(f"{self._interactions}{_interaction_of(new.player)}", lambda _: player_id)
+            return encoded
+
+        with suppress(_Unchanged):
+            self._records.update(self._players + player_id, changed, durable=durable)
+        if _interaction_of(old.player) not in (None, _interaction_of(new.player)):
+            key = f"{self._interactions}{_interaction_of(old.player)}"
+            pointer = self._records.get(key)
+            if pointer is not None and pointer.value == player_id:
+                self._records.delete(key, pointer.version)
+        return new
+
+    def _ids_with_outbox(self) -> list[str]:
+        busy = [value for value in self._records.values(self._players) if value["turn"]]
+        return [value["id"] for value in busy if self._decoded(value).outbox]
+
+    def _decoded(self, value: dict[str, Any] | None) -> Saved:
+        if value is None:
+            return Saved()
+        if value["version"] > FORMAT_VERSION:
+            raise StoreError(f"{self._records.place} has the newer save format {value['version']}. Upgrade nanochain.")
+        return decode_saved(value["player"], value["turn"])
+
+
+class ServerDatastore(_RecordsDatastore):
+    """One record for each player, on PostgreSQL or Redis. Any number of machines can share it.
+
+    Args:
+        url: A postgresql:// or redis:// URL.
+        name: Keeps the players of different quests apart on one server: letters, digits and underscores.
+    """
+
+    def __init__(self, url: str, *, name: str = "players") -> None:
+        if not isinstance(url, str) or "://" not in url:
+            raise InputError("ServerDatastore takes a postgresql:// or redis:// URL. For a file, use SqliteDatastore.")
+        if not (name.isascii() and name.isidentifier() and len(name) <= 60):
+            raise InputError(f"name is {name!r}. Use up to 60 letters, digits and underscores, with no digit first.")
+        super().__init__(open_records(url), name, SERVER_THREADS)
+
+
+class SqliteDatastore(_RecordsDatastore):
+    """One row for each player. Processes on one machine can share it, and a save is on disk when it returns.
+
+    Args:
+        path: The file, which is made if need be, or ":memory:".
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = file_path(path)
+        self._database = Database(None if os.fspath(path) == ":memory:" else self.path, _SCHEMA)
+        self._database.query("SELECT 1")  # Refuse a bad file now, rather than in someone's turn.
+        super().__init__(Records(SqliteBackend(self._database), str(self.path)), "players", threads=1)
+
+    def close(self) -> None:
+        """Finish the calls in hand and release the file. Otherwise that happens when the datastore is dropped."""
+        self._wait_until_idle()
+        self._database.close()
+
+    def _change(self, player_id: str, change: Change, durable: bool) -> Saved:
+        with self._database.transaction(write=True, durable=durable):
+            return super()._change(player_id, change, durable)
+
+
+def _record(player_id: str, player: str | None, turn_state: str | None) -> dict[str, Any]:
+    return {"version": FORMAT_VERSION, "id": player_id, "player": player, "turn": turn_state}
+
+
+def _interaction_of(player: Player | None) -> str | None:
+    return str(player.interaction_id) if player else None
+
+
+def _move_to_records(connection: sqlite3.Connection) -> None:
+    """Formats 1 and 2 had tables of their own."""
+
+    def insert(key: str, value: object) -> None:
+        row = [stored_key(f"quest:players:{key}"), os.urandom(8).hex(), json.dumps(value)]
+        connection.execute("INSERT OR IGNORE INTO records VALUES (?, ?, ?)", row)
+
+    connection.execute(CREATE_TABLE)
+    turns = dict(connection.execute("SELECT player_id, state FROM turns"))
+    for player_id, interaction_id, player in connection.execute("SELECT id, interaction_id, record FROM players"):
+        insert(f"player:{player_id}", _record(player_id, player, turns.pop(player_id, None)))
+        insert(f"interaction:{interaction_id}", player_id)
+    for player_id, turn_state in turns.items():
+        insert(f"player:{player_id}", _record(player_id, None, turn_state))
+    connection.execute("DROP TABLE players")
+    connection.execute("DROP TABLE turns")
+
+
+_SCHEMA = Schema(
+    name="save file",
+    migrations=[
+        "CREATE TABLE players (id TEXT PRIMARY KEY, interaction_id TEXT NOT NULL, record TEXT NOT NULL)",
+        "CREATE TABLE turns (player_id TEXT PRIMARY KEY, state TEXT NOT NULL)",
+        _move_to_records,
+    ],
+    application_id=int.from_bytes(b"NCQU"),
+    private=True,
+)
 
 
 class Backlog:
@@ -292,105 +398,89 @@ class Backlog:
     async def read(self) -> dict[str, Any]:
         """Return each piece of work by its key."""
         try:
-            return _work_in(await self._datastore.get_player_by_id(self._id))
+            record = await self._datastore.get_player_by_id(self._id)
         except Exception as error:
             logger.error("Could not read the record %r: %s", self._id, error)
             return {}
+        return record.messager_state if record else {}
 
     async def write(self, key: str, work: Any) -> None:
         """Save a piece of work, or forget it if it is empty."""
 
         def changed(record: Player | None) -> Player | None:
-            state = _work_in(record) | {key: work}
+            state = (record.messager_state if record else {}) | {key: work}
             if not work:
                 del state[key]
-            if not state:
-                return None
-            return Player(self._id, "", "", self._id, messager_state=state)
+            return Player(self._id, "", "", self._id, messager_state=state) if state else None
 
         try:
             async with self._locks.hold(self._id):
-                await self._update(changed)
+                if _is_atomic(self._datastore):
+                    await self._datastore._update(self._id, lambda saved: Saved(changed(saved.player)))
+                    return
+                old = await self._datastore.get_player_by_id(self._id)
+                if (new := changed(old)) is not None:
+                    await self._datastore.save_player(new)
+                elif old is not None:
+                    await self._datastore.remove_player(self._id)
         except Exception as error:
             logger.error("Could not save the record %r: %s", self._id, error)
 
-    async def _update(self, changed: Callable[[Player | None], Player | None]) -> None:
-        atomic = _if_atomic(self._datastore)
-        if atomic is not None:
-            await atomic._update(self._id, lambda saved: Saved(changed(saved.player)))
-            return
-        old = await self._datastore.get_player_by_id(self._id)
-        new = changed(old)
-        if new is not None:
-            await self._datastore.save_player(new)
-        elif old is not None:
-            await self._datastore.remove_player(self._id)
 
+class _PlainGames:
+    """What `AtomicDatastore` gives a quest, on any datastore's four methods. Updates are atomic only in this process.
 
-def _work_in(record: Player | None) -> dict[str, Any]:
-    if record is None:
-        return {}
-    return record.messager_state
-
-
-class _PlainGames(SavedGames):
-    """Saved games on any datastore's four methods. Updates are atomic only within this process.
-
-    The outbox is saved in the player's `messager_state`, and that of a removed player in a backlog.
+    The outbox is saved in the player's `messager_state`, and that of a removed player in a backlog. Players are copied
+    both ways, since the datastore may hand out, and keep, the very objects that it is given.
     """
 
     def __init__(self, datastore: Datastore) -> None:
-        super().__init__()
+        self._locks = PlayerLocks()
         self._datastore = datastore
         self._leases: dict[str, Lease] = {}
         self._backlog = Backlog(datastore, OUTBOX_KEY)
-        self._in_backlog: dict[str, tuple[Outgoing, ...]] = {}
-        self._has_read_backlog = False
 
     async def _update(self, player_id: str, change: Change, *, durable: bool = True) -> Saved:
-        await self._read_backlog()
-        stored = await self._datastore.get_player_by_id(player_id)
-        old = Saved(None, self._in_backlog.get(player_id, ()), self._leases.get(player_id))
-        if stored is not None:
-            state = dict(stored.messager_state)
-            outbox = outbox_from_data(state.pop(OUTBOX_KEY, []))
-            old = Saved(replace(stored, messager_state=state), outbox, old.lease)
+        player = deepcopy(await self._datastore.get_player_by_id(player_id))
+        if player is None:
+            unsent = (await self._backlog.read()).get(str(player_id), [])
+        else:
+            unsent = player.messager_state.pop(OUTBOX_KEY, [])
+        old = Saved(player, outbox_from_data(unsent), self._leases.get(player_id))
 
         new = change(old)
         if new.player is None:
-            await self._keep_in_backlog(player_id, new.outbox)
-            if stored is not None:
+            if new.outbox != old.outbox or (player is not None and new.outbox):
+                await self._backlog.write(str(player_id), outbox_to_data(new.outbox))
+            if player is not None:
                 await self._datastore.remove_player(player_id)
-        elif new.player is not old.player or new.outbox != old.outbox:
-            state = {key: value for key, value in new.player.messager_state.items() if key != OUTBOX_KEY}
+        elif new.player is not player or new.outbox != old.outbox:
+            copy = deepcopy(new.player)
+            copy.messager_state.pop(OUTBOX_KEY, None)
             if new.outbox:
-                state[OUTBOX_KEY] = outbox_to_data(new.outbox)
-            await self._datastore.save_player(replace(new.player, messager_state=state))
-        if new.player is not None:
-            await self._keep_in_backlog(player_id, ())
+                copy.messager_state[OUTBOX_KEY] = outbox_to_data(new.outbox)
+            await self._datastore.save_player(copy)
+            if player is None and unsent:
+                await self._backlog.write(str(player_id), None)
 
         self._leases.pop(player_id, None)
         if new.lease is not None:
             self._leases[player_id] = new.lease
         return new
 
-    async def _keep_in_backlog(self, player_id: str, outbox: tuple[Outgoing, ...]) -> None:
-        if outbox != self._in_backlog.pop(player_id, ()):
-            await self._backlog.write(str(player_id), outbox_to_data(outbox))
-        if outbox:
-            self._in_backlog[player_id] = outbox
-
     async def _unsent(self) -> list[str]:
-        await self._read_backlog()
-        return list(self._in_backlog)
+        return list(await self._backlog.read())
 
-    async def _read_backlog(self) -> None:
-        if self._has_read_backlog:
-            return
-        saved = await self._backlog.read()
-        if not self._has_read_backlog:  # Another turn may have read it, and sent some, in the meantime.
-            self._in_backlog = {player_id: outbox_from_data(data) for player_id, data in saved.items()}
-            self._has_read_backlog = True
 
-    def _detached(self, player: Player) -> Player:
-        return deepcopy(player)  # The datastore may hand out, and keep, the very objects that it is given.
+SavedGames = AtomicDatastore | _PlainGames
+
+
+def saved_games(datastore: Datastore) -> SavedGames:
+    """Return the datastore itself if it is atomic, or else an adapter."""
+    return datastore if _is_atomic(datastore) else _PlainGames(datastore)
+
+
+def _is_atomic(datastore: Datastore) -> TypeGuard[AtomicDatastore]:
+    """A subclass that overrides any of the four methods expects every change to go through them."""
+    names = Datastore.__abstractmethods__
+    return all(getattr(type(datastore), name, None) is getattr(AtomicDatastore, name) for name in names)

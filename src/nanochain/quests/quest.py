@@ -2,22 +2,29 @@
 
 import asyncio
 import logging
+import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from copy import deepcopy
+from dataclasses import replace
 
-from nanochain.errors import InputError, NanochainError
+from nanochain._core import lease
+from nanochain.errors import InputError, NanochainError, StoreError
 from nanochain.quests.concurrency import Recent, ended_by_ctrl_c
 from nanochain.quests.data import Message, PathResult, Player, PlayerAction, as_loaded, mark_as_loaded, speech
-from nanochain.quests.datastore import OUTBOX_KEY, Datastore, last_missing_id, saved_games
+from nanochain.quests.datastore import Change, Datastore, Outgoing, Saved, SavedGames, last_missing_id, saved_games
 from nanochain.quests.messagers import LAST_MESSAGES_KEY, Messager
 from nanochain.quests.paths import Path, checked_paths, no_such_path
-from nanochain.quests.turn import Turn
 
 MAX_TICKS_PER_TURN = 100
 MAX_SPEECH_CHARACTERS = 40_000
 KEPT_ACTION_IDS = 100  # As many as may be waiting in Slack, where two processes can take up the same replies.
 RESEND_SECONDS = 10
+BLOCKING_FAILURES = 3  # After this many, a turn's messages no longer hold up those of later turns.
+KEPT_SECONDS = 24 * 3600
+_FIRST_POLL_SECONDS = 0.002
+_LONGEST_POLL_SECONDS = 0.05
 
 FAILED = "Something went wrong, so this turn was undone. Please try again."
 TOO_LONG = f"That message is too long. Please keep to {MAX_SPEECH_CHARACTERS:,} characters."
@@ -29,6 +36,152 @@ logger = logging.getLogger("nanochain.quests")
 
 class _UnknownDestination(InputError):
     """Logged and not raised: the player is told, and stays in place."""
+
+
+class Turn:
+    """One turn's hold on a player, against every other process. Call `release` at the end, whatever happens.
+
+    A turn takes a lease before it runs, so that its model calls and tools run once rather than being retried. It saves
+    only if the lease is still its own, so that a process which stalled past its lease cannot overwrite a later turn.
+
+    Attributes:
+        saved: The player as they were when the lease was taken, or None.
+        outbox: The messages that are still to be sent.
+    """
+
+    def __init__(self, games: SavedGames, player_id: str) -> None:
+        self.saved: Player | None = None
+        self.outbox: tuple[Outgoing, ...] = ()
+        self._games = games
+        self._player_id = player_id
+        self._interaction_id: str | None = None  # The saved one, which the turn may change in `saved`.
+        self._token = os.urandom(8).hex()
+        self._released = False
+        self._renewal: asyncio.Task[None] | None = None
+        self._sent: set[str] = set()
+        self._failed: set[str] = set()
+
+    async def acquire(self) -> None:
+        """Take the lease, waiting for as long as a live turn elsewhere holds it."""
+        delay = _FIRST_POLL_SECONDS
+        while not await self.try_acquire():
+            await asyncio.sleep(delay)
+            delay = min(delay * 2, _LONGEST_POLL_SECONDS)
+
+    async def try_acquire(self) -> bool:
+        """Take the lease if it is free, and return whether it was."""
+
+        def take(saved: Saved) -> Saved:
+            if saved.lease is not None and saved.lease.is_live():
+                return saved
+            return Saved(saved.player, saved.outbox, lease.new_lease(self._token))
+
+        saved = await self._games._update(self._player_id, take, durable=False)
+        if not self._holds(saved):
+            return False
+        self.saved = saved.player
+        self.outbox = saved.outbox
+        if saved.player is not None:
+            self._interaction_id = saved.player.interaction_id
+        self._renewal = asyncio.create_task(self._keep_renewing())
+        return True
+
+    async def save(self, player: Player | None, messages: list[Message]) -> bool:
+        """Save the player, or remove them if `player` is None, together with the messages to send.
+
+        Returns:
+            False, with nothing saved, if the player was reset while the turn ran.
+
+        Raises:
+            StoreError: The lease ran out, and another process took it.
+        """
+        started_in = self._interaction_id
+        was_reset = False
+
+        def commit(saved: Saved) -> Saved:
+            nonlocal was_reset
+            if not self._holds(saved):
+                raise StoreError(
+                    f"The turn of player {self._player_id!r} stalled for over {lease.LEASE_SECONDS:g} s, so another "
+                    "process took over and it was not saved. Make slow actions async, so that they do not block "
+                    "the event loop."
+                )
+            was_reset = started_in is not None and (saved.player is None or saved.player.interaction_id != started_in)
+            if was_reset:
+                return saved
+            outbox = saved.outbox
+            if messages:
+                outbox += (Outgoing(self._token, messages, player is not None, time.time()),)
+            if not outbox:
+                return Saved(player)  # Nothing is left to do, so release the lease in the same write.
+            return Saved(player, outbox, saved.lease)
+
+        saved = await self._games._update(self._player_id, commit)
+        self.outbox = saved.outbox
+        self._released = saved.lease is None
+        return not was_reset
+
+    async def deliver(self, messager: Messager) -> None:
+        """Send the outbox in order. What fails stays in it, and a recent failure is raised."""
+        for outgoing in self.outbox:
+            try:
+                await messager.send_messages(self._with_ids(outgoing), outgoing.can_reply)
+            except Exception as error:
+                self._failed.add(outgoing.token)
+                if outgoing.failures < BLOCKING_FAILURES:
+                    raise
+                if time.time() - outgoing.created < KEPT_SECONDS:
+                    logger.warning("Messages for player %r still cannot be sent: %s", self._player_id, error)
+                    continue
+                logger.error("Gave up after a day on messages for player %r: %s", self._player_id, error)
+            self._sent.add(outgoing.token)
+            self.outbox = tuple(each for each in self.outbox if each is not outgoing)
+
+    async def release(self) -> None:
+        """Record what was sent, and let the next turn begin."""
+        if self._renewal is not None:
+            self._renewal.cancel()
+        if self._released:
+            return
+        self._released = True
+
+        def finish(saved: Saved) -> Saved:
+            outbox = []
+            for outgoing in saved.outbox:
+                if outgoing.token in self._failed:
+                    outgoing = outgoing._replace(failures=outgoing.failures + 1)
+                if outgoing.token not in self._sent:
+                    outbox.append(outgoing)
+            if self._holds(saved):
+                return Saved(saved.player, tuple(outbox))
+            return Saved(saved.player, tuple(outbox), saved.lease)
+
+        await self._update_or_log(finish, "release")
+
+    def _with_ids(self, outgoing: Outgoing) -> list[Message]:
+        resent = outgoing.token != self._token
+        numbered = enumerate(outgoing.messages)
+        return [replace(message, id=f"{outgoing.token}-{number}", resent=resent) for number, message in numbered]
+
+    async def _keep_renewing(self) -> None:
+        """On the event loop, so that a turn which is stuck there loses its lease."""
+
+        def renew(saved: Saved) -> Saved:
+            return replace(saved, lease=lease.new_lease(self._token)) if self._holds(saved) else saved
+
+        while True:
+            await asyncio.sleep(lease.LEASE_SECONDS / 5)
+            await self._update_or_log(renew, "renew")
+
+    async def _update_or_log(self, change: Change, purpose: str) -> None:
+        """Make a change whose failure must not fail the turn. The lease then runs out by itself."""
+        try:
+            await self._games._update(self._player_id, change, durable=False)
+        except Exception as error:
+            logger.error("Could not %s the turn of player %r: %s", purpose, self._player_id, error)
+
+    def _holds(self, saved: Saved) -> bool:
+        return saved.lease is not None and saved.lease.token == self._token
 
 
 class Quest:
@@ -97,9 +250,8 @@ class Quest:
             await turn.acquire()
             if turn.saved is None:
                 raise InputError(f"No player has the id {player_id!r}. They must start the quest first.")
-            player = self._games._detached(turn.saved)
-            yield player
-            await turn.save(player, [])
+            yield turn.saved
+            await turn.save(turn.saved, [])
 
     async def send_pending(self) -> None:
         """Send the messages of saved turns whose delivery failed or was cut short. A failure is logged.
@@ -163,7 +315,7 @@ class Quest:
         saved = turn.saved
         if opening and saved is not None and last_missing_id.get() in (player.id, player.interaction_id):
             last_missing_id.set(None)
-            self._bring_up_to_date(player, saved)  # Another process has just run the opening turn.
+            _bring_up_to_date(player, saved)  # Another process has just run the opening turn.
             return None
         if not opening and self._has_ended(player, saved):
             return _notice(player, ENDED, ended=True)
@@ -180,14 +332,11 @@ class Quest:
         if result.messages and getattr(self.messager, "keeps_last_messages", False):
             said = [{"text": message.text, "name": message.name} for message in result.messages]
             draft.messager_state[LAST_MESSAGES_KEY] = said
-        kept: Player | None = draft
-        if result.remove_this_player:
-            kept = None
-        if not await turn.save(kept, result.messages):
+        if not await turn.save(None if result.remove_this_player else draft, result.messages):
             return _notice(player, ENDED, ended=True)
         self._once_saved.add((player.id, player.interaction_id))
         last_missing_id.set(None)
-        self._bring_up_to_date(player, draft)
+        _bring_up_to_date(player, draft)
         if result.messages:
             return None
         return result  # The messager still hears that the turn is over.
@@ -208,21 +357,16 @@ class Quest:
         if opening or saved is None:
             draft = deepcopy(given)
         else:
-            draft = self._games._detached(saved)
+            draft = saved
             draft.interaction_id = given.interaction_id
             loaded = as_loaded(given)
             for key, value in given.messager_state.items():
                 # A value that the messager left as it was loaded may be older than the saved one.
                 if loaded is None or key not in loaded.messager_state or loaded.messager_state[key] != value:
                     draft.messager_state[key] = deepcopy(value)
-        draft.messager_state.pop(OUTBOX_KEY, None)
         if opening:
             draft.current_path = self.first_path
         return draft
-
-    def _bring_up_to_date(self, player: Player, latest: Player) -> None:
-        vars(player).update(vars(self._games._detached(latest)))
-        mark_as_loaded(player)
 
     async def _walk(self, player: Player, actions: list[PlayerAction]) -> PathResult:
         """Tick paths until one waits for the player. Only the first is given the player's actions."""
@@ -252,6 +396,11 @@ class Quest:
             f"A turn ticked {MAX_TICKS_PER_TURN} paths without waiting for the player, and was going on to "
             f"{player.current_path!r}. End one path of that cycle with next_action='player'."
         )
+
+
+def _bring_up_to_date(player: Player, latest: Player) -> None:
+    vars(player).update(vars(latest))
+    mark_as_loaded(player)
 
 
 def _not_yet_played(actions: list[PlayerAction], player: Player) -> list[PlayerAction]:

@@ -33,6 +33,7 @@ _channel: ContextVar[str] = ContextVar("channel")  # Of the event in hand: a `Me
 
 MAX_SECTION = 3000  # Slack's limit on the text of a block.
 HINT = {"type": "context", "elements": [{"type": "plain_text", "text": "Your turn: reply in this thread."}]}
+INERT = {"link_names": False, "unfurl_links": False, "unfurl_media": False}
 _LINK = re.compile(r"<(?P<url>[A-Za-z][A-Za-z0-9+.-]*:[^<>|]*)(?:\|(?P<label>[^<>]*))?>")
 _CHANNEL = re.compile(r"<#\w+\|(?P<name>[^<>]+)>")
 _GROUP = re.compile(r"<!(?P<name>here|channel|everyone|subteam\^\w+(?=\|))(?:\|@?(?P<label>[^<>]*))?>")
@@ -222,9 +223,7 @@ class SlackMessager(Messager):
             return channel
         # Messages are being sent again, with no event in hand.
         player = await self.datastore.get_player_by_interaction_id(thread)
-        if player is None:
-            return self.active_channel
-        return self._channel_of(player)
+        return self._channel_of(player) if player else self.active_channel
 
     def _channel_of(self, player: Player) -> str:
         return str(player.messager_state.get("channel", self.active_channel))
@@ -325,26 +324,15 @@ def _width(text: str) -> int:
 
 def posts(messages: Sequence[Message], hint: bool) -> list[dict[str, Any]]:
     """The `chat.postMessage` arguments for a turn's messages, all but the channel."""
-    result = []
+    result: list[dict[str, Any]] = []
     for message in messages:
         message_id = message.id or os.urandom(8).hex()
         for number, section in enumerate(sections(message.text)):
-            result.append(_post(message, section, f"{message_id}-{number}"))
+            # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
+            text = {"type": "mrkdwn", "text": section, "verbatim": True}
+            block = {"type": "section", "block_id": f"{message_id}-{number}", "text": text}
+            speaker = {"username": message.name, "icon_url": message.icon}
+            result.append({"thread_ts": message.interaction_id, "text": section, "blocks": [block], **speaker, **INERT})
     if result and hint:
         result[-1]["blocks"].append(HINT)
     return result
-
-
-def _post(message: Message, section: str, post_id: str) -> dict[str, Any]:
-    # Without `verbatim`, Slack turns a plain @channel in a block into a mention.
-    text = {"type": "mrkdwn", "text": section, "verbatim": True}
-    return {
-        "thread_ts": message.interaction_id,
-        "username": message.name,
-        "icon_url": message.icon,
-        "text": section,
-        "blocks": [{"type": "section", "block_id": post_id, "text": text}],
-        "link_names": False,
-        "unfurl_links": False,
-        "unfurl_media": False,
-    }

@@ -11,6 +11,7 @@ import math
 import operator
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
@@ -32,7 +33,7 @@ Where = Mapping[str, Any]
 Comparison = Literal[">", ">=", "<", "<="]
 
 _COMPARISONS: dict[str, Comparison] = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
-_COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _LIST_OPERATORS = ("$contains", "$not_contains")
 _NEGATIONS = ("$ne", "$nin", "$not_contains")
 _OPERATORS = ("$eq", "$ne", "$in", "$nin", *_LIST_OPERATORS, *_COMPARISONS)
@@ -85,8 +86,7 @@ Filter = Tagged | Compared | Joined
 
 def document_tags(record: "Record") -> list[str]:
     """The tags that a `Tagged` filter tests. Metadata named `folders` or `modified` replaces the built-in field."""
-    path = record.id.removeprefix(f"{record.root}//") if record.root else record.source
-    path = _composed(path)
+    path = _composed(record.id.removeprefix(f"{record.root}//") if record.root else record.source)
     source = _composed(record.source)
     tags = [_key("t", "source", source)]
     # A filter may also name a document by its path in its folder, or by the zip file or mail that holds it.
@@ -135,11 +135,9 @@ def _holds(where: Filter, tags: set[str], numbers: dict[str, float]) -> bool:
     if isinstance(where, Tagged):
         return tags.isdisjoint(where.tags) == where.negated
     if isinstance(where, Compared):
-        return where.key in numbers and bool(_COMPARE[where.operator](numbers[where.key], where.value))
+        return where.key in numbers and bool(COMPARE[where.operator](numbers[where.key], where.value))
     results = (_holds(part, tags, numbers) for part in where.parts)
-    if where.operator == "and":
-        return all(results)
-    return any(results)
+    return all(results) if where.operator == "and" else any(results)
 
 
 def parse_where(where: Where | None, store: "Store | None" = None, known: set[Tagged] | None = None) -> Filter | None:
@@ -166,27 +164,20 @@ def parse_where(where: Where | None, store: "Store | None" = None, known: set[Ta
         return tree
     if known is None or len(known) > MAX_TESTS:
         known = set()
-    for check, problem in parser.checks.items():
-        if check.expected in known:
+    for (expected, mistaken), problem in parser.checks.items():
+        if expected in known:
             continue
-        if store.list_records(where=check.expected, limit=1):
-            known.add(check.expected)
-        elif check.mistaken is None or store.list_records(where=check.mistaken, limit=1):
+        if store.list_records(where=expected, limit=1):
+            known.add(expected)
+        elif mistaken is None or store.list_records(where=mistaken, limit=1):
             raise InputError(problem)
     return tree
 
 
-@dataclass(frozen=True)
-class _Check:
-    """A test is a mistake if no document passes `expected`, while one passes `mistaken` (or that is None)."""
-
-    expected: Tagged
-    mistaken: Tagged | None
-
-
 class _Parser:
     def __init__(self) -> None:
-        self.checks: dict[_Check, str] = {}  # each with its error message
+        # A test is a mistake if no document passes the first filter, while one passes the second (or that is None).
+        self.checks: dict[tuple[Tagged, Tagged | None], str] = {}  # each with its error message
         self._tests = 0
         self._values = 0
         self._chars = 0
@@ -262,10 +253,9 @@ class _Parser:
         self._check_types(name, operator, types)
 
         spellings = list(values)
-        if name == "source":
-            spellings += [_tidy_path(value) for value in values if isinstance(value, str)]
-        elif name == "folders":
-            spellings += [_tidy_folder(value) for value in values if isinstance(value, str)]
+        if name in ("source", "folders"):
+            tidy = _tidy_path if name == "source" else _tidy_folder
+            spellings += [tidy(value) for value in values if isinstance(value, str)]
         tags = tuple(dict.fromkeys(_key(letter, name, value) for value in spellings))
         if name == "source" and letter == "t":
             tags += tuple(dict.fromkeys(_key("p", value) for value in spellings))
@@ -277,7 +267,7 @@ class _Parser:
         if "." in name:
             nested = _has_type(name.partition(".")[0], ["nested"])
             problem = f"where cannot look inside a dict, as {name!r} does. Make it a top-level field of the metadata."
-            self.checks[_Check(_has_type(name, _TYPES), nested)] = problem
+            self.checks[_has_type(name, _TYPES), nested] = problem
         test = Tagged(tags + _has_other_type(name, types).tags, negated=True)
         if _misuses_built_in(name, types):
             return _join("and", [_has_type(name, types), test])
@@ -289,22 +279,21 @@ class _Parser:
         if not folders:
             return
         if name == "source":
-            check = _Check(Tagged(tags), Tagged(tuple(_key("c", "folders", folder) for folder in folders)))
-            self.checks[check] = f"where names a folder as a source. {_BUILT_IN['source'][1]}"
+            as_folders = Tagged(tuple(_key("c", "folders", folder) for folder in folders))
+            self.checks[Tagged(tags), as_folders] = f"where names a folder as a source. {_BUILT_IN['source'][1]}"
             return
         [folder] = folders
-        check = _Check(Tagged(tags), Tagged((_key("s", folder),)))
-        if not folder or folder.startswith(("/", "~", "../")) or folder[1:3] == ":/" or "*" in folder:
-            check = _Check(Tagged(tags), None)
-        self.checks[check] = f"{values[0]!r:.80} is not a whole path from the synced folder, such as 'hr/pay'."
+        cannot_match = not folder or folder.startswith(("/", "~", "../")) or folder[1:3] == ":/" or "*" in folder
+        problem = f"{values[0]!r:.80} is not a whole path from the synced folder, such as 'hr/pay'."
+        self.checks[Tagged(tags), None if cannot_match else Tagged((_key("s", folder),))] = problem
 
     def _check_types(self, name: str, operator: str, types: list[str]) -> None:
         """Note that the stored field should have one of these types."""
         problem = f"where cannot test {name!r} with {operator} and that value."
         if _misuses_built_in(name, types):
-            self.checks[_Check(_has_type(name, types), None)] = f"{problem} {_BUILT_IN[name][1]}"
+            self.checks[_has_type(name, types), None] = f"{problem} {_BUILT_IN[name][1]}"
         elif name not in ("source", "folders"):
-            self.checks[_Check(_has_type(name, types), _has_other_type(name, types))] = (
+            self.checks[_has_type(name, types), _has_other_type(name, types)] = (
                 f"{problem} It needs a {types[0]}, and the documents hold another type there. Give a value of the "
                 "stored type. $contains and $not_contains test a list for a whole item, never a string for a part "
                 "of it; the other operators test a single value."
@@ -313,11 +302,9 @@ class _Parser:
 
 def _compare_time(comparison: Comparison, value: object) -> Compared:
     """A date stands for its whole day. A time without a zone is local."""
-    try:
-        if isinstance(value, str) and len(value) <= len("2025-01-31"):
-            value = date.fromisoformat(value)
-        elif isinstance(value, str):
-            value = datetime.fromisoformat(value)
+    with suppress(ValueError, OverflowError, OSError):
+        if isinstance(value, str):
+            value = (date if len(value) <= len("2025-01-31") else datetime).fromisoformat(value)
         if isinstance(value, datetime):
             return Compared(_key("d", "modified"), comparison, value.timestamp())
         if isinstance(value, date):
@@ -327,8 +314,6 @@ def _compare_time(comparison: Comparison, value: object) -> Compared:
             if comparison == "<=":
                 return _compare_time("<", midnight + timedelta(days=1))
             return _compare_time(comparison, midnight)
-    except (ValueError, OverflowError, OSError):
-        pass
     raise InputError(f"where cannot compare 'modified' with {value!r:.80}. {_BUILT_IN['modified'][1]}")
 
 
@@ -371,10 +356,7 @@ def _key(letter: str, *parts: object) -> str:
 
     The letters: t value, c list item, k type, p another path of the source, s nested folder, n number, d date.
     """
-    plain = list(parts)
-    for position, part in enumerate(parts):
-        if isinstance(part, float) and part.is_integer():
-            plain[position] = int(part)  # 1.0 equals 1.
+    plain = [int(part) if isinstance(part, float) and part.is_integer() else part for part in parts]  # 1.0 equals 1.
     return letter + hashlib.blake2b(json.dumps(plain).encode(), digest_size=12).hexdigest()
 
 

@@ -203,7 +203,7 @@ class FolderState:
                         f"Cannot sync {root}: the drive at {mount} is not mounted. Mount it or, to drop the folder "
                         "from the index, use remove_folder."
                     )
-            elif PurePosixPath(mount).is_relative_to(root) and _is_empty_folder(mount):
+            elif PurePosixPath(mount).is_relative_to(root) and next(os.walk(mount), None) == (mount, [], []):  # Empty.
                 name = PurePosixPath(mount).relative_to(root).as_posix()
                 away[name] = f"The drive at {name} is not mounted. If it is gone for good, delete that empty folder."
                 mounts.append(mount)
@@ -341,14 +341,6 @@ def _witness(root: str, name: str) -> str:
         if not status.st_ctime.is_integer():
             return f"{status.st_ino} {status.st_ctime_ns}"
     return ""
-
-
-def _is_empty_folder(path: str) -> bool:
-    """Whether this is a folder with nothing in it, as a mount point is without its drive."""
-    try:
-        return not any(Path(path).iterdir())
-    except OSError:
-        return False
 
 
 def _storable(path: Path) -> str:

@@ -15,15 +15,9 @@ from nanochain._core.progress import progress
 from nanochain.errors import InputError, refuse_langchain
 from nanochain.loading.formats import is_source_code, is_table, is_workbook
 from nanochain.models.embedder import Embedder, Vectors, unit_vectors
+from nanochain.search import keywords
 from nanochain.search.filters import Filter
-from nanochain.search.keywords import (
-    DEFAULT_LANGUAGE,
-    LINE_END,
-    DocumentTerms,
-    document_markers,
-    hashed_terms,
-    language_of,
-)
+from nanochain.search.keywords import DocumentTerms
 from nanochain.search.stores.base import Entry, PassageKey, PassageRange, Record, Store, StoredPassage
 from nanochain.text.cleaning import clean_text
 from nanochain.text.document import MORE_ROWS, Document
@@ -85,9 +79,7 @@ def checked_metadata(metadata: Metadata | None) -> dict[str, Any]:
 
 def checked_ids(ids: str | Iterable[str]) -> list[str]:
     """One id or several, as a list."""
-    if isinstance(ids, str) or not isinstance(ids, Iterable):
-        ids = [ids]
-    listed = list(ids)
+    listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
     for id in listed:
         if not isinstance(id, str) or not 0 < len(id) <= MAX_ID_LENGTH or clean_text(id) != id:
             raise InputError(f"An id is a string of 1 to {MAX_ID_LENGTH:,} valid characters, not {id!r:.80}.")
@@ -96,10 +88,7 @@ def checked_ids(ids: str | Iterable[str]) -> list[str]:
 
 def name_of(source: str) -> str:
     """A file's path without its extension."""
-    stem, dot, ending = source.rpartition(".")
-    if dot and "/" not in ending:
-        return stem
-    return source
+    return re.sub(r"\.[^./]*\Z", "", source)
 
 
 def drafts_of(
@@ -159,8 +148,6 @@ def changed_drafts(store: Store, drafts: Sequence[Draft]) -> list[Draft]:
     for draft in drafts:
         if by_id.setdefault(draft.record.id, draft).record != draft.record:
             raise InputError(f"Two different documents have the id {draft.record.id!r}. Give each its own.")
-    if not by_id:
-        return []
     for id, record in store.records(list(by_id)).items():
         by_id[id].earlier = record
         if record.revision == by_id[id].record.revision:
@@ -343,24 +330,19 @@ def _starts(text: str, offset: int, size: int, embedder: Embedder, code: bool) -
 def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Sequence[Vectors | None]) -> Entry:
     """Work out a document's terms, and fill in what its record says about its text."""
     pages = page_numbers(passages)
-    record = replace(
-        record,
-        title=record.title or _title(passages),
-        passages=len(passages),
-        pages=pages[-1],
-        paged=passages[0].page is not None,
-    )
+    title, paged = record.title or _title(passages), passages[0].page is not None
+    record = replace(record, title=title, passages=len(passages), pages=pages[-1], paged=paged)
     packed: list[bytes] = []
     languages = set()
-    language = DEFAULT_LANGUAGE
+    language = keywords.DEFAULT_LANGUAGE
     for _, group in groupby(passages, key=lambda passage: pages[passage.number]):
         texts = [passage.text for passage in group]
-        language = language_of("".join(texts), default=language)
+        language = keywords.language_of("".join(texts), default=language)
         languages.add(language)
-        packed += [hashed_terms(text, language) for text in texts]
+        packed += [keywords.hashed_terms(text, language) for text in texts]
 
     is_abridged = is_table(record.source) and MORE_ROWS in "".join(passage.text for passage in passages)
-    packed[0] += document_markers(record.name, languages, is_abridged)
+    packed[0] += keywords.document_markers(record.name, languages, is_abridged)
 
     return Entry(record, passages, vectors, _document_terms(pages, packed))
 
@@ -368,7 +350,7 @@ def make_entry(record: Record, passages: Sequence[StoredPassage], vectors: Seque
 def _document_terms(pages: list[int], packed: list[bytes]) -> DocumentTerms:
     """Join the passages' terms, and turn the marks at the ends of their lines into the lines' lengths."""
     marked = np.frombuffer(b"".join(packed), dtype="<u4")
-    is_term = marked != LINE_END
+    is_term = marked != keywords.LINE_END
     terms_before = np.concatenate([[0], is_term.cumsum()])
     passage_edges = terms_before[list(accumulate((len(terms) // 4 for terms in packed), initial=0))]
     line_edges = np.sort(np.concatenate([terms_before[:-1][~is_term], passage_edges]))

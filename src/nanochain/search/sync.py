@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
@@ -26,30 +27,10 @@ from nanochain.loading.keys import KeyFileError
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.reading import FileResult, read_files
 from nanochain.models.embedder import Vectors
-from nanochain.search import folders
+from nanochain.search import folders, indexing
 from nanochain.search.filters import Where, from_sources, matches, parse_where
-from nanochain.search.folders import (
-    FolderState,
-    bytes_hash,
-    content_key,
-    file_of,
-    is_whole,
-    load_state,
-    path_in_folder,
-    save_state,
-    with_parents,
-)
-from nanochain.search.indexing import (
-    Draft,
-    Metadata,
-    Writer,
-    checked_metadata,
-    copied_entries,
-    digest,
-    in_batches,
-    name_of,
-    vectors_by_text,
-)
+from nanochain.search.folders import FolderState, content_key, file_of, load_state, path_in_folder, save_state
+from nanochain.search.indexing import Draft, Metadata, Writer, checked_metadata, digest
 from nanochain.search.stores.base import Entry, Record
 from nanochain.text.document import Document
 
@@ -184,10 +165,8 @@ class _Sync:
         self._load_records()
         try:
             to_read = self._bring_stored_up_to_date()
-        except _Superseded:
-            raise
         except BaseException:
-            with suppress(Exception):  # The first failure is the one to report.
+            with suppress(Exception):  # The first failure is the one to report. A superseded sync removes nothing.
                 self._withdraw([file for file in self._stored if self._has_other_label(file)])
             raise
         self._report_unread()
@@ -358,9 +337,9 @@ class _Sync:
         ]
         # A renamed file is not embedded again.
         hashes = {self._files[file].hash for file in to_read} if missing else set()
-        renamed = [file for file in missing if bytes_hash(self._stored[file][0]) in hashes]
+        renamed = [file for file in missing if folders.bytes_hash(self._stored[file][0]) in hashes]
         lenders = {*renamed, *(file for file in outdated if file in self._files)}
-        self._vectors = vectors_by_text(self._store, [record for file in lenders for record in self._stored[file]])
+        self._vectors = indexing.vectors_by_text(self._store, chain(*(self._stored[file] for file in lenders)))
         self._withdraw({*missing, *outdated})
         self.report.removed = [file for file in self._withdrawn if not self._is_listed(file)]
         self._state.notes = {file: notes for file, notes in self._state.notes.items() if not self._is_missing(file)}
@@ -383,20 +362,17 @@ class _Sync:
     def _is_current(self, name: str) -> bool:
         """Whether the stored documents are all that reading the file would give."""
         file, records = self._files[name], self._stored.get(name)
-        if not records or not is_whole(records) or records[0].reader != reader_version(name, self._options):
+        if not records or not folders.is_whole(records) or records[0].reader != reader_version(name, self._options):
             return False
-        if file.stamp and all(
-            record.file_stamp == file.stamp and record.root in self._same_folder for record in records
-        ):
-            return True
-        return bytes_hash(records[0]) == file.hash
+        is_untouched = all(record.file_stamp == file.stamp and record.root in self._same_folder for record in records)
+        return bool(file.stamp and is_untouched) or folders.bytes_hash(records[0]) == file.hash
 
     def _is_listed(self, file: str) -> bool:
         return file in self._found.supported or file in self._found.unsupported
 
     def _is_missing(self, file: str) -> bool:
         """A file in a subfolder that cannot be listed may still be there."""
-        return not self._is_listed(file) and self._unreadable.keys().isdisjoint(with_parents(file))
+        return not self._is_listed(file) and self._unreadable.keys().isdisjoint(folders.with_parents(file))
 
     def _has_other_label(self, file: str) -> bool:
         label = self._labels.get(file)
@@ -417,11 +393,11 @@ class _Sync:
     def _rewrite(self, changes: Mapping[str, Record]) -> None:
         """Give the documents with these ids new records, without reading their files or embedding anything."""
         stored = [record for records in self._stored.values() for record in records]
-        for batch in in_batches(old for old in stored if changes.get(old.id, old) is not old):
+        for batch in indexing.in_batches(old for old in stored if changes.get(old.id, old) is not old):
             with self._writing():
-                self._write(copied_entries(self._store, {old.revision: changes[old.id] for old in batch}))
+                self._write(indexing.copied_entries(self._store, {old.revision: changes[old.id] for old in batch}))
             done = {old.id for old in batch}
-            for file in {file_of(old) for old in batch}:
+            for file in set(map(file_of, batch)):
                 self._stored[file] = [changes[old.id] if old.id in done else old for old in self._stored[file]]
 
     def _withdraw(self, files: Iterable[str]) -> None:
@@ -445,9 +421,7 @@ class _Sync:
         for name in names:
             file = self._files[name]
             if name not in self._labels:
-                self._fail(
-                    name, f"{name} is new, and each file of this folder has its own metadata. Pass metadata= again."
-                )
+                self._fail(name, f"{name} is new, and each file here has its own metadata. Pass metadata= again.")
             elif file.stamp and without_text.get(name, [])[:2] == [file.stamp, reader_version(name, self._options)]:
                 self._found_no_text(name, without_text[name][2])
             else:
@@ -538,7 +512,7 @@ class _Sync:
             revision=digest(id, document.text, document.page_starts, self._labels[name]),
             source=prefix + document.source,
             metadata=self._labels[name],
-            name=name_of(document.source),
+            name=indexing.name_of(document.source),
             root=self._root,
             file_hash=file_hash if count == 1 else f"{file_hash}/{count}",
             file_stamp=self._files[name].stamp,
@@ -556,7 +530,7 @@ class _Sync:
         kept = {
             record.id: replace(record, stale=f"{path_in_folder(record)} could not be read just now.")
             for record in others
-            if not unread.isdisjoint(with_parents(path_in_folder(record)))
+            if not unread.isdisjoint(folders.with_parents(path_in_folder(record)))
         }
         self._delete([record.id for record in others if record.id not in kept])
         if kept:

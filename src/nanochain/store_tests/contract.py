@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +66,9 @@ def vector_of(text: str) -> Vectors:
 
 def entry_of(id: str, texts: Sequence[str], *, lazy: bool = False, root: str = "", **metadata: Any) -> Entry:
     """A document with a passage for each text, on pages from 1."""
-    passages = []
-    vectors: list[Vectors | None] = []
-    for number, text in enumerate(texts):
-        passages.append(StoredPassage(number, sum(map(len, texts[:number])), number + 1, text))
-        vectors.append(vector_of(text))
-    if lazy:
-        vectors = [None] * len(texts)
+    starts = list(accumulate(map(len, texts), initial=0))
+    passages = [StoredPassage(number, starts[number], number + 1, text) for number, text in enumerate(texts)]
+    vectors = [None if lazy else vector_of(text) for text in texts]
     return make_entry(Record(id, digest(id, texts, metadata), id, metadata, root=root), passages, vectors)
 
 

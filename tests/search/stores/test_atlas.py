@@ -136,7 +136,7 @@ def test_a_passage_that_is_deleted_meanwhile_is_not_waited_for(place, process, m
 
     monkeypatch.setattr(process, "search", deleting)
     store.add_vectors({key_of(entry): vector_of("cat")})
-    assert store._index.is_ready(16)
+    assert store._index._is_ready(16)
 
 
 @pytest.mark.parametrize(

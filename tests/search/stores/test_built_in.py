@@ -1,9 +1,12 @@
 """The public contract on each built-in store, and what they all promise beyond it."""
 
+import json
 import multiprocessing
 import socket
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +14,7 @@ import nanochain as nc
 from nanochain.errors import InputError, StoreError
 from nanochain.search.stores import base, database_server
 from nanochain.store_tests import StoreContract
+from nanochain.store_tests.contract import entry_of
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS, free_port
 from tests.support.stores import found, on
@@ -43,6 +47,31 @@ def test_a_newer_format_is_refused(place, monkeypatch):
         place.open().close()
     with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
         place.open()
+
+
+@lasting
+def test_later_fields_are_stored_under_the_names_that_format_2_has(place):
+    entry = entry_of("k", ["cat"])
+    record = replace(entry.record, reader="7", stale="It is\ndamaged.", mail={"sender": "ann"}, read_with={"hidden": 1})
+    place.store().write([replace(entry, record=record)])
+    assert place.store().list_records() == [record]
+    names = "id revision source metadata name root file_hash file_stamp file modified reader title passages pages paged"
+    assert list(json.loads(record.to_json())) == names.split()
+
+
+@lasting
+def test_one_client_at_a_time_holds_a_folder(place):
+    events = []
+
+    def hold(store):
+        with store.lock_folder("/drive"):
+            events.append("in")
+            time.sleep(0.05)
+            events.append("out")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(hold, [place.store() for _ in range(3)]))
+    assert events == ["in", "out"] * 3
 
 
 @servers

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from nanochain.errors import StoreError
-from nanochain.search.stores import replicated
+from nanochain.search.stores import postgres as postgres_store
 from nanochain.search.stores.base import FORMAT_VERSION
-from nanochain.search.stores.database_server import safe_name
-from nanochain.search.stores.postgres import tables as postgres_tables
+from nanochain.search.stores.database_server import safe_name, short_key
 from nanochain.search.stores.replicated import log
 from nanochain.testing import FakeEmbedder
 from nanochain.text.document import Document
@@ -147,9 +146,9 @@ def test_an_upgrade_that_was_cut_short_is_finished(place, monkeypatch):
 
     restore(place, 1)
     with monkeypatch.context() as dying:
-        dying.setattr(postgres_tables, "_count", failing(SystemExit()))
+        dying.setattr(postgres_store, "_count", failing(SystemExit()))
         dying.setattr(RedisStore, "_index_vectors", failing(SystemExit()))
-        dying.setattr(replicated.Commit, "clear_away", failing(SystemExit()))
+        dying.setattr(log.ChangeLog, "clear_away", failing(SystemExit()))
         with pytest.raises(SystemExit):
             open_index(place)
     check_birds(open_index(place))
@@ -159,7 +158,7 @@ def test_an_upgrade_that_was_cut_short_is_finished(place, monkeypatch):
 def test_an_upgrade_is_taken_over_from_a_client_that_has_fallen_silent(place):
     rows = pinned("mongodb", 1)
     rows[""][0]["description"] = "Added by another program."
-    rows[":state"].append({"_id": "upgrade:lease", "value": json.dumps(["silent", "elsewhere", 1, 0])})
+    rows[":state"].append({"_id": f"lease:{short_key('')}", "value": json.dumps(["silent", "elsewhere", 1, 0])})
     mongodb(place.location, place.name, rows)
     index = open_index(place)
     check_birds(index)

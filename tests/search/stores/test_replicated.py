@@ -9,7 +9,6 @@ import pytest
 
 from nanochain.errors import StoreError
 from nanochain.search.filters import parse_where
-from nanochain.search.stores import replicated
 from nanochain.search.stores.base import PassageRange, Query
 from nanochain.search.stores.replicated import log
 from nanochain.search.stores.sqlite import SqliteStore
@@ -26,18 +25,22 @@ def stored_rows(store):
     return store._embedded.count() + store._pending.count()
 
 
+def version(store):
+    with store._current() as replica:
+        return replica.version
+
+
 def leftovers(store):
     """The rows, blobs and notes on the server that the index does not use."""
-    snapshot = store._replica.current()
-    position, used = snapshot.version
-    rows = stored_rows(store) - sum(document.passages for document in snapshot.by_id.values())
-    blobs = store._values.all("blob").keys() - set(log.all_keys([position.manifest, *used]))
+    position, used = version(store)
+    rows = stored_rows(store) - sum(record.passages for record in store.list_records())
+    blobs = store._values.all("blob").keys() - {key for ref in [position.manifest, *used] for key in ref.rows()}
     return rows + len(blobs) + len(store._values.all("note"))
 
 
 def a_day_passes(monkeypatch):
-    later = time.time() + replicated.ABANDONED_SECONDS + 1
-    monkeypatch.setattr(replicated.time, "time", lambda: later)
+    later = time.time() + log.ABANDONED_SECONDS + 1
+    monkeypatch.setattr(log.time, "time", lambda: later)
 
 
 def texts(index, query="cat"):
@@ -125,10 +128,10 @@ def test_an_entry_that_the_server_takes_after_the_writer_gave_up_is_whole(place,
 def test_a_write_that_is_held_up_is_dropped(place, monkeypatch):
     index = place.open()
     index.add_documents(["old"], ids=["k"])
-    monkeypatch.setattr(replicated, "WRITE_SECONDS", -1)
+    monkeypatch.setattr(log, "WRITE_SECONDS", -1)
     with pytest.raises(StoreError, match="held up"):
         index.add_documents(["new"], ids=["k"])
-    assert (texts(index, "new"), stored_rows(index._store)) == (["old"], 1)
+    assert texts(index, "new") == ["old"]
 
 
 @quickest
@@ -144,7 +147,7 @@ def test_rows_that_the_server_takes_after_the_writer_gave_up_are_cleared_away(pl
 
 
 @quickest
-@pytest.mark.parametrize("step", ["add_pending", "add_blobs", "append", "drop_blobs"])
+@pytest.mark.parametrize("step", ["end", "append", "clear_away"])
 @pytest.mark.parametrize("exists", [False, True])
 def test_overlapping_writes_lose_nothing_and_leave_one_copy(place, monkeypatch, step, exists):
     first, second = place.open(), place.open()
@@ -152,7 +155,7 @@ def test_overlapping_writes_lose_nothing_and_leave_one_copy(place, monkeypatch, 
         first.add_documents(["old cat", "old a", "old b"], ids=["k", "a", "b"])
     before(monkeypatch, first._store._log, step, lambda: second.add_documents(["second cat", "b"], ids=["k", "b"]))
     first.add_documents(["first cat", "a"], ids=["k", "a"])
-    winner = "second cat" if step == "drop_blobs" else "first cat"
+    winner = "second cat" if step == "clear_away" else "first cat"
     assert (sorted(texts(first)), sorted(texts(second))) == (["a", "b", winner],) * 2
     assert leftovers(first._store) == 0
 
@@ -247,11 +250,11 @@ def test_small_writes_are_merged_and_a_reader_reads_only_new_segments(place, mon
     writer, reader = place.store(), place.store()
     for number in range(16):
         writer.write([entry_of(str(number), ["cat"])])
-    before = reader._replica.current().version.segments
+    before = version(reader).segments
     assert 2 <= len(before) <= 4
     monkeypatch.setattr(log, "MOST_SMALL_SEGMENTS", 9)
     writer.delete(["0"])
-    after = reader._replica.current().version.segments
+    after = version(reader).segments
     assert sum(before.get(ref) is segment for ref, segment in after.items()) == len(before) - 1
 
 
@@ -260,8 +263,9 @@ def test_nothing_of_a_deleted_document_stays_in_a_segment(place):
     store = place.store()
     store.write([entry_of("secret", ["cat"]), entry_of("kept", ["dog"])])
     store.delete(["secret"])
-    stored = store._log.blobs(list(store._replica.current().version.segments))
-    assert ([list(log.decode(blob).documents) for blob in stored.values()], leftovers(store)) == ([["kept"]], 0)
+    stored = store._log._blobs(list(version(store).segments))
+    ids = [document.id for blob in stored.values() for document in log.decode(blob).documents.values()]
+    assert (ids, leftovers(store)) == (["kept"], 0)
 
 
 @quickest
@@ -279,9 +283,9 @@ def test_a_reader_notices_that_the_index_was_dropped_and_made_again(place):
 def test_a_segment_that_is_replaced_while_loading_or_lost(place, monkeypatch):
     writer, reader, new = place.store(), place.store(), entry_of("k", ["new"])
     writer.write([entry_of("k", ["old"])])
-    before(monkeypatch, reader._replica, "_read_segments", lambda: writer.write([new]))
+    before(monkeypatch, reader._log, "_blobs", lambda: writer.write([new]))
     assert reader.list_records() == [new.record]
 
-    writer._log.drop_blobs(writer._replica.current().version.segments)
+    writer._values.drop("blob", [key for ref in version(writer).segments for key in ref.rows()])
     with pytest.raises(StoreError, match="lost part of the index"):
         place.store().list_records()

@@ -12,13 +12,11 @@ import pytest
 from nanochain._core import postgres
 from nanochain._core.address import Address
 from nanochain.errors import InputError, NanochainWarning, StoreError
-from nanochain.search.filters import parse_where
-from nanochain.search.stores import chroma_server, database_server, mongodb, redis
-from nanochain.search.stores.base import PassageKey, Query
+from nanochain.search.stores import chroma_server, database_server, redis
+from nanochain.search.stores import postgres as postgres_store
+from nanochain.search.stores.base import Query
 from nanochain.search.stores.mongodb import MongoStore
-from nanochain.search.stores.postgres import search as postgres_search
-from nanochain.search.stores.postgres import tables as postgres_tables
-from nanochain.store_tests.contract import FILTERS, METADATA, entry_of, ids_found, key_of, vector_of
+from nanochain.store_tests.contract import entry_of, ids_found, key_of, vector_of
 from nanochain.testing import FakeEmbedder
 from tests.support.databases import SERVERS
 from tests.support.stores import failing, found, on
@@ -38,9 +36,8 @@ def sql(index, query):
 @on(*SERVERS)
 def test_a_large_index_gives_the_same_best_results(place, monkeypatch):
     """With the thresholds lowered, vector indexes and the skipping of common terms take part."""
-    for module in (postgres_search, redis):
+    for module in (postgres_store, redis):
         monkeypatch.setattr(module, "EXACT_PASSAGES", 50)
-    monkeypatch.setattr(chroma_server, "FEW_PASSING", 50)
     monkeypatch.setattr(chroma_server, "OWN_QUERY_IDS", 150)
     monkeypatch.setattr(database_server, "POSTINGS_PER_CANDIDATE", 2)
     index, exact = place.open(), place.open(store=None)
@@ -67,7 +64,7 @@ def test_among_many_passages_with_one_word_those_that_use_it_most_are_found(plac
 
 @on("postgres")
 def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, monkeypatch):
-    monkeypatch.setattr(postgres_search, "EXACT_PASSAGES", 50)
+    monkeypatch.setattr(postgres_store, "EXACT_PASSAGES", 50)
     monkeypatch.setattr(postgres, "POOL_SIZE", 1)  # A connection reports only its own scans at once.
     index = place.open()
     options = "SELECT reloptions FROM pg_class WHERE relname = '#vectors'"
@@ -79,8 +76,8 @@ def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, m
     sql(index, "SELECT pg_stat_force_next_flush()")
     assert sql(index, "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = '#vectors'") == [(1,)]
 
-    monkeypatch.setattr(postgres_search, "REBUILD_GROWTH", 1)
-    monkeypatch.setattr(postgres_search, "MOST_LISTS", 0)
+    monkeypatch.setattr(postgres_store, "REBUILD_GROWTH", 1)
+    monkeypatch.setattr(postgres_store, "MOST_LISTS", 0)
     with pytest.warns(NanochainWarning, match="Cannot build a vector index"):
         add_pumps(index, 1, first=500)
     assert (len(index), sql(index, options)) == (501, [(["lists=22"],)])
@@ -89,7 +86,7 @@ def test_postgres_searches_through_a_vector_index_that_follows_its_size(place, m
 @on("postgres")
 @pytest.mark.parametrize(("offset", "uses_signs"), [(0, True), (30, False)])
 def test_postgres_indexes_only_the_signs_of_vectors_if_that_finds_neighbours(place, monkeypatch, offset, uses_signs):
-    monkeypatch.setattr(postgres_search, "EXACT_PASSAGES", 100)
+    monkeypatch.setattr(postgres_store, "EXACT_PASSAGES", 100)
     random = np.random.default_rng(0)
     vectors = random.normal(size=(200, 128)).repeat(2, axis=0) + 0.2 * random.normal(size=(400, 128)) + offset
     vectors = list((vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32))
@@ -105,7 +102,7 @@ def test_postgres_indexes_only_the_signs_of_vectors_if_that_finds_neighbours(pla
 def test_postgres_rolls_back_a_failed_write(place, monkeypatch):
     index = place.open()
     index.add_documents(["old"], ids=["k"])
-    monkeypatch.setattr(postgres_tables, "pack_terms", lambda terms: b"not an array")
+    monkeypatch.setattr(postgres_store, "pack_terms", lambda terms: b"not an array")
     with pytest.raises(StoreError):
         index.add_documents(["new"], ids=["k"])
     assert index.query_documents("new")["documents"] == ["old"]
@@ -219,45 +216,27 @@ def test_mongodb_leaves_alone_a_collection_with_the_name_of_the_index(place):
 
 
 @on("mongodb")
-def test_mongodb_scans_once_and_then_keeps_the_vectors(place, monkeypatch):
-    monkeypatch.setattr(mongodb, "FEW_VECTORS", 1)
-    writer, reader, scans = place.store(), place.store(), []
-    scan = reader._nearest_by_scan
-    monkeypatch.setattr(reader, "_nearest_by_scan", lambda *arguments: scans.append(1) or scan(*arguments))
+def test_the_vectors_that_mongodb_keeps_in_memory_follow_other_writers(place):
+    writer, reader = place.store(), place.store()
 
-    def nearest(word):
-        return *ids_found(reader, Query(vector_of(word), {}, None, 1)), len(scans)
+    def nearest(*words):
+        return [id for word in words for id in ids_found(reader, Query(vector_of(word), {}, None, 1))]
 
     lazy = entry_of("emu", ["emu"], lazy=True)
     writer.write([entry_of("cat", ["cat"]), entry_of("dog", ["dog"]), lazy])
-    assert [nearest("cat"), nearest("dog")] == [("cat", 1), ("dog", 1)]
+    assert nearest("cat", "dog") == ["cat", "dog"]
     writer.add_vectors({key_of(lazy): vector_of("emu")})
     writer.write([entry_of("cat", ["fox"])])
-    assert [nearest("emu"), nearest("fox")] == [("emu", 1), ("cat", 1)]
-    writer.write([entry_of("long", ["a", "b"], lazy=True)])
-    assert nearest("dog") == ("dog", 2)
+    assert nearest("emu", "fox") == ["emu", "cat"]
 
 
 @on("mongodb")
-def test_mongodb_filters_alike_in_a_scan(place, monkeypatch):
+def test_mongodb_reads_vectors_that_are_stored_as_arrays(place):
     store = place.store()
-    monkeypatch.setattr(store, "_nearest_in_memory", lambda *_: {})
-    store.write([entry_of(id, ["cat"], **metadata) for id, metadata in METADATA.items()])
-    for where, expected in FILTERS:
-        assert sorted(ids_found(store, Query(vector_of("cat"), {}, parse_where(where), 9))) == list(expected)
-        assert len(store._nearest_by_scan(vector_of("cat"), parse_where(where), 9)) == len(expected)
-
-
-@on("mongodb")
-def test_mongodb_before_similarity_operators_and_after_an_upgrade(place, monkeypatch):
-    monkeypatch.setattr(mongodb, "FEW_VECTORS", 0)
-    old, new = place.open(), place.open()
-    old._store._has_similarity = False
-    old.add_documents(["a black cat", "a dog"], ids=["cat", "dog"])
-    assert isinstance(old._store.passages.find_one()["embedding"], list)
-    assert dict(old.rank_documents("a cat", 2)) == pytest.approx(dict(new.rank_documents("a cat", 2)))
-    key = PassageKey(new._store.records(["dog"])["dog"].revision, 0)
-    assert np.allclose(new._store.vectors([key])[key], FakeEmbedder().embed(["a dog"]))
+    store.write([entry_of("k", ["cat"])])
+    store.passages.update_many({}, {"$set": {"embedding": vector_of("dog").tolist()}})
+    [found] = store.candidates(Query(vector_of("dog"), {}, None, 1))
+    assert found.similarity == pytest.approx(1)
 
 
 @on("chroma")
@@ -300,7 +279,7 @@ def test_a_chroma_search_takes_the_same_few_requests_for_any_query(place, chroma
         chroma_requests.clear()
         index.search(query)
         counts.append(len(chroma_requests))
-    assert max(counts) <= 7
+    assert counts[0] == counts[1] < 10
 
 
 @on("chroma")

@@ -11,7 +11,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote
@@ -25,8 +25,11 @@ FILE_NAME = "records.sqlite3"
 WAIT_SECONDS = 60  # for a reply, a lock, or a record that others keep changing
 _READ_AT_ONCE = 500
 _LONGEST_PLAIN_KEY = 400
+_LOG_KEY = "#{}#{}"
 
 StoreLocation = str | os.PathLike[str]
+Row = tuple[str, str]  # A value as the database holds it, in ASCII, and its version.
+_as_text = partial(json.dumps, separators=(",", ":"))
 
 
 class Versioned(NamedTuple):
@@ -38,13 +41,6 @@ class Versioned(NamedTuple):
     """
 
     value: Any
-    version: str
-
-
-class Row(NamedTuple):
-    """A value as the database holds it, in ASCII."""
-
-    value: str
     version: str
 
 
@@ -99,8 +95,8 @@ class Records:
 
     def get(self, key: str) -> Versioned | None:
         """Return the record under `key`, or None if there is none."""
-        for row in self._backend.read([stored_key(key)]).values():
-            return Versioned(json.loads(row.value), row.version)
+        for text, version in self._backend.read([stored_key(key)]).values():
+            return Versioned(json.loads(text), version)
         return None
 
     def log(self, key: str) -> list[Any]:
@@ -111,17 +107,18 @@ class Records:
             rows = self._backend.read([key, *wanted])
             if key not in rows:
                 return []
-            current = _log_keys(key, rows[key].version)
+            _, version = rows.pop(key)
+            current = _log_keys(key, version)
             if current == wanted:
-                return [item for log_key in wanted for item in json.loads(rows[log_key].value)]
+                return [item for text, _ in map(rows.__getitem__, wanted) for item in json.loads(text)]
             wanted = current
 
     def values(self, prefix: str) -> Iterator[Any]:
         """Yield the value of each record whose key starts with `prefix`, which is 1 to 100 plain characters."""
         keys = self._backend.keys(stored_key(prefix))
         for start in range(0, len(keys), _READ_AT_ONCE):
-            for row in self._backend.read(keys[start : start + _READ_AT_ONCE]).values():
-                yield json.loads(row.value)
+            for text, _ in self._backend.read(keys[start : start + _READ_AT_ONCE]).values():
+                yield json.loads(text)
 
     def put(
         self,
@@ -152,12 +149,12 @@ class Records:
         if clear_log:
             length, dropped = 0, _log_keys(key, expected)
         if append:
-            added = _log_key(key, length), _as_text(list(append))
+            added = _LOG_KEY.format(key, length), _as_text(list(append))
             length += 1
         version = os.urandom(8).hex()
         if length:
             version += f"+{length}"
-        if self._backend.write(Write(key, expected, Row(_as_text(value), version), added, dropped[length:], durable)):
+        if self._backend.write(Write(key, expected, (_as_text(value), version), added, dropped[length:], durable)):
             return version
         return None
 
@@ -211,21 +208,15 @@ def open_records(store: StoreLocation | None = None) -> Records:
         InputError: `store` is none of these.
     """
     if store is None:
-        store = _default_folder()
+        from platformdirs import user_state_path
+
+        # Not the cache directory, which people feel free to empty.
+        store = os.environ.get("NANOCHAIN_CACHE") or user_state_path("nanochain")
     if isinstance(store, str) and "://" in store:
         return _open_server(store)
     if not isinstance(store, str | os.PathLike) or not os.fspath(store):
         raise InputError("store must be a folder, or a postgresql:// or redis:// URL.")
     return _open_folder(Path(store).expanduser().absolute())
-
-
-def _default_folder() -> StoreLocation:
-    chosen = os.environ.get("NANOCHAIN_CACHE")
-    if chosen:
-        return chosen
-    from platformdirs import user_state_path
-
-    return user_state_path("nanochain")  # Not the cache directory, which people feel free to empty.
 
 
 @lru_cache(maxsize=32)
@@ -255,31 +246,18 @@ def stored_key(key: str) -> str:
     return encoded
 
 
-def _as_text(value: Any) -> str:
-    """A value as it is stored."""
-    return json.dumps(value, separators=(",", ":"))
-
-
 def _log_length(version: str | None) -> int:
     """A version ends with the number of rows in the record's log, one for each `put` that appended to it."""
     return int((version or "").partition("+")[2] or 0)
 
 
-def _log_key(key: str, number: int) -> str:
-    return f"#{key}#{number}"  # No record's key starts with #, so `values` never sees these.
-
-
 def _log_keys(key: str, version: str | None) -> list[str]:
-    return [_log_key(key, number) for number in range(_log_length(version))]
+    """No record's key starts with #, so `values` never sees these."""
+    return [_LOG_KEY.format(key, number) for number in range(_log_length(version))]
 
 
 CREATE_TABLE = "CREATE TABLE records (key TEXT PRIMARY KEY, version TEXT NOT NULL, value TEXT NOT NULL)"
-_SCHEMA = Schema(
-    name="state store",
-    migrations=[CREATE_TABLE],
-    application_id=int.from_bytes(b"NCRE"),
-    private=True,
-)
+_SCHEMA = Schema("state store", [CREATE_TABLE], application_id=int.from_bytes(b"NCRE"), private=True)
 
 
 class SqliteBackend:
@@ -290,7 +268,7 @@ class SqliteBackend:
 
     def read(self, keys: Sequence[str]) -> dict[str, Row]:
         query = "SELECT key, value, version FROM records WHERE key IN (SELECT value FROM json_each(?))"
-        return {key: Row(value, version) for key, value, version in self._database.query(query, json.dumps(keys))}
+        return {key: (value, version) for key, value, version in self._database.query(query, json.dumps(keys))}
 
     def write(self, write: Write) -> bool:
         key, expected, row, added, dropped, durable = write

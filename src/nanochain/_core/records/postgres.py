@@ -37,13 +37,13 @@ class PostgresBackend:
 
     def read(self, keys: Sequence[str]) -> dict[str, Row]:
         query = "SELECT key, value, version FROM nanochain_records_v1 WHERE key = ANY(%(keys)s)"
-        return {key: Row(value, version) for key, value, version in self._rows(query, {"keys": list(keys)})}
+        return {key: (value, version) for key, value, version in self._rows(query, {"keys": list(keys)})}
 
     def write(self, write: Write) -> bool:
         values: dict[str, object] = {"key": write.key, "expected": write.expected, "dropped": write.dropped}
         statement = _DELETE
         if write.row is not None:
-            values |= write.row._asdict()
+            values["value"], values["version"] = write.row
             statement = _INSERT if write.expected is None else _UPDATE
         statement = f"WITH written AS ({statement} RETURNING key)"
         if write.added is not None:

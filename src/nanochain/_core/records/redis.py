@@ -45,7 +45,7 @@ class RedisBackend:
 
     def read(self, keys: Sequence[str]) -> dict[str, Row]:
         rows = self._evaluate(_READ, keys)
-        return {key: Row(*row) for key, row in zip(keys, rows, strict=True) if row[0]}
+        return {key: (value, version) for key, (value, version) in zip(keys, rows, strict=True) if value}
 
     def write(self, write: Write) -> bool:
         keys, added = [write.key, *write.dropped], ""

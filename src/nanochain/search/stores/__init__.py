@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -25,6 +26,14 @@ ATTEMPTS = 8
 PASSAGES_AT_ONCE = 8192
 T = TypeVar("T")
 
+# Each module, and so each client library, is imported only when its URL is used.
+_SERVERS = {
+    ("postgres", "postgresql"): ("postgres", "PostgresStore"),
+    ("redis", "rediss"): ("redis", "RedisStore"),
+    ("mongodb", "mongodb+srv"): ("mongodb", "MongoStore"),
+    ("http", "https"): ("chroma_server", "ChromaStore"),
+}
+
 
 def open_store(store: Location, name: str, embedder: str, engine: Engine = "auto") -> Store:
     """Open an index, making it if need be.
@@ -41,9 +50,9 @@ def open_store(store: Location, name: str, embedder: str, engine: Engine = "auto
         raise InputError(f"engine must be 'auto', 'exact' or 'chroma', not {engine!r}.")
     if isinstance(store, str) and re.match(r"[A-Za-z][\w+.-]+://", store):
         return _connect(store, name, embedder)
-    if store is None or isinstance(store, str | os.PathLike):
-        if store is None:
-            return SqliteStore(None, name, embedder)
+    if store is None:
+        return SqliteStore(None, name, embedder)
+    if isinstance(store, str | os.PathLike):
         return SqliteStore(local_folder(store), name, embedder, engine)
     if not isinstance(store, Store):
         refuse_langchain(store)
@@ -67,25 +76,11 @@ def local_folder(path: str | os.PathLike[str]) -> Path:
 
 
 def _connect(url: str, name: str, embedder: str) -> Store:
-    """Each client library is imported only when its URL is used."""
     scheme = url.partition("://")[0].lower()
-    match scheme:
-        case "postgres" | "postgresql":
-            from nanochain.search.stores import postgres
-
-            return postgres.PostgresStore(url, name, embedder)
-        case "redis" | "rediss":
-            from nanochain.search.stores import redis
-
-            return redis.RedisStore(url, name, embedder)
-        case "mongodb" | "mongodb+srv":
-            from nanochain.search.stores import mongodb
-
-            return mongodb.MongoStore(url, name, embedder)
-        case "http" | "https":
-            from nanochain.search.stores import chroma_server
-
-            return chroma_server.ChromaStore(url, name, embedder)
+    for schemes, (module, store_class) in _SERVERS.items():
+        if scheme in schemes:
+            store: Store = getattr(import_module(f"{__name__}.{module}"), store_class)(url, name, embedder)
+            return store
     raise InputError(
         f"There is no store for {scheme}://. Use a folder, postgresql://, redis://, mongodb://, or http:// for Chroma."
     )

@@ -1,26 +1,29 @@
 """Keyword search, vector search and filters on arrays in memory, wherever the passages are stored."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 import simsimd
 from numpy.typing import DTypeLike, NDArray
 
+from nanochain._core.batches import batches_by_weight
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Compared, Filter, Joined
-from nanochain.search.keywords import bm25
+from nanochain.search.filters import Compared, Filter, Joined, Tagged
+from nanochain.search.keywords import bm25, hashes_and_lengths
 
 # A posting is one 64-bit number: the term's hash, the row, and then the count.
 _COUNT_BITS = 5
 MAX_COUNT = 2**_COUNT_BITS - 1  # BM25 hardly tells higher counts apart.
 MAX_MERGED = 1 << 23  # Longer runs are not merged, which bounds the pause and the memory that a merge takes.
-
-Rows = NDArray[np.int64]
-
+TERM_BYTES_AT_ONCE = 1 << 23
+CACHED_TESTS = 256
 SAMPLED_ONE_IN = 32
+
+Keys = NDArray[np.int64]
+Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
-_COMPARISONS = {">": np.greater, ">=": np.greater_equal, "<": np.less, "<=": np.less_equal}
 
 
 class Postings:
@@ -42,14 +45,6 @@ class Postings:
             run = np.concatenate([self._runs.pop(), run])
             run.sort()
         self._runs.append(run)
-
-    def frequencies(self, terms: Sequence[int]) -> list[int]:
-        """Return how many rows hold each term."""
-        starts = np.array(terms, dtype=np.uint64) << 32
-        totals = np.zeros(len(terms), dtype=np.int64)
-        for run in self._runs:
-            totals += run.searchsorted(starts | 0xFFFFFFFF) - run.searchsorted(starts)
-        return list(totals.tolist())
 
     def lookup(self, term: int) -> tuple[Rows, Rows]:
         """Return the rows that hold the term, in rising order, and how often each holds it."""
@@ -82,47 +77,45 @@ class GrowingArray:
         self.values[start:] = values
 
 
-def passing_mask(
-    where: Filter, size: int, having: Callable[[tuple[str, ...]], tuple[Rows, NDArray[np.float64]]]
-) -> Mask:
-    """For each document's position, whether it passes the filter.
+class DocumentFilter:
+    """Applies filters to one version of an index.
 
     Args:
-        where: The filter.
-        size: How many documents there are.
-        having: Returns the position and number of each document that has one of these tags or number keys.
+        keys: Its documents' keys, in rising order.
+        having: Returns the keys of the documents that have one of a test's tags, or pass a comparison.
     """
-    if isinstance(where, Joined):
-        mask = passing_mask(where.parts[0], size, having)
-        for part in where.parts[1:]:
-            if where.operator == "and":
-                mask &= passing_mask(part, size, having)
-            else:
-                mask |= passing_mask(part, size, having)
-        return mask
-    mask = np.zeros(size, dtype=bool)
-    if isinstance(where, Compared):
-        positions, numbers = having((where.key,))
-        mask[positions] = _COMPARISONS[where.operator](numbers, where.value)
-        return mask
-    positions, _ = having(where.tags)
-    mask[positions] = True
-    if where.negated:
-        return ~mask
-    return mask
+
+    def __init__(self, keys: Keys, having: Callable[[Tagged | Compared], Keys]) -> None:
+        self._keys = keys
+        self._positions = lru_cache(CACHED_TESTS)(lambda test: keys.searchsorted(having(test)))
+
+    def passing(self, where: Filter) -> Keys:
+        """The keys of the documents that pass."""
+        return self._keys[self._mask(where)]
+
+    def _mask(self, where: Filter) -> Mask:
+        if isinstance(where, Joined):
+            join = np.logical_and if where.operator == "and" else np.logical_or
+            return reduce(join, map(self._mask, where.parts))
+        mask = np.zeros(len(self._keys), dtype=bool)
+        mask[self._positions(where)] = True
+        return ~mask if isinstance(where, Tagged) and where.negated else mask
 
 
-class PassageArrays:
+class MemoryIndex:
     """The terms and vectors of passages, each in a row. Rows of deleted documents stay.
 
-    Vectors are held as 8-bit integers, which take a quarter of the memory and of the time to scan.
+    A document's key is that of its first passage, and its other passages follow. Vectors are held as 8-bit integers,
+    which take a quarter of the memory and of the time to scan.
 
     Attributes:
-        live: Whether each row's document exists. A subclass keeps this up to date.
-        average_length: The mean length of the live rows, likewise.
+        live: Whether each row's document exists.
+        average_length: The mean length of the live rows.
     """
 
     def __init__(self) -> None:
+        self._keys = GrowingArray(np.int64)
+        self._owners = GrowingArray(np.int64)
         self._lengths = GrowingArray(np.uint32)
         self._postings = Postings()
         self._vectors = GrowingArray(np.int8, 0)
@@ -131,35 +124,51 @@ class PassageArrays:
         self.average_length = 0.0
 
     @property
-    def lengths(self) -> NDArray[np.uint32]:
-        return self._lengths.values
+    def keys(self) -> Keys:
+        return self._keys.values
 
     @property
     def embedded(self) -> Mask:
         """Whether each row has a vector."""
         return np.asarray(self._scales.values > 0)
 
-    def add_rows(self, hashes: NDArray[np.uint32], lengths: NDArray[np.uint32]) -> None:
-        """Add a row for each length, with that many of the hashes and no vector."""
-        self._lengths.extend(lengths)
-        self._postings.add(hashes, lengths)
-        self._scales.grow_to(len(self.lengths))
-        self._vectors.grow_to(len(self.lengths))
+    def is_mostly_deleted(self) -> bool:
+        return len(self.live) > 2 * int(np.count_nonzero(self.live))
+
+    def update(self, added: Iterable[tuple[int, int, bytes]], removed: Sequence[int]) -> None:
+        """Add documents, given in rising order as a key, a number of passages and terms. Remove others by key."""
+        for batch in batches_by_weight(added, lambda document: len(document[2]), TERM_BYTES_AT_ONCE):
+            keys, passages, terms = zip(*batch, strict=True)
+            hashes, lengths = hashes_and_lengths(list(terms))
+            owners, sizes = np.repeat(keys, passages), np.array(passages)
+            self._owners.extend(owners)
+            self._keys.extend(owners + np.arange(len(owners)) - (sizes.cumsum() - sizes).repeat(sizes))
+            self._lengths.extend(lengths)
+            self._postings.add(hashes, lengths)
+        self._scales.grow_to(len(self.keys))
+        self._vectors.grow_to(len(self.keys))
+        self.live = np.concatenate([self.live, np.ones(len(self.keys) - len(self.live), dtype=bool)])
+        self.live &= ~self.rows_of(np.array(removed, dtype=np.int64))
+        self.average_length = float(self._lengths.values.sum(where=self.live)) / max(int(self.live.sum()), 1)
+
+    def rows_of(self, documents: Keys) -> Mask:
+        """Whether each row is a live one of these documents."""
+        return np.asarray(np.isin(self._owners.values, documents) & self.live)
+
+    def located(self, rows: Rows) -> list[tuple[int, int]]:
+        """For each row, its document's key and its number in that document."""
+        owners = self._owners.values[rows]
+        return list(zip(owners.tolist(), (self.keys[rows] - owners).tolist(), strict=True))
 
     def set_vectors(self, rows: Rows, vectors: Vectors) -> None:
         if vectors.shape[1] != self._vectors.values.shape[1]:  # It was unknown until the first vector.
             self._vectors = GrowingArray(np.int8, vectors.shape[1])
-            self._vectors.grow_to(len(self.lengths))
+            self._vectors.grow_to(len(self.keys))
         self._vectors.values[rows], self._scales.values[rows] = _quantized(vectors)
 
     def frequencies(self, terms: Sequence[int]) -> list[int]:
         """How many passages hold each term."""
-        totals = self._postings.frequencies(terms)
-        if not self.live.all():  # The postings still have the rows of deleted documents.
-            for position in np.flatnonzero(totals).tolist():
-                rows, _ = self._postings.lookup(terms[position])
-                totals[position] = int(np.count_nonzero(self.live[rows]))
-        return totals
+        return [int(np.count_nonzero(self.live[self._postings.lookup(term)[0]])) for term in terms]
 
     def nearest(self, vector: Vectors, allowed: Mask, limit: int) -> Rows:
         """The allowed rows whose vectors are nearest."""
@@ -177,18 +186,18 @@ class PassageArrays:
         scores = np.zeros(len(allowed))
         for term, weight in weights.items():
             rows, counts = self._postings.lookup(term)
-            scores[rows] += bm25(counts[:, None], self.lengths[rows], [weight], self.average_length)
+            scores[rows] += bm25(counts[:, None], self._lengths.values[rows], [weight], self.average_length)
         return _best(scores, allowed & (scores > 0), limit)
 
-    def counts(self, terms: Sequence[int], rows: Rows) -> NDArray[np.int64]:
-        """How often each of the rows holds each of the terms."""
+    def counts(self, terms: Sequence[int], rows: Rows) -> list[tuple[int, list[int]]]:
+        """For each row, its length and how often it holds each of the terms."""
         table = np.zeros((len(rows), len(terms)), dtype=np.int64)
         for column, term in enumerate(terms):
             holding, counts = self._postings.lookup(term)
             if len(holding):
                 places = holding.searchsorted(rows).clip(max=len(holding) - 1)
                 table[:, column] = counts[places] * (holding[places] == rows)
-        return table
+        return list(zip(self._lengths.values[rows].tolist(), table.tolist(), strict=True))
 
     def _similarities(self, vector: Vectors, rows: Rows | slice) -> Vectors:
         """Numbers in the order of the rows' cosines with the vector."""

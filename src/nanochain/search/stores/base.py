@@ -15,7 +15,7 @@ from nanochain.search.filters import Filter
 from nanochain.search.keywords import DocumentTerms, Statistics
 
 FORMAT_VERSION = 2
-_OPTIONAL_FIELDS = ("mail", "read_with", "stale")
+_LATER_FIELDS = ("mail", "read_with", "stale")
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,19 @@ class Record:
     stale: str = ""
 
     def to_json(self) -> str:
-        """The record as the built-in stores keep it. The fields that few records use are left out of the others."""
-        return json.dumps({name: value for name, value in vars(self).items() if value or name not in _OPTIONAL_FIELDS})
+        """The record in format 2, which has no names for the later fields. They follow `reader`, on a second line."""
+        fields = vars(self).copy()
+        later = {name: value for name in _LATER_FIELDS if (value := fields.pop(name))}
+        if later:
+            fields["reader"] += f"\n{json.dumps(later)}"
+        return json.dumps(fields)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Record":
+        """The inverse of `to_json`."""
+        fields = json.loads(text)
+        fields["reader"], _, later = fields.get("reader", "").partition("\n")
+        return cls(**fields, **json.loads(later) if later else {})
 
 
 class StoredPassage(NamedTuple):

@@ -8,13 +8,12 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock
 
 from nanochain._core.files import write_atomically
@@ -23,7 +22,7 @@ from nanochain._core.progress import progress
 from nanochain._core.sqlite import Database
 from nanochain.errors import warn
 from nanochain.models.embedder import Vectors
-from nanochain.search.stores.sqlite import Keys, State, read_state, schema_for, vectors_after
+from nanochain.search.stores.sqlite import State, read_state, schema_for, vectors_after
 
 EF_SEARCH = 400
 MANIFEST = "manifest.json"
@@ -73,41 +72,33 @@ class ChromaIndex:
     def __init__(self, folder: Path, database: Database) -> None:
         self._folder = folder
         self._database = database
-        self._checksums: dict[tuple[Path, int, int], int] = {}
         self._failed = False
-
-    def update(self, state: State) -> None:
-        """Add the vectors that Chroma lacks."""
-        self._use(state, lambda collection: [])
-
-    def nearest(self, state: State, vector: Vectors, count: int) -> Keys:
-        """The keys of the nearest passages, some of which may be deleted. Empty if Chroma does not work here."""
-
-        def search(collection: Any) -> list[str]:
-            return list(collection.query(query_embeddings=vector[None], n_results=count, include=[])["ids"][0])
-
-        return np.array(self._use(state, search), dtype=np.int64)
 
     def close(self) -> None:
         if _engine.usable:
             with suppress(OSError), _engine, FileLock(f"{self._folder}.lock"):
                 self._disconnect()
 
-    def _use(self, state: State, work: Callable[[Any], list[str]]) -> list[str]:
-        """Do the work on an up-to-date collection. If that fails, rebuild it and try once more."""
+    def search(self, state: State, vector: Vectors | None = None, count: int = 0) -> list[int]:
+        """Add the vectors that Chroma lacks, and return the keys of the passages nearest to `vector`, if it is given.
+
+        Some of those may be deleted. After a failure it rebuilds and tries once more, and then finds nothing.
+        """
         if self._failed or not _engine.usable:
             return []
         for rebuild in (False, True):
             try:
                 with _engine, FileLock(f"{self._folder}.lock"):
-                    return work(self._session(state, rebuild).collection)
+                    collection = self._session(state, rebuild).collection
+                    if vector is None:
+                        return []
+                    return list(map(int, collection.query(vector[None], n_results=count, include=[])["ids"][0]))
             except (KeyboardInterrupt, SystemExit):
                 raise
             except BaseException as error:  # A panic in Chroma's engine is not an Exception.
                 problem = error
         self._failed = True
-        message = f"Chroma failed in {self._folder} ({problem}). Nothing is lost, but search is slower."
-        warn(message)
+        warn(f"Chroma failed in {self._folder} ({problem}). Nothing is lost, but search is slower.")
         return []
 
     def _session(self, state: State, rebuild: bool) -> _Session:
@@ -147,14 +138,8 @@ class ChromaIndex:
 
     def _checksums_of(self, build: str) -> dict[str, int]:
         """Those of the graph's files. Damage to Chroma's own SQLite file raises an error instead."""
-        known, self._checksums = self._checksums, {}
-        for path in (self._folder / build).glob("*/*"):
-            status = path.stat()
-            stamp = (path, status.st_size, status.st_mtime_ns)
-            if stamp not in known:
-                known[stamp] = _checksum(path)
-            self._checksums[stamp] = known[stamp]
-        return {path.name: checksum for (path, _, _), checksum in self._checksums.items()}
+        files = {path: path.stat() for path in (self._folder / build).glob("*/*")}
+        return {path.name: _checksum(path, status.st_size, status.st_mtime_ns) for path, status in files.items()}
 
     def _connect(self, manifest: _Manifest) -> _Session:
         import chromadb
@@ -200,7 +185,9 @@ class ChromaIndex:
             session.client.close()
 
 
-def _checksum(path: Path) -> int:
+@lru_cache
+def _checksum(path: Path, *stamp: int) -> int:
+    """A file is read again only once its stamp has changed."""
     checksum = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):

@@ -11,6 +11,7 @@ import os
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
@@ -22,11 +23,10 @@ from nanochain._core.address import CONNECT_SECONDS, Address
 from nanochain._core.batches import batches_by_weight
 from nanochain.errors import InputError
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter
-from nanochain.search.stores.base import StoredPassage
+from nanochain.search.stores.arrays import Mask, Rows
+from nanochain.search.stores.base import Query, StoredPassage
 from nanochain.search.stores.database_server import REPLY_SECONDS, SEARCH_ATTEMPTS, Json, batches, safe_name
-from nanochain.search.stores.replicated import ReplicatedStore, Row, number_of
-from nanochain.search.stores.replicated.replica import Snapshot
+from nanochain.search.stores.replicated import Replica, ReplicatedStore, Row, number_of
 
 MOST_ROWS = 300  # in one read or write
 CLOUD_QUERY_IDS = 1000  # How many rows a query can be told to choose from, on Chroma Cloud
@@ -38,7 +38,6 @@ FIRST_PAUSE_SECONDS = 0.1
 REQUEST_BYTES = 8_000_000  # The server refuses a request over 40 MB.
 
 EF_SEARCH = 400
-FEW_PASSING = 1000
 _SEARCHED = {"space": "ip", "ef_search": EF_SEARCH}
 # Chroma builds a graph for every collection. In a sparse one, deletions can cut part of it off, and an insertion
 # that lands there then crashes the server or fails for good.
@@ -62,6 +61,16 @@ class ChromaRow(NamedTuple):
     metadata: Json
     vector: Vectors | None = None
 
+    def packed_vector(self) -> str:
+        """Every row needs a vector, searched or not."""
+        vector = np.frombuffer(os.urandom(2), dtype=np.uint16) if self.vector is None else self.vector
+        return base64.b64encode(vector.astype("<f4").tobytes()).decode()
+
+    def weight(self) -> int:
+        """At least its bytes in a request, and enough that no request has over `MOST_ROWS`."""
+        text = sum(len(value) for value in self.metadata.values() if isinstance(value, str))
+        return max(3 * text + (0 if self.vector is None else 6 * len(self.vector)), REQUEST_BYTES // MOST_ROWS)
+
 
 class Server:
     """One database on a Chroma server."""
@@ -75,10 +84,7 @@ class Server:
             raise InputError(f"A Chroma URL's options are tenant, database and token, not {min(options)!r}.")
         root = address.shown.rstrip("/").removesuffix("/api/v2")
         self._url = f"{root}/api/v2/tenants/{tenant}/databases/{database}/"
-        self._heartbeat = f"{root}/api/v2/heartbeat"
-        self.most_query_ids = OWN_QUERY_IDS
-        if httpx2.URL(root).host.endswith(".trychroma.com"):
-            self.most_query_ids = CLOUD_QUERY_IDS
+        self.most_query_ids = CLOUD_QUERY_IDS if httpx2.URL(root).host.endswith(".trychroma.com") else OWN_QUERY_IDS
         # Credentials go in headers, since HTTP clients log URLs.
         self._headers = {"Content-Type": "application/json"}
         if token:
@@ -86,9 +92,7 @@ class Server:
         if address.login:
             self._headers["Authorization"] = f"Basic {base64.b64encode(unquote_to_bytes(address.login)).decode()}"
         self._clients: dict[int, httpx2.Client] = {}  # A forked child leaves its parent's connections alone.
-
-    def ping(self) -> None:
-        self._send("GET", self._heartbeat, timeout=CONNECT_SECONDS).raise_for_status()
+        httpx2.get(f"{root}/api/v2/heartbeat", headers=self._headers, timeout=CONNECT_SECONDS)  # Fail soon, if at all.
 
     def request(self, method: str, path: str, body: Json | None = None, missing_ok: bool = False) -> Any:
         content = to_json(body) if body is not None else None
@@ -168,26 +172,20 @@ class Collection:
             offset += MOST_ROWS - 1
 
     def nearest(self, vector: Vectors, limit: int, ids: Sequence[str] | None = None) -> dict[str, float]:
-        """The ids and inner products of up to `MOST_ROWS` nearest rows, among `ids` if they are given."""
+        """The ids and distances of up to `MOST_ROWS` nearest rows, in order, among `ids` if they are given."""
         search = {"query_embeddings": [vector.tolist()], "n_results": min(limit, MOST_ROWS), "include": ["distances"]}
         for _ in range(SEARCH_ATTEMPTS):
-            try:
+            with suppress(MissingRowError):
                 reply = self._post("query", ids=ids, **search)
-                break
-            except MissingRowError:
-                if ids is not None:
-                    ids = list(self.get(ids, None))
-                if ids == []:
-                    return {}
-        else:
-            raise MissingRowError("the rows kept changing during a search")
-        return {id: 1 - distance for id, distance in zip(reply["ids"][0], reply["distances"][0], strict=True)}
+                return dict(zip(reply["ids"][0], reply["distances"][0], strict=True))
+            if ids is not None and not (ids := list(self.get(ids, None))):
+                return {}
+        raise MissingRowError("the rows kept changing during a search")
 
     def write(self, verb: str, rows: Sequence[ChromaRow]) -> None:
         """The verb "add" leaves an existing row as it is. "upsert" merges the new metadata into the old."""
-        for batch in batches_by_weight(rows, _weight, REQUEST_BYTES):
-            vectors = [base64.b64encode(_vector_of(row).astype("<f4").tobytes()).decode() for row in batch]
-            metadatas = [row.metadata for row in batch]
+        for batch in batches_by_weight(rows, ChromaRow.weight, REQUEST_BYTES):
+            vectors, metadatas = [row.packed_vector() for row in batch], [row.metadata for row in batch]
             self._post(verb, ids=[row.id for row in batch], embeddings=vectors, metadatas=metadatas)
 
     def delete(self, ids: Sequence[str]) -> None:
@@ -213,17 +211,13 @@ def to_fields(text: str, replacing: bool = False) -> Json:
         text: The text. If it needs more than `MOST_FIELDS`, the last one is too long for Chroma Cloud.
         replacing: Whether to remove the further fields that a longer text has left in the row.
     """
-    size = FIELD_BYTES
-    if not text.isascii():
-        size //= 4
+    size = FIELD_BYTES if text.isascii() else FIELD_BYTES // 4
     last = size * (MOST_FIELDS - 1)
     pieces = [text[start : start + size] for start in range(0, min(len(text), last), size)] or [""]
     if len(text) > last:
         pieces.append(text[last:])
     pieces[0] = f"{len(pieces)} {pieces[0]}"
-    fields: Json = {}
-    if replacing:
-        fields = dict.fromkeys(map(str, range(MOST_FIELDS)))
+    fields: Json = dict.fromkeys(map(str, range(MOST_FIELDS))) if replacing else {}
     return fields | {str(number): piece for number, piece in enumerate(pieces)}
 
 
@@ -231,20 +225,6 @@ def from_fields(fields: Json) -> str:
     """The inverse of `to_fields`."""
     count, _, first = fields["0"].partition(" ")
     return "".join([first, *(fields[str(number)] for number in range(1, int(count)))])
-
-
-def _vector_of(row: ChromaRow) -> Vectors:
-    """Every row needs a vector, searched or not."""
-    if row.vector is None:
-        return np.frombuffer(os.urandom(2), dtype=np.uint16).astype(np.float32)
-    return row.vector
-
-
-def _weight(row: ChromaRow) -> int:
-    size = sum(len(value) for value in row.metadata.values() if isinstance(value, str))
-    if row.vector is not None:
-        size += 2 * len(row.vector)
-    return max(3 * size, REQUEST_BYTES // MOST_ROWS)
 
 
 class ChromaStore(ReplicatedStore):
@@ -255,14 +235,14 @@ class ChromaStore(ReplicatedStore):
     def _connect(self) -> None:
         self._server = Server(self._address)
         self._on_close.callback(self._server.close)
-        self._server.ping()
         self._state = self._server.collection(f"{safe_name(self._name)}_state", _STATE)
         self._embedded = self._server.collection(f"{safe_name(self._name)}_embedded", _SEARCHED)
         self._pending = self._server.collection(f"{safe_name(self._name)}_pending", _NOT_SEARCHED)
         self._use_values(_Values(self._state))
 
-    def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        self._state.write("add", [ChromaRow(name, {"value": value}) for name, value in defaults.items()])
+    def _identity(self, values: Mapping[str, Any], overwrite: bool = False) -> Json:
+        rows = [ChromaRow(name, {"value": value}) for name, value in values.items()]
+        self._state.write("upsert" if overwrite else "add", rows)
         found = self._state.get(["format", "embedder", "dimensions", "upgrading"])
         return {name: row["value"] for name, row in found.items()}
 
@@ -275,15 +255,19 @@ class ChromaStore(ReplicatedStore):
         self._pending.write("add", [row for row in written if row.vector is None])
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
-        if keys and self._pending.count():
-            self._pending.delete(keys)
+        self._pending.delete(keys)
         self._embedded.delete(keys)
 
     def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
         found: Json = {}
         for collection in (self._embedded, self._pending, self._embedded):  # A row may move while this looks.
             found |= collection.get([key for key in keys if key not in found])
-        return {key: _as_passage(key, fields) for key, fields in found.items()}
+        passages = {}
+        for key, fields in found.items():
+            header, _, text = from_fields(fields).partition("\n")
+            start, page = json.loads(header)
+            passages[key] = StoredPassage(number_of(key), start, page, text)
+        return passages
 
     def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
         found = self._embedded.get(keys, "embeddings")
@@ -297,44 +281,25 @@ class ChromaStore(ReplicatedStore):
     def _pending_keys(self) -> Iterator[str]:
         return (key for key, _ in self._pending.scan(column=None))
 
-    def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
+    def _nearest(self, replica: Replica, vector: Vectors, query: Query, allowed: Mask) -> Rows:
         """Chroma is given no filter. If too few of the nearest rows pass it, Chroma is told which rows do."""
-        found: dict[str, float] = {}
-        with snapshot.arrays() as arrays:
-            passing = int(arrays.passing(where).sum())
-        if where is None or passing > FEW_PASSING:
-            sizes = {MOST_ROWS} if where is not None else {min(limit, MOST_ROWS), MOST_ROWS}
-            for size in sorted(sizes):
-                found = self._embedded.nearest(vector, size)
-                if len(snapshot.visible(found, where)) >= limit:
-                    return found
-            if len(found) < MOST_ROWS and len(found) >= self._embedded.count():
-                return found
+        found = self._embedded.nearest(vector, MOST_ROWS)
+        rows = replica.rows_of(found, allowed)
+        if len(rows) >= query.limit or len(found) >= self._embedded.count():
+            return rows[: query.limit]
 
-        for _ in range(SEARCH_ATTEMPTS):
-            with snapshot.arrays() as arrays:
-                version, keys = snapshot.version, arrays.keys_of(np.flatnonzero(arrays.passing(where)))
-            if found.keys() >= set(keys):
-                break
-            found |= self._nearest_among(vector, keys, limit)
-            snapshot = self._replica.current()  # A document that was replaced meanwhile has other keys now.
-            if snapshot.version is version or len(snapshot.visible(keys)) == len(keys):
-                break
-        return found
-
-    def _nearest_among(self, vector: Vectors, keys: list[str], limit: int) -> dict[str, float]:
-        found: dict[str, float] = {}
+        keys, found = replica.keys_of(np.flatnonzero(allowed)), {}
         if len(keys) > MOST_ROWS:
             # Each request takes every nth key, so that none holds more of the nearest rows than it may return.
             requests = math.ceil(len(keys) / self._server.most_query_ids)
-            if limit > MOST_ROWS:
-                requests = max(requests, math.ceil(2 * min(limit, len(keys)) / MOST_ROWS))
+            if query.limit > MOST_ROWS:
+                requests = max(requests, math.ceil(2 * min(query.limit, len(keys)) / MOST_ROWS))
             for first in range(requests):
-                found |= self._embedded.nearest(vector, limit, keys[first::requests])
-        if len(found) < min(limit, len(keys)):  # Among many equal vectors, Chroma's graph can lose its way.
-            others = [key for key in keys if key not in found][: max(limit, MOST_ROWS)]
-            found |= {key: float(other @ vector) for key, other in self._get_vectors(others).items()}
-        return dict(sorted(found.items(), key=lambda item: -item[1])[:limit])
+                found |= self._embedded.nearest(vector, query.limit, keys[first::requests])
+        best = sorted(found, key=found.__getitem__)[: query.limit]
+        if len(best) < query.limit:  # They are few, or Chroma's graph has lost its way among many equal vectors.
+            best += [key for key in keys if key not in found][: max(query.limit, MOST_ROWS)]
+        return replica.rows_of(best, allowed)
 
 
 class _Values:
@@ -365,9 +330,3 @@ def _value_row(kind: str, name: str, value: bytes, replacing: bool) -> ChromaRow
 
 def _as_values(rows: Json) -> dict[str, bytes]:
     return {id.partition(":")[2]: base64.b64decode(from_fields(fields)) for id, fields in rows.items()}
-
-
-def _as_passage(key: str, fields: Json) -> StoredPassage:
-    header, _, text = from_fields(fields).partition("\n")
-    start, page = json.loads(header)
-    return StoredPassage(number_of(key), start, page, text)

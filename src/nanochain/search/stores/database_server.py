@@ -1,11 +1,13 @@
 """What the stores on a database server share: errors, the index's identity, safe names and keyword shortlists."""
 
 import hashlib
+import os
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from functools import wraps
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from inspect import isfunction
 from itertools import accumulate, pairwise
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -14,24 +16,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nanochain._core.address import Address
+from nanochain._core.lease import LEASE_SECONDS, keep_renewing
 from nanochain.errors import NanochainError, StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.keywords import DocumentTerms, Statistics, bm25
 from nanochain.search.stores.base import FORMAT_VERSION, Query, check_dimensions, check_identity
 
 REPLY_SECONDS = 120
+POLL_SECONDS = 0.02
 SEARCH_ATTEMPTS = 5  # A search starts again if a document that it found is replaced meanwhile.
+POSTINGS_PER_CANDIDATE = 30  # The rarest terms choose about this many passages for each one that is kept,
+SHORTLIST_PER_CANDIDATE = 5  # and the server sends this many of those.
 
 Json = dict[str, Any]
-
+Hashes = NDArray[np.uint32]
 P = ParamSpec("P")
 T = TypeVar("T")
 S = TypeVar("S", bound="ServerStore")
-
-POSTINGS_PER_CANDIDATE = 30  # The rarest terms choose about this many passages for each one that is kept,
-SHORTLIST_PER_CANDIDATE = 5  # and the server sends this many of those.
-Hashes = NDArray[np.uint32]
-Key = TypeVar("Key")
 
 
 def guarded(method: Callable[Concatenate[S, P], T]) -> Callable[Concatenate[S, P], T]:
@@ -131,8 +132,28 @@ class ServerStore(ABC):
         """Make the client, add its release to `_on_close`, and make whatever an empty index needs."""
 
     @abstractmethod
-    def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        """Return the index's format, embedder and dimensions, after storing any of `defaults` that it lacks."""
+    def _identity(self, values: Mapping[str, Any], overwrite: bool = False) -> Json:
+        """Return the index's format, embedder and dimensions, after storing those of `values` that it lacks, or all."""
+
+
+@contextmanager
+def leased(hold: Callable[[str, float], bool]) -> Iterator[Callable[[], bool]]:
+    """Wait for a lease, and keep it until the block ends. Gives a function that says whether it is still held.
+
+    Args:
+        hold: Takes or keeps the lease for a token and so many seconds, or returns False if another token has it.
+    """
+    token = os.urandom(8).hex()
+    renew = partial(hold, token, LEASE_SECONDS)
+    while not renew():
+        time.sleep(POLL_SECONDS)
+    released = keep_renewing(renew)
+    try:
+        yield renew
+    finally:
+        released.set()
+        with suppress(StoreError):  # It runs out by itself.
+            hold(token, 0)
 
 
 def short_key(text: str) -> str:
@@ -151,8 +172,8 @@ def batches(items: Sequence[T], size: int = 1000) -> Iterator[Sequence[T]]:
 
 
 def best_matches(
-    query: Query, statistics: Statistics, shortlist: Callable[[list[int], int], dict[Key, Hashes]]
-) -> list[Key]:
+    query: Query, statistics: Statistics, shortlist: Callable[[list[int], int], dict[T, Hashes]]
+) -> list[T]:
     """Return the keys of the passages that best match the query's terms, on a server that cannot rank by BM25.
 
     Args:

@@ -1,7 +1,8 @@
-"""An index in MongoDB: `$vectorSearch` where the server has it, and a scan of every vector elsewhere."""
+"""An index in MongoDB. Vectors are searched with `$vectorSearch` where the server has it, and in memory elsewhere."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,10 @@ from nanochain._core.address import CONNECT_SECONDS
 from nanochain.errors import needs_extra, warn
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged
-from nanochain.search.stores.base import StoredPassage
+from nanochain.search.stores.arrays import Mask, Rows
+from nanochain.search.stores.base import Query, StoredPassage
 from nanochain.search.stores.database_server import REPLY_SECONDS, Json, batches
-from nanochain.search.stores.replicated import ReplicatedStore, Row, number_of
-from nanochain.search.stores.replicated.replica import Snapshot
+from nanochain.search.stores.replicated import Replica, ReplicatedStore, Row, number_of
 
 with needs_extra("mongodb", "A MongoDB store"):
     import pymongo
@@ -24,12 +25,9 @@ from pymongo.database import Database
 from pymongo.errors import BulkWriteError, OperationFailure
 from pymongo.operations import SearchIndexModel
 
-SIMILARITY_SINCE = [8, 3]  # Older servers have no `$similarityDotProduct`, and can compute only on arrays.
 KEYS_AT_ONCE = 10_000
-FEW_VECTORS = 2000  # So many are quicker to read than the collection is to scan.
 DUPLICATE_KEY = 11000
 _FLOAT32 = b"\x27\x00"  # The header of a BSON vector.
-_OPERATORS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte"}
 OURS = {"nanochain": True}  # The main collection may also hold other programs' documents.
 
 # For the search index:
@@ -81,8 +79,6 @@ class MongoStore(ReplicatedStore):
         self._database_name = database
         self._index_options = index_name, num_candidates
         self._lists_ids = collection is not None
-        self._has_indexes = False
-        self._has_scanned = False
         super().__init__(url, collection or f"nanochain:{name.replace('.', '~')}", embedder)
 
     def delete(self, ids: Sequence[str]) -> list[str]:
@@ -107,140 +103,67 @@ class MongoStore(ReplicatedStore):
         self.passages = self.database[f"{self._name}:passages"]
         self._state = self.database[f"{self._name}:state"]
         self._use_values(_Values(self._state))
-        self._has_similarity = self.client.server_info()["versionArray"] >= SIMILARITY_SINCE
         self._index = VectorSearchIndex(self.passages, *self._index_options)
 
-    def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        if defaults:
-            unless_set = {name: {"$ifNull": [f"${name}", {"$literal": value}]} for name, value in defaults.items()}
-            self._state.update_one({"_id": "identity"}, [{"$set": unless_set}], upsert=True)
+    def _identity(self, values: Mapping[str, Any], overwrite: bool = False) -> Json:
+        changes: Json = {name: {"$literal": value} for name, value in values.items()}
+        if not overwrite:
+            changes = {name: {"$ifNull": [f"${name}", value]} for name, value in changes.items()}
+        if changes:
+            self._state.update_one({"_id": "identity"}, [{"$set": changes}], upsert=True)
         return self._state.find_one("identity") or {}
 
     def _put_rows(self, rows: Sequence[Row]) -> None:
-        if not self._has_indexes:
-            self.passages.create_index("pending", sparse=True)
-            self._has_indexes = True
+        self.passages.create_index("pending", sparse=True)
         documents = []
-        for row in rows:
-            fields = {"tags": row.tags, "numbers": row.numbers}
-            vector: Json = {"pending": True}
-            if row.vector is not None:
-                vector = {"embedding": self._encoded(row.vector)}
-            _, start, page, text = row.passage
-            documents.append({"_id": row.key, **vector, **fields, "start": start, "page": page, "text": text})
+        for key, (_, start, page, text), vector, _, tags, numbers in rows:
+            document = {"_id": key, "tags": tags, "numbers": numbers, "start": start, "page": page, "text": text}
+            documents.append(document | ({"pending": True} if vector is None else {"embedding": _encoded(vector)}))
         self.passages.insert_many(documents)
         if self._lists_ids:
             _insert(self.collection, [{"_id": row.id, **OURS} for row in rows if row.passage.number == 0])
-        self._wait_for_index({row.key: row.vector for row in rows if row.vector is not None})
+        self._index.wait_for({row.key: row.vector for row in rows if row.vector is not None})
 
     def _drop_rows(self, keys: Sequence[str]) -> None:
         for batch in batches(keys, KEYS_AT_ONCE):
             self.passages.delete_many({"_id": {"$in": list(batch)}})
 
     def _get_passages(self, keys: Sequence[str]) -> dict[str, StoredPassage]:
-        return {row["_id"]: passage_in(row) for row in find_rows(self.passages, keys, ["start", "page", "text"])}
+        rows = _find(self.passages, keys, "start", "page", "text")
+        return {
+            row["_id"]: StoredPassage(number_of(row["_id"]), row["start"], row["page"], row["text"]) for row in rows
+        }
 
     def _get_vectors(self, keys: Sequence[str]) -> dict[str, Vectors]:
-        found = find_rows(self.passages, keys, ["embedding"])
-        return {row["_id"]: decoded_vector(row["embedding"]) for row in found if "embedding" in row}
+        return {row["_id"]: _decoded(row["embedding"]) for row in _find(self.passages, keys, "embedding")}
 
     def _put_vectors(self, vectors: Mapping[str, Vectors]) -> None:
-        updates = [
-            pymongo.UpdateOne(
-                {"_id": key, "pending": True}, {"$set": {"embedding": self._encoded(vector)}, "$unset": {"pending": 1}}
-            )
-            for key, vector in vectors.items()
-        ]
+        updates = []
+        for key, vector in vectors.items():
+            change = {"$set": {"embedding": _encoded(vector)}, "$unset": {"pending": 1}}
+            updates.append(pymongo.UpdateOne({"_id": key, "pending": True}, change))
         if updates and self.passages.bulk_write(updates).matched_count == len(updates):
-            self._wait_for_index(vectors)
+            self._index.wait_for(vectors)
 
     def _pending_keys(self) -> Iterator[str]:
         with self.passages.find({"pending": True}, ["_id"]) as rows:
             yield from (row["_id"] for row in rows)
 
-    def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
-        wanted = limit
-        while True:
-            found = (
-                self._nearest_in_search_index(vector, where, wanted)  # One that was dropped finds nothing.
-                or self._nearest_in_memory(snapshot, vector, where, wanted)
-                or self._nearest_by_scan(vector, where, wanted)
-            )
-            if len(found) < wanted or len(snapshot.visible(found)) >= limit:
-                return found
+    def _nearest(self, replica: Replica, vector: Vectors, query: Query, allowed: Mask) -> Rows:
+        wanted = query.limit
+        while keys := self._index.nearest(vector, query.where, wanted):  # One that was dropped finds nothing.
+            rows = replica.rows_of(keys, allowed)
+            if len(keys) < wanted or len(rows) >= query.limit:
+                return rows
             wanted *= 3  # Copies that are not in use have taken places.
-
-    def _nearest_in_search_index(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
-        if _compares(where):  # It filters only on fields that were declared in advance.
-            return {}
-        stage = self._index.stage(self._encoded(vector), self._dimensions, limit, _test(where))
-        if stage is None:
-            return {}
-        return self._scored(stage, vector, limit)
-
-    def _nearest_by_scan(self, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
-        self._has_scanned = True
-        return self._scored({"$match": {**_test(where), "embedding": {"$exists": True}}}, vector, limit)
-
-    def _scored(self, choice: Json, vector: Vectors, limit: int) -> dict[str, float]:
-        """The keys and cosines of the nearest of the rows that a stage chooses."""
-        score = {"$project": {"similarity": self._similarity(vector)}}
-        stages: list[Json] = [choice, score, {"$sort": {"similarity": -1}}, {"$limit": limit}]
-        return {row["_id"]: row["similarity"] for row in self.passages.aggregate(stages, batchSize=limit + 1)}
-
-    def _nearest_in_memory(
-        self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int
-    ) -> dict[str, float]:
-        """Scan the replica, after reading the vectors that it lacks. Empty if the server had better do the scan."""
-        with snapshot.arrays() as arrays:
-            allowed = arrays.passing(where)
-            lacking = np.flatnonzero(allowed & ~arrays.embedded)
-            if len(lacking) > FEW_VECTORS and not self._is_worth_reading_vectors():
-                return {}
-            for start in range(0, len(lacking), KEYS_AT_ONCE):
-                rows = lacking[start : start + KEYS_AT_ONCE]
-                by_key = dict(zip(arrays.keys_of(rows), rows.tolist(), strict=True))
-                stored = list(find_rows(self.passages, list(by_key), ["embedding"]))
-                if len(stored) < len(by_key):  # A document has just been replaced.
-                    return {}
-                vectors = {by_key[row["_id"]]: decoded_vector(row["embedding"]) for row in stored if "embedding" in row}
-                if vectors:
-                    arrays.set_vectors(np.array(list(vectors)), np.array(list(vectors.values())))
-            keys = arrays.keys_of(arrays.nearest(vector, allowed, limit))
-        exact = self._get_vectors(keys)
-        if len(exact) < len(keys):
-            return {}
-        return {key: float(other @ vector) for key, other in exact.items()}
-
-    def _is_worth_reading_vectors(self) -> bool:
-        """It costs about two scans, so a process's first search does not. Each search asks for pending ones again."""
-        if not self._has_scanned or self._index.is_ready(self._dimensions):
-            return False
-        return self.passages.find_one({"pending": True}, ["_id"], skip=FEW_VECTORS) is None
-
-    def _similarity(self, vector: Vectors) -> Json:
-        both = ["$embedding", {"$literal": vector.tolist()}]  # A packed query would be unpacked for each passage.
-        if self._has_similarity:
-            return {"$similarityDotProduct": both}
-        product = {"$multiply": [{"$first": "$$this"}, {"$last": "$$this"}]}
-        return {"$sum": {"$map": {"input": {"$zip": {"inputs": both}}, "in": product}}}
-
-    def _encoded(self, vector: Vectors) -> object:
-        if self._has_similarity:
-            return Binary(_FLOAT32 + vector.astype("<f4", copy=False).tobytes(), VECTOR_SUBTYPE)
-        return vector.tolist()
-
-    def _wait_for_index(self, written: Mapping[str, Vectors]) -> None:
-        if written:
-            last = list(written)[-1]
-            self._index.wait_for(last, self._encoded(written[last]), self._dimensions)
+        for batch in batches(replica.keys_of(np.flatnonzero(allowed & ~replica.index.embedded)), KEYS_AT_ONCE):
+            if vectors := self._get_vectors(batch):
+                replica.index.set_vectors(replica.rows_of(vectors, allowed), np.array(list(vectors.values())))
+        return replica.index.nearest(vector, allowed, query.limit)
 
 
 class VectorSearchIndex:
-    """The search index, on Atlas and wherever else `mongot` runs.
-
-    Where it cannot serve, `stage` gives None and the store compares vectors exactly.
-    """
+    """The search index, on Atlas and wherever else `mongot` runs. Where it cannot serve, it finds nothing."""
 
     def __init__(self, passages: MongoCollection[Json], name: str, num_candidates: int | None) -> None:
         self._passages = passages
@@ -249,25 +172,29 @@ class VectorSearchIndex:
         self._queryable = False
         self._usable = True
 
-    def stage(self, vector: object, dimensions: int, limit: int, filter: Json) -> Json | None:
-        if limit > MOST_CANDIDATES or not self.is_ready(dimensions):
-            return None
+    def nearest(self, vector: Vectors, where: Filter | None, limit: int) -> list[str]:
+        """The keys of the nearest passages. It cannot compare numbers, as it filters only on declared fields."""
+        if _compares(where) or limit > MOST_CANDIDATES or not self._is_ready(len(vector)):
+            return []
         candidates = min(max(self._num_candidates or CANDIDATES_PER_RESULT * limit, limit), MOST_CANDIDATES)
-        return self._stage(vector, limit, filter, numCandidates=candidates)
+        options = {"filter": _test(where)} if where else {}
+        return self._search(vector, limit=limit, numCandidates=candidates, **options)
 
-    def wait_for(self, key: str, vector: object, dimensions: int) -> None:
-        """The index follows writes in order, a moment late. Return once it has this passage, or that is gone."""
-        if self.is_ready(dimensions):
-            probe = [self._stage(vector, 1, {"_id": {"$eq": key}}, exact=True), {"$project": {"_id": 1}}]
-            self._wait(lambda: any(self._passages.aggregate(probe)) or not self._passages.find_one(key, ["_id"]))
+    def wait_for(self, written: Mapping[str, Vectors]) -> None:
+        """The index follows writes in order, a moment late. Return once it has the last of these, or that is gone."""
+        for key, vector in list(written.items())[-1:]:
+            if self._is_ready(len(vector)):
+                self._wait(partial(self._has_caught_up, key, vector))
 
-    def _stage(self, vector: object, limit: int, filter: Json, **how: object) -> Json:
-        search = {"index": self._name, "path": "embedding", "queryVector": vector, "limit": limit, **how}
-        if filter:
-            search["filter"] = filter
-        return {"$vectorSearch": search}
+    def _has_caught_up(self, key: str, vector: Vectors) -> bool:
+        found = self._search(vector, limit=1, exact=True, filter={"_id": {"$eq": key}})
+        return bool(found) or not self._passages.find_one(key, ["_id"])
 
-    def is_ready(self, dimensions: int) -> bool:
+    def _search(self, vector: Vectors, **options: object) -> list[str]:
+        search = {"index": self._name, "path": "embedding", "queryVector": _encoded(vector), **options}
+        return [row["_id"] for row in self._passages.aggregate([{"$vectorSearch": search}, {"$project": {"_id": 1}}])]
+
+    def _is_ready(self, dimensions: int) -> bool:
         if self._usable and not self._queryable:
             try:
                 if not self._status():
@@ -324,7 +251,7 @@ class _Values:
         self._collection = collection
 
     def get(self, kind: str, names: Sequence[str]) -> dict[str, bytes]:
-        found = find_rows(self._collection, [f"{kind}:{name}" for name in names])
+        found = _find(self._collection, [f"{kind}:{name}" for name in names], "value")
         return {row["_id"].partition(":")[2]: row["value"] for row in found}
 
     def all(self, kind: str) -> dict[str, bytes]:
@@ -342,11 +269,11 @@ class _Values:
             self._collection.delete_many({"_id": {"$in": [f"{kind}:{name}" for name in names]}})
 
 
-def find_rows(
-    collection: MongoCollection[Json], keys: Sequence[str], fields: list[str] | None = None
-) -> Iterator[Json]:
+def _find(collection: MongoCollection[Json], keys: Sequence[str], *fields: str) -> Iterator[Json]:
+    """These fields of those rows that have the first of them."""
     for batch in batches(keys, KEYS_AT_ONCE):
-        yield from collection.find({"_id": {"$in": list(batch)}}, fields, batch_size=len(batch) + 1)
+        wanted = {"_id": {"$in": list(batch)}, fields[0]: {"$exists": True}}
+        yield from collection.find(wanted, fields, batch_size=len(batch) + 1)
 
 
 def _insert(collection: MongoCollection[Json], rows: list[Json]) -> None:
@@ -360,11 +287,11 @@ def _insert(collection: MongoCollection[Json], rows: list[Json]) -> None:
             raise
 
 
-def passage_in(row: Json) -> StoredPassage:
-    return StoredPassage(number_of(row["_id"]), row["start"], row["page"], row["text"])
+def _encoded(vector: Vectors) -> Binary:
+    return Binary(_FLOAT32 + vector.astype("<f4", copy=False).tobytes(), VECTOR_SUBTYPE)
 
 
-def decoded_vector(embedding: bytes | list[float]) -> Vectors:
+def _decoded(embedding: bytes | list[float]) -> Vectors:
     if isinstance(embedding, bytes):
         return np.frombuffer(embedding, dtype="<f4", offset=len(_FLOAT32))
     return np.array(embedding, dtype=np.float32)
@@ -376,8 +303,6 @@ def _test(where: Filter | None) -> Json:
             return {"tags": {"$nin": list(tags)}}
         case Tagged(tags):
             return {"tags": {"$in": list(tags)}}
-        case Compared(key, operator, value):
-            return {f"numbers.{key}": {_OPERATORS[operator]: value}}
         case Joined(operator, parts):
             return {f"${operator}": [_test(part) for part in parts]}
     return {}

@@ -13,6 +13,7 @@ the prefix of these keys:
     vectors           the vector set
     pending           the set of passages that have no vector
     unindexed         the set of passages whose vectors are still to be added to the vector set
+    lease:<name>      the token of the sync that is writing to a folder
     totals            a hash: passages, length, last
 ]]
 
@@ -111,7 +112,6 @@ end
 
 local scripts = {}
 
--- The first argument is empty or, during an upgrade, names the hash of the documents that nobody has converted yet.
 function scripts.write()
     local function put_passage(number, document, passage, terms, vector)
         local row = prefix .. 'passage:' .. number
@@ -129,26 +129,32 @@ function scripts.write()
         call('HINCRBY', prefix .. 'totals', 'length', #terms / 4)
     end
 
-    local at = 2
+    local at = 1
     while at <= #ARGV do
         local id, revision, record, fields, terms, passages = unpack(ARGV, at, at + 5)
         at = at + 6
-        if ARGV[1] == '' or call('HDEL', ARGV[1], id) == 1 then
-            drop(id)
-            local document = call('HINCRBY', prefix .. 'totals', 'last', passages) - passages + 1
-            call('HINCRBY', prefix .. 'totals', 'passages', passages)
-            call('HSET', prefix .. 'ids', id, document)
-            call('HSET', prefix .. 'revisions', revision, document)
-            call('HSET', prefix .. 'records', id, record)
-            call('HSET', prefix .. 'document:' .. document,
-                'id', id, 'revision', revision, 'passages', passages, 'terms', terms, 'fields', fields)
-            for _, tag in ipairs(cjson.decode(fields).tags) do call('SADD', prefix .. 'tag:' .. tag, document) end
-            for offset = 0, passages - 1 do
-                put_passage(document + offset, document, unpack(ARGV, at + 3 * offset, at + 3 * offset + 2))
-            end
+        drop(id)
+        local document = call('HINCRBY', prefix .. 'totals', 'last', passages) - passages + 1
+        call('HINCRBY', prefix .. 'totals', 'passages', passages)
+        call('HSET', prefix .. 'ids', id, document)
+        call('HSET', prefix .. 'revisions', revision, document)
+        call('HSET', prefix .. 'records', id, record)
+        call('HSET', prefix .. 'document:' .. document,
+            'id', id, 'revision', revision, 'passages', passages, 'terms', terms, 'fields', fields)
+        for _, tag in ipairs(cjson.decode(fields).tags) do call('SADD', prefix .. 'tag:' .. tag, document) end
+        for offset = 0, passages - 1 do
+            put_passage(document + offset, document, unpack(ARGV, at + 3 * offset, at + 3 * offset + 2))
         end
         at = at + 3 * passages
     end
+end
+
+-- Takes or keeps a lease for a token and so many milliseconds, unless another token has it.
+function scripts.hold()
+    local lease, token = prefix .. 'lease:' .. ARGV[1], ARGV[2]
+    if (call('GET', lease) or token) ~= token then return 0 end
+    call('SET', lease, token)
+    return call('PEXPIRE', lease, ARGV[3])
 end
 
 function scripts.delete()

@@ -1,8 +1,8 @@
 """An index in Redis: a vector set, and a hash of passages for each term. It needs no search module."""
 
 import json
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from functools import partial
 from importlib.resources import files
@@ -17,28 +17,9 @@ from nanochain.errors import StoreError, needs_extra
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Joined, Tagged, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.base import (
-    FORMAT_VERSION,
-    Candidate,
-    Entry,
-    PassageKey,
-    PassageRange,
-    Query,
-    Record,
-    StoredPassage,
-)
-from nanochain.search.stores.database_server import (
-    REPLY_SECONDS,
-    SEARCH_ATTEMPTS,
-    Hashes,
-    Json,
-    ServerStore,
-    batches,
-    best_matches,
-    count_terms,
-    passage_terms,
-    short_key,
-)
+from nanochain.search.stores import database_server as server
+from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
+from nanochain.search.stores.database_server import REPLY_SECONDS, Hashes, Json, ServerStore, batches, short_key
 
 with needs_extra("redis", "A Redis store"):
     from redis import Redis, ResponseError
@@ -50,7 +31,9 @@ MOST_FILTER_TESTS = 32
 NO_LIMIT = -1
 
 # A full server refuses a script without flags as a whole. The others free memory, or finish a write that was accepted.
-_WRITING_FLAGS = {"write": "", "add_vectors": "", "delete": " flags=allow-oom", "index_vectors": " flags=allow-oom"}
+_WRITING_FLAGS = {"write": "", "add_vectors": ""} | dict.fromkeys(
+    ["delete", "index_vectors", "hold"], " flags=allow-oom"
+)
 
 
 class RedisStore(ServerStore):
@@ -63,7 +46,7 @@ class RedisStore(ServerStore):
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         texts = [text for batch in batches(ids) for text in self._redis.hmget(f"{self._prefix}records", batch)]
-        return {id: Record(**json.loads(text)) for id, text in zip(ids, texts, strict=True) if text}
+        return {id: Record.from_json(text) for id, text in zip(ids, texts, strict=True) if text}
 
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
@@ -76,7 +59,9 @@ class RedisStore(ServerStore):
 
     def write(self, entries: Sequence[Entry]) -> None:
         self._claim(vector for entry in entries for vector in entry.vectors)
-        self._write(entries)
+        for group in batches_by_weight(entries, lambda entry: len(entry.passages), WRITTEN_AT_ONCE):
+            self._run("write", *chain.from_iterable(map(_arguments, group)))
+            self._index_vectors()
 
     def delete(self, ids: Sequence[str]) -> list[str]:
         groups = batches_by_weight(self.records(ids).values(), lambda record: record.passages, WRITTEN_AT_ONCE)
@@ -91,9 +76,9 @@ class RedisStore(ServerStore):
 
     def candidates(self, query: Query) -> list[Candidate]:
         vector = self._usable(query.vector)
-        for _ in range(SEARCH_ATTEMPTS):
+        for _ in range(server.SEARCH_ATTEMPTS):
             statistics = self.statistics(list(query.terms))
-            numbers = set(best_matches(query, statistics, partial(self._shortlist, query)))
+            numbers = set(server.best_matches(query, statistics, partial(self._shortlist, query)))
             if vector is not None and query.limit:
                 numbers.update(self._nearest(query, vector, statistics.passages))
             rows = list(batches(self._run("describe", *numbers), 5))
@@ -101,7 +86,7 @@ class RedisStore(ServerStore):
                 break
 
         terms = [np.frombuffer(row[4], dtype="<u4") for row in rows]
-        counts = count_terms(terms, list(query.terms)).tolist()
+        counts = server.count_terms(terms, list(query.terms)).tolist()
         candidates = []
         for (id, revision, number, stored, _), hashes, held in zip(rows, terms, counts, strict=True):
             similarity = None
@@ -139,6 +124,9 @@ class RedisStore(ServerStore):
     def folders_mentioning(self, text: str) -> dict[str, Json]:
         return dict(map(json.loads, self._run("folders", text)))
 
+    def lock_folder(self, root: str) -> AbstractContextManager[Callable[[], bool]]:
+        return server.leased(partial(self._hold, short_key(root)))
+
     def save_folder(self, root: str, state: Json | None) -> None:
         if state is None:
             self._redis.hdel(f"{self._prefix}folders", short_key(root))
@@ -148,7 +136,7 @@ class RedisStore(ServerStore):
     def _connect(self) -> None:
         url = self._address.url
         self._root = f"nanochain:{{{self._name}}}:"  # The identity is here, and so was all of format 1.
-        self._prefix = f"{self._root}{FORMAT_VERSION}:"
+        self._prefix = f"{self._root}2:"
         try:
             with Redis.from_url(url, socket_timeout=CONNECT_SECONDS) as impatient:
                 impatient.execute_command("VCARD", f"{self._prefix}vectors")
@@ -163,12 +151,17 @@ class RedisStore(ServerStore):
             with suppress(ResponseError):  # This user may only read.
                 self._index_vectors()
 
-    def _identity(self, defaults: Mapping[str, Any]) -> Json:
-        with self._redis.pipeline(transaction=bool(defaults)) as pipeline:
-            for name, value in defaults.items():
-                pipeline.hsetnx(f"{self._root}identity", name, json.dumps(value))
+    def _identity(self, values: Mapping[str, Any], overwrite: bool = False) -> Json:
+        with self._redis.pipeline(transaction=bool(values)) as pipeline:
+            store = pipeline.hset if overwrite else pipeline.hsetnx
+            for name, value in values.items():
+                store(f"{self._root}identity", name, json.dumps(value))
             stored = pipeline.hgetall(f"{self._root}identity").execute()[-1]
         return {name.decode(): json.loads(value) for name, value in stored.items()}
+
+    @server.guarded
+    def _hold(self, name: str, token: str, seconds: float) -> bool:
+        return bool(self._run("hold", name, token, int(1000 * seconds)))
 
     def _run(self, script: str, *arguments: Any) -> Any:
         """Run one of the functions in redis.lua."""
@@ -179,18 +172,11 @@ class RedisStore(ServerStore):
         return self._scripts[script]([self._prefix], arguments)
 
     def _filtered(self, script: str, where: Filter | None, limit: int | None, *arguments: Any) -> Any:
-        if limit is None:
-            limit = NO_LIMIT
         tree = json.dumps(asdict(where)) if where is not None else "false"
-        return self._run(script, tree, limit, *arguments)
+        return self._run(script, tree, NO_LIMIT if limit is None else limit, *arguments)
 
     def _read(self, field: str, ranges: Sequence[PassageRange]) -> list[list[bytes]]:
         return [values for batch in batches(ranges) for values in self._run("read", field, *chain(*batch))]
-
-    def _write(self, entries: Sequence[Entry], unconverted: str = "") -> None:
-        for group in batches_by_weight(entries, _size, WRITTEN_AT_ONCE):
-            self._run("write", unconverted, *chain.from_iterable(map(_arguments, group)))
-            self._index_vectors()
 
     def _index_vectors(self) -> None:
         while self._run("index_vectors", WRITTEN_AT_ONCE):
@@ -210,10 +196,6 @@ class RedisStore(ServerStore):
         return list(self._filtered("nearest", query.where, query.limit, _packed(vector), effort, expression))
 
 
-def _size(entry: Entry) -> int:
-    return len(entry.passages)
-
-
 def _root_tag(root: str) -> str:
     return f"r{short_key(root)}"
 
@@ -228,8 +210,8 @@ def _arguments(entry: Entry) -> list[object]:
     """One document, as the script `write` takes it."""
     record = entry.record
     fields = json.dumps({"tags": [*document_tags(record), _root_tag(record.root)], **document_numbers(record)})
-    arguments = [record.id, record.revision, record.to_json(), fields, entry.terms.to_bytes(), _size(entry)]
-    for passage, terms, vector in zip(entry.passages, passage_terms(entry.terms), entry.vectors, strict=True):
+    arguments = [record.id, record.revision, record.to_json(), fields, entry.terms.to_bytes(), len(entry.passages)]
+    for passage, terms, vector in zip(entry.passages, server.passage_terms(entry.terms), entry.vectors, strict=True):
         arguments += [json.dumps(passage, ensure_ascii=False), terms.astype("<u4").tobytes(), _packed(vector)]
     return arguments
 

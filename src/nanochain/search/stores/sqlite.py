@@ -3,40 +3,27 @@
 import json
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nanochain._core.sqlite import BUSY_SECONDS, Database, Schema
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter, document_numbers, document_tags
+from nanochain.search.filters import Compared, Filter, Tagged, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.arrays import GrowingArray, Mask, PassageArrays, Rows, passing_mask
-from nanochain.search.stores.base import (
-    FORMAT_VERSION,
-    Candidate,
-    Entry,
-    PassageKey,
-    PassageRange,
-    Query,
-    Record,
-    StoredPassage,
-    check_dimensions,
-    check_identity,
-)
+from nanochain.search.stores import base
+from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows
+from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
 
 if TYPE_CHECKING:
     from nanochain.search.stores.chroma_index import ChromaIndex
 
 LOGGED_REMOVALS = 20_000  # A reader that is further behind than this loads the index again.
 LISTED = "IN (SELECT value FROM json_each(?))"
-
-Keys = NDArray[np.int64]
 
 _FORMAT_1 = """
 CREATE TABLE state (embedder TEXT, uid TEXT, dimensions INT, documents INT, pieces INT, last_piece INT, removals INT);
@@ -64,9 +51,7 @@ CREATE TABLE folders (root TEXT PRIMARY KEY, state TEXT)
 MOST_SCANNED_NUMBERS = 1_000_000_000
 MOST_CHROMA_RESULTS = 5000
 CHECKPOINT_WAIT_MILLISECONDS = 2000
-CACHED_FIELDS = 256
 ROWS_AT_ONCE = 4096
-TERM_BYTES_AT_ONCE = 1 << 23
 
 
 class State(NamedTuple):
@@ -80,6 +65,19 @@ class State(NamedTuple):
     last_passage: int
     last_vector: int
     last_removal: int
+
+    def version(self) -> object:
+        """What changes whenever a document is added or removed."""
+        return self.uid, self.last_passage, self.last_removal
+
+    def follows(self, earlier: "State") -> bool:
+        """Whether a reader can catch up from that state. The file may have been replaced, or restored."""
+        return (
+            self.uid == earlier.uid
+            and self.last_passage >= earlier.last_passage
+            and self.last_vector >= earlier.last_vector
+            and 0 <= self.last_removal - earlier.last_removal <= LOGGED_REMOVALS
+        )
 
 
 def schema_for(embedder: str) -> Schema:
@@ -154,7 +152,7 @@ def delete_documents(connection: sqlite3.Connection, ids: Iterable[str]) -> list
         return []
     keys = [(key,) for key, *_ in found]
     ranges = [(key, key + passages - 1) for key, passages, *_ in found]
-    fields = [(name, key) for key, _, _, record in found for name in _fields(Record(**json.loads(record)))]
+    fields = [(name, key) for key, _, _, record in found for name in _fields(Record.from_json(record))]
     connection.executemany("DELETE FROM documents WHERE key = ?", keys)
     connection.executemany("DELETE FROM terms WHERE document = ?", keys)
     connection.executemany("DELETE FROM fields WHERE name = ? AND document = ?", fields)
@@ -203,14 +201,14 @@ class SqliteStore:
         self._name = name
         self._engine = engine
         self._place = place = str(folder or "this process's memory")
-        self._documents: DocumentTable | None = None
-        self._index: MemoryIndex | None = None
+        self._loaded: tuple[MemoryIndex, State] | None = None  # with the state that it reflects
+        self._filter: tuple[object, DocumentFilter] | None = None  # with the version that it is for
         self._chroma: ChromaIndex | None = None
         self._has_deleted = False
         self._is_locked = False
 
         def check_embedder(connection: sqlite3.Connection) -> None:
-            check_identity(place, FORMAT_VERSION, read_state(connection).embedder, embedder)
+            base.check_identity(place, base.FORMAT_VERSION, read_state(connection).embedder, embedder)
 
         path = index_path(folder, name) if folder is not None else None
         self._database = Database(path, schema_for(embedder), check_embedder)
@@ -221,7 +219,7 @@ class SqliteStore:
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
         rows = self._database.query(f"SELECT id, record FROM documents WHERE id {LISTED}", as_json(ids))
-        return {id: Record(**json.loads(record)) for id, record in rows}
+        return {id: Record.from_json(record) for id, record in rows}
 
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
@@ -231,16 +229,11 @@ class SqliteStore:
             if root is not None:
                 tests["root = ?"] = root
             if where is not None:
-                documents = self._current_documents(self._state())
-                keys = documents.keys[documents.passing(where)]
-                if root is None:
-                    keys = keys[:limit]
-                tests[f"key {LISTED}"] = as_json(keys.tolist())
-            if limit is None:
-                limit = -1
+                keys = self._passing_documents(where)
+                tests[f"key {LISTED}"] = as_json(keys[: limit if root is None else None].tolist())
             query = f"SELECT record FROM documents WHERE {' AND '.join(tests)} ORDER BY key LIMIT ?"
-            rows = self._database.query(query, *tests.values(), limit)
-        return [Record(**json.loads(record)) for (record,) in rows]
+            rows = self._database.query(query, *tests.values(), -1 if limit is None else limit)
+        return [Record.from_json(record) for (record,) in rows]
 
     def write(self, entries: Sequence[Entry]) -> None:
         with self._database.transaction(write=True) as connection:
@@ -266,32 +259,25 @@ class SqliteStore:
 
     def statistics(self, terms: Sequence[int]) -> Statistics:
         with self._database.transaction():
-            state = self._state()
-            index = self._current_index(state)
+            state, index = self._state(), self._memory_index()
             return Statistics(state.documents, state.passages, index.average_length, index.frequencies(terms))
 
     def candidates(self, query: Query) -> list[Candidate]:
         with self._database.transaction():
-            state = self._state()
-            index = self._current_index(state)
-            allowed = index.passing(query.where)
+            state, index = self._state(), self._memory_index()
+            allowed = self._passing_rows(index, query.where)
             if not query.limit or not allowed.any():
                 return []
             rows = index.matching(dict(query.terms), allowed, query.limit)
             similarities: dict[int, float] = {}
             if query.vector is not None and state.dimensions:
-                check_dimensions(self._place, state.dimensions, len(query.vector))
+                base.check_dimensions(self._place, state.dimensions, len(query.vector))
                 rows = np.union1d(rows, self._nearest(state, index, query.vector, allowed, query.limit))
                 keys, vectors = self._vectors_at(index.keys[rows].tolist(), state.dimensions)
                 similarities = dict(zip(keys, np.vecdot(vectors, query.vector).tolist(), strict=True))
-            documents = index.document_keys(rows).tolist()
-            names = self._names(documents)
-            counts = index.counts(list(query.terms), rows).tolist()
-            columns = zip(documents, index.keys[rows].tolist(), index.lengths[rows].tolist(), counts, strict=True)
-        return [
-            Candidate(*names[document], key - document, similarities.get(key), length, held)
-            for document, key, length, held in columns
-        ]
+            names, counts = self._named(index, rows), index.counts(list(query.terms), rows)
+            columns = zip(names, index.keys[rows].tolist(), counts, strict=True)
+        return [Candidate(*name, similarities.get(key), *held) for name, key, held in columns]
 
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
         query = f"SELECT revision, data FROM documents JOIN terms ON document = key WHERE revision {LISTED}"
@@ -306,12 +292,9 @@ class SqliteStore:
 
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
         with self._database.transaction():
-            index = self._current_index(self._state())
-            rows = np.flatnonzero(index.passing(where) & ~index.embedded)[:limit]
-            documents = index.document_keys(rows).tolist()
-            names = self._names(documents)
-            pairs = zip(documents, index.keys[rows].tolist(), strict=True)
-        return [PassageKey(names[document][1], key - document) for document, key in pairs]
+            index = self._memory_index()
+            rows = np.flatnonzero(self._passing_rows(index, where) & ~index.embedded)[:limit]
+            return [PassageKey(revision, number) for _, revision, number in self._named(index, rows)]
 
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         with self._database.transaction(write=True) as connection:
@@ -323,9 +306,8 @@ class SqliteStore:
         return self.folders_mentioning("")
 
     def folder_state(self, root: str) -> dict[str, Any] | None:
-        for (state,) in self._database.query("SELECT state FROM folders WHERE root = ?", root):
-            return dict(json.loads(state))
-        return None
+        rows = self._database.query("SELECT state FROM folders WHERE root = ?", root)
+        return json.loads(rows[0][0]) if rows else None
 
     def folders_mentioning(self, text: str) -> dict[str, dict[str, Any]]:
         rows = self._database.query("SELECT root, state FROM folders WHERE instr(state, ?)", text)
@@ -350,7 +332,7 @@ class SqliteStore:
 
     def close(self) -> None:
         self._database.close()
-        self._documents = self._index = None
+        self._loaded = self._filter = None
         if self._chroma is not None:
             self._chroma.close()
 
@@ -367,40 +349,60 @@ class SqliteStore:
         with self._database.transaction() as connection:
             return read_state(connection)
 
-    def _current_documents(self, state: State) -> "DocumentTable":
+    def _memory_index(self) -> MemoryIndex:
+        """The index, brought up to date. Call this in a transaction, which also keeps threads apart."""
+        state = self._state()
         # Set aside meanwhile, so that an interrupt cannot leave half an update in use.
-        documents, self._documents = self._documents, None
-        if documents is None or not documents.can_follow(state):
-            documents, self._index = DocumentTable(self._database), None
-        documents.catch_up(state)
-        self._documents = documents
-        return documents
-
-    def _current_index(self, state: State) -> "MemoryIndex":
-        documents = self._current_documents(state)
-        index, self._index = self._index, None
-        if index is None or len(index.keys) > 2 * state.passages:  # Mostly deleted rows are not worth keeping.
-            index = MemoryIndex(self._database, documents)
-        index.catch_up(state)
-        self._index = index
+        loaded, self._loaded = self._loaded, None
+        if loaded is None or not state.follows(loaded[1]) or loaded[0].is_mostly_deleted():
+            loaded = MemoryIndex(), state._replace(last_passage=0, last_vector=0)
+        index, seen = loaded
+        if state.version() != seen.version():
+            removed = self._keys("document FROM removals WHERE key > ?", seen.last_removal)
+            query = "SELECT key, passages, data FROM terms JOIN documents ON key = document WHERE key > ? ORDER BY key"
+            with self._database.transaction() as connection:
+                index.update(connection.execute(query, (seen.last_passage,)), removed.tolist())
+        if state.last_vector != seen.last_vector:
+            for passages, vectors in vectors_after(self._database, seen.last_vector, state.dimensions):
+                index.set_vectors(index.keys.searchsorted(passages), vectors)
+        self._loaded = index, state
         return index
 
-    def _names(self, documents: list[int]) -> dict[int, tuple[str, str]]:
-        """The id and revision of each of these documents."""
-        query = f"SELECT key, id, revision FROM documents WHERE key {LISTED}"
-        return {key: (id, revision) for key, id, revision in self._database.query(query, as_json(set(documents)))}
+    def _passing_rows(self, index: MemoryIndex, where: Filter | None) -> Mask:
+        return index.live if where is None else index.rows_of(self._passing_documents(where))
 
-    def _by_row_key(self, keys: Iterable[PassageKey]) -> dict[int, PassageKey]:
+    def _passing_documents(self, where: Filter) -> Keys:
+        version = self._state().version()
+        if self._filter is None or self._filter[0] != version:
+            self._filter = version, DocumentFilter(np.sort(self._keys("key FROM documents")), self._having)
+        return self._filter[1].passing(where)
+
+    def _having(self, test: Tagged | Compared) -> Keys:
+        if isinstance(test, Tagged):
+            return self._keys(f"document FROM fields WHERE name {LISTED}", as_json(test.tags))
+        return self._keys(f"document FROM fields WHERE name = ? AND number {test.operator} ?", test.key, test.value)
+
+    def _keys(self, selection: str, *values: object) -> Keys:
+        """One column of numbers. Parsing a long string is many times quicker than fetching a row for each."""
+        column, rest = selection.split(" ", 1)
+        [(text,)] = self._database.query(f"SELECT group_concat({column}) {rest}", *values)
+        return np.fromstring(text or "", dtype=np.int64, sep=",")
+
+    def _named(self, index: MemoryIndex, rows: Rows) -> list[tuple[str, str, int]]:
+        """For each row, its document's id and revision, and its number in that document."""
+        located = index.located(rows)
+        query = f"SELECT key, id, revision FROM documents WHERE key {LISTED}"
+        found = self._database.query(query, as_json({document for document, _ in located}))
+        names = {key: (id, revision) for key, id, revision in found}
+        return [(*names[document], number) for document, number in located]
+
+    def _by_row_key(self, keys: Collection[PassageKey]) -> dict[int, PassageKey]:
         """Those of the passages that exist, by their keys in the file."""
-        keys = list(keys)
         query = f"SELECT revision, key, passages FROM documents WHERE revision {LISTED}"
         rows = self._database.query(query, as_json({revision for revision, _ in keys}))
-        documents = {revision: range(first, first + passages) for revision, first, passages in rows}
-        found = {}
-        for revision, number in keys:
-            if 0 <= number < len(documents.get(revision, ())):
-                found[documents[revision][number]] = PassageKey(revision, number)
-        return found
+        spans = {revision: range(first, first + passages) for revision, first, passages in rows}
+        existing = (key for key in keys if 0 <= key.number < len(spans.get(key.revision, ())))
+        return {spans[key.revision][key.number]: key for key in existing}
 
     def _vectors_at(self, passages: list[int], dimensions: int) -> tuple[list[int], Vectors]:
         rows = self._database.query(f"SELECT passage, vector FROM vectors WHERE passage {LISTED}", as_json(passages))
@@ -409,7 +411,7 @@ class SqliteStore:
     def _check_dimensions(self, vectors: Iterable[Vectors | None]) -> None:
         sizes = {len(vector) for vector in vectors if vector is not None}
         for size in sizes:
-            check_dimensions(self._place, self._state().dimensions or min(sizes), size)
+            base.check_dimensions(self._place, self._state().dimensions or min(sizes), size)
 
     def _after_writing(self) -> None:
         if self._is_locked:  # Nothing is committed yet. Whoever holds the lock does this afterwards.
@@ -422,7 +424,8 @@ class SqliteStore:
     def _reclaim_space(self) -> None:
         """After a deletion: shrink a file that is largely empty, and empty the log, which still holds the text."""
         # The deletion is committed. If the disk is too full for this, the next deletion tries again.
-        with suppress(StoreError), self._database.autocommit() as connection:
+        with suppress(StoreError), self._database.transaction() as connection:
+            connection.commit()  # Neither step can run in a transaction.
             free, total = connection.execute("SELECT * FROM pragma_freelist_count, pragma_page_count").fetchone()
             if free > total // 3:
                 connection.execute("VACUUM")
@@ -432,14 +435,14 @@ class SqliteStore:
             finally:
                 connection.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
-    def _nearest(self, state: State, index: "MemoryIndex", vector: Vectors, allowed: Mask, limit: int) -> Rows:
+    def _nearest(self, state: State, index: MemoryIndex, vector: Vectors, allowed: Mask, limit: int) -> Rows:
         """Chroma's picks if it is in use and enough of them pass the filter, or else those of a scan."""
         chroma = self._chroma_index(state)
         if chroma is not None:
             passing = int(allowed.sum())
             wanted = 2 * limit * state.passages // passing
             if wanted <= min(passing, MOST_CHROMA_RESULTS):
-                picks = allowed & np.isin(index.keys, chroma.nearest(state, vector, wanted))
+                picks = allowed & np.isin(index.keys, chroma.search(state, vector, wanted))
                 if picks.sum() >= limit:
                     allowed = picks
         return index.nearest(vector, allowed, limit)
@@ -449,7 +452,7 @@ class SqliteStore:
             state = self._state()
             chroma = self._chroma_index(state)
             if chroma is not None:
-                chroma.update(state)
+                chroma.search(state)
 
     def _chroma_index(self, state: State) -> "ChromaIndex | None":
         if self.folder is None or self._engine == "exact" or not state.dimensions:
@@ -461,142 +464,6 @@ class SqliteStore:
 
             self._chroma = ChromaIndex(self.folder / f"{self._name}.chroma", self._database)
         return self._chroma
-
-
-class DocumentTable:
-    """Which documents exist, and which pass a filter. Each has a position, in order of key.
-
-    Use this and `MemoryIndex` inside a transaction of the database, which also keeps threads apart.
-    """
-
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        self._keys = GrowingArray(np.int64)
-        self._live = GrowingArray(bool)
-        self._seen: State | None = None
-        # For recent tests: the last key that was looked up, and the position and number of each document found.
-        self._fields: dict[tuple[str, ...], tuple[int, Rows, NDArray[np.float64]]] = {}
-
-    @property
-    def keys(self) -> Keys:
-        return self._keys.values
-
-    def can_follow(self, state: State) -> bool:
-        """Whether catching up is possible, and better than starting again."""
-        seen = self._seen
-        return seen is None or (
-            state.uid == seen.uid
-            and state.last_passage >= seen.last_passage
-            and state.last_vector >= seen.last_vector
-            and 0 <= state.last_removal - seen.last_removal <= LOGGED_REMOVALS
-            and len(self.keys) <= 2 * state.documents
-        )
-
-    def catch_up(self, state: State) -> None:
-        if state == self._seen:
-            return
-        last_passage = 0
-        if self._seen is not None:
-            last_passage = self._seen.last_passage
-            removed = self._column("SELECT group_concat(document) FROM removals WHERE key > ?", self._seen.last_removal)
-            removed = removed[removed <= last_passage]  # The others came and went unseen.
-            self._live.values[self.keys.searchsorted(removed)] = False
-        added = self._column("SELECT group_concat(key) FROM documents WHERE key > ?", last_passage)
-        self._keys.extend(np.sort(added))
-        self._live.extend(np.ones(len(added), dtype=bool))
-        self._seen = state
-
-    def passing(self, where: Filter | None) -> Mask:
-        """For each position, whether the document exists and passes the filter."""
-        if where is None:
-            return self._live.values
-        return np.asarray(passing_mask(where, len(self.keys), self._having) & self._live.values)
-
-    def _having(self, names: tuple[str, ...]) -> tuple[Rows, NDArray[np.float64]]:
-        """The position and number of each document that has one of these fields."""
-        last, positions, numbers = self._fields.pop(names, (0, np.empty(0, np.int64), np.empty(0)))
-        newest = int(self.keys[-1:].sum())
-        if last < newest:
-            query = f"SELECT document, number FROM fields WHERE name {LISTED} AND document > ?"
-            found = np.array(self._database.query(query, as_json(names), last), dtype=np.float64).reshape(-1, 2)
-            positions = np.concatenate([positions, self.keys.searchsorted(found[:, 0].astype(np.int64))])
-            numbers = np.concatenate([numbers, found[:, 1]])
-        if len(self._fields) >= CACHED_FIELDS:
-            del self._fields[next(iter(self._fields))]
-        self._fields[names] = (newest, positions, numbers)
-        return positions, numbers
-
-    def _column(self, query: str, after: int) -> Keys:
-        """Parsing one long string is many times quicker than fetching a row for each number."""
-        [(text,)] = self._database.query(query, after)
-        return np.fromstring(text or "", dtype=np.int64, sep=",")
-
-
-class MemoryIndex(PassageArrays):
-    """The terms and vectors of all passages. Each has a row, in order of key. Rows of deleted documents stay.
-
-    Args:
-        database: The file.
-        documents: Its documents, which the caller brings up to date first.
-    """
-
-    def __init__(self, database: Database, documents: DocumentTable) -> None:
-        super().__init__()
-        self._database = database
-        self._documents = documents
-        self._keys = GrowingArray(np.int64)
-        self._positions = GrowingArray(np.int64)  # of each row's document
-        self._seen: State | None = None
-        self._last_passage = self._last_vector = 0
-
-    @property
-    def keys(self) -> Keys:
-        return self._keys.values
-
-    def catch_up(self, state: State) -> None:
-        if state == self._seen:
-            return
-        self._load_terms()
-        self._load_vectors(state.dimensions)
-        self._last_passage, self._last_vector, self._seen = state.last_passage, state.last_vector, state
-        self.live = self._documents.passing(None)[self._positions.values]
-        self.average_length = float(self.lengths.sum(where=self.live)) / max(state.passages, 1)
-
-    def passing(self, where: Filter | None) -> Mask:
-        """For each row, whether its document exists and passes the filter."""
-        if where is None:
-            return self.live
-        return self._documents.passing(where)[self._positions.values]
-
-    def document_keys(self, rows: Rows) -> Keys:
-        return self._documents.keys[self._positions.values[rows]]
-
-    def _load_terms(self) -> None:
-        for batch in self._new_terms():
-            keys = np.array([key for key, _ in batch])
-            sizes = np.array([len(terms.lengths) for _, terms in batch])
-            lengths = np.concatenate([terms.lengths for _, terms in batch])
-            numbers = np.arange(len(lengths)) - (sizes.cumsum() - sizes).repeat(sizes)
-            self._keys.extend(keys.repeat(sizes) + numbers)
-            self._positions.extend(self._documents.keys.searchsorted(keys).repeat(sizes))
-            self.add_rows(np.concatenate([terms.hashes for _, terms in batch]), lengths)
-
-    def _new_terms(self) -> Iterator[list[tuple[int, DocumentTerms]]]:
-        batch, size = [], 0
-        with self._database.transaction() as connection:
-            query = "SELECT document, data FROM terms WHERE document > ? ORDER BY document"
-            for key, data in connection.execute(query, (self._last_passage,)):
-                batch.append((key, DocumentTerms.from_bytes(data)))
-                size += len(data)
-                if size >= TERM_BYTES_AT_ONCE:
-                    yield batch
-                    batch, size = [], 0
-        if batch:
-            yield batch
-
-    def _load_vectors(self, dimensions: int) -> None:
-        for passages, vectors in vectors_after(self._database, self._last_vector, dimensions):
-            self.set_vectors(self.keys.searchsorted(passages), vectors)
 
 
 def vectors_after(database: Database, key: int, dimensions: int) -> Iterator[tuple[Keys, Vectors]]:

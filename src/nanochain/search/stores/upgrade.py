@@ -6,33 +6,22 @@ new format, which stops older clients from writing, and the mark "upgrading", wh
 
 import json
 import sqlite3
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby
-from typing import TYPE_CHECKING, cast
+from typing import Any
 
 import numpy as np
 
 from nanochain._core.batches import batches_by_weight
-from nanochain._core.lease import Lease, keep_renewing, new_lease
 from nanochain.errors import StoreError
 from nanochain.models.embedder import Vectors
 from nanochain.search.indexing import make_entry
 from nanochain.search.stores.base import FORMAT_VERSION, Entry, Record, StoredPassage
-from nanochain.search.stores.database_server import ServerStore, safe_name, short_key
-from nanochain.search.stores.replicated import ReplicatedStore, number_of
-from nanochain.search.stores.replicated.log import new_name
+from nanochain.search.stores.database_server import Json, ServerStore, batches, safe_name
 from nanochain.search.stores.sqlite import insert_documents
 
-if TYPE_CHECKING:
-    from nanochain.search.stores.chroma_server import ChromaStore
-    from nanochain.search.stores.mongodb import MongoStore
-    from nanochain.search.stores.postgres import PostgresStore
-    from nanochain.search.stores.redis import RedisStore
-
 UPGRADED_AT_ONCE = 2000  # passages
-POLL_SECONDS = 0.2
 
 _SET_FORMAT_1_ASIDE = """
 DROP INDEX IF EXISTS #roots, #tags, #terms, #vectors;
@@ -60,15 +49,27 @@ def upgrade_sqlite(connection: sqlite3.Connection) -> None:
 
 def upgrade_server(store: ServerStore) -> None:
     """Convert the index that a store has just connected to."""
-    scheme = store._address.scheme
-    if scheme.startswith("postgres"):
-        _upgrade_postgres(cast("PostgresStore", store))
-    elif scheme.startswith("redis"):
-        _upgrade_redis(cast("RedisStore", store))
-    elif scheme.startswith("mongodb"):
-        _upgrade_mongodb(cast("MongoStore", store))
-    else:
-        _upgrade_chroma(cast("ChromaStore", store))
+    readers = {"redis": _old_redis, "mongodb": _old_mongodb, "http": _old_chroma}
+    for scheme, read_old in readers.items():
+        if store._address.scheme.startswith(scheme):
+            return _upgrade_in_steps(store, read_old)
+    return _upgrade_postgres(store)
+
+
+def _upgrade_in_steps(store: Any, read_old: Callable[[Any, set[str]], AbstractContextManager[Iterator[Entry]]]) -> None:
+    """`read_old` lends the documents whose ids are not among those given, and afterwards removes the old layout."""
+    with store.lock_folder("") as is_held:  # No folder has this root.
+        if not store._needs_upgrade():
+            return
+        store._identity({"upgrading": True, "format": FORMAT_VERSION}, overwrite=True)
+        with read_old(store, {record.id for record in store.list_records()}) as entries:
+            for batch in batches_by_weight(entries, lambda entry: len(entry.passages), UPGRADED_AT_ONCE):
+                if not is_held():
+                    raise StoreError(f"Another client has taken over upgrading the index at {store.place}. Try again.")
+                for root in _roots(batch):
+                    store.save_folder(root, {})
+                store.write(batch)
+        store._identity({"upgrading": False}, overwrite=True)
 
 
 def _entry(record: str, passages: Sequence[StoredPassage], vectors: Sequence[Vectors]) -> Entry:
@@ -85,8 +86,8 @@ def _roots(entries: Sequence[Entry]) -> set[str]:
     return {entry.record.root for entry in entries} - {""}
 
 
-def _upgrade_postgres(store: "PostgresStore") -> None:
-    from nanochain.search.stores.postgres import tables
+def _upgrade_postgres(store: Any) -> None:
+    from nanochain.search.stores import postgres
 
     query = """SELECT CASE number WHEN 0 THEN record END, revision, vector_send(embedding), number, start, page, text
         FROM #old_documents JOIN #old_passages USING (revision) WHERE revision = ANY(%s) ORDER BY revision, number"""
@@ -94,17 +95,17 @@ def _upgrade_postgres(store: "PostgresStore") -> None:
         session.run("LOCK #state")
         if session.value("SELECT identity FROM #state")["format"] == FORMAT_VERSION:
             return
-        session.run(f"{_SET_FORMAT_1_ASIDE}; {tables.TABLES}")
+        session.run(f"{_SET_FORMAT_1_ASIDE}; {postgres.TABLES}")
         documents = session.rows("SELECT revision, pieces FROM #old_documents")
         for batch in batches_by_weight(documents, lambda document: document[1], UPGRADED_AT_ONCE):
             entries = []
             for _, group in groupby(session.rows(query, [[revision for revision, _ in batch]]), lambda row: row[1]):
                 rows = list(group)
                 passages = [StoredPassage(*row[3:]) for row in rows]
-                entries.append(_entry(rows[0][0], passages, [tables.unpack_vector(row[2]) for row in rows]))
-            tables.insert_documents(session, entries)
+                entries.append(_entry(rows[0][0], passages, [postgres.unpack_vector(row[2]) for row in rows]))
+            postgres.insert_documents(session, entries)
             for root in _roots(entries):
-                tables.save_folder(session, root, {})
+                postgres.save_folder(session, root, {})
         for (grant,) in session.rows(_GRANTS):
             session.connection.execute(grant)
         session.run("DROP TABLE #old_documents, #old_passages")
@@ -112,139 +113,67 @@ def _upgrade_postgres(store: "PostgresStore") -> None:
     store._maintain(sum(passages for _, passages in documents))
 
 
-def _upgrade_redis(store: "RedisStore") -> None:
-    """The script that writes a document also strikes it from the old records, so each is converted once."""
+@contextmanager
+def _old_redis(store: Any, converted: set[str]) -> Iterator[Iterator[Entry]]:
     redis, old = store._redis, store._root
 
     def unlink(*patterns: str) -> None:
         for pattern in patterns:
-            for keys in batches_by_weight(redis.scan_iter(old + pattern, 10_000), lambda _: 1, 1000):
+            for keys in batches(list(redis.scan_iter(old + pattern, 10_000))):
                 redis.unlink(*keys)
 
-    redis.hset(f"{old}identity", mapping={"format": FORMAT_VERSION, "upgrading": 1})
-    unlink("term:*", "vectors")  # These are not needed, and make room.
-    for id, record in redis.hscan_iter(f"{old}records", count=100):
-        _, _, copy, size = json.loads(redis.hget(f"{old}heads:id", id) or "[0, 0, 0, 1]")
-        with redis.pipeline(transaction=False) as pipeline:
-            for number in range(size):
-                pipeline.hmget(f"{old}passage:{copy}.{number}", "piece", "vector")
-            rows = pipeline.execute()
-        if not redis.hexists(f"{old}records", id):  # Another client has converted it.
-            continue
+    def entry(id: bytes) -> Entry:
+        _, _, copy, size = json.loads(redis.hget(f"{old}heads:id", id))
+        rows = [redis.hmget(f"{old}passage:{copy}.{number}", "piece", "vector") for number in range(size)]
         passages = [StoredPassage(*json.loads(passage)) for passage, _ in rows]
-        entry = _entry(record, passages, [np.frombuffer(vector, dtype="<f4") for _, vector in rows])
-        for root in _roots([entry]):
-            redis.hsetnx(f"{store._prefix}folders", short_key(root), json.dumps([root, {}]))
-        store._write([entry], unconverted=f"{old}records")
-    unlink("passage:*", "document:*", "heads:*", "root*", "notes", "totals")
-    redis.hdel(f"{old}identity", "upgrading")
+        return _entry(redis.hget(f"{old}records", id), passages, [np.frombuffer(row[1], dtype="<f4") for row in rows])
 
-
-def _upgrade_mongodb(store: "MongoStore") -> None:
-    """The old records stay as a list of ids, with any fields that other programs have added."""
-    from nanochain.search.stores.mongodb import OURS, decoded_vector, find_rows, passage_in
-
-    fields = ("copy", "record", "revision", "pieces", "root")
-    is_old = {field: {"$exists": True} for field in fields}
-
-    def entries(converted: set[str]) -> Iterator[Entry]:
-        for head in store.collection.find(is_old, batch_size=100).sort("_id"):
-            if head["_id"] not in converted:
-                keys = [f"{head['copy']}.{number}" for number in range(head["pieces"])]
-                found = {row["_id"]: row for row in find_rows(store.passages, keys)}
-                vectors = [decoded_vector(found[key]["embedding"]) for key in keys]
-                yield _entry(head["record"], [passage_in(found[key]) for key in keys], vectors)
-
-    with _upgrade_lease(store) as token:
-        if not store._needs_upgrade():
-            return
-        store._state.update_one({"_id": "identity"}, {"$set": {"format": FORMAT_VERSION, "upgrading": True}})
-        _write_all(store, entries(set(store._replica.current().by_id)), token)
-        store.collection.update_many(is_old, {"$set": OURS, "$unset": dict.fromkeys(fields, 1)})
-        for name in store.passages.index_information().keys() & {"terms_1", "document_1", "tags_1"}:
-            store.passages.drop_index(name)
-        for name in store.collection.index_information().keys() & {"revision_1", "copy_1", "root_1"}:
-            store.collection.drop_index(name)
-        store.passages.delete_many({"terms": {"$exists": True}})
-        store._state.delete_many({"busy_until": {"$exists": True}})
-        store._state.update_one({"_id": "identity"}, {"$set": {"upgrading": False}})
-
-
-def _upgrade_chroma(store: "ChromaStore") -> None:
-    from nanochain.search.stores.chroma_server import MOST_ROWS, ChromaRow
-
-    names = [f"{safe_name(store._name)}_{part}" for part in ("documents", "passages")]
-
-    def passage(key: str, document: str) -> StoredPassage:
-        """The first line held the passage's terms, its start, and its page or a dash."""
-        header, _, text = document.partition("\n")
-        _, start, page = header.split(" ")
-        return StoredPassage(number_of(key), int(start), None if page == "-" else int(page), text)
-
-    def entries(converted: set[str]) -> Iterator[Entry]:
-        documents, passages = map(store._server.find_collection, names)
-        if documents is None or passages is None:
-            return
-        for batch in batches_by_weight(documents.scan(), lambda _: 1, MOST_ROWS):
-            rows = {document: row for document, row in batch if json.loads(row["record"])["id"] not in converted}
-            sizes = {document: json.loads(head)[3] for document, head in documents.get(list(rows), "documents").items()}
-            for group in batches_by_weight(rows, sizes.__getitem__, MOST_ROWS):
-                listed = [[f"{rows[each]['copy']}.{number}" for number in range(sizes[each])] for each in group]
-                wanted = [key for keys in listed for key in keys]
-                texts, stored = passages.get(wanted, "documents"), passages.get(wanted, "embeddings")
-                for document, keys in zip(group, listed, strict=True):
-                    vectors = [np.array(stored[key], dtype=np.float32) for key in keys]
-                    yield _entry(rows[document]["record"], [passage(key, texts[key]) for key in keys], vectors)
-
-    def set_identity(**values: object) -> None:
-        store._state.write("upsert", [ChromaRow(name, {"value": value}) for name, value in values.items()])
-
-    with _upgrade_lease(store) as token:
-        if not store._needs_upgrade():
-            return
-        set_identity(upgrading=True, format=FORMAT_VERSION)
-        _write_all(store, entries(set(store._replica.current().by_id)), token)
-        for name in names:
-            store._server.request("DELETE", f"collections/{name}", missing_ok=True)
-        store._state.delete([id for id, _ in store._state.scan({"note": True})])
-        set_identity(upgrading=False)
+    unlink("term:*", "vectors")  # These are not needed, and make room.
+    yield (entry(id) for id in redis.hkeys(f"{old}records") if id.decode() not in converted)
+    unlink("records", "passage:*", "document:*", "heads:*", "root*", "notes", "totals")
 
 
 @contextmanager
-def _upgrade_lease(store: ReplicatedStore) -> Iterator[str]:
-    """Wait until no other client is upgrading the index, and keep the others waiting. Gives the lease's token."""
-    token = new_name()
+def _old_mongodb(store: Any, converted: set[str]) -> Iterator[Iterator[Entry]]:
+    """The old records stay as a list of ids, with any fields that other programs have added."""
+    from nanochain.search.stores.mongodb import OURS
 
-    def renew() -> None:
-        if _lease(store).token == token:
-            store._values.put("upgrade", "lease", json.dumps(new_lease(token)).encode())
+    def entry(head: Json) -> Entry:
+        keys = [f"{head['copy']}.{number}" for number in range(head["pieces"])]
+        passages, vectors = store._get_passages(keys), store._get_vectors(keys)
+        return _entry(head["record"], [passages[key] for key in keys], [vectors[key] for key in keys])
 
-    while True:
-        store._values.add("upgrade", {"lease": json.dumps(new_lease(token)).encode()})
-        lease = _lease(store)
-        if lease.token == token:
-            break
-        if lease.token and not lease.is_live():
-            store._values.drop("upgrade", ["lease"])
-        time.sleep(POLL_SECONDS)
-    released = keep_renewing(renew)
-    try:
-        yield token
-    finally:
-        released.set()
-        if _lease(store).token == token:
-            store._values.drop("upgrade", ["lease"])
+    fields = ("copy", "record", "revision", "pieces", "root")
+    is_old = {field: {"$exists": True} for field in fields}
+    heads = store.collection.find(is_old, batch_size=100).sort("_id")
+    yield (entry(head) for head in heads if head["_id"] not in converted)
+    store.collection.update_many(is_old, {"$set": OURS, "$unset": dict.fromkeys(fields, 1)})
+    for name in store.passages.index_information().keys() & {"terms_1", "document_1", "tags_1"}:
+        store.passages.drop_index(name)
+    for name in store.collection.index_information().keys() & {"revision_1", "copy_1", "root_1"}:
+        store.collection.drop_index(name)
+    store.passages.delete_many({"terms": {"$exists": True}})
+    store._state.delete_many({"busy_until": {"$exists": True}})
 
 
-def _lease(store: ReplicatedStore) -> Lease:
-    stored = store._values.get("upgrade", ["lease"])
-    return Lease(*json.loads(stored["lease"])) if stored else Lease("", "", 0, 0)
+@contextmanager
+def _old_chroma(store: Any, converted: set[str]) -> Iterator[Iterator[Entry]]:
+    names = [f"{safe_name(store._name)}_{part}" for part in ("documents", "passages")]
+    documents, pieces = map(store._server.find_collection, names)
 
+    def entry(document: str, head: Json) -> Entry:
+        size = json.loads(documents.get([document], "documents")[document])[3]
+        keys = [f"{head['copy']}.{number}" for number in range(size)]
+        texts, vectors = pieces.get(keys, "documents"), pieces.get(keys, "embeddings")
+        passages = []
+        for number, key in enumerate(keys):
+            header, _, text = texts[key].partition("\n")  # its terms, its start, and its page or a dash
+            _, start, page = header.split(" ")
+            passages.append(StoredPassage(number, int(start), None if page == "-" else int(page), text))
+        return _entry(head["record"], passages, [np.array(vectors[key], dtype=np.float32) for key in keys])
 
-def _write_all(store: ReplicatedStore, entries: Iterator[Entry], token: str) -> None:
-    for batch in batches_by_weight(entries, lambda entry: len(entry.passages), UPGRADED_AT_ONCE):
-        if _lease(store).token != token:
-            raise StoreError(f"Another client has taken over upgrading the index at {store.place}. Try again.")
-        for root in _roots(batch):
-            store.save_folder(root, {})
-        store.write(batch)
+    heads = documents.scan() if documents and pieces else ()
+    yield (entry(document, head) for document, head in heads if json.loads(head["record"])["id"] not in converted)
+    for name in names:
+        store._server.request("DELETE", f"collections/{name}", missing_ok=True)
+    store._state.delete([id for id, _ in store._state.scan({"note": True})])

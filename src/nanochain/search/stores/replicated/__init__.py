@@ -5,48 +5,28 @@ Each passage is a row, with its text and vector. Records and terms are packed in
 """
 
 import json
-import time
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from nanochain._core.batches import batches_by_weight
 from nanochain._core.forks import ForkSafeLock
-from nanochain.errors import StoreError
+from nanochain._core.lease import Lease, new_lease
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Filter, document_numbers, document_tags
+from nanochain.search.filters import COMPARE, Compared, Filter, Tagged, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
+from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
-from nanochain.search.stores.database_server import SEARCH_ATTEMPTS, Json, ServerStore, short_key
-from nanochain.search.stores.replicated.log import (
-    HELD_UP,
-    ChangeLog,
-    PendingWrite,
-    Position,
-    Ref,
-    Segment,
-    StoredDocument,
-    Values,
-    all_keys,
-    blob_ref,
-    encode,
-    new_name,
-    rearranged,
-)
-from nanochain.search.stores.replicated.replica import Replica, Snapshot
-
-PENDING_AT_ONCE = 250
+from nanochain.search.stores.database_server import Json, ServerStore, guarded, leased, short_key
+from nanochain.search.stores.replicated.log import ChangeLog, StoredDocument, Values, Version, Write, new_name
 
 T = TypeVar("T")
-
-WRITE_SECONDS = 6 * 3600  # A writer gives up after this,
-ABANDONED_SECONDS = 24 * 3600  # well before others, whose clocks may differ, take it for dead.
 
 
 class Row(NamedTuple):
@@ -60,86 +40,152 @@ class Row(NamedTuple):
     numbers: dict[str, float]
 
 
+class Replica:
+    """One version of the index, in this process's memory. On the server, a passage's key is "<copy>.<number>"."""
+
+    def __init__(self) -> None:
+        self.version = Version(None, {})
+        self.by_id: dict[str, StoredDocument] = {}
+        self.by_revision: dict[str, StoredDocument] = {}
+        self.index = MemoryIndex()
+        self.first_rows: dict[str, int] = {}  # by copy. Each is the document's key in `index`.
+        self._by_key: dict[int, StoredDocument] = {}
+        self._fields: dict[str, dict[int, float]] = defaultdict(dict)  # for each tag or number, by key
+        self._fields_read = 0  # the first key whose fields no filter has needed yet
+
+    def move_to(self, version: Version) -> None:
+        arriving, leaving = version.documents_not_in(self.version), self.version.documents_not_in(version)
+        removed = [self.first_rows.pop(copy) for copy in leaving if copy not in arriving]
+        for key in removed:
+            del self.by_id[self._by_key[key].id], self.by_revision[self._by_key[key].revision]
+        added, key = [], len(self.index.keys)
+        for copy, document in arriving.items():
+            if copy not in leaving:
+                self.by_id[document.id] = self.by_revision[document.revision] = self._by_key[key] = document
+                self.first_rows[copy] = key
+                added.append((key, document.passages, document.terms))
+                key += document.passages
+        self.index.update(added, removed)
+        self.version = version
+        vars(self).pop("_filter", None)
+
+    def documents(self, where: Filter | None) -> Iterable[StoredDocument]:
+        """The documents that pass the filter."""
+        if where is None:
+            return self.by_id.values()
+        return (self._by_key[key] for key in self._filter.passing(where).tolist() if self.index.live[key])
+
+    def passing(self, where: Filter | None) -> Mask:
+        """For each row, whether its document exists and passes the filter."""
+        return self.index.live if where is None else self.index.rows_of(self._filter.passing(where))
+
+    def located(self, rows: Rows) -> list[tuple[StoredDocument, int]]:
+        return [(self._by_key[key], number) for key, number in self.index.located(rows)]
+
+    def keys_of(self, rows: Rows) -> list[str]:
+        return [f"{document.copy}.{number}" for document, number in self.located(rows)]
+
+    def rows_of(self, keys: Iterable[str], allowed: Mask) -> Rows:
+        """The rows of those passages that are in this version and are allowed, in the same order."""
+        parts = (key.rpartition(".") for key in keys)
+        found = [self.first_rows[copy] + int(number) for copy, _, number in parts if copy in self.first_rows]
+        rows = np.array(found, dtype=np.int64)
+        return rows[allowed[rows]]
+
+    def range_keys(self, wanted: PassageRange) -> list[str]:
+        """The keys of the passages in a range."""
+        document = self.by_revision.get(wanted.revision)
+        if document is None:
+            return []
+        numbers = range(max(wanted.first, 0), min(wanted.last + 1, document.passages))
+        return [f"{document.copy}.{number}" for number in numbers]
+
+    @cached_property
+    def _filter(self) -> DocumentFilter:
+        keys = np.fromiter(self._by_key, dtype=np.int64)
+        for key in keys[keys >= self._fields_read].tolist():
+            for name, number in json.loads(self._by_key[key].fields_json).items():
+                self._fields[name][key] = number
+        self._fields_read = len(self.index.keys)
+        return DocumentFilter(keys, self._having)
+
+    def _having(self, test: Tagged | Compared) -> Keys:
+        if isinstance(test, Tagged):
+            return np.array([key for tag in test.tags for key in self._fields.get(tag, ())], dtype=np.int64)
+        numbers, holds = self._fields.get(test.key, {}), COMPARE[test.operator]
+        return np.array([key for key, number in numbers.items() if holds(number, test.value)], dtype=np.int64)
+
+
 class ReplicatedStore(ServerStore):
     """Implements `Store` on the few kinds of read and write that a subclass provides."""
 
     def count(self) -> int:
-        return sum(len(segment.documents) for segment in self._replica.current().version.segments.values())
+        with self._current() as replica:
+            return len(replica.by_id)
 
     def records(self, ids: Sequence[str]) -> dict[str, Record]:
-        documents = map(self._replica.current().by_id.get, ids)
-        return {document.id: document.record() for document in documents if document}
+        with self._current() as replica:
+            return {id: replica.by_id[id].record() for id in ids if id in replica.by_id}
 
     def list_records(
         self, root: str | None = None, *, where: Filter | None = None, limit: int | None = None
     ) -> list[Record]:
-        snapshot = self._replica.current()
-        if where is None:
-            segments = snapshot.version.segments.values()
-            documents = [document for segment in segments for document in segment.documents.values()]
-        else:
-            with snapshot.arrays() as arrays:
-                documents = [arrays.documents[each] for each in np.flatnonzero(arrays.passing_documents(where))]
-        chosen = (document for document in documents if root in (None, document.root))
-        return [document.record() for document in islice(chosen, limit)]
+        with self._current() as replica:
+            chosen = (document for document in replica.documents(where) if root in (None, document.root))
+            return [document.record() for document in islice(chosen, limit)]
 
     def write(self, entries: Sequence[Entry]) -> None:
         self._claim(vector for entry in entries for vector in entry.vectors)
         if entries:
-            self._commit({entry.record.id for entry in entries}, *_documents_and_rows(entries))
+            documents, rows = _documents_and_rows(entries)
+            write = Write(self._log, documents)
+            self._put_rows(rows)
+            self._commit(write, [entry.record.id for entry in entries])
 
     def delete(self, ids: Sequence[str]) -> list[str]:
-        return self._commit(set(ids), [], [])
+        return self._commit(Write(self._log, []), ids)
 
     def read(self, ranges: Sequence[PassageRange]) -> list[list[StoredPassage]]:
-        found = []
-        for passages in self._fetch(ranges, self._get_passages):
-            if None in passages:  # A copy that is being cleared away counts as gone.
-                passages = []
-            found.append([passage for passage in passages if passage])
-        return found
+        return self._fetch(ranges, self._get_passages)
 
     def statistics(self, terms: Sequence[int]) -> Statistics:
-        snapshot = self._replica.current()
-        with snapshot.arrays() as arrays:
-            passages = int(arrays.live.sum())
-            return Statistics(len(snapshot.by_id), passages, arrays.average_length, arrays.frequencies(terms))
+        with self._current() as replica:
+            index = replica.index
+            return Statistics(len(replica.by_id), int(index.live.sum()), index.average_length, index.frequencies(terms))
 
     def candidates(self, query: Query) -> list[Candidate]:
-        query = replace(query, vector=self._usable(query.vector))
-        for _ in range(SEARCH_ATTEMPTS):
-            snapshot = self._replica.current()
-            position = snapshot.version.position
-            found, saw_change = self._candidates(snapshot, query)
-            if not saw_change or self._replica.current().version.position == position:
-                break
-        return found
+        vector = self._usable(query.vector)
+        with self._current() as replica:
+            found = self._candidates(replica, query, vector)
+            if vector is None or self._log.end() == replica.version.position:
+                return found
+        with self._current() as replica:  # A document may have been replaced, and its vectors cleared away.
+            return self._candidates(replica, query, vector)
 
     def terms(self, revisions: Sequence[str]) -> dict[str, DocumentTerms]:
-        documents = map(self._replica.current().by_revision.get, revisions)
-        return {document.revision: DocumentTerms.from_bytes(document.terms) for document in documents if document}
+        with self._current() as replica:
+            documents = filter(None, map(replica.by_revision.get, revisions))
+            return {document.revision: DocumentTerms.from_bytes(document.terms) for document in documents}
 
     def vectors(self, keys: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
-        ranges = [PassageRange(*key, key.number) for key in keys]
-        found = zip(keys, self._fetch(ranges, self._get_vectors), strict=True)
-        return {key: vector for key, vectors in found for vector in vectors if vector is not None}
+        found = self._fetch([PassageRange(*key, key.number) for key in keys], self._get_vectors)
+        return {key: vectors[0] for key, vectors in zip(keys, found, strict=True) if vectors}
 
     def pending(self, where: Filter | None = None, limit: int | None = None) -> list[PassageKey]:
-        snapshot = self._replica.current()
-        found: list[PassageKey] = []
-        for keys in batches_by_weight(self._pending_keys(), lambda _: 1, PENDING_AT_ONCE):
-            found += snapshot.visible(keys, where).values()
-            if limit is not None and len(found) >= limit:
-                break
-        return found[:limit]
+        with self._current() as replica:
+            allowed = replica.passing(where)
+            rows = (row for key in self._pending_keys() for row in replica.rows_of([key], allowed))
+            located = replica.located(np.fromiter(islice(rows, limit), dtype=np.int64))
+        return [PassageKey(document.revision, number) for document, number in located]
 
     def add_vectors(self, vectors: Mapping[PassageKey, Vectors]) -> None:
         self._claim(vectors.values())
-        snapshot = self._replica.current()
-        wanted = {row: vectors[key] for key in vectors for row in snapshot.range_keys(PassageRange(*key, key.number))}
+        with self._current() as replica:
+            wanted = {at: vectors[key] for key in vectors for at in replica.range_keys(PassageRange(*key, key.number))}
         self._put_vectors(wanted)
-        # Their documents may have been replaced and cleared away meanwhile.
-        self._drop_rows(list(wanted.keys() - self._replica.current().visible(wanted).keys()))
+        with self._current() as replica:  # Their documents may have been replaced and cleared away meanwhile.
+            in_use = replica.keys_of(replica.rows_of(wanted, replica.index.live))
+        self._drop_rows(list(wanted.keys() - in_use))
 
     def folders(self) -> dict[str, Json]:
         return dict(json.loads(zlib.decompress(pair)) for pair in self._values.all("folder").values())
@@ -147,6 +193,9 @@ class ReplicatedStore(ServerStore):
     def folder_state(self, root: str) -> Json | None:
         found = self._values.get("folder", [short_key(root)])
         return dict(json.loads(zlib.decompress(pair)) for pair in found.values()).get(root)
+
+    def lock_folder(self, root: str) -> AbstractContextManager[Callable[[], bool]]:
+        return leased(partial(self._hold, short_key(root)))
 
     def save_folder(self, root: str, state: Json | None) -> None:
         if state is None:
@@ -157,65 +206,87 @@ class ReplicatedStore(ServerStore):
     def _use_values(self, values: Values) -> None:
         """For `_connect` to call."""
         self._values = values
-        self._log = ChangeLog(values)
-        self._replica = Replica(self._log, self.place)
-        self._on_close.callback(self._replica.clear)
-        self._committing = ForkSafeLock(fork_wait=0)  # Threads take turns, which saves failed attempts.
+        self._log = ChangeLog(values, self.place)
+        self._replica: Replica | None = None
+        self._lock = ForkSafeLock(fork_wait=0)
+        self._on_close.callback(setattr, self, "_replica", None)
 
-    def _fetch(
-        self, ranges: Sequence[PassageRange], get: Callable[[Sequence[str]], dict[str, T]]
-    ) -> list[list[T | None]]:
-        """For each passage in each range, what `get` has under its key."""
-        snapshot = self._replica.holding(wanted.revision for wanted in ranges)
-        listed = [snapshot.range_keys(wanted) for wanted in ranges]
-        unique = {key for keys in listed for key in keys}
-        found = get(list(unique))
-        if len(found) < len(unique):  # The same revision may have a new copy.
-            snapshot = self._replica.current()
-            listed = [snapshot.range_keys(wanted) for wanted in ranges]
-            found |= get(list({key for keys in listed for key in keys} - unique))
-        return [[found.get(key) for key in keys] for keys in listed]
+    @guarded
+    def _hold(self, name: str, token: str, seconds: float) -> bool:
+        ours = json.dumps(new_lease(token)).encode()
+        self._values.add("lease", {name: ours})
+        stored = self._values.get("lease", [name]).get(name)
+        if stored is None:
+            return False
+        lease = Lease(*json.loads(stored))
+        if not lease.is_live() or (lease.token == token and not seconds):
+            self._values.drop("lease", [name])
+            return False
+        if lease.token == token and stored != ours:
+            self._values.put("lease", name, ours)
+        return lease.token == token
 
-    def _candidates(self, snapshot: Snapshot, query: Query) -> tuple[list[Candidate], bool]:
-        """The candidates, and whether the server showed signs of a write that the snapshot lacks."""
-        terms = list(query.terms)
-        with snapshot.arrays() as arrays:
-            allowed = arrays.passing(query.where)
-            if not query.limit or not allowed.any():
-                return [], False
-            found = arrays.described(arrays.matching(dict(query.terms), allowed, query.limit), terms)
-        if query.vector is None:
-            return list(found.values()), False
+    @contextmanager
+    def _current(self) -> Iterator[Replica]:
+        """The replica, with every write that has returned. This process's other threads wait meanwhile."""
+        with self._lock:
+            replica = self._replica
+            if replica is None or self._lock.interrupted:
+                replica, self._lock.interrupted = Replica(), False
+            version = self._log.latest(replica.version)
+            if version is not replica.version:
+                self._replica = None  # An interrupt must not leave half an update in use.
+                if replica.index.is_mostly_deleted():
+                    replica = Replica()
+                replica.move_to(version)
+            self._replica = replica
+            yield replica
 
-        similarities = self._nearest(snapshot, query.vector, query.where, query.limit)
-        nearest = sorted(snapshot.visible(similarities, query.where), key=similarities.__getitem__, reverse=True)
-        saw_change = len(snapshot.visible(similarities)) < len(similarities)
-        for key, vector in self._get_vectors(list(found.keys() - similarities.keys())).items():
-            similarities[key] = float(vector @ query.vector)
-        saw_change |= not similarities.keys() >= found.keys() or not similarities
+    def _fetch(self, ranges: Sequence[PassageRange], get: Callable[[Sequence[str]], dict[str, T]]) -> list[list[T]]:
+        """For each range, what `get` has under the keys of its passages, or nothing if it lacks any."""
+        found: dict[str, T] = {}
+        asked: set[str] = set()
+        while True:  # A revision that seems to be gone may have a new copy.
+            with self._current() as replica:
+                listed = [replica.range_keys(wanted) for wanted in ranges]
+            new = {key for keys in listed for key in keys} - asked
+            asked |= new
+            found |= get(list(new))
+            if found.keys() >= new:
+                return [[found[key] for key in keys] if found.keys() >= set(keys) else [] for keys in listed]
 
-        with snapshot.arrays() as arrays:
-            rows = arrays.rows_of(key for key in nearest[: query.limit] if key not in found)
-            found |= arrays.described(np.array(list(rows.values()), dtype=np.int64), terms)
-        # Another thread may have moved the snapshot on since the search began.
-        saw_change |= len(snapshot.visible([*found, *nearest])) < len({*found, *nearest})
-        return [candidate._replace(similarity=similarities.get(key)) for key, candidate in found.items()], saw_change
+    def _candidates(self, replica: Replica, query: Query, vector: Vectors | None) -> list[Candidate]:
+        allowed = replica.passing(query.where)
+        if not query.limit or not allowed.any():
+            return []
+        rows = replica.index.matching(dict(query.terms), allowed, query.limit)
+        similarities: dict[str, float] = {}
+        if vector is not None:
+            nearest = self._nearest(replica, vector, query, allowed)
+            vectors = self._get_vectors(replica.keys_of(np.union1d(rows, nearest)))
+            similarities = {key: float(other @ vector) for key, other in vectors.items()}
+            best = sorted(similarities, key=similarities.__getitem__, reverse=True)[: query.limit]
+            rows = np.union1d(rows, replica.rows_of(best, allowed))
+        columns = zip(replica.located(rows), replica.index.counts(list(query.terms), rows), strict=True)
+        return [
+            Candidate(document.id, document.revision, number, similarities.get(f"{document.copy}.{number}"), *held)
+            for (document, number), held in columns
+        ]
 
-    def _commit(self, ids: set[str], documents: list[StoredDocument], rows: list[Row]) -> list[str]:
-        """Replace the documents that have these ids, and return the ids of those that existed."""
-        commit = Commit(self._log, self._replica, self._drop_rows)
-        try:
-            if rows:
-                commit.announce([document.ref() for document in documents])
-                self._put_rows(rows)
-            with self._committing:
-                removed = commit.apply(ids, documents)
-        except BaseException:
-            with suppress(Exception):
-                commit.abandon()
-            raise
-        commit.clear_away()
-        return removed
+    def _commit(self, write: Write, ids: Sequence[str]) -> list[str]:
+        """Apply the write in place of the documents with these ids, and return the ids of those that existed."""
+        while True:
+            with self._current() as replica:
+                removed = [replica.by_id[id] for id in dict.fromkeys(ids) if id in replica.by_id]
+                if write.apply(replica.version, removed):
+                    break
+        pending = write.finished()
+        with self._current() as replica:
+            unused = {ref for each in pending.values() for ref in each.copies if ref.name not in replica.first_rows}
+            version = replica.version
+        self._drop_rows([key for ref in unused for key in ref.rows()])
+        self._log.clear_away(pending, version)
+        return [document.id for document in removed]
 
     @abstractmethod
     def _put_rows(self, rows: Sequence[Row]) -> None: ...
@@ -237,8 +308,8 @@ class ReplicatedStore(ServerStore):
     def _pending_keys(self) -> Iterator[str]: ...
 
     @abstractmethod
-    def _nearest(self, snapshot: Snapshot, vector: Vectors, where: Filter | None, limit: int) -> dict[str, float]:
-        """The keys and cosines of the nearest rows, of which `limit` are `visible` if there are so many."""
+    def _nearest(self, replica: Replica, vector: Vectors, query: Query, allowed: Mask) -> Rows:
+        """Allowed rows among which are the nearest ones, as many as the query's limit."""
 
 
 def number_of(key: str) -> int:
@@ -268,95 +339,3 @@ def _documents_and_rows(entries: Sequence[Entry]) -> tuple[list[StoredDocument],
         for passage, vector in zip(entry.passages, entry.vectors, strict=True):
             rows.append(Row(f"{copy}.{passage.number}", passage, vector, record.id, tags, numbers))
     return documents, rows
-
-
-class Commit:
-    """One write. Call `announce` before storing passages, then `apply`, and last `clear_away` or else `abandon`.
-
-    Args:
-        log: The index's log.
-        replica: Its replica.
-        drop_rows: Removes passages from the server, given their keys.
-    """
-
-    def __init__(self, log: ChangeLog, replica: Replica, drop_rows: Callable[[Sequence[str]], None]) -> None:
-        self._log = log
-        self._replica = replica
-        self._drop_rows = drop_rows
-        self._began = time.time()
-        self._pending: dict[str, PendingWrite] = {}
-        self._written: dict[Ref, Segment] = {}
-        self._in_doubt = False
-
-    def announce(self, copies: Sequence[Ref], blobs: Sequence[Ref] = ()) -> None:
-        """Record copies and blobs that this write is about to store or to replace."""
-        self._pending |= self._log.add_pending(copies, blobs)
-
-    def apply(self, ids: set[str], added: Sequence[StoredDocument]) -> list[str]:
-        """Remove the documents with these ids and add others, in one step. Return the ids of those that existed."""
-        while True:
-            position, segments = self._replica.current().version
-            removed = [each.documents[id] for each in segments.values() for id in each.documents.keys() & ids]
-            if not removed and not added:
-                return []
-            if position is None:
-                self._log.begin()
-                continue
-            kept, new = rearranged(segments, ids, added)
-            refs, blobs = self._named(new)
-            listing = json.dumps([*kept, *refs]).encode()
-            manifest = blob_ref(listing)
-            blobs[manifest] = listing
-
-            replaced = [position.manifest, *(ref for ref in segments if ref not in kept)]
-            self.announce([document.ref() for document in removed], [*blobs, *replaced])
-            self._log.add_blobs(blobs)
-            self._written.update(zip(refs, new, strict=True))
-            if self._append(position, manifest):
-                return [document.id for document in removed]
-
-    def clear_away(self) -> None:
-        """Remove what this write, and any writer that has died, has announced and the index does not use."""
-        pending = self._pending | self._log.pending_before(time.time() - ABANDONED_SECONDS)
-        self._drop_unused(pending)
-        self._log.drop_pending(pending)
-
-    def abandon(self) -> None:
-        """Remove what this write has left unused. It stays pending, as the server may yet act on its last request."""
-        if not self._in_doubt:  # If that request was the log's entry, nothing is safe to remove yet.
-            self._drop_unused(self._pending)
-
-    def _named(self, segments: list[Segment]) -> tuple[list[Ref], dict[Ref, bytes]]:
-        """A name for each segment, and the blobs to store.
-
-        Those of an earlier attempt serve again, or a large write would never get in among small ones.
-        """
-        written = {segment.copies(): ref for ref, segment in self._written.items()}
-        blobs = {}
-        for segment in segments:
-            if segment.copies() not in written:
-                blob = encode(segment)
-                written[segment.copies()] = ref = blob_ref(blob)
-                blobs[ref] = blob
-        return [written[segment.copies()] for segment in segments], blobs
-
-    def _append(self, end: Position, manifest: Ref) -> bool:
-        if time.time() - self._began > WRITE_SECONDS:
-            raise StoreError(HELD_UP)
-        self._in_doubt = True
-        is_appended = self._log.append(end, manifest)
-        self._in_doubt = False
-        return is_appended
-
-    def _drop_unused(self, pending: dict[str, PendingWrite]) -> None:
-        """Their writers have finished, so what is not in use now never will be."""
-        if not pending:
-            return
-        snapshot = self._replica.current(self._written)
-        position, segments = snapshot.version
-        copies = {ref for write in pending.values() for ref in write.copies if ref.name not in snapshot.by_copy}
-        blobs = {ref for write in pending.values() for ref in write.blobs if ref not in segments}
-        if position is not None:
-            blobs.discard(position.manifest)
-        self._drop_rows(all_keys(copies))
-        self._log.drop_blobs(blobs)
