@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nanochain as nc
-from nanochain.search.stores.arrays import PassageArrays
+from nanochain.search.stores.arrays import MemoryIndex
 from nanochain.testing import FakeEmbedder
 from nanochain.text.counting import estimate_tokens
 
@@ -347,7 +347,7 @@ def test_a_large_scan_finds_the_same_rows_as_sorting_them_all(share):
     random = np.random.default_rng(0)
     vectors = random.integers(-126, 127, (4000, 16)).astype(np.float32)
     vectors[:, 0] = 127  # So that the 8-bit form is exact.
-    arrays = PassageArrays()
+    arrays = MemoryIndex()
     arrays.add_rows(np.empty(0, np.uint32), np.zeros(len(vectors), np.uint32))
     arrays.set_vectors(np.arange(len(vectors)), vectors)
     allowed = random.random(len(vectors)) < share
