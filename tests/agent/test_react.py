@@ -181,7 +181,7 @@ def test_a_chat_clients_run_declines_approvals_and_leaves_the_memory_alone():
 
 
 @pytest.mark.parametrize("api", [None, "chat", "responses"])
-def test_a_warm_step_runs_few_modules_and_few_frames(server, api):
+def test_a_warm_step_runs_few_modules_and_few_frames(server, solve, api):
     """A reader can follow a whole step, through the real client or a fake, in a few files."""
     if api is None:
         model = FakeModel([FakeModel.call("New tool", self="hi"), "Done."] * 2)
@@ -189,7 +189,7 @@ def test_a_warm_step_runs_few_modules_and_few_frames(server, api):
         server.reply(*[openai_server.call("New_tool", self="hi"), "Done."] * 2)
         model = nc.ChatModel(api=api)
     agent = nc.ReActAgent(tools=[SHOUT], model=model)
-    assert agent.solve("?").steps[0].observation == "HI"
+    assert solve(agent, "?").steps[0].observation == "HI"
     package = str(Path(nc.__file__).parent)
     modules, deepest = set(), []
 
@@ -201,7 +201,7 @@ def test_a_warm_step_runs_few_modules_and_few_frames(server, api):
 
     sys.setprofile(watch)
     try:
-        agent.run("?")
+        solve(agent, "?")
     finally:
         sys.setprofile(None)
     assert len(modules) <= 25, " ".join(sorted(modules))

@@ -322,30 +322,69 @@ class Account:
     token: str
 
 
+@dataclass(slots=True)
+class Slotted:
+    name: str
+
+
+class Plain:
+    def __init__(self, name):
+        self._name = name
+
+
+# Each makes a user's context from their name, and gets the name back.
+CONTEXTS = {
+    "string": (str, str),
+    "dict": (lambda name: {"user": name}, lambda user: user["user"]),
+    "nested": (lambda name: {"user": User(name), "log": []}, lambda user: user["user"].name),
+    "tuple": (lambda name: ("shop", name), lambda user: user[1]),
+    "dataclass": (User, lambda user: user.name),
+    "slots": (Slotted, lambda user: user.name),
+    "object": (Plain, lambda user: user._name),
+    "opaque": (lambda name: lambda: name, lambda user: user()),
+}
+
+
+@pytest.mark.parametrize("kind", CONTEXTS)
 @pytest.mark.parametrize("stored", [False, True])
 @pytest.mark.parametrize("pauses_in", ["clerk", "boss"])
-def test_a_sub_agents_memory_never_gets_another_users_task(tmp_path, stored, pauses_in):
+def test_a_sub_agents_memory_never_gets_another_users_task(tmp_path, stored, pauses_in, kind):
+    context_of, name_of = CONTEXTS[kind]
     memories = {}
 
     def memory_of(user):
-        options = {"store": tmp_path, "id": user.name} if stored else {}
-        return memories.setdefault(user.name, nc.SummaryBufferMemory(**options))
+        options = {"store": tmp_path, "id": name_of(user)} if stored else {}
+        return memories.setdefault(name_of(user), nc.SummaryBufferMemory(**options))
 
     pay = nc.Tool("pay", "", lambda: "ok", needs_approval=pauses_in == "clerk")
     clerk = nc.ReActAgent(tools=[pay], model=FakeModel([call("pay"), "Paid."]), memory=memory_of)
     tools = [clerk.as_tool("clerk", "", needs_approval=pauses_in == "boss")]
     agent = nc.ReActAgent(tools=tools, model=FakeModel([call("clerk", task="Pay Ann."), "Done."]))
-    state = agent.solve("?", context=User("ann")).state
+    state = agent.solve("?", context=context_of("ann")).state
     with pytest.raises(nc.InputError, match="same user"):
-        agent.resume(state, approved=True, context=User("bob"))
-    agent.resume(state, approved=True, context=User("ann"))
+        agent.resume(state, approved=True, context=context_of("bob"))
+    agent.resume(state, approved=True, context=context_of("ann"))
     assert [len(memories[name].all_messages) for name in ("ann", "bob")] == [2, 0]
+
+
+@pytest.mark.parametrize("change", ["context", "memory"])
+def test_a_users_local_memory_is_known_as_the_same_object_or_by_the_same_context(change):
+    memory = nc.SummaryBufferMemory()
+    pay = nc.Tool("pay", "", lambda: "ok", needs_approval=True)
+    agent = nc.ReActAgent(tools=[pay], model=FakeModel([call("pay"), "Paid."]), memory=lambda user: memory)
+    user = {"name": "ann", "requests": 1}
+    state = agent.solve("?", context=user).state
+    if change == "context":
+        user["requests"] += 1
+    else:
+        memory = nc.SummaryBufferMemory.from_dict(memory.to_dict())  # As in another process.
+    assert (agent.resume(state, approved=True, context=user).text, len(memory.all_messages)) == ("Paid.", 2)
 
 
 @pytest.mark.parametrize(
     ("ann", "ann_later", "bob"),
     [
-        ("ann", "ann", "bob"),
+        *((make("ann"), make("ann"), make("bob")) for kind, (make, _) in CONTEXTS.items() if kind != "opaque"),
         (Account(1, "old"), Account(1, "renewed"), Account(2, "old")),
         ({"id": 1, "request": 1}, {"id": 1, "request": 2}, {"id": 2, "request": 1}),
     ],

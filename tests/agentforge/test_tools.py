@@ -96,11 +96,21 @@ def test_packages_and_their_imports(project):
     assert project.tool(Script="shop.stock")() == 3
 
 
-def test_a_late_import_works_and_sys_path_is_left_alone(project):
-    before = list(sys.path)
+def test_a_packages_own_modules_import_the_projects(project):
+    project.write("sibling.py", "A = 1")
+    project.write("json/notes.txt", "A folder of data does not hide a library.")
+    project.write("shop/__init__.py", "")
+    project.write("shop/deep/rates.py", "import json, sibling\nB = sibling.A + json.loads('1')")
+    project.write("shop/tax.py", "import shop.deep.rates\nC = shop.deep.rates.B")
+    project.write("shop/stock.py", "from . import tax\nfrom shop.tax import *\ndef run(): return tax.C + C")
+    assert project.tool(Script="shop.stock")() == 4
+
+
+def test_a_late_import_works_and_pythons_import_settings_are_left_alone(project):
+    before = list(sys.path), list(sys.meta_path)
     project.write("sibling.py", "A = 1")
     assert project.tool("def run():\n    import sibling\n    return sibling.A")() == 1
-    assert sys.path == before
+    assert (sys.path, sys.meta_path) == before
 
 
 @pytest.mark.parametrize("args", [None, "item (str)"])

@@ -60,10 +60,8 @@ def _drive(steps: StreamSteps[Item, T], results: list[T]) -> Generator[Item, Non
                 value = step.blocking()
             else:
                 yield step
-        except GeneratorExit:
-            resume, value = steps.throw, _StreamClosed()
         except BaseException as error:
-            resume, value = steps.throw, error
+            resume, value = steps.throw, _StreamClosed() if isinstance(error, GeneratorExit) else error
 
 
 async def _adrive(steps: StreamSteps[Item, T], results: list[T]) -> AsyncGenerator[Item, None]:
@@ -86,10 +84,8 @@ async def _adrive(steps: StreamSteps[Item, T], results: list[T]) -> AsyncGenerat
                 value = await in_thread(step.blocking)
             else:
                 value = await step.awaitable()
-        except GeneratorExit:
-            resume, value = steps.throw, _StreamClosed()
         except BaseException as error:
-            resume, value = steps.throw, error
+            resume, value = steps.throw, _StreamClosed() if isinstance(error, GeneratorExit) else error
 
 
 def run_sync(steps: StreamSteps[object, T]) -> T:
@@ -100,11 +96,11 @@ def run_sync(steps: StreamSteps[object, T]) -> T:
     return results[0]
 
 
-async def run_async(steps: StreamSteps[object, T]) -> T:
-    """Run the steps in the event loop and return their result. Stream items are discarded."""
+async def run_async(steps: StreamSteps[Item, T], on_item: Callable[[Item], object] = lambda item: None) -> T:
+    """Run the steps in the event loop and return their result. Stream items go to `on_item`."""
     results: list[T] = []
-    async for _ in _adrive(steps, results):
-        pass
+    async for item in _adrive(steps, results):
+        on_item(item)
     return results[0]
 
 
@@ -234,11 +230,8 @@ async def _gather(jobs: Sequence[StreamSteps[Item, T]], limit: int, emit: Callab
     slots = asyncio.Semaphore(limit)
 
     async def run(job: StreamSteps[Item, T]) -> T:
-        results: list[T] = []
         async with slots:
-            async for item in _adrive(job, results):
-                emit(item)
-        return results[0]
+            return await run_async(job, emit)
 
     try:
         async with asyncio.TaskGroup() as group:

@@ -41,10 +41,8 @@ class Lease(NamedTuple):
         if os.name == "posix" and self.host == _host():
             try:
                 os.kill(self.pid, 0)  # Signal 0 only asks whether the process exists.
-            except ProcessLookupError:
-                return False
-            except PermissionError:
-                pass
+            except OSError as error:
+                return isinstance(error, PermissionError)  # It then exists, and is another user's.
         return True
 
 

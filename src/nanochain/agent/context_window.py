@@ -52,8 +52,7 @@ class AvailableTools:
     def find(self, query: str) -> str:
         """Offer the tools that best fit the query, and list them for the model."""
         if len(query) > _QUERY_CHARS:  # A long task says what it wants at its start or its end.
-            half = _QUERY_CHARS // 2
-            query = f"{query[:half]} {query[-half:]}"
+            query = f"{query[: _QUERY_CHARS // 2]} {query[-_QUERY_CHARS // 2 :]}"
         found = self._toolbox.search(query)
         if not found:
             return "No tools were found."

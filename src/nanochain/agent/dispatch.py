@@ -216,8 +216,7 @@ class Dispatcher:
 
     def _record(self, call: ToolCall, result: ToolResult) -> None:
         inner_steps = []
-        if call.id in self._state.children:
-            child = self._state.children.pop(call.id)
+        if child := self._state.children.pop(call.id, None):
             for step in [*child.steps, *child.answered.values()]:
                 inner_steps.append(replace(step, observation=capped(step.observation, self._options.max_result_chars)))
         self.results[call.id] = result

@@ -104,10 +104,11 @@ class AgentLoop:
                 raise
             state.stop_reason, state.pending = "stopped", []
 
-        yield from self._scope.notice_events()
+        yield from self._scope.events()
         run = build_run(state, state.stop_reason, self._options.output, self._parsed)
-        if self._streams and (state.stop_reason == "answer" or self._stream.is_open):
-            yield from self._stream.finish(run.answer)
+        unsent = run.answer[self._stream.sent_chars :]
+        if unsent and self._streams and (state.stop_reason == "answer" or self._stream.is_open):
+            yield Event("text", unsent)
         return run
 
     def _is_out_of_steps(self) -> bool:
@@ -230,7 +231,7 @@ class AgentLoop:
         return fit_context(partial(self._send, with_tools, extra), self._shorten, self._give_up_native_tools)
 
     def _send(self, with_tools: bool, extra: Sequence[Message]) -> StreamSteps[Event, Reply]:
-        yield from self._stream.end_paragraph()
+        self._scope.unsent += self._stream.end_paragraph()
         tools, output = self._tools(), self._options.output
         request = self._protocol.request(tools if with_tools else {}, extra)
         if isinstance(self._protocol, NativeProtocol) and not request.tools:
@@ -240,9 +241,7 @@ class AgentLoop:
         show = None
         if self._streams and output is None:  # Typed output is shown once it is known to be valid.
             show = self._stream.open(self._protocol, tools)
-        reply = yield from self._scope.send(request, show)
-        self._state.model = reply.model or self._options.model.name
-        return reply
+        return self._scope.send(request, show)
 
     def _shorten(self, error: ContextOverflowError) -> bool:
         notice = shorten(self._state, self._options.rewrite_task)
@@ -362,13 +361,13 @@ class _AnswerStream:
 
     def __init__(self, state: RunState) -> None:
         self.is_open = False  # Whether a reply that may be the answer has been streamed.
+        self.sent_chars = 0  # of that reply
         self._state = state
-        self._sent_chars = 0
 
     def open(self, protocol: CallProtocol, tools: Tools) -> ShowText:
         """Start on a reply, and return the function that takes its pieces."""
         self.is_open = True
-        self._checker = checker_for(self._state)
+        self._checker = checker_for(self._state) if self._state.shown or self._state.cites else None
         self._answer_start = partial(protocol.answer_start, tools=tools)
         self._beginning: list[str] | None = []  # None once the answer has started.
         self._whitespace = ""  # An answer is stripped, so this waits until more text follows.
@@ -377,14 +376,9 @@ class _AnswerStream:
     def end_paragraph(self) -> Iterator[Event]:
         """End text that turned out not to be the answer, so that the answer does not run on from it."""
         rest = self._checker.finish() if self.is_open and self._checker else ""
-        if self._sent_chars or rest:
+        if self.sent_chars or rest:
             yield Event("text", f"{rest}\n\n")
-        self.is_open, self._sent_chars = False, 0
-
-    def finish(self, answer: str) -> Iterator[Event]:
-        """Give the part of the answer that the reader has not had."""
-        if rest := answer[self._sent_chars :]:
-            yield Event("text", rest)
+        self.is_open, self.sent_chars = False, 0
 
     def _show(self, piece: str) -> StreamSteps[Event, None]:
         if self._beginning is not None:
@@ -403,5 +397,5 @@ class _AnswerStream:
         if self._checker is not None:
             text = self._checker.feed(text)
         if text:
-            self._sent_chars += len(text)
+            self.sent_chars += len(text)
             yield Event("text", text)

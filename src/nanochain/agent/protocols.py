@@ -9,8 +9,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
@@ -107,8 +107,7 @@ def read_history(history: History | None) -> tuple[str, list[Message]]:
     return "\n\n".join(instructions), messages
 
 
-@dataclass(frozen=True, slots=True)
-class Reading:
+class Reading(NamedTuple):
     """What a reply amounts to. With neither a turn nor an answer, it is unusable.
 
     Attributes:
@@ -194,8 +193,7 @@ class TextProtocol:
         if reply.tool_calls:
             return Reading(turn=reply)
         text = reply.content.strip()
-        calls = calls_written_as_json(text, tools)
-        if calls:
+        if calls := calls_written_as_json(text, tools):
             return Reading(turn=Message("assistant", "", calls))
         parts = parse_labels(text)
         if parts.action is not None:
@@ -272,8 +270,7 @@ def _append_as_text(messages: list[Message], turns: Sequence[Message]) -> None:
 # Reading a Thought / Action / Final Answer reply, as models really write them
 
 
-@dataclass(frozen=True)
-class LabelledReply:
+class LabelledReply(NamedTuple):
     """The labelled parts of a reply. It has an action or an answer, or neither."""
 
     thought: str | None = None
@@ -341,15 +338,12 @@ def _action(text: str) -> tuple[str, str | None]:
     name, _, rest = f"{first_line}\n{rest}".partition("\n")
     name = name.strip(" \t\r`*\"'[],")
     label, _, end = next(_labels(rest), ("", 0, 0))
-    if label != "action input":
-        return name, None
-    return name, _action_input(rest[end:].strip())
+    return name, _action_input(rest[end:].strip()) if label == "action input" else None
 
 
 def _action_input(text: str) -> str:
     """The input that the text begins with: a fenced block, an object that ends its line, or all up to a label."""
-    fenced = _LEADING_FENCE.match(text)
-    if fenced:
+    if fenced := _LEADING_FENCE.match(text):
         return fenced[2].strip()
     length = bracketed_length(text)
     rest_of_line = text[length:].partition("\n")[0]

@@ -368,9 +368,7 @@ class ReActAgent:
         """
         if history is None:
             history = self._action_history.appended_for(task_string)
-        tools = self._tools
-        if self.toolbox is not None:
-            tools = {tool.name: tool for tool in self.toolbox.search(task_string)}
+        tools = self._tools if self.toolbox is None else tools_by_name(self.toolbox.search(task_string))
         task = "\n".join([task_string, *(line for step in history for line in step)])
         options = self._options(context=context)
         state = RunState(task, system=run_sync(system_prompt_of(options)))

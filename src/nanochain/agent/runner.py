@@ -12,6 +12,7 @@ from operator import attrgetter
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from nanochain._core.effects import Steps, StreamSteps, relay, wait
 from nanochain._core.effects import call as call_function
@@ -28,7 +29,6 @@ from nanochain.messages import AttachmentLike, as_attachments
 from nanochain.models.budget import message_tokens
 from nanochain.models.output import Output
 from nanochain.tools.calls import ToolResult
-from nanochain.tools.tool import Tool
 from nanochain.tracing import traced_run
 
 Approved = bool | Collection[str] | Mapping[str, bool]
@@ -38,6 +38,7 @@ _LEFT_OUT = "Earlier messages were left out to fit the token budget. Raise it, o
 _DELETED = "The memory has changed since this search. Search again if you still need it."
 _TASK = "The whole task, with all that is needed to do it. The agent sees nothing else of this conversation."
 _PRINTED_LINE_CHARS = 1000
+_memory_tokens: WeakKeyDictionary[SummaryBufferMemory, str] = WeakKeyDictionary()
 
 
 def start_run(
@@ -118,10 +119,7 @@ class AgentTool(NestedTool):
     def __init__(self, name: str, description: str, get_options: Callable[[], RunOptions]) -> None:
         super().__init__(name, description, "task", _TASK, approve=None)
         self.get_options = get_options
-
-    def inner_tools(self) -> Iterable[Tool]:
-        """The agent's tools."""
-        return self.get_options().all_tools
+        self.inner_tools = lambda: get_options().all_tools
 
     def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
         """Run the agent. If it stops short of an answer, that is a failed call for its caller to handle."""
@@ -179,6 +177,7 @@ def _run_saved(
 
 
 def _run(scope: Scope, memory: SummaryBufferMemory | None) -> StreamSteps[Event, Run]:
+    """Run the loop with its memory, inside any printing and tracing."""
     steps = _run_with_memory(scope, memory)
     if scope.options.verbose:
         steps = _printed(steps, scope.name)
@@ -211,13 +210,12 @@ def _write_opening(scope: Scope, memory: SummaryBufferMemory | None) -> Steps[No
     """Give the state its system prompt and the conversation so far. Each attempt at a run reads these afresh."""
     state, options = scope.state, scope.options
     parts = [(yield from system_prompt_of(options)), state.history_instructions]
-    state.earlier = []
     if memory is not None:
         parts.append((yield from _read_memory(scope, memory)))
     if options.output is not None:
         parts.append(options.output.instruction)
     state.system = "\n\n".join(part for part in parts if part)
-    state.earlier += state.history
+    state.earlier += state.history  # It began empty, since it is never saved.
     if state.replies:
         yield from wait(partial(_drop_deleted_recalls, state, options))
     if state.earlier:  # The model may then repeat a mark from an earlier answer, without searching.
@@ -320,9 +318,12 @@ def _owners(state: RunState, options: RunOptions, memory: SummaryBufferMemory | 
         if isinstance(tool, AgentTool) and callable(tool.get_options().memory):
             chosen[f"memory for {tool.name}"] = yield from _memory_of(tool.get_options(), options.context)
     user = _identity(options.context, depth=2 if chosen or state.task_digest else 0)
-    # Nothing names a memory without an id but the context that chose it.
-    owners = {name: _digest((each and each.id) or user) for name, each in chosen.items()}
-    owners.setdefault("memory", _digest(memory.id) if memory and memory.id else "")
+    owners = {"memory": _digest(memory.id) if memory and memory.id else ""}
+    for name, each in chosen.items():
+        owners[name] = _digest(each.id if each and each.id else user)
+        if each and not each.id:  # It is known as the very same object, or else by the context that chose it.
+            token = _memory_tokens.setdefault(each, secrets.token_hex(8))
+            owners[name] = f"{token} {owners[name]}" if user else token
     # A context may change for one user, so all its data counts only if the run's id was chosen, and so can be guessed.
     if isinstance(user, str) or (user and state.task_digest):
         owners["context"] = _digest(user)

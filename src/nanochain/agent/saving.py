@@ -11,11 +11,10 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from copy import copy, deepcopy
 from functools import cache, partial
 from itertools import pairwise
-from typing import Any, cast
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
@@ -40,6 +39,7 @@ _POLL_SECONDS = 0.05
 Json = dict[str, Any]
 Change = tuple[str, list[str], Any]
 """What to do ("set", "extend" or "delete"), the keys that lead to the place in the state, and the value."""
+_adapter_for = cache(TypeAdapter)  # Building one is slow, so that waits for the first state to be read.
 
 
 class SavedRun:
@@ -73,10 +73,7 @@ class SavedRun:
 
     def waiting_state(self) -> RunState | None:
         """The stop for approval that the id names, unless the run has since finished or stopped again."""
-        with suppress(ErasedRunError):
-            self._read()
-        latest = self.state
-        if latest is None:
+        if self._stored()[0].get("forgotten") or (latest := self._read()) is None:
             return None
         if self.stop_reason is None and latest.pauses_answered == self._pause + 1:  # It may have to be tried again.
             return self._state_at_pause()
@@ -87,11 +84,11 @@ class SavedRun:
 
     def named_state(self) -> RunState:
         """The state at the stop for approval that the id names or, if the run has had none, its latest."""
-        self._read()
-        if self.state and (paused := self._state_at_pause()):
+        latest = self._read()
+        if latest and (paused := self._state_at_pause()):
             return paused
-        if self.state and not (self._pause or self.state.pending):
-            return self.state
+        if latest and not (self._pause or latest.pending):
+            return latest
         raise InputError(f"There is no paused run with the id {self._id[:80]!r}. Check store=, or pass its state.")
 
     def start(self, new: RunState) -> RunState:
@@ -154,24 +151,23 @@ class SavedRun:
             if self._records.put(self._key, {"version": RECORD_FORMAT, "forgotten": True}, version, clear_log=True):
                 return
 
-    def _read(self) -> None:
-        """Load the record. Raises ErasedRunError if the run has been forgotten."""
+    def _read(self) -> RunState | None:
+        """Load the record, and return its latest state. Raises InputError if the run has been forgotten."""
         record, self._version = self._stored()
         if record["version"] > RECORD_FORMAT:
             raise StoreError(f"A newer nanochain stored this run (format {record['version']}). Upgrade to resume it.")
         if record.get("forgotten"):
-            raise ErasedRunError("This run was already resumed or forgotten, and its result is no longer kept.")
+            raise InputError("This run was already resumed or forgotten, and its result is no longer kept.")
+        self._length = record.get("length", 0)
+        self._log = self._records.log(self._key)[: self._length] if self._length else []
         if record["version"] == 1:
             record, self._log = _from_record_format_1(record, self._id)
-            self._unwritten = deque(self._log)
-        else:
-            self._log = self._records.log(self._key)[: record["length"]] if record.get("length") else []
-            self._unwritten = deque()
-        self._length = record.get("length", 0)
+        self._unwritten = deque(self._log[self._length :])
         self._lease = Lease(*record["lease"]) if record.get("lease") else None
         self.stop_reason = record.get("stop_reason")
         self.state = self._replay(until=lambda data: False) if self._log else None
         self._outline = _outline(self.state) if self.state else {}
+        return self.state
 
     def _state_at_pause(self) -> RunState | None:
         state = self._replay(until=lambda data: bool(data["pending"]) and data["pauses_answered"] == self._pause)
@@ -183,15 +179,14 @@ class SavedRun:
         A patient claim waits until it knows whether the holder is alive: until the record changes or the lease lapses.
         """
         while True:
-            self._read()
-            state: RunState | None = new
-            if self.state is not None:
-                if self.state.task_digest != new.task_digest:
+            state = new
+            if stored := self._read():
+                if stored.task_digest != new.task_digest:
                     raise InputError(f"The id {self._id[:80]!r} belongs to another task. Give this one its own.")
-                check_owners(self.state.owners, new.owners)
-                state = choose(self.state)
-            if state is None:
-                return cast(RunState, self.state)
+                check_owners(stored.owners, new.owners)
+                if (chosen := choose(stored)) is None:
+                    return stored
+                state = chosen
             if self._lease is not None and self._lease.is_live():
                 if not is_patient:
                     raise InputError(
@@ -288,14 +283,10 @@ class SavedRun:
             SavedRun(self._store, run_id).forget(only_if_finished=True)
 
 
-class ErasedRunError(InputError):
-    """A run's record has been erased."""
-
-
 def check_owners(saved: dict[str, str], now: dict[str, str]) -> None:
-    """Refuse to go on with one user's run for another."""
-    for name, digest in saved.items():
-        if digest and now.get(name, digest) != digest:
+    """Refuse to go on with one user's run for another. Of an owner's several digests, any one may match."""
+    for name, digests in saved.items():
+        if digests and set(digests.split()).isdisjoint(now.get(name, digests).split()):
             raise InputError(
                 f"This run was started with another {name}. Resume it for the same user. "
                 "If one user's context may vary, give it an `id` that does not."
@@ -355,7 +346,7 @@ def load_state(data: object) -> RunState:
             data = _from_state_format_1(data)
         if data.get("memory_fingerprint"):  # Format 2 knew only this owner.
             data = data | {"owners": {"memory": data["memory_fingerprint"]}}
-        state = _adapter().validate_python(data)
+        state: RunState = _adapter_for(RunState).validate_python(data)
     except (ValidationError, AttributeError, KeyError, TypeError) as error:
         problem = describe_errors(error) if isinstance(error, ValidationError) else repr(error)
         raise InputError(f"This state is damaged ({problem}). Start the task again.") from None
@@ -363,11 +354,6 @@ def load_state(data: object) -> RunState:
         raise InputError("This state is damaged (it has no id). Start the task again.")
     _restore_originals(state)
     return state
-
-
-@cache
-def _adapter() -> TypeAdapter[RunState]:
-    return TypeAdapter(RunState)
 
 
 def _outline(value: Any) -> Any:
@@ -442,9 +428,7 @@ def _from_state_format_1(data: Json) -> Json:
     for call in (data["open_turn"] or {}).get("tool_calls", ()):
         if call["id"] in data["actions"]:
             children[call["id"]] = _action_from_format_1(call, data["actions"][call["id"]])
-    memory = "argument"
-    if data["uses_agent_memory"]:
-        memory = "unknown"
+    memory = "unknown" if data["uses_agent_memory"] else "argument"
     # The model saw these passages without numbers, so it cannot cite them. They stay the run's citations.
     positions = list(range(len(data["citations"])))
     passages = {"shown": data["citations"], "out_of_view": positions, "inherited": positions}

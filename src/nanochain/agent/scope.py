@@ -37,6 +37,7 @@ class Scope:
         parent: The scope of the run that called this one as a tool.
         name: The name of that tool.
         last_sent: The latest request.
+        unsent: Events that wait for `events`, since what caused them could not yield.
         meter: Measures the requests, and limits their replies to the budget.
     """
 
@@ -47,7 +48,7 @@ class Scope:
     name: str | None = None
     last_sent: Request = field(default_factory=lambda: Request([]), init=False)
     meter: TokenMeter = field(init=False)
-    _unsent_notices: list[str] = field(default_factory=list, init=False)
+    unsent: list[Event] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
         self.meter = TokenMeter(self.state.last_request)
@@ -60,10 +61,7 @@ class Scope:
 
     def lineage(self) -> list["Scope"]:
         """This scope, its parent, and so on up to the top-level run."""
-        scopes = [self]
-        while scopes[-1].parent is not None:
-            scopes.append(scopes[-1].parent)
-        return scopes
+        return [self] if self.parent is None else [self, *self.parent.lineage()]
 
     def tokens_left(self) -> int | None:
         """What the tightest budget still allows, or None if there is no budget."""
@@ -74,19 +72,19 @@ class Scope:
         return min(budgets, default=None)
 
     def add_notice(self, notice: str) -> None:
-        """Record a notice, once, for this run and those above it. `notice_events` gives its event."""
+        """Record a notice, once, for this run and those above it. `events` gives its event."""
         if notice in self.state.notices:
             return
-        self._unsent_notices.append(notice)
+        self.unsent.append(Event("notice", notice, agent=self.name))
         for scope in self.lineage():
             if notice not in scope.state.notices:
                 scope.state.notices.append(notice)
             notice = f"{scope.name}: {notice}"
 
-    def notice_events(self) -> Iterator[Event]:
-        """An event for each notice that has had none."""
-        while self._unsent_notices:
-            yield Event("notice", self._unsent_notices.pop(0), agent=self.name)
+    def events(self) -> Iterator[Event]:
+        """Take the unsent events."""
+        while self.unsent:
+            yield self.unsent.pop(0)
 
     def checkpoint(self, *, durable: bool = False) -> Steps[None]:
         """Write the team's progress, if the run is a saved one. Only a `durable` write must outlive a power cut."""
@@ -110,7 +108,7 @@ class Scope:
 
     def exchange(self, model: ChatModel, request: Request, show: ShowText | None = None) -> StreamSteps[Event, Reply]:
         """Pass one request and its reply through the hooks, and add up the usage. Summaries come here too."""
-        yield from self.notice_events()
+        yield from self.events()
         if self._hooks("before_model"):
             request = yield from self._before_model(replace(request, model=model.name))
         request = self.last_sent = replace(request, run_id=self.lineage()[-1].state.id or None)
@@ -128,9 +126,11 @@ class Scope:
             reply = yield from self._after_model(reply)
             if show is not None:
                 yield from show(reply.text)
+        if model is self.options.model:
+            self.state.model = reply.model or model.name
         for notice in reply.notices:
             self.add_notice(notice)
-        yield from self.notice_events()
+        yield from self.events()
         return reply
 
     def before_tool(self, call: ToolCall) -> Steps[ToolCall]:
@@ -215,9 +215,11 @@ class NestedTool(Tool):
         approve: Decides on its inner calls when it is called directly, outside an agent.
 
     Attributes:
+        inner_tools: Gives the tools that it may call.
         keeps_order: Whether it must never overlap with the calls around it.
     """
 
+    inner_tools: Callable[[], Iterable[Tool]]
     keeps_order = False
 
     def __init__(self, name: str, description: str, parameter: str, meaning: str, approve: Approve | None) -> None:
@@ -234,10 +236,6 @@ class NestedTool(Tool):
         schema = {"properties": {parameter: {"type": "string", "description": meaning}}, "required": [parameter]}
         super().__init__(name, description, call, schema, async_function=acall)
         self.parameter = parameter
-
-    def inner_tools(self) -> Iterable[Tool]:
-        """The tools that it may call."""
-        raise NotImplementedError
 
     def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
         """Start on `scope.state.task`, or go on from where that state stopped. Raises ToolError if it fails."""

@@ -92,13 +92,10 @@ class Action(NestedTool):
         description = definition.text("Description", required=True)
         super().__init__(definition.text("Name"), description, "objective", "What to achieve", approve)
         self.tools = tools
+        self.inner_tools = lambda: tools
         self.instruction = definition.description()
         self._prompt = prompt
         self._model = None if model is None else as_model(model)
-
-    def inner_tools(self) -> Iterable[Tool]:
-        """The tools that it runs."""
-        return self.tools
 
     def perform(self, scope: Scope) -> StreamSteps[Event, ToolResult]:
         """Run the tools that have not finished, and give the last one's result. The first failure stops it."""
@@ -115,9 +112,8 @@ class Action(NestedTool):
             finished = [step for step in steps if not step.is_error]
             problem = f"{self.name} stopped at {self.tools[len(finished)].name}. {error}"
             raise ToolError("\n\n".join([problem, *self._describe_results(finished, MAX_RESULT_CHARS // 4)])) from None
-        if not isinstance(value, Passages):  # Only passages go up, for the calling run to number.
-            value = None
-        return ToolResult(steps[-1].observation, value=value, attachments=steps[-1].attachments)
+        passages = value if isinstance(value, Passages) else None  # Only these go up, for the calling run to number.
+        return ToolResult(steps[-1].observation, value=passages, attachments=steps[-1].attachments)
 
     def _run_step(self, scope: Scope, tool: Tool) -> StreamSteps[Event, object]:
         """Run one tool, asking the model again while its arguments are not valid. Returns the tool's value."""

@@ -75,12 +75,9 @@ class Definition(dict[str, Any]):
         """All that the file has to say to a model."""
         parts = [self.text("Description", required=True)]
         for key in ("Instruction", "Example"):
-            value = self.get(key)
-            if not value:
-                continue
-            if not isinstance(value, str):
-                value = json.dumps(value, ensure_ascii=False)
-            parts.append(f"{key}: {value.strip()}")
+            if value := self.get(key):
+                text = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+                parts.append(f"{key}: {text}")
         return "\n\n".join(parts)
 
     def problem(self, key: str, message: str) -> InputError:
@@ -186,9 +183,7 @@ def _argument(entry: str) -> tuple[str, Schema, bool]:
     """An entry's name and schema, and whether it is required."""
     name, details, description = _parts(entry)
     options = _split(details, ",")
-    declared = ""
-    if options[0].lower() not in ("optional", "required"):
-        declared = options.pop(0)
+    declared = "" if options[0].lower() in ("optional", "required") else options.pop(0)
     type_text, _, after_equals = declared.partition("=")
     type_text = type_text.strip().lower()
     schema = _type(type_text, 0)
@@ -196,8 +191,7 @@ def _argument(entry: str) -> tuple[str, Schema, bool]:
 
     values = [after_equals.strip()]  # Each is a default or a range.
     for option in options:
-        default = _DEFAULT.fullmatch(option)
-        if default:
+        if default := _DEFAULT.fullmatch(option):
             values.append(default[1])
         elif option.lower() in ("optional", "required"):
             required = option.lower() == "required"
@@ -226,9 +220,7 @@ def _parts(entry: str) -> tuple[str, str, str]:
         name, opening, rest = found.groups(default="")
         if opening != "(":  # `count: int`, or `city: where to look`
             as_type = _STARTS_LIKE_A_TYPE.fullmatch(rest)
-            if as_type and as_type[1].lower() in _TYPES:
-                return name, rest, ""
-            return name, "", rest
+            return (name, rest, "") if as_type and as_type[1].lower() in _TYPES else (name, "", rest)
         details, *after = _split(rest, r"\)")
         if after:
             description = rest.removeprefix(details).lstrip().removeprefix(")")
@@ -260,8 +252,7 @@ def _type(text: str, depth: int) -> Schema:
     if text in ("", "any"):
         return {}
     outer, inner = text, ""
-    container = _CONTAINER.fullmatch(text)
-    if container:
+    if container := _CONTAINER.fullmatch(text):
         outer = container[1]
         inner = (container[2] or container[3] or "").strip()
     if outer in ("optional", "union"):

@@ -88,17 +88,15 @@ def _find_function(definition: Definition, script: str, scripts: "_Scripts") -> 
     with definition.errors_at("Script"):
         module = scripts.module(script, command, definition.path.parent)
     owner: Any = module
-    place = script
     if isinstance(getattr(module, class_name, None), type):
         owner = getattr(module, class_name)
-        place = f"{script}.{class_name}"
         with definition.errors_at("Class"):
             scripts.check(owner, script, class_name)
 
     with definition.errors_at("Command"):
         code: Callable[..., Any] | None = getattr(owner, command, None)
         if command.startswith("_") or not callable(code):
-            raise InputError(f"{place} has no public function named {command!r}. Check Command and Class.")
+            raise InputError(f"{owner.__name__} has no public function named {command!r}. Check Command and Class.")
         scripts.check(code, script, command)
     if owner is module:
         return code
@@ -156,16 +154,14 @@ def _checked_parameters(function: Callable[..., Any], names: list[str]) -> list[
     variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
     parameters = [each for each in declared if each.kind not in variadic and not is_context(each, function)]
     positional_count = sum(each.kind is Parameter.POSITIONAL_ONLY for each in parameters)
-    keywords = {each.name: each for each in parameters[positional_count:]}
-    takes_any_keyword = any(each.kind is Parameter.VAR_KEYWORD for each in declared)
+    keywords = [each.name for each in parameters[positional_count:]]
     for name in names[positional_count:]:
-        if name not in keywords and not takes_any_keyword:
+        if name not in keywords and not any(each.kind is Parameter.VAR_KEYWORD for each in declared):
             taken = ", ".join(each.name for each in parameters) or "none"
             raise InputError(f"Args has {name!r}, which the function does not take. It takes: {taken}.")
-    left_out = parameters[len(names) : positional_count]
-    left_out += [each for name, each in keywords.items() if name not in names]
-    for parameter in left_out:
-        if parameter.default is Parameter.empty:
+    for position, parameter in enumerate(parameters):
+        is_given = position < len(names) if position < positional_count else parameter.name in names
+        if not is_given and parameter.default is Parameter.empty:
             raise InputError(f"The function needs {parameter.name!r}. Add it to Args.")
     return parameters
 

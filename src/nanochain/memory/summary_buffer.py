@@ -98,18 +98,12 @@ class SummaryBufferMemory:
         self.model = None if model is None else as_model(model)
         self.prompt = prompt
 
-        self.id: str | None = None
-        self._storage: LocalStorage | SharedStorage
-        if store is not None:
-            if not isinstance(id, str | int | UUID) or id == "":
-                raise InputError("A memory with store= needs id=, a string that says whose conversation it is.")
-            self.id = str(id)
-            self._storage = SharedStorage(store, self.id)
-        elif id is not None:
+        if store is not None and (not isinstance(id, str | int | UUID) or id == ""):
+            raise InputError("A memory with store= needs id=, a string that says whose conversation it is.")
+        if store is None and id is not None:
             raise InputError("A memory with id= needs store=: a folder, or a postgresql:// or redis:// URL.")
-        else:
-            self._storage = LocalStorage()
-
+        self.id = None if id is None else str(id)
+        self._storage = LocalStorage() if store is None else SharedStorage(store, str(id))
         self._embedder = embedder
         self._memscore = memscore
         self._recall: Recall | None = None
@@ -174,9 +168,7 @@ class SummaryBufferMemory:
     def context(self) -> tuple[str, list[Message]]:
         """Return what a model should see: a note for its system prompt, and the buffer as alternating messages."""
         conversation = self._storage.recent()
-        note = ""
-        if conversation.summary:
-            note = f"Summary of the conversation so far:\n{conversation.summary}"
+        note = f"Summary of the conversation so far:\n{conversation.summary}" if conversation.summary else ""
         return note, as_chat(conversation.buffer)
 
     def add_message(self, role: str, message: str) -> None:
@@ -488,9 +480,7 @@ class _Summarizer:
         room = self._most_words - count_words(f"{summary} {_UNSUMMARIZED}")
         while lines and sum(map(count_words, lines)) > room:
             del lines[0]
-        if not lines:
-            return summary.strip()
-        return "\n".join([summary.strip(), _UNSUMMARIZED, *lines]).strip()
+        return "\n".join([summary.strip(), _UNSUMMARIZED, *lines] if lines else [summary]).strip()
 
     def _write(self, text: str, prompt: str) -> Steps[str]:
         # Small models carry on a text unless the instruction comes after it.
