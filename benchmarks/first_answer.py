@@ -2,7 +2,7 @@
 
 python benchmarks/first_answer.py DATA [--peers PYTHON]    (peers: benchmarks/peers/search.txt)
 
-The peers take about a quarter of an hour.
+The peer takes about five minutes, as it embeds every page.
 """
 
 import compileall
@@ -16,7 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import mean, median
 
-from harness import QUIET, arguments, chroma_default_embeddings, langchain_index, peer_model, unpadded_embeddings
+from harness import QUIET, arguments, langchain_index, peer_model, unpadded_embeddings
 from report import Row, report
 
 PEER_CHUNKS = 25  # Of 1,000 characters each, which is as much as nanochain's first request holds.
@@ -43,15 +43,12 @@ def pdfium(folder):
             page.get_textpage().get_text_range()
 
 
-def langchain(folder, store, model, kind):
+def langchain(folder, store, model):
     """Print when the first search ended, and how often any chunk of a gold page is among those found."""
-    from langchain_community.document_loaders import PyMuPDFLoader, PyPDFLoader
+    from langchain_community.document_loaders import PyMuPDFLoader
 
-    loader, embeddings = PyPDFLoader, chroma_default_embeddings
-    if kind == "tuned":
-        loader, embeddings = PyMuPDFLoader, unpadded_embeddings
-    pages = [page for path in sorted(Path(folder, "files").glob("*.pdf")) for page in loader(path).load()]
-    index = langchain_index(pages, embeddings(model), store)
+    pages = [page for path in sorted(Path(folder, "files").glob("*.pdf")) for page in PyMuPDFLoader(path).load()]
+    index = langchain_index(pages, unpadded_embeddings(model), store)
     questions = questions_in(folder)
     assert index.similarity_search(questions[0]["question"])
     ended = time.time()
@@ -109,11 +106,10 @@ def main():
         work, ours = "New folder to first answer", f"{first:.1f} s, {megabytes:,.0f} MB, gold page {hit_rate:.2f}"
         rows = []
         if options.peers:
-            model = peer_model(scratch)
-            for kind, label in (("stock", "LangChain"), ("tuned", "LangChain tuned")):
-                seconds, theirs, printed = measure(options.peers, "langchain", folder, f"{scratch}/{kind}", model, kind)
-                peer = f"{label}: {seconds:.0f} s, {theirs:,.0f} MB, gold page {printed['hit_rate']:.2f}"
-                rows.append(Row(work, ours, peer=peer, speedup=seconds / first))
+            job = ("langchain", folder, f"{scratch}/peer", peer_model(scratch))
+            seconds, theirs, printed = measure(options.peers, *job)
+            peer = f"LangChain tuned: {seconds:.0f} s, {theirs:,.0f} MB, gold page {printed['hit_rate']:.2f}"
+            rows.append(Row(work, ours, peer=peer, speedup=seconds / first))
     reading = f"Bare PDFium, only reading the text: {bare:.1f} s"
     rows.append(Row(work, f"{first:.1f} s", peer=reading, speedup=bare / first))
     rows.append(Row("The next question, in a new process", f"{later:.1f} s", peer=reading, speedup=bare / later))

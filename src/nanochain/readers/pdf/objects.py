@@ -6,8 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_float, c_int, c_uint, c_void_p
-from itertools import compress, count, pairwise, repeat, starmap
-from operator import not_
+from itertools import compress, pairwise, repeat, starmap
 from typing import Any, NamedTuple
 
 from pypdfium2 import PdfMatrix, PdfPage, raw
@@ -182,15 +181,15 @@ class PageObjects:
         fonts = list(starmap(_font_of, zip(objects)))  # noqa: RUF058 - None for anything but text
         if to_page:
             self.texts_in_forms += compress(objects, fonts)
-        done = 0
-        for position in compress(count(), map(not_, fonts)):
-            if position > done:
-                self.texts += objects[done:position]
-                self._fonts += fonts[done:position]
-            done = position + 1
-            self._add(c_void_p(objects[position]), to_page)
-        self.texts += objects[done:]
-        self._fonts += fonts[done:]
+        start = 0
+        fonts.append(None)
+        while start < len(objects):  # Searching and slicing take no step of Python for each of thousands of letters.
+            end = fonts.index(None, start)
+            self.texts += objects[start:end]
+            self._fonts += fonts[start:end]
+            if end < len(objects):
+                self._add(c_void_p(objects[end]), to_page)
+            start = end + 1
 
     def _add(self, handle: c_void_p, to_page: PdfMatrix | None) -> None:
         kind = _object_type(handle)
@@ -304,9 +303,9 @@ def _bar_charts(shapes: list[Shape]) -> Iterator[Box]:
         for bars in sets.values():
             if len(bars) < 3 or len({round(bar.box[base + 2]) for bar in bars}) < max(3, len(bars) / 2):
                 continue
-            boxes = [bar.box for bar in bars if min(fill_colour(bar.handle)) < 230 and not _is_a_cell(bar, shapes)]
-            if len(boxes) >= 3:
-                yield union(boxes)
+            bars = [bar for bar in bars if min(fill_colour(bar.handle)) < 230]
+            if len(bars) >= 3 and not any(_is_a_cell(bar, shapes) for bar in bars[1:-1]):
+                yield union(bar.box for bar in bars)
 
 
 def _is_a_cell(shape: Shape, shapes: list[Shape]) -> bool:

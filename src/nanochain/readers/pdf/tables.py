@@ -28,6 +28,7 @@ _WIDEST_SPACE = 4  # points, inside a heading
 _BORDER_WIDTH = 3  # points, with room for borders that are slightly out of line
 
 _CURRENCY = re.compile(r"\(?[A-Z]{0,2}[$€£¥₹₩₽₺]\(?")
+_SIGN = re.compile("[$€£¥]")
 _LIST_MARKER = re.compile(r"[^\w\s—–%)-]|[o–-]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|\^\(?\w{1,2}\)?")
 _AMOUNT = re.compile(r"[-($€£]*\d[\d.,]*[)%]*")
 # Between two amounts, unless they are the ends of a range, and before a sign that ends a segment.
@@ -38,7 +39,7 @@ _TWO_FIGURES = re.compile(r"[\W\d]*\d\W* \W*\d[\W\d]*")
 _NAME = re.compile(r"[^\d(),]*")
 _SUFFIX = re.compile(r"[)%]+|\^\S+")
 _DOT_LEADER = re.compile(r"(?: ?[.·…]){4,}")
-_ONLY_FIRST_CELL = re.compile(r"^([^|\n]+?)(?: \|)+$", re.MULTILINE)
+_ONLY_FIRST_CELL = re.compile(r"^([^|\n]+) \|(?: \|)*$", re.MULTILINE)
 
 Line = list[Segment]  # from left to right
 PlacedLine = list[tuple[range, Segment]]  # each cell, with the columns that it is in
@@ -126,7 +127,7 @@ def by_lines(segments: list[Segment]) -> list[Line]:
 def _cells(line: Line, borders: list[VerticalRule]) -> Line:
     """Join what is set apart but belongs together: a currency and its amount, a bullet and its item, a sentence."""
     signs_lead = not _CURRENCY.fullmatch(line[-1].text[-1:])  # unlike in "12,50 €"
-    if signs_lead:
+    if signs_lead and any(_SIGN.search(segment.text, 1) for segment in line):
         line = [part for segment in line for part in _cut_before_currencies(segment)]
     cells = [line[0]]
     for segment in line[1:]:
@@ -145,7 +146,7 @@ def _cells(line: Line, borders: list[VerticalRule]) -> Line:
 
 def _cut_before_currencies(segment: Segment) -> Line:
     """A currency sign at the left of its cell may nearly touch the text of the cell before."""
-    if not _CURRENCY.search(segment.text, 1):
+    if not _SIGN.search(segment.text, 1):
         return [segment]
     if any(map(str.isalpha, segment.text)) and not _CURRENCY.fullmatch(segment.text[-1]):
         return [segment]
@@ -266,6 +267,8 @@ def _ends_last_row(cell: Segment, above: Line, top: Line) -> bool:
 def _find_gutter(lines: list[Line]) -> float | None:
     """The x of a gap that has a table or a column of prose of its own on each side."""
     cells = sorted((cell for line in lines for cell in line), key=lambda cell: cell.left)
+    if sum(cell.text[:1].isalpha() for line in lines for cell in line[1:]) < 2:  # Each side needs words of its own.
+        return None
     for end, cell in zip(accumulate((cell.right for cell in cells), max), cells[1:], strict=False):
         if cell.left > end + cell.size:
             left = [part for line in lines if (part := [each for each in line if each.left < end])]

@@ -141,17 +141,16 @@ class Visibility:
         reach = 0.5 * max((segment.size for segment in upright), default=0)
         order: dict[int, int] = {}
         for shape in shapes:
+            is_pale = not shape.is_picture and min(fill_colour(shape.handle)) >= _DARKEST_PAPER
+            if is_pale and not shape.texts_before and is_filled(shape.handle):
+                continue
             left, bottom, right, top = shape.box
             row = upright[bisect_left(heights, bottom - reach) : bisect_left(heights, top)]
             met = [each for each in row if each.left < right - 1 and each.right > left + 1]
             met = [each for each in met if bottom < each.y + 0.4 * each.size and each.y + 0.2 * each.size < top]
             if not (met or sideways) or _is_hairline(shape):
                 continue
-            is_pale = (
-                not shape.is_picture and is_filled(shape.handle) and min(fill_colour(shape.handle)) >= _DARKEST_PAPER
-            )
-            if is_pale and not shape.texts_before:
-                continue
+            is_pale = is_pale and is_filled(shape.handle)
             order = order or dict(zip(self._objects.texts, count()))
             for segment in met + sideways:
                 if is_pale and order.get(glyphs.text_object(segment.start), 0) >= shape.texts_before:
