@@ -122,6 +122,13 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / Shell,120 / BP,80 / Total,160", "360", "are counted"),
         ("Who,Loss,N / a,Part,1 / b,Part,2 / c,Total,3 / d,Part,1 / e,Total,9", "16", None),
         ("A,N / North total,3 / x,1 / y,2 / South total,9 / z,4 / w,5", "12", "2 rows of totals"),
+        ("A,B,N / n,x,1 / n,y,2 / n Ergebnis,,3 / s,x,9 / s Ergebnis,,9 / Gesamtergebnis,,12", "12", "3 rows"),
+        ("A,N / x,10 / y,5 / ** TOTAL **,15", "15", "Left out"),
+        ("A,N / x,107 / y,52 / z,14 / Every region,173", "173", "Left out"),
+        ("A,N / x,100 / y,200 / z,300 / w,600", "1200", None),
+        ("A,N / x,$5 / y,$ - / z,$ - / w,$ -", "5", '"N" is in $'),
+        ("Paid,N / Paid,1 / Due,2", "3", None),
+        ("A,B,N / x,u,1 / y,v,2 / Di", "3", "'Di' are read as notes"),
         ("Shop:,Hull / A,N,B / x,1,u / y,2,v", "3", None),
         ("A,N / x,1 / y,2 /  / Town,Staff / Hull,40", "3", '"a.csv #2" (1 row)'),
     ],
@@ -328,11 +335,31 @@ def test_a_large_table_is_not_embedded_and_its_rows_are_still_found(index_of):
     assert row.text == "Order: ORD-812 | Customer: Kim, Bo 2 | Status: paid | Amount: 0.25"
     [row] = tables.find_rows([record for record in records if record.source == "b.xlsx"], ["ticket", "12"])
     assert (row.place, row.text) == ("b.xlsx, sheet Log", "Ticket: 12 | Hours: 12")
-    assert tables.find_rows(records, ["orders", "refunded"]) == []
+    [sample] = tables.find_rows(records, ["orders", "refunds"])
+    assert sample.text.count("Status: refunded") == 5
+    assert sample.text.endswith("\n[The table has many more rows.]")
+    assert tables.find_rows(records, ["orders", "cancelled"]) == []
     [record] = [record for record in records if record.source == "a.csv"]
     count, first = tables.find_in_rows(record, "REFUNDED", False, 2)
     assert (count, len(first)) == (900, 2)
     assert tables.find_in_rows(record, r"^ord-8\d$", True, 2)[0] == 10
+
+
+def test_a_large_catalogue_is_searched_with_a_plain_question(index_of):
+    things = ["tent", "kettle", "folding chair", "lamp"]
+    lines = [f"K-{n},A {things[n % 4]} for camping" for n in range(6000)]
+    lines[4000] = "K-4000,Delivery to Norway"
+    index = index_of({"a.csv": "\n".join(["Code,Description", *lines])})
+    assert index.search("Do you deliver to Norway?")[0].text == "Code: K-4000 | Description: Delivery to Norway"
+    answer = nc.ask("Do you have a kettle for camping?", index)
+    assert "A kettle for camping" in answer.text
+    assert "only part of the table" in "".join(answer.notices)
+
+
+def test_a_header_with_one_year_or_with_no_rows(index_of):
+    index = index_of({"a.csv": "Country,2020 / Peru,19 / Chad,5", "b.csv": "Item,Price"})
+    assert rows(index, 'SELECT sum("2020") FROM "a.csv"') == ["24"]
+    assert rows(index, 'SELECT count(Price) FROM "b.csv"') == ["0"]
 
 
 def test_a_key_deep_in_a_large_table_is_not_shown(index_of):

@@ -345,14 +345,15 @@ def _looks_like_data(cells: list[str], body: list[Row], is_likely: bool) -> bool
     """Whether a cell is like one more value of its column. In a likely header, words above figures outweigh that."""
     periods = [cell for cell in dict.fromkeys(cells) if _PERIOD.fullmatch(cell)]
     years = [int(cell) for cell in periods if _YEAR.fullmatch(cell)]
-    are_periods_names = len(periods) > 1 and all(abs(one - other) <= _LARGEST_STEP for one, other in pairwise(years))
-    alike = unlike = 0
+    are_close = all(abs(one - other) <= _LARGEST_STEP for one, other in pairwise(years))
+    are_periods_names = are_close and (len(periods) > 1 or (is_likely and bool(years)))
+    alike = unlike = 0.0
     for column, cell in enumerate(cells):
         values = _column(body, column)
         if not cell:
             continue
         if (len(cell) > _LONGEST_LABEL and not is_likely) or _PLACEHOLDER.fullmatch(cell) or cell in values:
-            alike += 1
+            alike += 1 if is_figure(cell) or _holds_figures(values) else 0.5  # A column named "paid" may hold "paid".
         elif cell.endswith(":") and any(value.endswith(":") for value in values):
             return True  # the captions of a form
         elif cell in periods and are_periods_names:

@@ -19,7 +19,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from functools import cache, partial
+from heapq import nlargest
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +32,7 @@ from nanochain.loading.reading import run_in_worker, worker_limits
 from nanochain.loading.workers import Limits, WorkerError
 from nanochain.search.passage import Passage, counted
 from nanochain.text.cleaning import clean_text, one_line
+from nanochain.text.document import MORE_ROWS
 
 if TYPE_CHECKING:
     from nanochain.loading.originals import Original
@@ -51,13 +54,14 @@ FILES_COLUMNS = {
 }
 QUERY_LIMITS = Limits(seconds=20, memory_bytes=2_000_000_000)
 MAX_SQL_CHARS = 4000
-MOST_ROWS = 200
 RESULT_CHARS = 7000
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 CATALOGUE = "tables.json"
 UNUSED_SECONDS = 30 * 24 * 3600
 _MOST_WORDS = 12
 _MOST_LISTED = 20
+_MOST_SAMPLES = 2
+_SCORE = attrgetter("score")
 
 
 @dataclass
@@ -108,15 +112,6 @@ class StoredTable:
     name: str = ""
 
 
-@dataclass
-class Result:
-    """The names of a query's columns, its first rows, and how many it has in all."""
-
-    columns: list[str]
-    rows: list[list[str]]
-    count: int
-
-
 def literal(text: str) -> str:
     """A text as an SQL string."""
     return "'" + text.replace("'", "''") + "'"
@@ -136,19 +131,19 @@ def query_tables(records: Sequence[Record], sql: str) -> Passage:
     sql = clean_text(sql).strip()
     if len(sql) > MAX_SQL_CHARS:
         raise ToolError(f"A query is at most {MAX_SQL_CHARS:,} characters.")
-    names = _in_worker("check_query", sql)
+    names, defined = _in_worker("check_query", sql)
     tables: dict[str, StoredTable] = {}
     owners: dict[str, Record] = {}
     others = set()
-    for name in {name.lower(): name for name in names.tables if name.lower() != "files"}.values():
+    for name in {name.lower(): name for name in names if name.lower() != "files"}.values():
         record = _record_named(name, records)
-        if record is None and name.lower() in names.defined:
+        if record is None and name.lower() in defined:
             others.add(name)
         elif record is None:
             raise _no_such_table(name, [record.source for record in records if is_table(record.source)])
         else:
             tables[name], owners[name] = _table_named(name, record), record
-    has_files = "files" in map(str.lower, names.tables)
+    has_files = "files" in map(str.lower, names)
     files = json.dumps(list(map(_file_row, records))) if has_files else ""
 
     notes = [note for name, table in tables.items() for note in _notes(table, owners[name], sql, len(tables) > 1)]
@@ -162,7 +157,7 @@ def query_tables(records: Sequence[Record], sql: str) -> Passage:
     lines = [f"SQL: {' '.join(sql.split()) if '--' not in sql else sql}"]
     if used:
         lines.append(f"Over {', '.join(used)}")
-    text = "\n".join([*lines, *_result_lines(result), *(f"Note: {note}"[:400] for note in notes[:_MOST_LISTED])])
+    text = "\n".join([*lines, *result, *(f"Note: {note}"[:400] for note in notes[:_MOST_LISTED])])
 
     sources = list(dict.fromkeys(record.source for record in owners.values()))
     passage = Passage(text, ", ".join(sources) or ("files" if has_files else "SQL"), score=1.0, context=text, sql=sql)
@@ -192,20 +187,36 @@ def describe_tables(records: Sequence[Record], max_chars: int = 2500) -> list[Pa
 
 
 def find_rows(records: Sequence[Record], words: Sequence[str], limit: int = 5) -> list[Passage]:
-    """The rows of these files that some words single out, as an order's number or a person's name does."""
+    """The rows of these files that best match some words, each as a passage.
+
+    Where over `limit` rows of a table match equally well, one passage has the first of them, and says there are more.
+    """
     bare_words = (re.sub(r"^\W+|\W+$|['’]s\W*$|\\.*", "", word) for word in words)
     words = [word for word in dict.fromkeys(bare_words) if word][:_MOST_WORDS]
     if not words:
         return []
-    found = []
+    stems = {word: _stem(word) for word in words}
+    rows, samples = [], []
     for record in records:
         try:
             for table in _tables_of(record):
-                matches = _in_worker("match_words", table, words, limit)
-                found += [_passage(text, record, table.sheet, score) for score, text in matches]
+                matches = _in_worker("match_words", table, stems, limit + 1)
+                if len(matches) > limit:
+                    text = "\n".join([*(row for _, row in matches[:limit]), MORE_ROWS])
+                    samples.append(_passage(text, record, table.sheet, matches[0][0]))
+                else:
+                    rows += [_passage(row, record, table.sheet, score) for score, row in matches]
         except ToolError as error:
             warn(f"Only the first rows of {one_line(record.source)} were searched. {error}")
-    return sorted(found, key=lambda passage: -passage.score)[:limit]
+    return nlargest(limit, rows + nlargest(_MOST_SAMPLES, samples, key=_SCORE), key=_SCORE)
+
+
+def _stem(word: str) -> str:
+    """A word without its ending. Its term will not do, as that may be spelt otherwise, or lack its accents."""
+    from nanochain.search.keywords import terms_of  # A worker needs this module, but not numpy.
+
+    terms = terms_of(word)
+    return word[: len(terms[0].removesuffix("i"))] if len(terms) == 1 else word
 
 
 def find_in_rows(record: Record, text: str, regex: bool, limit: int) -> tuple[int, list[Passage]]:
@@ -293,21 +304,6 @@ def _notes(table: StoredTable, record: Record, sql: str, names_table: bool) -> l
     return [f"{identifier(table.name)}: {note}" if names_table else note for note in notes]
 
 
-def _result_lines(result: Result) -> list[str]:
-    lines = [" | ".join(map(one_line, result.columns))[: RESULT_CHARS // 4]]
-    room = RESULT_CHARS - len(lines[0])
-    for row in result.rows:
-        line = " | ".join(row)
-        if len(line) > room and len(lines) > 1:
-            break
-        lines.append(line if len(line) <= room else line[:room] + "…")
-        room -= len(line) + 1
-    shown = len(lines) - 1
-    if shown < result.count:
-        return [f"Result: {counted(result.count, 'row')}, of which only the first {shown} are shown.", *lines]
-    return [f"Result: {counted(result.count, 'row')}.", *lines]
-
-
 def _in_worker(function: str, *arguments: object) -> Any:
     """Call a function of `sql` with an empty folder as its last argument."""
     with tempfile.TemporaryDirectory(dir=_cache(), prefix="partial-", ignore_cleanup_errors=True) as scratch:
@@ -324,7 +320,7 @@ def _call(module: str, function: str, *arguments: object) -> Any:
 
 def _tables_of(record: Record) -> list[StoredTable]:
     """A file's tables with their names, from the cache, which is filled if need be."""
-    from nanochain.search.folders import original_of  # A worker needs this module, but not numpy.
+    from nanochain.search.folders import original_of
 
     original = original_of(record)
     if original is None:
@@ -367,9 +363,8 @@ def _fill(folder: Path, original: Original) -> None:
             new.mkdir()
             size = Path(original.path).stat().st_size if Path(original.path).exists() else 0
             seconds, memory = worker_limits(size, is_container=bool(original.member))
-            original.run(
-                partial(_call, "storing", "store_tables", new), Limits(2 * seconds, memory + QUERY_LIMITS.memory_bytes)
-            )
+            limits = Limits(2 * seconds, memory + QUERY_LIMITS.memory_bytes)
+            original.run(partial(_call, "storing", "store_tables", new), limits)
             (new / "origin.json").write_text(json.dumps([original.path, original.digest]), encoding="utf-8")
         except (InputError, OSError) as error:
             raise ToolError(f"Cannot query {one_line(original.source)}. {str(error).replace(scratch, '')}") from None

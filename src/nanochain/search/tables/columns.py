@@ -4,6 +4,7 @@ The first rows suggest how a column may be read. DuckDB then tries that on every
 In the stored table, `c3` is the text of a cell, and `c3_0` is its value under the column's first reading.
 """
 
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -26,19 +27,29 @@ _EXACT_DIGITS = 4  # Amounts with so few decimals are added exactly.
 _FEW_VALUES = 8  # A column with so few is described by all of them.
 _SHOWN_CHARS = 40
 
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_DATE = re.compile(
-    r"(\w+)([-/.]|\.? )(\w+)([-/.]|,? )(\d\d|\d{4}|\d(?<=\d{4}.\d.\d)|\d(?<=\d{4}.\d\d.\d))"
-    r"(?:(,? |T)\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?)?"
-)
+_MONTHS = "january|february|march|april|may|june|july|august|september|october|november|december"
+# Replaced in this order, these turn a date into its strptime format, with "n" for a short number.
+_DATE_PARTS = {
+    r"\d\d?:\d\d(?=.*[ap]m$)": "%I:%M",
+    r"\d\d?:\d\d": "%H:%M",
+    r":\d\d\.\d+": ":%S.%f",
+    r":\d\d": ":%S",
+    r"[ap]m$": "%p",
+    rf"\b(?:{'|'.join(month[:3] for month in _MONTHS.split('|'))})\b": "%b",
+    _MONTHS: "%B",
+    r"\d{4}": "%Y",
+    r"\d\d?": "n",
+}
+_DATE_FORMAT = re.compile(r"(n|%[YbB])(?:[-/.]|\.? )(n|%[bB])(?:[-/.]|,? )(n|%Y)(?:(?:,? |T)%[HI][%:MS.fp ]+)?")
+_NO_DATE = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d|\d\d?\W+\w+\W+\d|\d+ \d+ \d+")  # such as a version
 _ISO_DATE = re.compile(r"\d{4}-\d\d?-\d\d?(?:[ T]\d\d?:[\d:.]+(?:Z| UTC|[-+][\d:]+)?)?")
-# The codes of a date's three parts, by their kinds: a year, a short number, or a month's name.
-_DATE_ORDERS = {"Ynn": ["Ymd"], "nnY": ["dmY", "mdY"], "nnn": ["dmy", "mdy"], "nbY": ["dbY"], "nbn": ["dby"]}
-_DATE_ORDERS |= {"bnY": ["bdY"], "nBY": ["dBY"], "BnY": ["BdY"]}
+# What the short numbers may be, by the date's three parts.
+_DATE_ORDERS = {"Ynn": ["md"], "nnY": ["dm", "md"], "nnn": ["dmy", "mdy"], "nbY": ["d"], "nbn": ["dy"], "bnY": ["d"]}
 
 _TOTAL = (
-    r"(?:grand |sub-? ?|sous-)?tota(?:ls?|le|al|lt|ux)|sum|average|mean|(?:gesamt|zwischen)?summe|(?:ins)?gesamt"
-    r"|somme|suma|razem|celkem|toplam|yhteensä|итого|всего|合計|合计|总计|總計|小計|小计|합계"
+    r"(?:grand |gran |sub[- ]|sous-|[a-z]*)tota(?:ls?|le|al|lt|ux)|sum|average|mean|[a-z]*(?:summe|ergebnis)"
+    r"|(?:ins)?gesamt|somme|summ?a|i alt|razem|ogółem|celkem|összesen|toplam|yhteensä|jumlah|tổng|σύνολο"
+    r"|итого?|всего|всього|разом|المجموع|الإجمالي|جمع|סה.כ|कुल|รวม|[合総總总小][計计]|[합총소]계"
 )
 _MOST_TOTALS = 20_000
 _SCANNED_ROWS = 100_000  # In a longer table, only the last row and rows with an empty cell may be totals.
@@ -140,26 +151,15 @@ def _date_readings(cell: str, cells: list[str]) -> list[Reading]:
 
 def _date_formats(text: str) -> list[str]:
     """The strptime formats that a date may be in."""
-    match = _DATE.fullmatch(text)
-    if match is None or re.fullmatch(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d", text):  # The latter are versions.
+    if len(text) > _SHOWN_CHARS or _NO_DATE.fullmatch(text):
         return []
-    first, gap, second, other_gap, third, time_gap, seconds, fraction, half_day = match.groups("")
-    time = ""
-    if time_gap:
-        time = time_gap + ("%I:%M" if half_day else "%H:%M") + ":%S" * bool(seconds) + ".%f" * bool(fraction)
-        time += half_day[:-2] + "%p" * bool(half_day)
-    orders = _DATE_ORDERS.get("".join(map(_kind_of_part, (first, second, third))), [])
-    if gap == other_gap == " " and (first + second).isdigit():
+    for part, code in _DATE_PARTS.items():
+        text = re.sub(part, code, text, flags=re.IGNORECASE)
+    match = _DATE_FORMAT.fullmatch(text)
+    if match is None:
         return []
-    return [f"%{order[0]}{gap}%{order[1]}{other_gap}%{order[2]}{time}" for order in orders]
-
-
-def _kind_of_part(part: str) -> str:
-    if part.isdigit():
-        return {1: "n", 2: "n", 4: "Y"}.get(len(part), "?")
-    if part.lower() in [month[:3] for month in _MONTHS]:
-        return "b"
-    return "B" if part.lower() in _MONTHS else "?"
+    orders = _DATE_ORDERS.get("".join(match.groups()).replace("%", "").replace("B", "b"), [])
+    return [text.replace("n", "%{}").format(*order) for order in orders]
 
 
 def choose_column(database: DuckDBPyConnection, number: int, name: str, readings: list[Reading]) -> Column:
@@ -185,13 +185,11 @@ def choose_column(database: DuckDBPyConnection, number: int, name: str, readings
             )
             return _text_column(database, number, name, note)
 
-    is_misfit = f"{value} IS NULL AND lower({cell}) NOT IN ({', '.join(map(literal, _MISSING))})"
-    misfits, kinds, codes, examples = _one(
-        database,
-        f"count(*), count(DISTINCT {cell}), bool_or(regexp_full_match({cell}, {literal(_CODE)})), "
-        f"min(DISTINCT {cell}, 3)",
-        where=is_misfit,
-    )
+    without_unit = f"trim(replace({cell}, {literal(readings[0].unit)}, ''))"  # Accounts write nothing as "$ -".
+    is_misfit = f"{value} IS NULL AND lower({without_unit}) NOT IN ({', '.join(map(literal, _MISSING))})"
+    is_code = f"regexp_full_match({cell}, {literal(_CODE)})"
+    counts = f"count(*), count(DISTINCT {cell}), bool_or({is_code}), min(DISTINCT {cell}, 3)"
+    misfits, kinds, codes, examples = _one(database, counts, where=is_misfit)
     fits, lowest, highest = _one(database, f"count({value}), min({value}), max({value})")
     if not fits or codes or misfits > fits or kinds > max(3, fits / 10):
         return _text_column(database, number, name)
@@ -212,9 +210,8 @@ def choose_column(database: DuckDBPyConnection, number: int, name: str, readings
 
 
 def _number_type(database: DuckDBPyConnection, value: str, largest: float) -> tuple[str, str]:
-    is_whole, is_exact = _one(
-        database, f"bool_and({value} = trunc({value})), bool_and({value} = round({value}, {_EXACT_DIGITS}))"
-    )
+    tests = f"bool_and({value} = trunc({value})), bool_and({value} = round({value}, {_EXACT_DIGITS}))"
+    is_whole, is_exact = _one(database, tests)
     if is_whole and largest < 1e15:
         return "BIGINT", f"{value}::BIGINT"
     if is_exact and largest < 1e11:  # The wider type leaves room for products, and for a median between two values.
@@ -225,10 +222,8 @@ def _number_type(database: DuckDBPyConnection, value: str, largest: float) -> tu
 def _text_column(database: DuckDBPyConnection, number: int, name: str, note: str = "") -> Column:
     cell = f"c{number}"
     first = f"SELECT {cell} FROM cells WHERE {cell} IS NOT NULL LIMIT {_SCANNED_ROWS}"
-    common = database.execute(
-        f"SELECT {cell} FROM ({first}) GROUP BY ALL ORDER BY count(*) DESC, {cell} LIMIT {_FEW_VALUES + 1}"
-    ).fetchall()
-    values = [text for (text,) in common]
+    commonest = f"SELECT {cell} FROM ({first}) GROUP BY ALL ORDER BY count(*) DESC, {cell} LIMIT {_FEW_VALUES + 1}"
+    values = [text for (text,) in database.execute(commonest).fetchall()]
     shown = _quoted(values) if len(values) <= _FEW_VALUES else _quoted(values[:2]) + ", …"
     return Column(name, cell, "VARCHAR", cell, shown, notes=[note] if note else [])
 
@@ -259,7 +254,7 @@ def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> 
     if not figures or count < 2:
         return [], []
     texts = [f"IF({cell}_0 IS NULL, {cell}, NULL)" if f"{cell}_0" in figures else cell for cell in cells]
-    pattern = literal(rf"(?i)^(?:{_TOTAL})(?:$|[ :(])| (?:{_TOTAL}):?$")
+    pattern = literal(rf"(?i)^[-*= ]*(?:{_TOTAL})(?:$|[ :(*])| (?:{_TOTAL}):?$")
     label = "coalesce(" + "".join(f"IF(regexp_matches({text}, {pattern}), {text}, NULL), " for text in texts) + "'')"
     filled = f"list_count([{', '.join(cells)}])"
     [(usual,)] = database.execute(f"SELECT median({filled}) FROM (FROM cells LIMIT 1000)").fetchall()
@@ -268,10 +263,7 @@ def find_totals(database: DuckDBPyConnection, readings: list[list[Reading]]) -> 
         f"SELECT row, {label}, concat_ws(' ', {', '.join(texts)}), {filled} < {usual}, [1, {', '.join(figures)}] "
         f"FROM cells WHERE row = {last} OR IF({is_scanned}, {label} <> '', false) ORDER BY row LIMIT {_MOST_TOTALS}"
     ).fetchall()
-    candidates = [
-        _Candidate(row, label, text, is_sparse, np.nan_to_num(np.array(values, float)))
-        for row, label, text, is_sparse, values in found
-    ]
+    candidates = [_Candidate._make([*fields, np.nan_to_num(np.array(values, float))]) for *fields, values in found]
     if len(candidates) == _MOST_TOTALS:
         return [], [f"Many rows may be totals, such as {_quoted([candidates[0].text])}. They are counted."]
 
@@ -304,7 +296,9 @@ def _are_totals(candidates: list[_Candidate], running_sums: Figures) -> Iterator
         is_last = position == len(candidates) - 1
         is_plain = candidate.is_sparse or _is_bare(candidate)
         if not candidate.label:  # It has no word that we know, so it needs more evidence.
-            is_total = above[0] >= 3 and _adding_up(candidate, above) >= (1 if candidate.is_sparse else 2)
+            is_no_accident = any(_is_exact_and_long(*pair) for pair in zip(candidate.figures, above, strict=True))
+            needed = 1.0 if candidate.is_sparse or is_no_accident else 2
+            is_total = above[0] >= 3 and _adding_up(candidate, above) >= needed
         else:
             runs = [above, *(above - start for start in starts)]
             if not is_last:  # It may stand above its parts: those up to the next total, or all the rest.
@@ -322,9 +316,14 @@ def _are_totals(candidates: list[_Candidate], running_sums: Figures) -> Iterator
         yield bool(is_total)
 
 
+def _is_exact_and_long(figure: float, total: float) -> bool:
+    """Whether a figure is a sum, to three significant digits or more."""
+    return math.isclose(figure, total) and not math.isclose(total, float(f"{total:.2g}"))
+
+
 def _is_bare(candidate: _Candidate) -> bool:
     """Whether a row says nothing but "Total"."""
-    return re.fullmatch(rf"(?i)(?:{_TOTAL}):?", candidate.text) is not None
+    return re.fullmatch(rf"(?i)\W*(?:{_TOTAL})\W*", candidate.text) is not None
 
 
 def _adding_up(candidate: _Candidate, run: Figures) -> int:

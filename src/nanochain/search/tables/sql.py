@@ -10,7 +10,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,17 @@ from typing import Any
 import duckdb
 
 from nanochain.errors import ToolError
-from nanochain.search.tables import FILES_COLUMNS, MOST_ROWS, Column, Result, StoredTable, identifier, literal
+from nanochain.search.passage import counted
+from nanochain.search.tables import FILES_COLUMNS, RESULT_CHARS, Column, StoredTable, identifier, literal
+from nanochain.text.cleaning import one_line
 
 _TABLE_FUNCTIONS = {"range", "generate_series", "unnest"}
 _REVEALING_FUNCTION = re.compile(r"current_setting|getenv|pg_.*|duckdb_.*|json_serialize_.*|write_log|sleep.*")
 _ONE_SELECT = "Only one SELECT can run. PIVOT needs its values listed with IN (...)."
 _LONGEST_CELL = 2000
-_MOST_MATCHES = 50  # Words that more rows than this share single out none.
+_MOST_ROWS = 200
+_SHORTEST_STEM = 4
+_PUNCTUATION = r"[:space:][:punct:]\xa0-\xbf\x{2000}-\x{20cf}،"  # Unicode's classes compile slowly.
 
 
 def connect(scratch: Path, memory: str = "400MB") -> duckdb.DuckDBPyConnection:
@@ -49,16 +52,8 @@ def rows_sql(path: Path | str, without: Sequence[int] = ()) -> str:
     return rows
 
 
-@dataclass
-class Names:
-    """The tables that a query names, and which of those it defines itself with WITH."""
-
-    tables: list[str]
-    defined: set[str]
-
-
-def check_query(sql: str, scratch: Path) -> Names:
-    """Refuse anything but one SELECT over tables. Nothing is run."""
+def check_query(sql: str, scratch: Path) -> tuple[list[str], set[str]]:
+    """Refuse anything but one SELECT over tables. Returns the tables that it names, and those it defines with WITH."""
     with connect(scratch) as database:
         [(tree,)] = database.execute(f"SELECT json_serialize_sql({literal(sql)})").fetchall()
     parsed = json.loads(tree)
@@ -66,15 +61,16 @@ def check_query(sql: str, scratch: Path) -> Names:
         raise ToolError(f"The SQL is not valid: {parsed['error_message']}. Put names in double quotes.")
     if parsed["error"] or len(parsed["statements"]) != 1:
         raise ToolError(_ONE_SELECT)
-    names = Names([], set())
+    names: list[str] = []
+    defined: set[str] = set()
     for node in _nodes(parsed):
         kind = node.get("type")
-        names.defined.update(entry["key"].lower() for entry in node.get("cte_map", {}).get("map", []))
+        defined.update(entry["key"].lower() for entry in node.get("cte_map", {}).get("map", []))
         if kind == "BASE_TABLE":
             if len(node["qualified_name"]["path"]) > 1:
                 name = ".".join(node["qualified_name"]["path"])
                 raise ToolError(f'There is no table {name}. Put the whole name of a file in double quotes: "a.csv".')
-            names.tables.append(node["table_name"])
+            names.append(node["table_name"])
         elif kind == "SHOW_REF" and not node.get("query"):
             raise ToolError("The table `files` lists the files. DESCRIBE gives the columns of one table.")
         elif kind == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS:
@@ -83,22 +79,21 @@ def check_query(sql: str, scratch: Path) -> Names:
             raise ToolError(f"{node['function_name']}() is not allowed.")
         elif str(kind).endswith(("INSERT_QUERY_NODE", "UPDATE_QUERY_NODE", "DELETE_QUERY_NODE")):
             raise ToolError(_ONE_SELECT)
-    return names
+    return names, defined
 
 
 def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
     waiting = [tree]
-    while waiting:
-        node = waiting.pop()
+    for node in waiting:
         if isinstance(node, dict):
             yield node
-            waiting += reversed(node.values())
+            waiting += node.values()
         elif isinstance(node, list):
-            waiting += reversed(node)
+            waiting += node
 
 
-def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[str], scratch: Path) -> Result:
-    """Run a query that `check_query` has passed.
+def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[str], scratch: Path) -> list[str]:
+    """Run a query that `check_query` has passed, and give the lines of its result.
 
     Args:
         sql: The query.
@@ -115,17 +110,14 @@ def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[
             database.execute(f"CREATE TABLE files AS SELECT {rows}")
         for name, table in tables.items():
             columns = [f"{column.sql} AS {identifier(column.name)}" for column in table.columns]
-            columns += [
-                f"{each.cell} AS {identifier(each.name + ' (as written)')}"
-                for each in table.columns
-                if each.has_misfits
-            ]
+            with_misfits = [column for column in table.columns if column.has_misfits]
+            columns += [f"{column.cell} AS {identifier(column.name + ' (as written)')}" for column in with_misfits]
             rows = rows_sql(table.path, table.total_rows)
             database.execute(f"CREATE VIEW {identifier(name)} AS SELECT {', '.join(columns)} FROM ({rows})")
         database.execute(f"SET allowed_paths = [{', '.join(literal(table.path) for table in tables.values())}]")
         database.execute("SET TimeZone = 'UTC'; SET enable_external_access = false; SET lock_configuration = true")
         try:
-            return _fetch(database.sql(sql))
+            return _result_lines(database.sql(sql))
         except duckdb.OutOfMemoryException:
             raise ToolError("The query needs over its limit of memory. Aggregate or filter earlier.") from None
         except duckdb.Error as error:
@@ -135,14 +127,25 @@ def run_query(sql: str, tables: dict[str, StoredTable], files: str, others: set[
             raise ToolError(message[:1000]) from None
 
 
-def _fetch(relation: duckdb.DuckDBPyRelation) -> Result:
+def _result_lines(relation: duckdb.DuckDBPyRelation) -> list[str]:
     kinds = list(map(str, relation.types))
     cells = ", ".join(f"left(#{number}::VARCHAR, {_LONGEST_CELL + 1})" for number in range(1, len(kinds) + 1))
-    rows = relation.limit(MOST_ROWS + 1).project(cells).fetchall()
+    rows = relation.limit(_MOST_ROWS + 1).project(cells).fetchall()
     count = len(rows)
-    if count > MOST_ROWS:
+    if count > _MOST_ROWS:
         [(count,)] = relation.aggregate("count(*)").fetchall()
-    return Result(relation.columns, [list(map(_cell_text, row, kinds)) for row in rows[:MOST_ROWS]], count)
+
+    lines = [" | ".join(map(one_line, relation.columns))[: RESULT_CHARS // 4]]
+    room = RESULT_CHARS - len(lines[0])
+    for row in rows[:_MOST_ROWS]:
+        line = " | ".join(map(_cell_text, row, kinds))
+        if len(line) > room and len(lines) > 1:
+            break
+        lines.append(line if len(line) <= room else line[:room] + "…")
+        room -= len(line) + 1
+    shown = len(lines) - 1
+    cut = f", of which only the first {shown} are shown" if shown < count else ""
+    return [f"Result: {counted(count, 'row')}{cut}.", *lines]
 
 
 def _cell_text(text: str | None, kind: str) -> str:
@@ -155,13 +158,15 @@ def _cell_text(text: str | None, kind: str) -> str:
     return " ".join(text[:_LONGEST_CELL].replace("|", "\\|").split()) + "…" * (len(text) > _LONGEST_CELL)
 
 
-def match_words(table: StoredTable, words: list[str], limit: int, scratch: Path) -> list[tuple[float, str]]:
-    """The rows that some words single out, each after its share of the words' weight.
+def match_words(table: StoredTable, words: dict[str, str], limit: int, scratch: Path) -> list[tuple[float, str]]:
+    """The rows that best match some words, which come with their stems. Each row follows its share of their weight.
 
     A word weighs more the rarer it is in its column, so order 12 comes before the many rows with a quantity of 12.
     """
-    pairs = [(word, column) for word in words for column in table.columns]
-    tests = [_holds_word(column, word) for word, column in pairs]
+    pairs = [(word, column) for word in words for column in table.columns if _may_hold(column, word)]
+    if not pairs:
+        return []
+    tests = [_holds_word(column, word, words[word]) for word, column in pairs]
     lowered = ", ".join(f"lower({column.cell}) AS {column.cell}_lower" for column in table.columns)
     rows = f"SELECT *, {lowered} FROM ({rows_sql(table.path)})"
     with connect(scratch) as database:
@@ -171,31 +176,34 @@ def match_words(table: StoredTable, words: list[str], limit: int, scratch: Path)
             if count:
                 is_named = any(other.lower() in column.name.lower() for other in words if len(other) > 2)
                 weights[word][test] = math.log((table.rows + 1) / count) * (1 + 0.1 * is_named)
-        needed = math.log(max(table.rows / _MOST_MATCHES, 2))
-        most = sum(max(options.values()) for options in weights.values())
-        if not weights or most < needed:
+        if not weights:
             return []
         score = " + ".join(
             f"greatest({', '.join(f'IF({test}, {weight}::DOUBLE, 0)' for test, weight in options.items())})"
             for options in weights.values()
         )
-        best = database.execute(
-            f"SELECT {score} AS score, {_cells(table)} FROM ({rows}) WHERE score >= {needed} "
-            f"ORDER BY score DESC, row LIMIT {limit}"
-        ).fetchall()
-    whole = most + len(words) - len(weights)  # A word that no row holds counts a little against them all.
+        ranked = f"SELECT {score} AS score, {_cells(table)} FROM ({rows}) WHERE score > 0 ORDER BY score DESC, row"
+        best = database.execute(f"{ranked} LIMIT {limit}").fetchall()
+    # A word that no row holds counts a little against them all.
+    whole = sum(max(options.values()) for options in weights.values()) + len(words) - len(weights)
     return [(score / whole, _row_text(table, cells)) for score, *cells in best if score > 0.92 * best[0][0]]
 
 
-def _holds_word(column: Column, word: str) -> str:
-    """SQL for whether a cell has a word. The pattern is tried only on the few cells that hold its letters."""
-    if column.type != "VARCHAR" and not column.has_misfits:
-        if not any(map(str.isdigit, word)):
-            return "false"
-        if word.isdecimal() and column.type not in ("DATE", "TIMESTAMP"):
-            return f"{column.cell}_0 = {float(word[:30])}"
-    edge = r"[^\pL\pN]" if max(word) < "\u0e00" else "."  # Later scripts put no spaces between words.
-    pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E(?:$|{edge})")
+def _may_hold(column: Column, word: str) -> bool:
+    return column.type == "VARCHAR" or column.has_misfits or any(map(str.isdigit, word))
+
+
+def _holds_word(column: Column, word: str, stem: str) -> str:
+    """SQL for whether a cell has a word, with any ending. The pattern is tried only on cells that hold its letters."""
+    if word.isdecimal() and column.type in ("BIGINT", "DECIMAL", "DOUBLE") and not column.has_misfits:
+        return f"{column.cell}_0 = {float(word[:30])}"
+    edge = f"[{_PUNCTUATION}]" if max(word) < "\u0e00" else "."  # Later scripts put no spaces between words.
+    ending = ""
+    if word.isalpha() and len(stem) >= _SHORTEST_STEM:
+        word, ending = stem, f"[^0-9{_PUNCTUATION}]{{0,{len(word) - len(stem) + 3}}}"
+    elif word.isalpha() and len(word) > 2:
+        word, ending = word.removesuffix("s"), "s?"
+    pattern = literal(rf"(?i)(?:^|{edge})\Q{word}\E{ending}(?:$|{edge})")
     holds = f"contains({column.cell}_lower, lower({literal(word)}))"
     return f"IF({holds}, regexp_matches({column.cell}, {pattern}), false)"
 

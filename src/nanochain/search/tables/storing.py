@@ -30,6 +30,7 @@ MOST_COLUMNS = 2000
 _BLOCK_CHARS = 1 << 20
 _CLOSING_LINES = 50  # Totals and notes lie among the last lines of a file.
 _LONGEST_LINE = 8_000_000
+_MOST_NOTES = 3
 
 
 @dataclass
@@ -86,18 +87,31 @@ def _store_long_csv(folder: Path, file: InputFile) -> list[StoredTable]:
 
 def _store_all(folder: Path, tables: Iterable[Table], middle: _Middle | None = None) -> list[StoredTable]:
     stored: list[StoredTable] = []
+    lone_rows: list[Row] = []
     with connect(folder) as database:
         for table in tables:
             if len(table.sample) < 2 and not table.headings:
-                continue  # a line that stands alone
+                lone_rows += table.sample
+                continue
             if len(stored) == MOST_TABLES:
                 raise InputError(f"It has over the limit of {MOST_TABLES} tables. Split it.")
             stored.append(_store(database, folder / f"{len(stored)}.parquet", table, middle))
+        if lone_rows and not stored:  # an export with a header and no rows
+            stored.append(_store(database, folder / "0.parquet", Table(lone_rows[-1].cells, []), None))
     return stored
 
 
 def _store(database: duckdb.DuckDBPyConnection, path: Path, table: Table, middle: _Middle | None) -> StoredTable:
-    rows = (row for row in table.rows if isinstance(row, Row))
+    lone_cells: list[str] = []  # titles and notes
+
+    def own_rows() -> Iterator[Row]:
+        for row in table.rows:
+            if isinstance(row, Row):
+                yield row
+            elif len(lone_cells) < _MOST_NOTES:
+                lone_cells.append(literal(row[:100]))
+
+    rows = own_rows()
     sample = list(islice(rows, SAMPLE_ROWS))
     cut = next((place for place, row in enumerate(sample, 1) if middle and row is middle.follows), 0)
     opening, rest = path.with_name("opening.csv"), path.with_name("rest.csv")
@@ -130,6 +144,8 @@ def _store(database: duckdb.DuckDBPyConnection, path: Path, table: Table, middle
     ]
     if table.title:
         notes.append(f"Its title is {literal(table.title[:200])}.")
+    if lone_cells:
+        notes.append(f"Lines such as {', '.join(lone_cells)} are read as notes, and are no rows.")
     if table.doubtful_row is not None:
         row = " | ".join(filter(None, table.doubtful_row.cells))[:100]
         notes.append(f"The row {literal(row)} may be the header of another table, whose rows are counted here.")
