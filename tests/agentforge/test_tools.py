@@ -259,6 +259,14 @@ def test_a_script_never_runs_another_projects_helper(project, tmp_path):
     assert "Rename one" in other.refusal(code)
 
 
+def test_nor_one_in_a_folder_of_the_same_name(project, tmp_path):
+    other, code = Project(tmp_path / "other"), "from sibling import rates\ndef run(): return rates.NAME"
+    project.write("sibling/rates.py", "NAME = 'first'")
+    other.write("sibling/rates.py", "NAME = 'second'")
+    assert project.tool(code)() == "first"
+    assert "Rename one" in other.refusal(code)
+
+
 def test_a_method_can_ask_for_approval(project):
     code = "import nanochain as nc\nclass Shop:\n  @nc.tool(needs_approval=True)\n  def run(self, n: int): return n + 1"
     tool = project.tool(code, Class="Shop", Args="n (int)")

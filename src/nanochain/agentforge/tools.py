@@ -286,15 +286,18 @@ class _Importer:
 
     def _import(self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
         module = resolve_name("." * level + name, globals["__package__"]) if level else name
+        members = {member: f"{module}.{member}" for member in fromlist or ()}
         top = module.partition(".")[0]
         ours = PathFinder.find_spec(top, [str(self._folder)])
+        files = (self._folder / f"{each.replace('.', '/')}.py" for each in (module, *members.values()))
         if level or (ours and not self._is_taken(top)):
             with _importing:
                 self._load(module)
-                for member in fromlist or ():
+                for member, submodule in members.items():
                     if not hasattr(sys.modules.get(module), member):
-                        self._load(f"{module}.{member}")
-        elif ours and ours.has_location:  # Python has one module of each name, and this may be another project's.
+                        self._load(submodule)
+        elif ours and (ours.has_location or any(file.is_file() for file in files)):
+            # Python has one module of each name, and this may be another project's.
             raise ImportError(f"`import {top}` would give another module, not the one in {self._folder}. Rename one.")
         return builtins.__import__(name, globals, locals, fromlist, level)
 
