@@ -109,6 +109,7 @@ def test_a_table_does_not_take_the_header_of_the_one_above(page_of):
     [
         pytest.param(THREE_YEARS + TWO_YEARS, id="a second header"),
         pytest.param([["", "Net of", "", ""], ["", "Tax", "Cost", "Fees"], *THREE_YEARS[1:]], id="a heading above"),
+        pytest.param([*THREE_YEARS, ["Due in:", "", "", ""], ["May", "", "", "9"]], id="a table with no header below"),
         pytest.param([["", "2022", "2021", "2022"], *THREE_YEARS[1:]], id="a heading twice"),
         pytest.param([["Leases", "N/A", "—", "N/A"], *THREE_YEARS[1:]], id="no header"),
     ],

@@ -59,6 +59,7 @@ HIDDEN = {
     "whited out": (NAME + b"1 g 98 696 60 14 re f", "Paid to"),
     "written over": (NAME + b"1 g 98 696 60 14 re f 0 g " + placed([(100, 700, "Bob")]), "Paid to Bob"),
     "white": (LEAD + b"1 g " + SECRET, "Paid to"),
+    "on a panel": (b"0 0 595 842 re f 1 g 50 650 300 99 re f 0 g " + LEAD + b"1 g " + SECRET, "Paid to"),
     "nearly white": (LEAD + b"0.97 g " + SECRET, "Paid to"),
     "not drawn": (LEAD + b"3 Tr " + SECRET, "Paid to"),
     "not drawn, over other text": (LEAD + b"3 Tr " + placed([(61, 700, "Jilly")]), "Paid to"),

@@ -114,7 +114,7 @@ class PageObjects:
 
     def share_of_page(self, box: Box) -> float:
         """How much of the page a box covers."""
-        return _area(overlap(box, self.page_box)) / max(_area(self.page_box), 1)
+        return area(overlap(box, self.page_box)) / max(area(self.page_box), 1)
 
     def picture_share(self) -> float:
         """How much of the page its pictures cover, counting overlaps twice. A scan may be stored as many strips."""
@@ -130,7 +130,7 @@ class PageObjects:
         for box, evidence in (part for part in parts if part[1]):
             left, bottom, right, top = box
             around = (left - _NEAR, bottom - _NEAR, right + _NEAR, top + _NEAR)
-            near = [other for other in figures if _area(overlap(other[0], around))]
+            near = [other for other in figures if area(overlap(other[0], around))]
             figures = [other for other in figures if other not in near]
             figures.append((union([box, *(other[0] for other in near)]), evidence + sum(other[1] for other in near)))
         return [
@@ -278,7 +278,8 @@ def is_filled(path: c_void_p) -> bool:
     return not _draw_mode(path, *_COLOUR_SLOTS[:2]) or _COLOUR[0] != raw.FPDF_FILLMODE_NONE
 
 
-def _area(box: Box) -> float:
+def area(box: Box) -> float:
+    """The area of a box, or 0 if its sides are the wrong way round."""
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 
 
@@ -312,7 +313,7 @@ def _is_a_cell(shape: Shape, shapes: list[Shape]) -> bool:
     """Whether a shape touches another of its colour, as the shaded cells of a table do."""
     left, bottom, right, top = shape.box
     around = (left - 0.5, bottom - 0.5, right + 0.5, top + 0.5)
-    touching = [other for other in shapes if other is not shape and _area(overlap(other.box, around))]
+    touching = [other for other in shapes if other is not shape and area(overlap(other.box, around))]
     return fill_colour(shape.handle) in [fill_colour(other.handle) for other in touching if is_filled(other.handle)]
 
 

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from math import inf
 from statistics import median
 
@@ -103,6 +103,8 @@ def find_tables(
             text = format_table(rows)  # Only borders show for certain which cells are merged.
         else:
             may_label = not right_to_left and not _may_start_header(lines[first - 1] if first else [], drawn)
+            gaps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines[first:last])]
+            may_label = may_label and max(gaps) < 3 * median(gaps)  # A wider one may part two tables.
             text = _table_text(rows, may_label and _has_clear_header(rows), right_to_left)
         tables.append(Table(text, drawn, is_drawn_by_columns))
     return tables
@@ -566,8 +568,10 @@ def _has_clear_header(rows: list[Row]) -> bool:
     body = [_values(row) for row in rows[1:] if _values(row)]
     if len(body) < 2 or any(row.joined for row in rows) or any(map(_is_value, names)) or len(set(names)) < len(names):
         return False
-    if not all(map(any, zip(*(row.cells for row in rows[1:]), strict=True))):
-        return False  # A heading over no values may be a part of the next one.
+    for has_values, section in groupby(rows[1:], key=lambda row: bool(_values(row))):
+        # A heading over no values may be a part of the next one, and rows below a title may be another table.
+        if has_values and not all(map(any, zip(*(row.cells for row in section), strict=True))):
+            return False
     # A row with no figure may be the header of another table, and figures that ran together may be in other columns.
     return all(any(map(_is_value, values)) and not any(map(_TWO_FIGURES.fullmatch, values)) for values in body)
 

@@ -23,6 +23,7 @@ from nanochain.readers.pdf.objects import (
     Box,
     PageObjects,
     Shape,
+    area,
     bounds,
     fast,
     fill_colour,
@@ -140,8 +141,11 @@ class Visibility:
         heights = [segment.y for segment in upright]
         reach = 0.5 * max((segment.size for segment in upright), default=0)
         order: dict[int, int] = {}
+        grounds: list[Box] = []
         for shape in shapes:
             is_pale = not shape.is_picture and min(fill_colour(shape.handle)) >= _DARKEST_PAPER
+            if is_pale and any(area(overlap(box, shape.box)) > 0.5 * area(shape.box) for box in grounds):
+                is_pale = False  # A panel on a dark ground changes which text shows there.
             if is_pale and not shape.texts_before and is_filled(shape.handle):
                 continue
             left, bottom, right, top = shape.box
@@ -151,6 +155,8 @@ class Visibility:
             if not (met or sideways) or _is_hairline(shape):
                 continue
             is_pale = is_pale and is_filled(shape.handle)
+            if met and not is_pale:
+                grounds.append(shape.box)
             order = order or dict(zip(self._objects.texts, count()))
             for segment in met + sideways:
                 if is_pale and order.get(glyphs.text_object(segment.start), 0) >= shape.texts_before:
@@ -201,11 +207,11 @@ class _Pictures:
     """An area of a page without its doubtful text, and what each layer of that text changes there."""
 
     def __init__(
-        self, page: PdfPage, turns: int, page_box: Box, area: Box, doubtful: Iterable[int], layers: list[list[int]]
+        self, page: PdfPage, turns: int, page_box: Box, part: Box, doubtful: Iterable[int], layers: list[list[int]]
     ) -> None:
         from PIL import ImageChops
 
-        left, bottom, right, top = overlap((area[0] - 9, area[1] - 9, area[2] + 9, area[3] + 9), page_box)
+        left, bottom, right, top = overlap((part[0] - 9, part[1] - 9, part[2] + 9, part[3] + 9), page_box)
         if min(right - left, top - bottom) < max(right - left, top - bottom) / 1000 + 3:
             left, bottom, right, top = page_box
         self._scale = scale = min(_SCALE, _LONGEST_SIDE / max(right - left, top - bottom))
