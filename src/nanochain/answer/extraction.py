@@ -39,13 +39,13 @@ from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_confi
 from nanochain.models.embedder import Vectors
 from nanochain.models.output import Output, T
 from nanochain.search.filters import Where, parse_where
-from nanochain.search.index import vectorIndex
+from nanochain.search.index import vectorIndex, within
 from nanochain.search.indexing import page_numbers
 from nanochain.search.passage import GAP, Passage, counted
 from nanochain.search.results import read_page
 from nanochain.search.stores import read_documents
 from nanochain.search.stores.base import Record
-from nanochain.search.tools import RESULTS_PER_PASSAGE, within
+from nanochain.search.tools import RESULTS_PER_PASSAGE
 from nanochain.text.cleaning import one_line
 from nanochain.text.document import Document
 from nanochain.text.figures import HeldFigures, figures_in
@@ -558,7 +558,7 @@ class _File:
         """The page on which a quote begins, with the parts of the quote that are on it."""
         start, end = spans[0]
         position = self._position_of(start)
-        page = read_page(self._index._store, self._record, self._numbers[position])
+        page = read_page(self._index._store, self._record, self._numbers[position], self._index._layouts)
         on_page = [(first, min(last, page.end)) for first, last in spans if page.start <= first < page.end]
         end = min(end, page.end)
         lines = page.lines and (self.text.count("\n", 0, start) + 1, self.text.count("\n", 0, end) + 1)

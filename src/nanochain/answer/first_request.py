@@ -9,11 +9,11 @@ from nanochain.answer.quoting import page_terms
 from nanochain.loading.formats import is_table
 from nanochain.models.cache import todays_date
 from nanochain.search.filters import Where
-from nanochain.search.index import vectorIndex
+from nanochain.search.index import vectorIndex, within
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.search.stores.base import Record
-from nanochain.search.tools import FILES_COUNTED, RESULTS_PER_PASSAGE, describe_files, totals_of, within
+from nanochain.search.tools import FILES_COUNTED, RESULTS_PER_PASSAGE, describe_files, totals_of
 from nanochain.text.document import MORE_ROWS
 
 INSTRUCTIONS = (

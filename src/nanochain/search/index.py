@@ -13,26 +13,17 @@ from nanochain._core.forks import ForkSafeLock
 from nanochain._core.progress import progress
 from nanochain._core.threads import in_thread
 from nanochain.errors import InputError, StoreError, checked_count, warn
+from nanochain.loading.file_warnings import listed
 from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
 from nanochain.models.embedder import Embedder, MinimalEmbedder, Vectors, as_embedder, unit_vectors
 from nanochain.models.local_embedder import LocalEmbedder
-from nanochain.search.filters import Filter, Joined, Tagged, Where, from_sources, parse_where
+from nanochain.search import indexing
+from nanochain.search.filters import Filter, Tagged, Where, parse_where
 from nanochain.search.folders import list_folders, remove_folder
-from nanochain.search.indexing import (
-    PASSAGE_CHARS,
-    DocumentLike,
-    Draft,
-    Metadata,
-    Writer,
-    changed_drafts,
-    checked_ids,
-    copy,
-    drafts_of,
-)
-from nanochain.search.keywords import language_of, terms_of
+from nanochain.search.indexing import PASSAGE_CHARS, DocumentLike, Draft, Metadata, Writer
+from nanochain.search.keywords import ABRIDGED_TERM, ParsedQuery, language_of, parse_query, terms_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.search.query import ABRIDGED_TERM, ParsedQuery
-from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking
+from nanochain.search.ranking import CANDIDATES, KEYWORD_WEIGHT, Hit, Ranker, Ranking, with_feedback
 from nanochain.search.results import CONTEXT_PASSAGES, Layouts, Reranker, read_hits, read_page, rerank, texts_of
 from nanochain.search.stores import Engine, Location, local_folder, open_store, retried
 from nanochain.search.stores.base import Query, Record, Store
@@ -93,22 +84,20 @@ class vectorIndex:
         if not checked_count("chunk_size", chunk_size):
             raise InputError("chunk_size must be at least 1.")
         _refuse_path(documents)
-        if embedder is None:
-            embedder = LocalEmbedder()
-        self.embedder: MinimalEmbedder = embedder
+        self.embedder: MinimalEmbedder = LocalEmbedder() if embedder is None else embedder
         self.name: str = name
         self.keyword_weight: float = float(keyword_weight)
         self.reranker: Reranker | None = reranker
         self.chunk_size: int = int(chunk_size)
-        self._embedder: Embedder = as_embedder(embedder)
+        self._embedder: Embedder = as_embedder(self.embedder)
         self._engine: Engine = engine
         self._ranker: Ranker = Ranker(self._embedder)
-        self._layouts: Layouts = Layouts()
+        self._layouts: Layouts = {}
         self._checked_filters: set[Tagged] = set()
         # Keeps writes out of a store that `persist` is leaving.
         self._write_lock: ForkSafeLock = ForkSafeLock(fork_wait=0)
-        drafts = drafts_of(documents, None, None)
-        self._store: Store = open_store(store, name, embedder.name, engine)
+        drafts = indexing.drafts_of(documents, None, None)
+        self._store: Store = open_store(store, name, self.embedder.name, engine)
         self._add(drafts)
 
     @classmethod
@@ -147,7 +136,7 @@ class vectorIndex:
         Returns:
             The documents' ids.
         """
-        drafts = drafts_of(documents, ids, metadata)
+        drafts = indexing.drafts_of(documents, ids, metadata)
         self._add(drafts)
         return [draft.record.id for draft in drafts]
 
@@ -157,18 +146,14 @@ class vectorIndex:
         Args:
             ids: Their ids. Unknown ones are named in a warning.
         """
-        named = list(dict.fromkeys(checked_ids(ids)))
+        named = list(dict.fromkeys(indexing.checked_ids(ids)))
         if not named:
             return 0
         with self._write_lock:
             deleted = set(self._store.delete(named))
         unknown = [repr(id) for id in named if id not in deleted]
         if unknown:
-            listed = ", ".join(unknown[:10])
-            if len(unknown) > 10:
-                listed += ", ..."
-            message = f"The index has no document for {len(unknown)} of these ids: {listed}."
-            warn(message)
+            warn(f"The index has no document for {len(unknown)} of these ids: {listed(unknown, 10)}.")
         return len(deleted)
 
     @takes_read_options
@@ -230,14 +215,12 @@ class vectorIndex:
             raise InputError("persist takes a folder. For a server, use vectorIndex(store=url).")
         with self._write_lock:
             origin = self._store
-            home = None
-            if isinstance(origin, SqliteStore):
-                home = origin.folder
+            home = origin.folder if isinstance(origin, SqliteStore) else None
             folder = local_folder(path or home or DEFAULT_FOLDER)
             if folder == home:
                 return folder
             target = open_store(folder, self.name, self.embedder.name, self._engine)
-            copy(origin, target)
+            indexing.copy(origin, target)
             if isinstance(origin, SqliteStore):
                 self._store = target  # The old store closes once no search is using it.
             else:
@@ -296,11 +279,8 @@ class vectorIndex:
 
         def attempt(left_out: set[str]) -> dict[str, list[Any]]:
             hits = self._rank_documents(query_string, k, test, left_out)
-            return {
-                "ids": [hit.id for hit in hits],
-                "documents": texts_of(self._store, hits, whole=True),
-                "distances": [1 - hit.score for hit in hits],
-            }
+            texts = texts_of(self._store, hits, whole=True)
+            return {"ids": [hit.id for hit in hits], "documents": texts, "distances": [1 - hit.score for hit in hits]}
 
         with retrieval_span(self.name, query_string, k):
             return self._retried(attempt)
@@ -344,10 +324,7 @@ class vectorIndex:
         Raises:
             InputError: There is no such document or page.
         """
-        page, test = checked_count("page", page), from_sources([source])
-        allowed = self._filter(where)
-        if allowed is not None:
-            test = Joined("and", (test, allowed))
+        page, test = checked_count("page", page), self._filter(within([source], where))
 
         def attempt(left_out: set[str]) -> Passage:
             if left_out:
@@ -458,7 +435,7 @@ class vectorIndex:
 
     def _add(self, drafts: list[Draft]) -> None:
         with self._write_lock:
-            new = changed_drafts(self._store, drafts)
+            new = indexing.changed_drafts(self._store, drafts)
             with progress("Indexing", sum(draft.work for draft in new), "characters") as advance:
                 self._writer().write(new, advance)
 
@@ -466,15 +443,18 @@ class vectorIndex:
         return retried(self._store, attempt, self._ranker.forget)
 
     def _parse(self, query: str) -> ParsedQuery:
-        return self._ranker.parser.parse(_checked_query(query), self._store)
+        return parse_query(_checked_query(query), self._store)
 
     def _search_each(self, query: str, filters: Sequence[Where]) -> Passages:
         """The best passage within each of these filters, each for one file. It embeds a few passages of each."""
         parsed, tests = self._parse(query), list(map(self._filter, filters))
 
         def attempt(left_out: set[str]) -> Passages:
-            rankings = [self._rank(parsed, test, CANDIDATES_IN_ONE_FILE, left_out) for test in tests]
-            best = [hit for hits, _ in rankings for hit in self._reranked(query, hits, hits)[:1]]
+            limit = CANDIDATES_IN_ONE_FILE
+            rankings = [self._rank(parsed, test, limit, left_out)[0][:limit] for test in tests]
+            if self.keyword_weight < 1:
+                rankings = with_feedback(self._store, rankings)
+            best = [hit for hits in rankings for hit in self._reranked(query, hits, hits)[:1]]
             return read_hits(self._store, self._layouts, best, len(best), CONTEXT_PASSAGES, finish_sentences=True)
 
         with retrieval_span(self.name, query, len(filters)):
@@ -489,8 +469,6 @@ class vectorIndex:
         return find_rows(list(records.values()), [word for word in query.text.split() if terms_of(word)])
 
     def _rank(self, query: ParsedQuery, where: Filter | None, limit: int, left_out: set[str]) -> Ranking:
-        if not query.text:
-            return [], []
         return self._ranker.rank(self._store, query, where, limit, self.keyword_weight, left_out)
 
     def _reranked(self, query: str, hits: list[Hit], shortlist: list[Hit]) -> list[Hit]:
@@ -501,15 +479,20 @@ class vectorIndex:
     def _rank_documents(self, query: str, k: int, where: Filter | None, left_out: set[str]) -> list[Hit]:
         """The best passage of each of the best documents."""
         limit, parsed = max(CANDIDATES, k), self._parse(query)
-        hits, _ = self._rank(parsed, where, limit, left_out)
-        while len(hits) >= limit:
-            found = len(_best_of_each_document(hits))
-            if found >= k or found >= len(self):
+        while True:
+            hits, _ = self._rank(parsed, where, limit, left_out)
+            best = _best_of_each_document(hits)
+            if len(hits) < limit or len(best) >= k or len(best) >= len(self):
                 break
             limit *= 4  # A few long documents took all the places.
-            hits, _ = self._rank(parsed, where, limit, left_out)
-        shortlist = list(dict.fromkeys(hits[:RERANKED] + _best_of_each_document(hits)[: max(RERANKED, k)]))
+        shortlist = list(dict.fromkeys(hits[:RERANKED] + best[: max(RERANKED, k)]))
         return _best_of_each_document(self._reranked(query, hits, shortlist))[:k]
+
+
+def within(sources: list[str], where: Where | None, operator: str = "$in") -> Where:
+    """A filter for these files, or with "$nin" for the others, among those that `where` allows."""
+    named: Where = {"source": {operator: sources}}
+    return {"$and": [where, named]} if where else named
 
 
 def _best_of_each_document(hits: list[Hit]) -> list[Hit]:

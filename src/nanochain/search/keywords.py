@@ -1,4 +1,4 @@
-"""Keyword search: a text's language, its search terms, and BM25 over them.
+"""Keyword search: a text's language, its search terms, a query's weighted terms, and BM25 over them.
 
 Indexes store the terms' hashes. A change to `hashed_terms` must therefore leave old terms within a query's reach.
 """
@@ -8,11 +8,11 @@ import string
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, pairwise
-from typing import Any, Self
+from itertools import accumulate, compress, pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import regex
@@ -21,12 +21,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from nanochain.search.matching import plain_letters
 
+if TYPE_CHECKING:
+    from nanochain.search.stores.base import Store
+
 K1, B = 1.2, 0.75  # BM25's customary constants.
 MAX_TERM_LENGTH = 64
 CACHED_WORDS = 1 << 17
 LINE_END = 0
-ABRIDGED_MARKER = "table:abridged"  # The term of a table whose rows are mostly not in the index.
 _LINE_END_WORD = "\0"  # Cleaned text never holds it.
+MAX_QUERY_WORDS = 256
+CODE_WEIGHT = 3.0  # The embedder cannot tell E4417 from E4418, so keywords must.
+ABBREVIATION_CHARS = 3  # "Fig. 5" is "figure 5".
+
+# Terms with which a document's first passage stands for all of it. No word can equal them.
+NAME_MARKER = "name:"  # before each term of its name
+LANGUAGE_MARKER = "language:"  # before each of its languages
+ABRIDGED_MARKER = "table:abridged"  # for a table whose rows are mostly not in the index
 
 # The stemmer for each script but Latin, by the first word of its letters' Unicode names.
 _SCRIPT_STEMMERS = {
@@ -43,9 +53,12 @@ _RUNS = regex.compile(rf"([{_UNSPACED}]+)|{_WORD}(?:[-_.,/:]{_WORD})*", regex.V1
 _PARTS = regex.compile(r"[-_.,/:]|(?<=\p{Ll})(?=\p{Lu}\p{Ll})")
 _NUMBER_IN_WORD = regex.compile(r"(?<=\p{L})(?=\d\d)|(?<=\d\d)(?=\p{L})")
 _NUMBER = re.compile(r"\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+\.\d+")
+_NUMBER_TOKEN = str.maketrans(".", "p", ",")  # 1,577.5 is 1577p5.
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = re.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
+# Such as "figure 5" or "Section 3.4", but not "August 30, 2023".
+_REFERENCE = re.compile(r"\b([^\W\d]++)\.? ?(\d{1,3}+(?:\.\d{1,3}+)?+)(?![,-]? ?\d)")
 _TURKISH_LOWER = str.maketrans("Iİ", "ıi")
 
 DEFAULT_LANGUAGE = "english"
@@ -105,7 +118,6 @@ _OTHER_FUNCTION_WORDS = """
 STOP_WORDS = {
     language: frozenset(words.split() + _OTHER_FUNCTION_WORDS.split()) for language, words in _FUNCTION_WORDS.items()
 }
-LANGUAGES = tuple(STOP_WORDS)
 
 # Single letters are left out, since tables and formulas are full of them.
 _TELLING_WORDS = frozenset(word for words in _FUNCTION_WORDS.values() for word in words.split() if len(word) > 1)
@@ -206,11 +218,9 @@ def language_of(text: str, default: str = DEFAULT_LANGUAGE) -> str:
     words = _TELLING_WORDS.intersection(text[start : start + LANGUAGE_SAMPLE_CHARS].lower().split())
     if len(words - STOP_WORDS[default]) < LANGUAGE_LEAD:
         return default
-    hits = Counter({language: len(words & stop_words) for language, stop_words in STOP_WORDS.items()})
-    [(best, most)] = hits.most_common(1)
-    if most >= hits[default] + LANGUAGE_LEAD:
-        return best
-    return default
+    hits = {language: len(words & stop_words) for language, stop_words in STOP_WORDS.items()}
+    best = max(hits, key=hits.__getitem__)
+    return best if hits[best] >= hits[default] + LANGUAGE_LEAD else default
 
 
 def terms_of(text: str, language: str | None = None) -> list[str]:
@@ -221,13 +231,20 @@ def terms_of(text: str, language: str | None = None) -> list[str]:
         language: Whose stemmer and stop words to use for Latin letters. By default it is detected.
     """
     language = language or language_of(text)
+    terms = (_compared_term(token, language) for word in text.split() for token in tokens_of(word))
+    return [term for term in terms if term]
+
+
+def _compared_term(token: str, language: str) -> str:
     if language == "turkish":  # Its stemmer needs to tell i from ı.
-        return [plain_letters(term) for term in _stems(text.translate(_TURKISH_LOWER), language)]
-    return _stems(plain_letters(text), language)
+        return plain_letters(stem(token.translate(_TURKISH_LOWER), language))
+    return stem(plain_letters(token), language)
 
 
-def spellings(token: str) -> list[str]:
-    """The ways in which a document may spell a word: in each Turkish letter case, and in Persian or Arabic letters."""
+def _spellings_of(token: str, languages: Sequence[str] = ()) -> list[str]:
+    """An index holds words as they were spelt, so a query tries each Turkish case, and Persian and Arabic letters."""
+    if token.isascii() and "I" not in token and "turkish" not in languages:
+        return [token]
     lower = token.translate(_TURKISH_LOWER).lower()
     upper = lower.replace("i", "İ").upper()
     found = [token, lower, upper, upper[:1] + lower[1:], plain_letters(token)]
@@ -236,22 +253,12 @@ def spellings(token: str) -> list[str]:
 
 
 def document_markers(name: str, languages: Iterable[str], is_abridged: bool = False) -> bytes:
-    """The packed terms with which a document's first passage stands for all of it. No word can equal them."""
-    markers = [name_marker(term) for term in dict.fromkeys(_stems(name, DEFAULT_LANGUAGE))]
-    markers += [language_marker(language) for language in sorted(set(languages) - {DEFAULT_LANGUAGE})]
+    """The packed terms with which a document's first passage stands for all of it."""
+    markers = [NAME_MARKER + term for term in dict.fromkeys(_stems(name, DEFAULT_LANGUAGE))]
+    markers += [LANGUAGE_MARKER + language for language in sorted(set(languages) - {DEFAULT_LANGUAGE})]
     if is_abridged:
         markers.append(ABRIDGED_MARKER)
     return pack_terms(markers)
-
-
-def name_marker(term: str) -> str:
-    """The term that says that a document's name holds this term."""
-    return f"name:{term}"
-
-
-def language_marker(language: str) -> str:
-    """The term that says that some of a document is in this language."""
-    return f"language:{language}"
 
 
 def hashed_terms(text: str, language: str) -> bytes:
@@ -282,7 +289,7 @@ def tokens_of(word: str) -> list[str]:
     elif word.isdigit() or (word.isalpha() and word[1:].islower()):
         return [word]
     if _NUMBER.fullmatch(word):
-        return [_number_token(word)]
+        return [word.translate(_NUMBER_TOKEN)]
     tokens: list[str] = []
     for match in _RUNS.finditer(word):
         run = match[0]
@@ -291,7 +298,7 @@ def tokens_of(word: str) -> list[str]:
             if len(run) > 1:
                 tokens += [letter for letter in run if "\u3400" <= letter <= "\u9fff"]
         elif _NUMBER.fullmatch(run):
-            tokens.append(_number_token(run))
+            tokens.append(run.translate(_NUMBER_TOKEN))
         else:
             tokens += _parts_and_whole(run)
     return tokens
@@ -305,22 +312,17 @@ def stem(token: str, language: str) -> str:
     is_acronym = len(token) > 1 and token.isupper()
     if word in STOP_WORDS[language] and not is_acronym:
         return ""
-    if word.isascii():
-        return str(_stemmer(language).stemWord(word))
+    if word.isascii():  # A stemmer is not safe to share between threads, and costs less to make than a lock to take.
+        return str(Stemmer.Stemmer(language, 0).stemWord(word))
     script = unicodedata.name(word[0], "").partition(" ")[0]
     if language == DEFAULT_LANGUAGE:  # Its stemmer knows no accents. The others need them.
         word = _without_accents(word)
-    return _without_accents(_stemmer(_SCRIPT_STEMMERS.get(script, language)).stemWord(word))
+    return _without_accents(Stemmer.Stemmer(_SCRIPT_STEMMERS.get(script, language), 0).stemWord(word))
 
 
 def _stems(text: str, language: str) -> list[str]:
     stems = (stem(token, language) for word in text.split() for token in tokens_of(word))
     return [term for term in stems if term]
-
-
-def _number_token(number: str) -> str:
-    """1,577.5 is 1577p5."""
-    return number.replace(",", "").replace(".", "p")
 
 
 def _parts_and_whole(run: str) -> list[str]:
@@ -339,11 +341,6 @@ def _parts_and_whole(run: str) -> list[str]:
 
 def _without_accents(word: str) -> str:
     return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", word.casefold())))
-
-
-def _stemmer(language: str) -> Any:
-    """A stemmer is not safe to share between threads, and costs less to make than a lock does to take."""
-    return Stemmer.Stemmer(language, 0)
 
 
 class _WordCache(dict[str, bytes]):
@@ -368,3 +365,142 @@ class _WordCache(dict[str, bytes]):
 
 
 _word_cache = cache(_WordCache)
+ABRIDGED_TERM = term_hash(ABRIDGED_MARKER)
+_LANGUAGE_TERMS = {language: term_hash(LANGUAGE_MARKER + language) for language in STOP_WORDS}
+
+
+# Queries
+
+
+class QueryWord(NamedTuple):
+    """One distinct word of a query. Only terms that the index holds are listed.
+
+    Attributes:
+        token: The word as it was typed.
+        terms: The stems of its spellings in each of the index's languages.
+        name_terms: The terms of documents whose name holds it, alone or run together with the words after it.
+    """
+
+    token: str
+    terms: tuple[int, ...]
+    name_terms: tuple[int, ...]
+
+
+class ParsedQuery:
+    """The words of a query, and what the index knows of them. Each array has an item for each word.
+
+    Attributes:
+        text: The query as it was typed.
+        words: The distinct words, without stop words.
+        references: For each word with a small number after it, as in "figure 5", its terms and the number's.
+        statistics: The size of the index.
+        has_abridged_tables: Whether the index has a table whose rows it does not hold.
+        frequencies: How many passages hold the word, or 1 if none does.
+        rarity: Its inverse document frequency among passages.
+        name_frequencies: How many documents' names hold it.
+        boosts: How many ordinary words it counts for.
+        weights: Its share of the query. A passage that holds each ordinary word once scores about 1.
+        terms: The weight of each term to look for in passages.
+        name_terms: The weight of each term to look for in names.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        words: Sequence[QueryWord],
+        references: Sequence[tuple[list[int], int]],
+        statistics: Statistics,
+        frequencies: Mapping[int, int],
+    ) -> None:
+        self.text = text
+        self.words = words
+        self.references = references
+        self.statistics = statistics
+        self.has_abridged_tables = frequencies[ABRIDGED_TERM] > 0
+        self.frequencies = np.array([sum(frequencies[term] for term in word.terms) or 1 for word in words])
+        self.rarity = idf(self.frequencies, max(statistics.passages, 1))
+        self.name_frequencies = np.array([sum(frequencies[term] for term in word.name_terms) for word in words])
+        self.boosts = np.where([is_code(word.token.lower()) for word in words], CODE_WEIGHT, 1.0)
+        self.weights = self.shares(self.rarity)
+        self.terms = _by_term([word.terms for word in words], self.weights)
+        name_rarity = idf(self.name_frequencies, statistics.documents)
+        self.name_terms = _by_term([word.name_terms for word in words], name_rarity)
+
+    def term_rarity(self, language: str) -> dict[str, float]:
+        """The rarity of each word, by its term in this language."""
+        terms = [_compared_term(word.token, language) for word in self.words]
+        return {term: rarity for term, rarity in zip(terms, self.rarity.tolist(), strict=True) if term}
+
+    def coverage(self, text: str) -> float:
+        """The summed rarity of the words that a text holds."""
+        language = language_of(text)
+        held = set(terms_of(text, language))
+        return sum(rarity for term, rarity in self.term_rarity(language).items() if term in held)
+
+    def shares(self, rarity: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The words' weights, given their rarity."""
+        return np.asarray(rarity / (rarity.sum() or 1) * self.boosts)
+
+    def counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+        """Turn rows of counts, with a column for each of `terms`, into rows with a column for each word."""
+        return _by_word(term_counts, list(self.terms), [word.terms for word in self.words])
+
+    def name_counts(self, term_counts: Sequence[Sequence[int]]) -> NDArray[np.int64]:
+        """The same as `counts`, for rows with a column for each of `name_terms`."""
+        return _by_word(term_counts, list(self.name_terms), [word.name_terms for word in self.words])
+
+
+def parse_query(text: str, store: "Store") -> ParsedQuery:
+    """Look up a query's words. It is too short to tell its language, so it is stemmed in all those of the index."""
+    own_language = language_of(text)
+    tokens = [token for word in text.split() for token in tokens_of(word) if stem(token, own_language)]
+    names = _name_terms(tokens)
+    uses = store.statistics(list(_LANGUAGE_TERMS.values())).frequencies
+    languages = [DEFAULT_LANGUAGE, *compress(_LANGUAGE_TERMS, uses)]
+
+    terms = {}
+    for token in names:
+        spelt = _spellings_of(token, languages)
+        stems = {stem(word, language) for language in languages if stem(token, language) for word in spelt}
+        terms[token] = {term_hash(each) for each in stems if each}
+    wanted = list({ABRIDGED_TERM}.union(*names.values(), *terms.values()))
+    statistics = store.statistics(wanted)
+    frequencies = dict(zip(wanted, statistics.frequencies, strict=True))
+
+    held = set(compress(wanted, statistics.frequencies))
+    words: dict[object, QueryWord] = {}
+    for token, name_terms in names.items():
+        word = QueryWord(token, tuple(sorted(held & terms[token])), tuple(sorted(held.intersection(name_terms))))
+        # Otherwise it is a stop word in one of the index's languages.
+        if word.terms or all(stem(token, language) for language in languages):
+            words.setdefault(word.terms or stem(token, DEFAULT_LANGUAGE), word)
+
+    references = []
+    for label, number in _REFERENCE.findall(text)[:MAX_QUERY_WORDS]:
+        if label in terms:
+            short = term_hash(stem(label[:ABBREVIATION_CHARS], own_language))
+            references.append(([*terms[label], short], term_hash(tokens_of(number)[-1])))
+    return ParsedQuery(text, list(words.values()), references, statistics, frequencies)
+
+
+def _name_terms(tokens: list[str]) -> dict[str, list[int]]:
+    """The distinct tokens, each with the terms that would find it in a name."""
+    names = {token: _spellings_of(token) for token in list(dict.fromkeys(tokens))[:MAX_QUERY_WORDS]}
+    for start, token in enumerate(tokens[:MAX_QUERY_WORDS]):
+        for run in (tokens[start : start + 2], tokens[start : start + 3]):
+            if len(run) > 1 and all(word.isalpha() for word in run):  # "Best Buy" finds bestbuy.pdf.
+                names[token].append("".join(run))
+    return {
+        token: [term_hash(NAME_MARKER + stem(word, DEFAULT_LANGUAGE)) for word in words]
+        for token, words in names.items()
+    }
+
+
+def _by_term(groups: list[tuple[int, ...]], weights: NDArray[np.float64]) -> dict[int, float]:
+    return {term: weight for terms, weight in zip(groups, weights.tolist(), strict=True) for term in terms}
+
+
+def _by_word(rows: Sequence[Sequence[int]], terms: list[int], groups: list[tuple[int, ...]]) -> NDArray[np.int64]:
+    belongs = np.array([term in group for term in terms for group in groups], dtype=np.int64)
+    counts = np.array(rows, dtype=np.int64).reshape(len(rows), len(terms))
+    return counts @ belongs.reshape(len(terms), len(groups))

@@ -3,8 +3,11 @@
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
+
+from nanochain.loading.formats import is_source_code, is_table, is_workbook
 
 HEADING_CHARS = 120
 FORM_WORDS = 6  # A title with so many common words in a row is mostly that of a form.
@@ -70,12 +73,19 @@ def sheets_of(text: str) -> list[Heading]:
     return [Heading(match.start(), 1, match[1].strip()) for match in _SHEET.finditer(text)]
 
 
-def captions_and_pictures(text: str) -> Iterator[tuple[int, str]]:
-    """The offset and text of each numbered caption, and of each mark that a reader left for a picture."""
-    for pattern in (_CAPTION, _PICTURE):
-        for match in pattern.finditer(text):
+def outline_of(source: str, text: str) -> list[tuple[int, str]]:
+    """The offset and text of each heading, sheet, numbered caption, picture and table of a file, in order."""
+    entries = []
+    headings = sheets_of(text) if is_workbook(source) else []
+    if not is_table(source) and not is_source_code(source):
+        headings = headings_of(text)
+        for match in chain(_CAPTION.finditer(text), _PICTURE.finditer(text)):
             if not match[0].rstrip(" 0123456789").endswith("|"):  # That is a row of the table of contents.
-                yield match.start(), match[0][:HEADING_CHARS]
+                entries.append((match.start(), match[0][:HEADING_CHARS]))
+        for table in tables_of(text):
+            columns = " ".join(line for line in table.header.splitlines() if "|" in line)
+            entries.append((table.header_end - 1, f"Table: {columns[:HEADING_CHARS]}"))
+    return sorted(entries + [(heading.start, f"{'#' * heading.level} {heading.text}") for heading in headings])
 
 
 def tables_of(text: str) -> list[Table]:

@@ -25,8 +25,7 @@ from nanochain.loading.formats import is_table
 from nanochain.models.embedder import Embedder, Vectors, query_vector
 from nanochain.search.filters import Filter
 from nanochain.search.indexing import Writer
-from nanochain.search.keywords import DocumentTerms, bm25, idf
-from nanochain.search.query import ParsedQuery, QueryParser
+from nanochain.search.keywords import DocumentTerms, ParsedQuery, bm25, idf
 from nanochain.search.stores import ReplacedError
 from nanochain.search.stores.base import Candidate, PassageKey, Query, Store
 
@@ -43,6 +42,7 @@ TOP_OF_PAGE_TERMS = 20  # A label this far down gets half of that.
 NEIGHBOUR_SHARE = 0.4  # How far a passage rises towards a better neighbour.
 CAPTION_WEIGHT = 3.0  # for the line that begins "Figure 5", if the query refers to that
 MOST_CAPTIONS = 3  # If more lines of a file begin with "Figure 5", they are not its caption.
+FEEDBACK_WEIGHT = 6.0  # for being like the best passages of the other files, when every file is searched
 
 # Which files a query names
 DISTINCT_RATE = 4  # A word is typical of a file if it is this many times as common there as elsewhere.
@@ -117,7 +117,6 @@ class Ranker:
 
     def __init__(self, embedder: Embedder) -> None:
         self.embedder = embedder
-        self.parser = QueryParser()
         self.query_vector = lru_cache(CACHED_QUERIES)(partial(query_vector, embedder))
         self._texts: dict[str, FileText] = {}
 
@@ -134,6 +133,8 @@ class Ranker:
             weight: The user's `keyword_weight`.
             left_out: The ids of documents to pass over.
         """
+        if not query.text:
+            return [], []
         vector = self.query_vector(query.text)
         candidates = self._candidates(store, query, Query(vector, query.terms, where, limit))
         by_name = []
@@ -221,29 +222,23 @@ class Ranker:
 
     def _add_similarities(self, store: Store, files: list[_File], vector: Vectors, limit: int) -> None:
         """Fill in the cosines that passages in the running lack. The best of those without a vector get one now."""
-        wanted = {}
+        scores, wanted = {}, {}
         for file in files:
-            for number in file.keywords:
+            for number, score in file.keywords.items():
+                key = PassageKey(file.revision, number)
+                scores[key] = file.score + score
                 if number not in file.similarities:
-                    wanted[PassageKey(file.revision, number)] = file
-        if not wanted:
-            return
-        vectors = store.vectors(list(wanted))
+                    wanted[key] = file
+        vectors = store.vectors(list(wanted)) if wanted else {}
         if len(vectors) < len(wanted):
-            scores = {
-                PassageKey(file.revision, number): file.score + score
-                for file in files
-                for number, score in file.keywords.items()
-            }
             best = nlargest(math.ceil(EMBEDDED_SHARE * min(limit, CANDIDATES)), scores, key=scores.__getitem__)
-            vectors |= self._embed(store, [key for key in best if key in wanted and key not in vectors])
+            if pending := [key for key in best if key in wanted and key not in vectors]:
+                vectors |= self._embed(store, pending)
         for key, found in vectors.items():
             wanted[key].similarities[key.number] = float(found @ vector)
 
     def _embed(self, store: Store, pending: Sequence[PassageKey]) -> dict[PassageKey, Vectors]:
         """Make, store and return the vectors of those of the passages that still exist."""
-        if not pending:
-            return {}
         new: dict[PassageKey, Vectors] = {}
         writer, size = Writer(store, self.embedder), self.embedder.batch_size
         with progress("Embedding", len(pending), "passages") as advance:
@@ -492,6 +487,22 @@ def _hits(files: list[_File], share: float) -> list[Hit]:
     ranked.sort()
     top = max(-ranked[0][0], 1.0)
     return [Hit(id, revision, number, max(-negated / top, 0.0)) for negated, id, number, revision in ranked]
+
+
+def with_feedback(store: Store, rankings: Sequence[list[Hit]]) -> list[list[Hit]]:
+    """Reorder several files' passages by how like the other files' best they are (Rocchio's relevance feedback).
+
+    Most files' best passages show what a short query means. If they have nothing in common, little changes.
+    """
+    keys = {hit: PassageKey(hit.revision, hit.number) for hits in rankings for hit in hits}
+    stored = store.vectors(list(keys.values()))
+    vectors = {hit: stored[key] for hit, key in keys.items() if key in stored}
+    best = [vectors[hits[0]] for hits in rankings if hits and hits[0] in vectors]
+    if not best:
+        return list(rankings)
+    average = np.mean(list(vectors.values()), axis=0)
+    direction = FEEDBACK_WEIGHT * (np.mean(best, axis=0) - average)
+    return [sorted(hits, key=lambda hit: -hit.score - vectors.get(hit, average) @ direction) for hits in rankings]
 
 
 def _in_turns(hits: list[Hit], ids: list[str]) -> list[Hit]:

@@ -51,28 +51,25 @@ class Layout:
             self.headings, self.tables = headings_of(text), tables_of(text)
 
 
-class Layouts:
-    """The layouts of the long documents that have been read lately."""
+Layouts = dict[tuple[str, int], Layout]  # Those of long documents that were read lately, by revision and size
 
-    def __init__(self) -> None:
-        self._layouts: dict[tuple[str, int], Layout] = {}
 
-    def of(self, store: Store, record: Record, at_hand: Sequence[StoredPassage]) -> Layout | None:
-        """The layout of a document, some of whose passages are at hand. None if it has pages."""
-        if record.paged:
-            return None
-        if len(at_hand) == record.passages:
-            return Layout(record, at_hand)
-        key = record.revision, record.passages  # A document that is stored again may have been cut differently.
-        layout = self._layouts.get(key)
-        if layout is None:
-            [passages] = store.read([PassageRange(record.revision)])
-            if len(passages) != record.passages:
-                raise ReplacedError(record.id)
-            if len(self._layouts) >= CACHED_LAYOUTS:
-                self._layouts = {}
-            layout = self._layouts[key] = Layout(record, passages)
-        return layout
+def _layout_of(store: Store, layouts: Layouts, record: Record, at_hand: Sequence[StoredPassage]) -> Layout | None:
+    """The layout of a document, some of whose passages are at hand. None if it has pages."""
+    if record.paged:
+        return None
+    if len(at_hand) == record.passages:
+        return Layout(record, at_hand)
+    key = record.revision, record.passages  # A document that is stored again may have been cut differently.
+    layout = layouts.get(key)
+    if layout is None:
+        [passages] = store.read([PassageRange(record.revision)])
+        if len(passages) != record.passages:
+            raise ReplacedError(record.id)
+        if len(layouts) >= CACHED_LAYOUTS:
+            layouts.clear()
+        layout = layouts[key] = Layout(record, passages)
+    return layout
 
 
 def read_hits(
@@ -94,7 +91,7 @@ def read_hits(
                 raise ReplacedError(hit.id)
             centre = nearby[hit.number - nearby[0].number]
             if centre.text.strip():
-                passage = _in_context(record, layouts.of(store, record, nearby), nearby, centre)
+                passage = _in_context(record, _layout_of(store, layouts, record, nearby), nearby, centre)
                 if finish_sentences:
                     _finish_sentence(passage, nearby[hit.number - nearby[0].number :])
                 passage.score = hit.score
@@ -102,7 +99,7 @@ def read_hits(
     return passages
 
 
-def read_page(store: Store, record: Record, page: int, layouts: Layouts | None = None) -> Passage:
+def read_page(store: Store, record: Record, page: int, layouts: Layouts) -> Passage:
     """One page of a document, or one part of a document that has no pages."""
     terms = store.terms([record.revision]).get(record.revision)
     if terms is None:
@@ -114,7 +111,7 @@ def read_page(store: Store, record: Record, page: int, layouts: Layouts | None =
     [own] = store.read([PassageRange(record.revision, numbers[0], numbers[-1])])
     if not own:
         raise ReplacedError(record.id)
-    layout = (layouts or Layouts()).of(store, record, own)
+    layout = _layout_of(store, layouts, record, own)
     passage = passage_at(record, layout, own, own[0].start, own[-1].start + len(own[-1].text))
     _set_context(passage, record, layout, own, own)
     passage.score = 1.0
@@ -142,9 +139,9 @@ def passage_at(record: Record, layout: Layout | None, own: Sequence[StoredPassag
 
 def texts_of(store: Store, hits: Sequence[Hit], whole: bool) -> list[str]:
     """The text of each hit, or of its whole document."""
-    ranges = [
-        PassageRange(hit.revision) if whole else PassageRange(hit.revision, hit.number, hit.number) for hit in hits
-    ]
+    ranges = [PassageRange(hit.revision, hit.number, hit.number) for hit in hits]
+    if whole:
+        ranges = [PassageRange(hit.revision) for hit in hits]
     found = store.read(ranges)
     for hit, passages in zip(hits, found, strict=True):
         if not passages:

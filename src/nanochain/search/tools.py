@@ -11,27 +11,20 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nanochain._core.batches import batches_by_weight
 from nanochain._core.tool_definition import Context
 from nanochain.errors import InputError, ToolError, checked_count
-from nanochain.loading.formats import READERS, InputFile, file_type, is_source_code, is_table, is_workbook
+from nanochain.loading.file_warnings import listed
+from nanochain.loading.formats import READERS, InputFile, file_type, is_table
 from nanochain.messages import Attachment
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.folders import original_of
+from nanochain.search.index import vectorIndex, within
 from nanochain.search.indexing import page_numbers
 from nanochain.search.matching import Span, find_all
-from nanochain.search.outline import (
-    HEADING_CHARS,
-    captions_and_pictures,
-    common_words,
-    header_above,
-    headings_of,
-    sheets_of,
-    tables_of,
-    telling_title,
-)
+from nanochain.search.outline import HEADING_CHARS, common_words, header_above, outline_of, tables_of, telling_title
 from nanochain.search.passage import GAP, Passage, Passages, Totals, counted, widened, without_repeats
 from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, passage_at
 from nanochain.search.stores import PASSAGES_AT_ONCE, read_documents
@@ -40,9 +33,6 @@ from nanochain.search.tables import QUERY_TABLES, find_in_rows, query_tables
 from nanochain.text.cleaning import clean_text, one_line
 from nanochain.text.document import MORE_ROWS
 from nanochain.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from nanochain.search.index import vectorIndex
 
 MAX_TOOL_PASSAGES = 20
 RESULTS_PER_PASSAGE = 8  # Several results often lie on one page, and a model is shown each page once.
@@ -63,10 +53,10 @@ PAGES_NAMED = 10
 CHARS_AROUND_MATCH = 100
 MOST_SNIPPETS = 100
 ROW_CHARS = 600
-TABLE_CHARS = 100
 PICTURES = 6
 
 ToolFilter = Where | Callable[[Any], Where] | None
+Definition = tuple[str, dict[str, Any], list[str]]  # A description, the parameters, and those that are required
 
 
 class _DocumentTool(Tool):
@@ -76,8 +66,12 @@ class _DocumentTool(Tool):
 class DocumentTools:
     """What each tool does, within one filter. The methods' arguments are the model's."""
 
-    def __init__(self, index: "vectorIndex", where: Where | None, k: int) -> None:
+    def __init__(self, index: vectorIndex, where: Where | None, k: int) -> None:
         self._index, self._where, self._k = index, where, k
+
+    def search(self, query: str) -> Passages:
+        found = self._index.search(query, RESULTS_PER_PASSAGE * self._k, where=self._where)
+        return Passages(without_repeats(found)[: self._k], query=query)
 
     def search_documents(
         self, query: str, files: list[str] | None = None, each_file: bool = False, start: int = 0
@@ -141,25 +135,23 @@ class DocumentTools:
         for record, passages, spans in _occurrences(self._index, records, clean_text(text), regex):
             skipped = max(start - total, 0)
             has_room = len(snippets) < MOST_SNIPPETS
-            count, pages = len(spans), ""
+            count, pages = 0, ""
             if is_table(record.source) and MORE_ROWS in joined(passages):
                 try:  # Its rows are not in the index.
                     count, rows = find_in_rows(record, text, regex, skipped + MOST_SNIPPETS)
+                    snippets += [(row, 1) for row in rows[skipped:] if has_room]
                 except ToolError as error:
-                    count, rows = 0, []
                     notes.append(f"The rows of {one_line(record.source)} were not searched. {error}")
-                snippets += [(row, 1) for row in rows[skipped:] if has_room]
-            elif spans:
-                pages = _pages_holding(record, passages, spans)
+            if spans and not count:
+                count, pages = len(spans), _pages_holding(record, passages, spans)
                 if has_room and skipped < count:
                     snippets += _snippets(record, passages, spans[skipped:])
             if count:
                 total += count
                 counts.append(f"- {one_line(record.source)}: {count:,}{pages}")
 
-        lines = [
-            f"{counted(total, 'match', 'matches')} in {counted(len(counts), 'file')}, of {len(records):,} searched."
-        ]
+        matches = counted(total, "match", "matches")
+        lines = [f"{matches} in {counted(len(counts), 'file')}, of {len(records):,} searched."]
         if not start:
             lines += _fitting(counts, COUNTS_CHARS)
             if len(lines) <= len(counts):
@@ -180,7 +172,9 @@ class DocumentTools:
             entries, note = _pdf_headings(record)
         headings = {(page, text.lstrip("# ")) for page, text in entries}  # A numbered one also looks like a caption.
         for _, passages in read_documents(self._index._store, [record]):
-            entries += [entry for entry in _outline(record, passages) if entry not in headings]
+            page_at = _page_finder(passages)
+            found = [(page_at(offset), text) for offset, text in outline_of(record.source, joined(passages))]
+            entries += [entry for entry in found if entry not in headings]
         entries.sort(key=lambda entry: entry[0])
         lines = _fitting((f"page {page}: {one_line(text)}" for page, text in entries[start:]), RESULT_CHARS)
         totals = f"{counted(record.pages, 'page')}, and {len(entries):,} headings, captions, pictures and tables"
@@ -243,7 +237,7 @@ _REGION = {
     "anyOf": [_STRING, {"type": "array", "items": {"type": "number"}}],
     "description": 'To zoom in: "top", "bottom-left" and so on, or [left, top, right, bottom] from 0 to 1.',
 }
-_DEFINITIONS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
+_DEFINITIONS: dict[str, Definition] = {
     "search_documents": (
         "Find the best passages, in all files or those named. each_file gives every file's best passage.",
         {"query": _PAGE_WORDS, "files": _FILES, "each_file": _BOOLEAN, "start": _START},
@@ -278,20 +272,14 @@ _DEFINITIONS: dict[str, tuple[str, dict[str, Any], list[str]]] = {
 }
 
 
-def search_tool(index: "vectorIndex", where: ToolFilter, k: int, name: str, description: str) -> Tool:
+def search_tool(index: vectorIndex, where: ToolFilter, k: int, name: str, description: str) -> Tool:
     """The tool that `vectorIndex.as_tool` returns."""
-    _check_k(k)
-
-    def search(where: Where | None, query: str) -> Passages:
-        return Passages(without_repeats(index.search(query, RESULTS_PER_PASSAGE * k, where=where))[:k], query=query)
-
     query = {"type": "string", "description": "A question, or the words to look for."}
-    return _filtered_tool(name, search, where, description, {"query": query}, ["query"])
+    return _tool(index, where, k, DocumentTools.search, name, (description, {"query": query}, ["query"]))
 
 
-def document_tools(index: "vectorIndex", where: ToolFilter, k: int, every: bool) -> list[Tool]:
+def document_tools(index: vectorIndex, where: ToolFilter, k: int, every: bool) -> list[Tool]:
     """The tools that `vectorIndex.as_tools` returns."""
-    _check_k(k)
     definitions = dict(_DEFINITIONS)
     records = [] if every or callable(where) else index.list_documents("", FILES_COUNTED, where=where)
     if 0 < len(records) < FILES_COUNTED:  # Otherwise there is no telling what the tools will meet.
@@ -299,33 +287,22 @@ def document_tools(index: "vectorIndex", where: ToolFilter, k: int, every: bool)
             del definitions["view_page"]
         if not any(record.mail or (record.root and is_table(record.source)) for record in records):
             del definitions["query_tables"]
-
-    def run(name: str, where: Where | None, **arguments: Any) -> object:
-        return getattr(DocumentTools(index, where, k), name)(**arguments)
-
-    return [_filtered_tool(name, partial(run, name), where, *definition) for name, definition in definitions.items()]
+    return [_tool(index, where, k, getattr(DocumentTools, name), name, each) for name, each in definitions.items()]
 
 
-def _check_k(k: int) -> None:
+def _tool(
+    index: vectorIndex, where: ToolFilter, k: int, method: Callable[..., object], name: str, definition: Definition
+) -> Tool:
+    """Make a tool of a method of `DocumentTools`."""
     if not 1 <= checked_count("k", k) <= MAX_TOOL_PASSAGES:
         raise InputError(f"A tool's result has room for 1 to {MAX_TOOL_PASSAGES} passages, not {k}.")
-
-
-def _filtered_tool(
-    name: str,
-    function: Callable[..., object],
-    where: ToolFilter,
-    description: str,
-    properties: dict[str, Any],
-    required: list[str],
-) -> Tool:
-    """Make a tool of a function whose first argument is the filter."""
+    description, properties, required = definition
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     fixed = None if callable(where) else deepcopy(where)
     parse_where(fixed)
 
     def with_fixed_filter(**arguments: Any) -> object:
-        return function(fixed, **arguments)
+        return method(DocumentTools(index, fixed, k), **arguments)
 
     def with_users_filter(context: Context[Any], **arguments: Any) -> object:
         assert callable(where)
@@ -336,7 +313,7 @@ def _filtered_tool(
             raise ToolError(f"The where= function gave no valid filter ({type(error).__name__}).") from error
         if own is None:  # A forgotten `return` must not open every document.
             raise ToolError("The where= function returned None. Return a filter, or {} to allow every document.")
-        return function(own, **arguments)
+        return method(DocumentTools(index, own, k), **arguments)
 
     call = with_users_filter if callable(where) else with_fixed_filter
     return _DocumentTool(name, description, call, schema, read_only=True)
@@ -345,22 +322,14 @@ def _filtered_tool(
 # Files
 
 
-def within(sources: list[str], where: Where | None, operator: str = "$in") -> Where:
-    """A filter for these files, or with "$nin" for the others, among those that `where` allows."""
-    named: Where = {"source": {operator: sources}}
-    if where:
-        return {"$and": [where, named]}
-    return named
-
-
-def totals_of(index: "vectorIndex", where: Where | None) -> Totals:
+def totals_of(index: vectorIndex, where: Where | None) -> Totals:
     """How many files and pages pass the filter."""
     records = index.list_documents("", FILES_COUNTED + 1, where=where)
     files = {record.source for record in records[:FILES_COUNTED]}
     return Totals(len(files), sum(record.pages for record in records[:FILES_COUNTED]), len(records) <= FILES_COUNTED)
 
 
-def find_file(index: "vectorIndex", name: str, where: Where | None) -> Record:
+def find_file(index: vectorIndex, name: str, where: Where | None) -> Record:
     """The file that a model means, which may leave out its folder or extension. One outside `where` does not exist."""
     exact = index.list_documents("", 1, where=within([name], where))
     if exact:
@@ -374,7 +343,7 @@ def find_file(index: "vectorIndex", name: str, where: Where | None) -> Record:
     raise ToolError("\n".join([f"No single file is named {one_line(name)[:200]!r}. The closest are:", *suggestions]))
 
 
-def describe_files(index: "vectorIndex", records: Sequence[Record], where: Where | None) -> list[str]:
+def describe_files(index: vectorIndex, records: Sequence[Record], where: Where | None) -> list[str]:
     """A line for each file: its name, pages and date, and a title that sets it apart from others within `where`."""
     others = index.list_documents("", FILES_COMPARED, where=where)
     ranges = [PassageRange(record.revision, 0, OPENING_PASSAGES - 1) for record in [*records, *others]]
@@ -382,22 +351,18 @@ def describe_files(index: "vectorIndex", records: Sequence[Record], where: Where
     common = common_words(openings[len(records) :])
     lines = []
     for record, opening in zip(records, openings, strict=False):
-        details = []
-        if record.pages > 1:
-            details.append(f"{record.pages:,} pages")
+        details = [f"{record.pages:,} pages"] if record.pages > 1 else []
         if record.mail:
             details.append(f"sent {(record.mail['date'] or 'undated')[:10]} by {record.mail['sender'][:HEADING_CHARS]}")
         elif record.modified is not None:
             details.append(f"saved {datetime.fromtimestamp(record.modified).astimezone():%Y-%m-%d}")
-        line = f"- {record.source}"
-        if details:
-            line += f" ({', '.join(details)})"
+        line = f"- {record.source} ({', '.join(details)})" if details else f"- {record.source}"
         title = record.title if record.mail else telling_title(record.title, opening, common, HEADING_CHARS)
         lines.append(one_line(f"{line}: {title}" if title else line))
     return lines
 
 
-def _records(index: "vectorIndex", where: Where | None) -> list[Record]:
+def _records(index: vectorIndex, where: Where | None) -> list[Record]:
     """Every record within the filter, in an order that holds from one call to the next."""
     records = index._store.list_records(where=index._filter(where))
     return sorted(records, key=lambda record: (record.source, record.id))
@@ -432,7 +397,7 @@ def _progress(start: int, shown: int, total: int) -> str:
 
 
 def _occurrences(
-    index: "vectorIndex", records: list[Record], text: str, is_regex: bool
+    index: vectorIndex, records: list[Record], text: str, is_regex: bool
 ) -> Iterator[tuple[Record, list[StoredPassage], list[Span]]]:
     documents = read_documents(index._store, records)
     for batch in batches_by_weight(documents, lambda document: len(document[1]), PASSAGES_AT_ONCE):
@@ -444,12 +409,15 @@ def _occurrences(
 def _pages_holding(record: Record, passages: list[StoredPassage], spans: list[Span]) -> str:
     if record.pages == 1:
         return ""
+    page_at = _page_finder(passages)
+    pages = list(dict.fromkeys(page_at(start) for start, _ in spans))
+    return f", on {'page' if len(pages) == 1 else 'pages'} {listed(pages, PAGES_NAMED)}"
+
+
+def _page_finder(passages: list[StoredPassage]) -> Callable[[int], int]:
+    """A function that gives the page of an offset in a document."""
     starts, numbers = [passage.start for passage in passages], page_numbers(passages)
-    pages = list(dict.fromkeys(numbers[bisect_right(starts, start) - 1] for start, _ in spans))
-    named = ", ".join(map(str, pages[:PAGES_NAMED]))
-    if len(pages) > PAGES_NAMED:
-        named += f" and {len(pages) - PAGES_NAMED:,} more"
-    return f", on page {named}" if len(pages) == 1 else f", on pages {named}"
+    return lambda offset: numbers[bisect_right(starts, offset) - 1]
 
 
 def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) -> Iterator[tuple[Passage, int]]:
@@ -485,22 +453,6 @@ def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) 
 
 
 # outline_document and view_page
-
-
-def _outline(record: Record, passages: list[StoredPassage]) -> list[tuple[int, str]]:
-    """The page and text of each entry that the stored text shows."""
-    text = joined(passages)
-    entries: list[tuple[int, str]] = []
-    headings = sheets_of(text) if is_workbook(record.source) else []
-    if not is_table(record.source) and not is_source_code(record.source):
-        headings = headings_of(text)
-        entries += captions_and_pictures(text)
-        for table in tables_of(text):
-            columns = " ".join(line for line in table.header.splitlines() if "|" in line)
-            entries.append((table.header_end - 1, f"Table: {columns[:TABLE_CHARS]}"))
-    entries += [(heading.start, f"{'#' * heading.level} {heading.text}") for heading in headings]
-    starts, pages = [passage.start for passage in passages], page_numbers(passages)
-    return [(pages[bisect_right(starts, offset) - 1], entry) for offset, entry in sorted(entries)]
 
 
 def _pdf_headings(record: Record) -> tuple[list[tuple[int, str]], str]:

@@ -32,10 +32,9 @@ MAX_EXAMPLES = 50
 EXAMPLE_CHARS = 400
 DEFINITION_CHARS = 6000  # shown to the model that writes examples
 TOOLS_BETWEEN_SAVES = 64
+KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
 
 _LIST_MARK = re.compile(r"^\s*(?:[-*•]|\d+[.)])\s+")
-
-KEYWORD_WEIGHT = 0.3  # Descriptions are short, so requests share fewer words with them than with documents.
 
 Added = TypeVar("Added", bound=ToolLike)
 
@@ -87,13 +86,8 @@ class Toolbox:
 
         for tool in tools:
             self.add(tool)
-        if isinstance(always, str):
-            always = [always]
-        for wanted in always:
-            if isinstance(wanted, str):
-                self.always.append(wanted)
-            else:
-                self.always.append(self._register(as_tool(wanted)).name)
+        for wanted in [always] if isinstance(always, str) else always:
+            self.always.append(wanted if isinstance(wanted, str) else self._register(as_tool(wanted)).name)
         if self._tools:  # An empty one is about to be filled by decorators.
             self._check_always()
         self._index = ToolIndex(store, name, embedder, keyword_weight)
@@ -124,10 +118,9 @@ class Toolbox:
                 self._unstored.pop(id, None)
                 self._uses.pop(id, None)
                 self.always = [each for each in self.always if each != name]
-        if was_stored or was_registered:
-            return True
-        warn(self._describe_unknown(name))
-        return False
+        if not was_stored and not was_registered:
+            warn(self._describe_unknown(name))
+        return was_stored or was_registered
 
     def prune(self) -> list[str]:
         """Delete the stored tools that are not registered here, and return their names."""
@@ -155,9 +148,7 @@ class Toolbox:
             query: A request. A tool's exact name always finds it.
             k: How many tools to return. By default, the toolbox's own `k`.
         """
-        if k is None:
-            k = self.k
-        k = checked_count("k", k)
+        k = checked_count("k", self.k if k is None else k)
         self._check_always()
         if k == 0 or not self._tools:
             return []
@@ -189,7 +180,10 @@ class Toolbox:
             definitions = self._index.definitions(query, num_tools)
         else:
             definitions = [deepcopy(tool.definition()) for tool in self.search(query, num_tools)]
-        aliases = self._aliases([definition["name"] for definition in definitions])
+        names = [definition["name"] for definition in definitions]
+        aliases = tool_aliases(names)
+        if list(aliases.values()) != names:  # An alias must not be another tool's name.
+            aliases = tool_aliases([*names, *(tool.name for tool in self)])
         return [{"type": "function", "function": each | {"name": aliases[each["name"]]}} for each in definitions]
 
     def call(self, name: str, /, **arguments: Any) -> Any:
@@ -224,12 +218,7 @@ class Toolbox:
                 self._uses[id] = uses + 1, time.time()
 
     def write_examples(
-        self,
-        model: ModelLike = None,
-        *,
-        count: int = 5,
-        prompt: str = EXAMPLES_PROMPT,
-        concurrency: int = 8,
+        self, model: ModelLike = None, *, count: int = 5, prompt: str = EXAMPLES_PROMPT, concurrency: int = 8
     ) -> int:
         """Have a chat model write example requests, by which each tool is then also found.
 
@@ -300,47 +289,30 @@ class Toolbox:
 
     def _register(self, given: Tool, replace: bool = False) -> Tool:
         """Add a tool, and return it under the name that it got."""
-        tool = given
         with self._lock:
-            if not replace:
-                tool = self._renamed_if_taken(given)
+            tool = given if replace else self._renamed_if_taken(given)
             id = self._id_of(tool.name)
             if replace or id not in self._tools:
-                self._tools[id] = tool
-                self._unstored[id] = tool
+                self._tools[id] = self._unstored[id] = tool
             elif _identity(self._tools[id]) != _identity(tool):
                 raise InputError(f"Two tools are named {tool.name!r}. Rename one, or use add(tool, replace=True).")
         if tool is not given:
-            message = f"Two OpenAPI operations are named {given.name!r}, so the later one is {tool.name!r} here."
-            warn(message)
+            warn(f"Two OpenAPI operations are named {given.name!r}, so the later one is {tool.name!r} here.")
         return tool
 
     def _renamed_if_taken(self, tool: Tool) -> Tool:
         """Users do not choose the names in OpenAPI specs, so an operation whose name is taken gets a number."""
-        operation = _operation(tool)
-        if operation is None:
-            return tool
-        renamed = tool
-        number = 1
-        while renamed.name in self and _operation(self[renamed.name]) != operation:
+        operation, renamed, number = _operation(tool), tool, 1
+        while operation and renamed.name in self and _operation(self[renamed.name]) != operation:
             number += 1
             renamed = copy(tool)
             renamed.name = f"{tool.name}_{number}"
         return renamed
 
-    def _aliases(self, names: list[str]) -> dict[str, str]:
-        """Return the name that function calling accepts for each of these."""
-        aliases = tool_aliases(names)
-        if list(aliases.values()) == names:
-            return aliases
-        return tool_aliases([*names, *(tool.name for tool in self)])  # An alias must not be another tool's.
-
     def _real_name(self, name: str) -> str:
-        if name not in self:
-            for real_name, alias in tool_aliases(tool.name for tool in self).items():
-                if alias == name:
-                    return real_name
-        return name
+        if name in self:
+            return name
+        return next((real for real, alias in tool_aliases(tool.name for tool in self).items() if alias == name), name)
 
     def _check_always(self) -> None:
         for name in self.always:

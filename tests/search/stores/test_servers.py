@@ -58,7 +58,7 @@ def test_among_many_passages_with_one_word_those_that_use_it_most_are_found(plac
     texts = [f"pump{' filler' * 9} n{number}" for number in range(60)]
     texts[30] = "pump pump pump filler"
     index.add_documents(texts, ids=map(str, range(60)))
-    [term] = index._ranker.parser.parse("pump", index._store).terms
+    [term] = index._parse("pump").terms
     assert ids_found(index._store, Query(None, {term: 1}, None, 1)) == ["30"]
 
 
