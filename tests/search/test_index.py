@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import nanochain as nc
 from nanochain.search.stores.arrays import MemoryIndex
+from nanochain.store_tests.contract import entry_of
 from nanochain.testing import FakeEmbedder
 from nanochain.text.counting import estimate_tokens
 
@@ -348,7 +349,7 @@ def test_a_large_scan_finds_the_same_rows_as_sorting_them_all(share):
     vectors = random.integers(-126, 127, (4000, 16)).astype(np.float32)
     vectors[:, 0] = 127  # So that the 8-bit form is exact.
     arrays = MemoryIndex()
-    arrays.add_rows(np.empty(0, np.uint32), np.zeros(len(vectors), np.uint32))
+    arrays.update([(0, len(vectors), entry_of("k", [""] * len(vectors), lazy=True).terms.to_bytes())], [])
     arrays.set_vectors(np.arange(len(vectors)), vectors)
     allowed = random.random(len(vectors)) < share
     products = vectors @ vectors[0]

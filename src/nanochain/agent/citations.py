@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import date
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 from nanochain.search.keywords import language_of, terms_of
@@ -65,10 +66,7 @@ class CitationChecker:
         remove_marks: bool = False,
         number_for: Callable[[Passage], int] | None = None,
     ) -> None:
-        self._shown = shown
-        self._texts = texts
-        self._remove_marks = remove_marks
-        self._number_for = number_for
+        self._shown, self._texts, self._remove_marks, self._number_for = shown, texts, remove_marks, number_for
         self._new_numbers: dict[int, int] = {}
         self._held = ""
         self._before = ""  # The end of the text that has been checked.
@@ -93,9 +91,7 @@ class CitationChecker:
         """Take the next piece of a stream, and return the checked text that is now safe to show."""
         text = self._held + piece
         unfinished = _UNFINISHED.search(text)
-        if unfinished:
-            return self._check_until(text, unfinished.start())
-        return self._check_until(text, len(text))
+        return self._check_until(text, unfinished.start() if unfinished else len(text))
 
     def finish(self) -> str:
         """End a stream, and return the text that was held back."""
@@ -130,10 +126,8 @@ class CitationChecker:
             self._open_brackets += 1
         elif token == "]":
             self._open_brackets = max(self._open_brackets - 1, 0)
-        elif self._backticks:
-            self._backticks = 0
         else:
-            self._backticks = len(token)
+            self._backticks = 0 if self._backticks else len(token)
 
     def _checked(self, token: re.Match[str], before: str, after: str) -> str:
         numbers = _numbers_of(token["items"])
@@ -151,9 +145,7 @@ class CitationChecker:
 
     def _new_number(self, number: int) -> int:
         new_number = self._new_numbers.setdefault(number, len(self._new_numbers) + 1)
-        if self._number_for is not None:
-            return self._number_for(self._shown[number - 1])
-        return new_number
+        return new_number if self._number_for is None else self._number_for(self._shown[number - 1])
 
     def _is_citation(self, token: re.Match[str], numbers: list[int], before: str, after: str) -> bool:
         brackets = token[0].strip()
@@ -226,8 +218,6 @@ def without_marks(text: str, cited: Sequence[Passage] | None = None) -> str:
     """
     if cited is None:
         cited = [_PLACEHOLDER] * (2 * _NEAR_MISS)
-    if not cited:
-        return text
     return CitationChecker(cited, remove_marks=True).check(text)
 
 
@@ -247,9 +237,7 @@ def checker_for(state: "RunState") -> CitationChecker | None:
 
 def show_passages(state: "RunState", passages: Passages, max_chars: int) -> str:
     """Write search results for the model, numbered on from those that it has seen, and without repeating them."""
-    in_view = list(state.shown)
-    for position in state.out_of_view:
-        in_view[position] = _PLACEHOLDER
+    in_view = [_PLACEHOLDER if position in state.out_of_view else each for position, each in enumerate(state.shown)]
     text = passages.for_model(in_view, max_chars)
     state.shown += in_view[len(state.shown) :]
     return text
@@ -259,9 +247,9 @@ def adopt_citations(state: "RunState", answer: CitedAnswer) -> str:
     """Add the passages that a sub-agent cited to this run's, and return its answer with their new numbers."""
 
     def number_for(passage: Passage) -> int:
-        position = _position_of(passage, state.shown)
-        if position is None:
-            position = len(state.shown)
+        known = [(each.place, each.context) for each in [*state.shown, passage]]
+        position = known.index(known[-1])
+        if position == len(state.shown):
             state.shown.append(passage)
             state.out_of_view.append(position)
         if position not in state.inherited:
@@ -277,21 +265,11 @@ def adopt_citations(state: "RunState", answer: CitedAnswer) -> str:
     return text
 
 
-def _position_of(passage: Passage, shown: list[Passage]) -> int | None:
-    for position, known in enumerate(shown):
-        if (known.place, known.context) == (passage.place, passage.context):
-            return position
-    return None
-
-
 def note_passages_cut(state: "RunState") -> None:
     """After the history was shortened, find the passages that are no longer in it."""
     texts = [state.task, *(turn.content for turn in state.turns)]
-    state.out_of_view = []
-    for position, passage in enumerate(state.shown):
-        written = prompt_text(passage)
-        if not any(written in text for text in texts):
-            state.out_of_view.append(position)
+    written = enumerate(map(prompt_text, state.shown))
+    state.out_of_view = [position for position, passage in written if not any(passage in text for text in texts)]
 
 
 def ground(
@@ -314,6 +292,7 @@ def ground(
     results += [passage.place for passage in citations]
     computed = HeldFigures("\n".join(results), {0})
     asked = {each.text for each in distinct_figures(question) if each.text.isalnum()}  # A year, but no amount
+    asked |= {date.today().isoformat(), str(date.today().year)}  # The model is told the date.
 
     unverified = []
     for claim, numbers in _claims_of(answer, len(sources)):
@@ -322,7 +301,7 @@ def ground(
         # The most precise figure finds its row first, and that row's header then holds the year.
         for figure in sorted(figures, key=lambda figure: (figure.is_plain, -figure.precision)):
             is_given = figure.text in asked
-            is_quoted = _quote_figure(figure, claim, own, is_given) or _quote_figure(figure, claim, sources, is_given)
+            is_quoted = not is_given and (_quote_figure(figure, claim, own) or _quote_figure(figure, claim, sources))
             if is_quoted or is_given or computed.match(figure):
                 figures.remove(figure)
         unverified += [figure.text for figure in figures]
@@ -371,7 +350,7 @@ def _is_part_of_a_name(figure: Figure, text: str) -> bool:
     return figure.text[0].isdigit() and before.isascii() and before.isalpha() and figure.precision < 5
 
 
-def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"], is_given: bool) -> bool:
+def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"]) -> bool:
     """Quote the sentence that holds a figure and is most like its claim. Returns whether there is one."""
     found = []
     for source in sources:
@@ -381,14 +360,12 @@ def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"], i
                 continue
             likeness = source.likeness(claim, sentence)
             is_quoted = sentence.start in source.quoted
-            is_copied = match is Match.EXACT and (figure.is_plain or figure.digits in sentence.text)
-            if figure.precision <= COARSE_DIGITS and not likeness and not is_copied:
-                continue
-            if figure.precision <= COARSE_DIGITS or figure.is_plain:
-                found.append(((is_quoted, likeness, match), source, sentence))
-            else:
+            is_copied = figure.is_plain or figure.digits in sentence.text or source.is_foreign(claim)
+            if figure.precision > COARSE_DIGITS and not figure.is_plain:
                 found.append(((match, likeness, is_quoted), source, sentence))
-    if found and not is_given:
+            elif figure.precision > COARSE_DIGITS or likeness or (is_copied and match is Match.EXACT):
+                found.append(((is_quoted, likeness, match), source, sentence))
+    if found:
         _, source, sentence = max(found, key=lambda each: each[0])
         source.quote(sentence)
     return bool(found)
@@ -400,11 +377,11 @@ class _CitedText:
     def __init__(self, passage: Passage) -> None:
         self._passage = passage
         self._text = passage.context or passage.text
-        self._language = language_of(self._text)
-        self._claims: dict[str, set[str]] = {}
+        language = language_of(self._text)
+        self._terms_of = cache(lambda text: set(terms_of(text, language)))
         self.sentences = quotable_sentences(self._text)
         self.quoted: dict[int, Sentence] = {}  # by position
-        self._terms = {each.start: set(terms_of(each.text, self._language)) for each in self.sentences}
+        self._terms = {each.start: self._terms_of(each.text) for each in self.sentences}
         uses = Counter(term for terms in self._terms.values() for term in terms)
         self._rarity = {term: math.log(1 + len(self.sentences) / count) for term, count in uses.items()}
 
@@ -415,6 +392,11 @@ class _CitedText:
 
     def likeness(self, claim: str, sentence: Sentence) -> float:
         return self._weight(self._terms_of(claim) & self._terms[sentence.start])
+
+    def is_foreign(self, claim: str) -> bool:
+        """Whether a claim is in another script than this text, so that it can have no word in common."""
+        letters = set(filter(str.isalpha, claim))
+        return len(letters.intersection(self._text)) < len(letters) / 2
 
     def quote(self, sentence: Sentence) -> None:
         self.quoted |= {each.start: each for each in (*sentence.header, sentence)}
@@ -438,11 +420,6 @@ class _CitedText:
             if not quotes or start >= quotes[-1].end:  # A table's unit may be the end of the sentence before it.
                 quotes.append(self.quoted[start])
         return self._passage.with_quotes(quote.text for quote in quotes)
-
-    def _terms_of(self, claim: str) -> set[str]:
-        if claim not in self._claims:
-            self._claims[claim] = set(terms_of(claim, self._language))
-        return self._claims[claim]
 
     def _weight(self, terms: set[str]) -> float:
         return sum(self._rarity[term] for term in sorted(terms))

@@ -5,17 +5,5 @@ from nanochain.answer.evaluation import Evaluation, evaluate
 from nanochain.answer.extraction import Row, Table, aextract, extract
 from nanochain.answer.sources import index_folder
 
-__all__ = [
-    "Answer",
-    "Evaluation",
-    "Row",
-    "Table",
-    "aask",
-    "aextract",
-    "ask",
-    "astream_ask",
-    "evaluate",
-    "extract",
-    "index_folder",
-    "stream_ask",
-]
+__all__ = ["Answer", "aask", "ask", "astream_ask", "index_folder", "stream_ask"]
+__all__ += ["Evaluation", "Row", "Table", "aextract", "evaluate", "extract"]

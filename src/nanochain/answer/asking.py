@@ -23,19 +23,10 @@ from nanochain.agent.loop import run_loop
 from nanochain.agent.protocols import History, read_history
 from nanochain.agent.run import Approve, Event, Run, RunOptions, RunState, Step
 from nanochain.answer import report
-from nanochain.answer.first_request import (
-    INSTRUCTIONS,
-    TOOL_INSTRUCTIONS,
-    FirstRequest,
-    describe_index,
-    first_search,
-    is_part_of_table,
-    records_of,
-)
+from nanochain.answer.first_request import INSTRUCTIONS, TOOL_INSTRUCTIONS, FirstRequest, first_search
 from nanochain.answer.quoting import NOTHING_FOUND, quoted_answer
 from nanochain.answer.sources import Source, open_source, refuse_read_options
 from nanochain.errors import InputError, checked_count, printable, refuse_langchain
-from nanochain.loading.file_warnings import listed
 from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
 from nanochain.messages import Message, Parsed, Usage
 from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
@@ -44,7 +35,7 @@ from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages
-from nanochain.text.cleaning import clean_text, one_line
+from nanochain.text.cleaning import clean_text
 from nanochain.tools.tool import Tool, tools_by_name
 from nanochain.tracing import traced_run
 
@@ -96,9 +87,7 @@ class Answer(Generic[Parsed]):
 
     def sources(self) -> str:
         """A numbered line for each citation, with its file and page."""
-        note = ""
-        if not self.marked:
-            note = " (shown to the model, which marked no source)"
+        note = "" if self.marked else " (shown to the model, which marked no source)"
         return "\n".join(f"[{number}] {passage.place}{note}" for number, passage in enumerate(self.citations, 1))
 
     def caution(self) -> str:
@@ -120,8 +109,7 @@ class Answer(Generic[Parsed]):
             "notices": self.notices,
             "usage": self.usage,
         }
-        data: dict[str, Any] = to_jsonable_python(values, fallback=str)
-        return data
+        return dict(to_jsonable_python(values, fallback=str))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the answer, its quotes and its highlighted pages as one HTML file that needs no network.
@@ -236,9 +224,8 @@ def answer_steps(
     for name in given.keys() - AskOptions.__optional_keys__:
         raise TypeError(f"ask() got an unexpected keyword argument {name!r}")
     options = cast(AskOptions, {**(ask.__kwdefaults__ or {}), **given})
-    model = None
-    if options["model"] is not None or (model_is_configured() and not quote):
-        model = as_model(options["model"])
+    has_model = options["model"] is not None or (model_is_configured() and not quote)
+    model = as_model(options["model"]) if has_model else None
     on_text = options["on_text"]
     asking = _Asking(question, source, options, model, output, stream or on_text is not None)
 
@@ -249,9 +236,7 @@ def answer_steps(
         task=asking.question,
         outcome=lambda answer: (answer.text, "answer", answer.usage),
     )
-    if on_text is None:
-        return steps
-    return relay(steps, partial(_pass_text, on_text))
+    return steps if on_text is None else relay(steps, partial(_pass_text, on_text))
 
 
 def _pass_text(on_text: OnText, event: Event) -> StreamSteps[Event, None]:
@@ -287,12 +272,8 @@ class _Asking:
         parse_where(options["where"])
         refuse_template(options["prompt"])
         self.question = clean_text(question).strip()
-        self._source = source
-        self._options = options
-        self._where = options["where"]
-        self._memory = options["memory"]
-        self._model = model
-        self._stream = stream
+        self._source, self._options, self._model, self._stream = source, options, model, stream
+        self._where, self._memory = options["where"], options["memory"]
         self._reading = ReadOptions.take_from(options)
         self._output = None if output is None else Output.of(output)
         self._own_tools = list(tools_by_name(options["tools"]).values())
@@ -307,20 +288,20 @@ class _Asking:
     def steps(self) -> StreamSteps[Event, Answer[Any]]:
         """Search, then ask the model or quote, then remember the exchange."""
         with ExitStack() as closing:
-            index, passages, notices = yield from wait(partial(self._search, closing))
+            request, notices = yield from wait(partial(self._search, closing))
             yield from (Event("notice", notice) for notice in notices)
 
-            request = FirstRequest(self.question, passages)
-            if self._model is not None and (passages or self._own_tools):
-                run = yield from self._ask_model(self._model, index, request)
+            if self._model is not None and (request.passages or self._own_tools):
+                run = yield from self._ask_model(self._model, request)
             else:
-                run = yield from wait(partial(self._quote, index, request))
+                run = yield from wait(partial(self._quote, request))
                 yield Event("text", run.text)
             marked = bool(run.citations) or not run.model
             if not marked:
-                run = yield from wait(partial(self._with_inferred_citations, run))
+                run = yield from wait(partial(_with_inferred_citations, run, self.question))
 
-            caveats = yield from wait(partial(self._caveats, index, request, run))
+            has_tools = bool(request.calls and self._model and not self._model.refuses_tools)
+            caveats = yield from wait(partial(request.caveats, run, has_tools))
             yield from (Event("notice", notice) for notice in caveats)
 
         run = yield from self._remember(replace(run, notices=notices + run.notices + caveats))
@@ -328,37 +309,36 @@ class _Asking:
         found = (run.parsed, run.steps, run.notices, run.passages, run.unverified)
         return Answer(run.text, run.citations, run.usage, marked, *found, self.question)
 
-    def _search(self, closing: ExitStack) -> tuple[vectorIndex | None, Passages, list[str]]:
-        """The source's index, the passages that fit the question, and notices about the source."""
+    def _search(self, closing: ExitStack) -> tuple[FirstRequest, list[str]]:
+        """The passages that fit the question, and notices about the source."""
         if isinstance(self._source, list | tuple):
-            return None, Passages(self._source, query=self.question), []
+            return FirstRequest(self.question, Passages(self._source, query=self.question)), []
         index, notices = open_source(self._source, self._reading, self._where, closing)
-        earlier = [text for role, text in self._conversation() if role in ("user", "human")]
+        earlier = self._earlier_texts(of_user=True)
         passages = first_search(index, self.question, earlier, self._options["k"], self._where, bool(self._model))
         if self._where and not passages:
             notices.append(NOTHING_PASSED)
-        return index, passages, notices
+        return FirstRequest(self.question, passages, index, self._where), notices
 
-    def _conversation(self) -> list[tuple[str, str]]:
-        """The role and text of every earlier message."""
+    def _earlier_texts(self, of_user: bool) -> list[str]:
+        """The user's earlier messages, or else the answers to them."""
         remembered = [] if self._memory is None else self._memory.all_messages
-        given = [(message.role, message.content) for message in self._history]
-        return [(role.lower(), text) for role, text in [*remembered, *given] if text.strip()]
+        messages = [*remembered, *((message.role, message.content) for message in self._history)]
+        return [text for role, text in messages if text.strip() and (role.lower() in ("user", "human")) == of_user]
 
-    def _quote(self, index: vectorIndex | None, request: FirstRequest) -> Run:
+    def _quote(self, request: FirstRequest) -> Run:
         if not request.passages:
             return Run(NOTHING_FOUND)
-        if index is None:  # Quoting needs to know which words are rare.
+        if request.index is None:  # Quoting needs to know which words are rare.
             with vectorIndex([passage.context or passage.text for passage in request.passages]) as index:
-                return self._quote(index, request)
-        shown: list[Passage] = []
-        request.write(shown, request.usual_chars())
-        answers = [text for role, text in self._conversation() if role not in ("user", "human")]
-        run = quoted_answer(index, self.question, request.passages, "".join(answers[-1:]))
-        return replace(run, passages=shown)
+                return self._quote(replace(request, index=index))
+        last_answer = "".join(self._earlier_texts(of_user=False)[-1:])
+        run = quoted_answer(request.index, self.question, request.passages, last_answer)
+        request.write(run.passages, request.usual_chars())  # This lists those that a model would be shown.
+        return run
 
-    def _ask_model(self, model: ChatModel, index: vectorIndex | None, request: FirstRequest) -> StreamSteps[Event, Run]:
-        state, tools = yield from wait(partial(self._opening, model, index, request))
+    def _ask_model(self, model: ChatModel, request: FirstRequest) -> StreamSteps[Event, Run]:
+        state, tools = yield from wait(partial(self._opening, model, request))
         calls = self._options["max_searches"]
         options = RunOptions(
             model,
@@ -381,60 +361,28 @@ class _Asking:
             yield Event("text", run.text)
         return run
 
-    def _opening(
-        self, model: ChatModel, index: vectorIndex | None, request: FirstRequest
-    ) -> tuple[RunState, dict[str, Tool]]:
+    def _opening(self, model: ChatModel, request: FirstRequest) -> tuple[RunState, dict[str, Tool]]:
         """The state that the loop starts from, and its tools."""
         tools: dict[str, Tool] = {}
         if self._options["max_searches"] and not model.refuses_tools:
-            document_tools = [] if index is None else index.as_tools(where=self._where)
+            document_tools = [] if request.index is None else request.index.as_tools(where=self._where)
             tools = tools_by_name([*document_tools, *self._own_tools])
             if model.refuses_images:
                 tools.pop("view_page", None)
-        if tools:
-            request.calls = self._options["max_searches"]
-        if index is not None:
-            describe_index(request, index, self._where, has_sql="query_tables" in tools)
+        request.calls = self._options["max_searches"] if tools else 0
+        request.describe_index(has_sql="query_tables" in tools)
 
         state = RunState("", question=self.question, cites=True)
-        system = [self._options["prompt"]]
-        if tools and self._options["prompt"] == INSTRUCTIONS:
-            system.append(TOOL_INSTRUCTIONS)
-        system.append(self._instructions)
+        prompt, summary = self._options["prompt"], ""
         if self._memory is not None:
             summary, state.earlier = self._memory.context()
-            system.append(summary)
-        if self._output is not None:
-            system.append(self._output.instruction)
-        state.system = "\n\n".join(part for part in system if part)
+        on_tools = TOOL_INSTRUCTIONS if tools and prompt == INSTRUCTIONS else ""
+        on_output = self._output.instruction if self._output else ""
+        state.system = "\n\n".join(filter(None, [prompt, on_tools, self._instructions, summary, on_output]))
         state.earlier = [*state.earlier, *map(_without_old_marks, self._history)]
         definitions = json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools.values()])
         state.task = request.write(state.shown, request.usual_chars(len(definitions)))
         return state, tools
-
-    def _with_inferred_citations(self, run: Run) -> Run:
-        citations = _likely_sources(run, self.question)
-        citations, unverified = ground(run.answer, citations, self.question, run.passages, run.steps)
-        return replace(run, citations=citations, unverified=unverified)
-
-    def _caveats(self, index: vectorIndex | None, request: FirstRequest, run: Run) -> list[str]:
-        """Notices about the text that an answer rests on: that it is out of date, or only part of a table."""
-        if index is None:
-            return []
-        sources = list(dict.fromkeys(passage.source for passage in [*run.citations, *run.passages]))
-        notices = [
-            f"What was found in {one_line(record.source)} is from an earlier version of the file. {record.stale}"
-            for record in records_of(index, sources, self._where)
-            if record.stale
-        ]
-        if not request.calls or (self._model is not None and self._model.refuses_tools):
-            tables = {one_line(each.source) for each in run.citations or run.passages if is_part_of_table(each)}
-            if tables:
-                notices.append(
-                    f"The answer rests on only part of the table in {listed(sorted(tables))}, so it cannot give a "
-                    "count or a total of all the rows. That takes a chat model that can call tools."
-                )
-        return notices
 
     def _remember(self, run: Run) -> Steps[Run]:
         """Add the exchange to the memory, and the cost of any summary to the run."""
@@ -451,9 +399,7 @@ def _check_source(question: str, source: object, where: Where | None, reading: R
     if isinstance(source, str) and "://" not in source:
         # The command line takes the path first, so people try that order here too.
         if os.path.exists(question) and not os.path.exists(source):  # noqa: PTH110 (Path raises for a long name)
-            raise InputError(
-                f"There is no file or folder at {source[:300]!r}. Put the question first, then the source."
-            )
+            raise InputError(f"There is no file or folder at {source[:300]!r}. Put the question first.")
     elif isinstance(source, list | tuple):
         for passage in source:
             if not isinstance(passage, Passage):
@@ -469,9 +415,12 @@ def _check_source(question: str, source: object, where: Where | None, reading: R
 
 def _without_old_marks(message: Message) -> Message:
     """An earlier answer's [1] would be taken for the first of the new passages."""
-    if message.role != "assistant":
-        return message
-    return replace(message, content=without_marks(message.content))
+    return replace(message, content=without_marks(message.content)) if message.role == "assistant" else message
+
+
+def _with_inferred_citations(run: Run, question: str) -> Run:
+    citations, unverified = ground(run.answer, _likely_sources(run, question), question, run.passages, run.steps)
+    return replace(run, citations=citations, unverified=unverified)
 
 
 def _likely_sources(run: Run, question: str) -> list[Passage]:
@@ -480,7 +429,7 @@ def _likely_sources(run: Run, question: str) -> list[Passage]:
     If no passage does, as for a bare "Yes", it may rest on any of them. An answer that declines rests on none,
     and nor does one that follows a result without passages, such as a list of files.
     """
-    shown = run.passages
+    shown = run.passages[::-1] if run.steps else run.passages  # Of equals, what the model went to find comes first.
     if not shown:
         return []
     language = language_of(shown[0].context)
@@ -490,9 +439,7 @@ def _likely_sources(run: Run, question: str) -> list[Passage]:
     figures = {term for term in supported if term[0].isdigit()}
     if not figures and len(supported) <= SUPPORTED_SHARE * len(added):
         follows_result = bool(run.steps) and "Passage [" not in run.steps[-1].observation
-        if follows_result or added.intersection(terms_of(DECLINING_WORDS, language)):
-            return []
-        return list(shown)
+        return [] if follows_result or added.intersection(terms_of(DECLINING_WORDS, language)) else list(run.passages)
 
     unexplained = figures or supported
     chosen: list[Passage] = []

@@ -1,16 +1,14 @@
 """`evaluate`: how often the right page is found for the user's own questions."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from statistics import mean
 from typing import Any
 
-from pydantic import BaseModel, Field, PositiveInt, ValidationError, field_validator
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from nanochain._core.effects import run_sync
 from nanochain._core.json_schema import describe_errors
@@ -44,18 +42,9 @@ class Question(BaseModel, coerce_numbers_to_str=True):
 
     question: str = Field(min_length=1)
     file: str = Field(min_length=1)
-    pages: list[PositiveInt] = []
+    pages: list[PositiveInt] | PositiveInt | None = None
     answer: str | None = None
     where: dict[str, Any] | None = None
-
-    @field_validator("pages", mode="before")
-    @classmethod
-    def _as_list(cls, pages: object) -> object:
-        if pages is None:
-            return []
-        if isinstance(pages, int):
-            return [pages]
-        return pages
 
 
 @dataclass
@@ -115,10 +104,8 @@ class Evaluation:
     @property
     def answer_rate(self) -> float | None:
         """Of the questions with an expected answer, the share whose answer holds its words. None if there are none."""
-        verdicts = [float(result.correct) for result in self.results if result.correct is not None]
-        if not verdicts:
-            return None
-        return mean(verdicts)
+        verdicts = [result.correct for result in self.results if result.correct is not None]
+        return sum(verdicts) / len(verdicts) if verdicts else None
 
     @property
     def usage(self) -> Usage:
@@ -127,10 +114,7 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """The figures and the misses, as plain JSON data."""
-        misses = [
-            {"question": miss.question, "file": miss.file, "pages": miss.pages, "shown": miss.shown}
-            for miss in self.misses
-        ]
+        misses = [{key: vars(miss)[key] for key in ("question", "file", "pages", "shown")} for miss in self.misses]
         figures = {"hit_rate": self.hit_rate, "mrr": self.mrr, "answer_rate": self.answer_rate}
         return {"questions": len(self.results), **figures, "misses": misses}
 
@@ -177,23 +161,31 @@ def evaluate(
     results = []
     with ExitStack() as closing:
         index, _ = open_source(source, ReadOptions(), where, closing)
-        sources = {file: _source_of(index, file) for file in {question.file for question in checked}}
-        # Every question is checked before the first is paid for.
-        jobs = [
-            answer_steps(each.question, index, options | {"where": _both(where, each.where)}, quote=True)
-            for each in checked
-        ]
+        jobs = []
+        for each in checked:  # Every question is checked before the first is paid for.
+            try:
+                each.file = find_file(index, PurePosixPath(each.file.replace("\\", "/")).as_posix(), None).source
+            except ToolError as error:  # It would count as a miss that no search could mend.
+                raise InputError(f"A question names a file that is not indexed. {error}") from None
+            options["where"] = {"$and": [where, each.where]} if where and each.where else where or each.where
+            jobs.append(answer_steps(each.question, index, options, quote=True))
         advance = closing.enter_context(progress("Evaluating", len(checked), "questions"))
         for question, steps in zip(checked, jobs, strict=True):
-            results.append(_judge(index, question, sources[question.file], run_sync(steps)))
+            results.append(_judge(index, question, run_sync(steps)))
             advance(1)
     return Evaluation(results)
 
 
 def read_questions(questions: Questions) -> list[Question]:
     """Check the questions, which are dicts or the lines of a JSONL file."""
+    rows: dict[str, Any]
     if isinstance(questions, str | os.PathLike):
-        rows = _read_lines(Path(questions).expanduser())
+        path = Path(questions).expanduser()
+        try:
+            lines = decode(path.read_bytes(), path.name).split("\n")
+        except OSError as error:
+            raise InputError(f"Cannot read the questions in {path}: {error.strerror}.") from None
+        rows = {f"Line {number} of {path.name}": line for number, line in enumerate(lines, 1) if line.strip()}
     else:
         rows = {f"Question {number}": row for number, row in enumerate(questions, 1)}
     if not rows:
@@ -202,54 +194,22 @@ def read_questions(questions: Questions) -> list[Question]:
     checked = []
     for place, row in rows.items():
         try:
-            checked.append(Question.model_validate(row))
+            checked.append(Question.model_validate_json(row) if isinstance(row, str) else Question.model_validate(row))
         except ValidationError as error:
-            raise InputError(
-                f"{place} needs a question and a file, and may have pages, answer and where. {describe_errors(error)}"
-            ) from None
+            needs = "needs a question and a file, and may have pages, answer and where"
+            raise InputError(f"{place} {needs}. {describe_errors(error)}") from None
     return checked
 
 
-def _read_lines(path: Path) -> dict[str, Any]:
-    """Each line's JSON, under the words that name the line in an error."""
-    try:
-        text = decode(path.read_bytes(), path.name)
-    except OSError as error:
-        raise InputError(f"Cannot read the questions in {path}: {error.strerror}.") from None
-    rows = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = f"Line {number} of {path.name}"
-        try:
-            rows[place] = json.loads(line)
-        except ValueError as error:
-            raise InputError(f"{place} is not JSON ({error}). Write one whole object on each line.") from None
-    return rows
-
-
-def _both(one: Where | None, other: Where | None) -> Where | None:
-    if one and other:
-        return {"$and": [one, other]}
-    return one or other
-
-
-def _source_of(index: vectorIndex, file: str) -> str:
-    """A misspelt file would count as a miss that no search could mend."""
-    try:
-        return find_file(index, PurePosixPath(file.replace("\\", "/")).as_posix(), None).source
-    except ToolError as error:
-        raise InputError(f"A question names a file that is not indexed. {error}") from None
-
-
-def _judge(index: vectorIndex, question: Question, source: str, answer: Answer) -> QuestionResult:
+def _judge(index: vectorIndex, question: Question, answer: Answer) -> QuestionResult:
     correct = None
     if question.answer is not None:
         text = without_marks(answer.text.removesuffix(HOW_TO_CONNECT), answer.citations)
         correct = text != NOTHING_FOUND and _gives(text, question.answer)
-    rank = _rank(index, source, question.pages, answer.shown)
+    pages = [question.pages] if isinstance(question.pages, int) else question.pages or []
+    rank = _rank(index, question.file, pages, answer.shown)
     places = [passage.place for passage in answer.shown]
-    return QuestionResult(question.question, source, question.pages, rank, places, correct, answer)
+    return QuestionResult(question.question, question.file, pages, rank, places, correct, answer)
 
 
 def _gives(text: str, expected: str) -> bool:
@@ -257,11 +217,8 @@ def _gives(text: str, expected: str) -> bool:
     words = expected
     for wanted in figures_in(expected):
         words = words.replace(wanted.text, " ", 1)
-        alike = [
-            figure.text
-            for figure in figures_in(text)
-            if (figure.sign < 0) == (wanted.sign < 0) and (figure.is_percent or not wanted.is_percent)
-        ]
+        same_sign = [figure for figure in figures_in(text) if (figure.sign < 0) == (wanted.sign < 0)]
+        alike = [figure.text for figure in same_sign if figure.is_percent or not wanted.is_percent]
         if HeldFigures("; ".join(alike), {0}).match(wanted) is not Match.EXACT:
             return False
 

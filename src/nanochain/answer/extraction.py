@@ -7,6 +7,7 @@ import json
 import os
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -32,22 +33,22 @@ from nanochain.answer import report
 from nanochain.answer.asking import refuse_template
 from nanochain.answer.sources import Searchable, as_folder, refuse_read_options
 from nanochain.errors import InputError, ModelError, StoreError, checked_count
+from nanochain.loading.formats import is_table
 from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
 from nanochain.messages import Usage
 from nanochain.models.batch import run_batch
-from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
+from nanochain.models.chat import ModelLike, as_model, model_is_configured
 from nanochain.models.embedder import Vectors
 from nanochain.models.output import Output, T
 from nanochain.search.filters import Where, parse_where
-from nanochain.search.index import vectorIndex, within
-from nanochain.search.indexing import page_numbers
+from nanochain.search.index import vectorIndex
 from nanochain.search.passage import GAP, Passage, counted
-from nanochain.search.results import read_page
+from nanochain.search.results import joined, page_finder, read_page
 from nanochain.search.stores import read_documents
 from nanochain.search.stores.base import Record
 from nanochain.search.tools import RESULTS_PER_PASSAGE
 from nanochain.text.cleaning import one_line
-from nanochain.text.document import Document
+from nanochain.text.document import MORE_ROWS, Document
 from nanochain.text.figures import HeldFigures, figures_in
 from nanochain.text.quotes import QuoteFinder, Span
 
@@ -63,7 +64,8 @@ MOST_CHARS = 64_000  # in the pages of a long file, however many fields there ar
 PAGE_BREAK_CHARS = 300  # A quote may skip a footer and a header of this length.
 PRINTED_CELL_CHARS = 40
 
-_FORMULA_START = re.compile(r"^(?=\s*[=+\-@＝＋－＠]|[\t\r])|(?<=;)(?=[=+\-@])")  # Some locales part cells at ";".
+# A negative number is no formula. Some locales part cells at ";".
+_FORMULA_START = re.compile(r"^(?!-[\d.]+\Z)(?=\s*[=+\-@＝＋－＠]|[\t\r])|(?<=;)(?=[=+\-@])")
 
 
 @dataclass
@@ -156,8 +158,7 @@ class Table(list[Row[T]]):
             rows.append([one_line(row.source)])
             for name in self.fields:
                 text = one_line(report.cell_text(data[name]))
-                if len(text) > PRINTED_CELL_CHARS:
-                    text = f"{text[: PRINTED_CELL_CHARS - 1]}…"
+                text = text if len(text) <= PRINTED_CELL_CHARS else f"{text[: PRINTED_CELL_CHARS - 1]}…"
                 rows[-1].append(f"{text} (unverified)" if name in row.unverified else text)
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
@@ -167,17 +168,13 @@ class Table(list[Row[T]]):
         return report.table_html(self, report.NOTEBOOK_ROWS, report.NOTEBOOK_PAGES)
 
     def _as_dict(self, row: Row[T]) -> dict[str, Any]:
-        values = (
-            row.value if isinstance(row.value, dict) else {name: getattr(row.value, name, None) for name in self.fields}
-        )
-
         def own(name: str) -> str:
             return f"{name}_" if name in self.fields else name  # A field may have the name of a column of ours.
 
         data: dict[str, Any] = {own("source"): row.source}
         for name in self.fields:
             passage = row.citations.get(name)
-            data[name] = values.get(name)
+            data[name] = row.value.get(name) if isinstance(row.value, dict) else getattr(row.value, name, None)
             data[own(f"{name}_page")] = passage and (passage.page or report.place_in_file(passage) or None)
             data[own(f"{name}_quote")] = passage and " … ".join(map(one_line, passage.quotes))
         data |= {own("unverified"): row.unverified, own("error"): row.error}
@@ -187,10 +184,7 @@ class Table(list[Row[T]]):
 def _csv_cell(value: object) -> object:
     if isinstance(value, int | float) and not isinstance(value, bool):
         return value
-    text = report.cell_text(value)
-    if re.fullmatch(r"-\d+(\.\d+)?", text):  # A Decimal
-        return text
-    return _FORMULA_START.sub("'", text)
+    return _FORMULA_START.sub("'", report.cell_text(value))
 
 
 @takes_read_options
@@ -224,7 +218,7 @@ def extract(
     Raises:
         InputError: An argument is not valid, or the source has no file.
     """
-    return run_sync(_extract(source, kind, model, where, prompt, concurrency, ReadOptions(**options)))
+    return run_sync(_Extraction(kind, model, prompt).steps(source, ReadOptions(**options), where, concurrency))
 
 
 @takes_read_options
@@ -239,7 +233,7 @@ async def aextract(
     **options: Unpack[ReadKeywords],
 ) -> Table[T]:
     """The async form of `extract`, with the same arguments."""
-    return await run_async(_extract(source, kind, model, where, prompt, concurrency, ReadOptions(**options)))
+    return await run_async(_Extraction(kind, model, prompt).steps(source, ReadOptions(**options), where, concurrency))
 
 
 def type_from_fields(descriptions: Iterable[str]) -> type[BaseModel]:
@@ -254,86 +248,76 @@ def type_from_fields(descriptions: Iterable[str]) -> type[BaseModel]:
     return create_model("Fields", **fields)
 
 
-def _extract(
-    source: Searchable,
-    kind: type[T],
-    model: ModelLike,
-    where: Where | None,
-    prompt: str | None,
-    concurrency: int,
-    reading: ReadOptions,
-) -> Steps[Table[T]]:
-    parse_where(where)
-    refuse_template(INSTRUCTIONS if prompt is None else prompt)
-    if not checked_count("concurrency", concurrency):
-        raise InputError("concurrency must be 1 or more.")
-    form = _Form(kind)
-    if model is None and not model_is_configured():
-        raise InputError("extract needs a chat model. Pass model=, or set OPENAI_API_KEY or OPENAI_BASE_URL.")
-    chat_model = as_model(model)
-    system = f"{prompt or INSTRUCTIONS}\n\n{form.instruction}"
+class _Extraction:
+    """One call of `extract`: it finds the files, and runs the agent's loop on each."""
 
-    with ExitStack() as closing:
-        index, records, unread, notices = yield from wait(partial(_find_files, source, reading, where, closing))
-        jobs = [partial(_extract_file, index, record, form, chat_model, system, notices) for record in records]
-        results = yield from run_batch(jobs, concurrency, label="Extracting", unit="files")
+    def __init__(self, kind: type, model: ModelLike, prompt: str | None) -> None:
+        refuse_template(INSTRUCTIONS if prompt is None else prompt)
+        self._form = _Form(kind)
+        if model is None and not model_is_configured():
+            raise InputError("extract needs a chat model. Pass model=, or set OPENAI_API_KEY or OPENAI_BASE_URL.")
+        self._model = as_model(model)
+        self._system = f"{prompt or INSTRUCTIONS}\n\n{self._form.instruction}"
+        self._errors: dict[str, str] = {}  # Why each unreadable file is so
+        self._notices: list[str] = []
 
-    rows = [Row[T](name, error=reason) for name, reason in unread.items()]
-    for record, result in zip(records, results, strict=True):
-        if isinstance(result, ModelError):
-            cause = f" {result.__cause__}" if "__cause__" in str(result) else ""
-            usage = result.run.usage if result.run else result.usage
-            result = Row(record.source, error=f"{result}{cause}", usage=usage or Usage())
-        rows.append(result)
-    return Table(sorted(rows, key=lambda row: row.source), form.fields, dict.fromkeys(notices))
+    def steps(self, source: object, reading: ReadOptions, where: Where | None, concurrency: int) -> Steps[Table[Any]]:
+        parse_where(where)
+        if not checked_count("concurrency", concurrency):
+            raise InputError("concurrency must be 1 or more.")
+        with ExitStack() as closing:
+            records = yield from wait(partial(self._find_files, source, reading, where, closing))
+            jobs = [partial(self._row_for, record) for record in records]
+            results = yield from run_batch(jobs, concurrency, label="Extracting", unit="files")
 
+        rows = [Row[Any](name, error=reason) for name, reason in self._errors.items()]
+        for record, result in zip(records, results, strict=True):
+            if isinstance(result, ModelError):
+                cause = f" {result.__cause__}" if "__cause__" in str(result) else ""
+                usage = result.run.usage if result.run else result.usage
+                result = Row(record.source, error=f"{result}{cause}", usage=usage or Usage())
+            rows.append(result)
+        if where and not rows:
+            self._notices.append("No file passes the filter. Check its keys and values.")
+        return Table(sorted(rows, key=lambda row: row.source), self._form.fields, dict.fromkeys(self._notices))
 
-def _find_files(
-    source: Searchable, reading: ReadOptions, where: Where | None, closing: ExitStack
-) -> tuple[vectorIndex, list[Record], dict[str, str], list[str]]:
-    """The index, the records of the files within the filter, why each unreadable file is so, and notices."""
-    unread: dict[str, str] = {}
-    notices = []
-    if isinstance(source, vectorIndex):
-        refuse_read_options(reading)
-        index = source
-    else:
-        folder = as_folder(source, reading, closing, lazy=True)
+    def _find_files(self, source: Any, reading: ReadOptions, where: Where | None, closing: ExitStack) -> list[Record]:
+        """Open the index, and return the records of the readable files within the filter."""
+        if isinstance(source, vectorIndex):
+            refuse_read_options(reading)
+            self._index = source
+        else:
+            folder = as_folder(source, reading, closing, lazy=True)
+            try:
+                folder.refresh(where)
+            except InputError:
+                if not folder.report.failed:
+                    raise
+            synced = folder.report.within(where)
+            self._index, self._notices = folder.index, folder.notices(where)
+            self._errors = {name: synced.reasons[name] for name in synced.failed}
+        records = self._index.list_documents("", len(self._index), where=where)
+        self._errors |= {record.source: record.stale for record in records if record.stale}
+        return [record for record in records if not record.stale]
+
+    def _row_for(self, record: Record) -> StreamSteps[Event, Row[Any]]:
         try:
-            folder.refresh(where)
-        except InputError:
-            if not folder.report.failed:
-                raise
-        folder.warn_of_skipped(where)
-        synced = folder.report.within(where)
-        index, notices = folder.index, folder.notices(where)
-        unread = {name: synced.reasons[name] for name in synced.failed}
-
-    records = index.list_documents("", len(index), where=where)
-    unread |= {record.source: record.stale for record in records if record.stale}
-    if not records and not unread:
-        notices.append("No file passes the filter. Check its keys and values." if where else "The index is empty.")
-    return index, [record for record in records if not record.stale], unread, notices
-
-
-def _extract_file(
-    index: vectorIndex, record: Record, form: "_Form", model: ChatModel, system: str, notices: list[str]
-) -> StreamSteps[Event, Row[Any]]:
-    """One file's row. Anything that the caller should know of its request is appended to `notices`."""
-    try:
-        file = yield from wait(partial(_File, index, record, form.queries))
-        if not file.text.strip():
-            return Row(record.source, error=f"{record.source} has no text.")
-        state = RunState((yield from wait(file.first_message)), system=system)
-        run = yield from run_loop(state, RunOptions(model, protocol="native", rewrite_task=file.message, output=form))
-        notices += [f"{one_line(record.source)}: {notice}" for notice in run.notices]
-        if run.stop_reason != "answer":
-            return Row(record.source, error=run.text.removesuffix(run.answer).strip(), usage=run.usage)
-        value, cells = run.parsed
-        citations, unverified = yield from wait(partial(file.check, cells))
-    except StoreError as error:
-        return Row(record.source, error=str(error))
-    return Row(record.source, value, citations, unverified, usage=run.usage)
+            file = yield from wait(partial(_File, self._index, record, self._form.queries))
+            if not file.text.strip():
+                return Row(record.source, error=f"{record.source} has no text.")
+            state = RunState((yield from wait(partial(file.message, []))), system=self._system)
+            options = RunOptions(self._model, protocol="native", rewrite_task=file.message, output=self._form)
+            run = yield from run_loop(state, options)
+            if is_table(record.source) and MORE_ROWS in file.text:
+                run.notices.append("Only its first rows were read. To count or look up in a large table, use ask.")
+            self._notices += [f"{one_line(record.source)}: {notice}" for notice in run.notices]
+            if run.stop_reason != "answer":
+                return Row(record.source, error=run.text.removesuffix(run.answer).strip(), usage=run.usage)
+            value, cells = run.parsed
+            citations, unverified = yield from wait(partial(file.check, cells))
+        except StoreError as error:
+            return Row(record.source, error=str(error))
+        return Row(record.source, value, citations, unverified, usage=run.usage)
 
 
 class _Form(Output):
@@ -342,9 +326,7 @@ class _Form(Output):
     def __init__(self, kind: Any) -> None:
         declared = _fields_of(kind)
         if not declared:
-            raise InputError(
-                f"extract takes a pydantic model, a dataclass or a TypedDict with fields, not {kind!r:.80}."
-            )
+            raise InputError(f"extract takes the fields of a pydantic model, dataclass or TypedDict, not {kind!r:.80}.")
         super().__init__({"type": "object"})
         self.fields = list(declared)
         self.queries = [f"{name.replace('_', ' ')} {info.description or ''}" for name, info in declared.items()]
@@ -382,19 +364,15 @@ class _Form(Output):
 
 def _fields_of(kind: Any) -> dict[str, FieldInfo]:
     """The fields of a pydantic model, a dataclass or a TypedDict. Any other type has none."""
-    if not isinstance(kind, type):
-        return {}
-    if issubclass(kind, BaseModel):
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
         return dict(kind.model_fields)
+    if not isinstance(kind, type) or not (is_typeddict(kind) or dataclasses.is_dataclass(kind)):
+        return {}
+    hints = get_type_hints(kind, include_extras=True)
     if is_typeddict(kind):
-        return {
-            name: FieldInfo.from_annotation(hint) for name, hint in get_type_hints(kind, include_extras=True).items()
-        }
-    if dataclasses.is_dataclass(kind):
-        hints = get_type_hints(kind, include_extras=True)
-        own = [each for each in dataclasses.fields(kind) if each.init]
-        return {each.name: FieldInfo.from_annotated_attribute(hints[each.name], each) for each in own}
-    return {}
+        return {name: FieldInfo.from_annotation(hint) for name, hint in hints.items()}
+    own = [each for each in dataclasses.fields(kind) if each.init]
+    return {each.name: FieldInfo.from_annotated_attribute(hints[each.name], each) for each in own}
 
 
 def _relaxed(kind: Any, outer: tuple[Any, ...]) -> type[BaseModel]:
@@ -419,9 +397,8 @@ def _relaxed_annotation(annotation: Any, outer: tuple[Any, ...]) -> Any:
 
 
 def _instance_of(kind: Any, relaxed: BaseModel) -> Any:
-    if issubclass(kind, BaseModel):
-        return kind.model_construct(**dict(relaxed))
-    return kind(**dict(relaxed))
+    build = kind.model_construct if issubclass(kind, BaseModel) else kind
+    return build(**dict(relaxed))
 
 
 def _without_nulls(data: Any) -> Any:
@@ -444,63 +421,41 @@ class _NoMeaning:
 
 
 class _File:
-    """One file's pages: those to send, and those that hold the quotes. Positions in `_pages` count from 0."""
+    """One file's pages: those to send, and those that hold the quotes. Without pages, its parts stand in for them."""
 
     def __init__(self, index: vectorIndex, record: Record, queries: Sequence[str]) -> None:
-        self._index = index
-        self._queries = queries
+        self._index, self._queries = index, queries
         found = next(read_documents(index._store, [record]), None)
         if found is None:
             raise StoreError(f"{record.source} was removed from the index meanwhile.")
         self._record, passages = found
-        pages: dict[int, str] = {}
-        for number, passage in zip(page_numbers(passages), passages, strict=True):
-            pages[number] = pages.get(number, "") + passage.text
-        self._numbers = list(pages)
-        self._pages = list(pages.values())
-        self._starts = list(accumulate(map(len, self._pages), initial=0))
-        self._sent = list(range(len(pages)))
-        self.text = "".join(self._pages)
+        self._page_at = page_finder(passages)
+        self._pages: dict[int, str] = defaultdict(str)
+        for passage in passages:
+            self._pages[self._page_at(passage.start)] += passage.text
+        self.text = joined(passages)
         self._finder = QuoteFinder(self.text)
 
-    def first_message(self) -> str:
-        """The message with the file's text, unless the model's context turns out to be too small for it."""
-        if len(self.text) <= WHOLE_FILE_CHARS:
-            return self._written(self.text)
-        return self.message([], MOST_CHARS)
-
-    def message(self, shown: list[Passage], max_chars: int) -> str:
-        """A message with as many of the likeliest pages as fit."""
-        self._sent = []
-        room = max_chars
-        for position in self._likeliest_pages:
-            room -= len(self._pages[position])
-            if room < 0 and self._sent:
-                break
-            self._sent.append(position)
-        self._sent.sort()
-        parts = []
-        for position in self._sent:
-            if position and position - 1 not in self._sent:
-                parts.append(f"\n{GAP}\n\n")
-            parts.append(self._pages[position])
-        return self._written(
-            "".join(parts)[:max_chars], f" (the likeliest {len(self._sent)} of {len(self._pages)} pages)"
-        )
+    def message(self, shown: list[Passage], max_chars: int = MOST_CHARS) -> str:
+        """A message with the whole text if it is short, or else with as many of the likeliest pages as fit."""
+        heading = f"File: {one_line(self._record.source)}"
+        if len(self.text) <= min(WHOLE_FILE_CHARS, max_chars):
+            return f"{heading}\n\n{self.text.strip()}"
+        lengths = accumulate(len(self._pages[page]) for page in self._likeliest_pages)
+        sent = sorted(self._likeliest_pages[: sum(length <= max_chars for length in lengths) or 1])
+        text = "".join(f"\n{GAP}\n\n" * (page - 1 not in [0, *sent]) + self._pages[page] for page in sent)
+        return f"{heading} (the likeliest {len(sent)} of {len(self._pages)} pages)\n\n{text[:max_chars].strip()}"
 
     def check(self, cells: Mapping[str, tuple[Any, str]]) -> tuple[dict[str, Passage], list[str]]:
         """The passage that holds each cell's quote, and the names of the cells that the file does not bear out."""
         citations, unverified = {}, []
         for name, (value, quote) in cells.items():
-            spans = self._locate(quote)
+            spans = self._finder.find(quote) or self._find_parts(quote)
             if spans:
                 citations[name] = self._passage(spans)
             if not spans or _contradicts(quote, value):
                 unverified.append(name)
         return citations, unverified
-
-    def _written(self, text: str, note: str = "") -> str:
-        return f"File: {one_line(self._record.source)}{note}\n\n{text.strip()}"
 
     @cached_property
     def _likeliest_pages(self) -> list[int]:
@@ -508,41 +463,23 @@ class _File:
 
         Only the file's own words decide, so that its request stays the same, and cached, whatever else is indexed.
         """
-        starts = tuple(self._starts[:-1]) if self._record.paged else ()
-        with vectorIndex(Document("", self.text, starts), embedder=_NoMeaning(), keyword_weight=1) as alone:
-            rankings = [self._best_pages(alone, query) for query in self._queries]
-        ranked = [position for positions in zip_longest(*rankings, [0]) for position in positions]
-        return [position for position in dict.fromkeys(ranked) if position is not None]
-
-    def _best_pages(self, alone: vectorIndex, query: str) -> list[int]:
+        starts = tuple(accumulate(map(len, self._pages.values()), initial=0))[:-1] if self._record.paged else ()
         count = RESULTS_PER_PASSAGE * PAGES_PER_FIELD
-        found = [passage for passage in alone.search(query, count) if passage.score]
-        if not found:  # The file has none of the words, so they are looked for by meaning.
-            found = self._index.search(query, count, where=within([self._record.source], None))
-        return list(dict.fromkeys(self._position_of(passage.start) for passage in found))[:PAGES_PER_FIELD]
+        rankings = []
+        with vectorIndex(Document("", self.text, starts), embedder=_NoMeaning(), keyword_weight=1) as alone:
+            for query in self._queries:
+                found = [passage for passage in alone.search(query, count) if passage.score]
+                if not found:  # The file has none of the words, so they are looked for by meaning.
+                    found = self._index.search(query, count, where={"source": self._record.source})
+                rankings.append(list(dict.fromkeys(self._page_at(each.start) for each in found))[:PAGES_PER_FIELD])
+        in_turns = zip_longest(*rankings, [self._page_at(0)])
+        return list(dict.fromkeys(page for pages in in_turns for page in pages if page))
 
-    def _position_of(self, offset: int) -> int:
-        return min(bisect_right(self._starts, offset), len(self._pages)) - 1
-
-    def _locate(self, quote: str) -> list[Span]:
-        """Where each part of a quote is. Empty unless they all are somewhere."""
-        whole = self._find(quote)
-        if whole:
-            return whole
-        parts = [
-            self._find(part) or self._find_over_page_break(part) for part in re.split(r"…|\n", quote) if part.strip()
-        ]
-        return [span for spans in parts for span in spans] if all(parts) else []
-
-    def _find(self, quote: str) -> list[Span]:
-        spans = self._finder.find(quote)
-        if spans and self._position_of(spans[0][0]) not in self._sent:  # The model read it on a later page.
-            for position in self._sent:
-                start = self._starts[position]
-                on_page = QuoteFinder(self._pages[position]).find(quote)
-                if on_page:
-                    return [(start + first, start + last) for first, last in on_page]
-        return spans
+    def _find_parts(self, quote: str) -> list[Span]:
+        """Where each part of a quote is, in whatever order. Empty unless they all are somewhere."""
+        parts = filter(str.strip, re.split(r"…|\n", quote))
+        found = [self._finder.find(part) or self._find_over_page_break(part) for part in parts]
+        return [span for spans in found for span in spans] if all(found) else []
 
     def _find_over_page_break(self, quote: str) -> list[Span]:
         words = quote.split()
@@ -551,14 +488,12 @@ class _File:
         if len(spans) != 2:
             return []
         (_, end), (start, _) = spans
-        is_at_break = self._position_of(end - 1) < self._position_of(start) and start - end < PAGE_BREAK_CHARS
-        return spans if is_at_break else []
+        return spans if self._page_at(end - 1) < self._page_at(start) and start - end < PAGE_BREAK_CHARS else []
 
     def _passage(self, spans: list[Span]) -> Passage:
         """The page on which a quote begins, with the parts of the quote that are on it."""
         start, end = spans[0]
-        position = self._position_of(start)
-        page = read_page(self._index._store, self._record, self._numbers[position], self._index._layouts)
+        page = read_page(self._index._store, self._record, self._page_at(start), self._index._layouts)
         on_page = [(first, min(last, page.end)) for first, last in spans if page.start <= first < page.end]
         end = min(end, page.end)
         lines = page.lines and (self.text.count("\n", 0, start) + 1, self.text.count("\n", 0, end) + 1)

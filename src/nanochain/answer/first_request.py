@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
+from nanochain.agent.run import Run
 from nanochain.answer.quoting import page_terms
+from nanochain.loading.file_warnings import listed
 from nanochain.loading.formats import is_table
 from nanochain.models.cache import todays_date
 from nanochain.search.filters import Where
@@ -13,7 +15,9 @@ from nanochain.search.index import vectorIndex, within
 from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.search.stores.base import Record
+from nanochain.search.tables import describe_tables
 from nanochain.search.tools import FILES_COUNTED, RESULTS_PER_PASSAGE, describe_files, totals_of
+from nanochain.text.cleaning import one_line
 from nanochain.text.document import MORE_ROWS
 
 INSTRUCTIONS = (
@@ -47,6 +51,8 @@ class FirstRequest:
     Attributes:
         question: The user's question.
         passages: The results of the search, best first. Their `query` may add words of earlier questions.
+        index: What was searched, unless the caller gave the passages.
+        where: The filter.
         likely_files: A line for each file that a further search might look in.
         tables: Descriptions of the likeliest tables, other than those that are among the passages.
         calls: How many tool calls the model may make.
@@ -54,6 +60,8 @@ class FirstRequest:
 
     question: str
     passages: Passages
+    index: vectorIndex | None = None
+    where: Where | None = None
     likely_files: list[str] = field(default_factory=list)
     tables: list[Passage] = field(default_factory=list)
     calls: int = 0
@@ -82,12 +90,72 @@ class FirstRequest:
         passages = self.passages.for_model(shown, max(room, SHORTEST_PASSAGE_CHARS * max(len(self.passages.files), 1)))
         return "\n\n".join([*opening, passages, question])
 
+    def describe_index(self, has_sql: bool) -> None:
+        """Add how much there is to search, the likeliest files and, if there is SQL, the likeliest tables."""
+        if self.index is None:
+            return
+        index, passages, where = self.index, self.passages, self.where
+        passages.totals = totals_of(index, where)
+        sources = list(dict.fromkeys([*passages.files, *(passage.source for passage in passages)]))
+        if has_sql:
+            described = self._describe_tables(_likeliest_tables(index, passages.query, sources, where))
+            sources = [source for source in sources if source not in described]
+        if self.calls or len(passages.files) > 1:  # In a comparison, the titles say which file is about whom.
+            self.likely_files = describe_files(index, self._records_of(sources[:LIKELY_FILES]), where)
+
+    def caveats(self, run: Run, has_tools: bool) -> list[str]:
+        """Notices about the text that an answer rests on: that it is out of date, or only part of a table."""
+        notices = [
+            f"What was found in {one_line(record.source)} is from an earlier version of the file. {record.stale}"
+            for record in self._records_of(list(dict.fromkeys(each.source for each in run.citations + run.passages)))
+            if record.stale
+        ]
+        tables = {one_line(each.source) for each in run.citations or run.passages if _is_part_of_table(each)}
+        if tables and not has_tools and self.index is not None:
+            notices.append(
+                f"The answer rests on only part of the table in {listed(sorted(tables))}, so it cannot give a "
+                "count or a total of all the rows. That takes a chat model that can call tools."
+            )
+        return notices
+
+    def _records_of(self, sources: list[str]) -> list[Record]:
+        if self.index is None or not sources:
+            return []
+        records = self.index.list_documents("", len(sources), where=within(sources, self.where))
+        return sorted({each.source: each for each in records}.values(), key=lambda each: sources.index(each.source))
+
+    def _describe_tables(self, records: list[Record]) -> set[str]:
+        """Put each table's description in place of a sample of its rows, from which a model would count wrongly.
+
+        Returns the files that could be described.
+        """
+        waiting = {description.source: description for description in describe_tables(records)}
+        described = set(waiting)
+        singled_out = _singled_out_rows(self.passages)
+        kept: list[Passage] = []
+        for passage in self.passages:
+            if passage.source not in described or not _is_part_of_table(passage):
+                kept.append(passage)
+                continue
+            rows = [row for row in passage.text.splitlines() if row in singled_out]
+            if rows:
+                start = passage.start + passage.text.find(rows[0])
+                context = "\n".join(rows)
+                kept.append(replace(passage, text=rows[0], start=start, end=start + len(rows[0]), context=context))
+            if passage.source in waiting and len(kept) < (self.passages.limit or 0):
+                kept.append(waiting.pop(passage.source))
+        self.passages[:] = kept
+        self.tables = list(waiting.values())
+        return described
+
 
 def first_search(
     index: vectorIndex, question: str, earlier: Sequence[str], k: int, where: Where | None, for_model: bool
 ) -> Passages:
     """Search for a question, in the light of those that were asked before it."""
-    query = _standalone_query(index, question, earlier, where)
+    query, *later = [*(text[:EARLIER_QUESTION_CHARS] for text in earlier[-EARLIER_QUESTIONS:]), question]
+    for following in later:
+        query = " ".join([*_words_that_apply(index, query, following, where), following])
     count = RESULTS_PER_PASSAGE * k
     found = index.search(query, count, where=where)
     passages = list(found)
@@ -97,27 +165,7 @@ def first_search(
     return Passages(passages, limit=k, files=found.files, query=query)
 
 
-def describe_index(request: FirstRequest, index: vectorIndex, where: Where | None, has_sql: bool) -> None:
-    """Add to a request how much there is to search, the likeliest files and, if there is SQL, the likeliest tables."""
-    passages = request.passages
-    passages.totals = totals_of(index, where)
-    sources = list(dict.fromkeys([*passages.files, *(passage.source for passage in passages)]))
-    if has_sql:
-        described = _describe_tables(request, _likeliest_tables(index, passages.query, sources, where))
-        sources = [source for source in sources if source not in described]
-    if request.calls or len(passages.files) > 1:  # In a comparison, the titles say which file is about whom.
-        request.likely_files = describe_files(index, records_of(index, sources[:LIKELY_FILES], where), where)
-
-
-def records_of(index: vectorIndex, sources: Sequence[str], where: Where | None) -> list[Record]:
-    """The records of these files, in the same order."""
-    if not sources:
-        return []
-    records = {each.source: each for each in index.list_documents("", len(sources), where=within([*sources], where))}
-    return [records[source] for source in sources if source in records]
-
-
-def is_part_of_table(passage: Passage) -> bool:
+def _is_part_of_table(passage: Passage) -> bool:
     """Whether a passage comes from a table that has more rows than it shows."""
     is_whole = passage.cut == (False, False) and MORE_ROWS not in passage.context
     return is_table(passage.source) and passage.sql is None and not is_whole
@@ -135,34 +183,6 @@ def _likeliest_tables(index: vectorIndex, query: str, found: list[str], where: W
     return sorted(likely, key=lambda each: (ranks.get(each.source, len(ranks)), -shared[each.source]))[:LIKELY_TABLES]
 
 
-def _describe_tables(request: FirstRequest, records: list[Record]) -> set[str]:
-    """Put each table's description in place of a sample of its rows, from which a model would count wrongly.
-
-    Returns the files that could be described.
-    """
-    from nanochain.search.tables import describe_tables
-
-    passages = request.passages
-    waiting = {description.source: description for description in describe_tables(records)}
-    described = set(waiting)
-    singled_out = _singled_out_rows(passages)
-    kept: list[Passage] = []
-    for passage in passages:
-        if passage.source not in described or not is_part_of_table(passage):
-            kept.append(passage)
-            continue
-        rows = [row for row in passage.text.splitlines() if row in singled_out]
-        if rows:
-            start = passage.start + passage.text.find(rows[0])
-            context = "\n".join(rows)
-            kept.append(replace(passage, text=rows[0], start=start, end=start + len(rows[0]), context=context))
-        if passage.source in waiting and len(kept) < (passages.limit or 0):
-            kept.append(waiting.pop(passage.source))
-    passages[:] = kept
-    request.tables = list(waiting.values())
-    return described
-
-
 def _singled_out_rows(passages: Passages) -> set[str]:
     """The table rows that a word of the query picks from the rest, as an order's number does."""
     language = language_of(passages.query)
@@ -176,21 +196,12 @@ def _singled_out_rows(passages: Passages) -> set[str]:
     return {row for rows in rows_with.values() if len(rows) <= FEW_ROWS for row in rows}
 
 
-def _standalone_query(index: vectorIndex, question: str, earlier: Sequence[str], where: Where | None) -> str:
-    """The question, after whichever words of the earlier questions still apply. This needs no model.
-
-    The documents decide. A word of the earlier question is carried over if it occurs together with the new
-    question's words. After "What was Acme's net income?", the page that fits "And Zenith's?" has "net income" and not
-    "Acme". After a change of topic, the best page has none of the earlier words.
-    """
-    questions = [text[:EARLIER_QUESTION_CHARS] for text in earlier[-EARLIER_QUESTIONS:]]
-    query, *later = [*questions, question]
-    for following in later:
-        query = " ".join([*_words_that_apply(index, query, following, where), following])
-    return query
-
-
 def _words_that_apply(index: vectorIndex, earlier: str, question: str, where: Where | None) -> list[str]:
+    """The words of an earlier question that occur in the documents together with the new question's.
+
+    After "What was Acme's net income?", the page that fits "And Zenith's?" has "net income" and not "Acme".
+    After a change of topic, the best page has none of the earlier words.
+    """
     passages = index.search(f"{earlier} {question}", PASSAGES_COMPARED, where=where)
     passages += index.search(question, PASSAGES_COMPARED, where=where)
     if not passages:

@@ -1,7 +1,6 @@
 """An answer with no chat model: the sentences that fit the question best, word for word, or none."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -54,9 +53,9 @@ def quoted_answer(index: vectorIndex, question: str, passages: Passages, earlier
     """An answer that is made of the best quotes from the results of a search."""
     quotes = best_quotes(index, passages.query, passages)
     if passages.query != question:  # It follows up on an earlier question, whose answer would come up again.
-        quotes = [
-            each for each in quotes if each.text not in earlier_answer or _shares_a_term(each, question)
-        ] or quotes
+        asked = set(terms_of(question))
+        fresh = [each for each in quotes if each.text not in earlier_answer or asked.intersection(terms_of(each.text))]
+        quotes = fresh or quotes
     if not quotes:
         return Run(NOTHING_FOUND)
 
@@ -74,19 +73,19 @@ def quoted_answer(index: vectorIndex, question: str, passages: Passages, earlier
     return Run("\n\n".join([*lines, HOW_TO_CONNECT]), citations=citations, answer="\n\n".join(lines))
 
 
-def _shares_a_term(quote: Quote, question: str) -> bool:
-    language = language_of(quote.passage.context)
-    return not set(terms_of(question, language)).isdisjoint(terms_of(quote.text, language))
-
-
 def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
     """The best quote from each file of a comparison, or else the best few. The list is empty if none is good."""
     if len(passages.files) > 1:
-        quotes = [quote for quote in _best_in_each_file(index, question, passages) if quote.score >= WEAKEST_QUOTE]
+        language = language_of(question)
+        names = set().union(*(_name_terms(source, language) for source in passages.files))
+        quotes = []
+        for source in passages.files:  # The others' names say nothing about this file's sentences.
+            topic = _without_terms(question, names - _name_terms(source, language), language)
+            quotes += _good_quotes(index, topic, [each for each in passages if each.source == source], [source])[:1]
         if len(quotes) > 1:
             return quotes
 
-    quotes = [quote for quote in _scored(index, question, passages, passages.files) if quote.score >= WEAKEST_QUOTE]
+    quotes = _good_quotes(index, question, passages, passages.files)
     if not quotes:
         return []
     if index.reranker is not None:  # Its order of the passages is final.
@@ -101,28 +100,10 @@ def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Q
     return sorted(quotes, key=lambda quote: bool(quote.sentence.label) and not quote.sentence.header)  # Bare rows last
 
 
-def _best_in_each_file(index: vectorIndex, question: str, passages: Passages) -> list[Quote]:
-    """For each file of a comparison, the sentence that best fits what is being compared."""
-    groups = [[passage for passage in passages if passage.source == source] for source in passages.files]
-    groups = [group for group in groups if group]
-    language = language_of(question)
-    vocabularies = [set().union(*(page_terms(passage, language) for passage in group)) for group in groups]
-    # A word that only one of the files has says which file is meant, and not which sentence.
-    files_with = Counter(term for vocabulary in vocabularies for term in vocabulary)
-    names = {term for term, count in files_with.items() if count == 1 and not term.isdigit()}
-    quotes = []
-    for group in groups:
-        topic = _without_terms(question, names - _name_terms(group[0].source, language), language)
-        quotes += _scored(index, topic, group, passages.files)[:1]
-    return quotes
-
-
 def _without_terms(question: str, terms: set[str], language: str) -> str:
     """The question without these terms' words, unless nothing would be left of it."""
     rest = " ".join(word for word in question.split() if terms.isdisjoint(terms_of(word, language)))
-    if terms_of(rest, language):
-        return rest
-    return question
+    return rest if terms_of(rest, language) else question
 
 
 def _numbers_in(text: str) -> set[str]:
@@ -134,8 +115,8 @@ def page_terms(passage: Passage, language: str) -> set[str]:
     return _name_terms(passage.source, language).union(terms_of(passage.context or passage.text, language))
 
 
-def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], named_files: list[str]) -> list[Quote]:
-    """The sentences of the first few passages, best first.
+def _good_quotes(index: vectorIndex, question: str, passages: Sequence[Passage], named: list[str]) -> list[Quote]:
+    """The sentences of the first few passages that may answer the question, best first.
 
     The score is a weighted mean of three things: the share of the question's rare words that the sentence holds,
     the share that its page holds, and its cosine with the question.
@@ -156,7 +137,7 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
     vectors = index.embed_passages([quote.sentence.label or quote.sentence.text for quote in quotes])
     # In the file acme.pdf, the row "Net income" answers for "Acme's net income in 2019".
     numbers = _numbers_in(question)
-    topics = {each: _without_terms(question, _name_terms(each, language) | numbers, language) for each in named_files}
+    topics = {each: _without_terms(question, _name_terms(each, language) | numbers, language) for each in named}
     on_page = {id(passage): _share_held(rarity, page_terms(passage, language)) for passage in passages[:PASSAGES_READ]}
     cosine_weight = COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
     for quote, vector in zip(quotes, vectors, strict=True):
@@ -170,7 +151,7 @@ def _scored(index: vectorIndex, question: str, passages: Sequence[Passage], name
             quote.score *= HEADING_FACTOR
         if codes & terms and "|" in quote.text:  # The row is the one that was asked for, in whatever language.
             quote.score = max(quote.score, WEAKEST_QUOTE)
-    return sorted(quotes, key=lambda quote: -quote.score)
+    return sorted((quote for quote in quotes if quote.score >= WEAKEST_QUOTE), key=lambda quote: -quote.score)
 
 
 def _sentences_of(passage: Passage) -> list[Sentence]:

@@ -10,14 +10,14 @@ import re
 import secrets
 from collections.abc import Sequence
 from html import escape
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nanochain._core.threads import in_threads
 from nanochain.errors import InputError, NanochainError
 from nanochain.loading.formats import is_source_code
-from nanochain.search.passage import Passage
+from nanochain.search.passage import Passage, context_html, marked_html
 from nanochain.text.cleaning import clean_text, one_line
 from nanochain.text.figures import Figure, HeldFigures, figures_in
 
@@ -109,16 +109,14 @@ def answer_html(answer: "Answer[Any]", most_pages: int | None = None) -> str:
         parts.append(_note("The model marked no source. These are the likeliest of those that it was shown."))
 
     pictures = _pictures(answer.citations, most_pages)
-    for number, (passage, picture) in enumerate(zip(answer.citations, pictures, strict=True), 1):
+    for number, (passage, picture) in enumerate(zip_longest(answer.citations, pictures), 1):
         card = f'<div class="nc-place"><span>[{number}]</span> {escape(passage.place)}</div>'
-        if passage.sql or not passage.quotes:
-            card += _context_html(passage)
-        else:
-            card += _quotes_html(passage, figures)
+        is_quoted = passage.quotes and not passage.sql
+        card += _quotes_html(passage, figures) if is_quoted else context_html(passage)
         if picture:
             card += f"<details><summary>Show the page</summary>{picture}</details>"
-        if passage.quotes and not passage.sql:
-            card += f"<details><summary>Show the text around it</summary>{_context_html(passage)}</details>"
+        if is_quoted:
+            card += f"<details><summary>Show the text around it</summary>{context_html(passage)}</details>"
         parts.append(f'<div class="nc-source" id="{anchor}-{number}">{card}</div>')
     return _wrapped("nc-answer", [*parts, *map(_note, answer.notices)])
 
@@ -127,10 +125,8 @@ def table_html(table: "Table[Any]", most_rows: int | None = None, most_pages: in
     """A row for each file. Under each value, a button opens its quotes and its highlighted page."""
     anchor = f"nc-{secrets.token_hex(4)}"
     opened: list[Passage] = []
-    lines = [
-        _row_html(row, {name: data[name] for name in table.fields}, anchor, opened)
-        for row, data in zip(table[:most_rows], table.to_dicts(), strict=False)
-    ]
+    rows = zip(table[:most_rows], table.to_dicts(), strict=False)
+    lines = [_row_html(row, {name: data[name] for name in table.fields}, anchor, opened) for row, data in rows]
     headings = "".join(f"<th>{escape(name)}</th>" for name in ["File", *table.fields])
     grid = f"<table><thead><tr>{headings}</tr></thead><tbody>{''.join(lines)}</tbody></table>"
     parts = [f'<div class="nc-scroll">{grid}</div>']
@@ -138,11 +134,11 @@ def table_html(table: "Table[Any]", most_rows: int | None = None, most_pages: in
         parts.append(_note(f"These are the first {len(lines)} rows. save() writes them all."))
     parts += map(_note, [table.summary(), *table.notices])
 
-    for number, (passage, picture) in enumerate(zip(opened, _pictures(opened, most_pages), strict=True)):
+    for number, (passage, picture) in enumerate(zip_longest(opened, _pictures(opened, most_pages))):
         parts.append(
             f'<div popover id="{anchor}-{number}"><button popovertarget="{anchor}-{number}">Close</button>'
             f'<div class="nc-place">{escape(passage.place)}</div>'
-            f"{_quotes_html(passage, [])}{picture or _context_html(passage)}</div>"
+            f"{_quotes_html(passage, [])}{picture or context_html(passage)}</div>"
         )
     return _wrapped("nc-table", parts)
 
@@ -166,13 +162,11 @@ def _row_html(row: "Row[Any]", values: dict[str, Any], anchor: str, opened: list
 
 def cell_text(value: object) -> str:
     """JSON data as the text of one cell."""
-    if value is None:
-        return ""
     if isinstance(value, list):
         return "; ".join(map(cell_text, value))
     if isinstance(value, dict):
         return ", ".join(f"{name}: {cell_text(each)}" for name, each in value.items() if each is not None)
-    return str(value)
+    return "" if value is None else str(value)
 
 
 def place_in_file(passage: Passage) -> str:
@@ -232,44 +226,21 @@ def _quotes_html(passage: Passage, figures: Sequence[Figure]) -> str:
 
 
 def _marked(text: str, figures: Sequence[Figure]) -> str:
-    spans = [
-        (held.start, held.start + len(held.text))
-        for held in figures_in(text)
-        if any(map(HeldFigures(held.text, set()).match, figures))
-    ]
-    return _with_marks(text, spans)
-
-
-def _context_html(passage: Passage) -> str:
-    context = passage.context or passage.text
-    spans = [(start, start + len(quote)) for quote in passage.quotes if (start := context.find(quote)) >= 0]
-    return f'<pre dir="auto">{_with_marks(context, spans)}</pre>'
-
-
-def _with_marks(text: str, spans: list[tuple[int, int]]) -> str:
-    parts = []
-    position = 0
-    for start, end in sorted(spans):
-        if start >= position:
-            parts += [escape(text[position:start]), f"<mark>{escape(text[start:end])}</mark>"]
-            position = end
-    return "".join([*parts, escape(text[position:])])
+    used = [held for held in figures_in(text) if any(map(HeldFigures(held.text, set()).match, figures))]
+    return marked_html(text, [(held.start, held.start + len(held.text)) for held in used])
 
 
 def _pictures(passages: Sequence[Passage], most: int | None) -> list[str]:
-    """For each passage, its highlighted page, or why there is none, or "" if its format has no page pictures."""
+    """For each of the first passages, its highlighted page, or why there is none, or "" if it has no pages."""
     from nanochain.readers.image import has_page_images
 
-    def draw(position: int) -> None:
-        passage = passages[position]
+    def draw(passage: Passage) -> str:
+        if not passage.original or not has_page_images(passage.source):
+            return ""
         try:
             png = base64.b64encode(passage.image()).decode()
         except NanochainError as error:
-            pictures[position] = _note(str(error))
-        else:
-            pictures[position] = f'<img alt="{escape(passage.place)}" src="data:image/png;base64,{png}">'
+            return _note(str(error))
+        return f'<img alt="{escape(passage.place)}" src="data:image/png;base64,{png}">'
 
-    pictures = [""] * len(passages)
-    drawn = [position for position, each in enumerate(passages) if each.original and has_page_images(each.source)]
-    in_threads(draw, drawn[:most], DRAWING_THREADS)
-    return pictures
+    return in_threads(draw, passages[:most], DRAWING_THREADS)

@@ -10,7 +10,6 @@ import shutil
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Literal, Self, Unpack
 
@@ -37,6 +36,8 @@ SOURCE_VERSION = 1
 UNMOUNTED_SECONDS = 30 * 24 * 3600
 MOST_NOTICES = 10
 
+Lazy = bool | Literal["auto"]
+
 
 class Folder:
     """A folder, a file or a URL, with an index that `refresh` keeps in step with it. Threads may share one.
@@ -60,23 +61,14 @@ class Folder:
         *,
         embedder: MinimalEmbedder | None = None,
         index: vectorIndex | None = None,
-        lazy: bool | Literal["auto"] = "auto",
+        lazy: Lazy = "auto",
     ) -> None:
-        self._path = path
-        self._options = options or ReadOptions()
-        self._embedder = embedder
-        self._lazy = lazy
+        self._path, self._options, self._embedder, self._lazy = path, options or ReadOptions(), embedder, lazy
         self._is_cached = index is None
         self._lock = ForkSafeLock(fork_wait=0)
-        self._syncs_begun = 0
-        self._last_good_sync = 0
+        self._syncs_begun = self._last_good_sync = 0
         self.report = SyncReport()
-        if index is not None:
-            self.index = index
-        elif is_url(path):
-            self.index = vectorIndex(embedder=embedder)
-        else:
-            self.index = self._open_cached_index()
+        self.index: vectorIndex = self._open_cached_index() if index is None else index
 
     def refresh(self, where: Where | None = None) -> None:
         """Bring the index up to date. Callers that wait together share one sync. A web page is read only once.
@@ -91,21 +83,13 @@ class Folder:
                 self._sync()
                 self._last_good_sync = self._syncs_begun
         if not len(self.index):
-            advice = "Check the path."
-            if self._options.include or self._options.exclude:
-                advice = "Check the path, and the globs in include= and exclude=."
-            raise InputError(f"Found no document to read in {self._path}. {' '.join(self.notices(where)) or advice}")
+            advice = " ".join(self.notices(where)) or "Check the path, and any globs in include= and exclude=."
+            raise InputError(f"Found no document to read in {self._path}. {advice}")
 
     def notices(self, where: Where | None = None) -> list[str]:
         """A few lines on the files that pass a filter and were not read, or were read only in part."""
         report = self.report.within(where)
         return _describe(report.failed + report.skipped, report) + _first_lines(report.notes)
-
-    def warn_of_skipped(self, where: Where | None = None) -> None:
-        """Name the skipped files in one warning. The sync itself has warned of those that failed."""
-        report = self.report.within(where)
-        if report.skipped:
-            warn("\n".join(_describe(report.skipped, report)))
 
     def close(self) -> None:
         """Close the index."""
@@ -133,15 +117,25 @@ class Folder:
             self.report = self.index.sync(self._path, lazy=self._lazy, **options)
 
     def _open_cached_index(self, rebuild: bool = False) -> vectorIndex:
-        """Open the cached index as it is. If the cache cannot be written, the index is in memory."""
+        """Open the cached index as it is. That of a web page is in memory, as is one that cannot be written."""
+        if is_url(self._path):
+            return vectorIndex(embedder=self._embedder)
         root = local_path(self._path)
         indexes = cache_folder() / "indexes"
-        _delete_orphans(indexes)
+        for store in indexes.glob("*/"):
+            with suppress(OSError, ValueError, KeyError, NanochainError):  # Another process may be at work on it.
+                if _is_orphan(store):
+                    shutil.rmtree(store)
         if not is_remote(self._path) and not os.path.exists(root):  # noqa: PTH110 (Path raises for a long name)
             raise InputError(f"There is no file or folder at {str(root)[:300]!r}. Check the path.")
         embedder = self._embedder or LocalEmbedder()
-        # The 1 is part of the names that released versions gave their caches.
-        store = indexes / digest(str(root.resolve()), embedder.name, 1, *_chosen_options(self._options))
+        # Each choice of options has its own index, so that none sees another's files.
+        chosen = [
+            (name, value.name if isinstance(value, VisionModel) else value)
+            for name, value in vars(self._options).items()
+            if value != getattr(ReadOptions(), name)
+        ]
+        store = indexes / digest(str(root.resolve()), embedder.name, 1, *chosen)  # The 1 is part of released names.
         if rebuild:
             shutil.rmtree(store, ignore_errors=True)
         try:
@@ -190,14 +184,13 @@ def open_source(
         return source, []
     folder = as_folder(source, options, closing)
     folder.refresh(where)
-    if folder is not source:  # Whoever keeps a Folder reports on it.
-        folder.warn_of_skipped(where)
+    report = folder.report.within(where)
+    if report.skipped and folder is not source:  # Whoever keeps a Folder reports on it.
+        warn("\n".join(_describe(report.skipped, report)))  # The sync itself has warned of those that failed.
     return folder.index, folder.notices(where)
 
 
-def as_folder(
-    source: object, options: ReadOptions, closing: ExitStack, lazy: bool | Literal["auto"] = "auto"
-) -> Folder:
+def as_folder(source: object, options: ReadOptions, closing: ExitStack, lazy: Lazy = "auto") -> Folder:
     """The Folder of a path or a URL, which `closing` closes, or the source itself if it is one."""
     if isinstance(source, Folder):
         refuse_read_options(options)
@@ -227,19 +220,6 @@ def _first_lines(lines: list[str]) -> list[str]:
     return [*lines[:MOST_NOTICES], f"There are {len(lines) - MOST_NOTICES:,} more. `nanochain index` lists them all."]
 
 
-def _chosen_options(options: ReadOptions) -> list[tuple[str, object]]:
-    """The options that are not the default. Each choice has its own index, so that none sees another's files."""
-    default = ReadOptions()
-    chosen: list[tuple[str, object]] = []
-    for field in fields(options):
-        value = getattr(options, field.name)
-        if isinstance(value, VisionModel):
-            chosen.append((field.name, value.name))
-        elif value != getattr(default, field.name):
-            chosen.append((field.name, value))
-    return chosen
-
-
 def _record_source(store: Path, root: Path) -> None:
     """Write down the path and its drive. The file's modification time is when the index was last used."""
     file = store / SOURCE_FILE
@@ -250,15 +230,8 @@ def _record_source(store: Path, root: Path) -> None:
         write_atomically(file, text)
 
 
-def _delete_orphans(indexes: Path) -> None:
-    """Delete the indexes of folders that have been deleted, since they hold those folders' text."""
-    for store in indexes.glob("*/"):
-        with suppress(OSError, ValueError, KeyError, NanochainError):  # Another process may be at work on it.
-            if _is_orphan(store):
-                shutil.rmtree(store)
-
-
 def _is_orphan(store: Path) -> bool:
+    """Whether a cached index holds the text of a folder that has been deleted."""
     file = store / SOURCE_FILE
     if not file.exists():
         if not index_path(store, "documents").exists():
@@ -270,6 +243,5 @@ def _is_orphan(store: Path) -> bool:
         _record_source(store, Path(roots[0]))
 
     source = json.loads(file.read_text(encoding="utf-8"))
-    if all(os.path.ismount(mount) for mount in source["mounts"]):
-        return not Path(source["path"]).exists()
-    return not Path(source["path"]).exists() and time.time() - file.stat().st_mtime > UNMOUNTED_SECONDS
+    is_mounted = all(os.path.ismount(mount) for mount in source["mounts"])
+    return not Path(source["path"]).exists() and (is_mounted or time.time() - file.stat().st_mtime > UNMOUNTED_SECONDS)

@@ -79,10 +79,8 @@ class Passage(_Origin):
     original: InitVar[Any] = None
 
     def __post_init__(self, id: str, original: Any) -> None:
-        self.id = id
-        self.original = original
-        # JSON gives lists.
-        self.lines = self.lines and (self.lines[0], self.lines[1])
+        self.id, self.original = id, original
+        self.lines = self.lines and (self.lines[0], self.lines[1])  # JSON gives lists.
         self.cut = self.cut and (self.cut[0], self.cut[1])
 
     @property
@@ -127,11 +125,9 @@ class Passage(_Origin):
         cited = replace(self, quotes=list(quotes))
         context = self.context or self.text
         position = context.find(self.text)
-        if self.page or position < 0:
-            return cited
         after_gap = max(context.rfind(GAP, 0, position), 0)  # Lines cannot be counted across a gap.
         found = [quote for quote in cited.quotes if quote in context[after_gap:]]
-        if not found:
+        if self.page or position < 0 or not found:
             return cited
         starts = [context.find(quote, position if quote in self.text else after_gap) for quote in found]
         end = max(start + len(quote) for start, quote in zip(starts, found, strict=True))
@@ -158,16 +154,7 @@ class Passage(_Origin):
         return page_image(self.original.read(), self.source, self.page or 1, quotes=self.quotes)
 
     def _repr_html_(self) -> str:
-        context = self.context or self.text
-        marked = sorted(filter(None, self.quotes or [self.text]), key=len, reverse=True)
-        pieces = [context]
-        if marked and marked != [context]:
-            pieces = re.split(f"({'|'.join(map(re.escape, marked))})", context)
-        body = "".join(f"<mark>{escape(piece)}</mark>" if n % 2 else escape(piece) for n, piece in enumerate(pieces))
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.place)}</b>'
-            f'<blockquote style="white-space: pre-wrap; max-height: 20em; overflow: auto">{body}</blockquote></div>'
-        )
+        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.place)}</b>{context_html(self)}</div>'
 
 
 class Totals(NamedTuple):
@@ -220,9 +207,7 @@ class Passages(list[Passage]):
         """
         if not self:
             return self.summary or "No passage was found."
-        if shown is None:
-            shown = []
-
+        shown = [] if shown is None else shown
         chosen, notes = self._choose(shown, max_chars)
         opening = [line for line in (self.summary, _coverage(chosen, self.totals)) if line]
         labels = [f"Passage [{number}], from {_label(each)}:\n" for number, each in enumerate(chosen, len(shown) + 1)]
@@ -277,6 +262,25 @@ def prompt_text(passage: Passage) -> str:
     return f"{GAP} " * before + text + f" {GAP}" * after
 
 
+def context_html(passage: Passage) -> str:
+    """A passage's context, with its quotes marked, or else its text if that is only a part."""
+    context = passage.context or passage.text
+    pieces = passage.quotes or {passage.text} - {context}
+    spans = [(start, start + len(piece)) for piece in pieces if (start := context.find(piece)) >= 0]
+    style = "white-space: pre-wrap; max-height: 30em; overflow: auto"
+    return f'<pre dir="auto" style="{style}">{marked_html(context, spans)}</pre>'
+
+
+def marked_html(text: str, spans: list[tuple[int, int]]) -> str:
+    """A text as HTML, with these spans marked."""
+    html, position = "", 0
+    for start, end in sorted(spans):
+        if start >= position:
+            html += f"{escape(text[position:start])}<mark>{escape(text[start:end])}</mark>"
+            position = end
+    return html + escape(text[position:])
+
+
 def without_repeats(passages: Sequence[Passage]) -> Passages:
     """Leave out each passage that the context of an earlier one already shows."""
     kept = Passages()
@@ -288,9 +292,7 @@ def without_repeats(passages: Sequence[Passage]) -> Passages:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     """Such as "1 page" or "4,088 pages"."""
-    if number == 1:
-        return f"1 {noun}"
-    return f"{number:,} {plural or noun + 's'}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
 
 
 def _coverage(chosen: Sequence[Passage], totals: Totals | None) -> str:
@@ -298,25 +300,20 @@ def _coverage(chosen: Sequence[Passage], totals: Totals | None) -> str:
         return ""
     over = "" if totals.is_exact else "over "
     pages, files = len(set(map(_page_of, chosen))), len({passage.source for passage in chosen})
-    return (
-        f"Shown: {pages} of {over}{counted(totals.pages, 'page')}, "
-        f"from {files} of {over}{counted(totals.files, 'file')}."
-    )
+    all_pages, all_files = counted(totals.pages, "page"), counted(totals.files, "file")
+    return f"Shown: {pages} of {over}{all_pages}, from {files} of {over}{all_files}."
 
 
 def _label(passage: Passage) -> str:
     """The place, with the number that a model needs to read on in a file without pages."""
     label = passage.place[-PLACE_CHARS:]
-    if passage.part:
-        label += f" (page {passage.part})"
-    return label
+    return f"{label} (page {passage.part})" if passage.part else label
 
 
 def _preview(passage: Passage, query: str) -> str:
     text = one_line(passage.text)
     start, end = _best_window(text, query, PREVIEW_CHARS)
-    words = prompt_text(replace(passage, context=text[start:end], cut=None))
-    return f"- {_label(passage)}: {words}"
+    return f"- {_label(passage)}: {prompt_text(replace(passage, context=text[start:end], cut=None))}"
 
 
 def _page_of(passage: Passage) -> tuple[str, int | None]:

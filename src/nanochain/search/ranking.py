@@ -42,7 +42,7 @@ TOP_OF_PAGE_TERMS = 20  # A label this far down gets half of that.
 NEIGHBOUR_SHARE = 0.4  # How far a passage rises towards a better neighbour.
 CAPTION_WEIGHT = 3.0  # for the line that begins "Figure 5", if the query refers to that
 MOST_CAPTIONS = 3  # If more lines of a file begin with "Figure 5", they are not its caption.
-FEEDBACK_WEIGHT = 6.0  # for being like the best passages of the other files, when every file is searched
+FEEDBACK_WEIGHT = 30.0  # for being like the best passages of the other files, when every file is searched
 
 # Which files a query names
 DISTINCT_RATE = 4  # A word is typical of a file if it is this many times as common there as elsewhere.
@@ -489,20 +489,21 @@ def _hits(files: list[_File], share: float) -> list[Hit]:
     return [Hit(id, revision, number, max(-negated / top, 0.0)) for negated, id, number, revision in ranked]
 
 
-def with_feedback(store: Store, rankings: Sequence[list[Hit]]) -> list[list[Hit]]:
+def with_feedback(store: Store, rankings: list[list[Hit]]) -> list[list[Hit]]:
     """Reorder several files' passages by how like the other files' best they are (Rocchio's relevance feedback).
 
-    Most files' best passages show what a short query means. If they have nothing in common, little changes.
+    Most files' best passages show what a short query means. The better a file's own match, the less they count.
     """
     keys = {hit: PassageKey(hit.revision, hit.number) for hits in rankings for hit in hits}
     stored = store.vectors(list(keys.values()))
     vectors = {hit: stored[key] for hit, key in keys.items() if key in stored}
     best = [vectors[hits[0]] for hits in rankings if hits and hits[0] in vectors]
     if not best:
-        return list(rankings)
+        return rankings
     average = np.mean(list(vectors.values()), axis=0)
     direction = FEEDBACK_WEIGHT * (np.mean(best, axis=0) - average)
-    return [sorted(hits, key=lambda hit: -hit.score - vectors.get(hit, average) @ direction) for hits in rankings]
+    credit = {hit: vectors.get(hit, average) @ direction for hit in keys}
+    return [sorted(hits, key=lambda hit: -hit.score - (1 - hits[0].score) * credit[hit]) for hits in rankings]
 
 
 def _in_turns(hits: list[Hit], ids: list[str]) -> list[Hit]:

@@ -1,6 +1,7 @@
 """Stored text to what the caller gets: passages with their context and their place, in a reranker's order if any."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from itertools import accumulate
@@ -171,6 +172,12 @@ def rerank(store: Store, reranker: Reranker, query: str, hits: Sequence[Hit]) ->
 def joined(passages: Sequence[StoredPassage]) -> str:
     """The text of passages that follow one another."""
     return "".join(passage.text for passage in passages)
+
+
+def page_finder(passages: Sequence[StoredPassage]) -> Callable[[int], int]:
+    """A function that gives the page, or else the part, of an offset in the document that has these passages."""
+    starts, numbers = [passage.start for passage in passages], page_numbers(passages)
+    return lambda offset: numbers[bisect_right(starts, offset) - 1]
 
 
 def _in_context(record: Record, layout: Layout | None, nearby: list[StoredPassage], centre: StoredPassage) -> Passage:

@@ -22,11 +22,10 @@ from nanochain.messages import Attachment
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.folders import original_of
 from nanochain.search.index import vectorIndex, within
-from nanochain.search.indexing import page_numbers
 from nanochain.search.matching import Span, find_all
 from nanochain.search.outline import HEADING_CHARS, common_words, header_above, outline_of, tables_of, telling_title
 from nanochain.search.passage import GAP, Passage, Passages, Totals, counted, widened, without_repeats
-from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, passage_at
+from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, page_finder, passage_at
 from nanochain.search.stores import PASSAGES_AT_ONCE, read_documents
 from nanochain.search.stores.base import PassageRange, Record, StoredPassage
 from nanochain.search.tables import QUERY_TABLES, find_in_rows, query_tables
@@ -172,7 +171,7 @@ class DocumentTools:
             entries, note = _pdf_headings(record)
         headings = {(page, text.lstrip("# ")) for page, text in entries}  # A numbered one also looks like a caption.
         for _, passages in read_documents(self._index._store, [record]):
-            page_at = _page_finder(passages)
+            page_at = page_finder(passages)
             found = [(page_at(offset), text) for offset, text in outline_of(record.source, joined(passages))]
             entries += [entry for entry in found if entry not in headings]
         entries.sort(key=lambda entry: entry[0])
@@ -409,15 +408,9 @@ def _occurrences(
 def _pages_holding(record: Record, passages: list[StoredPassage], spans: list[Span]) -> str:
     if record.pages == 1:
         return ""
-    page_at = _page_finder(passages)
+    page_at = page_finder(passages)
     pages = list(dict.fromkeys(page_at(start) for start, _ in spans))
     return f", on {'page' if len(pages) == 1 else 'pages'} {listed(pages, PAGES_NAMED)}"
-
-
-def _page_finder(passages: list[StoredPassage]) -> Callable[[int], int]:
-    """A function that gives the page of an offset in a document."""
-    starts, numbers = [passage.start for passage in passages], page_numbers(passages)
-    return lambda offset: numbers[bisect_right(starts, offset) - 1]
 
 
 def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) -> Iterator[tuple[Passage, int]]:
