@@ -89,7 +89,7 @@ def start_ocr(job: ParseJob, parsed: Parsed, ocr: Ocr, group: TaskGroup) -> Scan
         return {}
     pages = list(parsed.scans)
     for page in parsed.incomplete:
-        if ocr is not True or suits_local_ocr(parsed.content[page - job.pages.start]):
+        if ocr is not True or _suits_local_ocr(parsed.content[page - job.pages.start]):
             pages.append(page)
     if not pages:
         return {}
@@ -283,7 +283,7 @@ def _jpeg_of(job: ParseJob, page: int) -> bytes:
         return to_jpeg(page_picture(job, page))
 
 
-def suits_local_ocr(page: str) -> bool:
+def _suits_local_ocr(page: str) -> bool:
     """Whether a page is mostly in the Latin alphabet. The fault is commonest in scripts that local OCR lacks."""
     letters = list(filter(str.isalpha, page))
     return 2 * sum(map(str.isascii, letters)) >= len(letters)

@@ -30,7 +30,6 @@ _BORDER_WIDTH = 3  # points, with room for borders that are slightly out of line
 _CURRENCY = re.compile(r"\(?[A-Z]{0,2}[$€£¥₹₩₽₺]\(?")
 _SIGN = re.compile("[$€£¥]")
 _LIST_MARKER = re.compile(r"[^\w\s—–%)-]|[o–-]|\(?(?:\d{1,2}|[a-zA-Z]|[ivx]{1,4})[.)]|\[\d+\]|\^\(?\w{1,2}\)?")
-_AMOUNT = re.compile(r"[-($€£]*\d[\d.,]*[)%]*")
 # Between two amounts, unless they are the ends of a range, and before a sign that ends a segment.
 _BEFORE_CURRENCY = re.compile(r"(?:(?<=[\d)%])|(?<=^[—–-])|(?<=\$[—–-])) ?(?=[$€£¥] ?[\d(—–-])|(?<=[^A-Z(])(?=[$€£¥]$)")
 _YEAR = re.compile(r"(?:19|20)\d\d(?: ?[-–/] ?\d{2,4})?(?: ?\^?\(.*\)|\^\S+|\*)?")
@@ -229,14 +228,11 @@ def _are_one_table(lines: list[Line]) -> bool:
         return False
     if any(upper[0].y - lower[0].y > _WIDEST_ROW_GAP * upper[0].size for upper, lower in pairwise(lines)):
         return False
-    if _heads_another_table(below, above, bool(between)):
-        return False
     for [cell] in between:
-        if is_prose(cell) and _has_values(above) and _crosses(cell, above):
+        ends_table = _crosses(cell, above) and (_has_values(above) or _crosses(cell, below))
+        if is_prose(cell) and (ends_table or (cell.text.endswith((".", ":")) and _crosses(cell, below))):
             return False
-        if is_prose(cell) and (_crosses(cell, above) or cell.text.endswith((".", ":"))) and _crosses(cell, below):
-            return False
-    return True
+    return not _heads_another_table(below, above, bool(between))
 
 
 def _heads_another_table(line: Line, above: Line, has_lines_between: bool) -> bool:
@@ -333,7 +329,7 @@ def _grid(lines: list[Line], rules: list[Rule]) -> tuple[list[Row], bool] | None
     placed = []
     misfits = 0
     for line in lines:
-        cells = [part for cell in line for part in _place(cell, lefts, rights)]
+        cells = [(_span(cell, lefts, rights), cell) for cell in line]
         if len(line) > 1:
             misfits += sum(len(span) > 1 for span, _ in cells) + len(cells) - len({span.start for span, _ in cells})
         placed.append(cells)
@@ -422,26 +418,23 @@ def _put_headings_over_values(columns: list[_Column], first_body_line: int) -> l
     return columns
 
 
-def _place(cell: Segment, lefts: list[float], rights: list[float]) -> PlacedLine:
-    """A cell with the columns that it overlaps, or else the nearest. Figures that were run together are parted."""
+def _span(cell: Segment, lefts: list[float], rights: list[float]) -> range:
+    """The columns that a cell overlaps, or else the nearest."""
     first = bisect_right(rights, cell.left)
     end = bisect_left(lefts, cell.right)
     if end - first == 1:
-        return [(range(first, end), cell)]
+        return range(first, end)
     if end <= first:
         if first == len(lefts) or (first and cell.left - rights[first - 1] < lefts[first] - cell.right):
             first -= 1
-        return [(range(first, first + 1), cell)]
-    words = cell.text.split()
-    if len(words) == end - first and all(map(_AMOUNT.fullmatch, words)):
-        return [(range(column, column + 1), replace(cell, text=word)) for column, word in enumerate(words, first)]
+        return range(first, first + 1)
     if is_figure(cell.text):
         for column in range(first, end):
             overlap = min(cell.right, rights[column]) - max(cell.left, lefts[column])
             is_inside = lefts[first] + 1 < cell.left or cell.right < rights[end - 1] - 1  # unlike a merged cell
             if is_inside and overlap > 0.5 * (cell.right - cell.left):
-                return [(range(column, column + 1), cell)]
-    return [(range(first, end), cell)]
+                return range(column, column + 1)
+    return range(first, end)
 
 
 def _rows(lines: list[PlacedLine], width: int, rules: list[Rule]) -> tuple[list[Row], bool]:
