@@ -17,7 +17,8 @@ MAX_REMEMBERED = 50_000
 
 class _Waiter(NamedTuple):
     task: object
-    woken: asyncio.Future[None]
+    loop: asyncio.AbstractEventLoop
+    woken: asyncio.Event
 
 
 class PlayerLocks(ForkSafeLock):
@@ -33,7 +34,7 @@ class PlayerLocks(ForkSafeLock):
     @asynccontextmanager
     async def hold(self, player_id: str) -> AsyncIterator[None]:
         """Wait for the player's lock, and hold it until the block ends."""
-        waiter = _Waiter(asyncio.current_task(), asyncio.get_running_loop().create_future())
+        waiter = _Waiter(asyncio.current_task(), asyncio.get_running_loop(), asyncio.Event())
         queues = self._queues
         with self:
             queue = queues.setdefault(player_id, deque())
@@ -46,7 +47,7 @@ class PlayerLocks(ForkSafeLock):
             queue.append(waiter)
         try:
             if must_wait:
-                await waiter.woken
+                await waiter.woken.wait()
             yield
         finally:
             with self:
@@ -55,14 +56,8 @@ class PlayerLocks(ForkSafeLock):
                 if not queue:
                     del queues[player_id]
                 elif was_first:
-                    woken = queue[0].woken
                     with suppress(RuntimeError):  # Its loop has closed.
-                        woken.get_loop().call_soon_threadsafe(_wake, woken)
-
-
-def _wake(woken: asyncio.Future[None]) -> None:
-    if not woken.cancelled():
-        woken.set_result(None)
+                        queue[0].loop.call_soon_threadsafe(queue[0].woken.set)
 
 
 class Recent:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeGuard, TypeVar
 
@@ -70,27 +71,15 @@ def outbox_to_data(outbox: tuple[Outgoing, ...]) -> list[dict[str, Any]]:
     data = []
     for outgoing in outbox:
         messages = [[each.text, each.interaction_id, each.icon, each.name] for each in outgoing.messages]
+        if not all(isinstance(value, str | int | float | None) for values in messages for value in values):
+            raise InputError("The turn was not saved. Each field of a Message must be a string.")
         data.append(outgoing._asdict() | {"messages": messages})
     return data
 
 
 def outbox_from_data(data: list[dict[str, Any]]) -> tuple[Outgoing, ...]:
     """Read what `outbox_to_data` gave."""
-    outbox = []
-    for each in data:
-        messages = [Message(*values) for values in each["messages"]]
-        outbox.append(Outgoing(**each)._replace(messages=messages))
-    return tuple(outbox)
-
-
-def encode_turn_state(saved: Saved) -> str | None:
-    """Return the outbox and lease as JSON, or None if it has neither."""
-    if not saved.outbox and saved.lease is None:
-        return None
-    try:
-        return json.dumps({"outbox": outbox_to_data(saved.outbox), "lease": saved.lease})
-    except TypeError as error:
-        raise InputError(f"The turn was not saved: {error}. Each field of a Message must be a string.") from error
+    return tuple(Outgoing(**each)._replace(messages=list(starmap(Message, each["messages"]))) for each in data)
 
 
 def encode_player(player: Player | None) -> str | None:
@@ -122,18 +111,7 @@ def _check_keys(value: Any) -> None:
 
 def decode_player(record: str | None) -> Player | None:
     """Read what `encode_player` gave."""
-    if record is None:
-        return None
-    return Player(**json.loads(record))
-
-
-def decode_saved(record: str | None, turn_state: str | None) -> Saved:
-    """Read what `encode_player` and `encode_turn_state` gave."""
-    if turn_state is None:
-        return Saved(decode_player(record))
-    state = json.loads(turn_state)
-    lease = Lease(*state["lease"]) if state["lease"] else None
-    return Saved(decode_player(record), outbox_from_data(state["outbox"]), lease)
+    return Player(**json.loads(record)) if record else None
 
 
 def checked_record(record: Any) -> dict[str, Any]:
@@ -280,11 +258,11 @@ class _RecordsDatastore(AtomicDatastore):
             if new == Saved():
                 return None
             player = value["player"] if value and new.player is old.player else encode_player(new.player)
-            encoded = _record(player_id, player, encode_turn_state(new))
+            turn = {"outbox": outbox_to_data(new.outbox), "lease": new.lease}
             # The pointer is written first, so that a saved player can always be found.
             if _interaction_of(new.player) not in (None, _interaction_of(old.player)):
                 self._records.update(f"{self._interactions}{_interaction_of(new.player)}", lambda _: player_id)
-            return encoded
+            return _record(player_id, player, json.dumps(turn) if any(turn.values()) else None)
 
         with suppress(_Unchanged):
             self._records.update(self._players + player_id, changed, durable=durable)
@@ -304,7 +282,9 @@ class _RecordsDatastore(AtomicDatastore):
             return Saved()
         if value["version"] > FORMAT_VERSION:
             raise StoreError(f"{self._records.place} has the newer save format {value['version']}. Upgrade nanochain.")
-        return decode_saved(value["player"], value["turn"])
+        turn = json.loads(value["turn"] or "null") or {"outbox": [], "lease": None}
+        lease = Lease(*turn["lease"]) if turn["lease"] else None
+        return Saved(decode_player(value["player"]), outbox_from_data(turn["outbox"]), lease)
 
 
 class ServerDatastore(_RecordsDatastore):

@@ -14,20 +14,9 @@ from typing import Any, NamedTuple
 from nanochain._core.files import file_lock, write_atomically
 from nanochain._core.lease import Lease
 from nanochain.errors import InputError, StoreError
+from nanochain.quests import datastore
 from nanochain.quests.data import Player
-from nanochain.quests.datastore import (
-    OUTBOX_KEY,
-    AtomicDatastore,
-    Change,
-    Saved,
-    checked_record,
-    decode_player,
-    decode_saved,
-    encode_player,
-    encode_turn_state,
-    file_path,
-    outbox_from_data,
-)
+from nanochain.quests.datastore import OUTBOX_KEY, AtomicDatastore, Change, Saved, decode_player, encode_player
 
 _OUTBOXES = f"nanochain:{OUTBOX_KEY}"  # The id of the player whose `messager_state` holds the others' outboxes.
 
@@ -46,7 +35,7 @@ class JsonFileDatastore(AtomicDatastore):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__(threads=1)
-        self.path = file_path(path)
+        self.path = datastore.file_path(path)
         self._leases_path = Path(f"{self.path}.leases")
         self._last_read: tuple[bytes, dict[str, _Item]] = (b"[]", {})
         self._load()  # Refuse a bad file now, rather than in someone's turn.
@@ -71,13 +60,13 @@ class JsonFileDatastore(AtomicDatastore):
     def _change(self, player_id: str, change: Change, durable: bool) -> Saved:
         with file_lock(self.path):
             items, leases = dict(self._load()), self._read_leases()
-            outbox = outbox_from_data(_outboxes(items).get(player_id, []))
+            outbox = datastore.outbox_from_data(_outboxes(items).get(player_id, []))
             old = Saved(_player(items, player_id), outbox, leases.pop(player_id, None))
             new = change(old)
             if new.player is not old.player:
                 _set_player(items, player_id, encode_player(new.player))
             if new.outbox != old.outbox:
-                _set_outbox(items, player_id, new)
+                _set_outbox(items, player_id, datastore.outbox_to_data(new.outbox))
             if new.player is not old.player or new.outbox != old.outbox:
                 self._save(items)
             if new.lease != old.lease:
@@ -124,7 +113,7 @@ class JsonFileDatastore(AtomicDatastore):
                     for player_id, player in connection.execute("SELECT id, record FROM players ORDER BY rowid"):
                         _set_player(items, player_id, player or None)
                     for player_id, turn_state in connection.execute("SELECT player_id, state FROM turns"):
-                        _set_outbox(items, player_id, decode_saved(None, turn_state))
+                        _set_outbox(items, player_id, json.loads(turn_state)["outbox"])
             except sqlite3.Error as error:
                 raise StoreError(f"Cannot read {journal}: {error}. Delete it to go on from the save file.") from error
         self._save(items)
@@ -157,11 +146,11 @@ def _outboxes(items: dict[str, _Item]) -> dict[str, Any]:
     return holder.messager_state if holder else {}
 
 
-def _set_outbox(items: dict[str, _Item], player_id: str, saved: Saved) -> None:
+def _set_outbox(items: dict[str, _Item], player_id: str, outbox: list[dict[str, Any]]) -> None:
     outboxes = _outboxes(items)
     outboxes.pop(player_id, None)
-    if saved.outbox:
-        outboxes[player_id] = json.loads(encode_turn_state(saved) or "")["outbox"]
+    if outbox:
+        outboxes[player_id] = outbox
     holder = Player(_OUTBOXES, "", "", _OUTBOXES, messager_state=outboxes) if outboxes else None
     _set_player(items, _OUTBOXES, encode_player(holder))
 
@@ -187,7 +176,7 @@ def _parse(content: bytes, path: Path) -> list[dict[str, Any]]:
     ids = set()
     for number, record in enumerate(records, 1):
         try:
-            player_id = str(checked_record(record)["id"])
+            player_id = str(datastore.checked_record(record)["id"])
         except ValueError as error:
             raise refusal(f"in player {number}, {error}") from error
         if player_id in ids:

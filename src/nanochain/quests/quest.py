@@ -54,7 +54,7 @@ class Turn:
         self.outbox: tuple[Outgoing, ...] = ()
         self._games = games
         self._player_id = player_id
-        self._interaction_id: str | None = None  # The saved one, which the turn may change in `saved`.
+        self._started_in: str | None = None  # The saved interaction id, which the turn may change in `saved`.
         self._token = os.urandom(8).hex()
         self._released = False
         self._renewal: asyncio.Task[None] | None = None
@@ -82,7 +82,7 @@ class Turn:
         self.saved = saved.player
         self.outbox = saved.outbox
         if saved.player is not None:
-            self._interaction_id = saved.player.interaction_id
+            self._started_in = saved.player.interaction_id
         self._renewal = asyncio.create_task(self._keep_renewing())
         return True
 
@@ -95,7 +95,6 @@ class Turn:
         Raises:
             StoreError: The lease ran out, and another process took it.
         """
-        started_in = self._interaction_id
         was_reset = False
 
         def commit(saved: Saved) -> Saved:
@@ -106,7 +105,7 @@ class Turn:
                     "process took over and it was not saved. Make slow actions async, so that they do not block "
                     "the event loop."
                 )
-            was_reset = started_in is not None and (saved.player is None or saved.player.interaction_id != started_in)
+            was_reset = self._started_in not in (None, saved.player and saved.player.interaction_id)
             if was_reset:
                 return saved
             outbox = saved.outbox
@@ -152,9 +151,7 @@ class Turn:
                     outgoing = outgoing._replace(failures=outgoing.failures + 1)
                 if outgoing.token not in self._sent:
                     outbox.append(outgoing)
-            if self._holds(saved):
-                return Saved(saved.player, tuple(outbox))
-            return Saved(saved.player, tuple(outbox), saved.lease)
+            return Saved(saved.player, tuple(outbox), None if self._holds(saved) else saved.lease)
 
         await self._update_or_log(finish, "release")
 

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -37,8 +37,7 @@ class _Manifest:
     checksums: dict[str, int] = field(default_factory=dict)
 
 
-@dataclass
-class _Session:
+class _Session(NamedTuple):
     client: Any
     collection: Any
     manifest: _Manifest

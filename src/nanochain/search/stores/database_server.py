@@ -186,7 +186,12 @@ def best_matches(
     if not held:
         return []
     size = SHORTLIST_PER_CANDIDATE * query.limit
-    rarest = _rarest(held, query.limit)
+    rarest, total = [], 0  # These choose which passages are looked at. One with only common terms would score low.
+    for count, term in held:
+        if total >= 2 * query.limit and total + count > POSTINGS_PER_CANDIDATE * query.limit:
+            break
+        rarest.append(term)
+        total += count
     found = shortlist(rarest, size)
     if len(found) < query.limit and len(rarest) < len(held):  # The filter has thinned them out.
         found = shortlist([term for _, term in held], size)
@@ -213,15 +218,3 @@ def passage_terms(terms: DocumentTerms) -> list[Hashes]:
     """A document's terms, passage by passage."""
     edges = accumulate(terms.lengths.tolist(), initial=0)
     return [terms.hashes[start:end] for start, end in pairwise(edges)]
-
-
-def _rarest(held: list[tuple[int, int]], limit: int) -> list[int]:
-    """The terms that choose which passages are looked at. One with nothing but common terms would score low."""
-    chosen: list[int] = []
-    total = 0
-    for count, term in held:
-        if total >= 2 * limit and total + count > POSTINGS_PER_CANDIDATE * limit:
-            break
-        chosen.append(term)
-        total += count
-    return chosen

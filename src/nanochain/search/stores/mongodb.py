@@ -10,7 +10,7 @@ import numpy as np
 from nanochain._core.address import CONNECT_SECONDS
 from nanochain.errors import needs_extra, warn
 from nanochain.models.embedder import Vectors
-from nanochain.search.filters import Compared, Filter, Joined, Tagged
+from nanochain.search.filters import Filter, Joined, Tagged
 from nanochain.search.stores.arrays import Mask, Rows
 from nanochain.search.stores.base import Query, StoredPassage
 from nanochain.search.stores.database_server import REPLY_SECONDS, Json, batches
@@ -173,11 +173,11 @@ class VectorSearchIndex:
         self._usable = True
 
     def nearest(self, vector: Vectors, where: Filter | None, limit: int) -> list[str]:
-        """The keys of the nearest passages. It cannot compare numbers, as it filters only on declared fields."""
-        if _compares(where) or limit > MOST_CANDIDATES or not self._is_ready(len(vector)):
+        """The keys of the nearest passages."""
+        options = {"filter": _test(where)} if where else {}
+        if None in options.values() or limit > MOST_CANDIDATES or not self._is_ready(len(vector)):
             return []
         candidates = min(max(self._num_candidates or CANDIDATES_PER_RESULT * limit, limit), MOST_CANDIDATES)
-        options = {"filter": _test(where)} if where else {}
         return self._search(vector, limit=limit, numCandidates=candidates, **options)
 
     def wait_for(self, written: Mapping[str, Vectors]) -> None:
@@ -297,18 +297,10 @@ def _decoded(embedding: bytes | list[float]) -> Vectors:
     return np.array(embedding, dtype=np.float32)
 
 
-def _test(where: Filter | None) -> Json:
-    match where:
-        case Tagged(tags, negated=True):
-            return {"tags": {"$nin": list(tags)}}
-        case Tagged(tags):
-            return {"tags": {"$in": list(tags)}}
-        case Joined(operator, parts):
-            return {f"${operator}": [_test(part) for part in parts]}
-    return {}
-
-
-def _compares(where: Filter | None) -> bool:
-    if isinstance(where, Joined):
-        return any(map(_compares, where.parts))
-    return isinstance(where, Compared)
+def _test(where: Filter) -> Json | None:
+    """The filter for `$vectorSearch`. None if it compares numbers, as that takes only fields declared in advance."""
+    if isinstance(where, Tagged):
+        return {"tags": {"$nin" if where.negated else "$in": list(where.tags)}}
+    if isinstance(where, Joined) and all(parts := [_test(part) for part in where.parts]):
+        return {f"${where.operator}": parts}
+    return None

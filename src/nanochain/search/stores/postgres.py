@@ -6,7 +6,7 @@ import re
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -276,6 +276,22 @@ def _released_quietly(held: ExitStack) -> Iterator[None]:
 # Searching
 
 
+class _IndexKind:
+    """The vector index for so many passages. Its numbers were chosen to find over 95% of the ten nearest vectors."""
+
+    def __init__(self, bits: bool, dimensions: int, passages: int) -> None:
+        self.lists = min(math.isqrt(passages), MOST_LISTS)
+        self.probes = round(4.5 * math.sqrt(self.lists))  # how many lists are searched
+        self.oversampling = 1  # results compared exactly, for each one that is kept
+        self.form = f"{{}}::halfvec({dimensions})"  # what is indexed, with {} for the vector
+        self.operator, self.operator_class = "<#>", "halfvec_ip_ops"
+        if bits:
+            self.lists, self.probes = 2 * self.lists, SIGN_PROBES
+            self.oversampling = 6 if passages > CACHED_PASSAGES else 10
+            self.form = f"binary_quantize({{}})::bit({dimensions})"
+            self.operator, self.operator_class = "<~>", "bit_hamming_ops"
+
+
 class Search:
     """One search, which sees the tables as they were when it began.
 
@@ -349,7 +365,7 @@ class Search:
 
         [(indexed, bits)] = self._session.rows("SELECT indexed, bits FROM #state")
         if indexed and self._few is None and self._statistics.passages > EXACT_PASSAGES:
-            kind = _index_kind(bits, dimensions, indexed)
+            kind = _IndexKind(bits, dimensions, indexed)
             self._session.run(f"SET LOCAL ivfflat.probes = {kind.probes}")
             distance = f"{kind.form.format('embedding')} {kind.operator} {kind.form.format('%(vector)s::vector')}"
             keys = best_of(f"{rows} ORDER BY {distance} LIMIT {kind.oversampling * limit}")
@@ -461,7 +477,7 @@ def _build_vector_index(session: Session, passages: int, dimensions: int, place:
     """IVFFlat, as HNSW makes every later write many times slower. Its lists are drawn anew as the index grows."""
     session.run("UPDATE #state SET indexed = %s", [passages])  # Even a build that fails is not tried again soon.
     bits = _signs_find_neighbours(session, passages)  # Signs are four times as quick to search.
-    kind = _index_kind(bits, dimensions, passages)
+    kind = _IndexKind(bits, dimensions, passages)
     build = f"""SET LOCAL maintenance_work_mem = '1GB';
         CREATE INDEX #new_vectors ON #passages
             USING ivfflat (({kind.form.format("embedding")}) {kind.operator_class}) WITH (lists = {kind.lists});
@@ -490,26 +506,6 @@ def _signs_find_neighbours(session: Session, passages: int) -> bool:
     agreement = signs[is_query] @ signs[~is_query].T
     ranks = (agreement >= agreement[np.arange(len(nearest)), nearest, None]).sum(axis=1)
     return bool(np.mean(ranks <= len(vectors) // 200) >= 0.95)
-
-
-class _IndexKind(NamedTuple):
-    form: str  # What is indexed, with {} for the vector.
-    operator: str
-    operator_class: str
-    lists: int
-    probes: int  # How many lists are searched.
-    oversampling: int  # Results compared exactly, for each one that is kept.
-
-
-def _index_kind(bits: bool, dimensions: int, passages: int) -> _IndexKind:
-    """The numbers were chosen to find over 95% of the ten nearest vectors."""
-    lists = min(math.isqrt(passages), MOST_LISTS)
-    if bits:
-        form = f"binary_quantize({{}})::bit({dimensions})"
-        oversampling = 6 if passages > CACHED_PASSAGES else 10
-        return _IndexKind(form, "<~>", "bit_hamming_ops", 2 * lists, SIGN_PROBES, oversampling)
-    form = f"{{}}::halfvec({dimensions})"
-    return _IndexKind(form, "<#>", "halfvec_ip_ops", lists, probes=round(4.5 * math.sqrt(lists)), oversampling=1)
 
 
 # Values as they are sent

@@ -16,7 +16,7 @@ from nanochain.models.embedder import Vectors
 from nanochain.search.filters import Compared, Filter, Tagged, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
 from nanochain.search.stores import base
-from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows
+from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows, union
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
 
 if TYPE_CHECKING:
@@ -272,7 +272,7 @@ class SqliteStore:
             similarities: dict[int, float] = {}
             if query.vector is not None and state.dimensions:
                 base.check_dimensions(self._place, state.dimensions, len(query.vector))
-                rows = np.union1d(rows, self._nearest(state, index, query.vector, allowed, query.limit))
+                rows = union(rows, self._nearest(state, index, query.vector, allowed, query.limit))
                 keys, vectors = self._vectors_at(index.keys[rows].tolist(), state.dimensions)
                 similarities = dict(zip(keys, np.vecdot(vectors, query.vector).tolist(), strict=True))
             names, counts = self._named(index, rows), index.counts(list(query.terms), rows)

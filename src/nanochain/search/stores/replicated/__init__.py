@@ -21,7 +21,7 @@ from nanochain._core.lease import Lease, new_lease
 from nanochain.models.embedder import Vectors
 from nanochain.search.filters import COMPARE, Compared, Filter, Tagged, document_numbers, document_tags
 from nanochain.search.keywords import DocumentTerms, Statistics
-from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows
+from nanochain.search.stores.arrays import DocumentFilter, Keys, Mask, MemoryIndex, Rows, union
 from nanochain.search.stores.base import Candidate, Entry, PassageKey, PassageRange, Query, Record, StoredPassage
 from nanochain.search.stores.database_server import Json, ServerStore, guarded, leased, short_key
 from nanochain.search.stores.replicated.log import ChangeLog, StoredDocument, Values, Version, Write, new_name
@@ -263,10 +263,10 @@ class ReplicatedStore(ServerStore):
         similarities: dict[str, float] = {}
         if vector is not None:
             nearest = self._nearest(replica, vector, query, allowed)
-            vectors = self._get_vectors(replica.keys_of(np.union1d(rows, nearest)))
+            vectors = self._get_vectors(replica.keys_of(union(rows, nearest)))
             similarities = {key: float(other @ vector) for key, other in vectors.items()}
             best = sorted(similarities, key=similarities.__getitem__, reverse=True)[: query.limit]
-            rows = np.union1d(rows, replica.rows_of(best, allowed))
+            rows = union(rows, replica.rows_of(best, allowed))
         columns = zip(replica.located(rows), replica.index.counts(list(query.terms), rows), strict=True)
         return [
             Candidate(document.id, document.revision, number, similarities.get(f"{document.copy}.{number}"), *held)
