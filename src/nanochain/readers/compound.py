@@ -30,9 +30,7 @@ class CompoundFile:
 
     def read(self, path: str) -> bytes:
         """A stream's bytes, or none if it is missing."""
-        if path not in self:
-            return b""
-        return bytes(self._file.openstream(path).read())
+        return bytes(self._file.openstream(path).read()) if path in self else b""
 
 
 class Cursor:
@@ -51,9 +49,10 @@ class Cursor:
         """The next unsigned number of this many bytes. It is 0 past the end."""
         return int.from_bytes(self.take(size), "little")
 
-    def text(self) -> str:
-        """The next UTF-16 text, which follows its length."""
-        return utf16(self.take(2 * self.number(2)))
+    def items(self, size: int, unit: int = 1) -> Iterator[bytes]:
+        """The remaining items. Each follows its length, a number of `size` bytes that counts `unit` bytes."""
+        while self.has_more():
+            yield self.take(unit * self.number(size))
 
     def has_more(self) -> bool:
         """Whether any bytes are left."""

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from nanochain.readers.markup import Element, all_text, local_name
 
@@ -18,13 +20,9 @@ _NOT_SHOWN = {"del", "moveFrom", "annotation", "annotation-xml", "mphantom", "no
 class _Fraction(str):
     """A fraction, which needs brackets if a factor touches it."""
 
-    __slots__ = ()
-
 
 class _Scripted(str):
     """Text that ends in a script or a function's name, which needs a space before a letter or a digit."""
-
-    __slots__ = ()
 
 
 def office_math(element: Element) -> str:
@@ -35,28 +33,26 @@ def office_math(element: Element) -> str:
     if name in _NOT_SHOWN or name.endswith("Pr"):
         return ""
     children = [(local_name(child), office_math(child)) for child in element]
-    parts = dict(children)
-    base = parts.get("e", "")
+    parts = defaultdict(str, children)
+    base = parts["e"]
     operands = [text for child, text in children if child == "e"]
     match name:
-        case "f" if _setting(element, "type") == "noBar":
-            return f"{parts.get('num', '')} choose {parts.get('den', '')}"
         case "f":
-            return _fraction(parts.get("num", ""), parts.get("den", ""))
+            return fraction(parts["num"], parts["den"], has_bar=_setting(element, "type") != "noBar")
         case "sSup" | "sSub" | "sSubSup":
-            return _scripts(_base(base), parts.get("sub", ""), parts.get("sup", ""))
+            return _scripts(_base(base), parts["sub"], parts["sup"])
         case "sPre":
-            return " " + _scripts("", parts.get("sub", ""), parts.get("sup", "")) + " " + base
+            return " " + _scripts("", parts["sub"], parts["sup"]) + " " + base
         case "limLow":
-            return _scripts(_base(base), parts.get("lim", ""), "")
+            return _scripts(_base(base), parts["lim"], "")
         case "limUpp":
-            return _scripts(_base(base), "", parts.get("lim", ""))
+            return _scripts(_base(base), "", parts["lim"])
         case "rad":
-            return _root(base, parts.get("deg", ""))
+            return _root(base, parts["deg"])
         case "nary":
-            return _scripts(_setting(element, "chr", "∫"), parts.get("sub", ""), parts.get("sup", "")) + " " + base
+            return _scripts(_setting(element, "chr", "∫"), parts["sub"], parts["sup"]) + " " + base
         case "func":
-            return _join([_Scripted(parts.get("fName", "")), _enclosed(base)])
+            return _join([_Scripted(parts["fName"]), _enclosed(base)])
         case "d":
             inside = _setting(element, "sepChr", "|").join(operands)
             return _setting(element, "begChr", "(") + inside + _setting(element, "endChr", ")")
@@ -80,18 +76,14 @@ def mathml(element: Element) -> str:
         text = all_text(element).strip().translate(_INVISIBLE_OPERATORS)
         if name == "mtext":
             return f" {text} "
-        if name == "mi" and len(text) > 1:
-            return _Scripted(text)
-        return text
+        return _Scripted(text) if name == "mi" and len(text) > 1 else text
     if name in _ROWS:
         return _join(map(mathml, _row_items(element)))
     children = [mathml(child) for child in element]
     first, second, third = [*children, "", "", ""][:3]
     match name:
-        case "mfrac" if _NO_BAR.fullmatch(element.get("linethickness", "")):
-            return f"{first} choose {second}"
         case "mfrac":
-            return _fraction(first, second)
+            return fraction(first, second, has_bar=not _NO_BAR.fullmatch(element.get("linethickness", "")))
         case "mover" if len(second) == 1 and not second.isalnum():
             return _enclosed(first) + second  # an accent
         case "msup" | "mover":
@@ -155,16 +147,17 @@ def _join(pieces: Iterable[str]) -> str:
         if isinstance(previous, _Scripted) and piece[0].isalnum():
             text += " "
         text += piece
-    if shown and isinstance(shown[-1], _Scripted):
-        return _Scripted(text)
-    return text
+    return _Scripted(text) if shown and isinstance(shown[-1], _Scripted) else text
 
 
 def _is_factor(character: str) -> bool:
     return character.isalnum() or character in ("(", ")", "√", "/", "÷")
 
 
-def _fraction(numerator: str, denominator: str) -> str:
+def fraction(numerator: str, denominator: str, *, has_bar: bool = True) -> str:
+    """A fraction on one line. With no bar, it is a binomial coefficient."""
+    if not has_bar:
+        return f"{numerator} choose {denominator}"
     return _Fraction(f"{_enclosed(numerator)}/{_enclosed(denominator)}")
 
 
@@ -184,9 +177,7 @@ def _scripts(base: str, lower: str, upper: str) -> str:
 
 def _base(text: str) -> str:
     """What a script is attached to. Editors often put all the text before a script there, as in "5×10"."""
-    if isinstance(text, _Fraction) or "^" in text:
-        return _enclosed(text)
-    return text
+    return _enclosed(text) if isinstance(text, _Fraction) or "^" in text else text
 
 
 def _enclosed(text: str) -> str:
@@ -198,9 +189,5 @@ def _enclosed(text: str) -> str:
 
 
 def _is_bracketed(text: str) -> bool:
-    depth = 0
-    for character in text[:-1]:
-        depth += (character == "(") - (character == ")")
-        if depth == 0:
-            return False
-    return text.endswith(")")
+    depths = accumulate((character == "(") - (character == ")") for character in text[:-1])
+    return text.endswith(")") and all(depths)

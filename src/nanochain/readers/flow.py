@@ -4,13 +4,11 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from types import TracebackType
 from typing import NamedTuple, TypeVar
 
 from nanochain.loading.file_warnings import listed
 from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
-from nanochain.readers.inline import from_symbol_font
 from nanochain.readers.numbering import format_number
 from nanochain.readers.tables.grid import Cell
 
@@ -38,24 +36,22 @@ class HiddenContent:
 
     def leaves_out(self, what: str) -> bool:
         """Whether to leave out something hidden, which `what` describes, as in "slide 3"."""
-        if self.is_read:
-            return False
-        self._left_out[what] = None
-        return True
+        if not self.is_read:
+            self._left_out[what] = None
+        return not self.is_read
 
     def __enter__(self) -> "HiddenContent":
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         if error is None:
             self.report()
 
     def report(self) -> None:
         """Tell the user what was left out."""
-        if not self._left_out:
-            return
-        names = listed(list(self._left_out), _MOST_NAMED)
-        self._file.report(f"Left out what is hidden in {self._file.name}: {names}. Pass hidden=True to read it.")
+        if self._left_out:
+            names = listed(list(self._left_out), _MOST_NAMED)
+            self._file.report(f"Left out what is hidden in {self._file.name}: {names}. Pass hidden=True to read it.")
 
 
 class Style(NamedTuple):
@@ -92,9 +88,7 @@ def script_of_position(position: str) -> str:
     """The script of text whose baseline is at a position such as "30000", "-25%", "0%" or "sub"."""
     if position == "sub" or position.startswith("-"):
         return LOWERED
-    if position.strip("0.%"):
-        return RAISED
-    return ""
+    return RAISED if position.strip("0.%") else ""
 
 
 class Block(NamedTuple):
@@ -107,8 +101,7 @@ class Block(NamedTuple):
 
 class _Run(NamedTuple):
     text: str
-    script: str
-    is_struck: bool
+    style: Style
 
 
 class Paragraph:
@@ -117,20 +110,11 @@ class Paragraph:
     def __init__(self, hidden: HiddenContent | None) -> None:
         self._hidden = hidden
         self._runs: list[_Run] = []
-        self._is_bold = True
-        self._has_marks = False
 
     def add(self, text: str, style: Style = PLAIN) -> None:
         """Add a run, unless it is hidden."""
-        if not text or not self.shows(style, text):
-            return
-        if style.font:
-            text = from_symbol_font(text, style.font)
-        if style.script or style.is_struck:
-            self._has_marks = True
-        if not style.is_bold and not text.isspace():
-            self._is_bold = False
-        self._runs.append(_Run(text, style.script, style.is_struck))
+        if text and self.shows(style, text):
+            self._runs.append(_Run(inline.from_symbol_font(text, style.font), style))
 
     def add_apart(self, text: str, gap: str = " ") -> None:
         """Add something that is no part of the words around it, such as a picture or a text box."""
@@ -154,22 +138,19 @@ class Paragraph:
 
     def text(self) -> str:
         """The text so far, with its marks."""
-        if not self._has_marks:
+        if not any(run.style.script or run.style.is_struck for run in self._runs):
             return "".join([run.text for run in self._runs])
         pieces = []
-        for is_struck, runs in groupby(self._runs, key=lambda run: run.is_struck):
+        for is_struck, runs in groupby(self._runs, key=lambda run: run.style.is_struck):
             text = _TYPED_FRACTION.sub(_fraction, _mark_scripts(runs, 0))
-            if is_struck:
-                text = inline.struck(text)
-            pieces.append(text)
+            pieces.append(inline.struck(text) if is_struck else text)
         return "".join(pieces)
 
     def finish(self, prefix: str = "") -> list[Block]:
         """The paragraph after its number or heading mark, or no block if it is blank."""
         text = self.text().strip()
-        if not text:
-            return []
-        return [Block(prefix + text, self._is_bold, has_bullet=prefix == "- ")]
+        is_bold = all(run.style.is_bold or run.text.isspace() for run in self._runs)
+        return [Block(prefix + text, is_bold, has_bullet=prefix == "- ")] if text else []
 
 
 def _fraction(match: re.Match[str]) -> str:
@@ -180,11 +161,9 @@ def _fraction(match: re.Match[str]) -> str:
 def _mark_scripts(runs: Iterable[_Run], depth: int) -> str:
     text = ""
     follows_script = False
-    for sign, group in groupby(runs, key=lambda run: run.script[depth : depth + 1]):
-        if sign:
-            piece = _mark_scripts(group, depth + 1)
-        else:
-            piece = "".join(run.text for run in group)
+    for sign, group in groupby(runs, key=lambda run: run.style.script[depth : depth + 1]):
+        alike = list(group)
+        piece = _mark_scripts(alike, depth + 1) if sign else "".join(run.text for run in alike)
         if not sign or len(piece) > _LONGEST_SCRIPT:  # Whole sentences are raised only to make them small.
             if follows_script and _RUN_TOGETHER.match(text[-1:] + piece[0]):
                 text += " "
@@ -219,8 +198,7 @@ class Notes:
 
     def take(self) -> list[Block]:
         """The notes that were added since the last call."""
-        waiting = self._waiting
-        self._waiting = []
+        waiting, self._waiting = self._waiting, []
         return waiting
 
     def placed_among(self, blocks: Iterable[Block]) -> Iterator[Block]:

@@ -1,67 +1,32 @@
 """How type, signs and objects that carry meaning are written as plain text, the same way in every format."""
 
 import re
+from functools import cache
 
 _ORDINAL_ENDING = re.compile(r"st|nd|rd|th|er|re|ème")
 _SIMPLE_SCRIPT = re.compile(r"[-+−]?\w+[-+−]?|.")
 _IMAGE_FILE = re.compile(r".*\.(?:png|jpe?g|gif|bmp|tiff?|[ew]mf|svg|webp)(?:@\S+)?", re.IGNORECASE)
 _SUBSCRIPTS = str.maketrans("0123456789+-−=()aehijklmnoprstuvx", "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎ₐₑₕᵢⱼₖₗₘₙₒₚᵣₛₜᵤᵥₓ")
-_SELF_EVIDENT = {"®", "™", "©", "℠", "°", "*", "†", "‡", "TM"}
+_SELF_EVIDENT = re.compile(r"[®™©℠°*†‡]|TM|\[.*\]")  # The last is a reference, as in "[12]".
 
-# Codes 0x20 to 0x7E, then 0xA0 to 0xFE. The pieces of tall brackets are given as plain brackets.
-_SYMBOL_LOW = " !∀#∃%&∋()∗+,−./0123456789:;<=>?≅ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ[∴]⊥_‾αβχδεφγηιϕκλμνοπθρστυϖωξψζ{|}∼"
-_SYMBOL_HIGH = "€ϒ′≤⁄∞ƒ♣♦♥♠↔←↑→↓°±″≥×∝∂•÷≠≡≈…|—↵ℵℑℜ℘⊗⊕∅∩∪⊃⊇⊄⊂⊆∈∉∠∇®©™∏√⋅¬∧∨⇔⇐⇑⇒⇓◊〈®©™∑((([[[{{{| 〉∫⌠|⌡)))]]]}}}"
-
-# Only the signs that carry meaning. The others serve as bullets.
-_WINGDINGS = {
-    0x20: " ",
-    0x28: "☎",
-    0x2A: "✉",
-    0x43: "👍",
-    0x44: "👎",
-    0x4A: "☺",
-    0x4B: "😐",
-    0x4C: "☹",
-    0x4E: "☠",
-    0x6C: "●",
-    0x6D: "○",
-    0x6E: "■",
-    0xA1: "○",
-    0xA4: "◉",
-    0xAB: "★",
-    **dict.fromkeys([0x6F, 0x70, 0x71, 0x72, 0xA8], "☐"),
-    0x78: "☒",
-    0xFB: "✗",
-    0xFC: "✓",
-    0xFD: "☒",
-    0xFE: "☑",
-    **dict(zip(range(0x80, 0x96), "⓪①②③④⑤⑥⑦⑧⑨⑩⓿❶❷❸❹❺❻❼❽❾❿", strict=True)),
-    **dict(zip(range(0xDF, 0xF5), "←→↑↓↖↗↙↘←→↑↓↖↗↙↘⇦⇨⇧⇩⇔⇕", strict=True)),
-}
-_WINGDINGS_2 = {
-    0x20: " ",
-    0x4F: "✗",
-    0x50: "✓",
-    0x51: "☒",
-    0x52: "☑",
-    0x53: "☒",
-    0x54: "☒",
-    0x2A: "☐",
-    0x30: "☐",
-    0x35: "☐",
-    0xA3: "☐",
-    0x98: "●",
-    0x99: "○",
-    0xA2: "■",
-}
-_WINGDINGS_3 = {0x20: " ", 0x21: "←", 0x22: "→", 0x23: "↑", 0x24: "↓", 0x70: "▲", 0x71: "▼"}
-_WEBDINGS = {0x20: " ", 0x35: "▲", 0x36: "▼", 0x61: "✓", 0x63: "☐", 0x72: "✗"}
-_FONTS = {
-    "symbol": dict(enumerate(_SYMBOL_LOW, 0x20)) | dict(enumerate(_SYMBOL_HIGH, 0xA0)),
-    "wingdings": _WINGDINGS,
-    "wingdings 2": _WINGDINGS_2,
-    "wingdings 3": _WINGDINGS_3,
-    "webdings": _WEBDINGS,
+# What each font draws, in runs of signs from a first code. Those that carry no meaning serve as bullets.
+# The pieces of Symbol's tall brackets are given as plain brackets.
+_SIGN_RUNS = {
+    "symbol": {
+        0x21: "!∀#∃%&∋()∗+,−./0123456789:;<=>?≅ΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ[∴]⊥_‾αβχδεφγηιϕκλμνοπθρστυϖωξψζ{|}∼",
+        0xA0: "€ϒ′≤⁄∞ƒ♣♦♥♠↔←↑→↓°±″≥×∝∂•÷≠≡≈…|—↵ℵℑℜ℘⊗⊕∅∩∪⊃⊇⊄⊂⊆∈∉∠∇®©™∏√⋅¬∧∨⇔⇐⇑⇒⇓◊〈®©™∑((([[[{{{| 〉∫⌠|⌡)))]]]}}}",
+    },
+    "wingdings": {
+        0x28: "☎•✉",
+        0x43: "👍👎•••••☺😐☹•☠",
+        0x6C: "●○■☐☐☐☐•••••☒",
+        0x80: "⓪①②③④⑤⑥⑦⑧⑨⑩⓿❶❷❸❹❺❻❼❽❾❿",
+        0xA1: "○••◉•••☐••★",
+        0xDF: "←→↑↓↖↗↙↘←→↑↓↖↗↙↘⇦⇨⇧⇩⇔⇕••••••✗✓☒☑",
+    },
+    "wingdings 2": {0x2A: "☐•••••☐••••☐", 0x4F: "✗✓☒☑☒☒", 0x98: "●○", 0xA2: "■☐"},
+    "wingdings 3": {0x21: "←→↑↓", 0x70: "▲▼"},
+    "webdings": {0x35: "▲▼", 0x61: "✓•☐", 0x72: "✗"},
 }
 _PRIVATE_USE = 0xF000  # Windows also keeps each code of a symbol font at this offset.
 
@@ -79,10 +44,8 @@ def raised(text: str, before: str = "") -> str:
         before: The text that it follows, if known. The ending of an ordinal, as in "1st", needs no mark.
     """
     core = text.strip()
-    if core in _SELF_EVIDENT or (before[-1:].isdigit() and _ORDINAL_ENDING.fullmatch(core)):
+    if _SELF_EVIDENT.fullmatch(core) or (before[-1:].isdigit() and _ORDINAL_ENDING.fullmatch(core)):
         return text
-    if core.startswith("[") and core.endswith("]"):
-        return text  # a reference, as in "[12]"
     return _script("^", text)
 
 
@@ -101,9 +64,7 @@ def struck(text: str) -> str:
 
 def tick_box(is_ticked: bool) -> str:
     """A box on a form."""
-    if is_ticked:
-        return "☒"
-    return "☐"
+    return "☒" if is_ticked else "☐"
 
 
 def picture(description: str, width: float = 0, height: float = 0) -> str:
@@ -128,9 +89,7 @@ def comment(author: str, text: str) -> str:
 
 def heading(level: int) -> str:
     """The Markdown mark that opens a heading. The highest level is 1, and 0 is no heading."""
-    if level < 1:
-        return ""
-    return "#" * min(level, 6) + " "
+    return "#" * min(level, 6) + " " if level > 0 else ""
 
 
 def _script(sign: str, text: str) -> str:
@@ -149,23 +108,20 @@ def _wrap(text: str, opening: str, closing: str) -> str:
 
 def is_symbol_font(font: str) -> bool:
     """Whether a font of this name draws signs in place of letters."""
-    return font.lower() in _FONTS
+    return font.lower() in _SIGN_RUNS
 
 
 def from_symbol_font(text: str, font: str) -> str:
     """The text as the font shows it: "m" in Symbol is "μ". Text in an ordinary font is unchanged."""
-    signs = _FONTS.get(font.lower())
-    if signs is None:
-        return text
-    shown = []
-    for character in text:
-        code = ord(character)
-        if _PRIVATE_USE <= code <= _PRIVATE_USE + 0xFF:
-            code -= _PRIVATE_USE
-        if 0x20 <= code <= 0xFF:
-            character = signs.get(code, "•")
-        shown.append(character)
-    return "".join(shown)
+    return text.translate(_signs(font.lower())) if is_symbol_font(font) else text
+
+
+@cache
+def _signs(font: str) -> dict[int, str]:
+    signs = {0x20: " "} | dict.fromkeys(range(0x21, 0x100), "•")
+    for first, run in _SIGN_RUNS[font].items():
+        signs.update(enumerate(run, first))
+    return signs | {_PRIVATE_USE + code: sign for code, sign in signs.items()}
 
 
 def from_private_use(text: str, font: str) -> str:

@@ -37,12 +37,8 @@ def local_name(element: Element) -> str:
 
 def attribute(parent: Element | None, path: str, name: str, default: str = "") -> str:
     """An attribute of the first element at a path, or the default if any of them is missing."""
-    if parent is None:
-        return default
-    element = parent.find(path)
-    if element is None:
-        return default
-    return element.get(name, default)
+    element = None if parent is None else parent.find(path)
+    return default if element is None else element.get(name, default)
 
 
 def integer(text: str | None, default: int = 0) -> int:
@@ -102,9 +98,7 @@ class Package:
     def markup(self, path: str) -> bytes:
         """The bytes of an XML part, in the ordinary namespaces."""
         data = self.read(path)
-        if b"purl.oclc.org/ooxml" in data:
-            return _STRICT_NAMESPACE.sub(_ORDINARY_NAMESPACE, data)
-        return data
+        return _STRICT_NAMESPACE.sub(_ORDINARY_NAMESPACE, data) if b"purl.oclc.org/ooxml" in data else data
 
     def xml(self, path: str) -> Element:
         """The root of an XML part."""
@@ -114,9 +108,7 @@ class Package:
         """The path of the part that another one refers to."""
         path = posixpath.join("/", posixpath.dirname(part), target.replace("\\", "/"))
         path = posixpath.normpath(path).lstrip("/")
-        if path in self:
-            return path
-        return unquote(path)
+        return path if path in self else unquote(path)
 
     def links(self, part: str) -> dict[str, Link]:
         """A part's links to other parts that exist, by their ids. The package's own are those of the part ""."""

@@ -7,21 +7,8 @@ from typing import NamedTuple
 
 from nanochain.readers.inline import from_symbol_font
 
-_ROMAN = {
-    1000: "m",
-    900: "cm",
-    500: "d",
-    400: "cd",
-    100: "c",
-    90: "xc",
-    50: "l",
-    40: "xl",
-    10: "x",
-    9: "ix",
-    5: "v",
-    4: "iv",
-    1: "i",
-}
+_ROMAN_DIGITS = ["", "i", "ii", "iii", "iv", "v", "vi", "vii", "viii", "ix"]
+_NEXT_ROMAN_PLACE = str.maketrans("ivxlc", "xlcdm")
 _ALPHABETS = {
     "lowerLetter": ascii_lowercase,
     "upperLetter": ascii_lowercase.upper(),
@@ -43,27 +30,10 @@ _MEANINGFUL_BULLETS = "☐☑☒✓✔✗✘"
 _PLACEHOLDER = re.compile(r"%([1-9])")
 
 # The older formats of Word name a format by a code.
-FORMATS_BY_CODE = {
-    1: "upperRoman",
-    2: "lowerRoman",
-    3: "upperLetter",
-    4: "lowerLetter",
-    5: "ordinal",
-    6: "cardinalText",
-    7: "ordinalText",
-    9: "chicago",
-    11: "japaneseCounting",
-    18: "decimalEnclosedCircle",
-    22: "decimalZero",
-    23: "bullet",
-    24: "ganada",
-    30: "ideographTraditional",
-    37: "chineseCounting",
-    39: "chineseCounting",
-    58: "russianLower",
-    59: "russianUpper",
-    255: "none",
-}
+FORMATS_BY_CODE = {1: "upperRoman", 2: "lowerRoman", 3: "upperLetter", 4: "lowerLetter", 23: "bullet", 255: "none"}
+FORMATS_BY_CODE |= {5: "ordinal", 6: "cardinalText", 7: "ordinalText", 9: "chicago", 22: "decimalZero"}
+FORMATS_BY_CODE |= {18: "decimalEnclosedCircle", 24: "ganada", 30: "ideographTraditional"}
+FORMATS_BY_CODE |= {**dict.fromkeys([11, 37, 39], "chineseCounting"), 58: "russianLower", 59: "russianUpper"}
 # HTML and OpenDocument name a format by its first number.
 FORMATS_BY_EXAMPLE = {"a": "lowerLetter", "A": "upperLetter", "i": "lowerRoman", "I": "upperRoman", "": "none"}
 FORMATS_BY_EXAMPLE |= {"1st": "ordinal", "One": "cardinalText", "First": "ordinalText"}
@@ -112,9 +82,7 @@ def format_number(number: int, number_format: str) -> str:
         return _roman(number).upper()
     if number_format in _CHINESE_FORMATS and number < 100:
         tens, units = divmod(number, 10)
-        if tens == 0:
-            return _CHINESE_DIGITS[units]
-        return _CHINESE_DIGITS[tens].replace("一", "") + "十" + _CHINESE_DIGITS[units]
+        return (_CHINESE_DIGITS[tens].replace("一", "") + "十" if tens else "") + _CHINESE_DIGITS[units]
     return str(number)
 
 
@@ -128,11 +96,8 @@ def _in_words(number: int, *, is_ordinal: bool) -> str:
 
 
 def _roman(number: int) -> str:
-    numeral = ""
-    for value, letters in _ROMAN.items():
-        count, number = divmod(number, value)
-        numeral += letters * count
-    return numeral
+    tens, units = divmod(number, 10)
+    return (_roman(tens).translate(_NEXT_ROMAN_PLACE) if tens else "") + _ROMAN_DIGITS[units]
 
 
 def bullet(sign: str = "", depth: int = 0) -> str:
@@ -175,6 +140,4 @@ class ListCounter:
             return format_number(number, shown.number_format)
 
         label = _PLACEHOLDER.sub(number_at, level.template).strip()
-        if not label:
-            return ""
-        return label + " "
+        return label and label + " "

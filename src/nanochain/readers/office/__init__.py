@@ -27,6 +27,10 @@ _OLD_FORMATS = {
     (b"\xed\xde\xad\x0b", b"\x0b\xad\xde\xed"): "from PowerPoint 3 or earlier",
 }
 _ROOT_ELEMENT = re.compile(rb"<(?:\w+:)?(document|workbook|presentation)[\s>]")
+_UNREAD = {
+    EQUATION: ("equations that are embedded objects", "Convert them to Office equations, and save as .docx or .pptx."),
+    OBJECT: ("embedded objects, such as worksheets", "Save each as a file of its own, or save the document as a PDF."),
+}
 _DISGUISES = {
     "rtf": rb"{\\rtf",
     "pdf": rb"%PDF",
@@ -43,16 +47,9 @@ Content = str | list[str] | Iterator[Sheet]  # a text, pages or sheets
 def read(file: InputFile) -> str | list[str]:
     content = read_by_content(file)
     text = "".join(content)
-    if EQUATION in text:
-        file.report(
-            f"{file.name} has equations that are embedded objects, which read as {EQUATION}. "
-            "Convert them to Office equations, and save the file as .docx or .pptx."
-        )
-    if OBJECT in text:
-        file.report(
-            f"{file.name} has embedded objects, such as worksheets, which read as {OBJECT}. "
-            "Save each as a file of its own, or save the document as a PDF."
-        )
+    for mark, (what, remedy) in _UNREAD.items():
+        if mark in text:
+            file.report(f"{file.name} has {what}, which read as {mark}. {remedy}")
     return content
 
 
@@ -86,12 +83,8 @@ def read_tables(file: InputFile) -> Iterator[Table]:
 def _open(file: InputFile) -> Content:
     if file.data.startswith(_ZIP):
         return _read_package(file)
-    if file.data.startswith(_COMPOUND_FILE):
-        return _read_compound_file(file)
-    if file.data.startswith(_EXCEL_4):
-        from nanochain.readers.office.legacy_workbook import read_legacy_workbook
-
-        return read_legacy_workbook(file)
+    if file.data.startswith((_COMPOUND_FILE, *_EXCEL_4)):
+        return _read_binary(file)
     for signatures, origin in _OLD_FORMATS.items():
         if file.data.startswith(signatures):
             raise _too_old(file, origin)
@@ -118,30 +111,25 @@ def _read_package(file: InputFile) -> Content:
     raise _unknown_format(file)
 
 
-def _read_compound_file(file: InputFile) -> Content:
+def _read_binary(file: InputFile) -> Content:
     from nanochain.readers.compound import CompoundFile
+    from nanochain.readers.office import legacy_slides, legacy_word, legacy_workbook
 
+    if file.data.startswith(_EXCEL_4):
+        return legacy_workbook.read_legacy_workbook(file)
     streams = CompoundFile(file.data)
     if "EncryptedPackage" in streams:
         raise needs_password(file)
     if "WordDocument" in streams:
-        from nanochain.readers.office.legacy_word import read_legacy_word
-
-        return read_legacy_word(file, streams)
-    if "PP40" in streams:
-        raise _too_old(file, "from PowerPoint 4")
+        return legacy_word.read_legacy_word(file, streams)
+    if "PP40" in streams or ("PersistentStorage Directory" in streams and legacy_slides.DUAL_STORAGE not in streams):
+        raise _too_old(file, "from PowerPoint 4" if "PP40" in streams else "from PowerPoint 95")
     if "MatOST" in streams or "NativeContent_MAIN" in streams:
         raise _too_old(file, "from Works or Quattro Pro")
     if "PowerPoint Document" in streams:
-        from nanochain.readers.office.legacy_slides import DUAL_STORAGE, read_legacy_slides
-
-        if "PersistentStorage Directory" in streams and DUAL_STORAGE not in streams:
-            raise _too_old(file, "from PowerPoint 95")
-        return read_legacy_slides(file, streams)
+        return legacy_slides.read_legacy_slides(file, streams)
     if "Workbook" in streams or "Book" in streams:
-        from nanochain.readers.office.legacy_workbook import read_legacy_workbook
-
-        return read_legacy_workbook(file)
+        return legacy_workbook.read_legacy_workbook(file)
     raise _unknown_format(file)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from nanochain.readers import inline
 from nanochain.readers.equations import office_math
 from nanochain.readers.flow import Block, Paragraph, Style, cell_of, join_blocks, script_of_position
-from nanochain.readers.inline import from_private_use, from_symbol_font
 from nanochain.readers.markup import RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
 from nanochain.readers.numbering import bullet, format_number
 from nanochain.readers.office.number_formats import format_stored
@@ -35,26 +34,24 @@ class SlideNumbering:
             return ""
         self._lists[depth] = (scheme, start, number)
         label = format_number(number, _NUMBER_FORMATS.get(scheme[:7], "decimal"))
-        for ending, template in _NUMBER_TEMPLATES.items():
-            if scheme.endswith(ending):
-                return template.format(label) + " "
-        return f"{label}. "
+        templates = (template for ending, template in _NUMBER_TEMPLATES.items() if scheme.endswith(ending))
+        return next(templates, "{}.").format(label) + " "
 
 
-def text_body(body: Element, inherited: Sequence[Element] = ()) -> list[Block]:
-    """The paragraphs of a text box. `inherited` has the placeholders that it takes its numbering from."""
+def paragraphs(shape: Element, inherited: Sequence[Element] = ()) -> list[Block]:
+    """The text of a shape, cell or comment. `inherited` has the placeholders that it takes its numbering from."""
     numbering = SlideNumbering()
     blocks = []
-    for element in body.iterfind(f"{A}p"):
+    for element in shape.iterfind(f"*/{A}p"):
         paragraph = _paragraph(element)
         if not paragraph.text().strip():
             continue
         depth = integer(attribute(element, f"{A}pPr", "lvl"))
-        marker = _marker(element, [body, *inherited], depth)
+        marker = _marker(element, [shape, *inherited], depth)
         prefix = numbering.next_label(depth, marker.get("type", ""), integer(marker.get("startAt"), 1))
         if marker.get("char"):
             font = attribute(marker.getparent(), f"{A}buFont", "typeface")
-            prefix = bullet(from_symbol_font(marker.get("char", ""), font))
+            prefix = bullet(inline.from_symbol_font(marker.get("char", ""), font))
         blocks += paragraph.finish(prefix)
     return blocks
 
@@ -76,9 +73,7 @@ def _paragraph(element: Element) -> Paragraph:
         if name in ("r", "fld"):
             text = child.findtext(f"{A}t") or ""
             symbol_font = attribute(child, f"{A}rPr/{A}sym", "typeface")
-            if symbol_font:
-                text = from_private_use(text, symbol_font)
-            paragraph.add(text, _style(child.find(f"{A}rPr")))
+            paragraph.add(inline.from_private_use(text, symbol_font), _style(child.find(f"{A}rPr")))
         elif name == "br":
             paragraph.add("\n")
         elif name in ("m", "AlternateContent") and len(child):
@@ -119,7 +114,8 @@ def graphic(frame: Element, package: Package, part: str) -> str:
             if link and name == "chart":
                 return "\n".join(filter(None, _chart(package.xml(link.path))))
             if link:
-                return _smart_art(package.xml(link.path))
+                points = package.xml(link.path).iter("{*}pt")
+                return join_blocks([block for point in points for block in paragraphs(point)], "\n")
     return ""
 
 
@@ -129,15 +125,11 @@ def _table(table: Element) -> str:
         cells = []
         for cell in row.iterfind(f"{A}tc"):
             if not is_true(cell.get("hMerge")) and not is_true(cell.get("vMerge")):
-                blocks = [block for body in cell.iterfind(f"{A}txBody") for block in text_body(body)]
-                cells.append(cell_of(blocks, integer(cell.get("gridSpan"), 1), integer(cell.get("rowSpan"), 1)))
+                cells.append(
+                    cell_of(paragraphs(cell), integer(cell.get("gridSpan"), 1), integer(cell.get("rowSpan"), 1))
+                )
         rows.append(cells)
     return format_cells(rows, has_header_style=is_true(attribute(table, f"{A}tblPr", "firstRow")))
-
-
-def _smart_art(data: Element) -> str:
-    blocks = [block for body in data.iterfind(".//{*}pt/{*}t") for block in text_body(body)]
-    return join_blocks(blocks, "\n")
 
 
 def _chart(chart: Element) -> Iterator[str]:
@@ -148,9 +140,7 @@ def _chart(chart: Element) -> Iterator[str]:
         labels = _points(series, "cat") or _points(series, "xVal")
         cells = [" ".join(_points(series, "tx").values()) or series.findtext("{*}tx/{*}v", "")]
         for index, value in (_points(series, "val") or _points(series, "yVal")).items():
-            if index in labels:
-                value = f"{labels[index]}: {value}"
-            cells.append(value)
+            cells.append(f"{labels[index]}: {value}" if index in labels else value)
         yield " | ".join(filter(None, cells))
 
 
@@ -160,12 +150,11 @@ def _points(series: Element, axis: str) -> dict[int, str]:
     if data is None:
         return {}
     pattern = data.findtext(".//{*}formatCode")
-    points: dict[int, str] = {}
-    for level_number, level in enumerate(data.findall(".//{*}lvl") or [data]):
-        values = {integer(point.get("idx")): point.findtext("{*}v", "") for point in level.iter("{*}pt")}
-        if level_number == 0:
-            points = values
-            continue
+    points, *outer_levels = (
+        {integer(point.get("idx")): point.findtext("{*}v", "") for point in level.iter("{*}pt")}
+        for level in data.findall(".//{*}lvl") or [data]
+    )
+    for values in outer_levels:
         group = ""
         for index in sorted(points):
             group = values.get(index, group)

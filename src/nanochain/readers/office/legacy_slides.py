@@ -2,27 +2,12 @@
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from nanochain.loading.formats import InputFile
-from nanochain.readers import inline
-from nanochain.readers.compound import (
-    GROUP,
-    MISSING,
-    SHAPE,
-    CompoundFile,
-    Cursor,
-    Record,
-    code_units,
-    is_hidden_shape,
-    number_at,
-    picture_of,
-    records,
-    shape_properties,
-    utf16,
-)
+from nanochain.readers import compound, inline
+from nanochain.readers.compound import GROUP, MISSING, SHAPE, CompoundFile, Cursor, Record, number_at, utf16
 from nanochain.readers.flow import LOWERED, RAISED, HiddenContent, Paragraph, Style, join_blocks
-from nanochain.readers.inline import from_private_use, object_mark
 from nanochain.readers.markup import needs_password
 from nanochain.readers.office.drawing import SlideNumbering
 from nanochain.readers.office.slides import Box, Shape, format_shapes, format_slide
@@ -36,11 +21,11 @@ _SHOW_SETTINGS = 1017
 _OBJECT_REFERENCE = 3009
 _PLACEHOLDER = 3011
 _OUTLINE_REFERENCE = 3998
-TEXT_HEADER = 3999
+_TEXT_HEADER = 3999
 _WIDE_TEXT = 4000
 _STYLES = 4001
 _NARROW_TEXT = 4008
-NUMBERING = 4012
+_NUMBERING = 4012
 _NUMBERING_HEADER = 4015
 _FONT_NAME = 4023
 _STRING = 4026
@@ -63,25 +48,10 @@ _SLIDE_NUMBER = 8
 _NOTES_TEXT = 2
 
 # A mask says which fields follow it. These tables give the bits and the size of each field, in the stored order.
-_LIST_OF_FOUR_BYTES = 0
-_PARAGRAPH_FIELDS = {
-    0xF: 2,
-    0x80: 2,
-    0x10: 2,
-    0x40: 2,
-    0x20: 4,
-    0x800: 2,
-    0x1000: 2,
-    0x2000: 2,
-    0x4000: 2,
-    0x100: 2,
-    0x400: 2,
-    0x8000: 2,
-    0x100000: _LIST_OF_FOUR_BYTES,
-    0x10000: 2,
-    0xE0000: 2,
-    0x200000: 2,
-}
+# A size of 0 stands for a list with four bytes to an item. A paragraph's fields are only skipped.
+_PARAGRAPH_FIELDS = {0xF: 2, 0x20: 4} | {1 << bit: 2 for bit in (4, 6, 7, 8, 10, 11, 12, 13, 14, 15)}
+_PARAGRAPH_FIELDS |= {0x100000: 0, 0x10000: 2, 0xE0000: 2, 0x200000: 2}
+_DEPTH = 0  # It comes before the mask.
 _FLAGS = 0xFFFF
 _FONT = 0x10000
 _SYMBOL_FONT = 0x800000
@@ -117,11 +87,12 @@ class _Deck:
         self._data = data
         self._offsets = _current_offsets(data, last_edit)
         self._document = self._stored(number_at(data, last_edit + 24, 4))
-        self._fonts = [utf16(font.data[:64]).partition("\0")[0] for font in self._document.find_all(_FONT_NAME)]
+        fonts = self._document.find_all(_FONT_NAME)
+        self._fonts = {number: utf16(font.data[:64]).partition("\0")[0] for number, font in enumerate(fonts)}
         self._object_marks = {}  # by the object's id
         for embedded in self._document.find_all(_OBJECT):
             program = " ".join(utf16(name.data) for name in embedded.find_all(_STRING))
-            self._object_marks[embedded.find(_OBJECT_SETTINGS).data[8:12]] = object_mark(program)
+            self._object_marks[embedded.find(_OBJECT_SETTINGS).data[8:12]] = inline.object_mark(program)
         self._outline: list[list[Record]] = []  # the texts of the current slide's placeholders
 
     def pages(self) -> Iterator[str]:
@@ -133,13 +104,11 @@ class _Deck:
                 yield ""
                 continue
             self._outline = outline
-            shapes = list(self._shapes(slide.find(GROUP)))
-            yield format_slide(
-                shapes, self._notes(notes.get(slide.find(_SLIDE_SETTINGS).data[16:20])), _comments(slide)
-            )
+            own_notes = self._notes(notes.get(slide.find(_SLIDE_SETTINGS).data[16:20]))
+            yield format_slide(self._shapes(slide.find(GROUP)), own_notes, _comments(slide))
 
     def _stored(self, object_id: int) -> Record:
-        return next(records(self._data, self._offsets[object_id]))
+        return next(compound.records(self._data, self._offsets[object_id]))
 
     def _entries(self, instance: int) -> list[tuple[bytes, list[list[Record]]]]:
         """The entry of each slide (instance 0) or notes page (2), with the texts that the outline holds for it."""
@@ -150,14 +119,14 @@ class _Deck:
             for record in outline.children():
                 if record.kind == _SLIDE_ENTRY:
                     entries.append((record.data, []))
-                elif record.kind == TEXT_HEADER and entries:
+                elif record.kind == _TEXT_HEADER and entries:
                     entries[-1][1].append([record])
                 elif entries and entries[-1][1]:
                     entries[-1][1][-1].append(record)
 
         texts = {(entry[12:16], index): text for entry, outline in entries for index, text in enumerate(outline)}
         headers = _extensions(self._document, _NUMBERING_HEADER)
-        for header, numbering in zip(headers, _extensions(self._document, NUMBERING), strict=False):
+        for header, numbering in zip(headers, _extensions(self._document, _NUMBERING), strict=False):
             texts.get((header.data[:4], header.instance), []).append(numbering)
         return entries
 
@@ -167,52 +136,46 @@ class _Deck:
             if child.kind == GROUP:
                 frame = child.find(SHAPE)
                 members = list(self._shapes(child))
-                if any(shape_properties(frame).get(_TABLE_PROPERTY, b"")):
-                    shape = Shape(_table(members), _box(frame))
-                else:
-                    shape = Shape(format_shapes(members), _box(frame))
+                is_table = any(compound.shape_properties(frame).get(_TABLE_PROPERTY, b""))
+                shape = Shape(_table(members) if is_table else format_shapes(members), _box(frame))
             elif child.kind == SHAPE and number_at(child.find(_PLACEHOLDER).data, 4, 1) != _SLIDE_NUMBER:
                 shape = self._shape(child)
             else:
                 continue
-            if not (shape.text and is_hidden_shape(frame) and self._hidden.leaves_out("some shapes")):
+            if not (shape.text and compound.is_hidden_shape(frame) and self._hidden.leaves_out("some shapes")):
                 yield shape
 
     def _shape(self, shape: Record) -> Shape:
         text_records = shape.find(_TEXT_BOX).children()
         if text_records and text_records[0].kind == _OUTLINE_REFERENCE:
             text_records = dict(enumerate(self._outline)).get(number_at(text_records[0].data, 0, 4), [])
-        text = format_text([*text_records, *_extensions(shape, NUMBERING)], self._fonts)
-        if text:
-            return Shape(text, _box(shape), number_at(text_records[0].data, 0, 4) in _TITLE_TEXT)
-        mark = self._object_marks.get(shape.find(_OBJECT_REFERENCE).data)
-        if mark:
-            return Shape(mark, _box(shape))
-        word_art = utf16(shape_properties(shape).get(_WORD_ART_PROPERTY, b""))
+        text = _format_text([*text_records, *_extensions(shape, _NUMBERING)], self._fonts)
         box = _box(shape)
-        return Shape(word_art or picture_of(shape, box.width / _INCH, box.height / _INCH), box)
+        if text:
+            return Shape(text, box, number_at(text_records[0].data, 0, 4) in _TITLE_TEXT)
+        mark = self._object_marks.get(shape.find(_OBJECT_REFERENCE).data)
+        word_art = utf16(compound.shape_properties(shape).get(_WORD_ART_PROPERTY, b""))
+        return Shape(mark or word_art or compound.picture_of(shape, box.width / _INCH, box.height / _INCH), box)
 
     def _notes(self, entry: bytes | None) -> str:
         if entry is None:
             return ""
         boxes = self._stored(number_at(entry, 0, 4)).find_all(_TEXT_BOX)
-        notes = [box for box in boxes if number_at(box.find(TEXT_HEADER).data, 0, 4) == _NOTES_TEXT]
-        return "\n".join(format_text(box.children(), self._fonts) for box in notes)
+        notes = [box for box in boxes if number_at(box.find(_TEXT_HEADER).data, 0, 4) == _NOTES_TEXT]
+        return "\n".join(_format_text(box.children(), self._fonts) for box in notes)
 
 
 def _current_offsets(data: bytes, edit: int) -> dict[int, int]:
     """Where the newest version of each object lies. Each save may append to the file, and leave the old text in it."""
     offsets: dict[int, int] = {}
     while edit:
-        directory = Cursor(next(records(data, number_at(data, edit + 20, 4)), MISSING).data)
+        directory = Cursor(next(compound.records(data, number_at(data, edit + 20, 4)), MISSING).data)
         while directory.has_more():
             count, first_id = divmod(directory.number(4), 1 << 20)
             for object_id in range(first_id, first_id + count):
                 offsets.setdefault(object_id, directory.number(4))
         earlier = number_at(data, edit + 16, 4)
-        if earlier >= edit:
-            break
-        edit = earlier
+        edit = earlier if earlier < edit else 0
     return offsets
 
 
@@ -251,15 +214,14 @@ def _table(shapes: list[Shape]) -> str:
     return format_cells(rows)
 
 
-def format_text(text_records: Iterable[Record], fonts: Sequence[str]) -> str:
+def _format_text(text_records: Iterable[Record], fonts: dict[int, str]) -> str:
     """The paragraphs that these records hold, one to a line."""
     stored = {record.kind: record.data for record in text_records}
-    text = code_units(stored.get(_WIDE_TEXT, b"")) or stored.get(_NARROW_TEXT, b"").decode("latin-1")
+    text = compound.code_units(stored.get(_WIDE_TEXT, b"")) or stored.get(_NARROW_TEXT, b"").decode("latin-1")
     styles = Cursor(stored.get(_STYLES, b""))
-    paragraph_ends, depths = _read_paragraphs(styles, len(text))
-    run_ends, runs = _read_runs(styles, len(text))
-    schemes = _read_schemes(Cursor(stored.get(NUMBERING, b"")))
-    font_names = dict(enumerate(fonts))
+    paragraph_ends, paragraphs = _read_stretches(styles, len(text), _PARAGRAPH_FIELDS)
+    run_ends, runs = _read_stretches(styles, len(text), _RUN_FIELDS)
+    schemes = _read_schemes(Cursor(stored.get(_NUMBERING, b"")))
 
     numbering = SlideNumbering()
     blocks = []
@@ -271,50 +233,33 @@ def format_text(text_records: Iterable[Record], fonts: Sequence[str]) -> str:
         while position < end:
             run = bisect_right(run_ends, position)
             piece = text[position : min(end, run_ends[run])].replace("\v", "\n")
-            symbol_font = font_names.get(runs[run].get(_SYMBOL_FONT, -1), "")
-            paragraph.add(from_private_use(piece, symbol_font), _style(runs[run], font_names))
+            symbol_font = fonts.get(runs[run].get(_SYMBOL_FONT, -1), "")
+            paragraph.add(inline.from_private_use(piece, symbol_font), _style(runs[run], fonts))
             position = run_ends[run]
         if line.strip():
             # Four bits of a run's flags choose its paragraph's numbering.
             scheme = schemes.get(runs[bisect_right(run_ends, start)].get(_FLAGS, 0) >> 10 & 15, ("", 1))
-            blocks += paragraph.finish(numbering.next_label(depths[bisect_right(paragraph_ends, start)], *scheme))
+            depth = paragraphs[bisect_right(paragraph_ends, start)][_DEPTH]
+            blocks += paragraph.finish(numbering.next_label(depth, *scheme))
         start = end + 1
     return join_blocks(blocks, "\n")
 
 
 def _read_fields(cursor: Cursor, layout: dict[int, int]) -> Fields:
     mask = cursor.number(4)
-    fields = {}
-    for bits, size in layout.items():
-        if mask & bits:
-            fields[bits] = cursor.number(size or 4 * cursor.number(2))
-    return fields
+    return {bits: cursor.number(size or 4 * cursor.number(2)) for bits, size in layout.items() if mask & bits}
 
 
-def _read_paragraphs(cursor: Cursor, length: int) -> tuple[list[int], list[int]]:
-    """Where each stretch of paragraphs ends, and its depth. The last entry covers any text that is left."""
-    ends = []
-    depths = []
-    end = 0
-    while end <= length and cursor.has_more():
-        header = cursor.take(6)
-        end += number_at(header, 0, 4)
-        ends.append(end)
-        depths.append(number_at(header, 4, 2))
-        _read_fields(cursor, _PARAGRAPH_FIELDS)
-    return [*ends, end + length + 1], [*depths, 0]
-
-
-def _read_runs(cursor: Cursor, length: int) -> tuple[list[int], list[Fields]]:
-    """Where each run ends, and its fields. The last entry covers any text that is left."""
-    ends = []
-    runs = []
+def _read_stretches(cursor: Cursor, length: int, layout: dict[int, int]) -> tuple[list[int], list[Fields]]:
+    """Where each run, or each stretch of paragraphs, ends, and its fields. The last covers any text that is left."""
+    ends, stretches = [], []
     end = 0
     while end <= length and cursor.has_more():
         end += cursor.number(4)
         ends.append(end)
-        runs.append(_read_fields(cursor, _RUN_FIELDS))
-    return [*ends, end + length + 1], [*runs, {}]
+        depth = cursor.number(2) if layout is _PARAGRAPH_FIELDS else 0
+        stretches.append({_DEPTH: depth} | _read_fields(cursor, layout))
+    return [*ends, end + length + 1], [*stretches, {_DEPTH: 0}]
 
 
 def _read_schemes(cursor: Cursor) -> dict[int, tuple[str, int]]:
@@ -325,17 +270,12 @@ def _read_schemes(cursor: Cursor) -> dict[int, tuple[str, int]]:
         _read_fields(cursor, {0x100000: 4})
         _read_fields(cursor, _LANGUAGE_FIELDS)
         start, scheme = divmod(fields.get(_SCHEME, _ARABIC_PERIOD_FROM_ONE), 1 << 16)
-        name = ""
-        if fields.get(_IS_NUMBERED):
-            name = dict(enumerate(_SCHEMES)).get(scheme, "arabicPeriod")
+        name = dict(enumerate(_SCHEMES)).get(scheme, "arabicPeriod") if fields.get(_IS_NUMBERED) else ""
         schemes[len(schemes)] = (name, start)
     return schemes
 
 
 def _style(run: Fields, fonts: dict[int, str]) -> Style:
-    script = ""
-    if run.get(_OFFSET, 0) >= 0x8000:  # a negative number
-        script = LOWERED
-    elif run.get(_OFFSET):
-        script = RAISED
+    offset = run.get(_OFFSET, 0)
+    script = LOWERED if offset >= 0x8000 else RAISED * bool(offset)  # The top bit is its sign.
     return Style(script, is_struck=bool(run.get(_FLAGS, 0) & 0x100), font=fonts.get(run.get(_FONT, -1), ""))

@@ -8,38 +8,14 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator
 from enum import IntEnum
-from itertools import pairwise
+from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
 
 from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile
-from nanochain.readers import inline
-from nanochain.readers.compound import (
-    GROUP,
-    MISSING,
-    SHAPE,
-    CompoundFile,
-    Cursor,
-    Record,
-    code_units,
-    is_hidden_shape,
-    number_at,
-    picture_of,
-    records,
-    utf16,
-)
-from nanochain.readers.flow import (
-    LOWERED,
-    RAISED,
-    Block,
-    HiddenContent,
-    Notes,
-    Paragraph,
-    Style,
-    format_document,
-    lineage,
-)
-from nanochain.readers.inline import EQUATION, from_symbol_font
+from nanochain.readers import compound, flow, inline
+from nanochain.readers.compound import GROUP, MISSING, SHAPE, CompoundFile, Cursor, Record, number_at
+from nanochain.readers.flow import LOWERED, RAISED, Block, HiddenContent, Notes, Paragraph, Style
 from nanochain.readers.markup import needs_password
 from nanochain.readers.numbering import FORMATS_BY_CODE, ListCounter, ListLevel
 from nanochain.readers.office.word_common import TWIPS, BlockStream, CellLayout, Fields, form_value
@@ -66,20 +42,20 @@ _HEADER_ROW = 0x3404
 _LIST = 0x460B
 
 _WORD_97 = 0xC0
-_TITLE_STYLE = 62
+_HEADING_STYLES = {62: 1} | {level: level for level in range(1, 10)}  # 62 is the title.
 _PARAGRAPH_MARK = re.compile("[\r\x07\x0c]")
 _TOKEN = re.compile("[\x00-\x1f]|[^\x00-\x1f]+")
 _SIGNS = {"\t": "\t", "\x0b": "\n", "\x0c": "\n", "\x0e": "\n", "\x1e": "-"}
 
-
 Properties = dict[int, bytes]  # the value of each property modifier (sprm)
 
-ROW_LAYOUT = 0xD608
-FONT = 0x4A4F
+_ROW_LAYOUT = 0xD608
+_FONT = 0x4A4F
 _MORE_PROPERTIES = (0x6646, 0x646B)  # They point to the rest of a long list, in the data stream.
 _VALUE_SIZES = {0: 1, 1: 1, 2: 2, 3: 4, 4: 2, 5: 2, 7: 3}
 _PAGE = 512
 _SHAPE_HEADER = 0xF00A
+_PLACEHOLDERS = {depth: f"%{depth + 1}" for depth in range(9)}  # for the numbers in a list's label
 
 
 class Part(IntEnum):
@@ -126,7 +102,7 @@ class WordFile:
     """The parsed structures. Positions count characters of `text`, in which the notes follow the body."""
 
     def __init__(self, streams: CompoundFile) -> None:
-        self._streams = streams
+        self.streams = streams
         self._main = streams.read("WordDocument")
         self._table = streams.read(f"{number_at(self._main, 10, 2) >> 9 & 1}Table")
         self.data = streams.read("Data")
@@ -135,19 +111,16 @@ class WordFile:
         self.text = "".join(self._read_pieces())
         self._run_ends, self._runs = self._read_pages(Part.RUNS)
         self._paragraph_ends, self._paragraphs = self._read_pages(Part.PARAGRAPHS)
-        self.fonts = dict(enumerate(self._read_fonts()))
+        fonts = Cursor(self.part(Part.FONTS), 4).items(1)
+        self.fonts = {number: compound.utf16(font[39:]).partition("\0")[0] for number, font in enumerate(fonts)}
         self.styles = dict(self._read_styles())
         self.lists = dict(enumerate(self._read_lists(), 1))
 
     def stories(self) -> dict[str, range]:
         """Where the body and each kind of side text lie."""
         names = ["body", "footnote", "header", "macro", "comment", "endnote", "text box", "header text box"]
-        stories = {}
-        start = 0
-        for name, length in zip(names, struct.unpack_from("<8I", self._main, 0x4C), strict=True):
-            stories[name] = range(start, start + length)
-            start += length
-        return stories
+        bounds = accumulate(struct.unpack_from("<8I", self._main, 0x4C), initial=0)
+        return {name: range(start, end) for name, (start, end) in zip(names, pairwise(bounds), strict=True)}
 
     def part(self, part: int) -> bytes:
         """The bytes of a structure."""
@@ -160,23 +133,20 @@ class WordFile:
         shapes: dict[int, list[Record]] = {}
         position = 8 + number_at(data, 4, 4)  # after the settings of all drawings
         while position < len(data):
-            drawing = next(records(data, position + 1), MISSING)  # One byte says whose drawing it is.
+            drawing = next(compound.records(data, position + 1), MISSING)  # One byte says whose drawing it is.
             for chain in _members(drawing.find(GROUP), []):
                 shapes[shape_id(chain[-1])] = chain
             position += 9 + len(drawing.data)
         return shapes
 
-    def is_equation(self, object_id: int) -> bool:
-        """Whether an embedded object is an equation."""
-        return f"ObjectPool/_{object_id}/Equation Native" in self._streams
-
-    def run_at(self, position: int) -> tuple[int, bytes]:
+    def run_at(self, position: int) -> tuple[int, Properties]:
         """The end of the run at a position, and its properties."""
         offset, width, piece_end = self._locate(position)
         run = bisect_right(self._run_ends, offset)
         if run == len(self._runs):
-            return piece_end, b""
-        return min(piece_end, position + max(1, (self._run_ends[run] - offset) // width)), self._runs[run]
+            return piece_end, {}
+        length = max(1, (self._run_ends[run] - offset) // width)
+        return min(piece_end, position + length), parse_properties(self._runs[run])
 
     def paragraph_at(self, position: int) -> tuple[int, Properties]:
         """The style and the properties of the paragraph whose mark is at a position."""
@@ -213,7 +183,7 @@ class WordFile:
                 yield self._main[offset : offset + end - start].decode("cp1252", "replace")
             else:
                 self._pieces.append((offset, 2))
-                yield code_units(self._main[offset : offset + 2 * (end - start)])
+                yield compound.code_units(self._main[offset : offset + 2 * (end - start)])
 
     def _read_pages(self, part: Part) -> tuple[list[int], list[bytes]]:
         """The offset at which each run or paragraph ends, and its properties (ChpxFkp and PapxFkp)."""
@@ -226,21 +196,11 @@ class WordFile:
             ends += struct.unpack_from(f"<{count}I", page, 4)
             for entry in range(count):
                 cursor = Cursor(page, 2 * page[4 * (count + 1) + entry_size * entry])
-                if cursor.position == 0:
-                    stored.append(b"")
-                    continue
-                size = cursor.number(1)
-                if part == Part.PARAGRAPHS and size:
-                    size = 2 * size - 1
-                elif part == Part.PARAGRAPHS:
-                    size = 2 * cursor.number(1)
+                size = cursor.number(1) if cursor.position else 0
+                if part == Part.PARAGRAPHS and cursor.position:
+                    size = 2 * size - 1 if size else 2 * cursor.number(1)
                 stored.append(cursor.take(size))
         return ends, stored
-
-    def _read_fonts(self) -> Iterator[str]:
-        cursor = Cursor(self.part(Part.FONTS), 4)
-        while cursor.has_more():
-            yield utf16(cursor.take(cursor.number(1))[39:]).partition("\0")[0]
 
     def _read_styles(self) -> Iterator[tuple[int, NamedStyle]]:
         cursor = Cursor(self.part(Part.STYLES))
@@ -264,9 +224,7 @@ class WordFile:
         cursor = Cursor(self._table, number_at(self._main, 0x9A + 8 * Part.LISTS, 4))  # The levels follow the part.
         definitions = {}
         for header in [cursor.take(28) for _ in range(cursor.number(2))]:
-            depths = 9
-            if header[26] & 1:
-                depths = 1
+            depths = 1 if header[26] & 1 else 9
             definitions[number_at(header, 0, 4)] = {depth: self._read_level(cursor) for depth in range(depths)}
 
         cursor = Cursor(self.part(Part.LIST_INSTANCES))
@@ -287,8 +245,8 @@ class WordFile:
     def _read_level(self, cursor: Cursor) -> ListLevel:
         header = cursor.take(28).ljust(28, b"\0")
         cursor.take(header[25])
-        font = parse_properties(cursor.take(header[24])).get(FONT, b"")
-        template = "".join(_placeholder(chr(cursor.number(2))) for _ in range(cursor.number(2)))
+        font = parse_properties(cursor.take(header[24])).get(_FONT, b"")
+        template = compound.code_units(cursor.take(2 * cursor.number(2))).translate(_PLACEHOLDERS)
         return ListLevel(
             number_format=FORMATS_BY_CODE.get(header[4], "decimal"),
             template=template,
@@ -312,12 +270,6 @@ def _members(group: Record, outer: list[Record]) -> Iterator[list[Record]]:
             yield [*outer, child]
 
 
-def _placeholder(character: str) -> str:
-    if ord(character) < 9:
-        return f"%{ord(character) + 1}"
-    return character
-
-
 def parse_table(data: bytes, entry_size: int) -> tuple[list[int], list[bytes]]:
     """A list of positions, and an entry for the stretch between each two of them (a Plc)."""
     if not data:
@@ -333,12 +285,10 @@ def parse_properties(data: bytes) -> Properties:
     cursor = Cursor(data)
     while cursor.has_more():
         key = cursor.number(2)
-        if key >> 13 in _VALUE_SIZES:
-            size = _VALUE_SIZES[key >> 13]
-        elif key == ROW_LAYOUT:
+        if key == _ROW_LAYOUT:
             size = max(0, cursor.number(2) - 1)
         else:
-            size = cursor.number(1)
+            size = _VALUE_SIZES.get(key >> 13) or cursor.number(1)
         properties[key] = cursor.take(size)
     return properties
 
@@ -372,7 +322,7 @@ class _Document:
         blocks += self._text_boxes("text box", Part.TEXT_BOXES, "body", Part.ANCHORS)
         margins = self._blocks(self._stories["header"])
         margins += self._text_boxes("header text box", Part.HEADER_TEXT_BOXES, "header", Part.HEADER_ANCHORS)
-        return format_document(blocks, margins)
+        return flow.format_document(blocks, margins)
 
     def _text_boxes(self, story: str, boxes: Part, anchor_story: str, anchors: Part) -> list[Block]:
         """The blocks of the text boxes that are shown, in the order of their anchors."""
@@ -389,24 +339,17 @@ class _Document:
             anchor = anchor_of.get(shape_id(chain[0]))
             properties = {}
             if anchor is not None:
-                properties = self._properties_at(self._stories[anchor_story].start + anchor)
-            is_hidden = _value(properties, _HIDDEN) or any(map(is_hidden_shape, chain))
+                position = self._stories[anchor_story].start + anchor
+                properties = self._run_at(position, self._inherited(self._source.paragraph_at(position)[0]))[1]
+            is_hidden = _value(properties, _HIDDEN) or any(map(compound.is_hidden_shape, chain))
             if _value(properties, _DELETED) or (is_hidden and self._hidden.leaves_out("some shapes")):
                 continue
             shown.append((anchor or 0, start, end))
         return [block for _, start, end in sorted(shown) for block in self._blocks(self._stories[story][start:end])]
 
-    def _properties_at(self, position: int) -> Properties:
-        """The properties of one character."""
-        style_id, _ = self._source.paragraph_at(position)
-        return self._run_properties(self._source.run_at(position)[1], self._inherited(style_id))
-
     def _find_references(self) -> dict[int, tuple[str, range, str]]:
         """The kind, the text and the author of the note that each position refers to."""
-        names = Cursor(self._source.part(Part.AUTHORS))
-        authors: dict[int, str] = {}
-        while names.has_more():
-            authors[len(authors)] = names.text()
+        authors = dict(enumerate(map(compound.utf16, Cursor(self._source.part(Part.AUTHORS)).items(2, unit=2))))
         references = {}
         for kind, part in _NOTE_PARTS.items():
             positions, details = parse_table(self._source.part(part), {"comment": 30}.get(kind, 2))
@@ -426,7 +369,7 @@ class _Document:
             properties = inherited | own_properties
             self._add_runs(range(start, mark.start()), stream.paragraph, inherited)
             start = mark.end()
-            mark_properties = self._run_properties(self._source.run_at(mark.start())[1], inherited)
+            mark_properties = self._run_at(mark.start(), inherited)[1]
             is_gone = _value(mark_properties, _HIDDEN) and not stream.paragraph.text().strip()
             if _value(properties, _ENDS_ROW):
                 stream.end_row(_row_layout(properties), is_header=bool(_value(properties, _HEADER_ROW)))
@@ -441,15 +384,15 @@ class _Document:
     def _inherited(self, style_id: int) -> Properties:
         """The properties of a style, and of those that it is based on."""
         properties: Properties = {}
-        for style in reversed(lineage(self._source.styles, style_id, lambda style: style.base)):
+        for style in reversed(flow.lineage(self._source.styles, style_id, lambda style: style.base)):
             properties = _overlay(properties, style.properties)
         return properties
 
-    def _run_properties(self, stored: bytes, inherited: Properties) -> Properties:
-        own = parse_properties(stored)
+    def _run_at(self, position: int, inherited: Properties) -> tuple[int, Properties]:
+        end, own = self._source.run_at(position)
         if _CHARACTER_STYLE in own:
             inherited = inherited | self._inherited(_value(own, _CHARACTER_STYLE))
-        return _overlay(inherited, own)
+        return end, _overlay(inherited, own)
 
     def _prefix(self, style_id: int, properties: Properties) -> str:
         label = ""
@@ -460,19 +403,14 @@ class _Document:
                 self._counter.restart(instance.list_id, depth, instance.restarts.pop(depth))
             label = self._counter.next_label(instance.list_id, instance.levels, depth)
         style = self._source.styles.get(style_id)
-        if style and style.built_in == _TITLE_STYLE:
-            return inline.heading(1) + label
-        if style and 1 <= style.built_in <= 9:
-            return inline.heading(style.built_in) + label
-        if _OUTLINE_LEVEL in properties and _value(properties, _OUTLINE_LEVEL) < 9:
-            return inline.heading(_value(properties, _OUTLINE_LEVEL) + 1) + label
-        return label
+        outline = _value(properties, _OUTLINE_LEVEL) + 1 if _OUTLINE_LEVEL in properties else 0
+        level = _HEADING_STYLES.get(style.built_in if style else 0) or outline % 10  # The tenth level is body text.
+        return inline.heading(level) + label
 
     def _add_runs(self, span: range, paragraph: Paragraph, inherited: Properties) -> None:
         position = span.start
         while position < span.stop:
-            end, stored = self._source.run_at(position)
-            properties = self._run_properties(stored, inherited)
+            end, properties = self._run_at(position, inherited)
             if not _value(properties, _DELETED):
                 style = self._style(properties)
                 for token in _TOKEN.finditer(self._source.text, position, min(end, span.stop)):
@@ -485,7 +423,7 @@ class _Document:
             is_struck=bool(_value(properties, _STRUCK) or _value(properties, _DOUBLE_STRUCK)),
             is_hidden=bool(_value(properties, _HIDDEN)),
             is_bold=bool(_value(properties, _BOLD)),
-            font=self._source.fonts.get(_value(properties, FONT), ""),
+            font=self._source.fonts.get(_value(properties, _FONT), ""),
         )
 
     def _add_token(self, token: re.Match[str], paragraph: Paragraph, style: Style, properties: Properties) -> None:
@@ -499,15 +437,15 @@ class _Document:
                 paragraph.add(self._notes.add_note(kind, self._blocks(span), text.strip("\x02")))
         elif _SYMBOL in properties:
             font, code = struct.unpack("<HH", properties[_SYMBOL])
-            sign = from_symbol_font(chr(code), self._source.fonts.get(font, ""))
+            sign = inline.from_symbol_font(chr(code), self._source.fonts.get(font, ""))
             paragraph.add(self._fields.shown(sign * len(text)), style._replace(font=""))
         elif text >= " " or text in _SIGNS:
             paragraph.add(self._fields.shown(_SIGNS.get(text, text)), style)
         elif text == "\x13":
             self._fields.begin()
         elif text == "\x14":
-            if self._source.is_equation(_value(properties, _DATA_OFFSET)):
-                self._fields.set_form_value(EQUATION)  # LibreOffice leaves the program's name out of the field.
+            if f"ObjectPool/_{_value(properties, _DATA_OFFSET)}/Equation Native" in self._source.streams:
+                self._fields.set_form_value(inline.EQUATION)  # LibreOffice leaves the program's name out of the field.
             self._fields.separate()
         elif text == "\x15":
             paragraph.add(self._fields.end(), Style(is_hidden=style.is_hidden))
@@ -516,15 +454,15 @@ class _Document:
             if _value(properties, _HAS_FORM_DATA):
                 self._fields.set_form_value(_form_value(Cursor(self._source.data, start)))
             elif paragraph.shows(style):
-                shape = next(records(self._source.data, start), MISSING)
+                shape = next(compound.records(self._source.data, start), MISSING)
                 sizes = [number_at(self._source.data, start - 40 + 2 * field, 2) for field in range(4)]
                 width, height = sizes[0] * sizes[2] / 1000, sizes[1] * sizes[3] / 1000  # each with its scale
-                paragraph.add_apart(picture_of(shape, width / TWIPS, height / TWIPS))
+                paragraph.add_apart(compound.picture_of(shape, width / TWIPS, height / TWIPS))
         elif text == "\x08" and token.start() in self._anchors and paragraph.shows(style):
             number, left, top, right, bottom = struct.unpack_from("<I4i", self._anchors[token.start()])
             chain = self._shapes.get(number, [MISSING])
-            if not any(map(is_hidden_shape, chain)):
-                paragraph.add_apart(picture_of(chain[-1], (right - left) / TWIPS, (bottom - top) / TWIPS))
+            if not any(map(compound.is_hidden_shape, chain)):
+                paragraph.add_apart(compound.picture_of(chain[-1], (right - left) / TWIPS, (bottom - top) / TWIPS))
 
 
 def _value(properties: Properties, key: int, *, signed: bool = False) -> int:
@@ -541,7 +479,7 @@ def _overlay(inherited: Properties, own: Properties) -> Properties:
 
 
 def _row_layout(properties: Properties) -> list[CellLayout]:
-    cursor = Cursor(properties.get(ROW_LAYOUT, b""))
+    cursor = Cursor(properties.get(_ROW_LAYOUT, b""))
     edges = [int.from_bytes(cursor.take(2), "little", signed=True) for _ in range(cursor.number(1) + 1)]
     layouts = []
     for left, right in pairwise(edges):
@@ -557,11 +495,8 @@ def _form_value(cursor: Cursor) -> str:
     flags = number_at(cursor.take(6), 0, 2)
     cursor.take(2 * cursor.number(2) + 2)  # its name
     default = cursor.number(2)
-    return form_value(flags & 3, flags >> 2 & 31, default, _choices(cursor))
-
-
-def _choices(cursor: Cursor) -> Iterator[str]:
     for _ in range(5):  # the field's format, two texts for help and two macros
         cursor.take(2 * cursor.number(2) + 2)
-    for _ in range(number_at(cursor.take(6), 2, 2)):
-        yield cursor.text()
+    count = number_at(cursor.take(6), 2, 2)
+    choices = map(compound.utf16, islice(cursor.items(2, unit=2), count))
+    return form_value(flags & 3, flags >> 2 & 31, default, choices)

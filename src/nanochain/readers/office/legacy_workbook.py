@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from io import StringIO
+from itertools import pairwise
 from typing import Any
 
 import xlrd
@@ -11,7 +12,7 @@ from nanochain.loading.formats import InputFile
 from nanochain.readers.flow import LOWERED, PLAIN, RAISED, HiddenContent, Paragraph, Style
 from nanochain.readers.markup import needs_password
 from nanochain.readers.office.number_formats import BUILT_IN_FORMATS, format_text, format_value
-from nanochain.readers.office.sheets import Area, CellFormat, Sheet, cell_comment, make_row
+from nanochain.readers.office.sheets import Area, CellFormat, Cells, Sheet, cell_comment, make_row
 
 _SCRIPTS = {1: RAISED, 2: LOWERED}
 _BOLD_WEIGHT = 600
@@ -34,7 +35,10 @@ def read_legacy_workbook(file: InputFile) -> Iterator[Sheet]:
             raise needs_password(file) from None
         raise
     with HiddenContent(file) as hidden:
-        yield from _Workbook(book, hidden).sheets()
+        workbook = _Workbook(book, hidden)
+        for source in book.sheets():
+            if not (source.visibility and hidden.leaves_out(f"sheet {source.name!r}")):
+                yield workbook.sheet(source)
 
 
 class _Workbook:
@@ -44,11 +48,6 @@ class _Workbook:
         self._fonts = dict(enumerate(map(_font_style, book.font_list)))
         self._formats = dict(enumerate(map(self._cell_format, book.xf_list)))
 
-    def sheets(self) -> Iterator[Sheet]:
-        for source in self._book.sheets():
-            if not (source.visibility and self._hidden.leaves_out(f"sheet {source.name!r}")):
-                yield self._sheet(source)
-
     def _cell_format(self, record: Any) -> CellFormat:
         pattern = BUILT_IN_FORMATS.get(record.format_key, "General")
         is_built_in = record.format_key in BUILT_IN_FORMATS and self._book.biff_version >= _EXCEL_5
@@ -56,7 +55,7 @@ class _Workbook:
             pattern = self._book.format_map[record.format_key].format_str or "General"
         return CellFormat(pattern, self._fonts.get(record.font_index, PLAIN))
 
-    def _sheet(self, source: Any) -> Sheet:
+    def sheet(self, source: Any) -> Sheet:
         sheet = Sheet(source.name, self._hidden)
         sheet.rows = ((row, make_row(self._cells(source, row), self._hidden)) for row in range(source.nrows))
         sheet.merges = [Area(top, left, bottom - 1, right - 1) for top, bottom, left, right in source.merged_cells]
@@ -72,7 +71,7 @@ class _Workbook:
             sheet.comments[place] = cell_comment(note.author, note.text)
         return sheet
 
-    def _cells(self, source: Any, row: int) -> Iterator[tuple[int, str, CellFormat]]:
+    def _cells(self, source: Any, row: int) -> Cells:
         for column, (kind, value) in enumerate(zip(source.row_types(row), source.row_values(row), strict=True)):
             if kind in (xlrd.XL_CELL_EMPTY, xlrd.XL_CELL_BLANK):
                 continue
@@ -92,13 +91,8 @@ class _Workbook:
         if not font_changes:
             return text
         paragraph = Paragraph(None)
-        start = 0
-        style = PLAIN
-        for offset, font in font_changes:
-            paragraph.add(text[start:offset], style)
-            start = offset
-            style = self._fonts.get(font, PLAIN)
-        paragraph.add(text[start:], style)
+        for (start, font), (end, _) in pairwise([(0, -1), *font_changes, (len(text), -1)]):
+            paragraph.add(text[start:end], self._fonts.get(font, PLAIN))
         return paragraph.text()
 
 

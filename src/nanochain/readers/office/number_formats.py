@@ -6,10 +6,10 @@ A number is never rounded, and its digits are not grouped. Dates are written as 
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import lru_cache
 from itertools import dropwhile, takewhile
+from typing import NamedTuple
 
 # The formats that a file names only by number, where they change the meaning.
 BUILT_IN_FORMATS = {
@@ -25,7 +25,7 @@ HIDING_FORMATS = {";;", ";;;"}  # They show nothing, and are a common way to hid
 _TOKEN = re.compile(r'"[^"]*"?|\[[^]]*]|[\\_*].|General|aaa|AM/PM|A/P|E[-+]|.', re.IGNORECASE | re.DOTALL)
 _CONDITION = re.compile(r"\[([<>=]{1,2})\s*(-?[\d.]+)]")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "<>": operator.ne}
-_STORED_DATE = re.compile(r"(?P<day>\d{4}-\d\d-\d\d)(?:T(?P<time>\d\d:\d\d:\d\d)[\d.]*Z?)?")
+_STORED_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:T(\d\d:\d\d:\d\d)[\d.]*Z?)?")
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)]")
 _EAST_ASIAN_DATE_CODES = {"aaa": "ddd", "e": "y"}  # a weekday, and the year of an era
 _DIGIT_TOKENS = {"0", "#", "?", "general", "@"}
@@ -35,12 +35,11 @@ _LONGEST_DURATION = 1000  # days. A larger number is a date, even if its format 
 _LAST_DAY = 2_957_003  # of the year 9999, counted from 1904
 
 
-@dataclass(frozen=True)
-class _Section:
+class _Section(NamedTuple):
     """One of a format's parts between semicolons.
 
     Attributes:
-        condition: The comparison that selects it, such as (">=", 1000.0).
+        condition: The comparison that selects it, such as [>=1000], as its sign and its threshold.
         date_parts: The letters of the parts of a date that it shows, with "[" for elapsed time.
         prefix: The text before the number or the date.
         digits: The pattern of the number, with any text between its digits. "" if no number is shown.
@@ -48,7 +47,7 @@ class _Section:
         scale: What the value is multiplied by.
     """
 
-    condition: tuple[str, float] | None
+    condition: re.Match[str] | None
     date_parts: str
     prefix: str
     digits: str
@@ -98,11 +97,7 @@ def format_stored(text: str, pattern: str, *, is_1904: bool = False) -> str:
         return format_value(float(text), pattern, is_1904=is_1904)
     except ValueError:
         date = _STORED_DATE.fullmatch(text)
-    if date is None:
-        return text
-    if date["time"] in (None, "00:00:00"):
-        return date["day"]
-    return f"{date['day']} {date['time']}"
+    return " ".join(date.groups("")).removesuffix("00:00:00").strip() if date else text
 
 
 def format_text(text: str, pattern: str) -> str:
@@ -145,8 +140,8 @@ def _choose(sections: tuple[_Section, ...], value: float) -> _Section:
         for section in sections:
             if section.condition is None:
                 return section
-            comparison, threshold = section.condition
-            if _COMPARISONS.get(comparison, operator.eq)(value, threshold):
+            comparison, threshold = section.condition.groups()
+            if _COMPARISONS.get(comparison, operator.eq)(value, float(threshold)):
                 return section
     elif value < 0 and len(sections) > 1:
         return sections[1]
@@ -167,9 +162,7 @@ def _parse(pattern: str) -> tuple[_Section, ...]:
 
 
 def _parse_section(tokens: list[str]) -> _Section:
-    condition = None
-    for comparison in filter(None, map(_CONDITION.fullmatch, tokens)):
-        condition = (comparison[1], float(comparison[2]))
+    condition = next(filter(None, map(_CONDITION.fullmatch, tokens)), None)
     codes = [token.lower() for token in tokens]
     places = [place for place, code in enumerate(codes) if code in _DIGIT_TOKENS]
     date_parts = ""
@@ -209,22 +202,16 @@ def _leading_text(tokens: Iterable[str]) -> str:
     """The words before the next code of a date."""
     leading = takewhile(lambda token: token[0] in '"\\[ ' and not _ELAPSED.fullmatch(token.lower()), tokens)
     text = "".join(map(_literal, leading))
-    if any(map(str.isalpha, text)):
-        return text
-    return ""
+    return text if any(map(str.isalpha, text)) else ""
 
 
 def _literal(token: str) -> str:
     """The text that a token shows. Colours, conditions and padding show none."""
-    if token.startswith('"'):
-        return token.strip('"')
     if token.startswith("[$"):
         return token[2:-1].partition("-")[0]  # a currency and its locale
     if token.startswith("\\"):
         return token[1:]
-    if token.startswith(("[", "_", "*")):
-        return ""
-    return token
+    return "" if token.startswith(("[", "_", "*")) else token.strip('"')
 
 
 def _days(days: float, section: _Section, is_1904: bool) -> str:
@@ -245,19 +232,12 @@ def _date(days: float, parts: str, is_1904: bool) -> str:
     seconds = round(days * _SECONDS_IN_A_DAY)
     has_date = "y" in parts or "d" in parts or set(parts) == {"m"}
     if not has_date and ("[" in parts or days < _LONGEST_DURATION):
-        minutes, second = divmod(seconds, 60)
+        minutes, second = divmod(round(days * _SECONDS_IN_A_DAY, 3), 60)
         hours, minute = divmod(minutes, 60)
-        fraction = f"{abs(days * _SECONDS_IN_A_DAY) % 1:.3f}"
-        if fraction in ("0.000", "1.000"):
-            return f"{hours:02}:{minute:02}:{second:02}"
-        return f"{hours:02}:{minute:02}:{days * _SECONDS_IN_A_DAY % 60:06.3f}"
+        return f"{hours:02.0f}:{minute:02.0f}:{second:06.3f}".removesuffix(".000")
 
-    if is_1904:
-        epoch = datetime(1904, 1, 1)
-    elif days < 60:
-        epoch = datetime(1899, 12, 31)  # Excel counts a 29 February in 1900.
-    else:
-        epoch = datetime(1899, 12, 30)
+    day_0 = 31 if days < 60 else 30  # Excel counts a 29 February in 1900.
+    epoch = datetime(1904, 1, 1) if is_1904 else datetime(1899, 12, day_0)
     moment = epoch + timedelta(seconds=seconds)
     if seconds % _SECONDS_IN_A_DAY:
         return moment.isoformat(" ")

@@ -3,29 +3,16 @@
 import re
 from collections.abc import Iterator
 from datetime import datetime, timedelta
+from functools import cache
 
 from nanochain.loading.formats import InputFile
-from nanochain.readers import inline
+from nanochain.readers import flow, inline
 from nanochain.readers.equations import mathml
-from nanochain.readers.flow import (
-    BOLD_WEIGHTS,
-    PLAIN,
-    Block,
-    HiddenContent,
-    Notes,
-    Paragraph,
-    Style,
-    cell_of,
-    format_document,
-    join_blocks,
-    lineage,
-    script_of_position,
-)
-from nanochain.readers.inline import object_mark
+from nanochain.readers.flow import PLAIN, Block, HiddenContent, Notes, Paragraph, Style, join_blocks
 from nanochain.readers.markup import Element, Package, all_text, attribute, integer, is_true, local_name, needs_password
 from nanochain.readers.numbering import FORMATS_BY_EXAMPLE, ListCounter, ListLevel
 from nanochain.readers.office.number_formats import format_stored, format_value
-from nanochain.readers.office.sheets import MAX_COLUMNS, MAX_ROWS, Area, CellFormat, Sheet, make_row
+from nanochain.readers.office.sheets import MAX_COLUMNS, MAX_ROWS, Area, CellFormat, Cells, Sheet, make_row
 from nanochain.readers.office.slides import Box, Shape, format_shapes, format_slide
 from nanochain.readers.tables import format_cells, format_table
 from nanochain.readers.tables.grid import MAX_COLUMN_SPAN, Cell, Row
@@ -41,6 +28,7 @@ TEXT = _PREFIX + "text:1.0}"
 _STYLE = _PREFIX + "style:1.0}"
 _FORMATTING = _PREFIX + "xsl-fo-compatible:1.0}"
 
+_FIELD = "{urn:openoffice:names:experimental:ooo-ms-interop:xmlns:field:1.0}"
 _XML_ID = "{http://www.w3.org/XML/1998/namespace}id"
 LINK = "{http://www.w3.org/1999/xlink}href"
 _LIBREOFFICE_DISPLAY = "{http://openoffice.org/2010/draw}display"
@@ -52,19 +40,11 @@ _LEFT_OUT = {"tracked-changes", "number", "ruby-text", "forms", "page-number", "
 _MANIFEST = "META-INF/manifest.xml"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(\w*)")
 _FIRST_CELL = re.compile(r"\$?'?(?P<sheet>.*?)'?\.\$?[A-Z]+\$?(?P<row>\d+):")  # as in "'My sheet'.A1:"
-_INCH = 25.4
-_MILLIMETRES = {"cm": 10, "in": _INCH, "pt": _INCH / 72}
+_UNITS_TO_AN_INCH = {"cm": 2.54, "mm": 25.4, "in": 1, "pt": 72}
 
 NUMBER = "{urn:oasis:names:tc:opendocument:xmlns:datastyle:1.0}"
-_DATE_CODES = {
-    "year": "y",
-    "month": "m",
-    "day": "d",
-    "day-of-week": "ddd",
-    "hours": "h",
-    "minutes": "m",
-    "seconds": "s",
-}
+_DATE_CODES = {name: name[0] for name in ("year", "month", "day", "hours", "minutes", "seconds")}
+_DATE_CODES |= {"day-of-week": "ddd"}
 _PLAIN_NUMBER = re.compile(r"[-+\d.,E]*")
 _DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+\.?\d*)S")
 _DAY_0 = datetime(1899, 12, 30)
@@ -75,16 +55,15 @@ class Styles:
     """Looks up settings through the styles that a style inherits from."""
 
     def __init__(self, package: Package, content: Element) -> None:
-        self.roots = [content]
-        if "styles.xml" in package:
-            self.roots.insert(0, package.xml("styles.xml"))
+        self.roots = [package.xml("styles.xml"), content] if "styles.xml" in package else [content]
         self.outline: dict[int, ListLevel] = {}
         self._styles: dict[str, Element] = {}
         self._lists: dict[str, dict[int, ListLevel]] = {}
         self._fonts: dict[str, str] = {}
         self._number_styles: dict[str, Element] = {}
-        self._format_codes: dict[str, str] = {}
-        self._settings: dict[str, dict[str, str]] = {}
+        self.settings = cache(self._settings)
+        self.text_style = cache(self._text_style)
+        self.number_format = cache(self._number_format)
         for root in self.roots:
             for element in root.iterfind("*/*"):
                 name = element.get(f"{_STYLE}name", "")
@@ -99,54 +78,54 @@ class Styles:
                 elif str(element.tag).startswith(NUMBER):
                     self._number_styles[name] = element
 
-    def settings(self, name: str) -> dict[str, str]:
+    def _settings(self, name: str) -> dict[str, str]:
         """The attributes of a style and of its groups of properties, with those that it inherits."""
-        if name not in self._settings:
-            settings: dict[str, str] = {}
-            for style in reversed(self._lineage(name)):
-                for element in [style, *style]:
-                    settings.update(element.items())
-            self._settings[name] = settings
-        return self._settings[name]
+        settings: dict[str, str] = {}
+        for style in reversed(self._lineage(name)):
+            for element in [style, *style]:
+                settings.update(element.items())
+        return settings
 
-    def text_style(self, name: str, outer: Style) -> Style:
+    def _text_style(self, name: str, outer: Style) -> Style:
         """The type that a style gives, inside text of the type `outer`."""
         settings = self.settings(name)
         script, is_struck, is_hidden, is_bold, font = outer
         if f"{_STYLE}text-position" in settings:
-            script = script_of_position(settings[f"{_STYLE}text-position"].partition(" ")[0])
+            script = flow.script_of_position(settings[f"{_STYLE}text-position"].partition(" ")[0])
         line = settings.get(f"{_STYLE}text-line-through-style") or settings.get(f"{_STYLE}text-line-through-type")
         if line:
             is_struck = line != "none"
         if f"{TEXT}display" in settings:
             is_hidden = settings[f"{TEXT}display"] == "none"
         if f"{_FORMATTING}font-weight" in settings:
-            is_bold = settings[f"{_FORMATTING}font-weight"] in BOLD_WEIGHTS
+            is_bold = settings[f"{_FORMATTING}font-weight"] in flow.BOLD_WEIGHTS
         font = settings.get(f"{_FORMATTING}font-family", font).strip("'\"")
         font = self._fonts.get(settings.get(f"{_STYLE}font-name", ""), font)
         return Style(script, is_struck, is_hidden, is_bold, font)
 
-    def number_format(self, name: str) -> str:
+    def _number_format(self, name: str) -> str:
         """The format code that a cell's style gives its number, or "" if it gives none."""
-        if name not in self._format_codes:
-            number_style = self.settings(name).get(f"{_STYLE}data-style-name", "")
-            self._format_codes[name] = format_code(number_style, self._number_styles)
-        return self._format_codes[name]
+        style = self._number_styles.get(self.settings(name).get(f"{_STYLE}data-style-name", ""))
+        if style is None or local_name(style) == "boolean-style":
+            return ""
+        sections = []
+        for case in style.iterfind(f"{_STYLE}map"):
+            other = self._number_styles.get(case.get(f"{_STYLE}apply-style-name", ""))
+            if other is not None:
+                condition = case.get(f"{_STYLE}condition", "").removeprefix("value()").replace("!=", "<>")
+                sections.append(f"[{condition}]{_section(other)}")
+        return ";".join([*sections, _section(style)])
 
     def is_title(self, name: str) -> bool:
         """Whether a paragraph of this style is the document's title."""
         return any(style.get(f"{_STYLE}name") == "Title" for style in self._lineage(name)[:2])
-
-    def is_numbered_heading(self, name: str) -> bool:
-        """Whether a heading of this style takes its number from the outline."""
-        return bool(self.outline) and self.settings(name).get(f"{_STYLE}list-style-name") != ""
 
     def list_levels(self, name: str, paragraph_style: str) -> dict[int, ListLevel]:
         """The levels of a list style. A list that names none takes that of its paragraph."""
         return self._lists.get(name or self.settings(paragraph_style).get(f"{_STYLE}list-style-name", ""), {})
 
     def _lineage(self, name: str) -> list[Element]:
-        return lineage(self._styles, name, lambda style: style.get(f"{_STYLE}parent-style-name", ""))
+        return flow.lineage(self._styles, name, lambda style: style.get(f"{_STYLE}parent-style-name", ""))
 
 
 def _list_levels(style: Element) -> dict[int, ListLevel]:
@@ -157,10 +136,8 @@ def _list_levels(style: Element) -> dict[int, ListLevel]:
             levels[level - 1] = ListLevel(template=element.get(f"{TEXT}bullet-char", ""))
             continue
         shown = min(integer(element.get(f"{TEXT}display-levels"), 1), level, 9)
-        numbers = ".".join(f"%{each}" for each in range(level - shown + 1, level + 1))
         example = element.get(f"{_STYLE}num-format", "")
-        if not example:
-            numbers = ""
+        numbers = ".".join(f"%{each}" for each in range(level - shown + 1, level + 1)) if example else ""
         levels[level - 1] = ListLevel(
             number_format=FORMATS_BY_EXAMPLE.get(example, "decimal"),
             template=element.get(f"{_STYLE}num-prefix", "") + numbers + element.get(f"{_STYLE}num-suffix", ""),
@@ -179,9 +156,7 @@ class TextReader:
         self._hidden = hidden
         self._counter = ListCounter()
         self._lists: dict[str, Element] = {}  # the first part of each list, by its parts' ids and by its style
-        self._controls = {
-            control.get(f"{FORM}id") or control.get(_XML_ID): control for control in content.iter(f"{FORM}*")
-        }
+        self._controls = {each.get(f"{FORM}id") or each.get(_XML_ID): each for each in content.iter(f"{FORM}*")}
 
     def blocks(self, parent: Element) -> Iterator[Block]:
         """The blocks inside an element."""
@@ -222,31 +197,22 @@ class TextReader:
         if name == "object":
             return self._embedded_object(shape)
         if name == "object-ole":
-            return object_mark("")
-        text = join_blocks(self.blocks(shape), "\n")
-        if text:
-            return text
+            return inline.object_mark("")
         description = shape.findtext("{*}desc") or shape.findtext("{*}title") or ""
-        image = shape.find(f"{DRAW}image")
-        if image is None:
-            return inline.picture(description)
-        return inline.picture(
-            description, *(_length(shape.get(SVG + side, "")) / _INCH for side in ("width", "height"))
-        )
+        box = Box() if shape.find(f"{DRAW}image") is None else _box(shape)
+        return join_blocks(self.blocks(shape), "\n") or inline.picture(description, box.width, box.height)
 
     def _embedded_object(self, reference: Element) -> str:
         """An equation, or a chart as its titles and its figures."""
         path = self._package.resolve("", reference.get(LINK, "") + "/content.xml")
-        root = reference
-        if reference.get(LINK) and path in self._package:
-            root = self._package.xml(path)
+        root = self._package.xml(path) if reference.get(LINK) and path in self._package else reference
         for equation in root.iter("{*}math"):
             return mathml(equation)
         lines = [all_text(title).strip() for title in root.iterfind(".//{*}chart//{*}title")]
         for table in root.iterfind(f".//{{*}}chart/{TABLE}table"):
             rows = [[cell.findtext(f"{TEXT}p", "") for cell in row] for row in table.iter(f"{TABLE}table-row")]
             lines.append(format_table([[cell.replace("NaN", "") for cell in row] for row in rows], header_rows=1))
-        return "\n".join(lines) or object_mark("")
+        return "\n".join(lines) or inline.object_mark("")
 
     def _paragraph(self, element: Element, label: str) -> list[Block]:
         paragraph = Paragraph(self._hidden)
@@ -259,8 +225,9 @@ class TextReader:
     def _heading_number(self, element: Element) -> str:
         if element.tag != f"{TEXT}h" or is_true(element.get(f"{TEXT}is-list-header")):
             return ""
-        if not self.styles.is_numbered_heading(element.get(f"{TEXT}style-name", "")):
-            return ""
+        own_list = self.styles.settings(element.get(f"{TEXT}style-name", "")).get(f"{_STYLE}list-style-name")
+        if own_list == "" or not self.styles.outline:
+            return ""  # It takes no number from the outline.
         depth = integer(element.get(f"{TEXT}outline-level"), 1) - 1
         if is_true(element.get(f"{TEXT}restart-numbering")):
             self._counter.restart("outline", depth, integer(element.get(f"{TEXT}start-value"), 1))
@@ -294,10 +261,8 @@ class TextReader:
                 return
             if child.find(f"{DRAW}object") is not None:
                 paragraph.add_equation(self.shape(child))
-            elif child.find(f".//{TEXT}p") is not None:
-                paragraph.add_apart(self.shape(child), "\n")
             else:
-                paragraph.add_apart(self.shape(child))
+                paragraph.add_apart(self.shape(child), " " if child.find(f".//{TEXT}p") is None else "\n")
         elif name not in _LEFT_OUT or child.tag == f"{TEXT}title":
             self._add_content(child, paragraph, style)
 
@@ -309,8 +274,7 @@ class TextReader:
             first_part = self._lists.get(element.get(f"{TEXT}continue-list", ""), element)
         elif is_true(element.get(f"{TEXT}continue-numbering")):
             first_part = self._lists.get(f"style {style_name}", element)
-        self._lists[element.get(_XML_ID, "")] = first_part
-        self._lists[f"style {style_name}"] = first_part
+        self._lists[element.get(_XML_ID, "")] = self._lists[f"style {style_name}"] = first_part
         yield from self._items(element, first_part, style_name, depth=0)
 
     def _items(self, element: Element, list_id: Element, style_name: str, depth: int) -> Iterator[Block]:
@@ -329,12 +293,14 @@ class TextReader:
 
     def _table(self, table: Element) -> str:
         rows = []
-        for row in table_rows(table):
+        for row in _table_rows(table):
             is_header = local_name(next(row.iterancestors())) == "table-header-rows"
             cells: list[Cell] = []
             for element in row.iterfind(f"{TABLE}table-cell"):
                 columns = integer(element.get(f"{TABLE}number-columns-spanned"), 1)
-                cell = cell_of(list(self.blocks(element)), columns, integer(element.get(f"{TABLE}number-rows-spanned")))
+                cell = flow.cell_of(
+                    list(self.blocks(element)), columns, integer(element.get(f"{TABLE}number-rows-spanned"))
+                )
                 copies = min(integer(element.get(f"{TABLE}number-columns-repeated"), 1), MAX_COLUMN_SPAN)
                 cells += [cell._replace(is_header=is_header)] * copies
             rows.append(cells)
@@ -353,13 +319,9 @@ def is_hidden(element: Element, styles: Styles) -> bool:
     return "none" in displays or local_name(element) == "tracked-changes"
 
 
-def table_rows(parent: Element) -> Iterator[Element]:
+def _table_rows(table: Element) -> Iterator[Element]:
     """A table's own rows, through the groups that they lie in."""
-    for child in parent:
-        if child.tag == f"{TABLE}table-row":
-            yield child
-        elif local_name(child) in ("table-header-rows", "table-rows", "table-row-group"):
-            yield from table_rows(child)
+    return (row for row in table.iter(f"{TABLE}table-row") if next(row.iterancestors(f"{TABLE}table")) is table)
 
 
 def _control_value(control: Element | None) -> str:
@@ -378,13 +340,11 @@ def _control_value(control: Element | None) -> str:
 
 def _field_value(field: Element) -> str:
     """The tick box or the choice of a form field that came from Word."""
-    settings = []
-    for parameter in field:
-        settings.append({key.rpartition("}")[2]: value for key, value in parameter.items()})
-    values = {setting.get("name"): setting.get("value", "") for setting in settings}
+    settings = [(parameter.get(f"{_FIELD}name"), parameter.get(f"{_FIELD}value", "")) for parameter in field]
+    values = dict(settings)
     if any("CHECKBOX" in value for value in field.values()):
         return inline.tick_box(is_true(values.get("Checkbox_Checked")))
-    entries = [setting.get("value", "") for setting in settings if setting.get("name") == "Dropdown_ListEntry"]
+    entries = [value for name, value in settings if name == "Dropdown_ListEntry"]
     return dict(enumerate(entries)).get(integer(values.get("Dropdown_Selected")), "")
 
 
@@ -403,7 +363,7 @@ def read_opendocument(file: InputFile, package: Package) -> str | list[str] | It
             return list(_slides(body, reader, hidden))
         pages = reader.styles.roots[0].iterfind(f"{OFFICE}master-styles/{{*}}master-page")
         margins = (block for page in pages for block in reader.blocks(page))
-        return format_document(reader.notes.placed_among(reader.blocks(body)), margins)
+        return flow.format_document(reader.notes.placed_among(reader.blocks(body)), margins)
 
 
 def _slides(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[str]:
@@ -421,11 +381,8 @@ def _shapes(parent: Element, reader: TextReader) -> Iterator[Shape]:
         if reader.leaves_out(element):
             continue
         if element.tag != f"{DRAW}g":
-            box = Box(*(_length(element.get(SVG + side, "")) for side in ("x", "y", "width", "height")))
-            yield Shape(reader.shape(element), box, element.get(f"{PRESENTATION}class") == "title")
-            continue
-        members = list(_shapes(element, reader))
-        if members:
+            yield Shape(reader.shape(element), _box(element), element.get(f"{PRESENTATION}class") == "title")
+        elif members := list(_shapes(element, reader)):
             left = min(member.box.left for member in members)
             top = min(member.box.top for member in members)
             right = max(member.box.left + member.box.width for member in members)
@@ -433,11 +390,10 @@ def _shapes(parent: Element, reader: TextReader) -> Iterator[Shape]:
             yield Shape(format_shapes(members), Box(left, top, right - left, bottom - top))
 
 
-def _length(text: str) -> float:
-    match = _LENGTH.match(text)
-    if match is None:
-        return 0
-    return float(match[1]) * _MILLIMETRES.get(match[2], 1)
+def _box(shape: Element) -> Box:
+    """Where a shape lies, in inches."""
+    lengths = [_LENGTH.match(shape.get(SVG + side, "")) for side in ("x", "y", "width", "height")]
+    return Box(*(float(length[1]) / _UNITS_TO_AN_INCH.get(length[2], 25.4) if length else 0 for length in lengths))
 
 
 def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterator[Sheet]:
@@ -454,7 +410,7 @@ def _sheets(body: Element, reader: TextReader, hidden: HiddenContent) -> Iterato
                 sheet.hidden_columns.update(columns)
         sheet.header_rows = set(_filter_rows(body, name))
         sheet.has_filter = bool(sheet.header_rows)
-        sheet.rows = list(_rows(table, sheet, reader, hidden, column_styles))
+        sheet.rows = list(_rows(table, sheet, reader, column_styles))
         shapes = [*table.iterfind(f"{TABLE}shapes/*"), *table.iterfind(f".//{TABLE}table-cell/{DRAW}*")]
         sheet.drawings = [reader.shape(shape) for shape in shapes]
         yield sheet
@@ -470,11 +426,9 @@ def _filter_rows(body: Element, sheet_name: str) -> Iterator[int]:
             yield int(start["row"]) - 1
 
 
-def _rows(
-    table: Element, sheet: Sheet, reader: TextReader, hidden: HiddenContent, column_styles: list[str]
-) -> Iterator[tuple[int, Row]]:
+def _rows(table: Element, sheet: Sheet, reader: TextReader, column_styles: list[str]) -> Iterator[tuple[int, Row]]:
     first = 0
-    for element in table_rows(table):
+    for element in _table_rows(table):
         numbers = range(first, min(first + _repeats(element, "rows"), MAX_ROWS))
         first = numbers.stop
         cells = list(_cells(element, numbers.start, sheet, reader, column_styles))
@@ -484,12 +438,10 @@ def _rows(
         if element.get(f"{TABLE}visibility") == "collapse" and not is_grouped:
             sheet.hidden_rows.update(numbers)
         for number in numbers:
-            yield number, make_row(cells, hidden)
+            yield number, make_row(cells, sheet.hidden)
 
 
-def _cells(
-    row: Element, number: int, sheet: Sheet, reader: TextReader, column_styles: list[str]
-) -> Iterator[tuple[int, str, CellFormat]]:
+def _cells(row: Element, number: int, sheet: Sheet, reader: TextReader, column_styles: list[str]) -> Cells:
     """A row's cells. Each also stores the text that it shows, but there a number is rounded."""
     first = 0
     for cell in row:
@@ -505,13 +457,12 @@ def _cells(
             sheet.comments[number, columns.start] = reader.comment(annotation)
         shown = reader.paragraphs(cell)
         stored = cell.get(f"{OFFICE}value") or cell.get(f"{OFFICE}string-value", "")
-        pattern = "General"
-        if not shown and stored != "0" and cell.find(f"{TEXT}p") is not None:
-            pattern = ";;;"  # It has a value, but its format shows nothing.
+        is_hidden_by_format = not shown and stored != "0" and cell.find(f"{TEXT}p") is not None
+        pattern = ";;;" if is_hidden_by_format else "General"
         own_style = cell.get(f"{TABLE}style-name") or row.get(f"{TABLE}default-cell-style-name")
         for column in columns:
             style_name = own_style or "".join(column_styles[column : column + 1])
-            text = cell_value(cell, reader.styles.number_format(style_name)) or shown or stored
+            text = _cell_value(cell, reader.styles.number_format(style_name)) or shown or stored
             yield column, text, CellFormat(pattern, reader.styles.text_style(style_name, PLAIN))
 
 
@@ -519,20 +470,7 @@ def _repeats(element: Element, what: str) -> int:
     return integer(element.get(f"{TABLE}number-{what}-repeated"), 1)
 
 
-def format_code(name: str, styles: dict[str, Element]) -> str:
-    """The format code of a number style, or "" if it has none. `styles` holds them all by name."""
-    if name not in styles or local_name(styles[name]) == "boolean-style":
-        return ""
-    sections = []
-    for case in styles[name].iterfind(f"{_STYLE}map"):
-        other = styles.get(case.get(f"{_STYLE}apply-style-name", ""))
-        if other is not None:
-            condition = case.get(f"{_STYLE}condition", "").removeprefix("value()").replace("!=", "<>")
-            sections.append(f"[{condition}]{_section(other)}")
-    return ";".join([*sections, _section(styles[name])])
-
-
-def cell_value(cell: Element, code: str) -> str:
+def _cell_value(cell: Element, code: str) -> str:
     """A cell's stored number, date or time in its format. "" if it has none, or if only its text can tell."""
     number = cell.get(f"{OFFICE}value")
     if number and (code or _PLAIN_NUMBER.fullmatch(cell.findtext("{*}p", ""))):
@@ -573,9 +511,8 @@ def _section(style: Element) -> str:
 
 def _digits(number: Element) -> str:
     """The pattern of a number's digits, such as "000-0000", with a comma for each thousand that it is divided by."""
-    digits = ["0"] * min(integer(number.get(f"{NUMBER}min-integer-digits")), 30)
-    if local_name(number) != "number":
-        digits = []
+    zeros = integer(number.get(f"{NUMBER}min-integer-digits")) if local_name(number) == "number" else 0
+    digits = ["0"] * min(zeros, 30)
     for text in number.iterfind(f"{NUMBER}embedded-text"):
         position = min(integer(text.get(f"{NUMBER}position")), 30)  # counted from the right
         digits = ["#"] * (position + 1 - len(digits)) + digits

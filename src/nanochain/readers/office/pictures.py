@@ -7,7 +7,7 @@ from nanochain.loading.formats import InputFile
 from nanochain.readers.markup import FALLBACK, RELATIONSHIP, Element, Package, is_true, local_name
 from nanochain.readers.office.opendocument import DRAW, LINK, OFFICE, Styles, is_hidden
 from nanochain.readers.office.word import Styles as WordStyles
-from nanochain.readers.office.word import W, is_on, setting
+from nanochain.readers.office.word import W, has_hidden_style, is_on, setting
 
 _REFERRING = ("blip", "imagedata", "sldId", "sheet", "drawing")  # to an image, or to a part that may show some
 
@@ -57,7 +57,7 @@ def _hides(element: Element, styles: WordStyles) -> bool:
         return style.is_hidden
     if not is_true(element.get("show", "1")) or element.get("state") in ("hidden", "veryHidden"):
         return True
-    if is_on(element, "trPr/hidden") or "visibility:hidden" in element.get("style", "").replace(" ", ""):
+    if is_on(element, "trPr/hidden") or has_hidden_style(element):
         return True
     return any(is_true(names.get("hidden")) for path in ("{*}docPr", "*/{*}cNvPr") for names in element.iterfind(path))
 

@@ -12,31 +12,13 @@ from lxml import etree
 
 from nanochain.loading.decoding import codec_of_code_page
 from nanochain.loading.formats import InputFile
-from nanochain.readers import inline
+from nanochain.readers import flow, inline
 from nanochain.readers.equations import office_math
-from nanochain.readers.flow import (
-    LOWERED,
-    PLAIN,
-    RAISED,
-    Block,
-    HiddenContent,
-    Notes,
-    Style,
-    format_document,
-    join_blocks,
-)
-from nanochain.readers.inline import EQUATION, is_symbol_font, object_mark
+from nanochain.readers.flow import LOWERED, PLAIN, RAISED, Block, HiddenContent, Notes, Style, join_blocks
 from nanochain.readers.markup import Element
 from nanochain.readers.numbering import bullet
-from nanochain.readers.office.word_common import (
-    NOT_CHOSEN,
-    TWIPS,
-    BlockStream,
-    CellLayout,
-    Fields,
-    form_value,
-    heading_level,
-)
+from nanochain.readers.office import word_common
+from nanochain.readers.office.word_common import NOT_CHOSEN, TWIPS, BlockStream, CellLayout, Fields
 from nanochain.text.cleaning import clean_text
 
 _TOKEN = re.compile(
@@ -47,39 +29,10 @@ _TOKEN = re.compile(
 _MORE_MARKUP = re.compile(rb"\s*(?:\\[a-z]|\{\\)")
 _SIGNS = {b"~": "\xa0", b"_": "-"}
 # The code page of each character set that a font can name.
-_CODE_PAGES = {
-    0: 1252,
-    77: 10000,
-    128: 932,
-    129: 949,
-    134: 936,
-    136: 950,
-    161: 1253,
-    162: 1254,
-    163: 1258,
-    177: 1255,
-    178: 1256,
-    186: 1257,
-    204: 1251,
-    222: 874,
-    238: 1250,
-    254: 437,
-}
-SIGN_WORDS = {
-    "line": "\n",
-    "page": "\n",
-    "tab": "\t",
-    "emdash": "—",
-    "endash": "–",
-    "bullet": "•",
-    "lquote": "‘",
-    "rquote": "’",
-    "ldblquote": "“",
-    "rdblquote": "”",
-    "emspace": " ",
-    "enspace": " ",
-}
-
+_CODE_PAGES = {0: 1252, 161: 1253, 162: 1254, 163: 1258, 177: 1255, 178: 1256, 186: 1257, 204: 1251, 238: 1250}
+_CODE_PAGES |= {128: 932, 129: 949, 134: 936, 136: 950, 222: 874, 77: 10000, 254: 437}  # East Asia, Macintosh and DOS
+_SIGN_WORDS = {"line": "\n", "page": "\n", "tab": "\t", "emspace": " ", "enspace": " ", "emdash": "—", "endash": "–"}
+_SIGN_WORDS |= {"bullet": "•", "lquote": "‘", "rquote": "’", "ldblquote": "“", "rdblquote": "”"}
 _SWITCHES = {"b": "is_bold", "v": "is_hidden", "strike": "is_struck", "striked": "is_struck"}
 _SCRIPTS = {"super": RAISED, "sub": LOWERED, "nosupersub": ""}
 _MARGINS = {side + pages for side in ("header", "footer") for pages in ("", "l", "r", "f")}
@@ -88,8 +41,7 @@ _FONT_WORDS = {"fcharset", "fnil", "froman", "fswiss", "fmodern", "fscript", "fd
 _NOT_CONTENT = {*_HEADER_TABLES, "nonshppict", "nonesttables", "xe", "tc"}
 _PICTURES = {"mmathPict", "shppict", "nonshppict", "pict"}  # An equation has one for programs that cannot draw it.
 _KNOWN_OPTIONAL = {"shppict", "nesttableprops", "ud", "do", "dptxbxtext"}
-
-_HTML_SIGNS = SIGN_WORDS | {"par": "\n"}
+_HTML_SIGNS = _SIGN_WORDS | {"par": "\n"}
 
 
 class Word(NamedTuple):
@@ -115,56 +67,50 @@ class Group:
                 return item.name
             if not isinstance(item, Word) and not (isinstance(item, bytearray) and item.isspace()):
                 break
-        if self.items and isinstance(self.items[0], Word):
-            return self.items[0].name
-        return ""
+        return self.items[0].name if self.items and isinstance(self.items[0], Word) else ""
 
     def words(self) -> dict[str, int]:
         """The control words directly inside it."""
         return dict(item for item in self.items if isinstance(item, Word))
 
+    def groups(self) -> list["Group"]:
+        """The groups directly inside it."""
+        return [item for item in self.items if isinstance(item, Group)]
+
     def find_all(self, name: str) -> Iterator["Group"]:
         """The groups of this name at any depth."""
-        for item in self.items:
-            if isinstance(item, Group) and item.name == name:
-                yield item
-            elif isinstance(item, Group):
-                yield from item.find_all(name)
+        for group in self.groups():
+            yield from [group] if group.name == name else group.find_all(name)
+
+    def text_of(self, name: str, encoding: str = "latin-1") -> str:
+        """The text of the groups of this name."""
+        return "".join(group.text(encoding) for group in self.find_all(name))
 
     def text(self, encoding: str) -> str:
         """The text directly inside it."""
-        return "".join(decode_text(item, encoding) for item in self.items if isinstance(item, bytearray | str))
+        return "".join(_decode(item, encoding) for item in self.items if isinstance(item, bytearray | str))
 
 
-def decode_text(text: bytearray | str, encoding: str) -> str:
-    """One of a group's texts."""
-    if isinstance(text, str):
-        return text
-    return text.decode(encoding, "replace")
+def _decode(text: bytearray | str, encoding: str) -> str:
+    return text if isinstance(text, str) else text.decode(encoding, "replace")
 
 
-def default_encoding(root: Group) -> str:
-    """The encoding of text whose font names none."""
-    return codec_of_code_page(root.words().get("ansicpg", 0)) or "cp1252"
-
-
-def read_fonts(root: Group) -> dict[int, tuple[str, str]]:
-    """The name and the encoding of each of a document's fonts, by its number."""
+def _read_fonts(root: Group) -> tuple[str, dict[int, tuple[str, str]]]:
+    """The encoding of text whose font names none, then the name and the encoding of each font, by its number."""
+    default = codec_of_code_page(root.words().get("ansicpg", 0)) or "cp1252"
     fonts: dict[int, tuple[str, str]] = {}
     for table in root.find_all("fonttbl"):
-        _add_fonts(table, default_encoding(root), fonts)
-    return fonts
+        _add_fonts(table, default, fonts)
+    return default, fonts
 
 
 def _add_fonts(table: Group, default: str, fonts: dict[int, tuple[str, str]]) -> None:
-    number = 0
-    encoding = default
+    number, encoding = 0, default
     for item in table.items:
         if isinstance(item, Group) and not item.is_optional:
             _add_fonts(item, default, fonts)
         elif isinstance(item, Word) and item.name == "f":
-            number = item.number
-            encoding = default
+            number, encoding = item.number, default
         elif isinstance(item, Word) and item.name == "fcharset":
             encoding = codec_of_code_page(_CODE_PAGES.get(item.number, 0)) or default
         elif isinstance(item, bytearray) and item.strip():
@@ -180,19 +126,18 @@ def parse_rtf(data: bytes) -> Group:
         group = open_groups[-1]
         position = token.end()
         text = b""
+        if token["brace"] or token["word"]:
+            to_skip = 0
         if token["brace"] == b"{":
             open_groups.append(Group(fallback_length=group.fallback_length))
             group.items.append(open_groups[-1])
-            to_skip = 0
         elif token["brace"]:
             if len(open_groups) > 1:
                 open_groups.pop()
             elif not _MORE_MARKUP.match(data, position):
                 break  # What follows the document is no part of it, unless a stray brace closed it early.
-            to_skip = 0
         elif token["word"]:
             word = Word(token["word"].decode(), int(token["number"] or 1))
-            to_skip = 0
             if word.name == "u":
                 group.items.append(chr(word.number % 0x10000))
                 to_skip = group.fallback_length
@@ -208,7 +153,10 @@ def parse_rtf(data: bytes) -> Group:
             text = bytes.fromhex(token["hex"].decode())
         else:
             text = token["text"].translate(None, b"\r\n\0")
-        _add_bytes(group, text[to_skip:])
+        if text[to_skip:] and group.items and isinstance(group.items[-1], bytearray):
+            group.items[-1] += text[to_skip:]  # One character may take several bytes.
+        elif text[to_skip:]:
+            group.items.append(bytearray(text[to_skip:]))
         to_skip = max(0, to_skip - len(text))
         token = _TOKEN.search(data, position)
     return open_groups[0]
@@ -225,16 +173,6 @@ def _add_sign(group: Group, sign: bytes) -> bytes:
     elif sign in _SIGNS:
         group.items.append(_SIGNS[sign])
     return b""
-
-
-def _add_bytes(group: Group, text: bytes) -> None:
-    """Neighbouring bytes are joined, since one character may take several."""
-    if not text:
-        return
-    if group.items and isinstance(group.items[-1], bytearray):
-        group.items[-1] += text
-    else:
-        group.items.append(bytearray(text))
 
 
 @dataclass
@@ -267,25 +205,24 @@ class _Document:
         self._row: list[CellLayout] = []
         self._row_words: dict[str, int] = {}  # the settings of the row, and of its next cell
 
-        self._encoding = default_encoding(root)
+        self._encoding, self._fonts = _read_fonts(root)
         self._default_font = root.words().get("deff", 0)
-        self._fonts = read_fonts(root)
         self._heading_levels = {}
         for stylesheet in root.find_all("stylesheet"):
             for style in stylesheet.find_all("s"):
-                self._heading_levels[style.words()["s"]] = heading_level(style.text("latin-1").strip("; "))
+                self._heading_levels[style.words()["s"]] = word_common.heading_level(style.text("latin-1").strip("; "))
 
     def read(self) -> str:
         """The body, with each note after its paragraph, then the headers and footers."""
         state = _State(self._encoding)
         self._set_font(state, self._default_font)
         self._add_items(self._root, state)
-        return format_document(self._stream.finish(), self._margins)
+        return flow.format_document(self._stream.finish(), self._margins)
 
     def _set_font(self, state: _State, number: int) -> None:
         name, state.encoding = self._fonts.get(number, ("", self._encoding))
         state.style = state.style._replace(font=name)
-        if is_symbol_font(name):
+        if inline.is_symbol_font(name):
             state.encoding = "latin-1"
 
     def _add_items(self, group: Group, outer: _State) -> None:
@@ -297,7 +234,7 @@ class _Document:
                 self._change_state(item, state)
                 self._add_mark(item, state)
             else:
-                self._add_text(decode_text(item, state.encoding), state)
+                self._add_text(_decode(item, state.encoding), state)
 
     def _add_text(self, text: str, state: _State) -> None:
         if not state.is_deleted:
@@ -330,8 +267,8 @@ class _Document:
     def _add_mark(self, word: Word, state: _State) -> None:
         """Act on a word that stands for a sign, ends a paragraph, or lays out a table."""
         name, number = word
-        if name in SIGN_WORDS:
-            self._add_text(SIGN_WORDS[name], replace(state, style=state.style._replace(font="")))
+        if name in _SIGN_WORDS:
+            self._add_text(_SIGN_WORDS[name], replace(state, style=state.style._replace(font="")))
         elif name in ("par", "sect") and not state.is_deleted:
             self._stream.end_paragraph(self._take_prefix(state), in_table=state.in_table)
         elif name in ("nestcell", "nestrow"):
@@ -341,8 +278,7 @@ class _Document:
         elif name == "row":
             self._stream.end_row(self._row, is_header="trhdr" in self._row_words)
         elif name == "trowd":
-            self._row = []
-            self._row_words = {}
+            self._row, self._row_words = [], {}
         elif name in ("trleft", "trhdr", "clmrg", "clvmrg"):
             self._row_words[name] = number
         elif name == "cellx":
@@ -352,8 +288,7 @@ class _Document:
             words["trleft"] = number
 
     def _take_prefix(self, state: _State) -> str:
-        label = self._label
-        self._label = ""
+        label, self._label = self._label, ""
         return inline.heading(state.heading_level) + label
 
     def _add_group(self, group: Group, state: _State) -> None:
@@ -387,26 +322,20 @@ class _Document:
     def _add_object(self, group: Group, state: _State) -> None:
         paragraph = self._stream.paragraph
         if group.name == "footnote":
-            kind = "footnote"
-            if "ftnalt" in group.words():
-                kind = "endnote"
+            kind = "endnote" if "ftnalt" in group.words() else "footnote"
             paragraph.add(self._notes.add_note(kind, self._blocks(group, _State(self._encoding))))
         elif group.name == "mmath":
             equation = office_math(_math_element(group, etree.Element("math"), self._encoding))
-            paragraph.add_equation(equation.strip() or EQUATION)
+            paragraph.add_equation(equation.strip() or inline.EQUATION)
         elif group.name == "object":
-            paragraph.add(object_mark("".join(program.text("latin-1") for program in group.find_all("objclass"))))
+            paragraph.add(inline.object_mark(group.text_of("objclass")))
         else:
             self._add_shape(group)
 
     def _add_shape(self, shape: Group, outer_size: tuple[float, ...] = ()) -> None:
         """Add the descriptions and the text boxes of a shape, and of any shapes inside it."""
-        parts = [item for item in shape.items if isinstance(item, Group)]
-        settings = {}
-        for part in parts:
-            if part.name == "sp":
-                key = "".join(name.text("latin-1") for name in part.find_all("sn"))
-                settings[key] = "".join(value.text(self._encoding) for value in part.find_all("sv"))
+        parts = shape.groups()
+        settings = {part.text_of("sn"): part.text_of("sv", self._encoding) for part in parts if part.name == "sp"}
         if settings.get("fHidden") == "1" and self._hidden.leaves_out("some shapes"):
             return
         paragraph = self._stream.paragraph
@@ -450,11 +379,12 @@ def _list_label(text: str) -> str:
 
 def _form_value(field: Group, encoding: str) -> str:
     for form in field.find_all("formfield"):
-        for settings in [form, *(item for item in form.items if isinstance(item, Group))]:
-            words = settings.words()
-            if "fftype" in words:
-                choices = (entry.text(encoding) for entry in form.find_all("ffl"))
-                return form_value(words["fftype"], words.get("ffres", NOT_CHOSEN), words.get("ffdefres", 0), choices)
+        settings = form.words()
+        for inner in form.groups():
+            settings |= inner.words()
+        chosen, default = settings.get("ffres", NOT_CHOSEN), settings.get("ffdefres", 0)
+        choices = (entry.text(encoding) for entry in form.find_all("ffl"))
+        return word_common.form_value(settings.get("fftype", 0), chosen, default, choices)
     return ""
 
 
@@ -462,15 +392,12 @@ def _math_element(group: Group, element: Element, encoding: str) -> Element:
     """Fill an element with the Office Math Markup that a group spells, in which `\\mnum` is <num>."""
     for item in group.items:
         if isinstance(item, bytearray | str):
-            text = clean_text(decode_text(item, encoding))
+            text = clean_text(_decode(item, encoding))
             etree.SubElement(element, "t").text = text
             element.set("val", text.strip())
         elif isinstance(item, Group) and item.name not in _PICTURES:
             names = [name for name in item.words() if name.startswith("m") and len(name) > 1]
-            if names:
-                _math_element(item, etree.SubElement(element, names[0][1:]), encoding)
-            else:
-                _math_element(item, element, encoding)
+            _math_element(item, etree.SubElement(element, names[0][1:]) if names else element, encoding)
     return element
 
 
@@ -479,8 +406,7 @@ def unwrap_html(rtf: bytes) -> str:
     if b"\\fromhtml" not in rtf[:200]:
         return ""
     root = parse_rtf(rtf)
-    default = default_encoding(root)
-    encodings = {number: encoding for number, (_, encoding) in read_fonts(root).items()}
+    default, fonts = _read_fonts(root)
 
     def pieces(group: Group, encoding: str, is_only_for_rtf: bool) -> Iterator[str]:
         for item in group.items:
@@ -491,11 +417,11 @@ def unwrap_html(rtf: bytes) -> str:
                     yield from pieces(item, encoding, is_only_for_rtf)
             elif not isinstance(item, Word):
                 if not is_only_for_rtf:
-                    yield decode_text(item, encoding)
+                    yield _decode(item, encoding)
             elif item.name == "htmlrtf":
                 is_only_for_rtf = bool(item.number)
             elif item.name == "f":
-                encoding = encodings.get(item.number, default)
+                _, encoding = fonts.get(item.number, ("", default))
             elif not is_only_for_rtf:
                 yield _HTML_SIGNS.get(item.name, "")
 

@@ -1,13 +1,13 @@
 """Slides: the order in which a person reads their shapes, and PowerPoint decks (.pptx). Each slide is a page."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from nanochain.loading.formats import InputFile
 from nanochain.readers import inline
 from nanochain.readers.flow import HiddenContent, join_blocks
-from nanochain.readers.inline import object_mark
 from nanochain.readers.markup import RELATIONSHIP, Element, Package, attribute, integer, is_true, local_name
 from nanochain.readers.office import drawing
 from nanochain.readers.office.drawing import A
@@ -46,10 +46,7 @@ class Shape(NamedTuple):
 
 def format_slide(shapes: Iterable[Shape], notes: str = "", comments: Iterable[str] = ()) -> str:
     """A slide's title, its other shapes in reading order, the speaker's notes, then the comments."""
-    blocks = [format_shapes(shapes)]
-    if notes:
-        blocks.append(f"Notes: {notes}")
-    return "\n\n".join(filter(None, [*blocks, *comments]))
+    return "\n\n".join(filter(None, [format_shapes(shapes), notes and f"Notes: {notes}", *comments]))
 
 
 def format_shapes(shapes: Iterable[Shape]) -> str:
@@ -112,10 +109,8 @@ def _join_columned_rows(rows: list[list[Shape]]) -> list[list[Shape]]:
 
 def _are_labelled_values(rows: list[list[Shape]]) -> bool:
     """Whether the shapes are a table drawn by hand, in which each row opens with a short label."""
-    if any(len(row) < 2 for row in rows):
-        return False
     labels = [min(row, key=lambda shape: shape.box.left).text for row in rows]
-    if any(len(label) > _LONGEST_LABEL or "\n" in label for label in labels):
+    if min(map(len, rows)) < 2 or any(len(label) > _LONGEST_LABEL or "\n" in label for label in labels):
         return False
     return len(rows) > 2 or all(label.endswith(":") for label in labels)
 
@@ -130,9 +125,7 @@ def read_slides(file: InputFile, package: Package, part: str) -> list[str]:
             link = links.get(entry.get(f"{RELATIONSHIP}id", ""))
             if link is None:
                 file.report(f"Slide {number} of {file.name} is missing from the file.")
-                pages.append("")
-            else:
-                pages.append(deck.slide(link.path, number))
+            pages.append(deck.slide(link.path, number) if link else "")
     return pages
 
 
@@ -142,7 +135,7 @@ class _Deck:
         self._hidden = hidden
         authors = [author for path in package.linked(part, "commentAuthors", "authors") for author in package.xml(path)]
         self._authors = {author.get("id"): author.get("name", "") for author in authors}
-        self._templates: dict[str, Element] = {}
+        self._template = cache(package.xml)
         self._part = ""  # of the current slide
         self._layouts: list[Element] = []  # the current slide's layout, then its master
 
@@ -156,11 +149,6 @@ class _Deck:
         self._layouts = [self._template(path) for path in layouts]
         shapes = [shape for tree in root.iterfind(f"{_P}cSld/{_P}spTree") for shape in self._shapes(tree)]
         return format_slide(shapes, self._notes(), self._comments())
-
-    def _template(self, part: str) -> Element:
-        if part not in self._templates:
-            self._templates[part] = self._package.xml(part)
-        return self._templates[part]
 
     def _shapes(self, parent: Element) -> Iterator[Shape]:
         for element in parent:
@@ -184,15 +172,12 @@ class _Deck:
         elif shape.tag == f"{_P}graphicFrame":
             text = drawing.graphic(shape, self._package, self._part)
             for embedded in shape.iter(f"{_P}oleObj"):
-                text = object_mark(embedded.get("progId", ""))
+                text = inline.object_mark(embedded.get("progId", ""))
         else:
-            bodies = shape.iterfind(f"{_P}txBody")
-            text = join_blocks([block for body in bodies for block in drawing.text_body(body, inherited)], "\n")
+            text = join_blocks(drawing.paragraphs(shape, inherited), "\n")
             if text:
                 return text
-        box = Box()
-        if not text and drawing.is_picture(shape):
-            box = _box([shape, *inherited])
+        box = _box([shape, *inherited]) if not text and drawing.is_picture(shape) else Box()
         return "\n".join(filter(None, [drawing.description(shape.find(_PROPERTIES), box.width, box.height), text]))
 
     def _placeholders(self, shape: Element) -> list[Element]:
@@ -200,13 +185,12 @@ class _Deck:
         placeholder = shape.find(_PLACEHOLDER)
         if placeholder is None:
             return []
-        found = []
+        found: list[Element] = []
         key, default = "idx", "0"  # A layout's placeholder is matched by its index, and a master's by its type.
         for layout in self._layouts:
-            for candidate in layout.iterfind(f"{_P}cSld/{_P}spTree/{_P}sp"):
-                other = candidate.find(_PLACEHOLDER)
-                if other is not None and other.get(key, default) == placeholder.get(key, default):
-                    found.append(candidate)
+            for other in layout.iterfind(f"{_P}cSld/{_P}spTree/{_P}sp/{_PLACEHOLDER}"):
+                if other.get(key, default) == placeholder.get(key, default):
+                    found += other.iterancestors(f"{_P}sp")
                     break
             key, default = "type", "body"
         return found
@@ -215,16 +199,13 @@ class _Deck:
         blocks = []
         for shape in self._package.linked_xml(self._part, "notesSlide").iter(f"{_P}sp"):
             if attribute(shape, _PLACEHOLDER, "type", "body") == "body":
-                for body in shape.iterfind(f"{_P}txBody"):
-                    blocks += drawing.text_body(body)
+                blocks += drawing.paragraphs(shape)
         return join_blocks(blocks, "\n")
 
     def _comments(self) -> Iterator[str]:
         for part in self._package.linked(self._part, "comments"):
             for comment in self._package.xml(part).iter("{*}cm", "{*}reply"):
-                text = comment.findtext(f"{_P}text", "")
-                for body in comment.iterfind("{*}txBody"):
-                    text += join_blocks(drawing.text_body(body))
+                text = comment.findtext(f"{_P}text", "") + join_blocks(drawing.paragraphs(comment))
                 yield inline.comment(self._authors.get(comment.get("authorId"), ""), text)
 
 

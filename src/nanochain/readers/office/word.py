@@ -4,40 +4,17 @@ import re
 from base64 import b64decode
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from io import BytesIO
 from zipfile import ZipFile
 
 from lxml import etree
 
 from nanochain.loading.formats import Details, InputFile, NoTextError
-from nanochain.readers import inline
+from nanochain.readers import flow, inline, markup
 from nanochain.readers.equations import office_math
-from nanochain.readers.flow import (
-    PLAIN,
-    SCRIPTS_BY_NAME,
-    Block,
-    HiddenContent,
-    Notes,
-    Paragraph,
-    Style,
-    cell_of,
-    format_document,
-    join_blocks,
-    lineage,
-)
-from nanochain.readers.inline import from_symbol_font, object_mark
-from nanochain.readers.markup import (
-    FALLBACK,
-    RELATIONSHIP,
-    Element,
-    Package,
-    all_text,
-    attribute,
-    integer,
-    is_true,
-    local_name,
-    parse_xml,
-)
+from nanochain.readers.flow import PLAIN, Block, HiddenContent, Notes, Paragraph, Style
+from nanochain.readers.markup import Element, Package, attribute, integer, is_true, local_name
 from nanochain.readers.numbering import FORMATS_BY_CODE, ListCounter, ListLevel
 from nanochain.readers.office import drawing
 from nanochain.readers.office.word_common import Fields, heading_level
@@ -53,35 +30,25 @@ _MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
 _WORD_2010 = "{http://schemas.microsoft.com/office/word/2010/wordml}"
 _WORD_2003 = b"http://schemas.microsoft.com/office/word/2003/wordml"
 _PACKAGE = "{http://schemas.microsoft.com/office/2006/xmlPackage}"
-_NEWER_NAMES = {
-    "lists": "numbering",
-    "listDef": "abstractNum",
-    "listDefId": "abstractNumId",
-    "ilst": "abstractNumId",
-    "list": "num",
-    "ilfo": "numId",
-    "listPr": "numPr",
-    "nfc": "numFmt",
-    "vmerge": "vMerge",
-    "hmerge": "hMerge",
-}
+# What .docx calls some of Word 2003's elements.
+_NEWER_NAMES = {"lists": "numbering", "list": "num", "listDef": "abstractNum", "listDefId": "abstractNumId"}
+_NEWER_NAMES |= {"ilst": "abstractNumId", "ilfo": "numId", "listPr": "numPr", "nfc": "numFmt"}
+_NEWER_NAMES |= {"vmerge": "vMerge", "hmerge": "hMerge"}
 _SIGNS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _BLOCKS = {f"{W}p", f"{W}tbl", f"{W}altChunk", f"{_MATH}oMathPara", f"{_MATH}oMath"}
 # Deleted text, formatting, pronunciation guides, and the second copy of a shape for older programs.
-_LEFT_OUT = {FALLBACK, *(W + name for name in ("del", "moveFrom", "pPr", "rPr", "sdtPr", "rt"))}
+_LEFT_OUT = {markup.FALLBACK, *(W + name for name in ("del", "moveFrom", "pPr", "rPr", "sdtPr", "rt"))}
 
 
 def setting(parent: Element | None, path: str, default: str = "") -> str:
-    """The value of a setting at a path such as "numPr/numId"."""
-    return attribute(parent, W + path.replace("/", f"/{W}"), VALUE, default)
+    """The value of a setting at a path such as "numPr/numId". One that is present without a value is "1"."""
+    element = None if parent is None else parent.find(W + path.replace("/", f"/{W}"))
+    return default if element is None else element.get(VALUE, "1")
 
 
 def is_on(parent: Element | None, path: str) -> bool:
-    """Whether a switch is on. One that is present without a value is."""
-    if parent is None:
-        return False
-    switch = parent.find(W + path.replace("/", f"/{W}"))
-    return switch is not None and is_true(switch.get(VALUE, "1"))
+    """Whether a switch is on."""
+    return is_true(setting(parent, path))
 
 
 class Styles:
@@ -94,17 +61,15 @@ class Styles:
         self._counter = ListCounter()
         self._levels: dict[str, dict[int, ListLevel]] = {}
         self._started: set[tuple[str, int]] = set()
-        self._named_styles: dict[tuple[Style, str], Style] = {}
-        self._inherited: dict[tuple[str, str], str] = {}
+        self.named = cache(self._named)
+        self._inherit = cache(self._inherited)
 
-    def named(self, style_id: str, base: Style = PLAIN) -> Style:
+    def _named(self, style_id: str, base: Style = PLAIN) -> Style:
         """The type that a paragraph or character style gives, on top of `base`."""
-        if (base, style_id) not in self._named_styles:
-            style = base
-            for ancestor in reversed(self._lineage(style_id)):
-                style = _apply(ancestor.find(f"{W}rPr"), style)
-            self._named_styles[base, style_id] = style
-        return self._named_styles[base, style_id]
+        for ancestor in reversed(self._lineage(style_id)):
+            for properties in ancestor.iterfind(f"{W}rPr"):
+                base = _apply(properties, base)
+        return base
 
     def of_run(self, properties: Element, base: Style) -> Style:
         """The type of a run with these properties, in a paragraph whose own type is `base`."""
@@ -114,13 +79,10 @@ class Styles:
 
     def has_header_row(self, table: Element) -> bool:
         """Whether a table's style sets its first row in bold."""
-        look = table.find(f"{W}tblPr/{W}tblLook")
-        if look is not None and look.get(f"{W}firstRow") in ("0", "false"):
+        if attribute(table, f"{W}tblPr/{W}tblLook", f"{W}firstRow") in ("0", "false"):
             return False
-        for style in self._lineage(setting(table, "tblPr/tblStyle")):
-            if is_on(style.find(f"{W}tblStylePr[@{W}type='firstRow']"), "rPr/b"):
-                return True
-        return False
+        styles = self._lineage(setting(table, "tblPr/tblStyle"))
+        return any(is_on(style.find(f"{W}tblStylePr[@{W}type='firstRow']"), "rPr/b") for style in styles)
 
     def paragraph_prefix(self, properties: Element, style_id: str) -> str:
         """A paragraph's heading mark and its number or bullet. This counts it as an item of its list."""
@@ -144,7 +106,6 @@ class Styles:
             for level in definition.iterfind(f"{W}lvl"):
                 if setting(level, "pStyle") == style_id:
                     depth = integer(level.get(f"{W}ilvl"))
-        overrides = self._lists[list_id].findall(f"{W}lvlOverride")
         if list_id not in self._levels:
             levels = [*definition.iterfind(f"{W}lvl"), *self._lists[list_id].iterfind(f"{W}lvlOverride/{W}lvl")]
             self._levels[list_id] = {integer(level.get(f"{W}ilvl")): _list_level(level) for level in levels}
@@ -152,10 +113,9 @@ class Styles:
         # Lists with one definition share one count, unless a list says where it starts.
         if (list_id, depth) not in self._started:
             self._started.add((list_id, depth))
-            for override in overrides:
-                start = setting(override, "startOverride")
-                if start and integer(override.get(f"{W}ilvl")) == depth:
-                    self._counter.restart(definition, depth, integer(start))
+            start = setting(self._lists[list_id].find(f"{W}lvlOverride[@{W}ilvl='{depth}']"), "startOverride")
+            if start:
+                self._counter.restart(definition, depth, integer(start))
         return self._counter.next_label(definition, self._levels[list_id], depth)
 
     def _definition(self, list_id: str) -> Element | None:
@@ -166,27 +126,22 @@ class Styles:
         linked_list = self._lists.get(self._inherit(list_style, "pPr/numPr/numId"))
         return self._definitions.get(setting(linked_list, "abstractNumId"))
 
-    def _inherit(self, style_id: str, path: str) -> str:
+    def _inherited(self, style_id: str, path: str) -> str:
         """A setting of a style, or of the nearest style that it is based on."""
-        if (style_id, path) not in self._inherited:
-            values = (setting(style, path) for style in self._lineage(style_id))
-            self._inherited[style_id, path] = next(filter(None, values), "")
-        return self._inherited[style_id, path]
+        return next(filter(None, (setting(style, path) for style in self._lineage(style_id))), "")
 
     def _lineage(self, style_id: str) -> list[Element]:
-        return lineage(self._styles, style_id, lambda style: setting(style, "basedOn"))
+        return flow.lineage(self._styles, style_id, lambda style: setting(style, "basedOn"))
 
 
-def _apply(properties: Element | None, style: Style) -> Style:
-    if properties is None:
-        return style
-    settings = {str(element.tag).removeprefix(W): element for element in properties.iterchildren(*_RUN_SETTINGS)}
+def _apply(properties: Element, style: Style) -> Style:
+    settings = {local_name(element): element for element in properties.iterchildren(*_RUN_SETTINGS)}
     if not settings:
         return style
     values = {name: element.get(VALUE, "1") for name, element in settings.items()}
     script, is_struck, is_hidden, is_bold, font = style
     if "vertAlign" in values:
-        script = SCRIPTS_BY_NAME.get(values["vertAlign"], "")
+        script = flow.SCRIPTS_BY_NAME.get(values["vertAlign"], "")
     if "strike" in values or "dstrike" in values:
         is_struck = is_true(values.get("strike")) or is_true(values.get("dstrike"))
     if "vanish" in values:
@@ -201,7 +156,7 @@ def _apply(properties: Element | None, style: Style) -> Style:
 def _list_level(level: Element) -> ListLevel:
     return ListLevel(
         number_format=attribute(level, f".//{W}numFmt", VALUE, "decimal"),
-        template=setting(level, "lvlText"),
+        template=attribute(level, f"{W}lvlText", VALUE),
         start=integer(setting(level, "start")),
         is_legal=is_on(level, "isLgl"),
         restarted_by=integer(setting(level, "lvlRestart"), ListLevel().restarted_by),
@@ -217,11 +172,11 @@ def read_word(file: InputFile, package: Package, part: str) -> str:
 
 def xml_as_docx(data: bytes) -> bytes:
     """Repack a document that is saved as one XML file, in the form of Word 2003 or of later versions."""
-    root = parse_xml(data.lstrip().replace(_WORD_2003, W[1:-1].encode()))
+    root = markup.parse_xml(data.lstrip().replace(_WORD_2003, W[1:-1].encode()))
     parts = {}
     for part in root.iterfind(f"{_PACKAGE}part"):
         content = b"".join(map(etree.tostring, part.iterfind(f"{_PACKAGE}xmlData/*")))
-        parts[part.get(f"{_PACKAGE}name", "").lstrip("/")] = content or b64decode(all_text(part))
+        parts[part.get(f"{_PACKAGE}name", "").lstrip("/")] = content or b64decode(markup.all_text(part))
     packed = BytesIO()
     with ZipFile(packed, "w") as archive:
         for name, content in (parts or _parts_of_word_2003(root)).items():
@@ -270,8 +225,7 @@ class _Document:
 
     def read(self) -> str:
         """The body, with each note after its paragraph, then the headers and footers."""
-        main_part = self._part
-        root = self._package.xml(main_part)
+        root = self._package.xml(self._part)
         _mark_prompts(root)
         section = root.find(f"{W}body/{W}sectPr")
         for kind in ("footnote", "endnote"):
@@ -279,10 +233,10 @@ class _Document:
             self._notes.next_numbers[kind] = integer(setting(section, f"{kind}Pr/numStart"), 1)
         body = list(self._notes.placed_among(self._blocks(root)))
         margins: list[Block] = []
-        for part in self._package.linked(main_part, "header", "footer"):
+        for part in self._package.linked(self._part, "header", "footer"):
             self._part = part
             margins += self._blocks(self._package.xml(part))
-        return format_document(body, margins + self._notes.take())
+        return flow.format_document(body, margins + self._notes.take())
 
     def _blocks(self, parent: Element) -> Iterator[Block]:
         paragraph = Paragraph(self._hidden)
@@ -348,9 +302,15 @@ class _Document:
                 self._add_text(_SIGNS[name], paragraph, style)
             elif name == "sym":
                 code = chr(int(child.get(f"{W}char", "FFFD"), 16))
-                self._add_text(from_symbol_font(code, child.get(f"{W}font", "")), paragraph, style._replace(font=""))
+                self._add_text(
+                    inline.from_symbol_font(code, child.get(f"{W}font", "")), paragraph, style._replace(font="")
+                )
+            elif name == "fldChar" and child.get(f"{W}fldCharType") == "separate":
+                self._fields.separate()
+            elif name == "fldChar" and child.get(f"{W}fldCharType") == "end":
+                paragraph.add(self._fields.end(), Style(is_hidden=style.is_hidden))
             elif name == "fldChar":
-                paragraph.add(self._field_mark(child), Style(is_hidden=style.is_hidden))
+                self._fields.begin(_form_value(child))
             elif name == "ruby":
                 self._add_content(child, paragraph, style)
             elif name == "commentReference":
@@ -364,22 +324,11 @@ class _Document:
                 self._add_shapes(child, paragraph)
 
     def _add_text(self, text: str, paragraph: Paragraph, style: Style) -> None:
-        reference = self._custom_note
+        reference, self._custom_note = self._custom_note, None
         if reference is None:
             paragraph.add(self._fields.shown(text), style)
         else:
-            self._custom_note = None
             paragraph.add(self._add_note(reference, text.strip()))
-
-    def _field_mark(self, mark: Element) -> str:
-        kind = mark.get(f"{W}fldCharType")
-        if kind == "end":
-            return self._fields.end()
-        if kind == "separate":
-            self._fields.separate()
-        else:
-            self._fields.begin(_form_value(mark))
-        return ""
 
     def _add_note(self, reference: Element, mark: str = "") -> str:
         """Read the note or comment that a reference points to, and return its mark."""
@@ -398,16 +347,17 @@ class _Document:
             name = local_name(child)
             if name in ("docPr", "cNvPr") and is_true(child.get("hidden")) and self._hidden.leaves_out("some shapes"):
                 return
-            if _is_hidden_text_box(child) and self._hidden.leaves_out("some shapes"):
+            has_hidden_text = has_hidden_style(child) and child.find(f".//{W}txbxContent") is not None
+            if has_hidden_text and self._hidden.leaves_out("some shapes"):
                 continue
             if name == "docPr":
                 extent = parent.find("{*}extent") if drawing.is_picture(parent) else None
                 size = (integer(attribute(extent, ".", side)) for side in ("cx", "cy"))
                 paragraph.add_apart(drawing.description(child, *size))
             elif name == "txbxContent":
-                paragraph.add_apart(join_blocks(self._blocks(child), "\n"), "\n")
+                paragraph.add_apart(flow.join_blocks(self._blocks(child), "\n"), "\n")
             elif name == "OLEObject":
-                paragraph.add(object_mark(child.get("ProgID", "")))
+                paragraph.add(inline.object_mark(child.get("ProgID", "")))
             elif name == "symEx":  # an emoji
                 paragraph.add(chr(int(attribute(child, ".", str(child.tag).replace("symEx", "char"), "FFFD"), 16)))
             elif child.tag not in _LEFT_OUT:
@@ -427,11 +377,12 @@ class _Document:
             cells = [Cell("")] * min(integer(setting(row, "trPr/gridBefore")), 63)
             for element in _nearest(row, {f"{W}tc"}):
                 properties = element.find(f"{W}tcPr")
-                cell = cell_of(list(self._blocks(element)), integer(setting(properties, "gridSpan"), 1))
-                if cells and _continues(properties, "hMerge"):
+                cell = flow.cell_of(list(self._blocks(element)), integer(setting(properties, "gridSpan"), 1))
+                if cells and setting(properties, "hMerge", "restart") != "restart":
                     cells[-1] = cells[-1]._replace(columns=cells[-1].columns + cell.columns)
                 else:
-                    cells.append(cell._replace(is_header=is_header, continues_above=_continues(properties, "vMerge")))
+                    continues_above = setting(properties, "vMerge", "restart") != "restart"
+                    cells.append(cell._replace(is_header=is_header, continues_above=continues_above))
             rows.append(cells)
         return format_cells(rows, has_header_style=self._styles.has_header_row(table))
 
@@ -439,7 +390,7 @@ class _Document:
         """Programs that generate documents often include a web page or another document whole."""
         from nanochain.readers import office
 
-        link = self._package.links(self._part).get(chunk.get(f"{RELATIONSHIP}id", ""))
+        link = self._package.links(self._part).get(chunk.get(f"{markup.RELATIONSHIP}id", ""))
         if link is None:
             return ""
         inner = replace(self._file, content=self._package.read(link.path), charset="", details=Details())
@@ -476,28 +427,16 @@ def _old_picture_size(shape: Element) -> list[float]:
     return [float(length) / (72 if unit == "pt" else 1) for length, unit in sides[:2]]
 
 
-def _is_hidden_text_box(shape: Element) -> bool:
-    """Whether a shape in the older markup (VML) is hidden, and has text to hide."""
-    is_hidden = "visibility:hidden" in shape.get("style", "").replace(" ", "")
-    return is_hidden and shape.find(f".//{W}txbxContent") is not None
-
-
-def _continues(properties: Element | None, merge: str) -> bool:
-    if properties is None:
-        return False
-    element = properties.find(W + merge)
-    return element is not None and element.get(VALUE) != "restart"
+def has_hidden_style(shape: Element) -> bool:
+    """Whether a shape in the older markup (VML) is hidden."""
+    return "visibility:hidden" in shape.get("style", "").replace(" ", "")
 
 
 def _form_value(field_start: Element) -> str:
     """The tick box or the choice of an old-style form field, which is not stored as text."""
     box = field_start.find(f"{W}ffData/{W}checkBox")
     if box is not None:
-        if box.find(f"{W}checked") is None:
-            return inline.tick_box(is_on(box, "default"))
-        return inline.tick_box(is_on(box, "checked"))
+        return inline.tick_box(is_true(setting(box, "checked") or setting(box, "default")))
     choices = field_start.find(f"{W}ffData/{W}ddList")
-    if choices is None:
-        return ""
-    entries = dict(enumerate(entry.get(VALUE, "") for entry in choices.iterfind(f"{W}listEntry")))
-    return entries.get(integer(setting(choices, "result") or setting(choices, "default")), "")
+    chosen = integer(setting(choices, "result") or setting(choices, "default"))
+    return setting(choices, f"listEntry[{max(chosen, 0) + 1}]")

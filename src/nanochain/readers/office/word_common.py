@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nanochain.readers import inline
+from nanochain.readers.equations import fraction
 from nanochain.readers.flow import Block, HiddenContent, Notes, Paragraph, cell_of
-from nanochain.readers.inline import from_symbol_font, object_mark
 from nanochain.readers.tables import format_cells
 from nanochain.readers.tables.grid import Cell
 
@@ -57,9 +57,7 @@ class Fields:
         if not self._open:
             return ""
         field = self._open.pop()
-        if field.has_result:
-            return ""
-        return self.shown(field.form_value or _text_of_code(field.code.strip()))
+        return "" if field.has_result else self.shown(field.form_value or _text_of_code(field.code.strip()))
 
     def shown(self, text: str) -> str:
         """Take the next text of the document. Returns it, or "" if it is part of a code."""
@@ -77,9 +75,7 @@ class Fields:
 def heading_level(style_name: str) -> int:
     """The level of a built-in heading style, or 0. Such styles are stored under their English names."""
     match = re.fullmatch(r"title|heading ([1-9])", style_name.lower())
-    if match is None:
-        return 0
-    return int(match[1] or 1)
+    return int(match[1] or 1) if match else 0
 
 
 def form_value(kind: int, chosen: int, default: int, choices: Iterable[str]) -> str:
@@ -97,25 +93,16 @@ def _text_of_code(code: str) -> str:
     """Symbols, buttons and the oldest kind of equation are drawn from their code."""
     symbol = _SYMBOL.match(code)
     if symbol:
-        return from_symbol_font(chr(int(symbol[1])), symbol[2] or "")
+        return inline.from_symbol_font(chr(int(symbol[1])), symbol[2] or "")
     keyword, _, arguments = code.partition(" ")
     if keyword.upper() == "EQ":
         guided = _PRONUNCIATION_GUIDE.search(arguments)
-        if guided:
-            return guided[1]
-        return " " + _FRACTION.sub(_fraction, arguments.strip())
+        return guided[1] if guided else " " + _FRACTION.sub(lambda parts: fraction(*parts.groups()), arguments.strip())
     if keyword.upper() == "EMBED":
-        return object_mark(arguments)
+        return inline.object_mark(arguments)
     if keyword.upper() == "MACROBUTTON":
         return arguments.strip().partition(" ")[2]
     return ""
-
-
-def _fraction(match: re.Match[str]) -> str:
-    numerator, denominator = match[1].strip(), match[2].strip()
-    if numerator.isalnum() and denominator.isalnum():
-        return f"{numerator}/{denominator}"
-    return f"({numerator})/({denominator})"
 
 
 class CellLayout(NamedTuple):
@@ -174,10 +161,7 @@ class BlockStream:
         """End the row, whose cells lie as given."""
         row: list[tuple[Cell, CellLayout]] = []
         for number, cell in enumerate(self._row):
-            if number < len(layouts):
-                layout = layouts[number]
-            else:
-                layout = CellLayout(1000 * number, 1000 * (number + 1))
+            layout = layouts[number] if number < len(layouts) else CellLayout(1000 * number, 1000 * (number + 1))
             if layout.continues_left and row and not cell.text:
                 first, first_layout = row[-1]
                 row[-1] = (first, first_layout._replace(right=layout.right))

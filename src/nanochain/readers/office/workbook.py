@@ -8,27 +8,17 @@ from io import BytesIO
 from lxml import etree
 
 from nanochain.loading.formats import InputFile
-from nanochain.readers import inline
+from nanochain.readers import inline, markup
 from nanochain.readers.flow import PLAIN, SCRIPTS_BY_NAME, HiddenContent, Paragraph, Style, join_blocks
-from nanochain.readers.markup import (
-    FALLBACK,
-    RELATIONSHIP,
-    Element,
-    Package,
-    all_text,
-    attribute,
-    integer,
-    is_true,
-    parse_xml,
-)
+from nanochain.readers.markup import Element, Package, attribute, integer, is_true, parse_xml
 from nanochain.readers.office import drawing
 from nanochain.readers.office.number_formats import BUILT_IN_FORMATS, format_stored, format_text
-from nanochain.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Sheet, cell_comment, make_row
+from nanochain.readers.office.sheets import MAX_COLUMNS, Area, CellFormat, Cells, Sheet, cell_comment, make_row
 from nanochain.readers.tables.grid import Row
 
 _S = "{http://schemas.openxmlformats.org/spreadsheetml/2006/main}"
 _VALUE = f"{_S}v"
-_FORMULA = f"{_S}f"
+_INLINE_STRING = f"{_S}is"
 _ROWS_START = re.compile(rb"<(?:\w+:)?sheetData\s*>")
 _ADDRESS = re.compile(r"\$?([A-Z]{1,3})\$?(\d+)")
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")
@@ -60,14 +50,14 @@ class _Workbook:
         links = self._package.links(self._part)
         for tab in self._root.iter(f"{_S}sheet"):
             name = tab.get("name", "")
-            link = links.get(tab.get(f"{RELATIONSHIP}id", ""))
+            link = links.get(tab.get(f"{markup.RELATIONSHIP}id", ""))
             is_hidden = tab.get("state") in ("hidden", "veryHidden")
             if link and not (is_hidden and self._hidden.leaves_out(f"sheet {name!r}")):
                 yield self._sheet(name, link.path)
 
     def _sheet(self, name: str, part: str) -> Sheet:
-        markup = self._package.markup(part)
-        settings = parse_xml(_without_rows(markup))
+        data = self._package.markup(part)
+        settings = parse_xml(_without_rows(data))
         sheet = Sheet(name, self._hidden, comments=self._comments(part), drawings=list(self._drawings(part)))
         sheet.merges = [_area(merge.get("ref", "")) for merge in settings.iter(f"{_S}mergeCell")]
         for columns in settings.iter(f"{_S}col"):
@@ -79,26 +69,23 @@ class _Workbook:
         tables += settings.findall(f"{_S}autoFilter")
         sheet.header_rows = {_area(table.get("ref", "")).top for table in tables if table.get("headerRowCount") != "0"}
         sheet.has_filter = bool(tables) or is_true(attribute(settings, f"{_S}sheetPr", "filterMode"))
-        sheet.rows = self._rows(markup, sheet)
+        sheet.rows = self._rows(data, sheet)
         return sheet
 
-    def _rows(self, markup: bytes, sheet: Sheet) -> Iterator[tuple[int, Row]]:
+    def _rows(self, data: bytes, sheet: Sheet) -> Iterator[tuple[int, Row]]:
         number = -1
-        for _, element in etree.iterparse(BytesIO(markup), tag=f"{_S}row", resolve_entities=False):
+        for _, element in etree.iterparse(BytesIO(data), tag=f"{_S}row", resolve_entities=False):
             number = integer(element.get("r"), number + 2) - 1
             if is_true(element.get("hidden")) and not integer(element.get("outlineLevel")):
                 sheet.hidden_rows.add(number)
             yield number, make_row(self._cells(element), self._hidden)
             element.clear()
 
-    def _cells(self, row: Element) -> Iterator[tuple[int, str, CellFormat]]:
+    def _cells(self, row: Element) -> Cells:
         column = -1
         for cell in row:
             address = cell.get("r")
-            if address:
-                column = _column_number(address.rstrip("0123456789"))
-            else:
-                column += 1
+            column = _column_number(address.rstrip("0123456789")) if address else column + 1
             if len(cell):
                 cell_format = self._formats.get(cell.get("s", "0")) or CellFormat()
                 yield column, self._value(cell, cell_format.pattern), cell_format
@@ -106,18 +93,14 @@ class _Workbook:
     def _value(self, cell: Element, pattern: str) -> str:
         kind = cell.get("t", "n")
         value = None
-        has_formula = False
         for child in cell:
             if child.tag == _VALUE:
                 value = child.text
-            elif child.tag == _FORMULA:
-                has_formula = True
-            elif kind == "inlineStr":
+            elif child.tag == _INLINE_STRING:
                 return format_text(_rich_text(child), pattern)
         if not value:
             # Scripts write formulas without results. A formula whose result is an empty text has the type "str".
-            if has_formula and kind != "str":
-                self.has_uncalculated_formulas = True
+            self.has_uncalculated_formulas |= kind != "str" and cell.find(f"{_S}f") is not None
             return ""
         if kind == "s":
             return format_text(self._strings[int(value)], pattern)
@@ -151,10 +134,10 @@ class _Workbook:
             for shape in self._package.xml(part).iter("{*}sp", "{*}pic", "{*}graphicFrame"):
                 properties = shape.find("*/{*}cNvPr")
                 # A form control has a hidden shape here, and is read from its older markup below.
-                if list(shape.iterancestors(FALLBACK)) or shape.find(".//{*}compatExt") is not None:
+                if list(shape.iterancestors(markup.FALLBACK)) or shape.find(".//{*}compatExt") is not None:
                     continue
                 texts = [drawing.description(properties), drawing.graphic(shape, self._package, part)]
-                texts += [join_blocks(drawing.text_body(body), "\n") for body in shape.iterfind("{*}txBody")]
+                texts += [join_blocks(drawing.paragraphs(shape), "\n")]
                 is_hidden = is_true(attribute(properties, ".", "hidden"))
                 if any(texts) and not (is_hidden and self._hidden.leaves_out("some shapes")):
                     yield from texts
@@ -162,16 +145,15 @@ class _Workbook:
             for shape in parse_xml(self._package.read(part), recover=True).iter("{*}shape"):
                 if attribute(shape, "{*}ClientData", "ObjectType") in ("Checkbox", "Radio"):
                     box = inline.tick_box(shape.findtext("{*}ClientData/{*}Checked", "0").strip() != "0")
-                    yield " ".join([box, *"".join(map(all_text, shape.iterfind("{*}textbox"))).split()])
+                    yield " ".join([box, *"".join(map(markup.all_text, shape.iterfind("{*}textbox"))).split()])
 
 
-def _without_rows(markup: bytes) -> bytes:
+def _without_rows(data: bytes) -> bytes:
     """A sheet's settings. Merged cells and filters come after the rows, but are needed before them."""
-    start = _ROWS_START.search(markup)
+    start = _ROWS_START.search(data)
     if start is None:
-        return markup
-    end = markup.rfind(b"</", 0, markup.rfind(b"sheetData>"))
-    return markup[: start.end()] + markup[end:]
+        return data
+    return data[: start.end()] + data[data.rfind(b"</", 0, data.rfind(b"sheetData>")) :]
 
 
 def _cell_formats(styles: Element) -> dict[str, CellFormat]:
@@ -205,10 +187,7 @@ def _rich_text(item: Element) -> str:
         paragraph.add(item.findtext(f"{_S}t") or "")
         for run in item.iterfind(f"{_S}r"):
             font = run.find(f"{_S}rPr")
-            if font is None:
-                paragraph.add(run.findtext(f"{_S}t") or "")
-            else:
-                paragraph.add(run.findtext(f"{_S}t") or "", _font_style(font))
+            paragraph.add(run.findtext(f"{_S}t") or "", PLAIN if font is None else _font_style(font))
         text = paragraph.text()
     if "_x" in text:
         return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)

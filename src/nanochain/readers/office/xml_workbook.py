@@ -69,12 +69,10 @@ def _value(data: Element, pattern: str) -> str:
     return format_text(prose(data, gap=""), pattern)
 
 
-def _positions(parent: Element, path: str, span: str) -> list[tuple[int, int, Element]]:
+def _positions(parent: Element, path: str, span: str) -> Iterator[tuple[int, int, Element]]:
     """The first and last position of each element. It follows the one before, unless it has an index."""
-    found = []
     last = -1
     for element in parent.iterfind(_S + path):
         first = integer(element.get(f"{_S}Index"), last + 2) - 1
         last = first + integer(element.get(_S + span))
-        found.append((first, last, element))
-    return found
+        yield first, last, element

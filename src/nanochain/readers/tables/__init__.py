@@ -124,30 +124,24 @@ def _join(lines: Iterator[str]) -> str:
     # CPython grows a string in place, where str.join would hold the whole text twice. Under a debugger it copies
     # the string each time, so the batches grow with the text.
     text = ""
-    while True:
-        batch = list(islice(lines, 200 + len(text) // 10_000))
-        if not batch:
-            return text
-        if text:
-            text += "\n"
-        text += "\n".join(batch)
+    while batch := list(islice(lines, 200 + len(text) // 10_000)):
+        text += "\n" * bool(text) + "\n".join(batch)
         if len(text) > MAX_TABLE_CHARS:
             raise InputError(f"A table is over the limit of {MAX_TABLE_CHARS:,} characters. Split it.")
+    return text
 
 
 class _TableWriter:
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._labels = table.headings
         self._prefixes = [_prefix(label) for label in table.headings]
         if table.has_doubtful_corner:
             self._prefixes[Row(table.headings).filled[0]] = ""
         rows = [row for row in [Row(table.headings), *table.sample] if any(row.cells)]
         self._columns = range(min(row.filled[0] for row in rows), max(row.width for row in rows))
         self._header_line = _plain_line(Row(table.headings), self._columns)
-        self._figure_columns = {
-            column for row in table.sample[:1] for column in row.filled if is_figure(row.cells[column])
-        }
+        first = table.sample[0]
+        self._figure_columns = {column for column in first.filled if is_figure(first.cells[column])}
         self._room_in_passage = 0
 
     def lines(self) -> Iterator[str]:
@@ -193,7 +187,7 @@ class _TableWriter:
     def _merged_values(self, row: Row) -> Iterator[str]:
         for column in row.filled:
             cell = row.cells[column]
-            labels = [label for label in dict.fromkeys(self._labels[column : row.span(column).stop]) if label]
+            labels = list(filter(None, dict.fromkeys(self._table.headings[column : row.span(column).stop])))
             if not labels or is_figure(cell) or len(cell) > _LONGEST_SPREAD_CELL:
                 # An amount across two columns is one amount, and must not be counted twice.
                 yield _prefix(" & ".join(labels)) + cell
@@ -211,16 +205,12 @@ class _TableWriter:
 
 
 def _prefix(label: str) -> str:
-    if not label:
-        return ""
-    return label.removesuffix(":") + ": "
+    return label and label.removesuffix(":") + ": "
 
 
 def _plain_line(row: Row, columns: range, bar: str = " | ") -> str:
     """The row's cells in these columns, and any that lie outside them."""
-    start = columns.start
-    if any(row.cells[:start]):
-        start = 0
+    start = 0 if any(row.cells[: columns.start]) else columns.start
     cells = row.cells[start : max(row.width, columns.stop)]
     cells += [""] * (columns.stop - start - len(cells))
     line = bar.join([cell.replace("|", "\\|") for cell in cells])

@@ -83,9 +83,7 @@ def _usual_width(sample: list[str], separator: str) -> tuple[int, int]:
     csv.Sniffer gives up on a title above the header, and on decimal commas.
     """
     widths = Counter(len(row) for row in _rows(sample, separator, 0, deque()) if len(row) > 1)
-    if not widths:
-        return 1, 0
-    return widths.most_common(1)[0]
+    return widths.most_common(1)[0] if widths else (1, 0)
 
 
 def _rows(lines: Iterable[str], separator: str, width: int, read_ahead: deque[str]) -> Iterator[list[str]]:

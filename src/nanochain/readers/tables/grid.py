@@ -46,9 +46,7 @@ class Row:
 
     def cell(self, column: int) -> str:
         """The text that starts in a column, which may lie past the end of the row."""
-        if column < len(self.cells):
-            return self.cells[column]
-        return ""
+        return self.cells[column] if column < len(self.cells) else ""
 
     def span(self, column: int) -> range:
         """The columns that a cell covers."""
@@ -104,14 +102,9 @@ def place_cells(table: Iterable[Sequence[Cell]]) -> list[Row]:
             column = len(texts)
             if column in from_above:
                 cell = from_above.pop(column)
-            elif waiting:
-                cell = waiting.pop()
             else:
-                cell = Cell("")
-            if cell.continues_above and rows:
-                texts.append(repeated(rows[-1].cell(column)))
-            else:
-                texts.append(cell.text)
+                cell = waiting.pop() if waiting else Cell("")
+            texts.append(repeated(rows[-1].cell(column)) if cell.continues_above and rows else cell.text)
             for covered in range(column + 1, column + min(cell.columns, MAX_COLUMN_SPAN)):
                 if covered in from_above:
                     break

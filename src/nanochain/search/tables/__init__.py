@@ -236,23 +236,16 @@ def _passage(text: str, record: Record, sheet: str | None, score: float = 1.0) -
 def _record_named(name: str, records: Sequence[Record]) -> Record | None:
     """The file that a table's name begins with, in its own letter case if there is one."""
     pattern = re.compile(r"$|/| #\d+$")
-    owners = [
-        record
-        for record in records
-        if name.lower().startswith(record.source.lower())
-        and pattern.match(name, len(record.source))
-        and is_table(record.source)
-    ]
+    begun = [record for record in records if name.lower().startswith(record.source.lower())]
+    owners = [record for record in begun if pattern.match(name, len(record.source)) and is_table(record.source)]
     return max(owners, key=lambda record: (len(record.source), name.startswith(record.source)), default=None)
 
 
 def _table_named(name: str, record: Record) -> StoredTable:
     tables = _tables_of(record)
-    for table in tables:
-        if table.name.lower() == name.lower():
+    for table in tables:  # A workbook's only sheet need not be named.
+        if name.lower() == table.name.lower() or (name.lower() == record.source.lower() and len(tables) == 1):
             return table
-    if name.lower() == record.source.lower() and len(tables) == 1:
-        return tables[0]  # A workbook's only sheet need not be named.
     raise _no_such_table(name, [table.name for table in tables])
 
 

@@ -163,7 +163,8 @@ def match_words(table: StoredTable, words: dict[str, str], limit: int, scratch: 
 
     A word weighs more the rarer it is in its column, so order 12 comes before the many rows with a quantity of 12.
     """
-    pairs = [(word, column) for word in words for column in table.columns if _may_hold(column, word)]
+    texts = [column for column in table.columns if column.type == "VARCHAR" or column.has_misfits]
+    pairs = [(word, column) for word in words for column in (table.columns if re.search(r"\d", word) else texts)]
     if not pairs:
         return []
     tests = [_holds_word(column, word, words[word]) for word, column in pairs]
@@ -187,10 +188,6 @@ def match_words(table: StoredTable, words: dict[str, str], limit: int, scratch: 
     # A word that no row holds counts a little against them all.
     whole = sum(max(options.values()) for options in weights.values()) + len(words) - len(weights)
     return [(score / whole, _row_text(table, cells)) for score, *cells in best if score > 0.92 * best[0][0]]
-
-
-def _may_hold(column: Column, word: str) -> bool:
-    return column.type == "VARCHAR" or column.has_misfits or any(map(str.isdigit, word))
 
 
 def _holds_word(column: Column, word: str, stem: str) -> str:
