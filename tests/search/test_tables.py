@@ -129,6 +129,7 @@ def test_columns_are_typed_as_a_person_reads_them(index_of):
         ("A,N / x,$5 / y,$ - / z,$ - / w,$ -", "5", '"N" is in $'),
         ("Paid,N / Paid,1 / Due,2", "3", None),
         ("A,B,N / x,u,1 / y,v,2 / Di", "3", "'Di' are read as notes"),
+        ("Report:,Sales / Shop:,Hull /  / A,N,B / x,1,u / y,2,v", "3", '"a.csv #2"'),
         ("Shop:,Hull / A,N,B / x,1,u / y,2,v", "3", None),
         ("A,N / x,1 / y,2 /  / Town,Staff / Hull,40", "3", '"a.csv #2" (1 row)'),
     ],

@@ -326,12 +326,17 @@ def _tables_of(record: Record) -> list[StoredTable]:
     for sheet in {table.sheet for table in tables}:
         # The plain name goes to the first table that is not much smaller than the largest. The others are numbered.
         group = [table for table in tables if table.sheet == sheet]
-        most = max(table.rows * len(table.columns) for table in group)
-        main = next(table for table in group if 3 * table.rows * len(table.columns) >= most)
+        most = max(map(_size, group))
+        main = next(table for table in group if 3 * _size(table) >= most)
         main.name = record.source if sheet is None else f"{record.source}/{sheet}"
         for number, table in enumerate([table for table in group if table is not main], 2):
             table.name = f"{main.name} #{number}"
     return tables
+
+
+def _size(table: StoredTable) -> float:
+    """Its cells. Those with no heading count for little, as they may be a preamble such as "Exported | 1 May"."""
+    return table.rows * sum(0.1 if re.fullmatch(r"column\d+", column.name) else 1 for column in table.columns)
 
 
 def _read_catalogue(folder: Path) -> list[StoredTable] | None:
