@@ -56,6 +56,7 @@ HIDDEN = {
     "after many bars": (NAME + OTHER_BARS + BAR, BLACKED_OUT),
     "with bare tips": (NAME + b"98 699 60 7 re f", BLACKED_OUT),
     "part of a line": (placed([(60, 700, "Paid to Jilly in May")]) + b" 92 696 20 14 re f", BLACKED_OUT + " in May"),
+    "sideways": (LEAD + b"BT /F 10 Tf 0 1 -1 0 300 300 Tm (Jilly) Tj ET 1 g 280 290 40 60 re f", "Paid to"),
     "whited out": (NAME + b"1 g 98 696 60 14 re f", "Paid to"),
     "written over": (NAME + b"1 g 98 696 60 14 re f 0 g " + placed([(100, 700, "Bob")]), "Paid to Bob"),
     "white": (LEAD + b"1 g " + SECRET, "Paid to"),

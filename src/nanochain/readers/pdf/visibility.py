@@ -52,6 +52,7 @@ _SMALLEST_PRINT = 1.5  # points, in the height of a line
 # A page that draws its letters one at a time has thousands of text objects, so its styles are sampled.
 _MOST_TEXT_OBJECTS = 300
 _SAMPLING_STEP = 20  # characters
+_MOST_GROUNDS = 50  # Those that hold panels are drawn first.
 _PLAIN_MODES = {raw.FPDF_TEXTRENDERMODE_FILL, raw.FPDF_TEXTRENDERMODE_FILL_STROKE}
 _WORD = re.compile(r"\S+")
 
@@ -107,6 +108,9 @@ class Visibility:
             pale, odd = pale - self._invisible, odd - self._invisible
             shapes = [shape for shape in shapes if objects.share_of_page(shape.box) < 0.5]
         shapes = shapes + [Shape(len(objects.texts), c_void_p(), box, is_picture=True) for box in annotations]
+        for segment in segments if shapes else ():  # Sideways text is rare, so all of it is tested.
+            if not segment.size:
+                odd.update(filter(None, map(self._glyphs.text_object, range(segment.start, segment.end))))
         covers: Counter[int] = Counter()
         is_clear = dict.fromkeys(pale, False)
         for shape, segment, texts, is_over in self._meetings(shapes, segments):
@@ -134,10 +138,9 @@ class Visibility:
     def _meetings(
         self, shapes: list[Shape], segments: list[Segment]
     ) -> Iterator[tuple[Shape, Segment, list[int], list[bool]]]:
-        """Where text meets a shape that is no pale ground: its text objects there, and whether each is covered."""
+        """Where upright text meets a shape that is no pale ground: its text objects there, and whether each is covered."""
         glyphs = self._glyphs
         upright = sorted((segment for segment in segments if segment.size), key=lambda segment: segment.y)
-        sideways = [segment for segment in segments if not segment.size]
         heights = [segment.y for segment in upright]
         reach = 0.5 * max((segment.size for segment in upright), default=0)
         order: dict[int, int] = {}
@@ -152,21 +155,17 @@ class Visibility:
             row = upright[bisect_left(heights, bottom - reach) : bisect_left(heights, top)]
             met = [each for each in row if each.left < right - 1 and each.right > left + 1]
             met = [each for each in met if bottom < each.y + 0.4 * each.size and each.y + 0.2 * each.size < top]
-            if not (met or sideways) or _is_hairline(shape):
+            if not met or _is_hairline(shape):
                 continue
             is_pale = is_pale and is_filled(shape.handle)
-            if met and not is_pale:
+            if not is_pale and len(grounds) < _MOST_GROUNDS:
                 grounds.append(shape.box)
             order = order or dict(zip(self._objects.texts, count()))
-            for segment in met + sideways:
+            for segment in met:
                 if is_pale and order.get(glyphs.text_object(segment.start), 0) >= shape.texts_before:
                     continue
-                inside = [
-                    position
-                    for position in range(segment.start, segment.end)
-                    if left - segment.size < glyphs.xs[position] < right
-                    if segment.size or bottom < glyphs.ys[position] < top
-                ]
+                positions = range(segment.start, segment.end)
+                inside = [position for position in positions if left - segment.size < glyphs.xs[position] < right]
                 texts = list(set(filter(None, map(glyphs.text_object, inside))))
                 yield shape, segment, texts, [order.get(text, 0) < shape.texts_before for text in texts]
 
