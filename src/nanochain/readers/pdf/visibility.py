@@ -138,7 +138,7 @@ class Visibility:
     def _meetings(
         self, shapes: list[Shape], segments: list[Segment]
     ) -> Iterator[tuple[Shape, Segment, list[int], list[bool]]]:
-        """Where upright text meets a shape that is no pale ground: its text objects there, and whether each is covered."""
+        """Where upright text meets a shape that is no pale ground: its objects there, and which are covered."""
         glyphs = self._glyphs
         upright = sorted((segment for segment in segments if segment.size), key=lambda segment: segment.y)
         heights = [segment.y for segment in upright]
