@@ -16,11 +16,7 @@ _RETRY_SECONDS = 0.05
 
 
 def after_fork(reset: Callable[[], object]) -> None:
-    """Call `reset` in the child after every fork, typically to clear a cache of clients or threads.
-
-    Args:
-        reset: A function that takes no arguments. It is kept for good, so register it once, at import.
-    """
+    """Call `reset` in the child of every fork, as to clear a cache of clients. Register it once, at import."""
     _resets.append(reset)
 
 
@@ -73,7 +69,7 @@ class ForkSafeLock:
 
 _registry: WeakSet[ForkSafeLock] = WeakSet()
 _registry_lock = threading.RLock()
-_forking = threading.local()
+_held: set[ForkSafeLock] = set()  # Taken for the fork under way. The registry's lock guards this too.
 _resets: list[Callable[[], object]] = []
 
 
@@ -81,45 +77,36 @@ def _acquire_all() -> None:
     # Other threads nest these locks in any order. To avoid a deadlock with them, let go of
     # everything when one is busy, and wait for that one with empty hands.
     started = time.monotonic()
-    while True:
-        _registry_lock.acquire()
-        busy = _acquire_free_locks(time.monotonic() - started)
-        if busy is None:
-            break
+    _registry_lock.acquire()
+    while busy := _acquire_free_locks(time.monotonic() - started):
         _release_all()
-        if busy._lock.acquire(timeout=_RETRY_SECONDS):
-            _held_for_fork().add(busy)
-    for lock in _held_for_fork():
+        is_taken = busy._lock.acquire(timeout=_RETRY_SECONDS)
+        _registry_lock.acquire()
+        if is_taken:
+            _held.add(busy)
+    for lock in _held:
         lock.before_fork()
 
 
 def _acquire_free_locks(waited: float) -> ForkSafeLock | None:
     """Take the locks that are free, stopping at the first busy one that is still worth waiting for."""
-    held = _held_for_fork()
-    for lock in set(_registry) - held:
+    for lock in set(_registry) - _held:
         if lock._lock.acquire(blocking=False):
-            held.add(lock)
+            _held.add(lock)
         elif waited < lock._fork_wait:
             return lock
     return None
 
 
-def _held_for_fork() -> set[ForkSafeLock]:
-    """The locks that this thread has taken in order to fork. Two threads may fork at once."""
-    held: set[ForkSafeLock] = vars(_forking).setdefault("held", set())
-    return held
-
-
 def _release_all() -> None:
-    held = _held_for_fork()
-    while held:
-        held.pop()._lock.release()
+    while _held:
+        _held.pop()._lock.release()
     _registry_lock.release()
 
 
 def _unlock_in_child() -> None:
     for lock in list(_registry):
-        if lock not in _held_for_fork():
+        if lock not in _held:
             lock._lock = threading.RLock()
             lock.interrupted = True
         lock.after_fork()

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import re
 import ssl
 import time
 from collections.abc import Mapping
@@ -15,9 +14,10 @@ from typing import Any
 import httpx2
 import webencodings
 
+from nanochain._core.effects import Steps, run_async, run_sync, settle, wait
 from nanochain._core.forks import after_fork
 from nanochain._core.secrets import Secrets
-from nanochain._core.threads import LoopLocal, in_thread, run_coroutine
+from nanochain._core.threads import LoopLocal
 from nanochain.errors import ToolError
 
 TIMEOUT = 30.0
@@ -26,9 +26,6 @@ MAX_REDIRECTS = 5
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _CLIENT_DEFAULT_TIMEOUT = 5.0  # What a client has if its owner chose none
 _HEADERS_FOR_ANY_HOST = ("accept", "accept-language", "user-agent")
-_PAGING_HEADER = re.compile(
-    r"\bnext(\b|page|token|link)|cursor|continuation|pagination|total-?(count|pages|results)|^x-total$|^content-range$"
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,8 +64,7 @@ class Response:
         media_type: In lower case and without parameters, or "" if the server names none.
         charset: The encoding that the server declares.
         location: The absolute URL that a redirect names.
-        created: The address of what a write made or started, as the server wrote it.
-        paging: The headers that tell of more pages, as "name: value", with secrets masked.
+        headers: As received, with nothing masked.
         body: The bytes as received, with nothing masked.
         cut: Whether the body went on past `max_bytes`.
         secrets: The request's, and any that the client added.
@@ -80,8 +76,7 @@ class Response:
     media_type: str
     charset: str | None
     location: str | None
-    created: str | None
-    paging: list[str]
+    headers: Mapping[str, str]
     body: bytes
     cut: bool
     secrets: Secrets
@@ -111,39 +106,30 @@ def fetch(request: HttpRequest, client: Any = None) -> Response:
     Raises:
         ToolError: There was no response, or a redirect was refused.
     """
-    if _is_async(client):
-        return run_coroutine(afetch(request, client))
-    request, deadline = _with_deadline(request, client)
-    for _ in range(MAX_REDIRECTS + 1):
-        response = _send(request, client or _shared_client(), deadline)
-        if response.location is None:
-            return response
-        request = _redirected(request, response.status, httpx2.URL(response.location))
-    raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
+    return run_sync(_exchange(request, client))
 
 
 async def afetch(request: HttpRequest, client: Any = None) -> Response:
     """The async form of `fetch`."""
-    if client is not None and not _is_async(client):
-        return await in_thread(partial(fetch, request, client))
-    request, deadline = _with_deadline(request, client)
+    return await run_async(_exchange(request, client))
+
+
+def _exchange(request: HttpRequest, client: Any) -> Steps[Response]:
+    if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
+        request = replace(request, timeout=min(request.timeout, client.timeout.read))
+    deadline = time.monotonic() + request.timeout
     for _ in range(MAX_REDIRECTS + 1):
-        response = await _asend(request, client or await _shared_async_clients.get(), deadline)
+        send, asend = partial(_send, request, client, deadline), partial(_asend, request, client, deadline)
+        if client is None:
+            response = yield from wait(send, asend)
+        elif hasattr(client, "aclose"):
+            response = yield from settle(asend())
+        else:
+            response = yield from wait(send)
         if response.location is None:
             return response
         request = _redirected(request, response.status, httpx2.URL(response.location))
     raise ToolError(f"{_host(request)} redirected more than {MAX_REDIRECTS} times.")
-
-
-def _is_async(client: Any) -> bool:
-    return hasattr(client, "aclose")
-
-
-def _with_deadline(request: HttpRequest, client: Any) -> tuple[HttpRequest, float]:
-    """The request with the client's own timeout, if that is shorter, and the time at which it runs out."""
-    if client is not None and client.timeout.read not in (None, _CLIENT_DEFAULT_TIMEOUT):
-        request = replace(request, timeout=min(request.timeout, client.timeout.read))
-    return request, time.monotonic() + request.timeout
 
 
 def _redirected(request: HttpRequest, status: int, target: httpx2.URL) -> HttpRequest:
@@ -177,7 +163,7 @@ def _same_host(old: httpx2.URL, new: httpx2.URL) -> bool:
 
 
 def _send(request: HttpRequest, client: Any, deadline: float) -> Response:
-    body = bytearray()
+    client, body = client or _shared_client(), bytearray()
     with request.secrets.kept_from_logs():
         try:
             with closing(client.send(_build(request, client, deadline), stream=True, follow_redirects=False)) as reply:
@@ -194,7 +180,7 @@ def _send(request: HttpRequest, client: Any, deadline: float) -> Response:
 
 
 async def _asend(request: HttpRequest, client: Any, deadline: float) -> Response:
-    body = bytearray()
+    client, body = client or await _shared_async_clients.get(), bytearray()
     with request.secrets.kept_from_logs():
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
@@ -222,11 +208,9 @@ def _build(request: HttpRequest, client: Any, deadline: float) -> Any:
 
 def _response(request: HttpRequest, reply: Any, body: bytearray) -> Response:
     secrets = request.secrets | Secrets(reply.request.headers.get_list("authorization"))
-    location = created = None
+    location = None
     if reply.has_redirect_location:
         location = str(reply.url.join(reply.headers["location"]))
-    elif reply.status_code in (201, 202) and "location" in reply.headers:
-        created = secrets.redact(reply.headers["location"])
     content_type = secrets.redact(reply.headers.get("content-type", ""))
     return Response(
         url=request.url,
@@ -235,21 +219,11 @@ def _response(request: HttpRequest, reply: Any, body: bytearray) -> Response:
         media_type=content_type.partition(";")[0].strip().lower(),
         charset=reply.charset_encoding and reply.encoding,
         location=location,
-        created=created,
-        paging=[secrets.redact(header) for header in _paging_headers(reply)],
+        headers=reply.headers,
         body=bytes(body[: request.max_bytes]),
         cut=len(body) > request.max_bytes,
         secrets=secrets,
     )
-
-
-def _paging_headers(reply: Any) -> list[str]:
-    headers = []
-    for name, value in reply.headers.items():
-        is_next_link = name == "link" and re.search(r"""rel\s*=\s*['"]?[\w ]*\bnext\b""", value, re.IGNORECASE)
-        if is_next_link or (value and _PAGING_HEADER.search(name)):
-            headers.append(f"{name}: {value}")
-    return headers
 
 
 def _explain(error: Exception, request: HttpRequest) -> str:
@@ -285,10 +259,6 @@ def _shared_options() -> dict[str, Any]:
     }
 
 
-@cache
-def _shared_client() -> httpx2.Client:
-    return httpx2.Client(**_shared_options())
-
-
+_shared_client = cache(lambda: httpx2.Client(**_shared_options()))
 after_fork(_shared_client.cache_clear)
 _shared_async_clients = LoopLocal(lambda: httpx2.AsyncClient(**_shared_options()))

@@ -27,12 +27,10 @@ _CONSTANTS = {
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]*)?([eE][-+]?[0-9]{1,3})?")
 _TEXT_TAG = re.compile(r"!|tag:yaml.org,2002:(str|timestamp|binary)")
 _DATA_TAG = re.compile(r"tag:yaml.org,2002:(int|float|bool|null|map|seq)")
-_FIXES = {
-    "^```": "Remove the Markdown fence around the text.",
-    r"^\s*//": "Remove the // comment, which neither JSON nor YAML allows.",
-    "\xa0": "Replace the no-break space with an ordinary one.",
-    r"^ *\t": "Check the quotes and commas there, and that YAML is indented with spaces and not tabs.",
-}
+_SYNTAX_FIX = (
+    "Check the quotes, commas and indentation there (spaces, not tabs), "
+    "and remove any no-break space, Markdown fence or // comment."
+)
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep. Flatten it."
 _TOO_MANY = f"it holds more than {MAX_VALUES:,} values. Split it."
 
@@ -48,7 +46,7 @@ def parse_yaml(text: str, name: str) -> Any:
     try:
         data = json.loads(text)
     except (ValueError, RecursionError):  # If it is broken JSON, the YAML parser names the line.
-        data = _parse_as_yaml(text, name)
+        data = _parse_as_yaml(text.encode(errors="replace"), name)
     return check_shape(data, name)
 
 
@@ -68,18 +66,15 @@ def check_shape(data: Any, name: str) -> Any:
     raise InputError(f"{name}: {_TOO_DEEP}")
 
 
-def _parse_as_yaml(text: str, name: str) -> Any:
-    data = text.encode(errors="replace")
+def _parse_as_yaml(data: bytes, name: str) -> Any:
     try:
         documents = _Builder(data, name).documents()
     except yaml.MarkedYAMLError as error:
-        line = 1
-        if error.problem_mark:
-            line += error.problem_mark.line
+        line = getattr(error.problem_mark, "line", 0) + 1
         problem = str(error.problem)
         if error.context_mark:
             problem += f" {error.context} from line {error.context_mark.line + 1}"
-        raise InputError(f"{name}, line {line}: {problem}. {_likely_fix(text, line)}") from None
+        raise InputError(f"{name}, line {line}: {problem}. {_SYNTAX_FIX}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         fix = "Remove the character, or save the file as UTF-8."
@@ -87,14 +82,6 @@ def _parse_as_yaml(text: str, name: str) -> Any:
     if len(documents) > 1:
         raise InputError(f"{name} holds {len(documents)} documents, separated by `---`. Give each its own file.")
     return next(iter(documents), None)
-
-
-def _likely_fix(text: str, line: int) -> str:
-    nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
-    for sign, fix in _FIXES.items():
-        if re.search(sign, nearby, re.MULTILINE):
-            return fix
-    return "Check the indentation, quotes and commas there."
 
 
 class _Builder:
@@ -108,10 +95,8 @@ class _Builder:
         self._count = 0
 
     def documents(self) -> list[Any]:
-        documents = []
-        for event in iter(self._next_event, None):
-            if isinstance(event, yaml.NodeEvent):
-                documents.append(self._value(event, depth=1))
+        events = iter(self._next_event, None)
+        documents = [self._value(event, depth=1) for event in events if isinstance(event, yaml.NodeEvent)]
         return [document for document in documents if document is not None]
 
     def _value(self, event: Any, depth: int, is_key: bool = False) -> Any:

@@ -2,7 +2,7 @@
 
 A secret is a `SecretStr`, a password, or a value of eight characters or more that is named like a credential
 (`api_key`, `token`) or begins like an issued key (`sk-`, `ghp_`). An error has no need to quote any key, so there
-a tool's settings that merely look like one are masked too.
+a setting or a part of a URL that merely looks like one is masked too.
 """
 
 import base64
@@ -28,6 +28,7 @@ MAX_SEARCHED_VALUES = 50_000
 MAX_SEARCHED_PER_CALL = 2_000  # For values that may change from one call of a tool to the next
 _MAX_SETTING_CHARS = 2000  # A longer text inside another value is a document.
 _MAX_FOUND_IN_ERROR = 200
+_LONGEST_ESCAPE = 12  # How many characters may spell one
 _MAX_OBJECTS_DEEP = 3  # A client or a connection leads to most of the program. Plain data is searched to any depth.
 
 # These read a name in snake_case.
@@ -35,7 +36,7 @@ _PASSWORD_NAME = re.compile(r"(passw(or)?d|passphrase|passcode|(^|_)(pass|pwd?|p
 _CREDENTIAL_NAME = re.compile(
     r"""(api|access|app|auth|consumer|licen[cs]e|private|secret|subscription)_?key | app_?id | sess(ion)?_?id
     | (token|secret|passw(or)?d|passphrase|passcode|credential|authorization|authentication|signature|cookie)s?(_|$)
-    | (^|_)(keys?|auth(_header|_code)?|pass|pwd?|pin|cvv|cvc|otp|sig|sid|session|jwt|pat|bearer|webhook)$""",
+    | (^|_)(keys?|auth(_header|_code)?|pass|pwd?|pin|cvv|cvc|otp|sig|sid|session|jwt|pat|bearer|webhook(_url)?)$""",
     re.VERBOSE,
 )
 _DESCRIPTIVE_NAME = re.compile(
@@ -55,12 +56,15 @@ _ORDINARY_WORDS = re.compile(r"[A-Z]?[a-z_]+|(?!Bearer |Basic |Token )\w+(,? \w+
 _SWITCHES = ("true", "false", "none", "yes", "no", "on", "off", "0", "1")  # as in ALLOW_EMPTY_PASSWORD=yes
 
 _ISSUED_KEY = re.compile(
-    r"(?<![\w-])(?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ)[\w.-]{12,}"
+    r"""(?<![\w-]) (?:[sr]k[-_](?=[\w-]*\d)|gh[opsu]_|github_pat_|glpat-|xox[abp]-|xapp-|AIza|eyJ) [\w.-]{12,}
+    | (?<=Bearer\ ) (?=[\w.~+/-]*\d) [\w.~+/=-]{8,}""",
+    re.VERBOSE,
 )
-_KEY_LIKE = re.compile(r"(?=.*(\d[A-Za-z]+\d|[A-Za-z]{4}\d{6}))[\w+/=.~:-]{8,200}")  # letters and digits, mixed
-_OPAQUE = re.compile(r"(?=.*[A-Za-z])(?=.*[\d_-])\w[\w+=.~:-]{7,}")  # neither a word, a number nor a path
-_KEY_IN_URL = re.compile(r"(?<=[/=:])(?![0-9a-f]{8}-[0-9a-f]{4}-)[\w:-]{16,200}(?![\w.:-])")  # A UUID is an id.
-_URL_PATH = re.compile(r"(?<=://)[^\s/?]+([^\s'\"]+)")
+_PATH_OR_DATE = r"/\w+/|.*\.[a-z]{2,4}$|\d{4}-\d\d-"
+_KEY_LIKE = re.compile(rf"(?!{_PATH_OR_DATE})(?=.*(\d[A-Za-z]+\d|[A-Za-z]{{4}}\d{{6}}))[\w+/=.~:-]{{8,200}}")
+_OPAQUE = re.compile(rf"(?!{_PATH_OR_DATE})(?=.*[A-Za-z])(?=.*[\d-])\w[\w+=%.~:-]{{7,}}")  # not a word or a number
+_URL = re.compile(r"""://[^\s/?]+ (?P<path>[^\s'"?]*) (?P<query>[^\s'"]*)""", re.VERBOSE)
+_LONG_SEGMENT = re.compile(r"(?<=/)(?![0-9a-f]{8}-[0-9a-f]{4}-)[\w:-]{16,200}(?![\w.:-])")  # A UUID is an id.
 # A password may hold a bare `@` or `/`. Digits before a `/` are a port.
 _URL_LOGIN = re.compile(
     r"(?P<scheme>\w{0,20})://(?P<user>[^\s/:@\[]*)(?::(?P<password>[^\s/]*|(?!\d*[/?#])[^\s@]{1,200}))?@"
@@ -82,6 +86,8 @@ def names_a_credential(name: str) -> bool:
 
 def _is_secret(name: str, value: str) -> bool:
     if not names_a_credential(name) or value.lower() in _SWITCHES:
+        return False
+    if value.startswith("/") and os.path.exists(value):  # noqa: PTH110 (as in PWD)
         return False
     name = _snake_case(name)
     if _PASSWORD_NAME.search(name):
@@ -127,11 +133,6 @@ def passwords_in_urls(text: str) -> list[str]:
     return [*map(unquote, found), *found]
 
 
-def without_paths(settings: Mapping[str, str]) -> dict[str, str]:
-    """An environment without the likes of `PWD` and `GOOGLE_APPLICATION_CREDENTIALS`, which name files."""
-    return {name: value for name, value in settings.items() if not (value[:1] == "/" and os.path.exists(value))}  # noqa: PTH110
-
-
 @lru_cache(maxsize=4096)
 def _snake_case(name: str) -> str:
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
@@ -157,9 +158,8 @@ def scalars_in(values: Mapping[str, object], limit: int) -> Iterator[tuple[str, 
             yield whole.name, whole.value
         elif remaining and identity not in visited:
             visited[identity] = whole.value
-            most = limit
-            if not names_a_credential(whole.name):
-                most = limit // 10  # One collection of data must leave room for the settings beside it.
+            # One collection of data must leave room for the settings beside it.
+            most = limit if names_a_credential(whole.name) else limit // 10
             parts = list(islice(_parts_of(whole, most), remaining))
             remaining -= len(parts)
             waiting += parts
@@ -226,26 +226,24 @@ class Secrets:
         self._in_errors = set(in_errors)
 
     @classmethod
-    def among(cls, values: Mapping[str, object], limit: int = MAX_SEARCHED_VALUES) -> "Secrets":
-        """The secrets in named values, such as presets."""
-        key_like = []
-        for name, value in values.items():
-            is_one_word = isinstance(value, str) and len(value) >= MIN_KEY_CHARS and " " not in value
-            if is_one_word and (names_a_credential(name) or _KEY_LIKE.fullmatch(str(value))):
-                key_like.append(str(value))
-        return cls(secrets_among(values, limit), key_like)
+    def among(
+        cls, values: Mapping[str, object], limit: int = MAX_SEARCHED_VALUES, shortest: int = MIN_KEY_CHARS
+    ) -> "Secrets":
+        """The secrets in named values, such as presets. Errors also lose a word of `shortest` that may be a key."""
+        words = {name: value for name, value in values.items() if isinstance(value, str) and " " not in value}
+        maybe = [word for name, word in words.items() if names_a_credential(name) or _KEY_LIKE.fullmatch(word)]
+        return cls(secrets_among(values, limit), [word for word in maybe if len(word) >= shortest])
 
     @classmethod
     def in_settings(cls, settings: Mapping[str, str]) -> "Secrets":
         """The secrets in the headers or environment given to a server, where a key may go by any name."""
         unknown = []
-        for name, value in without_paths(settings).items():
+        for name, value in settings.items():
             name = _snake_case(name)
             if not (_DESCRIPTIVE_NAME.search(name) or name.startswith(("accept", "content")) or name.endswith("_id")):
                 unknown.append(value)
-        keys = filter(_KEY_LIKE.fullmatch, unknown)
-        opaque = [value for value in unknown if _OPAQUE.fullmatch(value)]
-        return cls.among(without_paths(settings)) | cls(keys, opaque)
+        keys = [*secrets_among(settings), *filter(_KEY_LIKE.fullmatch, unknown)]
+        return cls(keys, filter(_OPAQUE.fullmatch, unknown))
 
     def __or__(self, other: "Secrets") -> "Secrets":
         if other._values <= self._values and other._in_errors <= self._in_errors:
@@ -261,8 +259,7 @@ class Secrets:
             if fragment in lower:  # Far quicker than compiling and running a pattern that finds nothing.
                 text = re.sub(_pattern_for(form), MASK, text, flags=re.IGNORECASE)
         if cut:
-            longest_spelling = 12 * max(map(len, self._values))
-            return text[:-longest_spelling]
+            return text[: -_LONGEST_ESCAPE * max(map(len, self._values))]
         return text
 
     def redact_data(self, data: Any) -> Any:
@@ -286,8 +283,9 @@ class Secrets:
             if len(value) > 3 and not (value.isalpha() or value.isdigit()):  # Even inside a word, as in `-ps3cret`
                 text = text.replace(value, MASK)
         found = secrets_in_text(text)
-        for path in _URL_PATH.findall(text):
-            found += filter(_KEY_LIKE.fullmatch, _KEY_IN_URL.findall(path))
+        for path, query in _URL.findall(text):
+            found += filter(_KEY_LIKE.fullmatch, _LONG_SEGMENT.findall(path))
+            found += filter(_OPAQUE.fullmatch, re.findall(r"=([^&#)>,]+)", query))
         found = [secret for secret in found if MASK not in secret]
         return Secrets([*self._in_errors, *found[:_MAX_FOUND_IN_ERROR]]).redact(text)
 
@@ -295,8 +293,7 @@ class Secrets:
     def kept_from_logs(self) -> Iterator[None]:
         """Mask the secrets in whatever the HTTP libraries log from this thread or task."""
         _install_log_filter()
-        outer = _logged_secrets.get(self)
-        token = _logged_secrets.set(outer | self)
+        token = _logged_secrets.set(_logged_secrets.get(self) | self)
         try:
             yield
         finally:
@@ -328,31 +325,21 @@ def _with_inner_credentials(secret: str) -> Iterator[str]:
 
 def _forms_of(secret: str) -> dict[str, str]:
     """Each encoding of a secret, with a fragment in lower case that further escaping leaves alone."""
-    fragments = {form: form for form in _fully_escaped(secret)}
-    for form in _encodings(secret):
-        fragments[form] = max(re.findall("[A-Za-z0-9]*", form), key=len).lower()
-    return fragments
-
-
-def _fully_escaped(secret: str) -> Iterator[str]:
-    yield "".join(f"%{byte:02x}" for byte in secret.encode(errors="replace"))
-    for escape in ("\\u{:04x}", "&#{};", "&#x{:x};"):
-        yield "".join(escape.format(ord(character)) for character in secret)
-
-
-def _encodings(secret: str) -> Iterator[str]:
-    """The secret, and what hex and base64 make of it."""
-    yield secret
-    if len(secret) < MIN_KEY_CHARS:
-        return
     data = secret.encode(errors="replace")
-    yield data.hex()
-    for encode in (base64.b64encode, base64.urlsafe_b64encode):
-        yield encode(data).decode()
-        # Inside longer base64 it may start at any of three offsets, and both ends depend on its neighbours.
-        for offset, start in enumerate((0, 2, 3)):
-            end = (offset + len(data)) * 4 // 3
-            yield encode(bytes(offset) + data).decode()[start:end]
+    escaped = ["".join(f"%{byte:02x}" for byte in data)]
+    for escape in ("\\u{:04x}", "&#{};", "&#x{:x};"):
+        escaped.append("".join(escape.format(ord(character)) for character in secret))
+
+    encoded = [secret]
+    if len(secret) >= MIN_KEY_CHARS:
+        encoded.append(data.hex())
+        for encode in (base64.b64encode, base64.urlsafe_b64encode):
+            encoded.append(encode(data).decode())
+            # Inside longer base64 it may start at any of three offsets, and both ends depend on its neighbours.
+            for offset, start in enumerate((0, 2, 3)):
+                encoded.append(encode(bytes(offset) + data).decode()[start : (offset + len(data)) * 4 // 3])
+    fragments = {form: max(re.findall("[A-Za-z0-9]*", form), key=len).lower() for form in encoded}
+    return fragments | {form: form for form in escaped}
 
 
 def _pattern_for(form: str) -> str:

@@ -51,64 +51,40 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int)
 
 def in_thread(function: Callable[[], T]) -> Awaitable[T]:
     """Like `asyncio.to_thread`, but a call that never returns delays neither other calls nor the program's exit."""
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
+    return asyncio.wrap_future(in_daemon_thread(function))
+
+
+def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
+    """Start a call on another thread, which does not delay the program's exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
 
-    def finish(set_outcome: Callable[[Any], None], outcome: object) -> None:
-        if not future.cancelled():
-            set_outcome(outcome)
-
     def run() -> None:
-        if future.cancelled():
-            return
-        with suppress(RuntimeError):  # The loop has closed, so nothing waits for the result.
-            try:
-                result = context.run(_result_of, function)
-            except BaseException as error:
-                loop.call_soon_threadsafe(finish, future.set_exception, error)
-            else:
-                loop.call_soon_threadsafe(finish, future.set_result, result)
+        try:
+            future.set_result(context.run(function))
+        except StopIteration:  # An asyncio future cannot hold this, and would never finish.
+            future.set_exception(RuntimeError("StopIteration"))
+        except BaseException as error:
+            future.set_exception(error)
 
     _pool().submit(run)
     return future
 
 
-def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_coroutine(coroutine: Coroutine[Any, Any, T], purpose: str = "tools") -> T:
     """Finish a coroutine from sync code, even in a notebook, whose own loop is already running.
 
-    One background loop serves them all, so the connections that an async tool holds outlive each call.
+    The purpose's background loop serves them all, so the connections that an async tool holds outlive each call.
     """
-    loop, thread = background_loop("tools")
+    loop, thread = background_loop(purpose)
     if threading.current_thread() is thread:
         return in_daemon_thread(lambda: asyncio.run(coroutine)).result()
     future = asyncio.run_coroutine_threadsafe(coroutine, loop)
     try:
         return future.result()
     finally:
-        future.cancel()
-
-
-def _result_of(function: Callable[[], T]) -> T:
-    try:
-        return function()
-    except StopIteration as error:  # An asyncio future cannot hold this, and would never finish.
-        raise RuntimeError("StopIteration") from error
-
-
-def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
-    """Start a call on a new thread, which does not delay the program's exit."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(_result_of(function))
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
-    return future
+        future.cancel()  # After Ctrl-C
 
 
 class _DaemonPool:
@@ -134,9 +110,7 @@ class _DaemonPool:
                 self._idle.release()
 
 
-@cache
-def _pool() -> _DaemonPool:
-    return _DaemonPool()
+_pool = cache(_DaemonPool)
 
 
 def background_loop(purpose: str) -> tuple[asyncio.AbstractEventLoop, threading.Thread]:

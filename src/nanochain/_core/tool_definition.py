@@ -1,26 +1,15 @@
 """What a model is told about a tool, as read from a function's signature and docstring. `Tool` adds running it."""
 
-import functools
 import hashlib
 import inspect
 import re
 import sys
+import typing
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from inspect import Parameter
 from types import SimpleNamespace, UnionType
-from typing import (
-    TYPE_CHECKING,
-    Annotated,
-    Any,
-    ForwardRef,
-    TypeAlias,
-    TypeVar,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import TYPE_CHECKING, Annotated, Any, ForwardRef, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -35,7 +24,7 @@ from nanochain._core.json_schema import (
     strict_schema,
     without_properties,
 )
-from nanochain._core.secrets import secrets_among
+from nanochain._core.secrets import names_a_credential, secrets_among
 from nanochain.errors import InputError, refuse_langchain
 
 _MAX_LENGTH = 64
@@ -226,22 +215,22 @@ def description_of(function: Function) -> str:
 
 def without_partial(function: Function) -> Function:
     """The function inside any `functools.partial`."""
-    while isinstance(function, functools.partial):
+    while isinstance(function, partial):
         function = function.func
     return function
 
 
 def presets_of(function: Function) -> dict[str, Any]:
     """The arguments that `functools.partial` has fixed, by the names of their parameters."""
-    function = inspect.unwrap(function, stop=lambda each: isinstance(each, functools.partial))
-    if not isinstance(function, functools.partial):
+    function = inspect.unwrap(function, stop=lambda each: isinstance(each, partial))
+    if not isinstance(function, partial):
         return {}
     names = [parameter.name for parameter in _declared_parameters(function.func)]
     return presets_of(function.func) | dict(zip(names, function.args, strict=False)) | function.keywords
 
 
 def variables_of(function: Function) -> dict[str, Any]:
-    """What a function can read beside its arguments: its literals and closure, the globals it names, and `self`."""
+    """What a function can read beside its arguments: its literals, closure, globals and `self`."""
     function = without_partial(function)
     if inspect.ismethod(function):
         return {"self": function.__self__, **variables_of(function.__func__)}
@@ -253,7 +242,8 @@ def variables_of(function: Function) -> dict[str, Any]:
     except ValueError:  # A variable of the closure has no value yet.
         return {}
     literals = {f"literal {number}": each for number, each in enumerate(function.__code__.co_consts)}
-    return {**literals, **variables.globals, **variables.nonlocals}
+    for_helpers = {name: each for name, each in function.__globals__.copy().items() if names_a_credential(str(name))}
+    return {**literals, **for_helpers, **variables.globals, **variables.nonlocals}
 
 
 def parameters_of(function: Function) -> list[Parameter]:
@@ -392,7 +382,7 @@ def _resolve(annotation: Any, function: Function) -> Any:
     function = inspect.unwrap(without_partial(function))
     names = getattr(function, "__globals__", None) or getattr(inspect.getmodule(function), "__dict__", {})
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    return get_type_hints(holder, names, include_extras=True)["value"]
+    return typing.get_type_hints(holder, names, include_extras=True)["value"]
 
 
 def _docstring_of(function: Function) -> str:
@@ -405,4 +395,4 @@ def _docstring_of(function: Function) -> str:
     return inspect.getdoc(function) or ""
 
 
-_parse_docstring = functools.lru_cache(maxsize=256)(docstring_parser.parse)
+_parse_docstring = lru_cache(maxsize=256)(docstring_parser.parse)

@@ -26,7 +26,7 @@ from typing import (
 from pydantic import ValidationError
 
 from nanochain._core.json_schema import Schema, SchemaValidator, describe_errors
-from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, passwords_in_urls, secrets_among, without_paths
+from nanochain._core.secrets import MAX_SEARCHED_PER_CALL, Secrets, passwords_in_urls, secrets_among
 from nanochain._core.threads import in_daemon_thread, in_thread, run_coroutine
 from nanochain._core.tool_definition import (
     Function,
@@ -285,7 +285,7 @@ class Tool(ToolDefinition):
         """An error to raise in place of the function's own, if that one shows a secret. It is never changed."""
         if isinstance(error, TimeoutError) and self.timeout is not None and not error.args:
             return ToolError(f"{self.name} timed out after {self.timeout:g} s, and may still finish.")
-        secrets = self.secrets | self._secrets_in_variables() | Secrets(secrets_among(without_paths(os.environ)))
+        secrets = self.secrets | self._secrets_in_variables() | Secrets(secrets_among(os.environ))
         if not _shows_secret(error, secrets):
             return None
         return _masked_copy(error, secrets).with_traceback(error.__traceback__)
@@ -293,7 +293,7 @@ class Tool(ToolDefinition):
     def _secrets_in_variables(self) -> Secrets:
         if self._wrapped is not None:
             return self._wrapped._secrets_in_variables()
-        return Secrets.among(variables_of(self.function), MAX_SEARCHED_PER_CALL)
+        return Secrets.among(variables_of(self.function), MAX_SEARCHED_PER_CALL, shortest=16)
 
     def _normalize(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """A copy of the arguments with the slips that models often make put right."""
@@ -358,13 +358,7 @@ def describe_failure(error: BaseException) -> str:
 
 def _shows_secret(error: BaseException, secrets: Secrets) -> bool:
     """Whether the error, its causes or the members of a group would print a secret."""
-    chain = [error]
-    for link in chain:
-        linked = [link.__cause__ or link.__context__]
-        if isinstance(link, BaseExceptionGroup):
-            linked += link.exceptions
-        chain += [each for each in linked if each is not None and each not in chain]
-    text = "".join(line for link in chain for line in traceback.format_exception_only(link))
+    text = "".join(traceback.format_exception(error, limit=0)) + describe_failure(error)
     return secrets.redact_error(text) != text
 
 

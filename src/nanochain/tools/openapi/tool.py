@@ -23,6 +23,10 @@ MAX_DESCRIPTION = 1024  # Some providers refuse longer ones.
 _ENVELOPE = 200  # Bytes that a provider's format puts around a definition, its name included
 
 _TEXT_TYPE = re.compile(r"^$|^text/|json|xml$|yaml|javascript|csv|graphql|urlencoded|sdp")
+_PAGING_HEADER = re.compile(
+    r"\bnext(\b|page|token|link)|cursor|continuation|pagination|total-?(count|pages|results)|^x-total$|^content-range$"
+)
+_NEXT_LINK = re.compile(r"""rel\s*=\s*['"]?[\w ]*\bnext\b""", re.IGNORECASE)
 _MAX_ERROR_CHARACTERS = 2000
 
 
@@ -217,19 +221,17 @@ class _DictPage(dict[str, Any]):
 def result_of(response: Response) -> Any:
     """Parsed JSON, else text, else a description. An error status raises ToolError."""
     content = _content_of(response)
-    if not response.paging:
+    paging = []
+    for name, value in response.headers.items():
+        if (value and _PAGING_HEADER.search(name)) or (name == "link" and _NEXT_LINK.search(value)):
+            paging.append(response.secrets.redact(f"{name}: {value}"))
+    if not (paging and isinstance(content, str | list | dict)):
         return content
     # The note comes first, where cutting a long result spares it.
-    note = f"[This may be one page of several. {'; '.join(response.paging)}]\n"
-    page: _ListPage | _DictPage
-    if isinstance(content, list):
-        page = _ListPage(content)
-    elif isinstance(content, dict):
-        page = _DictPage(content)
-    elif isinstance(content, str):
+    note = f"[This may be one page of several. {'; '.join(paging)}]\n"
+    if isinstance(content, str):
         return note + content
-    else:
-        return content
+    page = _ListPage(content) if isinstance(content, list) else _DictPage(content)
     page.note = note
     return page
 
@@ -241,8 +243,8 @@ def _content_of(response: Response) -> Any:
         # It is masked before it is cut, so that no half of a secret is left.
         detail = shortened(response.secrets.redact_error(text or ""), _MAX_ERROR_CHARACTERS)
         raise ToolError(f"The server answered {status}. {detail}".strip())
-    if not response.body and response.created:
-        return f"{status}: {response.created}"
+    if not response.body and response.status in (201, 202) and "location" in response.headers:
+        return f"{status}: {response.secrets.redact(response.headers['location'])}"
     if not response.body:
         return f"{status} (no content)"
     if text is None:
