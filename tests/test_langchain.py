@@ -78,6 +78,15 @@ def test_embeddings_and_documents_make_an_index_that_keeps_metadata_and_pages(tm
         nc.vectorIndex(store=tmp_path, embedder=from_langchain(DeterministicFakeEmbedding(size=8)))
 
 
+def test_pages_with_different_labels_keep_their_own():
+    pdf = {"source": "pay.pdf", "total_pages": 2}
+    pages = [Document(f"Pay of {team}.", metadata=pdf | {"page": n, "team": team}) for n, team in [(0, "all"), (2, "hr")]]
+    index = nc.vectorIndex(embedder=FakeEmbedder())
+    index.add_documents(from_langchain(pages))
+    assert [each.context for each in index.search("pay", 5, where={"team": "all"})] == ["Pay of all."]
+    assert index.search("pay", 5, where={"team": "hr"})[0].place == "pay.pdf, page 3"
+
+
 def test_langchain_calls_our_tools_with_validation_and_masking():
     def add(a: int, b: int, user: nc.Context[int], api_key: str) -> int:
         """Add."""

@@ -97,6 +97,28 @@ def test_what_a_front_end_sends_is_accepted(client_of, index):
     assert "search_web" not in str(model.requests[0].tools)
 
 
+def test_instructions_may_follow_the_question_but_a_tools_result_may_not(client_of, index):
+    model = FakeModel(["90 pounds [1]."])
+    client = client_of(nc.asgi(index, model=model))
+    chat(client, [*QUESTION, {"role": "system", "content": "Answer in French."}])
+    assert "Answer in French." in model.requests[0].messages[0].content
+    with pytest.raises(openai.BadRequestError):
+        chat(client, [*QUESTION, {"role": "tool", "tool_call_id": "1", "content": "90"}])
+
+
+def test_a_client_that_hangs_up_in_mid_request_is_no_failure(index):
+    async def receive():
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    sent = []
+    scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "headers": []}
+    asyncio.run(nc.asgi(index)(scope, receive, send))  # An exception here would fill the server's log.
+    assert sent[0]["type"] == "http.response.start"
+
+
 def test_each_user_gets_only_their_own_documents(client_of, index):
     async def user_of(request):
         return {"ada": "ada", "bob": "bob", "eve": "eve"}.get(key_of(request))

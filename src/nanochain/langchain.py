@@ -1,5 +1,6 @@
 """Moving from LangChain one piece at a time: its tools, embeddings and documents in; tools and a retriever out."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
@@ -18,7 +19,7 @@ from nanochain.search.tools import RESULTS_PER_PASSAGE
 from nanochain.text.document import Document
 from nanochain.tools.calls import ToolResult, acall_tool, call_tool, render
 from nanochain.tools.choosing import Names, allowed_to_write
-from nanochain.tools.tool import Tool, tools_by_name
+from nanochain.tools.tool import Tool, require_context, tools_by_name
 
 with needs_extra("langchain", "nanochain.langchain"):
     from langchain_core.documents import Document as LangChainDocument
@@ -83,19 +84,14 @@ def to_langchain(
     if where is not None:
         raise InputError("where= filters a retriever. For an index's tools, give it to as_tools().")
     is_one = not isinstance(value, list | tuple) or (len(value) == 3 and isinstance(value[0], str))
-    if is_one:
-        value = [value]
-    tools = tools_by_name(value)
+    tools = tools_by_name([value] if is_one else value)
     allowed = allowed_to_write(allow_writes, {name: [name] for name in tools})
     for name, tool in tools.items():
         if tool.needs_approval and name not in allowed:
             raise InputError(f"{name} needs approval, and LangChain would run it unasked. Name it in allow_writes=.")
-        if tool.needs_context and context is None:
-            raise InputError(f"{name} has a Context parameter, but no context was given. Pass context=.")
+        require_context(tool, context)
     converted = [_tool_to(tools[name], alias, context) for name, alias in tool_aliases(tools).items()]
-    if is_one:
-        return converted[0]
-    return converted
+    return converted[0] if is_one else converted
 
 
 def _tool_from(tool: BaseTool) -> Tool:
@@ -143,52 +139,46 @@ def _content_of(result: ToolResult) -> Any:
     if result.attachments:
         blocks: list[dict[str, Any]] = [{"type": "text", "text": result.text}]
         for attachment in result.attachments:
-            block = {"type": "file", "url": attachment.url, "mime_type": attachment.media_type}
             if attachment.is_image:
-                block = {"type": "image_url", "image_url": {"url": attachment.url}}  # type: ignore[dict-item]
-            blocks.append(block)
+                blocks.append({"type": "image_url", "image_url": {"url": attachment.url}})
+            else:
+                blocks.append({"type": "file", "url": attachment.url, "mime_type": attachment.media_type})
         return blocks
     if type(result.value) in (int, float, bool, list, dict) and render(result.value) == result.text:
         return result.value
     return result.text
 
 
-def _pdf_of(item: object) -> str | None:
-    """The source of a page from one of LangChain's PDF loaders, which give `total_pages` and count `page` from 0."""
+def _pdf_of(item: object) -> dict[str, Any] | None:
+    """What a page from one of LangChain's PDF loaders shares with the others. Pages labelled differently stay apart."""
     if isinstance(item, LangChainDocument) and item.metadata.keys() >= {"source", "page", "total_pages"}:
-        return str(item.metadata["source"])
+        return {key: value for key, value in item.metadata.items() if key not in ("page", "page_label", "start_index")}
     return None
 
 
 def _document_from(parts: list[LangChainDocument]) -> Document:
     first = parts[0]
-    source = str(first.metadata.get("source") or first.id or "")
-    if _pdf_of(first) is None:
+    source, shared = str(first.metadata.get("source") or first.id or ""), _pdf_of(first)
+    if shared is None:
         return Document(source, first.page_content, metadata=dict(first.metadata))
-    pages: list[list[str]] = [[] for _ in range(first.metadata["total_pages"])]
+    pages: dict[int, list[str]] = defaultdict(list)
     for part in parts:
-        pages[part.metadata["page"]].append(part.page_content)
-    whole = Document.from_pages(source, ["\n".join(page) for page in pages])
-    shared = {key: value for key, value in first.metadata.items() if key not in ("page", "page_label")}
+        pages[part.metadata["page"]].append(part.page_content)  # The loaders count from 0.
+    whole = Document.from_pages(source, ["\n".join(pages[page]) for page in range(max(pages) + 1)])
     return Document(source, whole.text, whole.page_starts, metadata=shared)
 
 
 class _LangChainEmbedder(Embedder):
+    name = ""
+    max_tokens = 0
+
     def __init__(self, embeddings: Embeddings, name: str | None, max_tokens: int) -> None:
         settings = ("model", "model_name", "model_id", "deployment", "dimensions", "size")
         values = [getattr(embeddings, each, None) for each in settings]
         details = [str(value) for value in values if isinstance(value, str | int)]
         self._embeddings = embeddings
-        self._name = name or ":".join(["langchain", type(embeddings).__name__, *details])
-        self._max_tokens = max_tokens
-
-    @property
-    def name(self) -> str:
-        return self._name
-
-    @property
-    def max_tokens(self) -> int:
-        return self._max_tokens
+        self.name = name or ":".join(["langchain", type(embeddings).__name__, *details])
+        self.max_tokens = max_tokens
 
     def embed(self, texts: list[str], /) -> Vectors:
         return np.asarray(self._embeddings.embed_documents(texts), dtype=np.float32)

@@ -4,10 +4,11 @@ import asyncio
 import json
 import logging
 import re
-import secrets
 import time
+import uuid
 from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import ExitStack, aclosing, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Unpack
 
@@ -26,7 +27,7 @@ from nanochain.search.index import vectorIndex
 with suppress(ModuleNotFoundError):  # `asgi` names the missing extra when it is called.
     from starlette.applications import Starlette
     from starlette.exceptions import HTTPException
-    from starlette.requests import Request
+    from starlette.requests import ClientDisconnect, Request
     from starlette.responses import JSONResponse, Response, StreamingResponse
     from starlette.routing import Route
     from starlette.types import Receive, Scope, Send
@@ -34,6 +35,7 @@ with suppress(ModuleNotFoundError):  # `asgi` names the missing extra when it is
     from nanochain._core.web_server import error_body, error_response
 
 MAX_BODY_BYTES = 20_000_000
+_SERVER_FAILED = "The server failed. Its log has the cause."
 _SOURCE_LINES = re.compile(r"\n\n\[1\] [^\n]+(\n\[\d+\] [^\n]+)*\s*\Z")
 
 logger = logging.getLogger(__name__)
@@ -70,91 +72,81 @@ def asgi(
 
     if callable(where) and context is None:
         raise InputError("A function as where= is given the user, so pass context= to say who that is.")
-    if isinstance(source_or_agent, ReActAgent):
+    source = source_or_agent
+    if isinstance(source, ReActAgent):
         if model is not None or where is not None or options:
             raise InputError("An agent has its own model and documents. Give where= to its index.as_tools().")
-        start = partial(_start_agent, source_or_agent)
+    elif isinstance(source, vectorIndex):
+        refuse_read_options(ReadOptions(**options))
     else:
-        source = source_or_agent
-        if isinstance(source, vectorIndex):
-            refuse_read_options(ReadOptions(**options))
-        else:
-            source = as_folder(source, ReadOptions(**options), ExitStack())  # It stays open for as long as the app.
-        if model is not None:
-            model = as_model(model)
-        if not callable(where):
-            parse_where(where)
-        start = partial(_start_answer, partial(astream_ask, source=source, model=model), where)
+        source = as_folder(source, ReadOptions(**options), ExitStack())  # It stays open for as long as the app.
+    if model is not None:
+        model = as_model(model)
+    if not callable(where):
+        parse_where(where)
 
-    endpoint = _Endpoint(start, context, name, origins)
+    endpoint = _Endpoint(source, model, context, where, name, list(origins))
     routes = [
         Route("/v1/models", endpoint.list_models),
         Route("/v1/chat/completions", endpoint.complete, methods=["POST"]),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: _respond_to_error, 500: _respond_to_error})
+    handlers = dict.fromkeys([HTTPException, ClientDisconnect, 500], _respond_to_error)
+    return Starlette(routes=routes, exception_handlers=handlers)
 
 
-async def _start_agent(agent: ReActAgent, question: Message, history: list[Message], user: Any, stream: bool) -> Any:
-    attachments = question.attachments
-    return stream_for_client(
-        agent, question.content, history=history, context=user, attachments=attachments, pieces=stream
-    )
-
-
-async def _start_answer(
-    ask: Callable[..., Any], where: Any, question: Message, history: list[Message], user: Any, stream: bool
-) -> Any:
-    if question.attachments:
-        raise InputError("This model answers from its own documents, and takes no images or files.")
-    if callable(where):
-        try:
-            where = await run_async(call(partial(where, user)))
-            parse_where(where)
-        except InputError as error:  # It is the server's fault, and not for the client to read.
-            raise RuntimeError("The where= function gave no valid filter.") from error
-        if where is None:  # A forgotten `return` must not open every document.
-            raise RuntimeError("The where= function returned None. Return a filter, or {} to allow every document.")
-    return ask(question.content, history=history, where=where)
-
-
+@dataclass
 class _Endpoint:
-    """The two routes: who is asking, and what they ask."""
+    """The two routes: who is asking, and what they ask. The fields are the arguments of `asgi`."""
 
-    def __init__(
-        self, start: Callable[..., Any], context: Callable[[Any], Any] | None, name: str, origins: Collection[str]
-    ) -> None:
-        self._start = start
-        self._context = context
-        self._name = name
-        self._origins = origins
-        self._created = int(time.time())
+    source: Searchable | ReActAgent
+    model: ModelLike
+    context: Callable[[Any], Any] | None
+    where: Any
+    name: str
+    origins: list[str]
 
     async def list_models(self, request: "Request") -> Any:
         await self._user_of(request)
-        listed = {"id": self._name, "object": "model", "created": self._created, "owned_by": "nanochain"}
+        listed = {"id": self.name, "object": "model", "created": int(time.time()), "owned_by": "nanochain"}
         return JSONResponse({"object": "list", "data": [listed]})
 
     async def complete(self, request: "Request") -> Any:
         data = await _read_body(request)  # First, so that `context` cannot read a body past the limit.
         user = await self._user_of(request)
+        where = await self._filter_for(user)
+        events: AsyncStream[Event, Any]
         try:
             body = _parse_body(data)
             *history, question = _read_messages(body.get("messages"))
-            events = await self._start(question, history, user, bool(body.get("stream")))
+            if isinstance(self.source, ReActAgent):
+                given: Any = {"history": history, "context": user, "attachments": question.attachments}
+                events = stream_for_client(self.source, question.content, pieces=bool(body.get("stream")), **given)
+            elif question.attachments:
+                raise InputError("This model answers from its own documents, and takes no images or files.")
+            else:
+                events = astream_ask(question.content, self.source, model=self.model, where=where, history=history)
         except InputError as error:
             raise HTTPException(400, str(error)) from None
-        return _Completion(events, self._name, body)
+        return _Completion(events, self.name, body)
 
     async def _user_of(self, request: "Request") -> Any:
-        origin = request.headers.get("origin")
-        if origin is not None and origin not in list(self._origins):
+        if request.headers.get("origin") not in (None, *self.origins):
             raise HTTPException(403, "Requests from web pages are refused.")
-        if self._context is None:
+        if self.context is None:
             return None
-        user = await run_async(call(partial(self._context, request)))
+        user = await run_async(call(partial(self.context, request)))
         if user is None or user is False:
             raise HTTPException(401, "The key is missing or wrong.")
         return user
+
+    async def _filter_for(self, user: Any) -> Any:
+        if not callable(self.where):
+            return self.where
+        where = await run_async(call(partial(self.where, user)))
+        if where is None:  # A forgotten `return` must not open every document.
+            raise InputError("The where= function returned None. Return a filter, or {} to allow every document.")
+        parse_where(where)
+        return where
 
 
 async def _read_body(request: "Request") -> bytes:
@@ -183,6 +175,9 @@ def _read_messages(items: object) -> list[Message]:
     """What was said, ending with the question. Calls and results are left out, since the client ran none of ours."""
     if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
         raise InputError("messages must be a list of objects, each with a role and content.")
+    items = sorted(items, key=lambda item: item.get("role") not in ("system", "developer"))  # Some send these last.
+    if not items or items[-1].get("role") != "user" or not items[-1].get("content"):
+        raise InputError("The last of the messages must be the user's question.")
     messages = []
     for item in items:
         if item.get("role") in ("tool", "function") or not item.get("content"):
@@ -191,8 +186,6 @@ def _read_messages(items: object) -> list[Message]:
         if message.role == "assistant":
             message = Message("assistant", _SOURCE_LINES.sub("", message.content))
         messages.append(message)
-    if not messages or messages[-1].role != "user" or not items[-1].get("content"):
-        raise InputError("The last of the messages must be the user's question.")
     return messages
 
 
@@ -202,7 +195,7 @@ class _Completion:
     def __init__(self, events: AsyncStream[Event, Any], name: str, body: dict[str, Any]) -> None:
         self._events = events
         self._body = body
-        self._heading = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": name}
+        self._heading = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": name}
         self._run = Run("")
 
     async def __call__(self, scope: "Scope", receive: "Receive", send: "Send") -> None:
@@ -243,8 +236,8 @@ class _Completion:
                     written += event.text
                     yield event.text
                 elif event.type == "tool_call" and written:
+                    yield "" if written.endswith("\n") else "\n\n"
                     written = ""
-                    yield "\n\n"
                 elif event.type == "notice":
                     logger.warning("%s", event.text)
                 elif event.run is not None:
@@ -289,9 +282,7 @@ class _Completion:
         yield "data: [DONE]\n\n"
 
     def _finish_reason(self) -> str:
-        if self._run.stop_reason == "length":
-            return "length"
-        return "stop"
+        return "length" if self._run.stop_reason == "length" else "stop"
 
 
 def _as_plain_markdown(text: str) -> str:
@@ -317,10 +308,10 @@ def _explain(error: Exception) -> tuple[int, str, str | None]:
         return 429, "The model behind this server is busy. Try again later.", "rate_limit_exceeded"
     if isinstance(error, ModelError):
         return 502, "The model behind this server failed. The server's log has the cause.", None
-    return 500, "The server failed. Its log has the cause.", None
+    return 500, _SERVER_FAILED, None
 
 
 async def _respond_to_error(request: "Request", error: Exception) -> Any:
     if isinstance(error, HTTPException):
         return error_response(error.status_code, str(error.detail))
-    return error_response(500, "The server failed. Its log has the cause.")
+    return error_response(500, _SERVER_FAILED)

@@ -4,7 +4,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from nanochain import InputError, ToolError
-from nanochain.builtin_tools import brave, brave_search
+from nanochain.builtin_tools import brave_search, web
 
 PATH = "/res/v1/web/search"
 KEY = "planted-key-123"
@@ -14,7 +14,7 @@ KEY = "planted-key-123"
 def pointed_at_the_mock(site, monkeypatch):
     monkeypatch.setenv("BRAVE_API_URL", site.url)
     monkeypatch.setenv("BRAVE_API_KEY", KEY)
-    monkeypatch.setattr(brave, "_RATE_WINDOW", 0)
+    monkeypatch.setattr(web, "_RATE_WINDOW", 0)
 
 
 @pytest.mark.parametrize("suffix", ["", "/res/v1/", PATH])

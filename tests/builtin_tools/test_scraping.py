@@ -6,7 +6,7 @@ import pytest
 
 from nanochain import ToolError, load_yaml_tools
 from nanochain.builtin_tools import web_scrape, web_scraper
-from nanochain.builtin_tools.public_internet import is_public
+from nanochain.builtin_tools.web import is_public
 
 HTML = {"Content-Type": "text/html"}
 

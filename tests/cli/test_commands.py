@@ -128,7 +128,8 @@ def test_chat_takes_every_source_and_asks_before_a_write(nanochain, server, tmp_
     assert "search_documents" in offered
     assert offered - DOCUMENT_TOOLS == {"Write", "Note", "pets", "animals"} | ({"ping"} if consent == "y" else set())
     assert (code, (tmp_path / "n.txt").exists()) == (0, consent == "y")
-    assert "handbook.pdf, page 2" in out and "Allow it?" in err
+    assert "Done." in out and "Allow it?" in err
+    assert "within 30 days" in str(server.requests[1])
     assert "SECRET" not in str(server.requests)
 
 
@@ -236,7 +237,7 @@ def test_help_has_examples_and_no_python_types(nanochain, command):
 
 def test_chat_on_a_folder_searches_first_greets_and_has_commands(nanochain, server):
     server.reply("You have 30 days [1].")
-    typed = "/help\n/sources\nHow long do I have to return a bicycle?\n/sources\n/hlep\n"
+    typed = "/help me\n/?\n/sources\nHow long do I have to return a bicycle?\n/sources 1\n/hlep\n"
     code, out, err = nanochain("chat", DOCUMENTS, typed=typed, terminal=True)
     [request] = server.requests
     assert "within 30 days" in request["messages"][-1]["content"]
@@ -256,6 +257,7 @@ def test_ask_saves_a_page_and_names_a_figure_that_its_source_lacks(nanochain, se
     assert "data:image/" in (tmp_path / "answer.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.filterwarnings("always::nanochain.NanochainWarning")
 def test_extract_writes_a_table_and_pays_once_for_each_file(nanochain, server, tmp_path):
     (tmp_path / "deals").mkdir()
     (tmp_path / "deals" / "a.txt").write_text("The law of Ohio governs.")
@@ -263,7 +265,7 @@ def test_extract_writes_a_table_and_pays_once_for_each_file(nanochain, server, t
     server.reply(json.dumps({"law": {"value": "Ohio", "quote": "The law of Ohio governs."}}))
     command = ["extract", tmp_path / "deals", "--field", "law: the state whose law governs"]
     code, out, err = nanochain(*command, *(f"--out={tmp_path}/table.{kind}" for kind in ("csv", "html", "json")))
-    assert (code, out, "b.pdf" in err) == (0, "", True)
+    assert (code, out, err.count("Cannot read b.pdf")) == (0, "", 1)
     assert all("Ohio" in file.read_text(encoding="utf-8") for file in tmp_path.glob("table.*"))
     assert '"a.txt","Ohio"' in nanochain(*command)[1]
     assert len(server.requests) == 1

@@ -225,6 +225,37 @@ def test_a_key_that_an_error_gives_away_is_masked_however_it_reached_the_functio
     assert ("FAKE" in told, "[redacted]" in told, told.endswith("; ValueError: and more")) == (False, True, True)
 
 
+@pytest.mark.parametrize("text", ["sent Bearer {}", "401 for https://shop.test/?q=Oslo&k={}"])
+def test_a_plain_key_is_masked_where_its_place_in_an_error_gives_it_away(run, text):
+    def fail(message: str):
+        raise OSError(message)
+
+    assert run(fail, message=text.format("FAKE-value99")).text == f"Error: OSError: {text.format('[redacted]')}"
+
+
+def test_a_webhooks_url_is_a_secret(run):
+    assert run(partial(lambda webhook_url: webhook_url, "https://hooks.test/T1/FAKE")).text == "[redacted]"
+
+
+HELPERS_TOKEN = "FAKEhelper"
+
+
+def test_a_key_that_only_a_helper_reads_is_masked_in_an_error(run):
+    def helper():
+        raise OSError(f"Refused {HELPERS_TOKEN}")
+
+    assert run(lambda: helper()).text == "Error: OSError: Refused [redacted]"
+
+
+def test_a_files_name_a_date_or_a_models_name_is_no_key(run):
+    model = "mixtral-8x7b"
+
+    def load(since="2026-01-01T00:00"):
+        raise OSError(" ".join(["sales2024q1-final-v2.csv", since, model]))
+
+    assert run(load).text == "Error: OSError: sales2024q1-final-v2.csv 2026-01-01T00:00 mixtral-8x7b"
+
+
 def test_a_key_under_any_name_is_masked_in_an_error(run):
     def connect(password, code=""):
         raise OSError(f"mysql -p{password} {code}".strip())

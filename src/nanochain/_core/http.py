@@ -9,12 +9,12 @@ from contextlib import aclosing, closing
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 import webencodings
 
-from nanochain._core.effects import Steps, run_async, run_sync, settle, wait
+from nanochain._core.effects import Steps, call, run_async, run_sync, wait
 from nanochain._core.forks import after_fork
 from nanochain._core.secrets import Secrets
 from nanochain._core.threads import LoopLocal
@@ -123,7 +123,7 @@ def _exchange(request: HttpRequest, client: Any) -> Steps[Response]:
         if client is None:
             response = yield from wait(send, asend)
         elif hasattr(client, "aclose"):
-            response = yield from settle(asend())
+            response = yield from call(cast(Any, asend))
         else:
             response = yield from wait(send)
         if response.location is None:

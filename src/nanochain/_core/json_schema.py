@@ -52,7 +52,10 @@ class SchemaValidator:
         problems = []
         with suppress(re.error):  # A few rare keywords still use `re`. What it cannot read is left to the tool.
             for error in islice(self._validator.iter_errors(value), _MAX_PROBLEMS):
-                problems.append(_describe_schema_error(error))
+                message, path = error.message, ".".join(map(str, error.absolute_path))
+                if len(message) > 400:  # It quotes the value.
+                    message = f"{message[:150]} ... {message[-250:]}"
+                problems.append(f"{path}: {message}" if path else message)
         if problems:
             raise InputError("; ".join(problems))
 
@@ -64,15 +67,6 @@ class SchemaValidator:
         draft = validators.validator_for(self._schema, default=Draft202012Validator)
         schema = {key: value for key, value in self._schema.items() if key != "$schema"}
         return _with_ecma_patterns(draft)(schema, registry=Registry())
-
-
-def _describe_schema_error(error: Any) -> str:
-    message: str = error.message
-    if len(message) > 400:  # It quotes the value.
-        message = f"{message[:150]} ... {message[-250:]}"
-    if error.absolute_path:
-        return f"{'.'.join(map(str, error.absolute_path))}: {message}"
-    return message
 
 
 @cache
@@ -205,10 +199,7 @@ def _flattened(schema: Schema) -> Schema:
 
     properties = dict(schema.get("properties", {}))
     for name, options in shapes.items():
-        if len(options) == 1:
-            properties.setdefault(name, options[0])
-        else:
-            properties.setdefault(name, {"anyOf": options})
+        properties.setdefault(name, options[0] if len(options) == 1 else {"anyOf": options})
     flat.update(type="object", properties=properties)
     if required:
         flat["required"] = list(dict.fromkeys(required))
@@ -217,10 +208,7 @@ def _flattened(schema: Schema) -> Schema:
 
 def _portable(schema: Schema) -> Schema:
     """The schema with finite numbers, a portable pattern and, if it is an array, one schema as its `items`."""
-    result = dict(schema)
-    for keyword, value in schema.items():
-        if isinstance(value, float) and not math.isfinite(value):  # JSON has no such number.
-            del result[keyword]
+    result = {key: value for key, value in schema.items() if not isinstance(value, float) or math.isfinite(value)}
     if isinstance(result.get("pattern"), str) and not is_portable_pattern(result["pattern"]):
         pattern = result.pop("pattern")
         result = with_note(result, f"It must match {pattern}")

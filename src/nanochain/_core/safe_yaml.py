@@ -153,19 +153,15 @@ class _Builder:
 
 def _scalar(event: Any) -> Any:
     text = event.value
-    if event.tag:
-        if _TEXT_TAG.fullmatch(event.tag):
-            return text
-    elif event.style:  # It is quoted, or a block.
+    is_text = _TEXT_TAG.fullmatch(event.tag) if event.tag else event.style  # A style is quotes, or a block.
+    if is_text:
         return text
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     number = _NUMBER.fullmatch(text)
     if number is None:
         return text
-    if number.lastindex:  # It has a fraction or an exponent.
-        return float(text)
-    return int(text)
+    return float(text) if number.lastindex else int(text)  # Its groups are a fraction and an exponent.
 
 
 def _mapping(items: list[Any]) -> dict[str, Any]:

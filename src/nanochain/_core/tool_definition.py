@@ -104,14 +104,8 @@ class ToolDefinition:
 
     def definition(self) -> dict[str, Any]:
         """Return the `name`, `description` and `parameters` to offer a model, in a form that all providers take."""
-        definition: dict[str, Any] = {
-            "name": self.name,
-            "description": self.description,
-            "parameters": self._offered_parameters,
-        }
-        if self.strict:
-            definition["strict"] = True
-        return definition
+        definition = {"name": self.name, "description": self.description, "parameters": self._offered_parameters}
+        return {**definition, "strict": True} if self.strict else definition
 
 
 ToolLike = ToolDefinition | Function | tuple[str, str, Function]
@@ -165,9 +159,7 @@ def wrapped_tool(function: Function) -> ToolDefinition | None:
     inner = inspect.unwrap(function)
     while isinstance(inner, partial):
         inner = inspect.unwrap(inner.func)
-    if isinstance(inner, ToolDefinition):
-        return inner
-    return None
+    return inner if isinstance(inner, ToolDefinition) else None
 
 
 def _without_presets(schema: Schema, function: Function) -> Schema:
@@ -242,7 +234,8 @@ def variables_of(function: Function) -> dict[str, Any]:
     except ValueError:  # A variable of the closure has no value yet.
         return {}
     literals = {f"literal {number}": each for number, each in enumerate(function.__code__.co_consts)}
-    for_helpers = {name: each for name, each in function.__globals__.copy().items() if names_a_credential(str(name))}
+    texts = {name: each for name, each in function.__globals__.copy().items() if isinstance(each, str)}
+    for_helpers = {name: each for name, each in texts.items() if names_a_credential(name)}
     return {**literals, **for_helpers, **variables.globals, **variables.nonlocals}
 
 
@@ -303,15 +296,11 @@ class Signature:
                 fields[f"field{number}"] = Annotated[self._type_of(parameter, function), _field_for(parameter)]
             self._model = create_model("Arguments", __config__=config, **fields)
             schema = self._model.model_json_schema(schema_generator=WithoutTitles)
-        except NameError as error:
+        except (NameError, PydanticUserError) as error:
             raise InputError(
-                f"Tool {tool_name!r} has a parameter whose type is unknown at run time ({error}). "
-                "Define or import the type at the top of the module, and not under TYPE_CHECKING."
-            ) from error
-        except PydanticUserError as error:
-            raise InputError(
-                f"Tool {tool_name!r} has a parameter whose type has no JSON form ({str(error).splitlines()[0]}). "
-                "Use plain types, enums, dataclasses or pydantic models defined at the top of a module."
+                f"Tool {tool_name!r} has a parameter whose type is unknown at run time or has no JSON form "
+                f"({str(error).splitlines()[0]}). Use plain types, enums, dataclasses or pydantic models, "
+                "defined or imported at the top of the module and not under TYPE_CHECKING."
             ) from error
         del schema["title"]
         self.schema: Schema = inline_definitions(schema)

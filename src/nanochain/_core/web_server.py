@@ -3,6 +3,7 @@
 import hmac
 import socket
 import sys
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -15,8 +16,19 @@ from nanochain.errors import InputError
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
+def require_token(host: str, token: str | None) -> None:
+    """Refuse to listen away from loopback without a token."""
+    if host not in LOOPBACK and not token:
+        raise InputError(f"Anyone who can reach {host} could use this server. Pass token=, or use 127.0.0.1.")
+
+
 def serve_http(app: ASGIApp, host: str, port: int, token: str | None, *, label: str, path: str) -> None:
     """Serve until Ctrl-C. The URL, which ends in `path`, is printed to standard error with the `label`."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None if scope["type"] == "lifespan" else _refusal(Headers(scope=scope), token)
+        await (refusal or app)(scope, receive, send)
+
     family, shown_host = socket.AF_INET, host
     if ":" in host:
         family, shown_host = socket.AF_INET6, f"[{host}]"
@@ -24,10 +36,10 @@ def serve_http(app: ASGIApp, host: str, port: int, token: str | None, *, label: 
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {shown_host}:{port} ({error}). Choose another port.") from None
-    with listener:
+    with listener, suppress(KeyboardInterrupt):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         print(f"Serving {label} at http://{shown_host}:{listener.getsockname()[1]}{path}", file=sys.stderr, flush=True)
-        config = uvicorn.Config(_guarded(app, token), log_level="warning", ws="none", timeout_graceful_shutdown=5)
+        config = uvicorn.Config(guarded, log_level="warning", ws="none", timeout_graceful_shutdown=5)
         uvicorn.Server(config).run([listener])
 
 
@@ -42,20 +54,8 @@ def error_response(status: int, message: str, code: str | None = None) -> JSONRe
 
 def error_body(status: int, message: str, code: str | None = None) -> dict[str, object]:
     """What `error_response` sends, and the last event of a stream that fails."""
-    kind = "invalid_request_error"
-    if status >= 500:
-        kind = "server_error"
+    kind = "server_error" if status >= 500 else "invalid_request_error"
     return {"error": {"message": message, "type": kind, "param": None, "code": code}}
-
-
-def _guarded(app: ASGIApp, token: str | None) -> ASGIApp:
-    async def check(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = None
-        if scope["type"] != "lifespan":
-            refusal = _refusal(Headers(scope=scope), token)
-        await (refusal or app)(scope, receive, send)
-
-    return check
 
 
 def _refusal(headers: Headers, token: str | None) -> JSONResponse | None:

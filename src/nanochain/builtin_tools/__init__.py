@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from copy import copy
 
 from nanochain.builtin_tools.arithmetic import calculator
-from nanochain.builtin_tools.brave import brave_search
 from nanochain.builtin_tools.chunking import semantic_chunk, semantic_chunker, sentence_chunk
 from nanochain.builtin_tools.file_access import file_tools
-from nanochain.builtin_tools.scraping import web_scrape, web_scraper
+from nanochain.builtin_tools.web import brave_search, web_scrape, web_scraper
 from nanochain.tools.tool import Tool
 
 __all__ = [

@@ -141,9 +141,7 @@ def _can_append(path: Path, data: bytes) -> bool:
 
 def _fitting_tree(path: Path, max_depth: int | None) -> list[str]:
     """The deepest tree that fits, so that one large subfolder cannot crowd out its neighbours."""
-    if max_depth is None:
-        max_depth = _MAX_LISTED_DEPTH
-    deepest = max(1, min(max_depth, _MAX_LISTED_DEPTH))
+    deepest = _MAX_LISTED_DEPTH if max_depth is None else max(1, min(max_depth, _MAX_LISTED_DEPTH))
     shown: list[str] = []
     for depth in range(1, deepest + 1):
         lines = list(islice(_tree(path, depth, "  "), MAX_LISTED + 1))

@@ -3,26 +3,19 @@
 import io
 import os
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Exit, Option, Typer
 
 import nanochain as nc
-from nanochain.cli.console import (
-    as_json_text,
-    is_interactive,
-    report,
-    report_other_warnings,
-    report_problem,
-    report_progress,
-    write,
-    write_json,
-    write_sources,
-)
+from nanochain.cli import console
+from nanochain.cli.chat import approver, converse
 from nanochain.cli.options import (
     Allow,
     AsJson,
@@ -35,9 +28,10 @@ from nanochain.cli.options import (
     synced,
     with_option_groups,
 )
-from nanochain.errors import InputError, NanochainError
+from nanochain.errors import InputError, NanochainError, needs_extra
 
 _MOST_TOOLS = 20  # Above this, a Toolbox offers the model only those that fit.
+_IDLE_FACTOR = 10  # For an MCP client, looking for changes takes at most a tenth of the time.
 _ABOUT_PATH = "PATH is a file, a folder, or a URL such as s3://bucket/reports. With --store it may be left out."
 EXAMPLES = {
     "ask": ['ask reports "What was net income in 2019?"', 'ask sales.xlsx "Revenue by region?" --save answer.html'],
@@ -80,7 +74,7 @@ def _show_version(is_asked: bool) -> None:
     if is_asked:
         from importlib.metadata import version
 
-        write(f"nanochain {version('nanochain')}\n")
+        console.write(f"nanochain {version('nanochain')}\n")
         raise Exit
 
 
@@ -111,19 +105,19 @@ def ask(
         index, unread = synced(source, only)
         with nc.stream_ask(question, index, model=model, k=k, where=only, max_searches=max_searches) as events:
             for event in events:
-                report_progress(event)
+                console.report_progress(event)
                 if event.type == "text" and not as_json:
-                    write(event.text)
+                    console.write(event.text)
     answer = events.result
     assert answer is not None
     answer.notices = unread + answer.notices
     if as_json:
-        write_json(answer.to_dict())
+        console.write(console.json_line(answer.to_dict()))
     else:
-        write_sources(answer)
+        console.write_sources(answer)
     if save is not None:
         answer.save(save)
-        report(f"Saved {save}")
+        console.report(f"Saved {save}")
 
 
 @_command("extract")
@@ -150,7 +144,7 @@ def extract(
     model = model_options.open_if_set(cache or cache_folder() / "extract-replies.sqlite3")
     if model is None:
         raise InputError("extract needs a chat model. Set OPENAI_API_KEY, or set OPENAI_BASE_URL to a local server.")
-    with index_options.open(path) as source:
+    with index_options.open(path) as source, warnings.catch_warnings(record=True) as caught:
         table = nc.extract(source, kind, model=model, where=only, concurrency=concurrency)
     for file in out or ():
         if file.suffix.lower() == ".csv":
@@ -158,14 +152,16 @@ def extract(
         elif file.suffix.lower() == ".html":
             table.save(file)
         else:
-            write_atomically(file, as_json_text(table.to_dicts()))
-        report(f"Saved {file}")
+            write_atomically(file, console.json_line(table.to_dicts()))
+        console.report(f"Saved {file}")
     if as_json:
-        write_json(table.to_dicts())
+        console.write(console.json_line(table.to_dicts()))
     elif not out:
-        write(table.to_csv())
-    for line in [*table.notices, *(f"{row.source}: {row.error}" for row in table.failed), table.summary()]:
-        report_problem(line)
+        console.write(table.to_csv())
+    failures = [f"{row.source}: {row.error}" for row in table.failed]
+    others = dict.fromkeys([*(str(warning.message) for warning in caught), *table.notices])
+    for line in [*(each for each in others if each not in "\n".join(failures)), *failures, table.summary()]:
+        console.report_problem(line)
     if len(table.failed) == len(table):
         raise Exit(1)
 
@@ -182,13 +178,11 @@ def chat(
     allow: Allow = None,
 ) -> None:
     """Ask one question after another, of documents or with tools."""
-    from nanochain.cli.chat import approver, converse
-
     if path is None:
         path = documents
     with ExitStack() as closing:
         tools, only = tool_options.load(closing), parse_filter(where)
-        approve = approver(tools, allow or (), is_interactive())
+        approve = approver(tools, allow or (), console.is_interactive())
         if path is None and index_options.store is None:
             return converse(_agent(model_options, tools, [], approve).stream, memory, "Hello.")
         source = index_options.open(path)
@@ -223,28 +217,29 @@ def search(
         index, _ = synced(source, only)
         passages = index.search(query, k, where=only)
     if as_json:
-        write_json([passage.to_dict() for passage in passages])
+        console.write(console.json_line([passage.to_dict() for passage in passages]))
         return
     if not passages:
-        report("No passage was found.")
+        console.report("No passage was found.")
     for number, passage in enumerate(passages, 1):
         lines = "".join(f"    {line}\n" for line in passage.text.splitlines() if line.strip())
-        write(f"[{number}] {passage.place} ({passage.score:.2f})\n{lines}\n")
+        console.write(f"[{number}] {passage.place} ({passage.score:.2f})\n{lines}\n")
 
 
 @_command("index")
 def index(path: Source, index_options: IndexOptions, as_json: AsJson = False) -> None:
     """Index a whole folder now. Files that were not read are listed."""
-    with index_options.open_folder(path) as folder, warnings.catch_warnings(record=True) as caught:
+    with index_options.open(path) as folder, warnings.catch_warnings(record=True) as caught:
+        assert not isinstance(folder, nc.vectorIndex)
         result = folder.index.sync(path, **index_options.keywords())
         folder.index.embed_pending()
-    report_other_warnings(caught, result)
+    console.report_other_warnings(caught, result)
     if as_json:
-        write_json(result)
+        console.write(console.json_line(result))
         return
     for line in [*dict.fromkeys(result.reasons.values()), *result.notes]:
-        report_problem(line)
-    write(f"{result}\n")
+        console.report_problem(line)
+    console.write(f"{result}\n")
 
 
 @_command("eval")
@@ -270,9 +265,9 @@ def evaluate(
         index, _ = synced(source, only)
         evaluation = nc.evaluate(index, file, k=k, model=model, where=only, max_searches=max_searches)
     if as_json:
-        write_json(evaluation.to_dict())
+        console.write(console.json_line(evaluation.to_dict()))
     else:
-        write(f"{evaluation}\n")
+        console.write(f"{evaluation}\n")
 
 
 @_command("summarize")
@@ -288,8 +283,8 @@ def summarize(
     with warnings.catch_warnings(record=True) as caught:  # They would break into the progress bar.
         documents = list(nc.load_documents(path, **file_options.keywords()))
     for warning in caught:
-        report_problem(warning.message)
-    write(nc.get_recursive_summary(documents, model=model, max_words=max_words) + "\n")
+        console.report_problem(warning.message)
+    console.write(nc.get_recursive_summary(documents, model=model, max_words=max_words) + "\n")
 
 
 @_command("serve")
@@ -306,13 +301,13 @@ def serve(
     allow: Allow = None,
 ) -> None:
     """Serve a folder or tools to chat front ends or MCP clients."""
-    from nanochain.cli.serving import document_tools, require_token, serve_app
-
     token = os.environ.get("NANOCHAIN_TOKEN") or os.environ.get("NANOCHAIN_MCP_TOKEN")
     only = parse_filter(where)
     if openai and http:
         raise BadParameter("Choose one of --openai and --http.")
     if openai or http:
+        with needs_extra("server", "Serving over HTTP"):
+            from nanochain._core.web_server import require_token, serve_http
         require_token(host, token)
     with ExitStack() as closing:
         with redirect_stdout(sys.stderr):  # What a tool's script prints must not reach the client.
@@ -323,22 +318,51 @@ def serve(
         elif not tools:
             raise InputError("There is nothing to serve. Give a PATH, --store, --tools or --openapi.")
 
-        if openai and source is not None and not tools:
+        if not openai:
+            if not http and console.is_interactive():
+                console.report("Waiting for an MCP client on standard input. For a server, add --openai or --http.")
+            address: Any = {"transport": "http" if http else "stdio", "host": host, "port": port, "token": token}
+            return nc.serve_mcp(tools + _document_tools(source, only), allow_writes=allow or False, **address)
+        if source is not None and not tools:
             application = nc.asgi(source, model=model_options.open_if_set(), where=only)
             synced(source, only)
-            serve_app(application, host, port, token)
-        elif openai:
-            from nanochain.cli.chat import approver
-
-            approve = approver(tools, allow or (), can_ask=False)
-            serve_app(nc.asgi(_agent(model_options, tools, document_tools(source, only), approve)), host, port, token)
         else:
-            options: dict[str, Any] = {}
-            if http:
-                options = {"transport": "http", "host": host, "port": port, "token": token}
-            elif is_interactive():
-                report("Waiting for an MCP client on standard input. For a server, add --openai or --http.")
-            nc.serve_mcp(tools + document_tools(source, only), allow_writes=allow or False, **options)
+            approve = approver(tools, allow or (), can_ask=False)
+            application = nc.asgi(_agent(model_options, tools, _document_tools(source, only), approve))
+        return serve_http(application, host, port, token, label="an OpenAI-compatible model", path="/v1")
+
+
+def _document_tools(source: Any, where: dict[str, Any] | None) -> "list[nc.Tool]":
+    """The tools over a source. A folder's come at once, since a client gives up on a server that starts slowly."""
+    from nanochain._core.threads import in_daemon_thread
+
+    if source is None:
+        return []
+    if isinstance(source, nc.vectorIndex):
+        return source.as_tools(where=where)
+    next_sync = 0.0
+
+    def sync() -> None:
+        nonlocal next_sync
+        started = time.monotonic()
+        if started >= next_sync:
+            source.refresh(where)
+            if not source.report.added and not source.report.changed:
+                next_sync = started + _IDLE_FACTOR * (time.monotonic() - started)
+
+    def call(name: str, /, **arguments: Any) -> object:
+        sync()  # A client must never read what has since been changed.
+        [tool] = [tool for tool in source.index.as_tools(where=where, every=True) if tool.name == name]
+        result = tool.call(**arguments)
+        if name == "list_documents" and (notices := source.notices(where)):
+            return "\n".join([str(result), "", "Not searchable:", *notices])  # A client does not show warnings.
+        return result
+
+    in_daemon_thread(sync)  # If this fails, the first call tries again, and gives the client the error.
+    return [
+        nc.Tool(tool.name, tool.description, partial(call, tool.name), tool.parameters, read_only=True)
+        for tool in source.index.as_tools(where=where, every=True)
+    ]
 
 
 def _agent(options: ModelOptions, tools: "list[nc.Tool]", always: "list[nc.Tool]", approve: Any) -> "nc.ReActAgent":
@@ -369,9 +393,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A legacy console shows "?" for what it cannot encode.
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: report_problem(message)
+        warnings.showwarning = lambda message, *_, **__: console.report_problem(message)
         try:
             app(prog_name="nanochain")
         except NanochainError as error:
-            report_problem(f"Error: {error}")
+            console.report_problem(f"Error: {error}")
             sys.exit(1)

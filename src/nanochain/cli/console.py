@@ -3,16 +3,11 @@
 import json
 import sys
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import nanochain as nc
 from nanochain.errors import printable
 from nanochain.text.cleaning import one_line
-
-if TYPE_CHECKING:
-    from nanochain.agent.run import Event
-    from nanochain.answer import Answer
-    from nanochain.messages import ToolCall
-    from nanochain.search.sync import SyncReport
 
 CALL_CHARS = 200
 
@@ -31,6 +26,7 @@ OPTION_FOR = {
     "model=": "--model",
     ", or use register_reader": "",
     ", pass api_key=": "",
+    "Pass token=": "Set NANOCHAIN_TOKEN to a secret token",
 }
 
 
@@ -39,21 +35,16 @@ def write(text: str) -> None:
     print(printable(text), end="", flush=True)
 
 
-def write_sources(answer: "Answer[Any]") -> None:
+def write_sources(answer: "nc.Answer[Any]") -> None:
     """End an answer whose text has been written: any figures to check, and then its sources."""
     write("".join(f"\n\n{part}" for part in (answer.caution(), answer.sources()) if part) + "\n")
 
 
-def write_json(value: object) -> None:
-    """Write a value as one line of JSON."""
-    print(as_json_text(value), flush=True)
-
-
-def as_json_text(value: object) -> str:
-    """JSON whose escapes keep every character, and keep it from acting on a terminal."""
+def json_line(value: object) -> str:
+    """A line of JSON whose escapes keep every character, and keep it from acting on a terminal."""
     from pydantic_core import to_jsonable_python
 
-    return json.dumps(to_jsonable_python(value))
+    return json.dumps(to_jsonable_python(value)) + "\n"
 
 
 def report(message: object) -> None:
@@ -69,7 +60,7 @@ def report_problem(message: object) -> None:
     report(text)
 
 
-def report_other_warnings(caught: list[warnings.WarningMessage], synced: "SyncReport") -> None:
+def report_other_warnings(caught: list[warnings.WarningMessage], synced: "nc.SyncReport") -> None:
     """Write those of a sync's warnings that are not also in its report."""
     reported = [*(synced.reasons[name] for name in synced.failed), *synced.notes]
     for warning in caught:
@@ -78,7 +69,7 @@ def report_other_warnings(caught: list[warnings.WarningMessage], synced: "SyncRe
             report_problem(message)
 
 
-def report_progress(event: "Event") -> None:
+def report_progress(event: "nc.Event") -> None:
     """Write a line for a tool call or a notice."""
     if event.type == "tool_call" and event.call is not None:
         report(f"[{describe_call(event.call)[:CALL_CHARS]}]")
@@ -86,7 +77,7 @@ def report_progress(event: "Event") -> None:
         report(f"[{event.text}]")
 
 
-def describe_call(call: "ToolCall") -> str:
+def describe_call(call: "nc.ToolCall") -> str:
     """A call on one line, with all of its arguments."""
     return f"{one_line(call.name)} {json.dumps(call.arguments, ensure_ascii=False)}"
 
@@ -100,9 +91,7 @@ def read_line(prompt: str) -> str | None:
     """The next line of input, or None at its end."""
     if sys.stdin is None or sys.stdin.closed:
         return None
-    if not is_interactive():
-        prompt = ""
     try:
-        return input(prompt).strip()
+        return input(prompt if is_interactive() else "").strip()
     except (EOFError, OSError):
         return None

@@ -6,7 +6,7 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable, Collection
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +19,6 @@ from nanochain.errors import InputError
 
 if TYPE_CHECKING:
     from nanochain.answer.sources import Folder
-    from nanochain.loading.options import ReadOptions
 
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Where = Annotated[str | None, Option(metavar="JSON", help="""A filter, such as '{"folders": {"$contains": "hr"}}'.""")]
@@ -59,13 +58,10 @@ def parse_filter(text: str | None) -> dict[str, Any] | None:
     """The filter that `--where` gives."""
     if text is None:
         return None
-    try:
-        where = json.loads(text)
-    except ValueError as error:
-        raise InputError(f"""--where takes JSON, such as '{{"source": "a.pdf"}}': {error}.""") from None
-    if not isinstance(where, dict):
-        raise InputError("""--where takes a JSON object, such as '{"source": "a.pdf"}'.""")
-    return where
+    with suppress(ValueError):
+        if isinstance(where := json.loads(text), dict):
+            return where
+    raise InputError("""--where takes a JSON object, such as '{"source": "a.pdf"}'.""")
 
 
 @dataclass
@@ -103,11 +99,6 @@ class FileOptions:
         """These options as `load_documents` and `sync` take them."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(FileOptions)}
 
-    def read_options(self) -> "ReadOptions":
-        from nanochain.loading.options import ReadOptions
-
-        return ReadOptions(**self.keywords())
-
 
 @dataclass
 class IndexOptions(FileOptions):
@@ -115,33 +106,29 @@ class IndexOptions(FileOptions):
     name: Annotated[str, _option("NAME", "The index's name in the store.")] = "documents"
     embedder: Annotated[str | None, _option("NAME", "An embedding model: a Hugging Face name or a folder.")] = None
 
-    def open_folder(self, path: str) -> "Folder":
-        """A path with its index, which is the one in `--store` or else a cached one. Nothing is synced."""
-        from nanochain.answer.sources import Folder
-        from nanochain.loading.folders import is_url, local_path
+    def open(self, path: str | None) -> "Folder | nc.vectorIndex":
+        """A path with its index, which is the one in `--store` or else a cached one. Nothing is synced.
 
+        With no path, it is the index in `--store` as it is.
+        """
+        from nanochain.answer.sources import Folder, refuse_read_options
+        from nanochain.loading.folders import is_url, local_path
+        from nanochain.loading.options import ReadOptions
+
+        reading = ReadOptions(**self.keywords())
+        if path is None:
+            if self.store is None:
+                raise InputError("Give the PATH of a folder or a file, or an index as --store.")
+            refuse_read_options(reading)
+            return nc.vectorIndex.load(self.store, name=self.name, embedder=self._embedder())
         if not is_url(path):
             local_path(path)  # A bad path must not leave a new store behind.
         if self.store is None:
-            return Folder(path, self.read_options(), embedder=self._embedder())
-        index = nc.vectorIndex(store=self.store, name=self.name, embedder=self._embedder())
-        return Folder(path, self.read_options(), index=index)
-
-    def open(self, path: str | None) -> "Folder | nc.vectorIndex":
-        """A path with its index or, with no path, the index in `--store` as it is."""
-        from nanochain.answer.sources import refuse_read_options
-
-        if path is not None:
-            return self.open_folder(path)
-        if self.store is None:
-            raise InputError("Give the PATH of a folder or a file, or an index as --store.")
-        refuse_read_options(self.read_options())
-        return nc.vectorIndex.load(self.store, name=self.name, embedder=self._embedder())
+            return Folder(path, reading, embedder=self._embedder())
+        return Folder(path, reading, index=nc.vectorIndex(store=self.store, name=self.name, embedder=self._embedder()))
 
     def _embedder(self) -> "nc.LocalEmbedder | None":
-        if self.embedder is None:
-            return None
-        return nc.LocalEmbedder(self.embedder)
+        return None if self.embedder is None else nc.LocalEmbedder(self.embedder)
 
 
 def synced(
@@ -173,7 +160,9 @@ class ToolOptions:
 
     def load(self, closing: ExitStack) -> "list[nc.Tool]":
         """The tools from every source. `closing` ends the connections to MCP servers."""
-        presets = dict(_name_and_value(pair) for pair in self.parameter or ())
+        if not all("=" in pair for pair in self.parameter or ()):
+            raise BadParameter("Write --parameter NAME=VALUE.")
+        presets = dict(pair.split("=", 1) for pair in self.parameter or ())
         tools: list[nc.Tool] = []
         for folder in self.tools or ():
             tools += nc.load_yaml_tools(folder)
@@ -186,10 +175,3 @@ class ToolOptions:
         for folder in self.actions or ():
             tools += nc.load_yaml_actions(folder, tools)
         return tools
-
-
-def _name_and_value(pair: str) -> tuple[str, str]:
-    name, equals, value = pair.partition("=")
-    if not equals:
-        raise BadParameter("Write --parameter NAME=VALUE.")
-    return name, value

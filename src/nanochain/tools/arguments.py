@@ -34,7 +34,7 @@ def decode_json_strings(arguments: dict[str, Any], schema: Schema, *, scalars: b
             return str(value)
         return value
 
-    return dict(_map_values(arguments, _alternatives([schema], schema), schema, decode))
+    return dict(_map_values(arguments, [schema], schema, decode))
 
 
 def refuse_numbers_as_dates(arguments: dict[str, Any], schema: Schema) -> None:
@@ -47,22 +47,33 @@ def refuse_numbers_as_dates(arguments: dict[str, Any], schema: Schema) -> None:
             raise InputError(f"{value!r} is not a date. Write one such as 2024-01-31 or 2024-01-31T09:30:00Z.")
         return value
 
-    _map_values(arguments, _alternatives([schema], schema), schema, check)
+    _map_values(arguments, [schema], schema, check)
 
 
-def _map_values(value: Any, options: list[Schema], root: Schema, change: Callable[[Any, list[Schema]], Any]) -> Any:
+def without_unset(arguments: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Undo `strict_schema` on the arguments: there, null for an optional property means that it was left out."""
+
+    def drop(value: Any, options: list[Schema]) -> Any:
+        if not isinstance(value, dict):
+            return value
+        required = {name for option in options for name in option.get("required", ())}
+        return {name: item for name, item in value.items() if item is not None or name in required}
+
+    return dict(_map_values(arguments, [schema], schema, drop))
+
+
+def _map_values(value: Any, schemas: list[Any], root: Schema, change: Callable[[Any, list[Schema]], Any]) -> Any:
     """Apply `change` to a value and then to all that it holds, each with the schemas that may describe it."""
+    options = _alternatives(schemas, root)
     if not options:
         return value
     value = change(value, options)
     if isinstance(value, list):
-        item_options = _alternatives(_item_schemas(options), root)
-        return [_map_values(item, item_options, root, change) for item in value]
+        inner = [each for option in options for each in option.get("prefixItems", ())]
+        inner += [option["items"] for option in options if "items" in option]
+        return [_map_values(item, inner, root, change) for item in value]
     if isinstance(value, dict):
-        changed = {}
-        for name, item in value.items():
-            changed[name] = _map_values(item, _alternatives(_property_schemas(options, name), root), root, change)
-        return changed
+        return {key: _map_values(item, _property_schemas(options, key), root, change) for key, item in value.items()}
     return value
 
 
@@ -75,15 +86,6 @@ def _is_plain(value: Any) -> bool:
 
 def _allows(options: list[Schema], kind: str) -> bool:
     return any(kind in option.get("type", kind) for option in options)
-
-
-def _item_schemas(options: list[Schema]) -> list[Any]:
-    schemas = []
-    for option in options:
-        schemas += option.get("prefixItems", ())
-        if "items" in option:
-            schemas.append(option["items"])
-    return schemas
 
 
 def _property_schemas(options: list[Schema], name: str) -> list[Any]:
@@ -125,19 +127,3 @@ def _target_of(reference: str, root: Schema) -> Any:
             return None
         node = node.get(key)
     return node
-
-
-def without_unset(value: Any, schema: Schema) -> Any:
-    """Undo `strict_schema` on a value: there, null for an optional property means that it was left out."""
-    for option in schema.get("anyOf", ()):
-        value = without_unset(value, option)
-    if isinstance(value, list):
-        return [without_unset(item, schema.get("items", {})) for item in value]
-    if not isinstance(value, dict) or "properties" not in schema:
-        return value
-    optional = schema["properties"].keys() - set(schema.get("required", ()))
-    kept = {}
-    for name, item in value.items():
-        if item is not None or name not in optional:
-            kept[name] = without_unset(item, schema["properties"].get(name, {}))
-    return kept

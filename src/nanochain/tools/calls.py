@@ -1,6 +1,6 @@
 """The one place where a model's call is validated, run, and turned into a result for the model."""
 
-from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import ItemsView, Iterable, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, is_dataclass, replace
@@ -109,7 +109,12 @@ def _failure(error: BaseException, tool: Tool, context: Any, max_chars: int) -> 
     reason = describe_failure(error)
     secrets = secrets_of(tool, context)
     if tool.takes_context:
-        secrets |= Secrets(text for text in _texts_of(context) if _MIN_CONTEXT_CHARS <= len(text) <= len(reason))
+        texts = []  # An error may quote a context whole, or by any of the values inside it.
+        for _, value in [("", context), *scalars_in({"context": context}, MAX_SEARCHED_PER_CALL)]:
+            if not isinstance(value, bool | None):
+                with suppress(Exception):  # Such as a database row whose session has closed
+                    texts += [str(value), repr(value).strip("'\"")]
+        secrets |= Secrets(text for text in texts if _MIN_CONTEXT_CHARS <= len(text) <= len(reason))
     return failed(secrets.redact_error(reason), max_chars)
 
 
@@ -118,15 +123,6 @@ def secrets_of(tool: Tool, context: Any) -> Secrets:
     if context is None or not tool.takes_context:
         return tool.secrets
     return tool.secrets | Secrets(secrets_among({"context": context}, MAX_SEARCHED_PER_CALL))
-
-
-def _texts_of(context: Any) -> Iterator[str]:
-    """The ways in which an error may quote a context: whole, or by any of the values inside it."""
-    for _, value in [("", context), *scalars_in({"context": context}, MAX_SEARCHED_PER_CALL)]:
-        if not isinstance(value, bool | None):
-            with suppress(Exception):  # Such as a database row whose session has closed
-                yield str(value)
-                yield repr(value).strip("'\"")
 
 
 def _without_attachments(value: Any, found: list[Attachment], depth: int = _ATTACHMENT_DEPTH) -> Any:

@@ -9,8 +9,20 @@ from urllib.parse import quote, unquote, urlsplit
 from nanochain._core.http import is_url
 from nanochain.errors import InputError, ToolNotFoundException, warn
 from nanochain.tools.openapi import EditedSpec, load_openapi_tools
-from nanochain.tools.openapi.document import Node, NotFound, Source, Spec, name_of, read_data
-from nanochain.tools.openapi.operations import METHODS, Operation, Parameter, is_true, read_operations, reported
+from nanochain.tools.openapi.spec import (
+    METHODS,
+    Node,
+    NotFound,
+    Operation,
+    Parameter,
+    Source,
+    Spec,
+    is_true,
+    name_of,
+    read_data,
+    read_operations,
+    reported,
+)
 from nanochain.tools.tool import Tool
 
 TOOL_DIRECTORY_ENDPOINT = "https://tool-directory.dialogplay.jp"
@@ -95,10 +107,19 @@ class ToolLoader:
             parameters: Values hidden from the model, such as the API key.
             **openapi_options: Any option of `load_openapi_tools`. `include=` selects other operations.
         """
+        try:
+            overrides = {
+                f"{method.upper()} {path}": override
+                for path, item in (self.integration.get("paths") or {}).items()
+                for method, override in item.items()
+                if method.lower() in METHODS
+            }
+        except AttributeError:
+            raise InputError(f"In integration {self.name!r}, `paths` must map paths to methods.") from None
         problems: list[str] = []
         operations = {each.endpoint: each for each in read_operations(self._spec, problems)}
         listed = []
-        for endpoint, override in self._overrides():
+        for endpoint, override in overrides.items():
             with reported(self._spec, endpoint, problems):
                 if endpoint not in operations:
                     raise InputError("integration.yaml lists it, but the spec has no such operation")
@@ -109,18 +130,6 @@ class ToolLoader:
             options["include"] = listed
         edited = EditedSpec(self._spec, list(operations.values()), problems)
         return load_openapi_tools(edited, parameters=parameters, **options)
-
-    def _overrides(self) -> list[tuple[str, Any]]:
-        """What the integration says about each operation, by "METHOD /path"."""
-        overrides = []
-        try:
-            for path, item in (self.integration.get("paths") or {}).items():
-                for method, override in item.items():
-                    if method.lower() in METHODS:
-                        overrides.append((f"{method.upper()} {path}", override))
-        except AttributeError:
-            raise InputError(f"In integration {self.name!r}, `paths` must map paths to methods.") from None
-        return overrides
 
     def _apply(self, override: Node, operation: Operation) -> None:
         operation.description = self._translated(override) or operation.description

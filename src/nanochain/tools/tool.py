@@ -91,10 +91,9 @@ class Tool(ToolDefinition):
         self.needs_approval = needs_approval
         self.read_only = read_only
         self.timeout = timeout
-        self._wrapped: Tool | None = None
         wrapped = wrapped_tool(function)
+        self._wrapped = wrapped if isinstance(wrapped, Tool) else None
         if isinstance(wrapped, Tool):
-            self._wrapped = wrapped
             self.needs_approval = needs_approval or wrapped.needs_approval
             self.read_only = read_only or wrapped.read_only
 
@@ -181,7 +180,7 @@ class Tool(ToolDefinition):
         try:
             self._check_schema(arguments)
         except InputError as error:
-            raise self._wrong_arguments(error) from None
+            raise InputError(f"Wrong arguments for {self.name}: {error}") from None
 
     def validate(self, arguments: dict[str, Any], context: Any = None) -> dict[str, Any]:
         """Validate a model's arguments, and convert them to the types that the function declares.
@@ -196,8 +195,7 @@ class Tool(ToolDefinition):
         Raises:
             InputError: The arguments are not valid, or the tool needs a context and has none.
         """
-        if context is None and self.needs_context:
-            raise InputError(f"{self.name} has a Context parameter, but no context was given. Pass context=.")
+        require_context(self, context)
         arguments = self._normalize(arguments)
         try:
             for name in self._hidden_names:
@@ -210,7 +208,7 @@ class Tool(ToolDefinition):
             else:
                 arguments = self._signature.validate(arguments)
         except InputError as error:
-            raise self._wrong_arguments(error) from None
+            raise InputError(f"Wrong arguments for {self.name}: {error}") from None
         if context is not None:
             for parameter in self._context_parameters:
                 arguments[parameter.name] = context
@@ -305,9 +303,6 @@ class Tool(ToolDefinition):
     def _check_schema(self, arguments: dict[str, Any]) -> None:
         self._validator.validate(arguments)
 
-    def _wrong_arguments(self, error: InputError) -> InputError:
-        return InputError(f"Wrong arguments for {self.name}: {error}")
-
     @cached_property
     def _validator(self) -> SchemaValidator:
         return SchemaValidator(self.parameters)
@@ -343,6 +338,12 @@ class Tool(ToolDefinition):
             if parameter.kind is Parameter.POSITIONAL_ONLY:
                 positional.append(keywords.pop(parameter.name, parameter.default))
         return partial(function, *positional, **keywords)
+
+
+def require_context(tool: Tool, context: Any) -> None:
+    """Raise InputError if the tool needs a context and there is none."""
+    if context is None and tool.needs_context:
+        raise InputError(f"{tool.name} has a Context parameter, but no context was given. Pass context=.")
 
 
 def describe_failure(error: BaseException) -> str:
@@ -464,11 +465,9 @@ def tool(
 
     def decorate(function: Function) -> Tool:
         tool_name, tool_description = name_and_description(function)
-        if description is not None:
-            tool_description = description
         return FunctionTool(
             name or tool_name,
-            tool_description,
+            tool_description if description is None else description,
             function,
             parameters,
             needs_approval=needs_approval,
@@ -504,7 +503,7 @@ def run_function(function: Callable[[], Any], timeout: float | None) -> Any:
         result = _call(function)
     else:
         result = in_daemon_thread(partial(_call, function)).result(timeout)
-    if _is_pending(result):
+    if inspect.isawaitable(result) or inspect.isasyncgen(result):
         return run_coroutine(_finish(result, timeout))
     return result
 
@@ -514,10 +513,7 @@ async def arun_function(function: Callable[[], Any], timeout: float | None) -> A
     async with asyncio.timeout(timeout):
         if inspect.iscoroutinefunction(function):
             return await function()
-        result = await in_thread(partial(_call, function))
-        if _is_pending(result):
-            return await _finish(result)
-        return result
+        return await _finish(await in_thread(partial(_call, function)))
 
 
 def _call(function: Callable[[], Any]) -> Any:
@@ -527,12 +523,10 @@ def _call(function: Callable[[], Any]) -> Any:
     return result
 
 
-def _is_pending(result: Any) -> bool:
-    return inspect.isawaitable(result) or inspect.isasyncgen(result)
-
-
 async def _finish(result: Any, timeout: float | None = None) -> Any:
     async with asyncio.timeout(timeout):
         if inspect.isasyncgen(result):
             return [item async for item in result]
-        return await result
+        if inspect.isawaitable(result):
+            return await result
+        return result

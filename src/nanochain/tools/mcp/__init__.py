@@ -4,7 +4,8 @@ import json
 import os
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from nanochain._core.json_schema import COMBINATORS, JSON_TYPES, Schema, rewrite_schemas
@@ -33,7 +34,7 @@ _KEYWORD_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-class MCPTools(list[Tool]):
+class MCPTools(list[Tool], AbstractContextManager["MCPTools"], AbstractAsyncContextManager["MCPTools"]):
     """A server's tools. The connection ends on `close()`, or at the end of a `with` block or of the program."""
 
     def __init__(self, tools: Iterable[Tool], handle: "_Handle") -> None:
@@ -42,16 +43,10 @@ class MCPTools(list[Tool]):
 
     def close(self) -> None:
         """End the connection and, for a command, its process."""
-        self._handle.close()
-
-    def __enter__(self) -> Self:
-        return self
+        self._handle.connection.close()
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *_: object) -> None:
         await in_thread(self.close)
@@ -85,10 +80,10 @@ def load_mcp_tools(
         ToolError: The server did not start, or did not answer.
     """
     with needs_extra("mcp", "Loading MCP tools"):
-        from nanochain.tools.mcp.connection import Connection, Target
+        from nanochain.tools.mcp.connection import Connection
     if timeout <= 0:
         raise InputError("timeout must be a positive number of seconds.")
-    handle = _Handle(Connection(Target(command_or_url, env or {}, cwd, headers or {}, timeout)))
+    handle = _Handle(Connection(command_or_url, env or {}, cwd, headers or {}, timeout))
     try:
         listed = handle.connection.list_tools()
         labels = {each.name: [each.name] for each in listed}
@@ -96,7 +91,7 @@ def load_mcp_tools(
         may_write = allowed_to_write(allow_writes, labels)
         tools = [_as_tool(each, handle, each.name in may_write) for each in listed if each.name in chosen]
     except BaseException:
-        handle.close()
+        handle.connection.close()
         raise
     return MCPTools(tools, handle)
 
@@ -106,12 +101,11 @@ class _Handle:
 
     def __init__(self, connection: "Connection") -> None:
         self.connection = connection
-        self.close = connection.close
         weakref.finalize(self, connection.close, wait=False)
 
 
 def _as_tool(listed: "types.Tool", handle: _Handle, may_write: bool) -> Tool:
-    secrets = handle.connection.target.secrets
+    secrets = handle.connection.secrets
 
     def call(**arguments: Any) -> Any:
         return _value_of(handle.connection.call(listed.name, arguments), secrets)
@@ -124,7 +118,7 @@ def _as_tool(listed: "types.Tool", handle: _Handle, may_write: bool) -> Tool:
         listed.name,
         secrets.redact(listed.description or listed.title or listed.name),
         call,
-        repaired(secrets.redact_data(listed.input_schema)),
+        rewrite_schemas(secrets.redact_data(listed.input_schema), _repaired),
         needs_approval=not (read_only or may_write),
         read_only=read_only,
         async_function=acall,
@@ -141,15 +135,11 @@ def _value_of(result: "types.CallToolResult", secrets: Secrets) -> Any:
     texts = [part for part in parts if isinstance(part, str)]
     if structured is not None and not _repeats(structured, texts):
         parts.append(json.dumps(structured, ensure_ascii=False))
+    parts = [secrets.redact(part) if isinstance(part, str) else part for part in parts]
     text = "\n".join(part for part in parts if isinstance(part, str))
     if result.is_error:
         raise ToolError(secrets.redact_error(text) or "The tool failed, and the server gave no reason.")
-    if not any(isinstance(part, Attachment) for part in parts):
-        return secrets.redact(text)
-    for index, part in enumerate(parts):
-        if isinstance(part, str):
-            parts[index] = secrets.redact(part)
-    return parts
+    return parts if any(isinstance(part, Attachment) for part in parts) else text
 
 
 def _repeats(structured: Any, texts: list[str]) -> bool:
@@ -194,16 +184,11 @@ def _read_binary(encoded: str, media_type: str | None, name: str | None = None) 
     return f"[{size:,} bytes of {media_type or 'unknown'} data, {reason}]"
 
 
-def repaired(schema: Schema) -> Schema:
+def _repaired(schema: Schema) -> Schema:
     """The schema without any keyword that is not valid, such as the `"required": null` that Go's encoder writes.
 
     That only widens it. The server still checks each call by its own rules.
     """
-    result: Schema = rewrite_schemas(schema, _repair_keywords)
-    return result
-
-
-def _repair_keywords(schema: Schema) -> Schema:
     if isinstance(schema.get("items"), list):  # A tuple, as drafts before 2020 wrote it
         schema["prefixItems"] = schema.pop("items")
     for keyword, value in list(schema.items()):

@@ -3,12 +3,13 @@
 import asyncio
 import atexit
 import os
+import re
 import shlex
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,10 +25,11 @@ from pydantic_core import to_json
 from nanochain._core.forks import after_fork
 from nanochain._core.http import is_url, tls_context
 from nanochain._core.secrets import Secrets, secrets_among
-from nanochain._core.threads import background_loop
+from nanochain._core.threads import background_loop, run_coroutine
 from nanochain.errors import InputError, ToolError
 
-Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+StrPath = str | os.PathLike[str]
+Command = StrPath | Sequence[StrPath]
 
 T = TypeVar("T")
 MAX_PAGES = 1000
@@ -38,23 +40,20 @@ _inherited: list[object] = []
 _open_connections: set["Connection"] = set()
 
 
-class Target:
-    """The server that `load_mcp_tools` was given.
+class Connection:
+    """Runs the SDK's client on a background loop. A forked child starts a session of its own.
 
     Attributes:
-        name: What errors call it, without any secret.
+        name: What errors call the server, without any secret.
         secrets: The credentials in its URL, command, environment and headers.
         timeout: Seconds for it to start, and for each call.
     """
 
     def __init__(
-        self,
-        source: Command,
-        env: Mapping[str, str],
-        cwd: str | os.PathLike[str] | None,
-        headers: Mapping[str, str],
-        timeout: float,
+        self, source: Command, env: Mapping[str, str], cwd: StrPath | None, headers: Mapping[str, str], timeout: float
     ) -> None:
+        self._closed = False
+        self._sessions: list[_Session] = []  # The current one is last. Any others are still closing.
         self.timeout = timeout
         self._headers = dict(headers)
         self._url = ""
@@ -87,6 +86,72 @@ class Target:
             # Checking a result against its output schema could only report finished work as a failure.
             yield await stack.enter_async_context(Client(transport, validate_tool_results=False))
 
+    def list_tools(self) -> list[types.Tool]:
+        """Open the session, and return the tools that the server offers."""
+        timed_out = (
+            f"{self.name} did not answer within {self.timeout:g} seconds. "
+            "Check that it speaks MCP, or pass a longer timeout=."
+        )
+        return run_coroutine(self._send(_list_tools, "list its tools", timed_out), "mcp")
+
+    def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """Call a tool. Raises ToolError if no result comes back."""
+        return run_coroutine(self._call(name, arguments), "mcp")
+
+    async def acall(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        """The async form of `call`."""
+        return await asyncio.wrap_future(_submit(self._call(name, arguments)))
+
+    def close(self, wait: bool = True) -> None:
+        """End the session and, for a command, its process. The garbage collector must not `wait` for that."""
+        self._closed = True
+        if self in _open_connections:
+            closing = _submit(self._close_sessions())
+            if wait:
+                closing.result()
+
+    async def _call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
+        try:
+            to_json(arguments)  # In the SDK's own writer, this failure would end the session.
+        except ValueError as error:
+            raise InputError(f"The arguments of {name} cannot be sent as JSON. {error}") from None
+        timed_out = f"{name} did not finish within {self.timeout:g} seconds, and may still do so."
+        return await self._send(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out)
+
+    async def _send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
+        with self.secrets.kept_from_logs():
+            try:
+                async with asyncio.timeout(self.timeout):
+                    session = self._current_session()
+                    with suppress(SessionNotFoundError):  # The server restarted or expired it, and so ran nothing.
+                        return await request(await session.client())
+                    session.close(delay=self.timeout)  # Other calls may still be waiting for the same answer.
+                    return await request(await self._current_session().client())
+            except TimeoutError:
+                problem = timed_out
+            except ToolError:
+                raise
+            except Exception as error:
+                problem = f"{self.name} could not {purpose}: {_cause(error)}"
+        if self._closed:
+            problem = f"{self.name} was closed during the call."
+        raise ToolError(self.secrets.redact_error(problem))  # Out here, as the SDK's error may hold a secret.
+
+    def _current_session(self) -> "_Session":
+        if self._closed:
+            raise ToolError(f"{self.name} is closed. Call its tools in the `with` block, or load them again.")
+        if not self._sessions or self._sessions[-1].is_over:
+            _open_connections.add(self)
+            self._sessions = [session for session in self._sessions if not session.task.done()]
+            self._sessions.append(_Session(self))
+        return self._sessions[-1]
+
+    async def _close_sessions(self) -> None:
+        for session in self._sessions:
+            session.close()
+        await asyncio.gather(*(session.task for session in self._sessions))
+        _open_connections.discard(self)
+
 
 def _words_of(source: Command) -> list[str]:
     """A command as its program and arguments."""
@@ -109,108 +174,17 @@ def _words_of(source: Command) -> list[str]:
 
 def _secrets_in_command(words: list[str]) -> Secrets:
     """Those in a URL, in an option such as `--api-key KEY`, or in a header such as `X-Api-Key: KEY`."""
-    found = []
-    for word in words:
-        name, _, value = word.partition(":")
-        found += secrets_among({"argument": word})
-        if "/" not in name and not value.startswith("//"):
-            found += secrets_among({name: value.strip()})
+    pairs = [("argument", word) for word in words]
+    pairs += re.findall(r"^([\w-]+): *(?!//)(.+)", "\n".join(words), re.MULTILINE)
     for option, value in pairwise(words):
         if option.startswith("-") and "=" not in option and not value.startswith("-"):
-            found += secrets_among({option: value})
-    return Secrets(found)
-
-
-class Connection:
-    """Runs the SDK's client on a background loop. A forked child starts a session of its own."""
-
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self._closed = False
-        self._sessions: list[_Session] = []  # The current one is last. Any others are still closing.
-
-    def list_tools(self) -> list[types.Tool]:
-        """Open the session, and return the tools that the server offers."""
-        timed_out = (
-            f"{self.target.name} did not answer within {self.target.timeout:g} seconds. "
-            "Check that it speaks MCP, or pass a longer timeout=."
-        )
-        return _result_of(_submit(self._send(_list_tools, "list its tools", timed_out)))
-
-    def call(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Call a tool. Raises ToolError if no result comes back."""
-        return _result_of(self._submit_call(name, arguments))
-
-    async def acall(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """The async form of `call`."""
-        return await asyncio.wrap_future(self._submit_call(name, arguments))
-
-    def close(self, wait: bool = True) -> None:
-        """End the session and, for a command, its process. The garbage collector must not `wait` for that."""
-        self._closed = True
-        if self in _open_connections:
-            closing = _submit(self._close_sessions())
-            if wait:
-                closing.result()
-
-    def _submit_call(self, name: str, arguments: dict[str, Any]) -> Future[types.CallToolResult]:
-        try:
-            to_json(arguments)  # In the SDK's own writer, this failure would end the session.
-        except ValueError as error:
-            raise InputError(f"The arguments of {name} cannot be sent as JSON. {error}") from None
-        timed_out = f"{name} did not finish within {self.target.timeout:g} seconds, and may still do so."
-        return _submit(self._send(lambda client: client.call_tool(name, arguments), f"run {name}", timed_out))
-
-    async def _send(self, request: Callable[[Client], Awaitable[T]], purpose: str, timed_out: str) -> T:
-        target = self.target
-        with target.secrets.kept_from_logs():
-            try:
-                async with asyncio.timeout(target.timeout):
-                    return await self._send_in_session(request)
-            except TimeoutError:
-                problem = timed_out
-            except ToolError:
-                raise
-            except Exception as error:
-                problem = f"{target.name} could not {purpose}: {_cause(error)}"
-        if self._closed:
-            problem = f"{target.name} was closed during the call."
-        raise ToolError(target.secrets.redact_error(problem))  # Out here, as the SDK's error may hold a secret.
-
-    async def _send_in_session(self, request: Callable[[Client], Awaitable[T]]) -> T:
-        session = self._current_session()
-        try:
-            return await request(await session.client())
-        except SessionNotFoundError:  # The server restarted or expired it, and so ran nothing.
-            session.close(delay=self.target.timeout)  # Other calls may still be waiting for the same answer.
-            return await request(await self._current_session().client())
-
-    def _current_session(self) -> "_Session":
-        if self._closed:
-            raise ToolError(f"{self.target.name} is closed. Call its tools in the `with` block, or load them again.")
-        if not self._sessions or self._sessions[-1].is_over:
-            _open_connections.add(self)
-            self._sessions = [session for session in self._sessions if not session.task.done()]
-            self._sessions.append(_Session(self.target))
-        return self._sessions[-1]
-
-    async def _close_sessions(self) -> None:
-        for session in self._sessions:
-            session.close()
-        await asyncio.gather(*(session.task for session in self._sessions))
-        _open_connections.discard(self)
+            pairs.append((option, value))
+    return Secrets(secret for name, value in pairs for secret in secrets_among({name: value}))
 
 
 def _submit(coroutine: Coroutine[Any, Any, T]) -> Future[T]:
     loop, _ = background_loop("mcp")
     return asyncio.run_coroutine_threadsafe(coroutine, loop)
-
-
-def _result_of(future: Future[T]) -> T:
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # After Ctrl-C
 
 
 @atexit.register
@@ -233,11 +207,11 @@ after_fork(_leave_sessions_to_the_parent)
 class _Session:
     """One task that both opens and closes an SDK client, as its cancel scopes require."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, server: Connection) -> None:
         self.is_over = False
-        self._target = target
+        self._server = server
         self._client: Client | None = None
-        self._problem = f"{target.name} was closed during the call."
+        self._problem = f"{server.name} was closed during the call."
         self._ready = asyncio.Event()
         self._scope = anyio.CancelScope()
         self.task = asyncio.create_task(self._hold_open())
@@ -253,27 +227,24 @@ class _Session:
         self._scope.deadline = anyio.current_time() + delay
 
     async def _hold_open(self) -> None:
+        secrets = self._server.secrets
         # The server's stderr goes to a file: a notebook's has no descriptor, and the text may hold secrets.
         with tempfile.TemporaryFile("w+", errors="replace") as stderr:
             try:
                 with self._scope:
-                    async with self._target.connect(stderr) as client:
+                    async with self._server.connect(stderr) as client:
                         self._client = client
                         self._ready.set()
                         await anyio.sleep_forever()
             except Exception as error:
                 stderr.seek(0)
-                self._problem = self._explain(error, stderr.read())
+                said = secrets.redact_error(stderr.read()).strip()[-_MAX_QUOTED_CHARS:]
+                advice = f"It said:\n{said}" if said else "Check the command or URL, and its credentials."
+                cause = secrets.redact_error(f"{self._server.name} could not be opened: {_cause(error)}.")
+                self._problem = f"{cause} {advice}"
             finally:
                 self.is_over = True
                 self._ready.set()
-
-    def _explain(self, error: Exception, stderr: str) -> str:
-        secrets = self._target.secrets
-        problem = secrets.redact_error(f"{self._target.name} could not be opened: {_cause(error)}.")
-        if not stderr.strip():
-            return f"{problem} Check the command or URL, and its credentials."
-        return f"{problem} It said:\n{secrets.redact_error(stderr).strip()[-_MAX_QUOTED_CHARS:]}"
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

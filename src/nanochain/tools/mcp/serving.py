@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 from contextlib import redirect_stdout, suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 from urllib.parse import quote
 
 from nanochain._core.json_schema import compatible_schema
@@ -14,11 +14,15 @@ from nanochain.messages import Attachment, ToolCall
 from nanochain.text.cleaning import clean_text
 from nanochain.tools.calls import MAX_RESULT_CHARS, acall_tool
 from nanochain.tools.choosing import Names, allowed_to_write
-from nanochain.tools.tool import Tool, tools_by_name
+from nanochain.tools.tool import Tool, require_context, tools_by_name
 
-if TYPE_CHECKING:
-    from mcp import types
+with suppress(ModuleNotFoundError):  # `serve_mcp` names the missing extra when it is called.
+    from mcp import MCPError, types
     from mcp.server.lowlevel import Server
+    from mcp.server.stdio import stdio_server
+    from mcp.server.transport_security import TransportSecuritySettings
+
+    from nanochain._core.web_server import require_token, serve_http
 
 
 def serve_mcp(
@@ -54,45 +58,44 @@ def serve_mcp(
     """
     with needs_extra("mcp", "Serving tools over MCP"):
         import mcp  # noqa: F401
-
-        from nanochain._core.web_server import LOOPBACK
     if transport not in ("stdio", "http"):
         raise InputError(f'transport must be "stdio" or "http", not {transport!r}.')
-    if transport == "http" and host not in LOOPBACK and not token:
-        raise InputError(f"Anyone who can reach {host} could call these tools. Pass token=, or use 127.0.0.1.")
-    served = _tools_to_serve(tools, allow_writes)
-    for tool in served:
-        if tool.needs_context and context is None:
-            raise InputError(f"{tool.name} has a Context parameter, but no context was given. Pass context=.")
-    server = _build_server(served, name, instructions, context, max_result_chars)
-    with suppress(KeyboardInterrupt):
-        if transport == "stdio":
-            run_coroutine(_serve_stdio(server))
-        else:
-            _serve_http(server, host, port, token)
-
-
-def _tools_to_serve(sources: Iterable[ToolLike], allow_writes: bool | Names) -> list[Tool]:
-    tools = tools_by_name(sources)
-    allowed = allowed_to_write(allow_writes, {name: [name] for name in tools})
-    left_out = [name for name, tool in tools.items() if tool.needs_approval and name not in allowed]
+    by_name = tools_by_name(tools)
+    allowed = allowed_to_write(allow_writes, {name: [name] for name in by_name})
+    left_out = [name for name, tool in by_name.items() if tool.needs_approval and name not in allowed]
     if left_out:
         warn(f"Not served, as they need approval: {', '.join(left_out)}. To serve one, name it in allow_writes=.")
-    for name in left_out:
-        del tools[name]
-    return list(tools.values())
+    served = [tool for tool in by_name.values() if tool.name not in left_out]
+    for tool in served:
+        require_context(tool, context)
+
+    server = _build_server(served, name, instructions, context, max_result_chars)
+    if transport == "http":
+        require_token(host, token)
+        checked_by_us = TransportSecuritySettings(enable_dns_rebinding_protection=False)
+        app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=checked_by_us)
+        serve_http(app, host, port, token, label="MCP", path="/mcp")
+    else:
+        with suppress(KeyboardInterrupt):
+            run_coroutine(_serve_stdio(server))
 
 
 def _build_server(tools: list[Tool], name: str, instructions: str | None, context: Any, max_chars: int) -> "Server":
-    from mcp import MCPError, types
-    from mcp.server.lowlevel import Server
-
     aliases = tool_aliases(tool.name for tool in tools)
     by_alias = {aliases[tool.name]: tool for tool in tools}
-    listing = {alias: _describe(tool, alias) for alias, tool in by_alias.items()}
+    listing = [
+        types.Tool(
+            name=alias,
+            title=tool.name,
+            description=tool.description,
+            input_schema=compatible_schema(tool.parameters),  # Never the strict form, where nothing is optional
+            annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
+        )
+        for alias, tool in by_alias.items()
+    ]
 
     async def list_tools(request: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=list(listing.values()))
+        return types.ListToolsResult(tools=listing)
 
     async def call_tool(request: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         if params.name not in by_alias:
@@ -113,21 +116,7 @@ def _build_server(tools: list[Tool], name: str, instructions: str | None, contex
     )
 
 
-def _describe(tool: Tool, alias: str) -> "types.Tool":
-    from mcp import types
-
-    return types.Tool(
-        name=alias,
-        title=tool.name,
-        description=tool.description,
-        input_schema=compatible_schema(tool.parameters),  # Never the strict form, where nothing is optional
-        annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
-    )
-
-
 def _as_block(attachment: Attachment) -> "types.ContentBlock":
-    from mcp import types
-
     name = attachment.name or "attachment"
     if attachment.base64 is None:
         return types.ResourceLink(name=name, uri=attachment.url, mime_type=attachment.media_type)
@@ -139,20 +128,8 @@ def _as_block(attachment: Attachment) -> "types.ContentBlock":
 
 
 async def _serve_stdio(server: "Server") -> None:
-    from mcp.server.stdio import stdio_server
-
     # The SDK points descriptor 1 at stderr while it serves. Text left in Python's buffer would outlast that.
     async with stdio_server() as (reader, writer):
         sys.stdout.flush()
         with redirect_stdout(sys.stderr):
             await server.run(reader, writer, server.create_initialization_options())
-
-
-def _serve_http(server: "Server", host: str, port: int, token: str | None) -> None:
-    from mcp.server.transport_security import TransportSecuritySettings
-
-    from nanochain._core.web_server import serve_http
-
-    checked_by_us = TransportSecuritySettings(enable_dns_rebinding_protection=False)
-    app = server.streamable_http_app(stateless_http=True, json_response=True, transport_security=checked_by_us)
-    serve_http(app, host, port, token, label="MCP", path="/mcp")

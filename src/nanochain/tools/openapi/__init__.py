@@ -8,9 +8,7 @@ from nanochain._core.http import MAX_BYTES, TIMEOUT, is_url
 from nanochain.errors import InputError, warn
 from nanochain.tools.choosing import Names, allowed_to_write, included
 from nanochain.tools.openapi.access import Access
-from nanochain.tools.openapi.document import Source, Spec
-from nanochain.tools.openapi.operations import Operation, read_operations, reported
-from nanochain.tools.openapi.schemas import Converter
+from nanochain.tools.openapi.spec import Operation, Source, Spec, read_operations, reported
 from nanochain.tools.openapi.tool import OperationTool
 from nanochain.tools.tool import Tool
 
@@ -67,7 +65,6 @@ def load_openapi_tools(
     labels = {each.name: [each.name, each.id, each.endpoint] for each in operations}
     writers = allowed_to_write(allow_writes, labels)
     chosen = included(include, {each.name: [*labels[each.name], each.path, *each.tags] for each in operations})
-    converter = Converter(document)
     tools: list[Tool] = []
     notices: list[str] = []
     for operation in operations:
@@ -75,9 +72,7 @@ def load_openapi_tools(
             continue
         with reported(document, operation.endpoint, problems, operation.id):
             may_write = operation.name in writers
-            tool = OperationTool(
-                operation, access, converter, may_write=may_write, timeout=timeout, max_bytes=max_response_bytes
-            )
+            tool = OperationTool(operation, access, may_write=may_write, timeout=timeout, max_bytes=max_response_bytes)
             tools.append(tool)
             notices += tool._nested.notices
     if problems and not tools:

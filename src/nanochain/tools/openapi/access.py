@@ -9,8 +9,7 @@ from urllib.parse import urljoin, urlsplit
 from nanochain._core.http import is_url
 from nanochain._core.secrets import Secrets, secrets_among, secrets_in_text
 from nanochain.errors import InputError
-from nanochain.tools.openapi.document import Node, Spec
-from nanochain.tools.openapi.operations import PLACEHOLDER, Operation, Parameter
+from nanochain.tools.openapi.spec import PLACEHOLDER, Node, Operation, Parameter, Spec
 
 
 @dataclass(repr=False)
@@ -62,7 +61,7 @@ class Access:
         self.client = client
         self.presets = {name: value for name, value in presets.items() if value not in (None, "")}
         self.headers = {name.lower(): str(value).strip() for name, value in headers.items() if value}
-        self._spec = spec
+        self.spec = spec
         self._base_url = base_url
         self._presets_in_lower_case = {name.lower(): value for name, value in self.presets.items()}
         self._schemes = _security_schemes(spec)
@@ -110,7 +109,7 @@ class Access:
             value = self._credential(scheme) or self._sent_with_every_call(*_slot(scheme.location, scheme.key))
             if value and len(str(value)) > 3:  # A demo key such as "1" would spoil every result.
                 found.append(str(value))
-        for url in (self._base_url, self._spec.url, self._client_url):
+        for url in (self._base_url, self.spec.url, self._client_url):
             found += secrets_in_text(url or "")
         in_headers = Secrets.in_settings(self._on_client["header"]) | Secrets.in_settings(self.headers)
         return Secrets(found) | Secrets.among(self.presets) | in_headers
@@ -167,7 +166,9 @@ class Access:
         if not scheme.prefix or str(value).lower().startswith(f"{scheme.prefix.lower()} "):
             return value
         if scheme.prefix == "Basic":
-            value = _basic_credentials(value)
+            login = ":".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+            user, _, password = login.partition(":")
+            value = base64.b64encode(f"{user}:{password}".encode()).decode()
         return f"{scheme.prefix} {value}"
 
     def _server_url(self, server: Node) -> str:
@@ -181,7 +182,7 @@ class Access:
             if urlsplit(self._client_url).path.strip("/"):
                 return self._client_url
             return urljoin(self._client_url, urlsplit(url).path)
-        url = urljoin(self._spec.url or "", url)
+        url = urljoin(self.spec.url or "", url)
         unset = PLACEHOLDER.search(url)
         if unset:
             raise InputError(f"its server has no value for {unset[0]}. Give it in parameters=, or pass base_url=")
@@ -195,13 +196,6 @@ def _slot(location: str, name: str) -> tuple[str, str]:
     if location == "header":
         return location, name.lower()
     return location, name
-
-
-def _basic_credentials(login: Any) -> str:
-    if isinstance(login, tuple | list):
-        login = ":".join(map(str, login))
-    user, _, password = str(login).partition(":")
-    return base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
 def _client_values(client: Any) -> dict[str, dict[str, str]]:
@@ -233,11 +227,9 @@ def _security_schemes(spec: Spec) -> dict[str, _SecurityScheme]:
         kind = node.get("type")
         if kind == "apiKey":
             schemes[name] = _SecurityScheme(name, node.get("in", "header"), str(node.get("name", name)))
-        elif kind == "http":
-            prefix = str(node.get("scheme", "bearer")).capitalize()
-            schemes[name] = _SecurityScheme(name, "header", "Authorization", prefix)
-        elif kind == "basic":
-            schemes[name] = _SecurityScheme(name, "header", "Authorization", "Basic")
+        elif kind in ("http", "basic"):  # Swagger 2 has `type: basic` for OpenAPI 3's `scheme: basic`.
+            prefix = "basic" if kind == "basic" else str(node.get("scheme", "bearer"))
+            schemes[name] = _SecurityScheme(name, "header", "Authorization", prefix.capitalize())
         elif kind in ("oauth2", "openIdConnect"):
             schemes[name] = _SecurityScheme(name, "header", "Authorization", "Bearer")
     return schemes

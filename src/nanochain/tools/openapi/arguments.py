@@ -4,14 +4,19 @@ import json
 import math
 import re
 from bisect import bisect_left
-from dataclasses import dataclass, field
-from functools import cache, partial
+from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
 
 from nanochain._core.json_schema import with_note, without_properties
+from nanochain._core.secrets import names_a_credential
 from nanochain.errors import InputError
-from nanochain.tools.openapi.document import Node
-from nanochain.tools.openapi.operations import FORM, MULTIPART, Body, Parameter, is_json, unique
+from nanochain.tools.openapi.access import Access
 from nanochain.tools.openapi.schemas import BRIEF, FULL, MAX_BYTES, NAMES_ONLY, Converter, Detail, TooLarge, as_type
+from nanochain.tools.openapi.spec import FORM, MULTIPART, Body, Node, Parameter, Spec, is_json, unique
 
 _FILE_NOTE = "The file's text, or a base64 data: URL. Not a path."
 _DEPTHS = range(1, 16)
@@ -54,61 +59,47 @@ class Arguments:
         return argument
 
 
-def arguments_of(
-    parameters: list[Parameter], body: Body | None, presets: set[str], converter: Converter, room: int
-) -> Arguments:
+def arguments_of(parameters: list[Parameter], body: Body | None, presets: set[str], spec: Spec, room: int) -> Arguments:
     """An operation's arguments: in full if they fit, else briefly and as deep as fits, else by name alone.
 
     Args:
         parameters: Those that the model gives.
         body: The operation's body, if it has one.
         presets: The names of the fields to hide.
-        converter: For the operation's spec.
+        spec: The operation's spec.
         room: The most bytes that the schema may take.
     """
-    build = partial(_build, parameters, body, presets, converter)
 
-    def if_it_fits(detail: Detail, depth: float) -> tuple[Arguments, str] | None:
-        converter.start(detail, depth)
-        try:
-            arguments = build()
-        except (TooLarge, RecursionError):
-            return None
-        text = json.dumps(arguments.schema)
-        if len(text) > room:
-            return None
-        return arguments, text
+    @cache
+    def if_it_fits(detail: Detail, depth: float) -> Arguments | None:
+        with suppress(TooLarge, RecursionError):
+            arguments = _build(parameters, body, presets, Converter(spec, detail, depth))
+            text = json.dumps(arguments.schema)
+            if len(text) <= room:
+                return replace(arguments, schema=json.loads(text))  # A copy, as the converter's schemas are shared.
+        return None
 
     found = if_it_fits(FULL, math.inf)
     if found is None:
-        brief = cache(partial(if_it_fits, BRIEF))
-        depths_that_fit = bisect_left(_DEPTHS, True, key=lambda depth: brief(depth) is None)
-        found = brief(max(depths_that_fit, 1))
-    if found is None:
-        converter.start(NAMES_ONLY, depth=1, budget=100 * MAX_BYTES)
-        try:
-            arguments = _trimmed(build(), room)
-        except TooLarge:
-            raise InputError("its schemas are too large even in outline") from None
-        found = arguments, json.dumps(arguments.schema)
-    arguments, text = found
-    arguments.schema = json.loads(text)  # The converter's own schemas are shared between tools.
-    return arguments
+        depths_that_fit = bisect_left(_DEPTHS, True, key=lambda depth: if_it_fits(BRIEF, depth) is None)
+        found = if_it_fits(BRIEF, max(depths_that_fit, 1))
+    try:
+        names_only = Converter(spec, NAMES_ONLY, depth=1, budget=100 * MAX_BYTES)
+        return found or _trimmed(deepcopy(_build(parameters, body, presets, names_only)), room)
+    except TooLarge:
+        raise InputError("its schemas are too large even in outline") from None
 
 
 def _trimmed(arguments: Arguments, room: int) -> Arguments:
     """If there are too many arguments even to name, accept the last optional ones without listing them."""
     schema = arguments.schema
     excess = len(json.dumps(schema)) - room
-    if excess <= 0:
-        return arguments
-    schema["additionalProperties"] = True
     required = set(schema.get("required", ()))
-    for name in reversed(sorted(schema["properties"], key=lambda name: name not in required)):  # noqa: C413
+    optional = [name for name in schema["properties"] if name not in required]
+    while excess > 0 and optional:
+        name = optional.pop()
         excess -= len(json.dumps({name: schema["properties"].pop(name)}))
-        if excess <= 0:
-            return arguments
-    schema.pop("required", None)
+        schema["additionalProperties"] = True
     return arguments
 
 
@@ -120,7 +111,7 @@ def _build(parameters: list[Parameter], body: Body | None, presets: set[str], co
         if parameter.location == "body":
             field_descriptions[parameter.name] = description
             continue
-        schema = dict(converter.convert(parameter.schema, level=1))
+        schema = converter.convert(parameter.schema, level=1)
         if description:
             schema["description"] = description
         if parameter.fallback is not None:
@@ -149,8 +140,7 @@ def _add_body(arguments: Arguments, body: Body, presets: set[str], converter: Co
     has_variants = any(set(each) - {"required", "description"} for each in variants)
     has_fields = "properties" in schema and (schema["properties"] or arguments.preset_fields)
     if has_variants or not has_fields:
-        description = converter.description(body.description, level=1)
-        if description:
+        if description := converter.description(body.description, level=1):
             schema["description"] = description
         arguments.whole_body = arguments.add("body", "request", schema, bool(body.required))
         return
@@ -193,3 +183,102 @@ def _is_file(schema: Node) -> bool:
     if schema.get("format") == "binary" or ("items" in schema and _is_file(schema["items"])):
         return True
     return any(map(_is_file, schema.get("anyOf", ())))
+
+
+class NestedPresets:
+    """Takes the fields that presets fill out of `layout.schema`, and applies the presets to each call.
+
+    A nested field that shares a preset's name may mean the same, or may be the `id` of something else. The model can
+    set neither. It is filled in if it is the operation's only place for that preset, or if a preset names its path.
+
+    Args:
+        access: Holds the presets.
+        layout: One operation's arguments.
+        taken: The names of its parameters and top-level fields that are preset.
+
+    Attributes:
+        notices: A warning for each field whose meaning the developer should confirm.
+    """
+
+    def __init__(self, access: Access, layout: Arguments, taken: set[str]) -> None:
+        self.notices: list[str] = []
+        self._access = access
+        self._layout = layout
+        self._filled: dict[str, dict[str, Any]] = {}  # The values for each object, by its path
+        if not access.presets:
+            return
+        objects = [found for name, each in layout.schema["properties"].items() for found in _objects(each, name)]
+        paths = {(parent, name) for parent, schema in objects for name in schema["properties"]}
+        top_level = [each.name for each in layout.parameters.values()] + list(layout.fields.values())
+        self._note_near_misses({*top_level, *(name for _, name in paths)})
+        for name in access.field_presets.keys() & layout.preset_fields:  # A body may be one object or a list of them.
+            self._filled.setdefault(layout.whole_body or "", {})[name] = access.presets[name]
+        for parent, name in sorted(paths):
+            path = f"{parent}.{name}"
+            if path in access.presets:
+                self._filled.setdefault(parent, {})[name] = access.presets[path]
+            elif self._is_guarded(parent, name):
+                is_only_place = name not in taken and [each for _, each in paths].count(name) == 1
+                fills = is_only_place and not names_a_credential(name)
+                if fills:
+                    self._filled.setdefault(parent, {})[name] = access.presets[name]
+                if not (fills and parent == layout.whole_body):
+                    effect = "fills" if fills else "keeps the model from setting"
+                    self.notices.append(
+                        f"The preset {name!r} {effect} the nested field {path!r}. "
+                        f"In parameters=, give {path!r} its value, or None to leave it to the model."
+                    )
+        for parent, schema in objects:
+            schema.update(without_properties(schema, self._filled.get(parent, {})))
+
+    def applied(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with the presets filled in. Raises InputError if they set a field that a preset guards."""
+        if not self._access.field_presets:
+            return arguments
+        # Leaving out a `filter` must not lift its preset.
+        filters: dict[str, Any] = {name: {} for name in self._layout.parameters if name in self._filled}
+        return {name: self._applied(value, name) for name, value in (filters | arguments).items()}
+
+    def _applied(self, value: Any, path: str) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._applied(item, path) for item in value]
+        if not isinstance(value, dict):
+            return value
+        for name, item in value.items():
+            if self._is_guarded(path, name) and str(item) != str(self._access.presets[name]):
+                raise InputError(
+                    f"{path}.{name} cannot be set, because {name} is preset, so nothing was sent. Leave it out, "
+                    f"or load the tools with parameters={{'{path}.{name}': None}} if it means something else."
+                )
+        fields = {name: self._applied(item, f"{path}.{name}") for name, item in value.items()}
+        return fields | self._filled.get(path, {})
+
+    def _is_guarded(self, parent: str, name: str) -> bool:
+        if name not in self._access.field_presets or name in self._filled.get(parent, {}):
+            return False
+        return f"{parent}.{name}" not in self._access.left_to_model
+
+    def _note_near_misses(self, names: set[str]) -> None:
+        """A preset that misses its field by case or punctuation leaves the model to choose that value."""
+        by_letters = {_letters(preset): preset for preset in self._access.presets}
+        for name in sorted(names - self._access.presets.keys()):
+            if _letters(name) in by_letters:
+                self.notices.append(
+                    f"parameters= has {by_letters[_letters(name)]!r}, but the model can still set {name!r}. "
+                    "Spell the preset as the spec does."
+                )
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
+def _objects(schema: Node, path: str) -> Iterator[tuple[str, Node]]:
+    """Each schema that has properties, with the dotted names that lead to it. A list adds nothing to the path."""
+    if "properties" in schema:
+        yield path, schema
+        for name, each in schema["properties"].items():
+            yield from _objects(each, f"{path}.{name}")
+    for each in [*schema.get("anyOf", ()), *schema.get("prefixItems", ()), schema.get("items")]:
+        if each:
+            yield from _objects(each, path)

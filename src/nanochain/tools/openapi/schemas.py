@@ -6,11 +6,11 @@ Leaving detail out only ever widens a schema, so whatever the API takes still pa
 import json
 import math
 import re
-from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 from nanochain._core.json_schema import JSON_TYPES, is_portable_pattern, without_properties
-from nanochain.tools.openapi.document import Node, Spec
+from nanochain.tools.openapi.spec import Node, Spec
 
 MAX_BYTES = 32_000
 _MAX_NESTED_REFERENCES = 40
@@ -23,8 +23,7 @@ _CONSTRAINTS = {*_BOUNDS, *_COUNTS, "format", "pattern", "readOnly", "uniqueItem
 _MAX_PATTERN_CHARS = 500
 
 
-@dataclass(frozen=True, eq=False)
-class Detail:
+class Detail(NamedTuple):
     """How much of a schema is kept. Lengths are in characters.
 
     Attributes:
@@ -46,49 +45,38 @@ NAMES_ONLY = Detail(argument_text=0, inner_text=0, values=100, outline=0)
 
 
 class TooLarge(Exception):
-    """The schemas converted since `start` cannot fit in a tool."""
-
-
-class _Converted(NamedTuple):
-    schema: Node
-    size: int
-    cut_at: set[str]  # The enclosing references that it met again. It can be reused only inside those.
+    """The schemas converted so far cannot fit in a tool."""
 
 
 class Converter:
-    """Converts the schemas of one spec, and reuses its work from one operation to the next."""
+    """Converts the schemas of one tool.
 
-    def __init__(self, spec: Spec) -> None:
+    Args:
+        spec: Where each `$ref` is looked up.
+        detail: How much text and how many values to keep.
+        depth: The deepest level that is shown whole. The tool's own arguments are level 1.
+        budget: A rough count of bytes, after which `convert` raises TooLarge.
+    """
+
+    def __init__(self, spec: Spec, detail: Detail, depth: float, budget: int = MAX_BYTES * 3 // 2) -> None:
         self._spec = spec
-        self._cache: dict[tuple[object, ...], _Converted] = {}
-        self.start(FULL)
-
-    def start(self, detail: Detail, depth: float = math.inf, budget: int = MAX_BYTES * 3 // 2) -> None:
-        """Begin a tool.
-
-        Args:
-            detail: How much text and how many values to keep.
-            depth: The deepest level that is shown whole. The tool's own arguments are level 1.
-            budget: A rough count of bytes, after which `convert` raises TooLarge.
-        """
         self._detail = detail
         self._depth = depth
         self._budget = budget
         self._enclosing: list[str] = []
-        self._cut_at: set[str] = set()
+        self._cuts: list[str] = []  # The references at which a cycle was cut
 
     def convert(self, node: Any, level: int) -> Node:
-        """The JSON Schema for `node` in a request. Results are shared, so copy one before changing it."""
+        """The JSON Schema for `node` in a request. Its parts are shared, so copy one before changing it."""
         schema = self._convert_part(node, level)
-        if "properties" in schema:
-            return _without_read_only(schema)
+        only_in_responses = {name for name, each in schema.get("properties", {}).items() if "readOnly" in each}
+        if only_in_responses:
+            return without_properties(schema, only_in_responses)
         return schema
 
     def description(self, text: object, level: int) -> str:
         """A description, cut to the length that its level allows."""
-        if level <= 1:
-            return shortened(text, self._detail.argument_text)
-        return shortened(text, self._detail.inner_text)
+        return shortened(text, self._detail.argument_text if level <= 1 else self._detail.inner_text)
 
     def _convert_part(self, node: Any, level: int) -> Node:
         """Like `convert`, but read-only properties stay, as another part of an `allOf` may require them."""
@@ -106,8 +94,7 @@ class Converter:
             parts.append(self._referenced(node["$ref"], level))
         for part in node.get("allOf") or ():
             parts.append(self._convert_part(part, level))
-        if parts:
-            schema = merged([*parts, schema])
+        schema = reduce(merged, [*parts, schema])
         if node.get("nullable") is True or node.get("x-nullable") is True:
             return nullable(schema)
         return schema
@@ -118,37 +105,29 @@ class Converter:
             raise TooLarge
 
     def _referenced(self, reference: str, level: int) -> Node:
-        if reference in self._enclosing or len(self._enclosing) > _MAX_NESTED_REFERENCES:
-            return self._end_of_cycle(reference, level)
-        key = (reference, self._detail, min(level, 2), self._depth - level)
-        converted = self._cache.get(key)
-        if converted and converted.cut_at.issubset(self._enclosing):
-            self._spend(converted.size)
-        else:
-            converted = self._cache[key] = self._convert_target(reference, level)
-        self._cut_at |= converted.cut_at
-        return converted.schema
-
-    def _convert_target(self, reference: str, level: int) -> _Converted:
         target = self._spec.target(reference)
-        budget_before, cut_before = self._budget, self._cut_at
-        self._cut_at = set()
+        if reference in self._enclosing or len(self._enclosing) > _MAX_NESTED_REFERENCES:
+            return self._end_of_cycle(reference, target, level)
+        key = (reference, self._detail, min(level, 2), self._depth - level)
+        schema, size, cut_at = self._spec.converted.get(key, ({}, 0, set()))
+        if size and cut_at.issubset(self._enclosing):  # One that was cut at a cycle holds only inside that cycle.
+            self._spend(size)
+            self._cuts += cut_at
+            return schema
+        budget_before, cuts_before = self._budget, len(self._cuts)
         self._enclosing.append(reference)
         schema = self._convert_part(target, level)
         self._enclosing.pop()
-        size = budget_before - self._budget
-        if schema and "allOf" in target:  # Its parts may overlap.
-            size = len(json.dumps(schema))
-        converted = _Converted(schema, size, self._cut_at.intersection(self._enclosing))
-        self._cut_at = cut_before
-        return converted
+        may_overlap = schema and "allOf" in target
+        size = len(json.dumps(schema)) if may_overlap else budget_before - self._budget
+        self._spec.converted[key] = schema, size, set(self._cuts[cuts_before:]).intersection(self._enclosing)
+        return schema
 
-    def _end_of_cycle(self, reference: str, level: int) -> Node:
-        self._cut_at.add(reference)
+    def _end_of_cycle(self, reference: str, target: Any, level: int) -> Node:
+        self._cuts.append(reference)
         note = f"Another {reference.rpartition('/')[2]}, of the same shape as the one around it."
         self._spend(len(note))
         schema: Node = {}
-        target = self._spec.target(reference)
         if isinstance(target, dict) and type_of(target):
             schema["type"] = type_of(target)
         if level > 0:
@@ -158,10 +137,8 @@ class Converter:
     def _own_keywords(self, node: Node, level: int) -> Node:
         """All but the keywords that hold other schemas."""
         schema = constraints_of(node)
-        if "description" in node:
-            description = self.description(node["description"], level)
-            if description:
-                schema["description"] = description
+        if description := self.description(node.get("description"), level):
+            schema["description"] = description
         for keyword in ("enum", "default", "const"):
             if keyword in node:
                 self._add_value(schema, keyword, node[keyword])
@@ -254,14 +231,6 @@ def _with_discriminator(schema: Node, variant: Any, union: Node) -> Node:
     return schema | {"properties": schema["properties"] | {name: tag}}
 
 
-def _without_read_only(schema: Node) -> Node:
-    """The schema without the properties that only responses hold."""
-    read_only = {name for name, each in schema["properties"].items() if "readOnly" in each}
-    if read_only:
-        return without_properties(schema, read_only)
-    return schema
-
-
 def type_of(node: Node) -> str | list[str] | None:
     """The JSON Schema type, or None if the node has none that is valid."""
     kind = node.get("type")
@@ -316,9 +285,7 @@ def as_type(value: Any, kind: Any) -> Any:
     if kind == "boolean" and value in ("true", "false", "yes", "no"):
         return value in ("true", "yes")
     if kind in ("integer", "number") and isinstance(value, str) and re.fullmatch(r"-?\d{1,30}(\.\d+)?", value):
-        if "." in value:
-            return float(value)
-        return int(value)
+        return float(value) if "." in value else int(value)
     return value
 
 
@@ -345,28 +312,16 @@ def nullable(schema: Node) -> Node:
     return schema
 
 
-def merged(parts: list[Node]) -> Node:
-    """One schema that stands for `allOf` the parts. Where they disagree, the later wins."""
-    result: Node = {}
-    for part in parts:
-        if not result:
-            result = part
-        elif part:
-            result = _merged_pair(result, part)
-    return result
-
-
-def _merged_pair(first: Node, second: Node) -> Node:
+def merged(first: Node, second: Node) -> Node:
+    """One schema that stands for `allOf` the two. Where they disagree, the second wins."""
     result = first | second
     if "required" in first and "required" in second:
         result["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     if "items" in first and "items" in second:
-        result["items"] = merged([first["items"], second["items"]])
+        result["items"] = merged(first["items"], second["items"])
     if "properties" in first and "properties" in second:
-        properties = dict(first["properties"])
-        for name, each in second["properties"].items():
-            properties[name] = merged([properties.get(name, {}), each])
-        result["properties"] = properties
+        later = {name: merged(first["properties"].get(name, {}), each) for name, each in second["properties"].items()}
+        result["properties"] = first["properties"] | later
     if "anyOf" in first and "anyOf" in second and first["anyOf"] != second["anyOf"]:
         result["allOf"] = [*first.get("allOf", ()), {"anyOf": first["anyOf"]}]
     return result

@@ -12,8 +12,7 @@ from urllib.parse import quote, unquote
 import httpx2
 
 from nanochain.errors import InputError
-from nanochain.tools.openapi.document import Node
-from nanochain.tools.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Body, Parameter, is_json
+from nanochain.tools.openapi.spec import FORM, MULTIPART, PLACEHOLDER, Body, Node, Parameter, is_json
 
 Values = list[tuple[Parameter, Any]]
 _Part = tuple[str | None, str | bytes, str | None]  # The file name, content and content type
@@ -51,9 +50,7 @@ def url_of(server: str, path: str, values: Values) -> str:
 def headers_of(values: Values, fixed: dict[str, str]) -> dict[str, str]:
     """The `fixed` headers, with the header and cookie parameters added."""
     headers = dict(fixed)
-    cookies = []
-    if "cookie" in fixed:
-        cookies.append(fixed["cookie"])
+    cookies = [fixed["cookie"]] if "cookie" in fixed else []
     for parameter, value in values:
         if parameter.location == "header":
             headers[parameter.name.lower()] = _delimiter(parameter).join(_pieces(parameter, value, str)).strip()
@@ -133,10 +130,8 @@ def _path_segment(parameter: Parameter, value: Any) -> str:
         raise InputError(f"The path argument {parameter.name} cannot be empty, '.' or '..'.")
     if parameter.style == "matrix":
         return "".join(f";{pair}" for pair in _pairs(parameter, value))
-    if parameter.style == "label" and parameter.explode:
-        return "." + ".".join(pieces)
     if parameter.style == "label":
-        return "." + ",".join(pieces)
+        return "." + ("." if parameter.explode else ",").join(pieces)
     return _escaped(_delimiter(parameter), safe=",").join(pieces)
 
 

@@ -12,11 +12,10 @@ from nanochain.errors import InputError, ToolError
 from nanochain.loading.decoding import decode
 from nanochain.tools.calls import render
 from nanochain.tools.openapi.access import Access
-from nanochain.tools.openapi.arguments import arguments_of
-from nanochain.tools.openapi.operations import Operation, is_json
-from nanochain.tools.openapi.presets import NestedPresets
-from nanochain.tools.openapi.schemas import MAX_BYTES, Converter, as_type, shortened
-from nanochain.tools.openapi.serialization import Values, body_of, headers_of, url_of
+from nanochain.tools.openapi.arguments import NestedPresets, arguments_of
+from nanochain.tools.openapi.schemas import MAX_BYTES, as_type, shortened
+from nanochain.tools.openapi.serialization import body_of, headers_of, url_of
+from nanochain.tools.openapi.spec import Operation, is_json
 from nanochain.tools.tool import Tool
 
 MAX_DESCRIPTION = 1024  # Some providers refuse longer ones.
@@ -40,14 +39,7 @@ class OperationTool(Tool):
     """
 
     def __init__(
-        self,
-        operation: Operation,
-        access: Access,
-        converter: Converter,
-        *,
-        may_write: bool,
-        timeout: float,
-        max_bytes: int,
+        self, operation: Operation, access: Access, *, may_write: bool, timeout: float, max_bytes: int
     ) -> None:
         self.method = operation.method
         self.path = operation.path
@@ -63,7 +55,7 @@ class OperationTool(Tool):
         fields = [each for each in operation.parameters if each.location == "body"]
         self._fallbacks = {each.name: each.fallback for each in fields if each.fallback is not None}
         hidden = {*access.presets, *(each.name for each in fields if each.hidden)}
-        self._arguments = arguments_of(self._supplied.shown, operation.body, hidden, converter, room)
+        self._arguments = arguments_of(self._supplied.shown, operation.body, hidden, access.spec, room)
         taken = {*self._arguments.preset_fields, *(each.name for each, _ in self._supplied.values)}
         self._nested = NestedPresets(access, self._arguments, taken)
         read_only = operation.method in SAFE_METHODS
@@ -134,7 +126,8 @@ class OperationTool(Tool):
             )
         operation, access = self._operation, self._access
         arguments = self._nested.applied(self._without_reserved(arguments))
-        values = self._parameter_values(arguments) + self._supplied.values
+        values = [(each, arguments.get(name, each.fallback)) for name, each in self._arguments.parameters.items()]
+        values = [(each, value) for each, value in values if value is not None] + self._supplied.values
         headers = {}
         if operation.accept and (access.client is None or access.client.headers.get("accept") == "*/*"):
             headers["accept"] = operation.accept
@@ -158,14 +151,6 @@ class OperationTool(Tool):
             if parameter.explode and parameter.style == "form" and isinstance(value, dict):
                 arguments[name] = {key: item for key, item in value.items() if not self._access.is_reserved(key)}
         return arguments
-
-    def _parameter_values(self, arguments: dict[str, Any]) -> Values:
-        values = []
-        for name, parameter in self._arguments.parameters.items():
-            value = arguments.get(name, parameter.fallback)
-            if value is not None:
-                values.append((parameter, value))
-        return values
 
     def _body(self, arguments: dict[str, Any], required: bool) -> Any:
         layout = self._arguments
@@ -248,9 +233,7 @@ def _content_of(response: Response) -> Any:
     if not response.body:
         return f"{status} (no content)"
     if text is None:
-        size = f"{len(response.body):,}"
-        if response.cut:
-            size = f"over {size}"
+        size = f"{'over ' * response.cut}{len(response.body):,}"
         return f"{status}: {size} bytes of {response.media_type or 'unknown'} data, which is not text."
     if response.cut:
         return f"[The reply was cut at {len(response.body):,} bytes. Ask for less.]\n{text}"
