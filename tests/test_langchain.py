@@ -80,7 +80,9 @@ def test_embeddings_and_documents_make_an_index_that_keeps_metadata_and_pages(tm
 
 def test_pages_with_different_labels_keep_their_own():
     pdf = {"source": "pay.pdf", "total_pages": 2}
-    pages = [Document(f"Pay of {team}.", metadata=pdf | {"page": n, "team": team}) for n, team in [(0, "all"), (2, "hr")]]
+    pages = [
+        Document(f"Pay of {team}.", metadata=pdf | {"page": n, "team": team}) for n, team in [(0, "all"), (2, "hr")]
+    ]
     index = nc.vectorIndex(embedder=FakeEmbedder())
     index.add_documents(from_langchain(pages))
     assert [each.context for each in index.search("pay", 5, where={"team": "all"})] == ["Pay of all."]

@@ -158,10 +158,10 @@ def extract(
         console.write(console.json_line(table.to_dicts()))
     elif not out:
         console.write(table.to_csv())
-    failures = [f"{row.source}: {row.error}" for row in table.failed]
     others = dict.fromkeys([*(str(warning.message) for warning in caught), *table.notices])
-    for line in [*(each for each in others if each not in "\n".join(failures)), *failures, table.summary()]:
-        console.report_problem(line)
+    lines = [line for line in others if not any(str(row.error) in line for row in table.failed)]
+    lines += [f"{row.source}: {row.error}" for row in table.failed]
+    console.report_problem("\n".join([*lines, table.summary()]))
     if len(table.failed) == len(table):
         raise Exit(1)
 
