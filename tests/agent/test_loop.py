@@ -525,3 +525,10 @@ def test_a_tools_oversized_image_is_shrunk_before_and_after_a_resume(server, pro
     for body in server.requests[1:]:
         [data] = re.findall(r'"data": "(.*?)"', json.dumps(body))
         assert Image.open(io.BytesIO(base64.b64decode(data))).width <= 8000
+
+
+def test_a_call_whose_result_alternates_is_a_loop_only_once_one_result_has_come_three_times():
+    states = iter(["on", "off"] * 9)
+    model = FakeModel([FakeModel.call("toggle")] * 7 + ["Stuck."])
+    run = nc.ReActAgent(tools=[("toggle", "", lambda: next(states))], model=model).solve("?")
+    assert (run.stop_reason, len(run.steps)) == ("loop", 6)

@@ -337,7 +337,7 @@ class _Repeats:
 
     def __init__(self, steps: Iterable[Step]) -> None:
         self._seen: set[tuple[str, int]] = set()  # Each is a call with the hash of a result.
-        self._since_progress: dict[str, int] = {}  # by call
+        self._since_progress: dict[str, list[int]] = {}  # Each call's results
         for step in steps:
             self.add(step)
 
@@ -348,12 +348,13 @@ class _Repeats:
         if (call, result) not in self._seen:
             self._seen.add((call, result))
             self._since_progress.clear()
-        self._since_progress[call] = self._since_progress.get(call, 0) + 1
-        return self._since_progress[call] >= MAX_REPEATS
+        self._since_progress.setdefault(call, []).append(result)
+        return self._since_progress[call].count(result) >= MAX_REPEATS
 
     def is_stuck_on(self, call: ToolCall) -> bool:
         """Whether this call has already been repeated too often."""
-        return self._since_progress.get(_to_sorted_json([call.name, call.arguments]), 0) >= MAX_REPEATS
+        results = self._since_progress.get(_to_sorted_json([call.name, call.arguments]))
+        return results is not None and results.count(results[-1]) >= MAX_REPEATS
 
 
 class _AnswerStream:

@@ -155,7 +155,7 @@ class RunState:
 
     def qualified(self, call: ToolCall) -> ToolCall:
         """One of this run's calls, with an id that is distinct across the whole team."""
-        return replace(call, id=self.call_prefix + call.id)
+        return replace(call, id=self.call_prefix + call.id) if self.call_prefix else call
 
 
 @dataclass(frozen=True)
