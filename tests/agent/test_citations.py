@@ -1,3 +1,5 @@
+from datetime import date
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -136,6 +138,14 @@ def test_list_numbers_names_and_the_questions_year_are_no_figures_but_its_amount
 
 def test_a_short_figure_is_not_borne_out_by_an_unrelated_row():
     assert grounded("Debt fell by $2.5 million [1].", PAGE) == ([[]], ["$2.5 million"])
+
+
+def test_a_short_figure_in_another_script_needs_no_word_in_common():
+    assert grounded("库存为250万美元[1]，而不是260万美元。", PAGE)[1] == ["260万"]
+
+
+def test_the_date_that_the_model_was_told_is_not_unverified():
+    assert grounded(f"As of {date.today()}, they met in Leeds [1].", PAGE)[1] == []
 
 
 def test_what_a_tool_counted_is_verified_but_not_a_passage_that_was_not_cited():

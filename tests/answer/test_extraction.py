@@ -120,6 +120,12 @@ def test_after_an_interrupt_a_rerun_pays_only_for_what_is_new_or_changed(leases,
     assert asked(REPLIES) == ["a.txt"]
 
 
+def test_a_table_that_is_too_large_to_send_says_so(tmp_path):
+    (tmp_path / "rents.csv").write_text("Flat,Rent\n" + "".join(f"{number},90\n" for number in range(6000)))
+    table = nc.extract(tmp_path / "rents.csv", Lease, model=FakeModel([cells(rent=(90, "90"))]))
+    assert table.notices[0].startswith("rents.csv: Only its first rows were read.")
+
+
 def long_lease():
     pages = [f"Schedule {number}. The tenant keeps room {number} clean and tidy. " * 20 for number in range(1, 201)]
     pages[136] += "The law of the state of Utah governs this lease."

@@ -55,6 +55,11 @@ def test_a_question_that_only_sounds_related_gets_no_quotation(reports, question
     assert nc.ask(question, reports).text == NOTHING
 
 
+def test_a_chinese_word_is_as_rare_as_itself_and_not_as_its_last_character():
+    rarity = nc.vectorIndex(["美国很大。", "法国很美。", "中国很远。"]).term_rarity("中国")
+    assert rarity["中国"] > rarity["国"]
+
+
 def test_an_faq_is_quoted_with_its_answer():
     index = nc.vectorIndex(
         ["How do I reset my password?\nChoose Forgot on the first screen.\n\nWho are we?\nA bakery."]

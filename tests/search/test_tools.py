@@ -232,3 +232,19 @@ def test_the_rows_of_a_large_table_are_found_and_counted_but_take_no_other_quest
     assert folder.search("What does figure 5 show?")[0].source == "note.txt"
     assert "74242" not in folder.search("order 74242", where={"source": "note.txt"}).for_model()
     assert tools_of(folder)["find_text"](text="REFUNDED").for_model().startswith("60 matches in 1 file")
+
+
+def test_find_text_also_looks_in_the_title_above_a_large_table(tmp_path):
+    rows = "".join(f"{number},paid,{number % 7}\n" for number in range(6000))
+    (tmp_path / "orders.csv").write_text(f"Harbour ledger,,\n,,\nOrder,Status,Items\n{rows}")
+    with nc.answer.index_folder(tmp_path / "orders.csv") as index:
+        assert index.as_tools()[3](text="harbour").for_model().startswith("1 match in 1 file")
+
+
+def test_each_file_learns_from_the_other_files_what_a_short_query_means():
+    duty = "Governing bodies and law: the supplier obeys every government order on exports."
+    clause = "This agreement is governed by the laws of the State of {}, whose courts hear any dispute."
+    documents = [nc.Document.from_pages(f"{n}.pdf", ["The rent is due.", clause.format("Ohio")]) for n in range(9)]
+    documents.append(nc.Document.from_pages("odd.pdf", [duty, "The State of Utah's statutes govern this agreement."]))
+    found = nc.vectorIndex(documents).as_tools()[0](query="applicable governing law", each_file=True)
+    assert "Utah" in found[-1].text

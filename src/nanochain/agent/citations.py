@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cache, cached_property
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from nanochain.search.keywords import language_of, terms_of
@@ -168,7 +169,8 @@ class CitationChecker:
             is_mid_sentence = after.startswith(" ") and after[1:2].isalnum()
             if unknown and (is_mid_sentence or unknown == numbers) and self._shown:
                 return False
-            return all(self._looks_invented(number) for number in unknown)
+            # Beside a real mark, as in [1, 9], an invented one is small, and is nowhere in the sources.
+            return all(n <= len(self._shown) + 2 * _NEAR_MISS and not self._is_in_sources(str(n)) for n in unknown)
         if not unknown:
             return True
 
@@ -182,10 +184,6 @@ class CitationChecker:
 
     def _was_shown(self, number: int) -> bool:
         return 1 <= number <= len(self._shown)
-
-    def _looks_invented(self, number: int) -> bool:
-        """Whether a number beside a real mark, as in [1, 9], is too small and too new to be data."""
-        return number <= len(self._shown) + 2 * _NEAR_MISS and not self._is_in_sources(str(number))
 
     def _is_reference(self, text: str, numbers: list[int]) -> bool:
         """Whether words such as "Smith [3]" are a paper's own, copied from a passage that is not number 3."""
@@ -203,10 +201,8 @@ class CitationChecker:
 
 def _numbers_of(items: str) -> list[int]:
     """The numbers that a text such as "1, 3-5" or "2, p. 7" names."""
-    numbers: list[int] = []
-    for first, last, _ in _EACH_ITEM.findall(items):
-        numbers += range(int(first), int(last or first) + 1)
-    return numbers
+    ranges = [range(int(first), int(last or first) + 1) for first, last, _ in _EACH_ITEM.findall(items)]
+    return list(chain(*ranges))
 
 
 def without_marks(text: str, cited: Sequence[Passage] | None = None) -> str:
@@ -216,9 +212,8 @@ def without_marks(text: str, cited: Sequence[Passage] | None = None) -> str:
         text: The text.
         cited: Its citations. If they are not known, any small number may be a mark.
     """
-    if cited is None:
-        cited = [_PLACEHOLDER] * (2 * _NEAR_MISS)
-    return CitationChecker(cited, remove_marks=True).check(text)
+    shown = [_PLACEHOLDER] * (2 * _NEAR_MISS) if cited is None else cited
+    return CitationChecker(shown, remove_marks=True).check(text)
 
 
 @dataclass
@@ -300,9 +295,8 @@ def ground(
         figures = [figure for figure in distinct_figures(claim) if not _is_part_of_a_name(figure, claim)]
         # The most precise figure finds its row first, and that row's header then holds the year.
         for figure in sorted(figures, key=lambda figure: (figure.is_plain, -figure.precision)):
-            is_given = figure.text in asked
-            is_quoted = not is_given and (_quote_figure(figure, claim, own) or _quote_figure(figure, claim, sources))
-            if is_quoted or is_given or computed.match(figure):
+            is_held = figure.text in asked or _quote_figure(figure, claim, own) or _quote_figure(figure, claim, sources)
+            if is_held or computed.match(figure):
                 figures.remove(figure)
         unverified += [figure.text for figure in figures]
         for source in own:

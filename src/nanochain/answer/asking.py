@@ -28,7 +28,7 @@ from nanochain.answer.quoting import NOTHING_FOUND, quoted_answer
 from nanochain.answer.sources import Source, open_source, refuse_read_options
 from nanochain.errors import InputError, checked_count, printable, refuse_langchain
 from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
-from nanochain.messages import Message, Parsed, Usage
+from nanochain.messages import Parsed, Usage
 from nanochain.models.chat import ChatModel, ModelLike, as_model, model_is_configured
 from nanochain.models.output import Output, OutputType, T
 from nanochain.search.filters import Where, parse_where
@@ -226,16 +226,13 @@ def answer_steps(
     options = cast(AskOptions, {**(ask.__kwdefaults__ or {}), **given})
     has_model = options["model"] is not None or (model_is_configured() and not quote)
     model = as_model(options["model"]) if has_model else None
-    on_text = options["on_text"]
+    on_text, name = options["on_text"], model.name if model else "none"
     asking = _Asking(question, source, options, model, output, stream or on_text is not None)
 
-    steps = traced_run(
-        asking.steps(),
-        name="ask",
-        model=model.name if model else "none",
-        task=asking.question,
-        outcome=lambda answer: (answer.text, "answer", answer.usage),
-    )
+    def outcome(answer: Answer[Any]) -> tuple[str, str, Usage]:
+        return answer.text, "answer", answer.usage
+
+    steps = traced_run(asking.steps(), name="ask", model=name, task=asking.question, outcome=outcome)
     return steps if on_text is None else relay(steps, partial(_pass_text, on_text))
 
 
@@ -379,7 +376,10 @@ class _Asking:
         on_tools = TOOL_INSTRUCTIONS if tools and prompt == INSTRUCTIONS else ""
         on_output = self._output.instruction if self._output else ""
         state.system = "\n\n".join(filter(None, [prompt, on_tools, self._instructions, summary, on_output]))
-        state.earlier = [*state.earlier, *map(_without_old_marks, self._history)]
+        state.earlier = state.earlier + [  # An earlier answer's [1] would be taken for the first of the new passages.
+            replace(each, content=without_marks(each.content)) if each.role == "assistant" else each
+            for each in self._history
+        ]
         definitions = json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools.values()])
         state.task = request.write(state.shown, request.usual_chars(len(definitions)))
         return state, tools
@@ -411,11 +411,6 @@ def _check_source(question: str, source: object, where: Where | None, reading: R
         if where is not None:
             raise InputError("where= filters a search, and a list of passages is not searched. Filter the list.")
         refuse_read_options(reading)
-
-
-def _without_old_marks(message: Message) -> Message:
-    """An earlier answer's [1] would be taken for the first of the new passages."""
-    return replace(message, content=without_marks(message.content)) if message.role == "assistant" else message
 
 
 def _with_inferred_citations(run: Run, question: str) -> Run:

@@ -70,9 +70,8 @@ class QuestionResult:
     answer: Answer = field(repr=False)
 
     def __str__(self) -> str:
-        wanted = one_line(self.file)
-        if self.pages:
-            wanted += ", page " + " or ".join(map(str, self.pages))
+        pages = " or ".join(map(str, self.pages))
+        wanted = one_line(f"{self.file}, page {pages}" if pages else self.file)
         return f"{one_line(self.question)}\n  wanted: {wanted}\n  shown: {'; '.join(self.shown) or 'nothing'}"
 
 
@@ -158,10 +157,9 @@ def evaluate(
     """
     checked = read_questions(questions)
     options = AskOptions(model=model if model is None else as_model(model), k=k, max_searches=max_searches)
-    results = []
+    results, jobs = [], []
     with ExitStack() as closing:
         index, _ = open_source(source, ReadOptions(), where, closing)
-        jobs = []
         for each in checked:  # Every question is checked before the first is paid for.
             try:
                 each.file = find_file(index, PurePosixPath(each.file.replace("\\", "/")).as_posix(), None).source

@@ -31,7 +31,7 @@ from nanochain.agent.loop import run_loop
 from nanochain.agent.run import Event, RunOptions, RunState
 from nanochain.answer import report
 from nanochain.answer.asking import refuse_template
-from nanochain.answer.sources import Searchable, as_folder, refuse_read_options
+from nanochain.answer.sources import Searchable, as_folder, refuse_read_options, warn_of_skipped
 from nanochain.errors import InputError, ModelError, StoreError, checked_count
 from nanochain.loading.formats import is_table
 from nanochain.loading.options import ReadKeywords, ReadOptions, takes_read_options
@@ -294,6 +294,8 @@ class _Extraction:
                 if not folder.report.failed:
                     raise
             synced = folder.report.within(where)
+            if folder is not source:
+                warn_of_skipped(synced)
             self._index, self._notices = folder.index, folder.notices(where)
             self._errors = {name: synced.reasons[name] for name in synced.failed}
         records = self._index.list_documents("", len(self._index), where=where)
@@ -330,8 +332,7 @@ class _Form(Output):
         super().__init__({"type": "object"})
         self.fields = list(declared)
         self.queries = [f"{name.replace('_', ' ')} {info.description or ''}" for name, info in declared.items()]
-        self._kind = kind
-        self._relaxed = _relaxed(kind, ())
+        self._kind, self._relaxed = kind, _relaxed(kind, ())
 
         cells: dict[str, Any] = {}
         for name, info in declared.items():

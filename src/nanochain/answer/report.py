@@ -47,7 +47,7 @@ _STYLE = """<style>
 .nanochain .nc-place span { color: var(--accent); margin-right: .3em; }
 .nanochain blockquote, .nanochain pre { margin: .6em 0; padding: 0 0 0 .8em; border: 0; color: inherit;
   border-left: 3px solid var(--line); background: none; overflow: auto; }
-.nanochain pre { white-space: pre-wrap; font: .85em/1.5 ui-monospace, monospace; max-height: 30em; }
+.nanochain pre { white-space: pre-wrap; font: .85em/1.5 ui-monospace, monospace; }
 .nanochain mark { background: var(--marker); color: inherit; border-radius: 3px; padding: 0 1px; }
 .nanochain summary, .nanochain button { color: var(--accent); font: inherit; font-size: .88em; cursor: pointer; }
 .nanochain summary { display: list-item; width: fit-content; }

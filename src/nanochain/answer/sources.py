@@ -184,9 +184,8 @@ def open_source(
         return source, []
     folder = as_folder(source, options, closing)
     folder.refresh(where)
-    report = folder.report.within(where)
-    if report.skipped and folder is not source:  # Whoever keeps a Folder reports on it.
-        warn("\n".join(_describe(report.skipped, report)))  # The sync itself has warned of those that failed.
+    if folder is not source:  # Whoever keeps a Folder reports on it.
+        warn_of_skipped(folder.report.within(where))
     return folder.index, folder.notices(where)
 
 
@@ -208,6 +207,12 @@ def refuse_read_options(options: ReadOptions) -> None:
             "include=, exclude= and the other options for reading files apply to a folder or a file. "
             "Give them to sync, or search part of an index with where=."
         )
+
+
+def warn_of_skipped(report: SyncReport) -> None:
+    """Name the skipped files in one warning. The sync itself has warned of those that failed."""
+    if report.skipped:
+        warn("\n".join(_describe(report.skipped, report)))
 
 
 def _describe(names: Iterable[str], report: SyncReport) -> list[str]:

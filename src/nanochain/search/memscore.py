@@ -23,7 +23,7 @@ class MemScore:
     half_life: float = 7 * 24 * 3600  # seconds
 
     def __post_init__(self) -> None:
-        if not all(isinstance(value, int | float) for value in (self.recency, self.importance, self.half_life)):
+        if not all(isinstance(value, int | float) for value in vars(self).values()):
             raise InputError(f"MemScore takes numbers, not {self!r}.")
         if not (self.recency >= 0 and self.importance >= 0 and self.recency + self.importance <= 1):
             raise InputError("MemScore's recency and importance must be 0 or more, and add up to at most 1.")

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, InitVar, asdict, dataclass, field, replace
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 
 from nanochain.errors import InputError
 from nanochain.loading.formats import is_source_code
@@ -157,14 +157,6 @@ class Passage(_Origin):
         return f'<div class="tex2jax_ignore mathjax_ignore"><b>{escape(self.place)}</b>{context_html(self)}</div>'
 
 
-class Totals(NamedTuple):
-    """How much there was to search. A document without pages counts a page for each of its parts."""
-
-    files: int
-    pages: int
-    is_exact: bool = True  # Otherwise there is more.
-
-
 class Passages(list[Passage]):
     """Search results, best first.
 
@@ -174,7 +166,7 @@ class Passages(list[Passage]):
         files: The sources that the query singles out, as "Acme and Zenith" does acme.pdf and zenith.pdf.
         query: What was looked for. Where there is little room, a model is shown the words that match it.
         summary: What a model is told before the passages.
-        totals: If given, a model is told how much of the whole it is shown.
+        totals: How much there was to search, as in ("4,088 pages", "83 files"), so that a model knows its share.
         attachments: Pictures that go with the passages.
     """
 
@@ -186,7 +178,7 @@ class Passages(list[Passage]):
         *,
         query: str = "",
         summary: str = "",
-        totals: Totals | None = None,
+        totals: tuple[str, str] | None = None,
         attachments: Iterable[Attachment] = (),
     ) -> None:
         super().__init__(passages)
@@ -209,7 +201,10 @@ class Passages(list[Passage]):
             return self.summary or "No passage was found."
         shown = [] if shown is None else shown
         chosen, notes = self._choose(shown, max_chars)
-        opening = [line for line in (self.summary, _coverage(chosen, self.totals)) if line]
+        opening = [self.summary] if self.summary else []
+        if self.totals and chosen:
+            pages, files = len(set(map(_page_of, chosen))), len({passage.source for passage in chosen})
+            opening.append(f"Shown: {pages} of {self.totals[0]}, from {files} of {self.totals[1]}.")
         labels = [f"Passage [{number}], from {_label(each)}:\n" for number, each in enumerate(chosen, len(shown) + 1)]
         room = max_chars - sum(len(part) + 2 for part in opening + labels + notes)
         share = _fair_share([len(prompt_text(each)) for each in chosen], room)
@@ -293,15 +288,6 @@ def without_repeats(passages: Sequence[Passage]) -> Passages:
 def counted(number: int, noun: str, plural: str = "") -> str:
     """Such as "1 page" or "4,088 pages"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {plural or noun + 's'}"
-
-
-def _coverage(chosen: Sequence[Passage], totals: Totals | None) -> str:
-    if totals is None or not chosen:
-        return ""
-    over = "" if totals.is_exact else "over "
-    pages, files = len(set(map(_page_of, chosen))), len({passage.source for passage in chosen})
-    all_pages, all_files = counted(totals.pages, "page"), counted(totals.files, "file")
-    return f"Shown: {pages} of {over}{all_pages}, from {files} of {over}{all_files}."
 
 
 def _label(passage: Passage) -> str:

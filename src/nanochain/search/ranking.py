@@ -137,9 +137,7 @@ class Ranker:
             return [], []
         vector = self.query_vector(query.text)
         candidates = self._candidates(store, query, Query(vector, query.terms, where, limit))
-        by_name = []
-        if query.name_terms and weight:
-            by_name = store.candidates(Query(None, query.name_terms, where, limit))
+        by_name = store.candidates(Query(None, query.name_terms, where, limit)) if query.name_terms and weight else []
         files = [file for file in _group_by_file(query, candidates, by_name, limit) if file.id not in left_out]
         if not files:
             return [], []
@@ -368,10 +366,8 @@ def _score_file(query: ParsedQuery, file: _File, terms: DocumentTerms, paged: bo
 
     average_length = query.statistics.average_length
     scores = (1 - PAGE_SHARE) * bm25(counts, terms.lengths, weights, average_length)
-    if paged:
-        scores += _page_scores(terms, matches, counts, weights, average_length)
-    else:
-        scores += _neighbourhood_scores(terms, matches, counts, weights, average_length)
+    score_surroundings = _page_scores if paged else _neighbourhood_scores
+    scores += score_surroundings(terms, matches, counts, weights, average_length)
 
     pairs = np.flatnonzero((np.diff(matches.positions) == 1) & (np.diff(matches.words) == 1))
     in_phrase = np.zeros(counts.shape)
@@ -460,11 +456,9 @@ def _share_of_line(terms: DocumentTerms, matches: _Matches) -> Scores:
 
 def _captions(query: ParsedQuery, terms: DocumentTerms) -> list[int]:
     """The passages with a line that begins with what the query refers to, such as "Figure 5", if few lines do."""
-    if not query.references:
-        return []
-    starts = (terms.lines.cumsum(dtype=np.int64) - terms.lines)[terms.lines > 1]
     passages = []
     for word_terms, number in query.references:
+        starts = (terms.lines.cumsum(dtype=np.int64) - terms.lines)[terms.lines > 1]
         numbered = starts[terms.hashes[starts + 1] == number]
         found = numbered[np.isin(terms.hashes[numbered], word_terms)]
         if len(found) <= MOST_CAPTIONS:

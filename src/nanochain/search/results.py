@@ -140,10 +140,8 @@ def passage_at(record: Record, layout: Layout | None, own: Sequence[StoredPassag
 
 def texts_of(store: Store, hits: Sequence[Hit], whole: bool) -> list[str]:
     """The text of each hit, or of its whole document."""
-    ranges = [PassageRange(hit.revision, hit.number, hit.number) for hit in hits]
-    if whole:
-        ranges = [PassageRange(hit.revision) for hit in hits]
-    found = store.read(ranges)
+    own_ranges = [PassageRange(hit.revision, hit.number, hit.number) for hit in hits]
+    found = store.read([PassageRange(hit.revision) for hit in hits] if whole else own_ranges)
     for hit, passages in zip(hits, found, strict=True):
         if not passages:
             raise ReplacedError(hit.id)
@@ -213,9 +211,8 @@ def _set_context(
     elif not layout.sheets:
         before, after = chosen[0].number > 0, has_more
         header = header_above(layout.tables, chosen[0].start)
-    if header:
-        context = f"{header}\n{GAP}\n{context}"
-    passage.context, passage.cut = context, (before, after)
+    passage.context = f"{header}\n{GAP}\n{context}" if header else context
+    passage.cut = (before, after)
 
 
 def _finish_sentence(passage: Passage, onward: list[StoredPassage]) -> None:

@@ -3,6 +3,7 @@
 Each tool says how much of the whole it shows, and how to get the rest.
 """
 
+import inspect
 import math
 import re
 from bisect import bisect_right
@@ -24,7 +25,7 @@ from nanochain.search.folders import original_of
 from nanochain.search.index import vectorIndex, within
 from nanochain.search.matching import Span, find_all
 from nanochain.search.outline import HEADING_CHARS, common_words, header_above, outline_of, tables_of, telling_title
-from nanochain.search.passage import GAP, Passage, Passages, Totals, counted, widened, without_repeats
+from nanochain.search.passage import GAP, Passage, Passages, counted, widened, without_repeats
 from nanochain.search.results import CONTEXT_PASSAGES, Layout, joined, page_finder, passage_at
 from nanochain.search.stores import PASSAGES_AT_ONCE, read_documents
 from nanochain.search.stores.base import PassageRange, Record, StoredPassage
@@ -55,15 +56,22 @@ ROW_CHARS = 600
 PICTURES = 6
 
 ToolFilter = Where | Callable[[Any], Where] | None
-Definition = tuple[str, dict[str, Any], list[str]]  # A description, the parameters, and those that are required
 
-
-class _DocumentTool(Tool):
-    gives_passages = True  # So an agent checks the marks in its answers, even in a turn with no search.
+_SCHEMAS = {
+    **{name: {"type": "string"} for name in ("query", "text", "sql", "file")},
+    **{name: {"type": "integer"} for name in ("page", "last_page")},
+    **{name: {"type": "boolean"} for name in ("each_file", "regex")},
+    "files": {"type": "array", "items": {"type": "string"}},
+    "start": {"type": "integer", "minimum": 0},
+    "region": {
+        "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "number"}}],
+        "description": 'To zoom in: "top", "bottom-left" and so on, or [left, top, right, bottom] from 0 to 1.',
+    },
+}
 
 
 class DocumentTools:
-    """What each tool does, within one filter. The methods' arguments are the model's."""
+    """What each tool does, within one filter. A method's docstring goes to the model with every request."""
 
     def __init__(self, index: vectorIndex, where: Where | None, k: int) -> None:
         self._index, self._where, self._k = index, where, k
@@ -75,6 +83,7 @@ class DocumentTools:
     def search_documents(
         self, query: str, files: list[str] | None = None, each_file: bool = False, start: int = 0
     ) -> Passages:
+        """Search all or named files, in words that the page would use. each_file gives every file's best passage."""
         index, where = self._index, self._within(files)
         if each_file and query.strip():
             sources = list(dict.fromkeys(record.source for record in _records(index, where)))
@@ -94,7 +103,8 @@ class DocumentTools:
         passages = index.search(query, RESULTS_PER_PASSAGE * self._k, where=where)
         return Passages(passages, limit=self._k, query=query, totals=totals_of(index, where))
 
-    def read_document(self, file: str, page: int = 1, last_page: int | None = None) -> Passages:
+    def read_document(self, file: str, page: int, last_page: int | None = None) -> Passages:
+        """Read a page of a file, or pages up to last_page. Pages count from 1."""
         record = self._file(file, page)
         last_page = min(max(last_page or page, page), record.pages)
         pages: list[Passage] = []
@@ -113,6 +123,7 @@ class DocumentTools:
         return Passages([each for each in pages if each.text], summary=" ".join(summary))
 
     def list_documents(self, query: str = "", start: int = 0) -> str:
+        """List and count all files, with titles and dates. A query puts the likeliest first."""
         records = _records(self._index, self._where)
         order = "in order of name"
         if query.strip():
@@ -126,12 +137,13 @@ class DocumentTools:
         return "\n".join([f"{counted(len(records), 'file')} in all, {order}. {progress}", *lines])
 
     def find_text(self, text: str, files: list[str] | None = None, regex: bool = False, start: int = 0) -> Passages:
+        """Count and show every occurrence of exact text, in any letter case, also inside words."""
         records = _records(self._index, self._within(files))
         counts: list[str] = []  # A line for each document with a match.
         notes: list[str] = []
         total = 0
         snippets: list[tuple[Passage, int]] = []  # Each with the number of matches that it shows.
-        for record, passages, spans in _occurrences(self._index, records, clean_text(text), regex):
+        for (record, passages), spans in _occurrences(self._index, records, clean_text(text), regex):
             skipped = max(start - total, 0)
             has_room = len(snippets) < MOST_SNIPPETS
             count, pages = 0, ""
@@ -164,11 +176,9 @@ class DocumentTools:
         return Passages([passage for passage, _ in shown], query=text, summary="\n".join(lines))
 
     def outline_document(self, file: str, start: int = 0) -> str:
+        """List a file's headings, captions, pictures and tables, with their pages."""
         record = self._file(file)
-        entries: list[tuple[int, str]] = []
-        note = ""
-        if READERS.get(file_type(record.source)) == "pdf":
-            entries, note = _pdf_headings(record)
+        entries, note = _pdf_headings(record) if READERS.get(file_type(record.source)) == "pdf" else ([], "")
         headings = {(page, text.lstrip("# ")) for page, text in entries}  # A numbered one also looks like a caption.
         for _, passages in read_documents(self._index._store, [record]):
             page_at = page_finder(passages)
@@ -180,7 +190,8 @@ class DocumentTools:
         progress = _progress(start, len(lines), len(entries))
         return "\n".join([f"{one_line(record.source)} has {totals}. {progress}{note}", *lines])
 
-    def view_page(self, file: str, page: int = 1, region: str | Sequence[float] | None = None) -> Passages:
+    def view_page(self, file: str, page: int, region: str | Sequence[float] | None = None) -> Passages:
+        """Look at a page, to see a chart, a [Picture] or the layout."""
         from nanochain.readers.image import has_page_images, page_image
 
         record = self._file(file)
@@ -210,6 +221,8 @@ class DocumentTools:
     def query_tables(self, sql: str) -> Passages:
         return Passages([query_tables(_records(self._index, self._where), sql)])
 
+    query_tables.__doc__ = QUERY_TABLES
+
     def _within(self, files: list[str] | None) -> Where | None:
         if not files:
             return self._where
@@ -224,78 +237,34 @@ class DocumentTools:
         return record
 
 
-# What a model is told of the tools. It goes with every request, so it is brief.
-
-_STRING = {"type": "string"}
-_INTEGER = {"type": "integer"}
-_BOOLEAN = {"type": "boolean"}
-_START = {"type": "integer", "minimum": 0}
-_FILES = {"type": "array", "items": _STRING}
-_PAGE_WORDS = {"type": "string", "description": "Words that the page itself would use."}
-_REGION = {
-    "anyOf": [_STRING, {"type": "array", "items": {"type": "number"}}],
-    "description": 'To zoom in: "top", "bottom-left" and so on, or [left, top, right, bottom] from 0 to 1.',
-}
-_DEFINITIONS: dict[str, Definition] = {
-    "search_documents": (
-        "Find the best passages, in all files or those named. each_file gives every file's best passage.",
-        {"query": _PAGE_WORDS, "files": _FILES, "each_file": _BOOLEAN, "start": _START},
-        ["query"],
-    ),
-    "read_document": (
-        "Read a page of a file, or pages up to last_page. Pages count from 1.",
-        {"file": _STRING, "page": _INTEGER, "last_page": _INTEGER},
-        ["file", "page"],
-    ),
-    "list_documents": (
-        "List and count all files, with titles and dates. A query puts the likeliest first.",
-        {"query": _STRING, "start": _START},
-        [],
-    ),
-    "find_text": (
-        "Count and show every occurrence of exact text, in any letter case, also inside words.",
-        {"text": _STRING, "files": _FILES, "regex": _BOOLEAN, "start": _START},
-        ["text"],
-    ),
-    "outline_document": (
-        "List a file's headings, captions, pictures and tables, with their pages.",
-        {"file": _STRING, "start": _START},
-        ["file"],
-    ),
-    "view_page": (
-        "Look at a page, to see a chart, a [Picture] or the layout.",
-        {"file": _STRING, "page": _INTEGER, "region": _REGION},
-        ["file", "page"],
-    ),
-    "query_tables": (QUERY_TABLES, {"sql": _STRING}, ["sql"]),
-}
-
-
 def search_tool(index: vectorIndex, where: ToolFilter, k: int, name: str, description: str) -> Tool:
     """The tool that `vectorIndex.as_tool` returns."""
     query = {"type": "string", "description": "A question, or the words to look for."}
-    return _tool(index, where, k, DocumentTools.search, name, (description, {"query": query}, ["query"]))
+    return _tool(index, where, k, DocumentTools.search, name, description, {"query": query})
 
 
 def document_tools(index: vectorIndex, where: ToolFilter, k: int, every: bool) -> list[Tool]:
     """The tools that `vectorIndex.as_tools` returns."""
-    definitions = dict(_DEFINITIONS)
+    names = ["search_documents", "read_document", "list_documents", "find_text", "outline_document"]
     records = [] if every or callable(where) else index.list_documents("", FILES_COUNTED, where=where)
-    if 0 < len(records) < FILES_COUNTED:  # Otherwise there is no telling what the tools will meet.
-        if not any(record.root and _may_have_pictures(record) for record in records):
-            del definitions["view_page"]
-        if not any(record.mail or (record.root and is_table(record.source)) for record in records):
-            del definitions["query_tables"]
-    return [_tool(index, where, k, getattr(DocumentTools, name), name, each) for name, each in definitions.items()]
+    may_meet_any = not 0 < len(records) < FILES_COUNTED
+    if may_meet_any or any(record.root and _may_have_pictures(record) for record in records):
+        names.append("view_page")
+    if may_meet_any or any(record.mail or (record.root and is_table(record.source)) for record in records):
+        names.append("query_tables")
+    methods = [getattr(DocumentTools, name) for name in names]
+    return [_tool(index, where, k, each, each.__name__, each.__doc__ or "", _SCHEMAS) for each in methods]
 
 
 def _tool(
-    index: vectorIndex, where: ToolFilter, k: int, method: Callable[..., object], name: str, definition: Definition
+    index: vectorIndex, where: ToolFilter, k: int, method: Any, name: str, description: str, schemas: dict[str, Any]
 ) -> Tool:
-    """Make a tool of a method of `DocumentTools`."""
+    """Make a tool of a method of `DocumentTools`. `schemas` has the JSON Schema of each of its parameters."""
     if not 1 <= checked_count("k", k) <= MAX_TOOL_PASSAGES:
         raise InputError(f"A tool's result has room for 1 to {MAX_TOOL_PASSAGES} passages, not {k}.")
-    description, properties, required = definition
+    _, *parameters = inspect.signature(method).parameters.values()
+    properties = {each.name: schemas[each.name] for each in parameters}
+    required = [each.name for each in parameters if each.default is each.empty]
     schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
     fixed = None if callable(where) else deepcopy(where)
     parse_where(fixed)
@@ -314,18 +283,20 @@ def _tool(
             raise ToolError("The where= function returned None. Return a filter, or {} to allow every document.")
         return method(DocumentTools(index, own, k), **arguments)
 
-    call = with_users_filter if callable(where) else with_fixed_filter
-    return _DocumentTool(name, description, call, schema, read_only=True)
+    tool = Tool(name, description, with_users_filter if callable(where) else with_fixed_filter, schema, read_only=True)
+    tool.gives_passages = True  # So an agent checks the marks in its answers, even in a turn with no search.
+    return tool
 
 
 # Files
 
 
-def totals_of(index: vectorIndex, where: Where | None) -> Totals:
-    """How many files and pages pass the filter."""
+def totals_of(index: vectorIndex, where: Where | None) -> tuple[str, str]:
+    """How many pages and files pass the filter, in words. A document without pages counts a page for each part."""
     records = index.list_documents("", FILES_COUNTED + 1, where=where)
-    files = {record.source for record in records[:FILES_COUNTED]}
-    return Totals(len(files), sum(record.pages for record in records[:FILES_COUNTED]), len(records) <= FILES_COUNTED)
+    over, records = "over " * (len(records) > FILES_COUNTED), records[:FILES_COUNTED]
+    pages, files = sum(record.pages for record in records), len({record.source for record in records})
+    return over + counted(pages, "page"), over + counted(files, "file")
 
 
 def find_file(index: vectorIndex, name: str, where: Where | None) -> Record:
@@ -397,12 +368,10 @@ def _progress(start: int, shown: int, total: int) -> str:
 
 def _occurrences(
     index: vectorIndex, records: list[Record], text: str, is_regex: bool
-) -> Iterator[tuple[Record, list[StoredPassage], list[Span]]]:
+) -> Iterator[tuple[tuple[Record, list[StoredPassage]], list[Span]]]:
     documents = read_documents(index._store, records)
     for batch in batches_by_weight(documents, lambda document: len(document[1]), PASSAGES_AT_ONCE):
-        found = find_all(text, [joined(passages) for _, passages in batch], is_regex)
-        for (record, passages), spans in zip(batch, found, strict=True):
-            yield record, passages, spans
+        yield from zip(batch, find_all(text, [joined(passages) for _, passages in batch], is_regex), strict=True)
 
 
 def _pages_holding(record: Record, passages: list[StoredPassage], spans: list[Span]) -> str:
@@ -434,10 +403,8 @@ def _snippets(record: Record, passages: list[StoredPassage], spans: list[Span]) 
         if " | " in line and len(line) <= ROW_CHARS:  # A row is shown whole, under its header.
             first, last = line_start, line_start + len(line)
         passage = passage_at(record, layout, nearby[bisect_right(starts, first) - 1 - nearby[0].number :], first, last)
-        header = ""
-        if not is_table(record.source):  # Its rows carry their headings.
-            header = header_above(tables_of(text[low:high]), first - low)
-        if header:
+        header = header_above(tables_of(text[low:high]), first - low) if not is_table(record.source) else ""
+        if header:  # The rows of a CSV file or a sheet carry their own headings.
             passage.context = f"{header}\n{GAP}\n{passage.text}"
         passage.cut = (first > 0 and not header, last < len(text))
         count = max(bisect_right(spans, last, done, key=lambda span: span[1]) - done, 1)

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import IntEnum
@@ -127,7 +126,7 @@ def figures_in(text: str) -> list[Figure]:
         if len(digits) > 40:  # It is a key or a hash.
             continue
         sign = {None: 0, "+": 1}.get(match["sign"], -1)
-        scale = _power_of(match["scale"] or match["letter"] or "")
+        scale = _power_of(word) if (word := match["scale"] or match["letter"]) else 0
         is_percent = bool(match["percent"]) or match["before"] == "%"
         figures.append(Figure(match[0], match.start(), digits, sign, scale, is_percent))
     return figures
@@ -144,11 +143,8 @@ def stated_scales(text: str) -> set[int]:
 
 
 def _power_of(word: str) -> int:
-    if not word:
-        return 0
-    if word.lower() in _OTHER_SCALES:
-        return _OTHER_SCALES[word.lower()]
-    return next(power for power, words in _SCALES.items() if words.fullmatch(word))
+    known = (power for power, words in _SCALES.items() if words.fullmatch(word))
+    return next(known, _OTHER_SCALES.get(word.lower(), 0))
 
 
 class HeldFigures:
@@ -162,7 +158,7 @@ class HeldFigures:
     def __init__(self, text: str, scales: set[int]) -> None:
         self._scales = (0, *(scales or _USUAL_SCALES))
         self._figures = distinct_figures(text)
-        self._whole_numbers = set(_spelled_numbers(text))
+        self._whole_numbers = _spelled_numbers(text)
         for figure in list(self._figures):
             if not figure.values:
                 self._whole_numbers.update(figure.parts)
@@ -175,25 +171,19 @@ class HeldFigures:
         """How closely this text holds a figure, allowing for rounding, scale and separators."""
         if not figure.values:  # A date or a time. Its month may be spelt out, and its minutes left out.
             missing = [part for part in figure.parts if part and part not in self._whole_numbers]
-            if not missing or (len(figure.parts) == 3 and missing == [min(missing)] and missing[0] <= 12):
-                return Match.EXACT
-            return Match.NONE
+            lacks_only_month = len(figure.parts) == 3 and len(missing) == 1 and missing[0] <= 12
+            return Match.EXACT if not missing or lacks_only_month else Match.NONE
         return max((self._compare(figure, held) for held in self._figures), default=Match.NONE)
 
     def _compare(self, figure: Figure, held: Figure) -> Match:
         is_spelt_or_part = not held.text and not figure.digits.isdigit()  # "Six months" does not hold 6.0%.
         if figure.sign * held.sign < 0 or is_spelt_or_part or (held.is_percent and figure.scale):
             return Match.NONE
-        best = Match.NONE
-        for shift in self._shifts(figure, held):
-            for value in figure.values:
-                for held_value in held.values:
-                    difference = abs(held_value.scaleb(shift) - value)
-                    if not difference:
-                        return Match.EXACT
-                    if difference <= _tolerance(figure, value):
-                        best = Match.ROUNDED
-        return best
+        amounts = [value.scaleb(shift) for shift in self._shifts(figure, held) for value in held.values]
+        if any(value in amounts for value in figure.values):
+            return Match.EXACT
+        is_near = any(abs(amount - value) <= _tolerance(figure, value) for amount in amounts for value in figure.values)
+        return Match.ROUNDED if is_near else Match.NONE
 
     def _shifts(self, figure: Figure, held: Figure) -> list[int]:
         """The powers of ten by which the held number may differ from the figure's, and yet be the same amount."""
@@ -222,8 +212,5 @@ def _is_year(digits: str) -> bool:
     return len(digits) == 4 and digits.startswith(("18", "19", "20"))
 
 
-def _spelled_numbers(text: str) -> Iterator[int]:
-    for word in _WORDS.findall(text.lower()):
-        values = [_NUMBER_WORDS[part] for part in word.split("-") if part in _NUMBER_WORDS]
-        if values:
-            yield sum(values)
+def _spelled_numbers(text: str) -> set[int]:
+    return {sum(_NUMBER_WORDS.get(part, 0) for part in word.split("-")) for word in _WORDS.findall(text.lower())} - {0}

@@ -124,11 +124,8 @@ def _row_label(line: str) -> str:
     words = line.replace("|", " ").split()
     figures = 0
     while words and _FIGURE_CELL.fullmatch(words[-1]):
-        if any(character.isdigit() for character in words.pop()):
-            figures += 1
-    if figures < 2:
-        return ""
-    return " ".join(words)
+        figures += any(character.isdigit() for character in words.pop())
+    return " ".join(words) if figures >= 2 else ""
 
 
 def _names_columns(row: str) -> bool:
@@ -137,9 +134,8 @@ def _names_columns(row: str) -> bool:
     if _LABELLED_CELL.search(row) or not any(character.isalnum() for character in cells):
         return False
     numbers = [figure for figure in figures_in(cells) if figure.values and not _YEAR.fullmatch(figure.digits)]
-    if _YEAR.search(cells) or (any(character.isalpha() for character in cells) and not _row_label(row)):
-        return all(figure.is_plain and figure.parts[0] <= 31 for figure in numbers)
-    return False
+    has_names = _YEAR.search(cells) or (any(character.isalpha() for character in cells) and not _row_label(row))
+    return bool(has_names) and all(figure.is_plain and figure.parts[0] <= 31 for figure in numbers)
 
 
 class QuoteFinder:
@@ -154,28 +150,21 @@ class QuoteFinder:
 
     def find(self, quote: str) -> list[Span]:
         """Where the quotation is: a start and an end for each of its parts, which "…" separates. Empty if absent."""
-        whole = self._find_part(quote, 0)
+        whole = self._find_part(quote.strip(), 0)
         if whole is not None:
             return [whole]
         spans: list[Span] = []
-        position = 0
-        for part in _OMISSION.split(quote):
-            part = part.strip(" \n\"'“”.,;")
-            if not part:
-                continue
-            span = self._find_part(part, position)
+        for part in filter(None, (part.strip(" \n\"'“”.,;") for part in _OMISSION.split(quote))):
+            span = self._find_part(part, spans[-1][1] if spans else 0)
             if span is None:
                 return []
             spans.append(span)
-            position = span[1]
         return spans
 
     def _find_part(self, part: str, earliest: int) -> Span | None:
-        if not part.strip():
-            return None
-        start = self.text.find(part.strip(), earliest)
-        if start >= 0 and self._is_whole(start, start + len(part.strip())):
-            return start, start + len(part.strip())
+        start = self.text.find(part, earliest)
+        if part and start >= 0 and self._is_whole(start, start + len(part)):
+            return start, start + len(part)
 
         wanted = "".join(map(_comparable, _PIECE.findall(part)))
         compared = self._compared[0]

@@ -144,9 +144,8 @@ class ToolIndex:
         return metadata
 
     def _stored(self, ids: Sequence[str]) -> dict[str, Json]:
-        if not ids:
-            return {}
-        return {id: record.metadata for id, record in self._store.records(ids).items() if _is_tool(record)}
+        records = self._store.records(ids) if ids else {}
+        return {id: record.metadata for id, record in records.items() if _is_tool(record)}
 
     def _candidates(self, vector: Vectors, keywords: ParsedQuery, where: Filter | None, tools: int) -> list[Candidate]:
         limit = 2 * tools
@@ -193,18 +192,13 @@ class ToolIndex:
 
 def id_of(name: str) -> str:
     """Return the id under which the tool with this name is stored."""
-    if len(name) <= MAX_ID_CHARS and name.isprintable():
-        return name
-    return digest(name)
+    return name if len(name) <= MAX_ID_CHARS and name.isprintable() else digest(name)
 
 
 def _is_tool(record: Record) -> bool:
     version = record.metadata.get("toolbox")
     if isinstance(version, int) and version > FORMAT_VERSION:
-        raise StoreError(
-            f"The stored tool {record.id!r} has format {version}, but this nanochain reads up to {FORMAT_VERSION}. "
-            "Upgrade nanochain."
-        )
+        raise StoreError(f"The stored tool {record.id!r} has format {version}, which is too new. Upgrade nanochain.")
     return isinstance(version, int)
 
 

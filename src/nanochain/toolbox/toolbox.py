@@ -320,10 +320,8 @@ class Toolbox:
                 raise InputError(f"always names a tool that was not added. {self._describe_unknown(name)}")
 
     def _describe_unknown(self, name: object) -> str:
-        advice = "list(toolbox) shows its tools."
         similar = difflib.get_close_matches(str(name)[:200], [tool.name for tool in self], n=3)
-        if similar:
-            advice = f"Did you mean {' or '.join(map(repr, similar))}?"
+        advice = f"Did you mean {' or '.join(map(repr, similar))}?" if similar else "list(toolbox) shows its tools."
         return f"The toolbox has no tool named {name!r:.200}. {advice}"
 
 
@@ -339,9 +337,7 @@ def _identity(tool: Tool) -> object:
 
 def _operation(tool: Any) -> object:
     """Return what tells one OpenAPI operation from another, or None for any other kind of tool."""
-    if not hasattr(tool, "method"):
-        return None
-    return tool.origin, tool.method, tool.path, tool.description
+    return (tool.origin, tool.method, tool.path, tool.description) if hasattr(tool, "method") else None
 
 
 def _requests_in(reply: str) -> list[str]:
