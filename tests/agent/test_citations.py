@@ -148,6 +148,11 @@ def test_the_date_that_the_model_was_told_is_not_unverified():
     assert grounded(f"As of {date.today()}, they met in Leeds [1].", PAGE)[1] == []
 
 
+def test_the_sentence_that_find_text_found_is_quoted():
+    steps = [Step("", ToolCall("1", "find_text", {"text": "port"}), "1 match.")]
+    assert grounded("It occurs in the board's results [1].", PAGE, steps=steps)[0][0][-1].endswith("near the port.")
+
+
 def test_what_a_tool_counted_is_verified_but_not_a_passage_that_was_not_cited():
     steps = [Step("", ToolCall("1", "find_text", {}), "83 matches.\n\nPassage [2], from b.txt:\nIt was 41.")]
     assert grounded("It occurs 83 times, or 41 [1].", PAGE, steps=steps)[1] == ["41"]

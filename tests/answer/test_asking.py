@@ -223,6 +223,7 @@ TEXTS = {"a": "Rent 90", "b": "Tea 4", "c": "Otters swim"}
         ("Yes.", "abc"),
         ("Quite so, my friend.", "abc"),
         ("The documents do not say.", ""),
+        ("The documents do not say. I read all 4 of them.", ""),
     ],
 )
 def test_sources_are_inferred_for_an_answer_without_marks(text, sources):

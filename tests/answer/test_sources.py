@@ -102,6 +102,15 @@ def test_text_from_an_earlier_version_of_a_file_comes_with_a_notice(folder):
         assert "rent.pdf is from an earlier version" in answer.notices[-1]
 
 
+@pytest.mark.filterwarnings("ignore::nanochain.NanochainWarning")
+def test_the_model_is_told_of_unreadable_files_within_the_filter(folder):
+    (folder / "broken.pdf").write_bytes(b"%PDF-1.4 broken")
+    model = FakeModel(["No.", "No."])
+    for where in (None, {"source": "returns.txt"}):
+        nc.ask("Returns?", folder, model=model, where=where)
+    assert ["not be read: broken.pdf" in request.messages[-1].content for request in model.requests] == [True, False]
+
+
 def test_a_kept_folder_follows_its_files(folder):
     with Folder(folder) as kept:
         assert "11 kg" in nc.ask("What does the frame weigh?", kept).text

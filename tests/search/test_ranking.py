@@ -1,8 +1,12 @@
 """Ranking, mostly with the real default embedder."""
 
+from types import SimpleNamespace
+
+import numpy as np
 import pytest
 
 import nanochain as nc
+from nanochain.search.ranking import Hit, with_feedback
 from nanochain.testing import FakeEmbedder
 
 
@@ -153,3 +157,11 @@ def test_a_numbered_caption_is_found(caption):
     pages.insert(7, f"{'Other words stand here. ' * 20}\n{caption}")
     index = nc.vectorIndex([nc.Document.from_pages("a.pdf", pages)], embedder=FakeEmbedder())
     assert 8 in [passage.page for passage in index.search("what does figure 5 show?", 3)]
+
+
+def test_feedback_moves_a_weak_match_towards_what_other_files_found_but_not_a_strong_one():
+    clause, other = np.eye(2)
+    store = SimpleNamespace(vectors=lambda keys: {key: (clause, other)[key.number] for key in keys})
+    agreeing = [[Hit(name, name, 0, 0.8), Hit(name, name, 1, 0.4)] for name in "abcdef"]
+    weak, strong = ([Hit(name, name, 1, score), Hit(name, name, 0, 0.4)] for name, score in [("y", 0.5), ("z", 1.0)])
+    assert [hits[0].number for hits in with_feedback(store, [*agreeing, weak, strong])] == [0] * 7 + [1]

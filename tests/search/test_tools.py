@@ -239,12 +239,3 @@ def test_find_text_also_looks_in_the_title_above_a_large_table(tmp_path):
     (tmp_path / "orders.csv").write_text(f"Harbour ledger,,\n,,\nOrder,Status,Items\n{rows}")
     with nc.answer.index_folder(tmp_path / "orders.csv") as index:
         assert index.as_tools()[3](text="harbour").for_model().startswith("1 match in 1 file")
-
-
-def test_each_file_learns_from_the_other_files_what_a_short_query_means():
-    duty = "Governing bodies and law: the supplier obeys every government order on exports."
-    clause = "This agreement is governed by the laws of the State of {}, whose courts hear any dispute."
-    documents = [nc.Document.from_pages(f"{n}.pdf", ["The rent is due.", clause.format("Ohio")]) for n in range(9)]
-    documents.append(nc.Document.from_pages("odd.pdf", [duty, "The State of Utah's statutes govern this agreement."]))
-    found = nc.vectorIndex(documents).as_tools()[0](query="applicable governing law", each_file=True)
-    assert "Utah" in found[-1].text

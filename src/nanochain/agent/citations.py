@@ -40,6 +40,7 @@ _LAST_WORD = re.compile(r"\w+[.,]? \Z")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _CHECKED_MARKS = re.compile(r"(?:\[\d{1,3}\] ?)+")
 _LIST_NUMBER = re.compile(r"^[ \t#*]*\d{1,3}[.)](?= )", re.MULTILINE)
+_AFTER_LETTER = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z]-))\d")
 _LOOK_BACK_CHARS = 40
 _NEAR_MISS = 10  # A mark that a model invents is seldom further than this past the last passage's number.
 
@@ -227,7 +228,7 @@ def checker_for(state: "RunState") -> CitationChecker | None:
     """A checker for the marks in one reply, or None if the run has nothing to do with passages."""
     if not state.shown and not state.cites:
         return None
-    return CitationChecker(state.shown, [state.question or state.task, *_results_of(state.steps)])
+    return CitationChecker(state.shown, [state.question or state.task, *results_of(state.steps)])
 
 
 def show_passages(state: "RunState", passages: Passages, max_chars: int) -> str:
@@ -283,11 +284,12 @@ def ground(
         The citations with their quotes, and the figures that nothing above holds, as they are written.
     """
     sources = [_CitedText(passage) for passage in citations]
-    results = [*_results_of(steps), *(passage.context for passage in shown if passage.sql)]
+    results = [*results_of(steps), *(passage.context for passage in shown if passage.sql)]
     results += [passage.place for passage in citations]
     computed = HeldFigures("\n".join(results), {0})
     asked = {each.text for each in distinct_figures(question) if each.text.isalnum()}  # A year, but no amount
     asked |= {date.today().isoformat(), str(date.today().year)}  # The model is told the date.
+    sought = [str(step.call.arguments.get("text")) for step in steps if step.call.name == "find_text"]
 
     unverified = []
     for claim, numbers in _claims_of(answer, len(sources)):
@@ -300,6 +302,7 @@ def ground(
                 figures.remove(figure)
         unverified += [figure.text for figure in figures]
         for source in own:
+            source.quote_match(claim, sought)
             source.quote_words(claim, must_quote=bool(numbers))
     for source in sources:
         if not source.quoted:  # A bare "Yes [1]" has no words of its own.
@@ -307,12 +310,12 @@ def ground(
     return [source.cited_passage() for source in sources], list(dict.fromkeys(unverified))
 
 
-def _results_of(steps: Sequence["Step"]) -> list[str]:
+def results_of(steps: Sequence["Step"]) -> list[str]:
     """What the tools said besides their passages, such as a total or the number of matches."""
     results = []
     for step in steps:
         if step.steps:  # A sub-agent's own words prove nothing.
-            results += _results_of(step.steps)
+            results += results_of(step.steps)
         elif not step.is_error:
             results.append(step.observation.partition("Passage [")[0])
     return results
@@ -340,13 +343,12 @@ def _claims_of(answer: str, citations: int) -> list[tuple[str, list[int]]]:
 
 def _is_part_of_a_name(figure: Figure, text: str) -> bool:
     """Whether these digits belong to a word such as Q3, FY22 or COVID-19."""
-    before = text[max(figure.start - 2, 0) : figure.start].removesuffix("-")[-1:]
-    return figure.text[0].isdigit() and before.isascii() and before.isalpha() and figure.precision < 5
+    return bool(_AFTER_LETTER.match(text, figure.start)) and figure.precision < 5
 
 
 def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"]) -> bool:
     """Quote the sentence that holds a figure and is most like its claim. Returns whether there is one."""
-    found = []
+    found: list[tuple[tuple[float, ...], _CitedText, Sentence]] = []
     for source in sources:
         for sentence, held in zip(source.sentences, source.figures, strict=True):
             match = held.match(figure)
@@ -394,6 +396,12 @@ class _CitedText:
 
     def quote(self, sentence: Sentence) -> None:
         self.quoted |= {each.start: each for each in (*sentence.header, sentence)}
+
+    def quote_match(self, claim: str, sought: Sequence[str]) -> None:
+        """If nothing is quoted yet, quote a sentence with words that the model looked for, as that is why it cites."""
+        found = [each for each in self.sentences if any(text.lower() in each.text.lower() for text in sought)]
+        if found and not self.quoted:
+            self.quote(max(found, key=lambda each: self.likeness(claim, each)))
 
     def quote_words(self, claim: str, must_quote: bool) -> None:
         """Quote the sentences that hold much of a claim that the quotes so far do not."""

@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from nanochain._core.effects import AsyncStream, Steps, Stream, StreamSteps, relay, run_async, run_sync, settle, wait
 from nanochain._core.tool_definition import ToolLike
-from nanochain.agent.citations import ground, without_marks
+from nanochain.agent.citations import ground, results_of, without_marks
 from nanochain.agent.dispatch import decline
 from nanochain.agent.loop import run_loop
 from nanochain.agent.protocols import History, read_history
@@ -47,7 +47,8 @@ MAX_SEARCHES = 8
 MAX_QUESTION_CHARS = 20_000
 SPARE_REPLIES = 2  # for a reply that is empty, or is a call written as text
 SUPPORTED_SHARE = 0.4  # of the new words of an answer that marks no source
-DECLINING_WORDS = "documents passages"  # The instructions ask for these when the answer is not there.
+DECLINING = "documents do not say"  # The instructions ask for this when the answer is not there.
+DECLINING_WORDS = "documents passages"  # A model that declines in its own words uses one of these.
 
 NOTHING_PASSED = "The search found no passage within the filter. Check its keys and values."
 CUT_OFF = "The answer was cut off at the model's length limit."
@@ -92,10 +93,9 @@ class Answer(Generic[Parsed]):
 
     def caution(self) -> str:
         """A line that names the `unverified` figures, or "" if there are none."""
-        if not self.unverified:
-            return ""
-        figures = "; ".join(self.unverified)
-        return f"Not in the cited text: {figures}. The model may have worked this out, or read it from a picture."
+        viewed = ", or read it from a picture that it looked at" * any(step.attachments for step in self.steps)
+        line = f"Not in the cited text: {'; '.join(self.unverified)}. The model may have worked this out{viewed}."
+        return line if self.unverified else ""
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as plain JSON data. Of the steps it has the calls, and not their results."""
@@ -310,12 +310,12 @@ class _Asking:
         """The passages that fit the question, and notices about the source."""
         if isinstance(self._source, list | tuple):
             return FirstRequest(self.question, Passages(self._source, query=self.question)), []
-        index, notices = open_source(self._source, self._reading, self._where, closing)
+        index, notices, unread = open_source(self._source, self._reading, self._where, closing)
         earlier = self._earlier_texts(of_user=True)
         passages = first_search(index, self.question, earlier, self._options["k"], self._where, bool(self._model))
         if self._where and not passages:
             notices.append(NOTHING_PASSED)
-        return FirstRequest(self.question, passages, index, self._where), notices
+        return FirstRequest(self.question, passages, index, self._where, unread), notices
 
     def _earlier_texts(self, of_user: bool) -> list[str]:
         """The user's earlier messages, or else the answers to them."""
@@ -425,10 +425,10 @@ def _likely_sources(run: Run, question: str) -> list[Passage]:
     and nor does one that follows a result without passages, such as a list of files.
     """
     shown = run.passages[::-1] if run.steps else run.passages  # Of equals, what the model went to find comes first.
-    if not shown:
+    if not shown or DECLINING in run.answer.lower():
         return []
     language = language_of(shown[0].context)
-    added = set(terms_of(run.answer, language)) - set(terms_of(question, language))
+    added = set(terms_of(run.answer, language)) - set(terms_of(" ".join([question, *results_of(run.steps)]), language))
     held = [added & set(terms_of(passage.context, language)) for passage in shown]
     supported = set().union(*held)
     figures = {term for term in supported if term[0].isdigit()}

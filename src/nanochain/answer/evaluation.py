@@ -159,7 +159,7 @@ def evaluate(
     options = AskOptions(model=model if model is None else as_model(model), k=k, max_searches=max_searches)
     results, jobs = [], []
     with ExitStack() as closing:
-        index, _ = open_source(source, ReadOptions(), where, closing)
+        index, *_ = open_source(source, ReadOptions(), where, closing)
         for each in checked:  # Every question is checked before the first is paid for.
             try:
                 each.file = find_file(index, PurePosixPath(each.file.replace("\\", "/")).as_posix(), None).source

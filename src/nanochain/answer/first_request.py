@@ -53,6 +53,7 @@ class FirstRequest:
         passages: The results of the search, best first. Their `query` may add words of earlier questions.
         index: What was searched, unless the caller gave the passages.
         where: The filter.
+        unread: The files that could not be read, so that the model does not take its search for complete.
         likely_files: A line for each file that a further search might look in.
         tables: Descriptions of the likeliest tables, other than those that are among the passages.
         calls: How many tool calls the model may make.
@@ -62,6 +63,7 @@ class FirstRequest:
     passages: Passages
     index: vectorIndex | None = None
     where: Where | None = None
+    unread: Sequence[str] = ()
     likely_files: list[str] = field(default_factory=list)
     tables: list[Passage] = field(default_factory=list)
     calls: int = 0
@@ -78,6 +80,8 @@ class FirstRequest:
         opening = [todays_date()]  # Between the passages and the question, all this would distract a small model.
         if self.calls:
             opening[0] += f" Tool calls left: {self.calls}."
+        if self.unread:
+            opening[0] += f" These files could not be read: {one_line(listed(self.unread, LIKELY_FILES))}."
         files = "\n".join(["The likeliest files:", *self.likely_files])
         if self.likely_files and len(files) < max_chars // 10:
             opening.append(files)

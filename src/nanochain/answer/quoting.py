@@ -28,6 +28,7 @@ WEAKEST_QUOTE = 0.38
 SHARE_OF_BEST = 0.85
 HEADING_FACTOR = 0.6
 HEADING_TERMS = 6
+_NUMBER = re.compile(r"\d+")
 
 
 @dataclass
@@ -94,8 +95,8 @@ def best_quotes(index: vectorIndex, question: str, passages: Passages) -> list[Q
     if named and named[0].score >= SHARE_OF_BEST * quotes[0].score:  # Another company's figure would pass for Acme's.
         quotes = named
     # Beside the row for order 1002, those for other orders are no answer, however alike they read.
-    numbers = _numbers_in(question) & _numbers_in(quotes[0].text)
-    quotes = [quote for quote in quotes if numbers <= _numbers_in(quote.text)]
+    numbers = set(_NUMBER.findall(question)).intersection(_NUMBER.findall(quotes[0].text))
+    quotes = [quote for quote in quotes if numbers.issubset(_NUMBER.findall(quote.text))]
     quotes = [quote for quote in quotes[:QUOTES] if quote.score >= SHARE_OF_BEST * quotes[0].score]
     return sorted(quotes, key=lambda quote: bool(quote.sentence.label) and not quote.sentence.header)  # Bare rows last
 
@@ -104,10 +105,6 @@ def _without_terms(question: str, terms: set[str], language: str) -> str:
     """The question without these terms' words, unless nothing would be left of it."""
     rest = " ".join(word for word in question.split() if terms.isdisjoint(terms_of(word, language)))
     return rest if terms_of(rest, language) else question
-
-
-def _numbers_in(text: str) -> set[str]:
-    return set(re.findall(r"\d+", text))
 
 
 def page_terms(passage: Passage, language: str) -> set[str]:
@@ -136,7 +133,7 @@ def _good_quotes(index: vectorIndex, question: str, passages: Sequence[Passage],
 
     vectors = index.embed_passages([quote.sentence.label or quote.sentence.text for quote in quotes])
     # In the file acme.pdf, the row "Net income" answers for "Acme's net income in 2019".
-    numbers = _numbers_in(question)
+    numbers = set(_NUMBER.findall(question))
     topics = {each: _without_terms(question, _name_terms(each, language) | numbers, language) for each in named}
     on_page = {id(passage): _share_held(rarity, page_terms(passage, language)) for passage in passages[:PASSAGES_READ]}
     cosine_weight = COSINE_WEIGHT * as_embedder(index.embedder).familiarity(question)
@@ -168,8 +165,7 @@ def _name_terms(source: str, language: str) -> set[str]:
 
 def _share_held(rarity: Mapping[str, float], terms: set[str]) -> float:
     """The share of the question's words that are among the terms, where a rarer word counts for more."""
-    held = sum(weight for term, weight in rarity.items() if term in terms)
-    return held / (sum(rarity.values()) or 1)
+    return sum(weight for term, weight in rarity.items() if term in terms) / (sum(rarity.values()) or 1)
 
 
 def _tells_little(sentence: Sentence, new_terms: set[str]) -> bool:

@@ -89,7 +89,8 @@ class Folder:
     def notices(self, where: Where | None = None) -> list[str]:
         """A few lines on the files that pass a filter and were not read, or were read only in part."""
         report = self.report.within(where)
-        return _describe(report.failed + report.skipped, report) + _first_lines(report.notes)
+        notes = [(file, note) for file, notes in report._notes.items() for note in notes]
+        return _describe((name, report.reasons[name]) for name in report.failed + report.skipped) + _describe(notes)
 
     def close(self) -> None:
         """Close the index."""
@@ -170,23 +171,24 @@ def index_folder(path: str | os.PathLike[str], **options: Unpack[ReadKeywords]) 
         InputError: The path does not exist, or holds no document that can be read.
     """
     with ExitStack() as closing:
-        index, _ = open_source(path, ReadOptions(**options), None, closing)
+        index, *_ = open_source(path, ReadOptions(**options), None, closing)
         closing.pop_all()
     return index
 
 
 def open_source(
     source: object, options: ReadOptions, where: Where | None, closing: ExitStack
-) -> tuple[vectorIndex, list[str]]:
-    """A source's index, and notices of the files within `where` that it lacks. `closing` closes what this opened."""
+) -> tuple[vectorIndex, list[str], list[str]]:
+    """A source's index, notices of what it lacks within `where`, and the unreadable files. `closing` closes it."""
     if isinstance(source, vectorIndex):
         refuse_read_options(options)
-        return source, []
+        return source, [], []
     folder = as_folder(source, options, closing)
     folder.refresh(where)
+    report = folder.report.within(where)
     if folder is not source:  # Whoever keeps a Folder reports on it.
-        warn_of_skipped(folder.report.within(where))
-    return folder.index, folder.notices(where)
+        warn_of_skipped(report)
+    return folder.index, folder.notices(where), report.failed
 
 
 def as_folder(source: object, options: ReadOptions, closing: ExitStack, lazy: Lazy = "auto") -> Folder:
@@ -212,17 +214,14 @@ def refuse_read_options(options: ReadOptions) -> None:
 def warn_of_skipped(report: SyncReport) -> None:
     """Name the skipped files in one warning. The sync itself has warned of those that failed."""
     if report.skipped:
-        warn("\n".join(_describe(report.skipped, report)))
+        warn("\n".join(_describe((name, report.reasons[name]) for name in report.skipped)))
 
 
-def _describe(names: Iterable[str], report: SyncReport) -> list[str]:
-    return _first_lines(group_by_problem((name, report.reasons[name]) for name in names))
-
-
-def _first_lines(lines: list[str]) -> list[str]:
-    if len(lines) <= MOST_NOTICES:
-        return lines
-    return [*lines[:MOST_NOTICES], f"There are {len(lines) - MOST_NOTICES:,} more. `nanochain index` lists them all."]
+def _describe(problems: Iterable[tuple[str, str]]) -> list[str]:
+    lines = group_by_problem(problems)
+    if len(lines) > MOST_NOTICES:
+        lines[MOST_NOTICES:] = [f"There are {len(lines) - MOST_NOTICES:,} more. `nanochain index` lists them all."]
+    return lines
 
 
 def _record_source(store: Path, root: Path) -> None:

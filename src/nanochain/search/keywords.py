@@ -422,9 +422,9 @@ class ParsedQuery:
         self.name_frequencies = np.array([sum(frequencies[term] for term in word.name_terms) for word in words])
         self.boosts = np.where([is_code(word.token.lower()) for word in words], CODE_WEIGHT, 1.0)
         self.weights = self.shares(self.rarity)
-        self.terms = _by_term([word.terms for word in words], self.weights)
+        self.terms = {term: float(self.weights[n]) for n, word in enumerate(words) for term in word.terms}
         name_rarity = idf(self.name_frequencies, statistics.documents)
-        self.name_terms = _by_term([word.name_terms for word in words], name_rarity)
+        self.name_terms = {term: float(name_rarity[n]) for n, word in enumerate(words) for term in word.name_terms}
 
     def term_rarity(self, language: str) -> dict[str, float]:
         """The rarity of each word, by its term in this language."""
@@ -494,10 +494,6 @@ def _name_terms(tokens: list[str]) -> dict[str, list[int]]:
         token: [term_hash(NAME_MARKER + stem(word, DEFAULT_LANGUAGE)) for word in words]
         for token, words in names.items()
     }
-
-
-def _by_term(groups: list[tuple[int, ...]], weights: NDArray[np.float64]) -> dict[int, float]:
-    return {term: weight for terms, weight in zip(groups, weights.tolist(), strict=True) for term in terms}
 
 
 def _by_word(rows: Sequence[Sequence[int]], terms: list[int], groups: list[tuple[int, ...]]) -> NDArray[np.int64]:

@@ -284,7 +284,7 @@ def _tool(
         return method(DocumentTools(index, own, k), **arguments)
 
     tool = Tool(name, description, with_users_filter if callable(where) else with_fixed_filter, schema, read_only=True)
-    tool.gives_passages = True  # So an agent checks the marks in its answers, even in a turn with no search.
+    tool.gives_passages = True  # type: ignore[attr-defined]  # So an agent checks marks even in a turn with no search.
     return tool
 
 

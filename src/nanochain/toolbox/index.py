@@ -62,7 +62,7 @@ class ToolIndex:
 
     def write(self, tools: Sequence[Tool], new_examples: Mapping[str, Json] | None = None) -> None:
         """Store the tools with these examples, by name, or else with any that are stored and still fit."""
-        examples = {tool.name: {} for tool in tools} | self.examples(tools) | dict(new_examples or {})
+        examples = defaultdict[str, Json](dict, self.examples(tools) | dict(new_examples or {}))
         documents = [document_of(tool, examples[tool.name].get("requests", ())) for tool in tools]
         metadata = [self._metadata(tool, examples[tool.name]) for tool in tools]
         self._index.add_documents(documents, ids=[id_of(tool.name) for tool in tools], metadata=metadata)
