@@ -51,11 +51,11 @@ def in_threads(function: Callable[[Item], T], items: Sequence[Item], limit: int)
 
 def in_thread(function: Callable[[], T]) -> Awaitable[T]:
     """Like `asyncio.to_thread`, but a call that never returns delays neither other calls nor the program's exit."""
-    return asyncio.wrap_future(in_daemon_thread(function))
+    return asyncio.wrap_future(in_daemon_thread(function, pooled=True))
 
 
-def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
-    """Start a call on another thread, which does not delay the program's exit."""
+def in_daemon_thread(function: Callable[[], T], *, pooled: bool = False) -> Future[T]:
+    """Start a call on a thread that does not delay the program's exit. A `pooled` one stays a while, to be reused."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
@@ -68,7 +68,10 @@ def in_daemon_thread(function: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    _pool().submit(run)
+    if pooled:
+        _pool().submit(run)
+    else:
+        threading.Thread(target=run, daemon=True).start()
     return future
 
 

@@ -13,9 +13,7 @@ Labels = Mapping[str, list[str]]
 
 def as_names(names: Names) -> list[str]:
     """One name or several, as a list."""
-    if isinstance(names, str):
-        return [names]
-    return list(names)
+    return [names] if isinstance(names, str) else list(names)
 
 
 def included(include: Names | None, labels: Labels) -> set[str]:
