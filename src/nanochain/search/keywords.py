@@ -19,8 +19,6 @@ import regex
 import Stemmer
 from numpy.typing import ArrayLike, NDArray
 
-from nanochain.search.matching import plain_letters
-
 if TYPE_CHECKING:
     from nanochain.search.stores.base import Store
 
@@ -59,6 +57,7 @@ _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 _CODE = re.compile(r"[a-z].*\d\d|\d\d.*[a-z].*\d|\d{5}")
 # Such as "figure 5" or "Section 3.4", but not "August 30, 2023".
 _REFERENCE = re.compile(r"\b([^\W\d]++)\.? ?(\d{1,3}+(?:\.\d{1,3}+)?+)(?![,-]? ?\d)")
+_PLAIN_LETTERS = {"ı": "i", "İ": "I", "ی": "ي", "ک": "ك"}
 _TURKISH_LOWER = str.maketrans("Iİ", "ıi")
 
 DEFAULT_LANGUAGE = "english"
@@ -233,6 +232,13 @@ def terms_of(text: str, language: str | None = None) -> list[str]:
     language = language or language_of(text)
     terms = (_compared_term(token, language) for word in text.split() for token in tokens_of(word))
     return [term for term in terms if term]
+
+
+def plain_letters(text: str) -> str:
+    """The text, of the same length, with one form of each letter that Turkish or Persian writes in two."""
+    for letter, plain in _PLAIN_LETTERS.items():  # Many times quicker than `translate`.
+        text = text.replace(letter, plain)
+    return text
 
 
 def _compared_term(token: str, language: str) -> str:

@@ -15,15 +15,7 @@ REGEX_MEMORY_BYTES = 1 << 30
 
 Span = tuple[int, int]
 
-_PLAIN_LETTERS = {"ı": "i", "İ": "I", "ی": "ي", "ک": "ك"}
 _PLAIN_SIGNS = {"ς": "σ", "’": "'", "‘": "'", "“": '"', "”": '"', "‑": "-", "–": "-"}
-
-
-def plain_letters(text: str) -> str:
-    """The text, of the same length, with one form of each letter that Turkish or Persian writes in two."""
-    for letter, plain in _PLAIN_LETTERS.items():  # Many times quicker than `translate`.
-        text = text.replace(letter, plain)
-    return text
 
 
 def find_all(wanted: str, texts: Sequence[str], is_regex: bool) -> list[list[Span]]:
@@ -32,8 +24,11 @@ def find_all(wanted: str, texts: Sequence[str], is_regex: bool) -> list[list[Spa
     Raises:
         ToolError: What is wanted is blank, too long, or not a regular expression that runs in good time.
     """
+    from nanochain.search.keywords import plain_letters
+
     if not wanted.strip() or len(wanted) > MAX_PATTERN_CHARS:
         raise ToolError(f"The text to find must have 1 to {MAX_PATTERN_CHARS:,} characters.")
+    wanted, texts = plain_letters(wanted), list(map(plain_letters, texts))
     if not is_regex:
         words = [re.escape(word) for word in _folded(wanted).replace("ß", "ss").split()]
         return _spans(r"\s+".join(words).replace("ss", "(?:ss|ß)"), 0, list(map(_folded, texts)))
@@ -42,7 +37,7 @@ def find_all(wanted: str, texts: Sequence[str], is_regex: bool) -> list[list[Spa
     from nanochain.loading.workers import Limits, WorkerError
 
     # Nothing can interrupt a match that backtracks for ever, but a worker can be killed.
-    search = partial(_spans, plain_letters(wanted), re.IGNORECASE | re.MULTILINE, list(map(plain_letters, texts)))
+    search = partial(_spans, wanted, re.IGNORECASE | re.MULTILINE, texts)
     try:
         return run_in_worker(search, Limits(REGEX_SECONDS, REGEX_MEMORY_BYTES))
     except WorkerError:
@@ -51,7 +46,7 @@ def find_all(wanted: str, texts: Sequence[str], is_regex: bool) -> list[list[Spa
 
 def _folded(text: str) -> str:
     """The text in lower case and with plain quotation marks, and of the same length."""
-    text = plain_letters(text).lower()
+    text = text.lower()
     for sign, plain in _PLAIN_SIGNS.items():
         text = text.replace(sign, plain)
     return text
