@@ -10,7 +10,6 @@ from functools import cache, cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from nanochain.search.keywords import language_of, terms_of
 from nanochain.search.passage import Passage, Passages, prompt_text
 from nanochain.text.figures import Figure, HeldFigures, Match, distinct_figures, stated_scales
 from nanochain.text.quotes import Sentence, quotable_sentences
@@ -371,6 +370,8 @@ class _CitedText:
     """A cited passage as sentences and rows, some of which are chosen as its quotes."""
 
     def __init__(self, passage: Passage) -> None:
+        from nanochain.search.keywords import language_of, terms_of  # An agent without passages needs no NumPy.
+
         self._passage = passage
         self._text = passage.context or passage.text
         language = language_of(self._text)

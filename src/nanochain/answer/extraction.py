@@ -92,8 +92,9 @@ class Row(Generic[T]):
 class Table(list[Row[T]]):
     """The result of `extract`: a list with a `Row` for each file, in order of their names.
 
-    Attributes:
-        fields: The names of the type's fields.
+    Args:
+        rows: The list's items.
+        fields: The names of the type's fields. It is also an attribute, as is `notices`.
         notices: What the caller should know, such as a skipped file or a shortened prompt.
     """
 
