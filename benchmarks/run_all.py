@@ -1,4 +1,4 @@
-"""Run every benchmark beside its peers, and rewrite the tables and chart in docs/benchmarks.md.
+"""Run every benchmark beside its peers, and rewrite the tables in docs/benchmarks.md.
 
     python benchmarks/run_all.py DATA [NAME ...]
 
@@ -15,31 +15,27 @@ import tempfile
 import venv
 from pathlib import Path
 
-from chart import chart
 from report import Row, table
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks.md"
 PEERS = {  # script: its file in peers/
     "first_answer": "search",
+    "tables": None,
+    "extract": "search",
     "answers": None,
     "retrieval": "search",
-    "reading": "search",
     "formats": "formats",
     "splitting": "splitting",
-    "indexing": "search",
     "query": None,
     "stores": "stores",
-    "shared_index": None,
     "batch": "agents",
-    "agent_overhead": "agents",
-    "agent_concurrency": "agents",
+    "agent": "agents",
+    "server": "agents",
     "openapi": "openapi",
-    "mcp_serving": "openapi",
     "toolbox": None,
     "recall": None,
     "quests": "quests",
-    "scale": None,
 }
 QUIET = {"ORT_DISABLE_TELEMETRY": "1", "ANONYMIZED_TELEMETRY": "False", "LANGSMITH_TRACING": "false"}
 
@@ -80,8 +76,6 @@ def main() -> None:
         page = PAGE.read_text(encoding="utf-8")
         start, end = section(page, script).span(1)
         PAGE.write_text(f"{page[:start]}{table(rows)}\n{page[end:]}", encoding="utf-8")
-    first_answers = section(PAGE.read_text(encoding="utf-8"), "first_answer")[1]
-    PAGE.with_suffix(".svg").write_text(chart(first_answers), encoding="utf-8")
 
 
 if __name__ == "__main__":
