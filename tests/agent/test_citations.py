@@ -153,6 +153,13 @@ def test_the_sentence_that_find_text_found_is_quoted():
     assert grounded("It occurs in the board's results [1].", PAGE, steps=steps)[0][0][-1].endswith("near the port.")
 
 
+def test_the_row_of_an_sql_result_is_quoted_under_its_columns_and_without_our_notes():
+    text = "SQL: SELECT sum(Amount) AS total FROM t\nResult: 1 row.\ntotal\n4650.5\nNote: Left out the total row."
+    result = Passage(text, "t.csv", context=text, sql="SELECT sum(Amount) AS total FROM t")
+    [cited], unverified = ground("The total is £4,650.50 [1].", [result], "How much?", [result], [])
+    assert (cited.quotes, unverified) == (["total", "4650.5"], [])
+
+
 def test_what_a_tool_counted_is_verified_but_not_a_passage_that_was_not_cited():
     steps = [Step("", ToolCall("1", "find_text", {}), "83 matches.\n\nPassage [2], from b.txt:\nIt was 41.")]
     assert grounded("It occurs 83 times, or 41 [1].", PAGE, steps=steps)[1] == ["41"]

@@ -366,6 +366,13 @@ def _quote_figure(figure: Figure, claim: str, sources: Sequence["_CitedText"]) -
     return bool(found)
 
 
+def _result_rows(text: str) -> list[Sentence]:
+    """The rows of an SQL result, each under the names of its columns, without the query and the notes."""
+    start = text.find("\nResult: ")
+    lines = [Sentence(line[0], line.start()) for line in re.finditer(".+", text) if line.start() > start + 1]
+    return [row._replace(header=(lines[0],)) for row in lines[1:] if not row.text.startswith("Note: ")]
+
+
 class _CitedText:
     """A cited passage as sentences and rows, some of which are chosen as its quotes."""
 
@@ -376,7 +383,7 @@ class _CitedText:
         self._text = passage.context or passage.text
         language = language_of(self._text)
         self._terms_of = cache(lambda text: set(terms_of(text, language)))
-        self.sentences = quotable_sentences(self._text)
+        self.sentences = _result_rows(self._text) if passage.sql else quotable_sentences(self._text)
         self.quoted: dict[int, Sentence] = {}  # by position
         self._terms = {each.start: self._terms_of(each.text) for each in self.sentences}
         uses = Counter(term for terms in self._terms.values() for term in terms)

@@ -116,9 +116,8 @@ class Table(list[Row[T]]):
     def summary(self) -> str:
         """One line with the numbers of files, failures, unverified cells and tokens, and the cost if it is known."""
         unverified = counted(sum(len(row.unverified) for row in self), "cell")
-        usage = self.usage
+        files, usage = counted(len(self), "file"), self.usage
         cost = f", ${usage.cost:.4f}" if usage.cost else ""
-        files = counted(len(self), "file")
         return f"{files}, {len(self.failed):,} failed, {unverified} unverified, {usage.total_tokens:,} tokens{cost}"
 
     def to_dicts(self) -> list[dict[str, Any]]:

@@ -147,10 +147,8 @@ class vectorIndex:
             ids: Their ids. Unknown ones are named in a warning.
         """
         named = list(dict.fromkeys(indexing.checked_ids(ids)))
-        if not named:
-            return 0
         with self._write_lock:
-            deleted = set(self._store.delete(named))
+            deleted = set(self._store.delete(named) if named else ())
         unknown = [repr(id) for id in named if id not in deleted]
         if unknown:
             warn(f"The index has no document for {len(unknown)} of these ids: {listed(unknown, 10)}.")

@@ -102,11 +102,8 @@ class Passage(_Origin):
 
     def to_dict(self) -> dict[str, Any]:
         """The passage as plain data, without any path on this machine."""
-        data = asdict(self)
-        data["lines"] = self.lines and list(self.lines)
-        data["cut"] = self.cut and list(self.cut)
-        data["id"] = self.source if _SYNCED_ID.match(self.id) else self.id
-        return data
+        pairs = {"lines": self.lines and list(self.lines), "cut": self.cut and list(self.cut)}
+        return asdict(self) | pairs | {"id": self.source if _SYNCED_ID.match(self.id) else self.id}
 
     def excerpt(self, chars: int) -> str:
         """Shorten the context, keeping the passage, the first lines of its page and the header of its table.

@@ -214,6 +214,7 @@ class DocumentTools:
             with suppress(InputError):  # It is a drawing, or damaged.
                 attached.append(Attachment(page_image(picture, "picture.png", region=region)))
         summary = f"{passage.place} has {counted(len(pictures), 'picture')}. Attached: {len(attached)}."
+        summary += " The figures of a chart that is no picture are in the text: use read_document." * (not attached)
         if not record.paged and first + PICTURES < len(pictures):
             summary += f" For more, use page={page + 1}."
         return Passages([passage] if attached else [], summary=summary, attachments=attached)

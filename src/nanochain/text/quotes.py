@@ -150,8 +150,7 @@ class QuoteFinder:
 
     def find(self, quote: str) -> list[Span]:
         """Where the quotation is: a start and an end for each of its parts, which "…" separates. Empty if absent."""
-        whole = self._find_part(quote.strip(), 0)
-        if whole is not None:
+        if whole := self._find_part(quote.strip(), 0):
             return [whole]
         spans: list[Span] = []
         for part in filter(None, (part.strip(" \n\"'“”.,;") for part in _OMISSION.split(quote))):
