@@ -9,6 +9,7 @@ from reportlab.platypus import BalancedColumns, Paragraph, Table
 
 import nanochain as nc
 from nanochain import InputError, NanochainWarning
+from nanochain._core.files import cache_folder
 from nanochain.loading import ocr
 from nanochain.loading.options import ReadOptions
 from nanochain.loading.parsing import ParseJob
@@ -165,7 +166,7 @@ def test_a_synced_scan_is_found_by_what_the_model_read(server, model, write, tmp
 def test_readings_that_are_no_longer_used_are_deleted(server, model, text_of):
     server.reply("Private")
     text_of("a.png", encoded(Image.new("RGB", (9, 9)), "png"), ocr=model)
-    [entry] = ocr._ocr_folder().iterdir()
+    [entry] = (cache_folder() / "ocr").iterdir()
     os.utime(entry, (0, 0))
     ocr._prune.cache_clear()
     text_of("b.txt", "other")

@@ -3,6 +3,8 @@
 import pytest
 from reportlab.platypus import Paragraph, Table
 
+from nanochain.readers.pdf.layout import lay_out
+from nanochain.readers.pdf.segments import Segment
 from tests.readers.pdfs import make_pdf, placed, saved, typeset
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -172,3 +174,13 @@ def test_tables_side_by_side_are_kept_apart_from_the_prose_below_them(page_of):
 def test_a_range_of_prices_is_one_cell(page_of):
     rows = [["Band A", "$30,000-$49,999", "12"], ["Band B", "$50,000 - $74,999", "7"]]
     assert page_of(grid(rows, [60, 200, 340])) == [" | ".join(row) for row in rows]
+
+
+def test_a_mark_of_no_width_beside_a_table_loses_nothing():
+    cells = [
+        Segment("i", 10, 9, 700, 10),
+        Segment("Sales", 60, 90, 700, 10, " "),
+        Segment("Up", 160, 190, 700, 10, " "),
+    ]
+    cells += [Segment("Costs", 60, 90, 686, 10), Segment("Down", 99, 130, 686, 10, " ")]
+    assert lay_out(cells).replace("|", "").split() == ["i", "Sales", "Up", "Costs", "Down"]

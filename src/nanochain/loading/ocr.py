@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -52,7 +53,6 @@ Scans = dict[int, Callable[[], Future[str]]]  # for each page's index, a functio
 
 _UNKNOWN = "\N{REPLACEMENT CHARACTER}"  # in place of a letter that a PDF's font does not give
 _WORD = re.compile(r"[^\s|]+")
-_LONGEST_LIGATURE = 3  # letters
 _MOST_GAPS = 6  # in one word, since each multiplies the time that matching takes
 
 
@@ -87,10 +87,8 @@ def start_ocr(job: ParseJob, parsed: Parsed, ocr: Ocr, group: TaskGroup) -> Scan
     """Queue the pages that need OCR. A vision model is not asked until `finish_ocr` reaches the page."""
     if not ocr or not isinstance(parsed.content, list):
         return {}
-    pages = list(parsed.scans)
-    for page in parsed.incomplete:
-        if ocr is not True or _suits_local_ocr(parsed.content[page - job.pages.start]):
-            pages.append(page)
+    texts = dict(enumerate(parsed.content, job.pages.start))
+    pages = [*parsed.scans, *(page for page in parsed.incomplete if ocr is not True or _suits_local_ocr(texts[page]))]
     if not pages:
         return {}
     reader = _ScanReader(job, ocr, group)
@@ -101,7 +99,7 @@ def finish_ocr(source: str, pages: list[str], scans: Scans, incomplete: list[int
     """Wait for the scans, with a progress bar, and put their text into `pages`. Returns notes for the user."""
     partly_unread = []
     without_text = []
-    for index, reading in _with_progress(source, scans):
+    for index, reading in _readings(source, scans):
         text = reading.removesuffix(_PARTLY_UNREAD)
         if index not in incomplete:
             if text:
@@ -149,17 +147,6 @@ def _pages(indexes: list[int]) -> str:
     return "page " + listed([index + 1 for index in indexes])
 
 
-def _with_progress(source: str, scans: Scans) -> list[tuple[int, str]]:
-    if not scans:
-        return []
-    readings = []
-    with progress(f"OCR of {source.rpartition('/')[2][:30]!r}", len(scans), "pages") as advance:
-        for index, reading in zip(scans, _in_order(scans), strict=True):
-            readings.append((index, reading))
-            advance(1)
-    return readings
-
-
 def _with_unseen_lines(reading: str, page: str) -> str:
     """A scan may carry some real text too, such as a stamp or a note, which OCR may have seen as well."""
     seen = "".join(reading.split())
@@ -169,7 +156,7 @@ def _with_unseen_lines(reading: str, page: str) -> str:
 
 def prune_ocr_cache() -> None:
     """Delete readings that have not been used for CACHE_DAYS, so that a deleted file's text does not stay."""
-    _prune(_ocr_folder(), int(time.time() // _DAY_SECONDS))
+    _prune(cache_folder() / "ocr", int(time.time() // _DAY_SECONDS))
 
 
 @lru_cache(maxsize=1)
@@ -180,19 +167,17 @@ def _prune(folder: Path, day: int) -> None:
                 entry.unlink(missing_ok=True)
 
 
-def _ocr_folder() -> Path:
-    return cache_folder() / "ocr"
-
-
-def _in_order(scans: Scans) -> Iterator[str]:
+def _readings(source: str, scans: Scans) -> Iterator[tuple[int, str]]:
     """Each page's text, with a few requests in flight. The first goes alone, in case the model refuses images."""
-    in_flight: deque[Future[str]] = deque()
-    for position, begin in enumerate(scans.values()):
-        in_flight.append(begin())
-        if position == 0 or len(in_flight) == _CONCURRENT_REQUESTS:
-            yield in_flight.popleft().result()
-    for reading in in_flight:
-        yield reading.result()
+    if not scans:
+        return
+    waiting = iter(scans.values())
+    in_flight = deque([next(waiting)()])
+    with progress(f"OCR of {source.rpartition('/')[2][:30]!r}", len(scans), "pages") as advance:
+        for index in scans:
+            yield index, in_flight.popleft().result()
+            advance(1)
+            in_flight.extend(begin() for begin in islice(waiting, _CONCURRENT_REQUESTS - len(in_flight)))
 
 
 class _ScanReader:
@@ -202,15 +187,18 @@ class _ScanReader:
         self._job = job
         self._ocr = ocr
         self._group = group
-        self._folder = _ocr_folder()
+        self._folder = cache_folder() / "ocr"
         engine = "" if isinstance(ocr, bool) else ocr.name
         digest = hashlib.sha256(job.read_data())
         digest.update(ascii(engine).encode())
         self._key = f"v{_MODEL_CACHE_VERSION if engine else _LOCAL_CACHE_VERSION}-{digest.hexdigest()}"
 
     def start(self, page: int) -> Callable[[], Future[str]]:
-        if not isinstance(self._ocr, bool) and not self._entry(page).exists():
-            return partial(self._start_request, self._ocr, page)
+        """Queue a page for local OCR. A model is asked only when the function that this returns is called."""
+        if not isinstance(self._ocr, bool):
+            from nanochain._core.threads import in_daemon_thread
+
+            return partial(in_daemon_thread, partial(self._read, page))
         reading = ocr_pool.submit(self._group, partial(self._read, page))
         return lambda: reading
 
@@ -223,7 +211,7 @@ class _ScanReader:
         with suppress(OSError, UnicodeError):
             return _used(self._entry(page))
         if not isinstance(self._ocr, bool):
-            return self._ask(self._ocr, page, self._in_worker(_jpeg_of, page))
+            return self._ask(self._ocr, page)
         return self._read_locally(page).text
 
     def _read_locally(self, page: int) -> Reading:
@@ -231,13 +219,8 @@ class _ScanReader:
         self._keep(self._entry(page, "json"), json.dumps(words))
         return Reading(self._keep(self._entry(page), text + _PARTLY_UNREAD * is_partly_unread), words)
 
-    def _start_request(self, model: VisionModel, page: int) -> Future[str]:
-        from nanochain._core.threads import in_daemon_thread
-
+    def _ask(self, model: VisionModel, page: int) -> str:
         picture = ocr_pool.submit(self._group, partial(self._in_worker, _jpeg_of, page)).result()
-        return in_daemon_thread(partial(self._ask, model, page, picture))
-
-    def _ask(self, model: VisionModel, page: int, picture: bytes) -> str:
         try:
             text = model.complete(_PROMPT, attachments=[picture]).text.strip()
         except NanochainError as error:
@@ -278,9 +261,9 @@ def _reading_of(job: ParseJob, page: int) -> Reading:
 
 def _jpeg_of(job: ParseJob, page: int) -> bytes:
     with reader_errors(job):
-        from nanochain.readers.image import page_picture, to_jpeg
+        from nanochain.readers.image import page_jpeg
 
-        return to_jpeg(page_picture(job, page))
+        return page_jpeg(job, page)
 
 
 def _suits_local_ocr(page: str) -> bool:
@@ -290,38 +273,23 @@ def _suits_local_ocr(page: str) -> bool:
 
 
 def fill_unknown_letters(page: str, reading: str) -> str:
-    """The page with each incomplete word replaced by the one at its place in the reading, if that one fits it."""
-    words = list(_WORD.finditer(page))
-    read_words = _WORD.findall(reading)
-    matcher = SequenceMatcher(None, [word[0] for word in words], read_words)
-    parts = []
-    done = 0
-    for _, first, last, first_read, last_read in matcher.get_opcodes():
-        block = words[first:last]
-        filled = _filled([word[0] for word in block], read_words[first_read:last_read])
-        for word, text in zip(block, filled, strict=True):
-            parts += [page[done : word.start()], text]
-            done = word.end()
-    return "".join(parts) + page[done:]
-
-
-def _filled(words: list[str], read_words: list[str]) -> Iterator[str]:
-    if len(words) == len(read_words):
-        for word, read in zip(words, read_words, strict=True):
-            # A first letter that is given as a space leaves no mark, since PDFium merges it with the space before it.
-            lacks_start = word.isalpha() and read.isalpha() and _fits(_UNKNOWN + word, read)
-            yield read if lacks_start or _fits(word, read) else word
-        return
-    unused = iter(read_words)
-    for word in words:
-        if _UNKNOWN in word:
-            word = next((read for read in unused if _fits(word, read)), word)
-        yield word
+    """The page with each incomplete word replaced by one at its place in the reading, if that one fits it."""
+    words, read_words = _WORD.findall(page), _WORD.findall(reading)
+    for kind, first, last, first_read, last_read in SequenceMatcher(None, words, read_words).get_opcodes():
+        unused = read_words[first_read:last_read] if kind == "replace" else []
+        for index in range(first, last):
+            word = words[index]
+            # A first letter that is given as a space leaves no mark, as PDFium merges it with the space before it.
+            if word.isalpha() and last - first == last_read - first_read:
+                word = _UNKNOWN + word
+            if read := next((read for read in unused if _fits(word, read)), None):
+                words[index] = read
+                del unused[: unused.index(read) + 1]
+    filled = iter(words)
+    return _WORD.sub(lambda _: next(filled), page)
 
 
 def _fits(word: str, candidate: str) -> bool:
-    def gap(unknown: re.Match[str]) -> str:
-        return f".{{{len(unknown[0])},{len(unknown[0]) + _LONGEST_LIGATURE - 1}}}"
-
-    pattern, gaps = re.subn(f"{_UNKNOWN}+", gap, re.escape(word))
-    return gaps <= _MOST_GAPS and re.fullmatch(pattern, candidate) is not None
+    """Whether a candidate is a word with its gaps filled. One gap may stand for a ligature of three letters."""
+    pattern, gaps = re.subn(f"{_UNKNOWN}+", lambda gap: rf"\w{{{len(gap[0])},{len(gap[0]) + 2}}}", re.escape(word))
+    return 0 < gaps <= _MOST_GAPS and re.fullmatch(pattern, candidate) is not None

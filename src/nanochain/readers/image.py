@@ -2,9 +2,9 @@
 
 import math
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from contextlib import closing
+from bisect import bisect
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from difflib import SequenceMatcher
 from functools import partial
 from importlib.util import find_spec
@@ -13,6 +13,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from PIL import Image, ImageChops, ImageDraw, ImageOps, ImageStat, UnidentifiedImageError
+from pypdfium2 import PdfPage, raw
 
 from nanochain.errors import InputError
 from nanochain.loading.formats import READERS, extension
@@ -21,6 +22,8 @@ from nanochain.loading.options import ReadOptions
 from nanochain.loading.parsing import ParseJob, reader_errors
 from nanochain.loading.reading import run_in_worker
 from nanochain.loading.workers import Limits, WorkerError
+from nanochain.readers.pdf import open_pdf
+from nanochain.readers.pdf.page import Page
 from nanochain.text.quotes import QuoteFinder, Span
 
 Region = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the page
@@ -134,11 +137,11 @@ def _on_plain_ground(picture: Image.Image) -> Image.Image:
     return Image.alpha_composite(Image.new("RGBA", picture.size, "black" if is_light else "white"), picture)
 
 
-def to_jpeg(picture: Image.Image) -> bytes:
-    """The picture as a file that every vision model takes."""
-    file = BytesIO()
+def page_jpeg(job: ParseJob, index: int) -> bytes:
+    """A page as a file that every vision model takes."""
+    picture = page_picture(job, index)
     picture.thumbnail((_OCR_SIDE, _OCR_SIDE))
-    picture.save(file, "JPEG", quality=90)
+    picture.save(file := BytesIO(), "JPEG", quality=90)
     return file.getvalue()
 
 
@@ -152,22 +155,23 @@ def _open(content: Path | bytes, name: str) -> Image.Image:
 
 
 def _render(job: ParseJob, index: int, side: int, region: Region) -> Image.Image:
-    from pypdfium2 import raw
+    with _pdf_page(job, index) as page:
+        width, height = page.get_size()
+        left, top, right, bottom = region
+        scale = min(side, _MAX_SCALE * max(width, height)) / max((right - left) * width, (bottom - top) * height)
+        margins = (left * width, (1 - bottom) * height, (1 - right) * width, top * height)
+        picture: Image.Image = page.render(scale=scale, crop=margins).to_pil().convert("RGB")
+    return picture
 
-    from nanochain.readers.pdf import open_pdf
 
+@contextmanager
+def _pdf_page(job: ParseJob, index: int) -> Iterator[PdfPage]:
     with open_pdf(job.content, job.source) as pdf:
         if pdf.get_formtype() == raw.FORMTYPE_ACRO_FORM:  # Fields may have values that no program has drawn yet.
             pdf.init_forms()
         _check_page(job, index, len(pdf))
         with closing(pdf[index]) as page:
-            width, height = page.get_size()
-            left, top, right, bottom = region
-            longest = max((right - left) * width, (bottom - top) * height)
-            scale = min(side / longest, _MAX_SCALE * max(width, height) / longest)
-            margins = (left * width, (1 - bottom) * height, (1 - right) * width, top * height)
-            picture: Image.Image = page.render(scale=scale, crop=margins).to_pil().convert("RGB")
-    return picture
+            yield page
 
 
 def _check_page(job: ParseJob, index: int, count: int) -> None:
@@ -200,14 +204,9 @@ def _words_of(job: ParseJob, index: int) -> tuple[list[Word], bool]:
         if job.reader != "pdf":
             _check_page(job, index, count_pages(job.read_data(), job.source))
             return [], True
-        from nanochain.readers.pdf import open_pdf
-        from nanochain.readers.pdf.page import Page
-
-        with open_pdf(job.content, job.source) as pdf:
-            _check_page(job, index, len(pdf))
-            with closing(pdf[index]) as source:
-                page = Page(source, include_hidden=False)
-                return page.words(), page.is_scan
+        with _pdf_page(job, index) as source:
+            page = Page(source, include_hidden=False)
+            return page.words(), page.is_scan
 
 
 def _png_of(job: ParseJob, index: int, region: Region, words: list[Word], quotes: list[str]) -> bytes:
@@ -216,11 +215,9 @@ def _png_of(job: ParseJob, index: int, region: Region, words: list[Word], quotes
     picture.thumbnail((_SHOWN_SIDE, _SHOWN_SIDE))
     if words:
         picture = _highlighted(picture, region, _quoted(words, quotes))
+    picture.save(file := BytesIO(), "PNG", compress_level=1)
     # A palette makes print a third of the size. It puts bands in a photograph, so there it is the last resort.
-    is_print = picture.getcolors(_MOST_COLOURS_IN_PRINT) is not None
-    if not is_print:
-        picture.save(file := BytesIO(), "PNG", compress_level=3)
-    if is_print or file.tell() > _MOST_PNG_BYTES:
+    if picture.getcolors(_MOST_COLOURS_IN_PRINT) or file.tell() > _MOST_PNG_BYTES:
         picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "PNG")
     return file.getvalue()
 
@@ -234,22 +231,17 @@ def _highlighted(picture: Image.Image, region: Region, words: list[Word]) -> Ima
     for word in words:
         left, right = sorted([(word.left - region[0]) * across, (word.right - region[0]) * across])
         top, bottom = sorted([(word.top - region[1]) * down, (word.bottom - region[1]) * down])
-        reach = 0.3 * min(right - left, bottom - top)  # along the line, to cover the spaces between words
-        if bottom - top > 1.5 * (right - left) and len(word.text) > 3:
-            pen.rectangle((left, top - reach, right, bottom + reach), _MARKER_YELLOW)
-        else:
-            pen.rectangle((left - reach, top, right + reach, bottom), _MARKER_YELLOW)
+        reach = 0.3 * min(right - left, bottom - top)  # to cover the spaces between words
+        pen.rectangle((left - reach, top, right + reach, bottom), _MARKER_YELLOW)
     return ImageChops.multiply(picture, ink)
 
 
 def _quoted(words: list[Word], quotes: list[str]) -> list[Word]:
-    finder = QuoteFinder(" ".join(_TYPE_MARKS.sub("", word.text) for word in words))
+    texts = [_TYPE_MARKS.sub("", word.text) for word in words]
+    finder = QuoteFinder(" ".join(texts))
     spans = [span for quote in quotes for span in _find(_TYPE_MARKS.sub("", quote), finder)]
-    ends = list(accumulate((len(_TYPE_MARKS.sub("", word.text)) + 1 for word in words), initial=0))
-    found: set[int] = set()
-    for start, end in spans:
-        found.update(range(bisect_right(ends, start + 1) - 1, bisect_left(ends, end)))
-    return [words[number] for number in found if number < len(words)]
+    starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
+    return [word for start, end in spans for word in words[bisect(starts, start + 1) - 1 : bisect(starts, end - 1)]]
 
 
 def _find(quote: str, finder: QuoteFinder) -> list[Span]:

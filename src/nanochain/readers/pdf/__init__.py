@@ -2,25 +2,23 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
 from io import BytesIO
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pypdfium2 import PdfDocument, PdfiumError, PdfPage, raw
 
 from nanochain._core.forks import ForkSafeLock
 from nanochain.errors import InputError
 from nanochain.loading.formats import InputFile
+from nanochain.readers.pdf.annotations import AnnotationReader
 from nanochain.readers.pdf.page import Page
 from nanochain.readers.pdf.segments import Segment
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN, PROBABLY_TYPED_HYPHEN, plain_characters
-
-if TYPE_CHECKING:
-    from nanochain.readers.pdf.annotations import AnnotationReader, Annotations
 
 MAX_PAGES = 50_000
 MAX_HEADINGS = 10_000
@@ -66,8 +64,9 @@ def read_pages(
     """
     pages, scans, incomplete = [], [], []
     title = ""
-    with open_pdf(content, name) as pdf, ExitStack() as files:
-        read_annotations = _annotation_reader(content, name, hidden, report, files)
+    file = BytesIO(content) if isinstance(content, bytes) else content.open("rb")
+    with file, open_pdf(content, name) as pdf:
+        annotations = AnnotationReader(file, name, hidden, report)
         if indexes.start == 0 and pdf.count_attachments():
             report(f"The files attached to {name} are left out. Save them beside it to read them.")
         keeps_words_whole = _KEEPS_WORDS_WHOLE.search(_metadata(pdf, "Producer")) is not None
@@ -76,7 +75,7 @@ def read_pages(
                 report(f"Page {index + 1} of {name} is left out, as it is damaged.")
                 pages.append("")
                 continue
-            page = Page(source, hidden, partial(read_annotations, index))
+            page = Page(source, hidden, partial(annotations.read, index))
             if page.has_hidden_text:
                 report(f"Text of {name} that does not show on the page is left out. Pass hidden=True to read it.")
             if index == 0:
@@ -111,8 +110,6 @@ def open_pdf(content: Path | bytes, name: str) -> Iterator[PdfDocument]:
         except PdfiumError as error:
             if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
                 raise InputError(f"Cannot read {name}: it needs a password. Save a copy without one.") from None
-            if error.err_code == raw.FPDF_ERR_FILE:
-                raise InputError(f"Cannot open {name}. Check its permissions.") from None
             raise InputError(f"Cannot read {name}: it is damaged, or not a PDF. Open it and save it again.") from None
         with pdf:
             if pdf.get_formtype() == raw.FORMTYPE_XFA_FULL:
@@ -124,7 +121,7 @@ def open_pdf(content: Path | bytes, name: str) -> Iterator[PdfDocument]:
 
 def _each_page(pdf: PdfDocument, indexes: range) -> Iterator[tuple[int, PdfPage | None]]:
     """Each page with its index, open until the next is taken. None stands for a damaged page."""
-    for index in range(indexes.start, min(indexes.stop, len(pdf))):
+    for index in range(len(pdf))[indexes.start : indexes.stop]:
         try:
             page = pdf[index]
         except PdfiumError:
@@ -142,7 +139,7 @@ def _title(declared: str, first_page: list[Segment]) -> str:
     opening = _one_line(" ".join(segment.text for segment in first_page[:9]))
     if not _DEFAULT_TITLE.search(declared) and not opening.startswith(declared):  # Some programs copy the first lines.
         return declared
-    body_size = _body_size(_sizes(first_page))
+    body_size = _body_size(first_page)
     large = [segment for segment in first_page if segment.size > _LARGER * body_size and len(segment.text) > 2]
     large.sort(key=_size, reverse=True)
     lines = [" ".join(segment.text for segment in group) for _, group in groupby(large, _size)]
@@ -150,14 +147,11 @@ def _title(declared: str, first_page: list[Segment]) -> str:
 
 
 def _prominent_lines(pdf: PdfDocument, include_hidden: bool) -> list[Heading]:
-    sizes: Counter[float] = Counter()
     lines = []
     for index, source in _each_page(pdf, range(len(pdf))):
         if source is not None:
-            page = Page(source, include_hidden)
-            sizes += _sizes(page.segments)
-            lines += [(index + 1, line, is_bold) for line, is_bold in page.paragraphs_of_one_style()]
-    body_size = _body_size(sizes)
+            lines += [(index + 1, line, is_bold) for line, is_bold in Page(source, include_hidden).paragraphs()]
+    body_size = _body_size(line for _, line, _ in lines)
     repeats = Counter(line.text for _, line, _ in lines)  # A line on page after page is a running header.
     found = [
         (page, line)
@@ -170,20 +164,16 @@ def _prominent_lines(pdf: PdfDocument, include_hidden: bool) -> list[Heading]:
     return [Heading(page, min(levels.index(round(line.size)) + 1, 4), _one_line(line.text)) for page, line in found]
 
 
-def _size(segment: Segment) -> float:
-    return round(segment.size, 1)
-
-
-def _sizes(segments: list[Segment]) -> Counter[float]:
-    """How many characters are set in each size."""
+def _body_size(segments: Iterable[Segment]) -> float:
+    """The size that most characters are set in."""
     sizes: Counter[float] = Counter()
     for segment in segments:
         sizes[_size(segment)] += len(segment.text)
-    return sizes
-
-
-def _body_size(sizes: Counter[float]) -> float:
     return max(sizes, key=sizes.__getitem__, default=0)
+
+
+def _size(segment: Segment) -> float:
+    return round(segment.size, 1)
 
 
 def _one_line(text: str) -> str:
@@ -195,30 +185,3 @@ def _metadata(pdf: PdfDocument, key: str) -> str:
         return str(pdf.get_metadata_value(key))
     except UnicodeError:
         return ""
-
-
-def _annotation_reader(
-    content: Path | bytes, name: str, hidden: bool, report: Callable[[str], None], files: ExitStack
-) -> Callable[[int], "Annotations | None"]:
-    """A function that gives a page's annotations. It opens the file with pypdf when first called, as it seldom is."""
-
-    @cache
-    def reader() -> "AnnotationReader":
-        from nanochain.readers.pdf.annotations import AnnotationReader
-
-        file = BytesIO(content) if isinstance(content, bytes) else files.enter_context(content.open("rb"))
-        return AnnotationReader(file, hidden)
-
-    def read(index: int) -> "Annotations | None":
-        try:
-            annotations = reader().read(index)
-        except MemoryError:
-            raise
-        except Exception as error:  # The page's own text is still worth having.
-            report(f"Some form fields and notes of {name} are left out, as they are damaged: {error}")
-            return None
-        if annotations.hidden_count:
-            report(f"Hidden form fields and notes of {name} are left out. Pass hidden=True to read them.")
-        return annotations
-
-    return read

@@ -97,8 +97,9 @@ def _sorted_line(glyphs: Glyphs, line: range) -> list[int]:
         cluster.insert(0, mark)
     order: list[int] = []
     for cluster in clusters:
-        if order and _is_word_gap(glyphs, order[-1], cluster[-1]):
-            order.append(glyphs.add_space(order[-1]))
+        if order and " " not in (glyphs.text[order[-1]], glyphs.text[cluster[-1]]):
+            gap = glyphs.xs[cluster[-1]] - glyphs.right(order[-1])
+            order += [glyphs.add_space(order[-1])] if gap > 0.15 * glyphs.size(cluster[-1]) else []
         order += cluster
     return order
 
@@ -106,9 +107,3 @@ def _sorted_line(glyphs: Glyphs, line: range) -> list[int]:
 def _is_mark(char: str) -> bool:
     """Whether a character belongs to the letter before it: a vowel sign, or the non-joiner inside a Persian word."""
     return unicodedata.category(char) == "Mn" or char == "\u200c"
-
-
-def _is_word_gap(glyphs: Glyphs, left: int, right: int) -> bool:
-    if glyphs.text[left].isspace() or glyphs.text[right].isspace():
-        return False
-    return glyphs.xs[right] - glyphs.right(left) > 0.15 * glyphs.size(right)

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from array import array
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from ctypes import byref, c_double, c_void_p, create_string_buffer
 from itertools import accumulate, compress, count, repeat, starmap
 from operator import add
@@ -24,12 +24,15 @@ _matrix = fast(raw.FPDFText_GetMatrix)
 _font_size = fast(raw.FPDFText_GetFontSize, c_double)
 _unicode = fast(raw.FPDFText_GetUnicode)
 _is_generated = fast(raw.FPDFText_IsGenerated)
+_is_hyphen = fast(raw.FPDFText_IsHyphen)
 _text_object = fast(raw.FPDFText_GetTextObject, c_void_p)
 
-# PDFium writes origins straight into these, a batch at a time. The lock on PDFium guards them too.
+# PDFium writes its results straight into these, and origins a batch at a time. The lock on PDFium guards them too.
 _BATCH = 2048
-_XS = (c_double * _BATCH)()
-_YS = (c_double * _BATCH)()
+_XS, _YS, _SIDES = (c_double * _BATCH)(), (c_double * _BATCH)(), (c_double * 4)()
+_BOX, _MATRIX = raw.FS_RECTF(), raw.FS_MATRIX()
+_BOX_SLOT, _MATRIX_SLOT = byref(_BOX), byref(_MATRIX)
+_SIDE_SLOTS = [byref(_SIDES, 8 * slot) for slot in range(4)]
 _X_SLOTS = [byref(_XS, 8 * slot) for slot in range(_BATCH)]
 _Y_SLOTS = [byref(_YS, 8 * slot) for slot in range(_BATCH)]
 
@@ -37,11 +40,9 @@ _COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u
 _ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
 _ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
 _BOLD_FONT = re.compile(rb"(?i)bold|black|heavy|demi|-medi|-bd|CMBX")
-_ANGLE_SAMPLES = 15
 _OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
 _SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
-_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern}{{2}} )(?=\S)")
-_SPACE_BEFORE_SOUTH_ASIAN_LETTER = re.compile(f" ({_SOUTH_ASIAN.pattern})")
+_SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern} )(?=(\S))")
 
 _SAMPLES = 40  # of a page's spaces and letters, since each costs a call to PDFium
 _INSIDE_WORD = re.compile(r"(?<=\S).\S")
@@ -81,19 +82,12 @@ class Glyphs:
     def __init__(self, text_page: PdfTextPage) -> None:
         self._text_page = text_page
         self._handle = byref(text_page.raw.contents)
-        self._box = raw.FS_RECTF()
-        self._box_pointer = byref(self._box)
-        self._sides = (c_double * 4)()
-        self._side_pointers = [byref(self._sides, 8 * side) for side in range(4)]
-        self._matrix = raw.FS_MATRIX()
-        self._matrix_pointer = byref(self._matrix)
         length = text_page.count_chars()
-        self.indexes: Sequence[int] = range(length)
+        self.indexes = list(range(length))
         self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
         self.unusual = unusual_characters(self.text)
         self.chars = list(self.text)
-        self.xs = array("d")
-        self.ys = array("d")
+        self.xs, self.ys = array("d"), array("d")
         for start in range(0, length, _BATCH):
             batch = self.indexes[start : start + _BATCH]
             deque(starmap(_origin, zip(repeat(self._handle), batch, _X_SLOTS, _Y_SLOTS)), maxlen=0)  # noqa: RUF058
@@ -103,9 +97,8 @@ class Glyphs:
 
     def right(self, position: int) -> float:
         """Where a character ends."""
-        _loose_box(self._handle, self.indexes[position], self._box_pointer)
-        right: float = self._box.right
-        return right
+        _loose_box(self._handle, self.indexes[position], _BOX_SLOT)
+        return float(_BOX.right)
 
     def box(self, start: int, end: int) -> Box:
         """The box of a word: as high as its line if it is upright, or else around its ink."""
@@ -116,8 +109,8 @@ class Glyphs:
 
     def ink(self, position: int) -> Box:
         """The box around what a character's glyph draws."""
-        _tight_box(self._handle, self.indexes[position], *self._side_pointers)
-        left, right, bottom, top = self._sides[:]
+        _tight_box(self._handle, self.indexes[position], *_SIDE_SLOTS)
+        left, right, bottom, top = _SIDES[:]
         return left, bottom, right, top
 
     def is_bold(self, position: int) -> bool:
@@ -134,15 +127,14 @@ class Glyphs:
     def size(self, position: int) -> float:
         """A character's font size on the page, or 0 if it is not upright."""
         index = self.indexes[position]
-        matrix = self._matrix
-        _matrix(self._handle, index, self._matrix_pointer)
+        _matrix(self._handle, index, _MATRIX_SLOT)
         font_size: float = _font_size(self._handle, index)
-        if matrix.a * font_size <= 5 * abs(matrix.b * font_size):
+        if _MATRIX.a * font_size <= 5 * abs(_MATRIX.b * font_size):
             return 0
-        size: float = abs(font_size * matrix.d)
+        size: float = abs(font_size * _MATRIX.d)
         if size < 2:  # A Type 3 font may have any scale of its own.
-            _loose_box(self._handle, index, self._box_pointer)
-            size = max(size, 1.4 * (self._box.top - self._box.bottom), 0.1)
+            _loose_box(self._handle, index, _BOX_SLOT)
+            size = max(size, 1.4 * (_BOX.top - _BOX.bottom), 0.1)
         return size
 
     def is_invisible(self, position: int) -> bool:
@@ -152,17 +144,17 @@ class Glyphs:
     def quarter_turns(self) -> int:
         """By how many right angles most of the text is turned anticlockwise."""
         turns: Counter[int] = Counter()
-        for position in self._sample(_ANGLE_SAMPLES):
-            _matrix(self._handle, position, self._matrix_pointer)
+        for position in self._sample(15):
+            _matrix(self._handle, position, _MATRIX_SLOT)
             font_size = _font_size(self._handle, position)
-            angle = math.atan2(self._matrix.b * font_size, self._matrix.a * font_size)
+            angle = math.atan2(_MATRIX.b * font_size, _MATRIX.a * font_size)
             if math.isfinite(angle):
                 turns[round(angle / (math.pi / 2)) % 4] += 1
         return max(turns, key=turns.__getitem__, default=0)
 
     def unmapped_share(self) -> float:
         """About what share of the characters are in fonts that do not say which characters they are."""
-        sample = self._sample(40)
+        sample = self._sample(_SAMPLES)
         return sum(map(self.is_unmapped, sample)) / max(len(sample), 1)
 
     def is_unmapped(self, position: int) -> bool:
@@ -175,9 +167,8 @@ class Glyphs:
         return bool(top - bottom > 0.1 and min(right - left, top - bottom) > 0.1 * self.size(position) > 0)
 
     def text_object(self, position: int) -> int:
-        """The text object that draws a character. It is None for a space that PDFium added."""
-        address: int = _text_object(self._handle, self.indexes[position])
-        return address
+        """The text object that draws a character. It is 0 for a space that PDFium added."""
+        return _text_object(self._handle, self.indexes[position]) or 0
 
     def text_objects(self, step: int = 1) -> Iterator[int]:
         """The `text_object` of each character, or of every so many."""
@@ -199,24 +190,20 @@ class Glyphs:
         self.text = "".join(text)
         self.unusual = unusual_characters(self.text)
         if "" in characters.values():
-            self._drop_empty()
+            self.rearrange([position for position, char in enumerate(self.chars) if char])
 
     def attach_accents(self) -> None:
         """Join each accent that is drawn on its own to the letter under it, as TeX's "M¨uller" needs."""
         if not _ACCENT.search(self.unusual):
             return
-        attached = False
+        changes: dict[int, str] = {}
         for accent in _ACCENT.finditer(self.text):
-            position = accent.start()
-            letter = self._letter_under(position)
-            if letter is None:
-                continue
-            base = self.chars[letter].replace("ı", "i").replace("ȷ", "j")
-            self.chars[letter] = unicodedata.normalize("NFC", base + _COMBINING_FORMS.get(accent[0], accent[0]))
-            self._remove_accent(position, letter)
-            attached = True
-        if attached:
-            self._drop_empty()
+            letter = self._letter_under(accent.start())
+            if letter is not None:
+                base = changes.get(letter, self.chars[letter]).replace("ı", "i").replace("ȷ", "j")
+                changes[letter] = unicodedata.normalize("NFC", base + _COMBINING_FORMS.get(accent[0], accent[0]))
+                changes |= dict.fromkeys(self._with_its_spaces(accent.start(), letter), "")
+        self.replace(changes)
 
     def rearrange(self, positions: list[int]) -> None:
         """Keep only these positions, in this order."""
@@ -232,8 +219,6 @@ class Glyphs:
         self.chars.append(" ")
         self.xs.append(self.right(after))
         self.ys.append(self.ys[after])
-        if not isinstance(self.indexes, list):
-            self.indexes = list(self.indexes)
         self.indexes.append(self.indexes[after])
         return len(self.chars) - 1
 
@@ -254,24 +239,19 @@ class Glyphs:
         indexes = map(self.indexes.__getitem__, spaces)
         return set(compress(spaces, call_for_each(_is_generated, self._handle, indexes)))
 
-    def close_up_syllables(self, objects: PageObjects) -> None:
+    def close_up_syllables(self) -> None:
         """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
         if not _SOUTH_ASIAN.search(self.unusual):
             return
-        spaces = [match.start() for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text)]
-        ink_ends = objects.ink_ends()
-        for mark in _SPACE_BEFORE_SOUTH_ASIAN_LETTER.finditer(self.text):
-            if unicodedata.category(mark[1]) == "Mn":  # No word starts with a vowel sign or a tone mark.
-                self.chars[mark.start()] = ""
-        for space in spaces:
-            if self.xs[space - 1] == self.xs[space - 2] and self.is_generated(space):
-                ink_end = ink_ends.get(self.text_object(space + 1), 0)
-                if abs(self.xs[space + 1] - ink_end) < 0.15 * self.size(space - 1):
-                    self.chars[space] = ""
-        self._drop_empty()
-
-    def _drop_empty(self) -> None:
-        self.rearrange([position for position, char in enumerate(self.chars) if char])
+        jumps = self.jumps(self.find_spaces())
+        spaces = []
+        for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text):
+            space, xs = match.start(), self.xs
+            is_syllable = space in jumps and xs[space - 1] == xs[space - 2]
+            is_near = xs[space + 1] - xs[space - 1] < 2 * self.size(space - 1)
+            if (is_syllable and is_near) or unicodedata.category(match[1]) == "Mn":  # No word starts with a mark.
+                spaces.append(space)
+        self.replace(dict.fromkeys(spaces, ""))
 
     def _read_text(self, length: int) -> str:
         text: str = self._text_page.get_text_range(errors="surrogatepass")
@@ -279,13 +259,8 @@ class Glyphs:
             return text
         # PDFium's text leaves out some characters and pairs others, so its positions would be out of step.
         codes = call_for_each(_unicode, self._handle, range(length))
-        text = "".join([chr(code) if 0 < code <= 0x10FFFF else "\ufffd" for code in codes])
-        return re.sub("\x02", self._hyphen_or_control, text)
-
-    def _hyphen_or_control(self, match: re.Match[str]) -> str:
-        if raw.FPDFText_IsHyphen(self._text_page.raw, match.start()):
-            return LINE_END_HYPHEN
-        return match[0]
+        text = "".join([chr(code) if 0 < code <= 0x10FFFF else UNKNOWN for code in codes])
+        return re.sub("\x02", lambda at: LINE_END_HYPHEN if _is_hyphen(self._handle, at.start()) else at[0], text)
 
     def _sample(self, size: int) -> list[int]:
         step = max(1, len(self.text) // size)
@@ -305,39 +280,34 @@ class Glyphs:
                     return position
         return None
 
-    def _remove_accent(self, accent: int, letter: int) -> None:
-        """Drop the accent, and the spaces that PDFium added only because of it."""
-        self.chars[accent] = ""
-        start = accent
-        while start > 0 and self.is_generated(start - 1):
+    def _with_its_spaces(self, accent: int, letter: int) -> range:
+        """The positions of an accent, and of the spaces that PDFium added only because of it."""
+        start, end = accent, accent + 1
+        while start > 1 and self.is_generated(start - 1):
             start -= 1
-        end = accent + 1
-        while end < len(self.text) and self.is_generated(end):
+        while end < len(self.text) - 1 and self.is_generated(end):
             end += 1
-        if start == 0 or end == len(self.text):
-            return
-        size = self.size(letter)
-        is_level = abs(self.ys[end] - self.ys[start - 1]) < 0.3 * size
-        if is_level and abs(self.xs[end] - self.right(start - 1)) < 0.15 * size:
-            self.chars[start:end] = [""] * (end - start)
-        elif accent < letter:
-            self.chars[accent:end] = [""] * (end - accent)
+        if start > 0 and end < len(self.text):
+            gap = math.hypot(self.xs[end] - self.right(start - 1), (self.ys[end] - self.ys[start - 1]) / 2)
+            if gap < 0.15 * self.size(letter):
+                return range(start, end)
+        return range(accent, end if accent < letter else accent + 1)
 
 
 def map_symbol_fonts(glyphs: Glyphs, objects: PageObjects) -> None:
     """Give the signs that Symbol, Wingdings and TeX's fonts draw, in place of the characters that stand in."""
     families = {font: _family(name) for font, name in objects.font_names.items()}
-    fonts = {font for font, family in families.items() if is_symbol_font(family) or _tex_signs(family)}
-    if not fonts:
-        return
+    tex_fonts = {font: _TEX_FONTS.get(family.partition(" ")[0]) for font, family in families.items()}  # in any size
+    fonts = {font for font, family in families.items() if is_symbol_font(family) or tex_fonts[font]}
     signs = {}
-    for position, font in glyphs.fonts(objects.drawn_in(fonts)).items():
-        char = glyphs.text[position]
-        tex_signs = _tex_signs(families[font])
-        if char in tex_signs and glyphs.is_unmapped(position):
-            signs[position] = tex_signs[char]
-        elif not tex_signs and not char.isspace():
-            signs[position] = _symbol(char, families[font])
+    for position, font in glyphs.fonts(objects.drawn_in(fonts)).items() if fonts else ():
+        char, family = glyphs.text[position], families[font]
+        if tex_signs := tex_fonts[font]:
+            if char in tex_signs and glyphs.is_unmapped(position):
+                signs[position] = tex_signs[char]
+        # PDFium has often found the right sign already, and that must not be mapped again.
+        elif not char.isspace() and not (family.lower() == "symbol" and char in "°±×÷¬µ·®©"):
+            signs[position] = from_symbol_font(char, family)
     glyphs.replace(signs)
 
 
@@ -348,14 +318,12 @@ def mark_unknown_letters(glyphs: Glyphs, objects: PageObjects) -> bool:
     glyph inside a word has ink and is called a space, a control code or nothing at all.
     """
     text = glyphs.text
-    unreadable = []
-    if UNREADABLE.search(glyphs.unusual):
-        unreadable = [match.start() for match in UNREADABLE.finditer(text)]
+    unreadable = [match.start() for match in UNREADABLE.finditer(text)] if UNREADABLE.search(glyphs.unusual) else []
     unknown = _in_fonts_without_a_map(glyphs, objects, unreadable)
-    suspects = unreadable + _spaces_with_ink(glyphs) + _unmapped_letters(glyphs)
-    wrong = [position for position in suspects if _is_visible_glyph(glyphs, position)]
-    if any(_letters_beside(text, position) == 2 for position in wrong):
-        unknown |= {position: UNKNOWN for position in wrong if _letters_beside(text, position)}
+    suspects = [each for each in [*unreadable, *_misnamed(glyphs)] if _is_visible_glyph(glyphs, each)]
+    letters_beside = {each: text[each - 1 : each].isalpha() + text[each + 1 : each + 2].isalpha() for each in suspects}
+    if 2 in letters_beside.values():
+        unknown |= {position: UNKNOWN for position in suspects if letters_beside[position]}
     glyphs.replace(unknown)
     return bool(unknown)
 
@@ -364,35 +332,23 @@ def _in_fonts_without_a_map(glyphs: Glyphs, objects: PageObjects, unreadable: li
     """What to write for fonts whose glyph numbers stand in for letters. The gap between words gives them away."""
     inside_words = [position for position in unreadable if _INSIDE_WORD.match(glyphs.text, position)]
     gaps = [position for position in inside_words if glyphs.is_unmapped(position) and not glyphs.has_ink(position)]
-    if not gaps:
-        return {}
-    fonts = glyphs.fonts(objects.drawn_in(set(objects.font_names)))
+    fonts = glyphs.fonts(objects.drawn_in(set(objects.font_names))) if gaps else {}
     without_a_map = {fonts.get(gap) for gap in gaps}
-    written = {}
-    for position, font in fonts.items():
-        if font in without_a_map and glyphs.is_unmapped(position):
-            written[position] = UNKNOWN if glyphs.has_ink(position) else " "
-    return written
+    unmapped = [position for position in fonts if fonts[position] in without_a_map and glyphs.is_unmapped(position)]
+    return {position: UNKNOWN if glyphs.has_ink(position) else " " for position in unmapped}
 
 
-def _spaces_with_ink(glyphs: Glyphs) -> list[int]:
-    starts = range(0, len(glyphs.text), len(glyphs.text) // _SAMPLES + 1)
-    sample = {glyphs.text.find(" ", start) for start in starts} - {-1}
-    inked = sum(map(glyphs.has_ink, sample))
-    if not inked or inked == len(sample) > 1:  # A font that lacks a space draws a box for each.
-        return []
-    return list(filter(glyphs.has_ink, glyphs.find_spaces()))
-
-
-def _unmapped_letters(glyphs: Glyphs) -> list[int]:
-    if not any(map(str.isalpha, glyphs.unusual)):
-        return []
-    letters = [match.start() for match in _BEYOND_LATIN_1.finditer(glyphs.text) if match[0].isalpha()]
-    if not any(map(glyphs.is_unmapped, letters[:: len(letters) // _SAMPLES + 1])):
-        return []
-    if glyphs.unmapped_share() > 0.7:  # The whole page was found readable, so its glyph numbers are characters.
-        return []
-    return list(filter(glyphs.is_unmapped, letters))
+def _misnamed(glyphs: Glyphs) -> Iterator[int]:
+    """The spaces that have ink, and the letters that are only a glyph's number. A sample shows if there are any."""
+    text = glyphs.text
+    spaces = {text.find(" ", start) for start in range(0, len(text), len(text) // _SAMPLES + 1)} - {-1}
+    if 0 < sum(map(glyphs.has_ink, spaces)) < max(len(spaces), 2):  # A font that lacks a space draws a box for each.
+        yield from glyphs.find_spaces()
+    if any(map(str.isalpha, glyphs.unusual)):
+        letters = [match.start() for match in _BEYOND_LATIN_1.finditer(text) if match[0].isalpha()]
+        # If most of a readable page is unmapped, its glyph numbers are characters.
+        if any(map(glyphs.is_unmapped, letters[:: len(letters) // _SAMPLES + 1])) and glyphs.unmapped_share() <= 0.7:
+            yield from filter(glyphs.is_unmapped, letters)
 
 
 def _is_visible_glyph(glyphs: Glyphs, position: int) -> bool:
@@ -402,22 +358,7 @@ def _is_visible_glyph(glyphs: Glyphs, position: int) -> bool:
     return glyphs.xs[max(position - 1, 0) : position + 2].count(glyphs.xs[position]) == 1
 
 
-def _letters_beside(text: str, position: int) -> int:
-    return text[position - 1 : position].isalpha() + text[position + 1 : position + 2].isalpha()
-
-
 def _family(font_name: str) -> str:
     """The family of "SymbolMT" is Symbol, and that of "Wingdings2-Regular" is Wingdings 2."""
     family = re.split("[-,]", font_name)[0].removesuffix("MT").strip()
     return re.sub(r" ?(\d+)$", r" \1", family)
-
-
-def _tex_signs(family: str) -> dict[str, str]:
-    return _TEX_FONTS.get(family.partition(" ")[0], {})  # The number in its name is a size.
-
-
-def _symbol(char: str, family: str) -> str:
-    """PDFium has often found the right sign already, and that must not be mapped again."""
-    if family.lower() == "symbol" and char in "°±×÷¬µ·®©":
-        return char
-    return from_symbol_font(char, family)

@@ -78,7 +78,9 @@ def _flows(segments: list[Segment]) -> Iterator[list[Segment]]:
             continue
         before = _between(reversed(segments[start:index]), bottom, top)
         after = _between(segments[index:], bottom, top)
-        if _is_column_of_prose(before) or _is_column_of_prose(after) or _are_two_tables(before, after):
+        is_beside = before and after and max(each.right for each in before) <= min(each.left for each in after)
+        are_tables = is_beside and is_table_of_figures(before) and is_table_of_figures(after)
+        if are_tables or _is_column_of_prose(before) or _is_column_of_prose(after):
             yield segments[start:index]
             start = index
     yield segments[start:]
@@ -89,31 +91,20 @@ def _between(segments: Iterable[Segment], bottom: float, top: float) -> list[Seg
     return list(takewhile(lambda each: bottom - each.size <= each.y <= top + each.size, islice(segments, 200)))
 
 
-def _are_two_tables(left: list[Segment], right: list[Segment]) -> bool:
-    if not left or not right or max(each.right for each in left) > min(each.left for each in right):
-        return False
-    return is_table_of_figures(left) and is_table_of_figures(right)
-
-
 def _is_column_of_prose(segments: list[Segment]) -> bool:
-    heights = set()
-    prose = 0
-    short_lines: Counter[int] = Counter()  # those that go on with a sentence, by their left edge
-    for segment in segments:
-        heights.add(round(segment.y))
-        if is_prose(segment):
-            prose += 1
-        elif segment.text[:1].islower() and segment.text.count(" ") >= 2:
-            short_lines[round(segment.left)] += 1
-    prose += max(short_lines.values(), default=0)
-    return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len(heights)
+    # Short lines count if they go on with a sentence, and have the same left edge.
+    short = [each for each in segments if each.text[:1].islower() and each.text.count(" ") >= 2 and not is_prose(each)]
+    prose = sum(map(is_prose, segments)) + max(Counter(round(each.left) for each in short).values(), default=0)
+    return prose >= _FEWEST_LINES_OF_PROSE and 3 * prose >= len({round(each.y) for each in segments})
 
 
 def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) -> str:
     table_of: dict[int, Table] = {segment.start: table for table in tables for segment in table.segments}
-    if any(table.is_drawn_by_columns for table in tables):  # Its title may have been drawn last, too.
-        top = max(segment.y for table in tables if table.is_drawn_by_columns for segment in table.segments)
-        flow = sorted(flow, key=lambda segment: (segment.y <= top, segment.start not in table_of and segment.y <= top))
+    for table in tables:  # Its title may have been drawn after it.
+        left, right = min(each.left for each in table.segments), max(each.right for each in table.segments)
+        first, top = min(each.start for each in table.segments), table.segments[0].y + table.segments[0].size
+        above = {each.start for each in flow if each.y > top and left < each.right and each.left < right}
+        flow = sorted(flow, key=lambda each: each.start >= first and each.start not in above)
     parts = []
     for table, segments in groupby(flow, key=lambda segment: table_of.get(segment.start)):
         if table is None:

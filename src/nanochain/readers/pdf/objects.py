@@ -104,6 +104,7 @@ class PageObjects:
         self.shapes: list[Shape] = []
         self.texts: list[int] = []
         self.texts_in_forms: list[int] = []
+        self._page = page
         self._fonts: list[int] = []
         indexes = range(raw.FPDFPage_CountObjects(page.raw))
         self._top_level = list(call_for_each(_page_object, byref(page.raw.contents), indexes))
@@ -128,9 +129,7 @@ class PageObjects:
         parts += [(shape.box, _slants(shape.handle)) for shape in shapes if not shape.is_rectangle()]
         figures: list[tuple[Box, int]] = []  # each with the evidence for it
         for box, evidence in (part for part in parts if part[1]):
-            left, bottom, right, top = box
-            around = (left - _NEAR, bottom - _NEAR, right + _NEAR, top + _NEAR)
-            near = [other for other in figures if area(overlap(other[0], around))]
+            near = [other for other in figures if _are_near(other[0], box, _NEAR)]
             figures = [other for other in figures if other not in near]
             figures.append((union([box, *(other[0] for other in near)]), evidence + sum(other[1] for other in near)))
         return [
@@ -144,19 +143,10 @@ class PageObjects:
         """The font of each text object that is in one of these fonts."""
         return {text: font for text, font in zip(self.texts, self._fonts, strict=True) if font in fonts}
 
-    def ink_ends(self) -> dict[int, float]:
-        """For each text object, where the last visible one before it ends."""
-        ends = {}
-        end = 0.0
-        for address in self.texts:
-            ends[address] = end
-            left, _, right, _ = bounds(c_void_p(address))
-            if right - left > 0.1:
-                end = right
-        return ends
-
-    def transform(self, matrix: PdfMatrix) -> None:
-        """Move every object of the page, in memory only."""
+    def transform(self, matrix: PdfMatrix, page_box: Box) -> None:
+        """Move every object of the page and its edges, in memory only."""
+        self._page.set_mediabox(*page_box)
+        self._page.set_cropbox(*page_box)
         for address in self._top_level:
             raw.FPDFPageObj_Transform(ctypes.cast(address, raw.FPDF_PAGEOBJECT), *matrix.get())
 
@@ -194,28 +184,21 @@ class PageObjects:
     def _add(self, handle: c_void_p, to_page: PdfMatrix | None) -> None:
         kind = _object_type(handle)
         if kind == raw.FPDF_PAGEOBJ_FORM:
-            self._visit_form(ctypes.cast(handle, raw.FPDF_PAGEOBJECT), to_page)
+            form = ctypes.cast(handle, raw.FPDF_PAGEOBJECT)
+            raw.FPDFPageObj_GetMatrix(form, own := raw.FS_MATRIX())
+            inside = call_for_each(_form_object, form, range(raw.FPDFFormObj_CountObjects(form)))
+            self._visit(list(inside), PdfMatrix.from_raw(own).multiply(to_page or PdfMatrix()))
             return
         left, bottom, right, top = to_page.on_rect(*bounds(handle)) if to_page else bounds(handle)
-        is_thin = True
-        if top - bottom <= _THICKEST_RULE:
-            if right - left > 1.5 * (top - bottom):
-                self.rules.append(Rule((top + bottom) / 2, left, right))
-        elif right - left <= _THICKEST_RULE and top - bottom > 2 * _THICKEST_RULE:
+        is_flat = top - bottom <= _THICKEST_RULE
+        is_narrow = right - left <= _THICKEST_RULE and top - bottom > 2 * _THICKEST_RULE
+        if is_flat and right - left > 1.5 * (top - bottom):
+            self.rules.append(Rule((top + bottom) / 2, left, right))
+        elif is_narrow:
             self.vertical_rules.append(VerticalRule((left + right) / 2, bottom, top))
-        else:
-            is_thin = False
         is_picture = kind == raw.FPDF_PAGEOBJ_IMAGE
-        if is_picture or not is_thin:
+        if is_picture or not (is_flat or is_narrow):
             self.shapes.append(Shape(len(self.texts), handle, (left, bottom, right, top), is_picture))
-
-    def _visit_form(self, form: Any, to_page: PdfMatrix | None) -> None:
-        own = raw.FS_MATRIX()
-        raw.FPDFPageObj_GetMatrix(form, own)
-        matrix = PdfMatrix.from_raw(own)
-        if to_page:
-            matrix = matrix.multiply(to_page)
-        self._visit(list(call_for_each(_form_object, form, range(raw.FPDFFormObj_CountObjects(form)))), matrix)
 
 
 def annotation_boxes(page: PdfPage) -> list[Box]:
@@ -299,8 +282,7 @@ def _bar_charts(shapes: list[Shape]) -> Iterator[Box]:
     for base, side in ((1, 0), (0, 1)):  # upright bars, then level ones
         sets = defaultdict(list)
         for shape in shapes:
-            box = shape.box
-            sets[round(box[base]), round(box[side + 2] - box[side])].append(shape)
+            sets[round(shape.box[base]), round(shape.box[side + 2] - shape.box[side])].append(shape)
         for bars in sets.values():
             if len(bars) < 3 or len({round(bar.box[base + 2]) for bar in bars}) < max(3, len(bars) / 2):
                 continue
@@ -311,10 +293,13 @@ def _bar_charts(shapes: list[Shape]) -> Iterator[Box]:
 
 def _is_a_cell(shape: Shape, shapes: list[Shape]) -> bool:
     """Whether a shape touches another of its colour, as the shaded cells of a table do."""
-    left, bottom, right, top = shape.box
-    around = (left - 0.5, bottom - 0.5, right + 0.5, top + 0.5)
-    touching = [other for other in shapes if other is not shape and area(overlap(other.box, around))]
+    touching = [other for other in shapes if other is not shape and _are_near(other.box, shape.box, 0.5)]
     return fill_colour(shape.handle) in [fill_colour(other.handle) for other in touching if is_filled(other.handle)]
+
+
+def _are_near(first: Box, second: Box, reach: float) -> bool:
+    left, bottom, right, top = overlap(first, second)
+    return max(left - right, bottom - top) < reach
 
 
 def _font_name(font: int) -> str:
@@ -327,6 +312,5 @@ def _is_cjk_and_not_embedded(address: int) -> bool:
     font = ctypes.cast(address, raw.FPDF_FONT)
     if raw.FPDFFont_GetIsEmbedded(font):
         return False
-    width = c_float()
-    raw.FPDFFont_GetGlyphWidth(font, ord("中"), 1, width)
+    raw.FPDFFont_GetGlyphWidth(font, ord("中"), 1, width := c_float())
     return width.value > 0.9  # An ideograph is as wide as the font is high.

@@ -7,10 +7,9 @@ space was typed.
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import compress, groupby, pairwise
-from operator import ne
+from itertools import groupby, pairwise
 from statistics import median
 
 from nanochain.readers.inline import lowered, raised, struck
@@ -19,8 +18,7 @@ from nanochain.readers.pdf.objects import Rule, VerticalRule, rules_between
 from nanochain.readers.pdf.spelling import LINE_END_HYPHEN
 
 CELL_GAP = 0.75  # wider than a space, even in a typewriter font
-JUMP_GAP = 0.36  # enough between cells, where no space was typed
-ALIGNED_JUMP_GAP = 0.12  # enough where other cells start at the same place
+_JUMP_GAP = 0.36  # enough between cells, where no space was typed
 _NARROWEST_LETTER = 0.2
 _SAME_BASELINE = 0.07
 
@@ -30,8 +28,6 @@ _WORD = re.compile(r"\S+")
 _LONGEST_SCRIPT = 40  # characters
 _LONGEST_LATE_SCRIPT = 8
 _MOST_LATE_SCRIPTS = 200  # on a page, since each is compared with every run
-
-
 _SLASH_AND_DIGIT = re.compile(r"\s*[/⁄∕]\s*\d")
 
 
@@ -62,98 +58,69 @@ class Segment:
     starts_cell: bool = False
 
 
-def find_runs(glyphs: Glyphs, vertical_rules: list[VerticalRule]) -> list[Segment]:
-    """The page's runs, in the order they were drawn."""
-    runs = _RunFinder(glyphs).find()
-    if not vertical_rules:
-        return runs
-    return [part for run in runs for part in _cut_at_borders(run, glyphs, vertical_rules)]
+def find_segments(glyphs: Glyphs, rules: list[Rule], vertical_rules: list[VerticalRule]) -> list[Segment]:
+    """The page's segments, in the order they were drawn."""
+    spaces = glyphs.find_spaces()
+    jumps = glyphs.jumps(spaces)
+    runs: list[Segment] = []
+    for line in _LINE.finditer(glyphs.text):
+        first = len(runs)
+        for start, end in _level_stretches(glyphs, line.start(), line.start() + len(line[0].rstrip())):
+            runs += _cut_at_gaps(glyphs, start, end, spaces, jumps)
+        runs[first].joiner = "\n"
+    if vertical_rules:
+        runs = [part for run in runs for part in _cut_at_borders(run, glyphs, vertical_rules)]
+    runs = _place_late_scripts(runs, glyphs)
+    if rules:
+        heights = [rule.y for rule in rules]
+        _strike_out(runs, glyphs, rules, heights)
+        _join_fractions(runs, glyphs, rules, heights)
+    return _join_neighbours(runs, glyphs)
 
 
-class _RunFinder:
-    """Cuts PDFium's lines into runs: at each change of baseline, and at each wide gap."""
-
-    def __init__(self, glyphs: Glyphs) -> None:
-        self._glyphs = glyphs
-        self._spaces = glyphs.find_spaces()
-        self._jumps = glyphs.jumps(self._spaces)
-        self._jumps_to: dict[float, list[int]] = defaultdict(list)
-        for jump in self._jumps - {len(glyphs.xs) - 1}:
-            self._jumps_to[round(glyphs.xs[jump + 1], 1)].append(jump)
-
-    def find(self) -> list[Segment]:
-        runs: list[Segment] = []
-        for line in _LINE.finditer(self._glyphs.text):
-            start = line.start()
-            line_runs = self._line_runs(start, start + len(line[0].rstrip()))
-            line_runs[0].joiner = "\n"
-            runs += line_runs
-        return runs
-
-    def _line_runs(self, start: int, end: int) -> list[Segment]:
-        heights = self._glyphs.ys[start:end]
-        runs = []
-        if heights[1:].tobytes() != heights[:-1].tobytes():  # Most lines are level, and bytes compare fastest.
-            for step in compress(range(start + 1, end), map(ne, heights, heights[1:])):
-                if _starts_new_baseline(self._glyphs, start, step):
-                    runs += self._level_runs(start, step)
-                    start = step
-        return runs + self._level_runs(start, end)
-
-    def _level_runs(self, start: int, end: int) -> list[Segment]:
-        glyphs = self._glyphs
-        text = glyphs.text
-        xs = glyphs.xs
-        while start < end and text[start].isspace():
-            start += 1
-        while start < end and text[end - 1].isspace():
-            end -= 1
-        if start == end:
-            return []
-        size = glyphs.size(start)
-        if not size:
-            return [_run(glyphs, start, end, size)]
-        runs = []
-        starts_cell = False
-        goes_back = False
-        first = start
-        jumps = self._jumps
-        shortest_step = (CELL_GAP + _NARROWEST_LETTER) * size
-        for space in self._spaces[bisect_left(self._spaces, start) : bisect_left(self._spaces, end)]:
-            # Nearly every space ends here, which saves asking PDFium for a width.
-            if 0 < xs[space + 1] - xs[space - 1] < shortest_step and space not in jumps and text[space + 1] != " ":
+def _level_stretches(glyphs: Glyphs, start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The start and end of each part of a line that has one baseline."""
+    text, ys = glyphs.text, glyphs.ys
+    heights = ys[start:end]
+    if heights[1:].tobytes() != heights[:-1].tobytes():  # Most lines are level, and bytes compare fastest.
+        for step in range(start + 1, end):
+            shift = abs(ys[step] - ys[start])
+            if shift < 0.2 or text[step].isspace():
                 continue
-            if space < start or text[space - 1].isspace():
-                continue
-            next_word = space + 1
-            while text[next_word].isspace():
-                next_word += 1
-            gap = xs[next_word] - glyphs.right(space - 1)
-            is_jump = space in jumps and self._is_new_cell(next_word, gap / size)
-            steps_back = xs[next_word] - xs[space - 1] < -size
-            if is_jump or steps_back or gap > CELL_GAP * size:
-                runs.append(_run(glyphs, start, space, size, starts_cell))
-                goes_back = goes_back or steps_back
-                starts_cell = is_jump
-                start = next_word
-                size = glyphs.size(start) or size
-                shortest_step = (CELL_GAP + _NARROWEST_LETTER) * size
-        runs.append(_run(glyphs, start, end, size, starts_cell))
-        if goes_back:
-            return _words_from_left(glyphs, first, end, size) or runs
-        return runs
+            size = glyphs.size(start)
+            before = start + len(text[start:step].rstrip())
+            is_step = shift > _SAME_BASELINE * size and abs(ys[step] - ys[before - 1]) > 0.02 * size
+            if is_step and (size or glyphs.size(step)):  # Sideways text is one run.
+                yield start, before
+                start = step
+    yield start, end
 
-    def _is_new_cell(self, word: int, gap: float) -> bool:
-        """Whether a jump is wide, or lands in a column that a wide jump or a figure shows to be one."""
-        if gap > JUMP_GAP:
-            return True
-        glyphs = self._glyphs
-        aligned = self._jumps_to[round(glyphs.xs[word], 1)]
-        if gap < ALIGNED_JUMP_GAP or len(aligned) < 2:
-            return False
-        if len(aligned) > 2 and all(glyphs.text[jump - 1].isdigit() for jump in aligned):
-            return True
-        return any(glyphs.xs[word] - glyphs.right(jump - 1) > CELL_GAP * glyphs.size(word) for jump in aligned)
+
+def _cut_at_gaps(glyphs: Glyphs, start: int, end: int, spaces: list[int], jumps: set[int]) -> list[Segment]:
+    text, xs = glyphs.text, glyphs.xs
+    size = glyphs.size(start)
+    shortest_step = (CELL_GAP + _NARROWEST_LETTER) * size
+    runs = []
+    first = start
+    starts_cell = goes_back = False
+    for space in spaces[bisect_left(spaces, start) : bisect_left(spaces, end)]:
+        # Nearly every space ends here, which saves asking PDFium for a width.
+        if 0 < xs[space + 1] - xs[space - 1] < shortest_step and space not in jumps and text[space + 1] != " ":
+            continue
+        if not size or space < start or text[space - 1].isspace():
+            continue
+        next_word = end - len(text[space:end].lstrip())
+        gap = xs[next_word] - glyphs.right(space - 1)
+        is_jump = space in jumps and (gap > _JUMP_GAP * size or text[next_word] == "%")
+        steps_back = xs[next_word] - xs[space - 1] < -size
+        if is_jump or steps_back or gap > CELL_GAP * size:
+            runs.append(_run(glyphs, start, space, size, starts_cell))
+            goes_back = goes_back or steps_back
+            start, starts_cell = next_word, is_jump
+            size = glyphs.size(start) or size
+            shortest_step = (CELL_GAP + _NARROWEST_LETTER) * size
+    runs.append(_run(glyphs, start, end, size, starts_cell))
+    return (goes_back and _words_from_left(glyphs, first, end, size)) or runs
 
 
 def _run(glyphs: Glyphs, start: int, end: int, size: float, starts_cell: bool = False) -> Segment:
@@ -173,54 +140,26 @@ def _words_from_left(glyphs: Glyphs, start: int, end: int, size: float) -> list[
     words.sort(key=lambda word: word.left)
     if any(word.left < before.right - 0.2 * size for before, word in pairwise(words)):
         return []
-    for word in words:
-        word.joiner = " "
-    return words
+    return [replace(word, joiner=" ") for word in words]
 
 
 def _cut_at_borders(run: Segment, glyphs: Glyphs, rules: list[VerticalRule]) -> list[Segment]:
     """Cut a run wherever a table's border passes through one of its spaces."""
     parts = [run]
     for x in rules_between(rules, run.left, run.right, run.y + 0.3 * run.size):
-        halves = cut_at_space(parts[-1], glyphs, x)
-        if halves:
+        if halves := _cut_at_space(parts[-1], glyphs, x):
             halves[1].starts_cell = True
             parts[-1:] = halves
     return parts
 
 
-def cut_at_space(run: Segment, glyphs: Glyphs, x: float) -> list[Segment]:
+def _cut_at_space(run: Segment, glyphs: Glyphs, x: float) -> list[Segment]:
     """The two halves of a run that has a space at `x`, or nothing if it has none there."""
     for before, word in pairwise(_WORD.finditer(glyphs.text, run.start, run.end)):
         if glyphs.xs[before.end() - 1] < x <= glyphs.xs[word.start()] and glyphs.right(before.end() - 1) <= x:
-            first = _run(glyphs, run.start, before.end(), run.size, run.starts_cell)
-            first.joiner = run.joiner
+            first = replace(_run(glyphs, run.start, before.end(), run.size, run.starts_cell), joiner=run.joiner)
             return [first, _run(glyphs, word.start(), run.end, run.size)]
     return []
-
-
-def _starts_new_baseline(glyphs: Glyphs, start: int, step: int) -> bool:
-    if glyphs.text[step].isspace():
-        step_after = step + 1
-        if glyphs.ys[step_after] != glyphs.ys[step] or not glyphs.text[start:step].strip():
-            return False
-    shift = abs(glyphs.ys[step] - glyphs.ys[start])
-    if shift < 0.2:
-        return False
-    size = glyphs.size(start)
-    if not size:
-        return glyphs.size(step) > 0 and not glyphs.text[step].isspace()  # Sideways text is one run.
-    return shift > _SAME_BASELINE * size and abs(glyphs.ys[step] - glyphs.ys[step - 1]) > 0.02 * size
-
-
-def find_segments(glyphs: Glyphs, rules: list[Rule], vertical_rules: list[VerticalRule]) -> list[Segment]:
-    """The page's segments, in the order they were drawn."""
-    runs = _place_late_scripts(find_runs(glyphs, vertical_rules), glyphs)
-    if rules:
-        heights = [rule.y for rule in rules]
-        _strike_out(runs, glyphs, rules, heights)
-        runs = _join_fractions(runs, glyphs, rules, heights)
-    return _join_neighbours(runs, glyphs)
 
 
 def _place_late_scripts(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
@@ -239,12 +178,12 @@ def _place_late_scripts(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
                 continue
             if script.size > 0.92 * run.size or not _shift(script, run, glyphs):
                 continue
-            parts = [run] if middle > run.right else cut_at_space(run, glyphs, middle)
+            parts = [run] if middle > run.right else _cut_at_space(run, glyphs, middle)
             if parts:
                 moved = replace(script, joiner="", starts_cell=False)
                 runs[index : index + 1] = [parts[0], moved, *parts[1:]]
                 for following in runs[index + 2 : index + 3]:
-                    following.starts_cell &= following.left - script.right > JUMP_GAP * run.size
+                    following.starts_cell &= following.left - script.right > _JUMP_GAP * run.size
                 runs = [other for other in runs if other is not script]
                 break
     return runs
@@ -267,34 +206,27 @@ def _ends_in_text(rule: Rule, run: Segment, runs: list[Segment]) -> bool:
     margin = 0.6 * run.size
     line = [other for other in runs if abs(other.y - run.y) < 0.5 * run.size]
     covered = sum(max(0, min(other.right, rule.right) - max(other.left, rule.left)) for other in line)
-    if covered < 0.7 * (rule.right - rule.left) - margin:
-        return False
-    return all(
-        any(other.left - margin <= tip <= other.right + margin for other in line) for tip in (rule.left, rule.right)
-    )
+    ends = [any(other.left - margin <= x <= other.right + margin for other in line) for x in (rule.left, rule.right)]
+    return all(ends) and covered >= 0.7 * (rule.right - rule.left) - margin
 
 
 def _with_strikes(run: Segment, glyphs: Glyphs, strikes: list[Rule]) -> str:
     flags: list[bool] = []
     for position in range(run.start, run.end):
-        if glyphs.text[position].isspace():
-            flags.append(flags[-1])
-        else:
-            middle = (glyphs.xs[position] + glyphs.right(position)) / 2
-            flags.append(any(rule.left <= middle <= rule.right for rule in strikes))
+        middle = (glyphs.xs[position] + glyphs.right(position)) / 2
+        is_crossed = any(rule.left <= middle <= rule.right for rule in strikes)
+        flags.append(flags[-1] if glyphs.text[position].isspace() else is_crossed)
     text = plain = ""
     for is_struck, group in groupby(zip(flags, glyphs.chars[run.start : run.end], strict=True), lambda pair: pair[0]):
         part = "".join(char for _, char in group)
         rest = run.text[len(plain) + len(part) :]
         is_inside_word = all(char.isalnum() for char in (plain[-1:], part[:1], part[-1:], rest[:1]))
         plain += part
-        if is_struck and not is_inside_word:  # There it is some drawing that crosses the text.
-            part = struck(part)
-        text += part
+        text += struck(part) if is_struck and not is_inside_word else part  # There, some drawing crosses the text.
     return text
 
 
-def _join_fractions(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> list[Segment]:
+def _join_fractions(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heights: list[float]) -> None:
     """Replace each numerator and denominator that are stacked around a bar with one run, such as "1/2"."""
     index = 1
     while index < len(runs):
@@ -304,7 +236,6 @@ def _join_fractions(runs: list[Segment], glyphs: Glyphs, rules: list[Rule], heig
                 if _spans(bar, above) and _spans(bar, below) and _join_fraction(runs, index, bar, glyphs):
                     break
         index += 1
-    return runs
 
 
 def _spans(bar: Rule, run: Segment) -> bool:
@@ -320,16 +251,12 @@ def _join_fraction(runs: list[Segment], index: int, bar: Rule, glyphs: Glyphs) -
     while last < len(runs) and _spans(bar, runs[last]) and 0 < bar.y - runs[last].y < 1.5 * size:
         last += 1
     numerator, denominator = runs[first:index], runs[index:last]
-    margins = []
-    for part in (numerator, denominator):
-        margin = part[0].left - bar.left
-        if abs(margin - (bar.right - part[-1].right)) > 0.4 * size:
-            return False
-        margins.append(margin)
+    margins = [(part[0].left - bar.left, bar.right - part[-1].right) for part in (numerator, denominator)]
+    is_centred = all(abs(left - right) <= 0.4 * size for left, right in margins)
     # The bar is level with the text around it. An underlined heading or total has no such neighbour.
     neighbours = [*runs[max(first - 1, 0) : first], *runs[last : last + 1]]
     level = [run for run in neighbours if 0.1 * run.size < bar.y - run.y < 0.5 * run.size]
-    if min(margins) > 0.6 * size or not level:
+    if not is_centred or min(margins)[0] > 0.6 * size or not level:
         return False
     text = f"{_fraction_part(numerator, glyphs)}/{_fraction_part(denominator, glyphs)}"
     fraction = Segment(text, bar.left, bar.right, level[0].y, level[0].size, " ", runs[first].start, runs[last - 1].end)
@@ -343,9 +270,7 @@ def _join_fraction(runs: list[Segment], index: int, bar: Rule, glyphs: Glyphs) -
 
 def _fraction_part(runs: list[Segment], glyphs: Glyphs) -> str:
     text = _mark_scripts(runs, glyphs)
-    if re.fullmatch(r"[\d.,]+|\w", text):
-        return text
-    return f"({text})"
+    return text if re.fullmatch(r"[\d.,]+|\w", text) else f"({text})"
 
 
 def _join_neighbours(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
@@ -355,16 +280,11 @@ def _join_neighbours(runs: list[Segment], glyphs: Glyphs) -> list[Segment]:
             groups[-1].append(run)
         else:
             groups.append([run])
-    segments = []
-    for group in groups:
-        segment = group[0]
-        if len(group) > 1:
-            text = _mark_scripts(group, glyphs)
-            main = max(group, key=lambda run: run.size * min(len(run.text), 3) ** 0.1)
-            right = max(run.right for run in group)
-            segment = replace(segment, text=text, right=right, y=main.y, size=main.size, end=group[-1].end)
-        segments.append(segment)
-    return segments
+    for group in (group for group in groups if len(group) > 1):
+        main = max(group, key=lambda run: run.size * min(len(run.text), 3) ** 0.1)
+        text, right = _mark_scripts(group, glyphs), max(run.right for run in group)
+        group[0] = replace(group[0], text=text, right=right, y=main.y, size=main.size, end=group[-1].end)
+    return [group[0] for group in groups]
 
 
 def _continues(group: list[Segment], run: Segment) -> bool:
@@ -373,15 +293,13 @@ def _continues(group: list[Segment], run: Segment) -> bool:
     size = max(last.size, run.size)
     if run.starts_cell or not last.size or not run.size or run.left - last.right > CELL_GAP * size:
         return False
-    is_beside = run.left > last.right + ALIGNED_JUMP_GAP * size and min(len(run.text), len(last.text)) > 3
+    is_beside = run.left > last.right + 0.12 * size and min(len(run.text), len(last.text)) > 3
     if is_beside and run.size == last.size and abs(run.y - last.y) > 0.3 * size:
         return False  # cells that are centred on the height of their row
     if run.left > last.right - 0.5 * size:
         return abs(run.y - last.y) < 0.75 * size
     is_script = len(group) > 1 and size < 0.92 * group[-2].size
-    if is_script:
-        return abs(run.left - last.left) < 0.4 * size and abs(run.y - group[-2].y) < 0.6 * group[-2].size
-    return len(group) > 1 and 0 < group[-2].right - run.left + size < 1.5 * size and abs(run.y - last.y) < 0.6 * size
+    return is_script and abs(run.left - last.left) < 0.4 * size and abs(run.y - group[-2].y) < 0.6 * group[-2].size
 
 
 def _mark_scripts(runs: list[Segment], glyphs: Glyphs) -> str:
@@ -391,10 +309,8 @@ def _mark_scripts(runs: list[Segment], glyphs: Glyphs) -> str:
         base = runs[1]
     shifts = []
     for run in runs:
-        shift = _shift(run, base, glyphs)
-        if not shift:
-            base = run
-        shifts.append(shift)
+        shifts.append(_shift(run, base, glyphs))
+        base = base if shifts[-1] else run
     text = ""
     position = 0
     for shift, members in groupby(shifts):
@@ -428,9 +344,7 @@ def _space_before(runs: list[Segment], index: int) -> str:
         return ""
     last, run = runs[index - 1], runs[index]
     gap = (run.left - last.right) / max(run.size, last.size)
-    if gap > 0.15 or (run.joiner == " " and gap > 0.08):
-        return " "
-    return ""
+    return " " if gap > (0.08 if run.joiner == " " else 0.15) else ""
 
 
 def _shift(run: Segment, base: Segment, glyphs: Glyphs) -> int:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from itertools import pairwise
 
 from nanochain.text.cleaning import clean_text
 
@@ -28,7 +28,7 @@ LINE_END_HYPHEN = "\ufffe"  # PDFium's mark for a hyphen at the end of a line
 PROBABLY_TYPED_HYPHEN = "\ufdd0"  # the same, in a file from a program that seldom breaks words
 
 _HYPHEN_AND_TAIL = re.compile(LINE_END_HYPHEN + r"([^\W_]*)")
-_LAST_WORD = re.compile(r"[\w-]*\Z")
+_LAST_WORD = re.compile(r"\w*\Z")
 _WORD = re.compile(r"\w+(?:-\w+)*")
 
 # The last resort, for a word that the document has nowhere else. These hardly ever start or end an unbroken word.
@@ -43,11 +43,8 @@ def plain_characters(text: str) -> str:
     unusual = unusual_characters(text)
     if "\xad" in unusual:
         text = _SOFT_HYPHEN_AT_LINE_END.sub("", text)
-    if clean_text(unusual) != unusual:
-        text = clean_text(text)
-        unusual = unusual_characters(text)
-    if _ODD_CHARACTER.search(unusual):
-        text = _ODD_CHARACTER.sub(_replacement, text)
+    if clean_text(unusual) != unusual or _ODD_CHARACTER.search(unusual):
+        text = _ODD_CHARACTER.sub(_replacement, clean_text(text))
     return unicodedata.normalize("NFC", text)
 
 
@@ -56,19 +53,10 @@ def unusual_characters(text: str) -> str:
     return text.encode(errors="surrogatepass").translate(None, _USUAL).decode(errors="surrogatepass")
 
 
-def unreadable_share(text: str) -> float:
-    """What share of a text is control codes and private characters, as a font without a character map gives."""
-    visible = "".join(text.split())
-    return len(UNREADABLE.findall(visible)) / max(len(visible), 1)
-
-
 def _replacement(match: re.Match[str]) -> str:
     char = match[0]
-    if char in _REPLACEMENTS:
-        return _REPLACEMENTS[char]
-    if unicodedata.category(char).startswith("C"):
-        return ""
-    return unicodedata.normalize("NFKC", char)
+    is_control = unicodedata.category(char).startswith("C")
+    return _REPLACEMENTS.get(char, "" if is_control else unicodedata.normalize("NFKC", char))
 
 
 def join_broken_words(pages: list[str]) -> list[str]:
@@ -77,68 +65,36 @@ def join_broken_words(pages: list[str]) -> list[str]:
     pages = [page.replace(PROBABLY_TYPED_HYPHEN, LINE_END_HYPHEN) for page in pages]
     if not any(LINE_END_HYPHEN in page for page in pages):
         return pages
-    speller = _Speller(pages, are_typed)
+    tokens = set(" ".join(pages).split())
+    spellings = set(_WORD.findall(" ".join(token for token in tokens if LINE_END_HYPHEN not in token).lower()))
+    compounds = {pair for word in spellings if "-" in word for pair in pairwise(word.split("-"))}
+    words = spellings.union(*compounds)
+    breaks = [_halves(match) for page in pages for match in _HYPHEN_AND_TAIL.finditer(page.lower())]
+    typed = sum(pair in compounds for pair in breaks)
+    broken = sum(head + tail in words for head, tail in breaks if (head, tail) not in compounds)
+    breaks_words = broken > 0 and 10 * broken >= typed
+    keeps_words_whole = not breaks_words and (are_typed or typed > 1 or len(words) > 1000)
 
-    def join(match: re.Match[str]) -> str:
-        if speller.is_one_word(_head(match), match[1]):
-            return match[1]
-        return "-" + match[1]
+    def is_one_word(head: str, tail: str) -> bool:
+        if not head[-1:].isalpha() or not (tail[:1].islower() or (head + tail[:1]).isupper()):
+            return False
+        head, tail = head.lower(), tail.lower()
+        if (head, tail) in compounds or head + tail in words or tail in _ENDINGS:
+            return (head, tail) not in compounds
+        if keeps_words_whole or len(head) == 1 or head in _COMPOUND_HEADS or tail in _COMPOUND_TAILS:
+            return False
+        is_a_word = head in words and (len(head) > 3 or (tail in words and any(head == pair[0] for pair in compounds)))
+        if is_a_word and len(tail) > (3 if tail in words else 5):
+            return any(word.startswith(head + tail[:3]) for word in words)  # another form of the whole word
+        # A typesetter takes a consonant over to the next line, rather than start a long ending with a vowel.
+        return breaks_words or not _TWO_WORDS.fullmatch(f"{head}-{tail}")
+
+    def join(hyphen: re.Match[str]) -> str:
+        return hyphen[1] if is_one_word(*_halves(hyphen)) else "-" + hyphen[1]
 
     return [_HYPHEN_AND_TAIL.sub(join, page) for page in pages]
 
 
-class _Speller:
-    def __init__(self, pages: list[str], are_typed: bool) -> None:
-        tokens: set[str] = set()
-        for page in pages:
-            tokens.update(page.split())
-        unbroken = " ".join(token for token in tokens if LINE_END_HYPHEN not in token)
-        self._words: set[str] = set()
-        self._pairs: set[tuple[str, str]] = set()
-        for word in set(_WORD.findall(unbroken.lower())):
-            parts = word.split("-")
-            self._words.update(parts)
-            if len(parts) > 1:
-                self._pairs.update(zip(parts, parts[1:], strict=False))  # noqa: RUF007
-        self._heads = {head for head, _ in self._pairs}
-        breaks = [(_head(match), match[1]) for page in pages for match in _HYPHEN_AND_TAIL.finditer(page)]
-        verdicts = Counter(self._as_spelt_elsewhere(head, tail) for head, tail in breaks)
-        self._breaks_words = verdicts[True] > 0 and 10 * verdicts[True] >= verdicts[False]
-        has_shown_it = verdicts[False] > 1 or len(self._words) > 1000
-        self._keeps_words_whole = not self._breaks_words and (are_typed or has_shown_it)
-
-    def is_one_word(self, head: str, tail: str) -> bool:
-        is_one_case = tail[:1].islower() or (head.isupper() and tail[:1].isupper())
-        if not is_one_case or not head[-1:].isalpha():
-            return False
-        verdict = self._as_spelt_elsewhere(head, tail)
-        if verdict is not None:
-            return verdict
-        head = head.rpartition("-")[2].lower()
-        tail = tail.lower()
-        if tail in _ENDINGS:
-            return True
-        if len(head) == 1 or head in _COMPOUND_HEADS or tail in _COMPOUND_TAILS:
-            return False
-        if self._keeps_words_whole:
-            return False
-        is_a_word = head in self._words and (len(head) > 3 or (head in self._heads and tail in self._words))
-        if is_a_word and len(tail) > (3 if tail in self._words else 5):
-            return any(word.startswith(head + tail[:3]) for word in self._words)  # another form of the whole word
-        # A typesetter takes a consonant over to the next line, rather than start a long ending with a vowel.
-        return self._breaks_words or not _TWO_WORDS.fullmatch(f"{head}-{tail}")
-
-    def _as_spelt_elsewhere(self, head: str, tail: str) -> bool | None:
-        """True if the document has them as one word, False if with a hyphen, None if it has neither."""
-        head = head.rpartition("-")[2].lower()
-        tail = tail.lower()
-        if (head, tail) in self._pairs:
-            return False
-        if head + tail in self._words:
-            return True
-        return None
-
-
-def _head(hyphen: re.Match[str]) -> str:
-    word = _LAST_WORD.search(hyphen.string, max(0, hyphen.start() - 30), hyphen.start())
-    return word[0] if word else ""
+def _halves(hyphen: re.Match[str]) -> tuple[str, str]:
+    head = _LAST_WORD.search(hyphen.string, max(0, hyphen.start() - 30), hyphen.start())
+    return head[0] if head else "", hyphen[1]

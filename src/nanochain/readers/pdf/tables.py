@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, groupby, pairwise
 from math import inf
+from operator import attrgetter
 from statistics import median
 
 from nanochain.readers.pdf.objects import Rule, VerticalRule, rules_between
@@ -39,6 +40,7 @@ _NAME = re.compile(r"[^\d(),]*")
 _SUFFIX = re.compile(r"[)%]+|\^\S+")
 _DOT_LEADER = re.compile(r"(?: ?[.·…]){4,}")
 _ONLY_FIRST_CELL = re.compile(r"^([^|\n]+) \|(?: \|)*$", re.MULTILINE)
+_LEFT, _RIGHT, _Y, _SIZE = map(attrgetter, ("left", "right", "y", "size"))
 
 Line = list[Segment]  # from left to right
 PlacedLine = list[tuple[range, Segment]]  # each cell, with the columns that it is in
@@ -50,7 +52,6 @@ class Table:
 
     text: str
     segments: list[Segment]
-    is_drawn_by_columns: bool = False
 
 
 @dataclass(slots=True)
@@ -92,37 +93,33 @@ def find_tables(
                 tables += find_tables(side, rules, vertical_rules, right_to_left) or [Table(prose, side)]
             continue
         boxed = _fill_boxes(lines[first:last], vertical_rules)
-        grid = _grid(boxed or lines[first:last], rules)
-        if not grid:
-            regions += _halves(lines, first, last)
+        rows = _grid(boxed or lines[first:last], rules)
+        gaps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines[first:last])]
+        if not rows:
+            if max(gaps) > 1.5 * median(gaps):  # It may be two tables with different columns.
+                middle = first + 1 + gaps.index(max(gaps))
+                regions += [(start, end) for start, end in ((first, middle), (middle, last)) if end - start > 1]
             continue
-        rows, is_drawn_by_columns = grid
         merged = [row.cells[column] for row in rows for column in row.joined]
         if boxed and merged and not any(merged) and not right_to_left:
             text = format_table(rows)  # Only borders show for certain which cells are merged.
         else:
             may_label = not right_to_left and not _may_start_header(lines[first - 1] if first else [], drawn)
-            gaps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines[first:last])]
             may_label = may_label and max(gaps) < 3 * median(gaps)  # A wider one may part two tables.
             text = _table_text(rows, may_label and _has_clear_header(rows), right_to_left)
-        tables.append(Table(text, drawn, is_drawn_by_columns))
+        tables.append(Table(text, drawn))
     return tables
 
 
 def by_lines(segments: list[Segment]) -> list[Line]:
     """The upright segments, line by line from the top."""
     lines: list[Line] = []
-    for segment in sorted(segments, key=lambda segment: -segment.y):
-        if not segment.size:
-            continue
+    for segment in sorted(filter(_SIZE, segments), key=_Y, reverse=True):
         if lines and lines[-1][0].y - segment.y < _SAME_LINE * segment.size:
             lines[-1].append(segment)
         else:
             lines.append([segment])
-    for line in lines:
-        if len(line) > 1:
-            line.sort(key=lambda segment: segment.left)
-    return lines
+    return [sorted(line, key=_LEFT) if len(line) > 1 else line for line in lines]
 
 
 def _cells(line: Line, borders: list[VerticalRule]) -> Line:
@@ -134,11 +131,12 @@ def _cells(line: Line, borders: list[VerticalRule]) -> Line:
     for segment in line[1:]:
         last = cells[-1]
         gap = (segment.left - last.right) / segment.size
+        is_marker = gap < 4 and _LIST_MARKER.fullmatch(last.text) and (len(cells) == 1 or is_prose(segment))
         if signs_lead and len(last.text) <= 4 and _CURRENCY.fullmatch(last.text):
             cells[-1] = replace(segment, text=last.text + segment.text)
         elif gap < 4 and _SUFFIX.fullmatch(segment.text) and (gap < 2 or is_figure(last.text)):
             cells[-1] = replace(last, text=last.text + segment.text)
-        elif gap < 4 and (_introduces(last, segment, len(cells) == 1) or _goes_on(last, segment, gap, borders)):
+        elif (is_marker and not is_figure(segment.text)) or _goes_on(last, segment, gap, borders):
             cells[-1] = replace(last, text=f"{last.text} {segment.text}", right=max(last.right, segment.right))
         else:
             cells.append(segment)
@@ -147,16 +145,15 @@ def _cells(line: Line, borders: list[VerticalRule]) -> Line:
 
 def _cut_before_currencies(segment: Segment) -> Line:
     """A currency sign at the left of its cell may nearly touch the text of the cell before."""
-    if not _SIGN.search(segment.text, 1):
-        return [segment]
-    if any(map(str.isalpha, segment.text)) and not _CURRENCY.fullmatch(segment.text[-1]):
+    text = segment.text
+    if not _SIGN.search(text, 1) or (any(map(str.isalpha, text)) and not _CURRENCY.fullmatch(text[-1])):
         return [segment]
     parts: Line = []
     left = segment.left
-    for text in _BEFORE_CURRENCY.split(segment.text):
-        width = (segment.right - segment.left) * len(text) / len(segment.text)
+    for part in _BEFORE_CURRENCY.split(text):
+        width = (segment.right - segment.left) * len(part) / len(text)
         starts_cell = segment.starts_cell or bool(parts)
-        parts.append(replace(segment, text=text.strip(), left=left, right=left + width, starts_cell=starts_cell))
+        parts.append(replace(segment, text=part.strip(), left=left, right=left + width, starts_cell=starts_cell))
         left += width
     return parts
 
@@ -177,48 +174,35 @@ def _is_value(cell: str) -> bool:
     return (is_figure(cell) and not _YEAR.fullmatch(cell)) or _MISSING_VALUE.fullmatch(cell) is not None
 
 
-def _introduces(marker: Segment, item: Segment, is_first: bool) -> bool:
-    if len(marker.text) > 6 or not _LIST_MARKER.fullmatch(marker.text) or is_figure(item.text):
-        return False
-    return is_first or is_prose(item)
-
-
 def _regions(lines: list[Line]) -> Iterator[tuple[int, int]]:
     """The first and last line of each stretch that may be a table: lines of several cells, and those between."""
     groups: list[list[int]] = []
     for number, line in enumerate(lines):
         if len(line) < 2:
             continue
-        if groups and _are_one_table(lines[groups[-1][-1] : number + 1]):
-            groups[-1].append(number)
-        else:
-            groups.append([number])
+        if not groups or not _are_one_table(lines[groups[-1][-1] : number + 1]):
+            groups.append([])
+        groups[-1].append(number)
     end = 0
-    for group in groups:
-        if len(group) < 2:
-            continue
+    for group in (group for group in groups if len(group) > 1):
         first, last = group[0], group[-1] + 1
         orders = [cell.start for line in lines[first:last] for cell in line]
         drawn = range(min(orders), max(orders))
-        while first > end and len(lines[first - 1]) == 1 and _is_inside(lines[first - 1][0], lines[first], drawn):
+        while first > end and _belongs(lines[first - 1], lines[first], drawn):
             first -= 1
-        while last < len(lines) and len(lines[last]) == 1:
-            cell = lines[last][0]
-            if not _is_inside(cell, lines[last - 1], drawn) and not _ends_last_row(cell, lines[last - 1], lines[first]):
-                break
+        while last < len(lines) and _belongs(lines[last], lines[last - 1], drawn, lines[first][0].right):
             last += 1
         end = last
         yield first, last
 
 
-def _halves(lines: list[Line], first: int, last: int) -> list[tuple[int, int]]:
-    """Cut a region at a gap much wider than its others, since it may be two tables with different columns."""
-    gaps = [upper[0].y - lower[0].y for upper, lower in pairwise(lines[first:last])]
-    if len(gaps) < 3 or max(gaps) < 1.5 * median(gaps):
-        return []
-    middle = first + 1 + gaps.index(max(gaps))
-    halves = [(first, middle), (middle, last)]
-    return [(start, end) for start, end in halves if sum(len(line) > 1 for line in lines[start:end]) > 1]
+def _belongs(line: Line, neighbour: Line, drawn: range, labels_end: float = inf) -> bool:
+    """Whether a single cell at a table's edge was drawn amid it, goes on with its last cell, or is a total."""
+    cell, last = line[0], neighbour[-1]
+    distance = abs(cell.y - neighbour[0].y) / cell.size
+    goes_on = is_figure(cell.text) or (cell.start == last.start + 1 and abs(cell.left - last.left) < cell.size)
+    is_inside = cell.start in drawn and distance < _WIDEST_LINE_GAP
+    return len(line) == 1 and (is_inside or (goes_on and cell.left >= labels_end and distance <= 2))
 
 
 def _are_one_table(lines: list[Line]) -> bool:
@@ -232,15 +216,9 @@ def _are_one_table(lines: list[Line]) -> bool:
         ends_table = _crosses(cell, above) and (_has_values(above) or _crosses(cell, below))
         if is_prose(cell) and (ends_table or (cell.text.endswith((".", ":")) and _crosses(cell, below))):
             return False
-    return not _heads_another_table(below, above, bool(between))
-
-
-def _heads_another_table(line: Line, above: Line, has_lines_between: bool) -> bool:
-    """Whether a line is set apart from the row above, and has only words or years where that has figures."""
-    is_set_apart = has_lines_between or above[0].y - line[0].y > _WIDEST_LINE_GAP * 1.3 * line[0].size
-    if not is_set_apart and not all(map(is_prose, line)):
-        return False
-    return _has_values(above) and not any(_is_value(cell.text) for cell in line[1:])
+    # Another table's header is set apart, and has only words or years where the row above has figures.
+    is_set_apart = between or above[0].y - below[0].y > 1.9 * below[0].size or all(map(is_prose, below))
+    return not (is_set_apart and _has_values(above) and not any(_is_value(cell.text) for cell in below[1:]))
 
 
 def _has_values(line: Line) -> bool:
@@ -251,25 +229,14 @@ def _crosses(cell: Segment, line: Line) -> bool:
     return sum(cell.left < other.right and other.left < cell.right for other in line) > 1
 
 
-def _is_inside(cell: Segment, neighbour: Line, drawn: range) -> bool:
-    return cell.start in drawn and abs(cell.y - neighbour[0].y) < _WIDEST_LINE_GAP * cell.size
-
-
-def _ends_last_row(cell: Segment, above: Line, top: Line) -> bool:
-    """Whether a single cell below a table is the next line of its last cell, or a total in one of its columns."""
-    if cell.left < top[0].right or above[0].y - cell.y > 2 * cell.size:
-        return False
-    return is_figure(cell.text) or (cell.start == above[-1].start + 1 and abs(cell.left - above[-1].left) < cell.size)
-
-
 def _find_gutter(lines: list[Line]) -> float | None:
     """The x of a gap that has a table or a column of prose of its own on each side."""
     cells = sorted((cell for line in lines for cell in line), key=lambda cell: cell.left)
     if sum(cell.text[:1].isalpha() for line in lines for cell in line[1:]) < 2:  # Each side needs words of its own.
         return None
-    for end, cell in zip(accumulate((cell.right for cell in cells), max), cells[1:], strict=False):
+    for end, cell in zip(accumulate((max(cell.left, cell.right) for cell in cells), max), cells[1:], strict=False):
         if cell.left > end + cell.size:
-            left = [part for line in lines if (part := [each for each in line if each.left < end])]
+            left = [part for line in lines if (part := [each for each in line if each.left <= end])]
             right = [part for line in lines if (part := [each for each in line if each.left > end])]
             if _are_apart(left, right):
                 return (end + cell.left) / 2
@@ -318,89 +285,74 @@ def _fill_boxes(lines: list[Line], rules: list[VerticalRule]) -> list[Line]:
     return widened
 
 
-def _grid(lines: list[Line], rules: list[Rule]) -> tuple[list[Row], bool] | None:
-    """The rows, and whether they were drawn column by column. None if the cells do not line up as a table's do."""
+def _grid(lines: list[Line], rules: list[Rule]) -> list[Row]:
+    """The rows. There are none if the cells do not line up as a table's do."""
     columns = _columns(lines)
     widest = max(map(len, lines))
     if not 2 <= len(columns) <= min(2 * widest + 1, _MOST_COLUMNS):
-        return None
-    lefts = [column.left for column in columns]
-    rights = [column.right for column in columns]
-    placed = []
+        return []
+    placed = [[(_span(cell, columns), cell) for cell in line] for line in lines]
     misfits = 0
-    for line in lines:
-        cells = [(_span(cell, lefts, rights), cell) for cell in line]
-        if len(line) > 1:
-            misfits += sum(len(span) > 1 for span, _ in cells) + len(cells) - len({span.start for span, _ in cells})
-        placed.append(cells)
+    for line in (line for line in placed if len(line) > 1):
+        misfits += sum(len(span) > 1 for span, _ in line) + len(line) - len({span.start for span, _ in line})
     cell_count = sum(map(len, lines))
     if misfits > 0.3 * cell_count or sum(len(column.lines) > 1 for column in columns) < 2:
-        return None
+        return []
     if cell_count < 0.3 * len(lines) * len(columns) and widest < 0.7 * len(columns):  # the labels of a chart
-        return None
-    rows, is_drawn_by_columns = _rows(placed, len(columns), rules)
+        return []
+    rows = _rows(placed, len(columns), rules)
     full_rows = [row for row in rows if len(row.cells) - row.cells.count("") > 1]
     has_figures = any(2 * column.figures >= len(column.lines) > 1 for column in columns[1:])
-    if len(full_rows) < 2 or (len(full_rows) < 3 and len(columns) < 3 and not has_figures):
-        return None
-    return rows, is_drawn_by_columns
+    return rows if len(full_rows) >= (2 if len(columns) > 2 or has_figures else 3) else []
 
 
 def _columns(lines: list[Line]) -> list[_Column]:
     """Narrow cells are placed first, so that one that spans several columns does not join them."""
-    cells = [(cell.right - cell.left, number, cell) for number, line in enumerate(lines) for cell in line]
-    cells.sort(key=lambda entry: entry[0])
     # Lines that overlap count as one, as when a heading is centred beside one of two lines.
     steps = (upper[0].y - lower[0].y >= _OVERLAPPING_LINES * upper[0].size for upper, lower in pairwise(lines))
     levels = list(accumulate(steps, initial=0))
-    cells_at = Counter(levels[number] for _, number, _ in cells)
+    cells = [(cell, level) for level, line in zip(levels, lines, strict=True) for cell in line]
+    cells_at = Counter(level for _, level in cells)
     columns: list[_Column] = []
-    lefts: list[float] = []
-    rights: list[float] = []
-    bridges = []
-    for _, number, cell in cells:
-        first = bisect_right(rights, cell.left)
-        end = bisect_left(lefts, cell.right)
-        is_alone = cells_at[levels[number]] == 1
-        if is_alone and end - first != 1:
-            continue
-        if end - first > 1:
-            bridges.append(cell)
+    for cell, level in sorted(cells, key=lambda pair: pair[0].right - pair[0].left):
+        first, end = _overlapped(cell, columns)
+        is_alone = cells_at[level] == 1
+        if end - first > 1 or (is_alone and end - first != 1):
             continue
         if end <= first:
             columns.insert(first, _Column(cell.left, cell.right))
-            lefts.insert(first, cell.left)
-            rights.insert(first, cell.right)
         column = columns[first]
         if not is_alone:
-            column.left = lefts[first] = min(column.left, cell.left)
-            column.right = rights[first] = max(column.right, cell.right)
-        column.lines.add(levels[number])
+            column.left, column.right = min(column.left, cell.left), max(column.right, cell.right)
+        column.lines.add(level)
         column.figures += is_figure(cell.text)
     body = next((number for number, line in enumerate(lines) if _has_values(line)), 1)
-    return _put_headings_over_values(_merge_columns(columns, bridges, lines[0][0].size), levels[body])
+    in_rows = [cell for cell, level in cells if cells_at[level] > 1]
+    for left, right in pairwise(list(columns)):  # Cells that are aligned in different ways may not overlap.
+        if left.lines.isdisjoint(right.lines) and _are_one_column(left, right, in_rows):
+            _merge(left, right, columns)
+    _put_headings_over_values(columns, levels[body])
+    return columns
 
 
-def _merge_columns(columns: list[_Column], bridges: list[Segment], size: float) -> list[_Column]:
-    merged = columns[:1]
-    for column in columns[1:]:
-        last = merged[-1]
-        if last.lines.isdisjoint(column.lines) and _are_one_column(last, column, bridges, size):
-            merged[-1] = _Column(last.left, column.right, last.lines | column.lines, last.figures + column.figures)
-        else:
-            merged.append(column)
-    return merged
+def _are_one_column(left: _Column, right: _Column, cells: list[Segment]) -> bool:
+    has_words = 2 * left.figures < len(left.lines) or 2 * right.figures < len(right.lines)
+    is_bridged = any(cell.left < left.right and cell.right > right.left for cell in cells)
+    return right.left - left.right < cells[0].size or (has_words and is_bridged)
 
 
-def _are_one_column(left: _Column, right: _Column, bridges: list[Segment], size: float) -> bool:
-    """Whether neighbours that share no line are one column, whose cells are aligned in different ways."""
-    if right.left - left.right < size:
-        return True
-    is_bridged = any(cell.left < left.right and cell.right > right.left for cell in bridges)
-    return is_bridged and (2 * left.figures < len(left.lines) or 2 * right.figures < len(right.lines))
+def _overlapped(cell: Segment, columns: list[_Column]) -> tuple[int, int]:
+    return bisect_right(columns, cell.left, key=_RIGHT), bisect_left(columns, cell.right, key=_LEFT)
 
 
-def _put_headings_over_values(columns: list[_Column], first_body_line: int) -> list[_Column]:
+def _merge(column: _Column, into: _Column, columns: list[_Column]) -> None:
+    into.left, into.right = min(into.left, column.left), max(into.right, column.right)
+    into.lines |= column.lines
+    into.figures += column.figures
+    columns.remove(column)
+
+
+def _put_headings_over_values(columns: list[_Column], first_body_line: int) -> None:
     """Join each column that holds only headings to a neighbour that has none at their height.
 
     A heading is centred in its cell, and a short figure stands at the right, so they need not overlap.
@@ -412,124 +364,83 @@ def _put_headings_over_values(columns: list[_Column], first_body_line: int) -> l
         free = free or [other for other in columns[index + 1 : index + 2] if other.left - column.right < _WIDEST_SPACE]
         if free and index:
             other = min(free, key=lambda other: max(other.left - column.right, 3 * (column.left - other.right)))
-            other.left, other.right = min(other.left, column.left), max(other.right, column.right)
-            other.lines |= column.lines
-            del columns[index]
-    return columns
+            _merge(column, other, columns)
 
 
-def _span(cell: Segment, lefts: list[float], rights: list[float]) -> range:
-    """The columns that a cell overlaps, or else the nearest."""
-    first = bisect_right(rights, cell.left)
-    end = bisect_left(lefts, cell.right)
+def _span(cell: Segment, columns: list[_Column]) -> range:
+    """The columns that a cell overlaps, or else the nearest. A figure that only strays over an edge is in one."""
+    first, end = _overlapped(cell, columns)
     if end - first == 1:
         return range(first, end)
-    if end <= first:
-        if first == len(lefts) or (first and cell.left - rights[first - 1] < lefts[first] - cell.right):
-            first -= 1
-        return range(first, first + 1)
-    if is_figure(cell.text):
-        for column in range(first, end):
-            overlap = min(cell.right, rights[column]) - max(cell.left, lefts[column])
-            is_inside = lefts[first] + 1 < cell.left or cell.right < rights[end - 1] - 1  # unlike a merged cell
-            if is_inside and overlap > 0.5 * (cell.right - cell.left):
-                return range(column, column + 1)
-    return range(first, end)
+    overlaps = [min(cell.right, column.right) - max(cell.left, column.left) for column in columns]
+    if end > first:
+        is_merged = cell.left <= columns[first].left + 1 and cell.right >= columns[end - 1].right - 1
+        if is_merged or not is_figure(cell.text) or max(overlaps) <= 0.5 * (cell.right - cell.left):
+            return range(first, end)
+    nearest = overlaps.index(max(overlaps))
+    return range(nearest, nearest + 1)
 
 
-def _rows(lines: list[PlacedLine], width: int, rules: list[Rule]) -> tuple[list[Row], bool]:
+def _rows(lines: list[PlacedLine], width: int, rules: list[Rule]) -> list[Row]:
     """Lines are one row if the drawing goes back up among them, as it does after a cell of several lines."""
-    earliest_below = [0] * len(lines)
-    earliest = 10**9
-    for number in reversed(range(len(lines))):
-        earliest = min(earliest, *(cell.start for _, cell in lines[number]))
-        earliest_below[number] = earliest
-    groups: list[list[PlacedLine]] = []
-    latest = -1
-    for number, line in enumerate(lines):
-        if groups and (earliest_below[number] < latest or _continues_row(line, groups[-1])):
-            groups[-1].append(line)
-        else:
-            groups.append([line])
-        latest = max(latest, *(cell.start for _, cell in line))
-    rows = []
-    is_drawn_by_columns = False
-    for group in groups:
-        parts = [group]
-        if len(group) > 1:
-            parts = _separate_rows(group, rules, is_whole_table=len(group) >= len(lines) - 1)
-        rows += [_row(part, width) for part in parts]
-        if len(parts) > 1 and 2 * len(group) > len(lines):
-            is_drawn_by_columns = True
-    return rows, is_drawn_by_columns
+    orders = [[cell.start for _, cell in line] for line in lines]
+    earliest_below = list(accumulate(map(min, reversed(orders)), min))[::-1]
+    groups = [[lines[0]]]
+    for line, earliest, latest_above in zip(
+        lines[1:], earliest_below[1:], accumulate(map(max, orders), max), strict=False
+    ):
+        if earliest >= latest_above and not _continues_row(line, groups[-1]):
+            groups.append([])
+        groups[-1].append(line)
+    return [_row(part, width) for group in groups for part in _separate_rows(group, rules, len(lines))]
 
 
-def _separate_rows(lines: list[PlacedLine], rules: list[Rule], is_whole_table: bool) -> list[list[PlacedLine]]:
+def _separate_rows(lines: list[PlacedLine], rules: list[Rule], table_lines: int) -> list[list[PlacedLine]]:
     """The rows among lines that were drawn out of order. They may be one row whose cells have several lines."""
-    if _is_row_per_line(lines, is_whole_table):
+    if len(lines) == 1:
+        return [lines]
+    full = [line for line in lines if len(line) > 1]
+    cells = [cell for line in lines for _, cell in line]
+    is_list = len(full) > _MOST_LINES_IN_A_ROW and 10 * sum(map(is_prose, cells)) < len(cells) and len(full[0]) > 2
+    if is_list or max(_figure_columns(full).values(), default=0) >= (2 if len(lines) >= table_lines - 1 else 3):
         return [[line] for line in lines]
     rows = [[lines[0]]]
     for line in lines[1:]:
-        if _starts_row(line, rows[-1], rules):
+        if len(line) > 1 and _starts_row(line, rows[-1], rules):
             rows.append([])
         rows[-1].append(line)
-    if max(map(len, rows)) > _MOST_LINES_IN_A_ROW:
-        return [lines]
-    return rows
+    return rows if max(map(len, rows)) <= _MOST_LINES_IN_A_ROW else [lines]
 
 
 def _starts_row(line: PlacedLine, row: list[PlacedLine], rules: list[Rule]) -> bool:
     """Whether a line is below a wide gap or a border, or has a figure where the row has one already."""
-    if len(line) < 2:
-        return False
     first_span, first = line[0]
     above = row[-1][0][1].y
-    if first_span.start == 0 and above - first.y > _WIDEST_LINE_GAP * first.size:
-        return True
-    if _figure_columns([line]) & _figure_columns(row):
+    is_set_apart = first_span.start == 0 and above - first.y > _WIDEST_LINE_GAP * first.size
+    if is_set_apart or _figure_columns([line]) & _figure_columns(row):
         return True
     borders = rules[bisect_left(rules, (first.y + 0.6 * first.size,)) : bisect_left(rules, (above,))]
     middles = [(cell.left + cell.right) / 2 for _, cell in line]
     return sum(any(rule.left < middle < rule.right for rule in borders) for middle in middles) > 1
 
 
-def _figure_columns(lines: list[PlacedLine]) -> set[int]:
-    return {span.start for line in lines for span, cell in line if is_figure(cell.text)}
+def _figure_columns(lines: list[PlacedLine]) -> Counter[int]:
+    return Counter(span.start for line in lines for span, cell in line if is_figure(cell.text))
 
 
 def _continues_row(line: PlacedLine, row: list[PlacedLine]) -> bool:
-    cell = line[0][1]
-    # A value that is centred on a label of two lines lies half a line below the first.
-    is_half_a_line_down = len(row[-1]) == 1 and row[-1][0][1].y - cell.y < _OVERLAPPING_LINES * cell.size
-    return is_half_a_line_down or _continues_cell(line, row) or _continues_label(line, row)
-
-
-def _continues_cell(line: PlacedLine, row: list[PlacedLine]) -> bool:
-    """Whether a line is only more of the cell that was drawn last."""
-    if len(line) > 1:
-        return False
-    [(span, cell)] = line
-    last_span, last = max((placed for above in row for placed in above), key=lambda placed: placed[1].start)
-    is_next = span.start == last_span.start > 0
-    return is_next and last.y - cell.y < _WIDEST_LINE_GAP * cell.size and not is_figure(cell.text)
-
-
-def _continues_label(line: PlacedLine, row: list[PlacedLine]) -> bool:
-    """Whether a row so far is only the start of a label, which goes on in this line."""
+    """Whether a line goes on with a label that is all of the row so far, or with the cell that was drawn last."""
     span, cell = line[0]
-    if span.start or not cell.text[:1].islower() or any(len(above) > 1 or above[0][0].start for above in row):
-        return False
-    label = row[-1][0][1]
-    return label.y - cell.y < _WIDEST_LINE_GAP * cell.size and not label.text.endswith(":")
-
-
-def _is_row_per_line(lines: list[PlacedLine], is_whole_table: bool) -> bool:
-    full = [line for line in lines if len(line) > 1]
-    figures = Counter(span.start for line in full for span, cell in line if is_figure(cell.text))
-    if max(figures.values(), default=0) >= (2 if is_whole_table else 3):
-        return True
-    cells = [cell for line in lines for _, cell in line]
-    return len(full) > _MOST_LINES_IN_A_ROW and 10 * sum(map(is_prose, cells)) < len(cells) and len(full[0]) > 2
+    if len(row[-1]) == 1 and row[-1][0][1].y - cell.y < _OVERLAPPING_LINES * cell.size:
+        return True  # A value that is centred on a label of two lines lies half a line below the first.
+    if span.start == 0:
+        last = row[-1][0][1]
+        is_label = all(len(above) == 1 and above[0][0].start == 0 for above in row)
+        goes_on = is_label and cell.text[:1].islower() and not last.text.endswith(":")
+    else:
+        last_span, last = max((placed for above in row for placed in above), key=lambda placed: placed[1].start)
+        goes_on = len(line) == 1 and span.start == last_span.start and not is_figure(cell.text)
+    return goes_on and last.y - cell.y < _WIDEST_LINE_GAP * cell.size
 
 
 def _row(lines: list[PlacedLine], width: int) -> Row:
@@ -537,9 +448,7 @@ def _row(lines: list[PlacedLine], width: int) -> Row:
     covered: set[int] = set()
     for line in lines:
         for span, cell in line:
-            text = cell.text
-            if ".." in text or ". ." in text:
-                text = _DOT_LEADER.sub("", text)
+            text = _DOT_LEADER.sub("", cell.text) if "." in cell.text else cell.text
             before = cells[span.start]
             if before and not before.endswith(LINE_END_HYPHEN):
                 before += " "
@@ -558,10 +467,10 @@ def _may_start_header(above: Line, table: list[Segment]) -> bool:
 def _has_clear_header(rows: list[Row]) -> bool:
     """Whether the first row names the columns of all the others, beyond doubt."""
     names = rows[0].cells[1:]
-    body = [_values(row) for row in rows[1:] if _values(row)]
+    body = [list(filter(None, row.cells[1:])) for row in rows[1:] if any(row.cells[1:])]
     if len(body) < 2 or any(row.joined for row in rows) or any(map(_is_value, names)) or len(set(names)) < len(names):
         return False
-    for has_values, section in groupby(rows[1:], key=lambda row: bool(_values(row))):
+    for has_values, section in groupby(rows[1:], key=lambda row: any(row.cells[1:])):
         # A heading over no values may be a part of the next one, and rows below a title may be another table.
         if has_values and not all(map(any, zip(*(row.cells for row in section), strict=True))):
             return False
@@ -569,15 +478,11 @@ def _has_clear_header(rows: list[Row]) -> bool:
     return all(any(map(_is_value, values)) and not any(map(_TWO_FIGURES.fullmatch, values)) for values in body)
 
 
-def _values(row: Row) -> list[str]:
-    return [cell for cell in row.cells[1:] if cell]
-
-
 def _table_text(rows: list[Row], has_header: bool, right_to_left: bool) -> str:
     """Plain rows, or each value with its heading where empty cells make places hard to count."""
     plain = format_table([row.cells[::-1] if right_to_left else row.cells for row in rows], header_rows=0)
     plain = _ONLY_FIRST_CELL.sub(r"\1", plain)
-    if not has_header or not any(0 < len(_values(row)) < len(row.cells) - 1 for row in rows):
+    if not has_header or not any(any(row.cells[1:]) and not all(row.cells[1:]) for row in rows):
         return plain
     corner = ""
     if not _NAME.fullmatch(rows[0].cells[0]):  # such as "(in millions)" or a date, which is no name for the rows

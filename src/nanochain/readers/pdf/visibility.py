@@ -9,12 +9,13 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import byref, c_float, c_void_p
+from functools import cached_property, partial
 from itertools import compress, count
-from operator import gt
+from operator import gt, sub
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pypdfium2 import PdfPage, raw
 
@@ -36,10 +37,8 @@ from nanochain.readers.pdf.objects import (
 )
 from nanochain.readers.pdf.segments import Segment
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
-
 BLACKED_OUT = "█"
+_Layer = tuple[int, int]  # how many shapes cover a text object, and about how light it is
 
 # Shades run from 0 to 255.
 _FAINTEST_CHANGE = 20
@@ -79,8 +78,7 @@ class Visibility:
 
     def __init__(self, page: PdfPage, turns: int, objects: PageObjects, glyphs: Glyphs) -> None:
         self.is_ocr_layer = False
-        self._page = page
-        self._turns = turns
+        self._pictures_of = partial(_Pictures, page, turns, objects.page_box)
         self._objects = objects
         self._glyphs = glyphs
         self._invisible: set[int] = set()  # the text objects that ask not to be drawn
@@ -88,19 +86,14 @@ class Visibility:
     def hidden(self, segments: list[Segment], annotations: list[Box]) -> dict[int, str]:
         """What to write in place of each character that does not show, by its position."""
         hidden: dict[int, str] = {}
-        left, bottom, right, top = self._objects.page_box
+        objects = self._objects
+        left, bottom, right, top = objects.page_box
         for segment in segments:  # A line that only runs over the edge of the page is not hidden.
             size = segment.size
             is_on_page = segment.left < right and segment.right > left and bottom - size < segment.y < top + size
             is_minute = size < _SMALLEST_PRINT and segment.right - segment.left < len(segment.text)
             if size and (is_minute or not is_on_page):
                 hidden.update(dict.fromkeys(range(segment.start, segment.end), ""))
-        doubtful = self._doubtful(segments, annotations)
-        return (self._unseen(doubtful) if doubtful else {}) | hidden
-
-    def _doubtful(self, segments: list[Segment], annotations: list[Box]) -> dict[int, int]:
-        """The text objects that may not show, each with how many things are drawn over it."""
-        objects = self._objects
         pale, odd = self._styles()
         shapes = objects.shapes
         if self._invisible and self._is_most_of_a_scan(self._invisible):
@@ -111,15 +104,19 @@ class Visibility:
         for segment in segments if shapes else ():  # Sideways text is rare, so all of it is tested.
             if not segment.size:
                 odd.update(filter(None, map(self._glyphs.text_object, range(segment.start, segment.end))))
-        covers: Counter[int] = Counter()
+        covers: Counter[int] = Counter()  # how many shapes are drawn over each text object
         is_clear = dict.fromkeys(pale, False)
-        for shape, segment, texts, is_over in self._meetings(shapes, segments):
-            covers.update(compress(texts, is_over))
+        for shape, segment, texts in self._meetings(shapes, segments):
+            covers.update(text for text in texts if self._order[text] < shape.texts_before)
             ground = _plain_colour(shape, segment)
-            for text in texts:
-                is_clear[text] = bool(ground) and _contrast(fill_colour(c_void_p(text)), ground) > _CLEAR_CONTRAST
-        unclear = [text for text in is_clear if not is_clear[text]]
-        return dict.fromkeys([*odd, *unclear], 0) | covers
+            is_clear |= {text: bool(ground) and _contrast(text, ground) > _CLEAR_CONTRAST for text in texts}
+        odd.update(covers)
+        doubtful = odd.union(text for text in is_clear if not is_clear[text])
+        return (self._unseen(doubtful, odd, covers) if doubtful else {}) | hidden
+
+    @cached_property
+    def _order(self) -> dict[int, int]:
+        return defaultdict(int, zip(self._objects.texts, count()))
 
     def _styles(self) -> tuple[set[int], set[int]]:
         """The text objects that are pale, and those that may not show whatever their colour."""
@@ -135,21 +132,19 @@ class Visibility:
         self._invisible = {text for text in with_effects if is_invisible(c_void_p(text))}
         return pale, odd | with_effects
 
-    def _meetings(
-        self, shapes: list[Shape], segments: list[Segment]
-    ) -> Iterator[tuple[Shape, Segment, list[int], list[bool]]]:
-        """Where upright text meets a shape that is no pale ground: its objects there, and which are covered."""
+    def _meetings(self, shapes: list[Shape], segments: list[Segment]) -> Iterator[tuple[Shape, Segment, set[int]]]:
+        """Where upright text meets a shape that is no pale ground, with its text objects there."""
         glyphs = self._glyphs
         upright = sorted((segment for segment in segments if segment.size), key=lambda segment: segment.y)
         heights = [segment.y for segment in upright]
         reach = 0.5 * max((segment.size for segment in upright), default=0)
-        order: dict[int, int] = {}
         grounds: list[Box] = []
         for shape in shapes:
             is_pale = not shape.is_picture and min(fill_colour(shape.handle)) >= _DARKEST_PAPER
             if is_pale and any(area(overlap(box, shape.box)) > 0.5 * area(shape.box) for box in grounds):
                 is_pale = False  # A panel on a dark ground changes which text shows there.
-            if is_pale and not shape.texts_before and is_filled(shape.handle):
+            is_pale = is_pale and is_filled(shape.handle)
+            if is_pale and not shape.texts_before:
                 continue
             left, bottom, right, top = shape.box
             row = upright[bisect_left(heights, bottom - reach) : bisect_left(heights, top)]
@@ -157,23 +152,19 @@ class Visibility:
             met = [each for each in met if bottom < each.y + 0.4 * each.size and each.y + 0.2 * each.size < top]
             if not met or _is_hairline(shape):
                 continue
-            is_pale = is_pale and is_filled(shape.handle)
             if not is_pale and len(grounds) < _MOST_GROUNDS:
                 grounds.append(shape.box)
-            order = order or dict(zip(self._objects.texts, count()))
             for segment in met:
-                if is_pale and order.get(glyphs.text_object(segment.start), 0) >= shape.texts_before:
-                    continue
-                positions = range(segment.start, segment.end)
-                inside = [position for position in positions if left - segment.size < glyphs.xs[position] < right]
-                texts = list(set(filter(None, map(glyphs.text_object, inside))))
-                yield shape, segment, texts, [order.get(text, 0) < shape.texts_before for text in texts]
+                if not is_pale or self._order[glyphs.text_object(segment.start)] < shape.texts_before:
+                    positions = range(segment.start, segment.end)
+                    inside = [position for position in positions if left - segment.size < glyphs.xs[position] < right]
+                    yield shape, segment, set(filter(None, map(glyphs.text_object, inside)))
 
     def _is_most_of_a_scan(self, texts: set[int]) -> bool:
         sample = list(filter(None, self._glyphs.text_objects(len(self._glyphs.text) // 100 + 1)))
         return self._objects.picture_share() > 0.5 and 2 * sum(text in texts for text in sample) >= len(sample)
 
-    def _unseen(self, doubtful: dict[int, int]) -> dict[int, str]:
+    def _unseen(self, doubtful: set[int], odd: set[int], covers: Counter[int]) -> dict[int, str]:
         glyphs = self._glyphs
         drawn_by = list(glyphs.text_objects())
         boxes = {
@@ -183,11 +174,11 @@ class Visibility:
         }
         if not boxes:
             return {}
-        if self._invisible:  # Other text must not be taken for the print that it stands for.
-            doubtful = dict.fromkeys(self._objects.texts, 0) | doubtful
-        layers = _layers(doubtful, [(drawn_by[position], box) for position, box in boxes.items()])
-        pictures = _Pictures(self._page, self._turns, self._objects.page_box, union(boxes.values()), doubtful, layers)
-        changes = {position: pictures.change(drawn_by[position], box) for position, box in boxes.items()}
+        # A label on a bar must not vouch for the text beneath it, so each depth and colour is rendered apart.
+        layers = dict.fromkeys(self._objects.texts if self._invisible else (), (-1, 0))  # Nor is it a scan's print.
+        layers |= {text: (min(covers[text], 3), sum(fill_colour(c_void_p(text))) // 192) for text in doubtful}
+        pictures = self._pictures_of(union(boxes.values()), layers)
+        changes = {each: pictures.change(drawn_by[each], box, drawn_by[each] not in odd) for each, box in boxes.items()}
         faint = {position for position in changes if changes[position] <= _FAINTEST_CHANGE}
         unseen = []
         for word in _WORD.finditer(glyphs.text if faint else ""):
@@ -205,11 +196,7 @@ class Visibility:
 class _Pictures:
     """An area of a page without its doubtful text, and what each layer of that text changes there."""
 
-    def __init__(
-        self, page: PdfPage, turns: int, page_box: Box, part: Box, doubtful: Iterable[int], layers: list[list[int]]
-    ) -> None:
-        from PIL import ImageChops
-
+    def __init__(self, page: PdfPage, turns: int, page_box: Box, part: Box, layers: dict[int, _Layer]) -> None:
         left, bottom, right, top = overlap((part[0] - 9, part[1] - 9, part[2] + 9, part[3] + 9), page_box)
         if min(right - left, top - bottom) < max(right - left, top - bottom) / 1000 + 3:
             left, bottom, right, top = page_box
@@ -217,32 +204,34 @@ class _Pictures:
         margins = (left - page_box[0], bottom - page_box[1], page_box[2] - right, page_box[3] - top)
         crop = [(math.floor(margin * scale) - 0.001) / scale for margin in margins]  # whole pixels
         self._corner = (page_box[0] + crop[0], page_box[3] - crop[3])
+        # In this order of bytes, Pillow needs no copy.
+        self._draw = partial(page.render, scale, 90 * turns, crop, rev_byteorder=True, prefer_bgrx=True)
+        self._layers = layers
+        self._ground = self._render(None)
+        self._rendered: dict[_Layer, Any] = {}
 
-        def render(shown: list[int]) -> "Image":
-            for text in doubtful:
-                _set_active(text, False)
-            for text in shown:
-                _set_active(text, True)
-            # In this order of bytes, Pillow needs no copy.
-            picture: Image = page.render(scale, 90 * turns, crop, rev_byteorder=True, prefer_bgrx=True).to_pil()
-            return picture
-
-        self._ground = render([])
-        self._changes: dict[int, Image] = {}
-        for texts in layers:
-            self._changes.update(dict.fromkeys(texts, ImageChops.difference(render(texts), self._ground)))
-
-    def change(self, text: int, box: Box) -> int:
+    def change(self, text: int, box: Box, is_plain: bool) -> int:
         """How much a text object changes the page within a box. Beyond the page's edge, it is taken to."""
         left, top, right, bottom = pixels = self._in_pixels(box)
         if not (0 <= left < right <= self._ground.width and 0 <= top < bottom <= self._ground.height):
             return 255
-        if text not in self._changes:  # It is invisible, and stands for the print in a picture if there is any.
+        if not is_plain and is_invisible(c_void_p(text)):  # It stands for the print in a picture, if there is any.
             return self.print_in(box)
-        if box[1] == box[3]:  # The character's font is not on this machine, so its colour must do.
-            return _contrast(self._ground.crop(pixels).tobytes(), fill_colour(c_void_p(text)))
-        extrema: Any = self._changes[text].crop(pixels).getextrema()
-        return int(max(most for _, most in extrema))
+        # Its colour is enough if nothing covers or alters it, and must do if its font is not on this machine.
+        contrast = _contrast(text, self._ground.getpixel(((left + right) // 2, (top + bottom) // 2)))
+        if (is_plain and contrast > _CLEAR_CONTRAST) or box[1] == box[3]:
+            return contrast
+        layer = self._layers[text]
+        if layer not in self._rendered:
+            from PIL import ImageChops
+
+            self._rendered[layer] = ImageChops.difference(self._render(layer), self._ground)
+        return int(max(most for _, most in self._rendered[layer].crop(pixels).getextrema()))
+
+    def _render(self, shown: _Layer | None) -> Any:
+        for text, layer in self._layers.items():
+            _set_active(text, layer == shown)
+        return self._draw().to_pil()
 
     def print_in(self, box: Box) -> int:
         """How much the ground varies within a box, as it does where a picture has print."""
@@ -253,32 +242,12 @@ class _Pictures:
         return median(self._shades(box)) < 128
 
     def _shades(self, box: Box) -> bytes:
-        return self._ground.crop(self._in_pixels(box)).convert("L").tobytes()
+        return bytes(self._ground.crop(self._in_pixels(box)).convert("L").tobytes())
 
     def _in_pixels(self, box: Box) -> tuple[int, int, int, int]:
         (x, y), scale = self._corner, self._scale
         left, top = math.floor((box[0] - x) * scale), math.floor((y - box[3]) * scale)
         return left, top, math.floor((box[2] - x) * scale) + 1, math.floor((y - box[1]) * scale) + 1
-
-
-def _layers(covers: dict[int, int], letters: list[tuple[int, Box]]) -> list[list[int]]:
-    """The text objects that can be rendered together. A label on a bar must not vouch for the text beneath it.
-
-    So text of another colour, or under another number of shapes, is rendered apart if the two touch.
-    """
-    groups = defaultdict(list)
-    for text, box in letters:
-        if not is_invisible(handle := c_void_p(text)):
-            groups[min(covers[text], 3), *(shade > 127 for shade in fill_colour(handle))].append((text, box))
-    layers: list[tuple[set[tuple[int, int]], list[int]]] = []  # each with the squares of the page that it touches
-    for group in groups.values():
-        squares = {(int(x / 8), int(y / 8)) for _, box in group for x in box[::2] for y in box[1::2]}
-        layer = next((layer for layer in layers if squares.isdisjoint(layer[0])), None)
-        if layer is None:
-            layers.append(layer := (set(), []))
-        layer[0].update(squares)
-        layer[1].extend(text for text, _ in group)
-    return [texts for _, texts in layers]
 
 
 def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
@@ -294,8 +263,8 @@ def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
     return left, bottom + tip, right, top - tip
 
 
-def _contrast(first: Sequence[int], second: Sequence[int]) -> int:
-    return max(abs(one - other) for one, other in zip(first, second, strict=False))
+def _contrast(text: int, ground: Sequence[int]) -> int:
+    return max(map(abs, map(sub, fill_colour(c_void_p(text)), ground)))
 
 
 def _styles(texts: list[int]) -> tuple[set[int], set[int]]:
@@ -310,9 +279,8 @@ def _styles(texts: list[int]) -> tuple[set[int], set[int]]:
 def _with_effects(addresses: list[int], handles: list[c_void_p]) -> set[int]:
     """The objects that are transparent, cut off by a clip, or on a layer that may be switched off."""
     found = set(compress(addresses, map(_has_transparency, handles)))
-    clip_counts = list(map(_count_clips, map(_clip_path, handles)))
-    if max(clip_counts, default=0) > 0:
-        found.update(each for each, clips in zip(addresses, clip_counts, strict=True) if clips > 0 and _is_cut(each))
+    clip_counts = map(_count_clips, map(_clip_path, handles))
+    found.update(each for each, clips in zip(addresses, clip_counts, strict=True) if clips > 0 and _is_cut(each))
     mark_counts = list(map(_count_marks, handles))
     if any(mark_counts):  # Most marks only tag an object for screen readers, and those have a number.
         is_tagged = [number >= 0 for number in map(_content_id, handles)]
@@ -349,9 +317,8 @@ def _plain_colour(shape: Shape, segment: Segment) -> list[int]:
     """The colour of a plain rectangle that lies behind all of a segment. Of any other shape, nothing."""
     left, bottom, right, top = shape.box
     is_behind = left < segment.left + 1 and segment.right - 1 < right and bottom < segment.y < top - 0.5 * segment.size
-    if not is_behind or not shape.is_rectangle() or _with_effects([shape.handle.value or 0], [shape.handle]):
-        return []
-    return fill_colour(shape.handle)
+    is_plain = is_behind and shape.is_rectangle() and not _with_effects([shape.handle.value or 0], [shape.handle])
+    return fill_colour(shape.handle) if is_plain else []
 
 
 def _is_hairline(shape: Shape) -> bool:
