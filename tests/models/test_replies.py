@@ -151,7 +151,8 @@ def test_usage_and_cost_and_a_free_replay(server, model_for, tmp_path, api, read
     ("name", "served", "is_priced"),
     [
         *[(name, None, False) for name in ("mine", "deepseek-r1:8b", "deepseek-r1", "gpt-oss-120b", "mistral-nemo")],
-        (None, "a.gguf", False),
+        *[(None, served, False) for served in ("a.gguf", "local", "Qwen/Qwen3-8B")],
+        ("gpt-4o", "gateway.gpt-latest", True),
         *[("prod", served, True) for served in ("gpt-4o", "o3", "gemini-2.5-flash")],
     ],
 )

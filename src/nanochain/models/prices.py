@@ -15,7 +15,7 @@ def list_price(usage: Usage, names: list[str], url: str | None, reported: dict[s
 
     Args:
         usage: The tokens.
-        names: The model's names, to try in order.
+        names: The model's names, to try in order. The first is the one that answered.
         url: Its server, if it has one.
         reported: The server's own account of the usage, which tells at which rates it is charged.
     """
@@ -32,7 +32,7 @@ def list_price(usage: Usage, names: list[str], url: str | None, reported: dict[s
     rates = {name: str(reported[name]) for name in _RATE_FIELDS if reported.get(name)}
     lookups: list[tuple[str, str | None]] = [(name, url) for name in names if url]
     # A local server may answer to any name, but it then gives its own, such as "qwen3:8b".
-    if not any(":" in name or name.endswith(".gguf") for name in names):
+    if CLOSED_MODELS.search(names[0]) and not any(":" in name or name.endswith(".gguf") for name in names):
         lookups += [(name, None) for name in names if CLOSED_MODELS.search(name)]
     for name, api_url in lookups:
         with suppress(LookupError, ValueError):
