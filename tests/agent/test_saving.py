@@ -90,6 +90,23 @@ class Payroll:
         return run
 
 
+def test_the_caller_is_told_of_a_call_that_was_interrupted(tmp_path):
+    def pay(who: str) -> str:
+        if who == "Bob":
+            raise KeyboardInterrupt
+        return "paid"
+
+    model = following(call("pay", who="Ann"), [call("pay", who="Bob"), call("pay", who="Cy")], "All are paid.")
+    agent = nc.ReActAgent(tools=[pay], model=model, store=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        agent.solve("Pay.", id="job")
+    notice = "Step 2 (pay) was interrupted. Check if it took effect."
+    with agent.stream("Pay.", id="job") as events:
+        assert [event.text for event in events if event.type == "notice"] == [notice]
+    finished = agent.solve("Pay.", id="job")
+    assert (finished.notices, finished.steps[1].call.arguments) == ([notice], {"who": "Bob"})
+
+
 @pytest.mark.parametrize("kind", SHARED_STORES)
 def test_runs_killed_at_random_points_repeat_nothing_and_lose_nothing(tmp_path, kind):
     store = location(kind, tmp_path)

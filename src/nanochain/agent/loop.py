@@ -16,7 +16,7 @@ from nanochain.agent.citations import checker_for, ground
 from nanochain.agent.context_window import AvailableTools, shorten
 from nanochain.agent.dispatch import MAX_CALLS_PER_REPLY, Dispatcher, Paused, open_turn
 from nanochain.agent.protocols import CallProtocol, NativeProtocol, Reading, TextProtocol, Tools, goes_past_its_action
-from nanochain.agent.run import Event, Run, RunOptions, RunState, Step, StopReason
+from nanochain.agent.run import INTERRUPTED, Event, Run, RunOptions, RunState, Step, StopReason
 from nanochain.agent.saving import dump_state
 from nanochain.agent.scope import Scope, ShowText
 from nanochain.errors import ContextOverflowError, InputError, ModelError, Stop
@@ -156,8 +156,10 @@ class AgentLoop:
         steps = yield from dispatcher.answer(calls_left)
 
         state.turns.append(turn)
-        for step in steps:
+        for number, step in enumerate(steps, len(state.steps) + 1):
             text = step.observation
+            if text == INTERRUPTED:  # The model may not pass this on, and someone has to check.
+                self._scope.add_notice(f"Step {number} ({step.call.name}) was interrupted. Check if it took effect.")
             if self._repeats.add(step):
                 text += f"\n\n{self._prompts['repeated']}"
             if self._options.max_calls is not None and step is steps[-1]:

@@ -65,11 +65,8 @@ class Scope:
 
     def tokens_left(self) -> int | None:
         """What the tightest budget still allows, or None if there is no budget."""
-        budgets = []
-        for scope in self.lineage():
-            if scope.options.token_budget is not None:
-                budgets.append(scope.options.token_budget - scope.state.usage.total_tokens)
-        return min(budgets, default=None)
+        budgets = [(scope.options.token_budget, scope.state.usage) for scope in self.lineage()]
+        return min((limit - used.total_tokens for limit, used in budgets if limit is not None), default=None)
 
     def add_notice(self, notice: str) -> None:
         """Record a notice, once, for this run and those above it. `events` gives its event."""
