@@ -32,7 +32,7 @@ TOOL_INSTRUCTIONS = (
 )
 
 CHARS_PER_PASSAGE = 3600
-USUAL_TOOL_CHARS = 600  # Tools whose definitions are longer than this take their room from the passages.
+USUAL_TOOL_CHARS = 500  # Tools whose definitions are longer than this take their room from the passages.
 SHORTEST_PASSAGE_CHARS = 250
 LIKELY_FILES = 5
 LIKELY_TABLES = 4
