@@ -2,8 +2,9 @@
 
 Usage: python benchmarks/server.py DATA [--peers PYTHON]
 
-Each server is one uvicorn process whose agent makes eight tool calls for each request, to a loopback model that replies at
-once. 200 requests are sent, 20 at a time, and each reply is checked. The figure is the server's CPU time for a request.
+Each server is one uvicorn process whose agent makes eight tool calls for each request, to a loopback model that
+replies at once. 200 requests are sent, 20 at a time, and each reply is checked. The figure is the server's CPU time for
+a request.
 """
 
 import argparse
