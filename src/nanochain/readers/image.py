@@ -111,8 +111,11 @@ def page_picture(job: ParseJob, index: int, side: int = _OCR_SIDE, region: Regio
         across, down = map(float, image.info.get("dpi", (1, 1)))
     if picture.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip to white
         picture = picture.convert("I").point(lambda value: value / 256).convert("L")
-    if picture.has_transparency_data:
-        picture = _on_plain_ground(picture.convert("RGBA"))
+    if picture.has_transparency_data:  # Light print on a transparent ground is meant to be seen on a dark one.
+        picture = picture.convert("RGBA")
+        shades = ImageStat.Stat(picture.convert("L"), mask=picture.getchannel("A"))
+        ground = "black" if shades.count[0] and shades.extrema[0][0] > 160 else "white"
+        picture = Image.alpha_composite(Image.new("RGBA", picture.size, ground), picture)
     picture = picture.convert("RGB")
     if down and 1.5 < across / down < 4:  # A fax has half as many dots down the page as across it.
         picture = picture.resize((picture.width, round(picture.height * across / down)))
@@ -128,13 +131,6 @@ def scale_to(picture: Image.Image, longest_side: int) -> float:
     long, short = max(picture.size), min(picture.size)
     side = min(long, math.sqrt(2 * long * short))
     return min(longest_side / side, LONGEST_STRIP / long)
-
-
-def _on_plain_ground(picture: Image.Image) -> Image.Image:
-    """Light print on a transparent ground is meant to be seen on a dark one."""
-    shades = ImageStat.Stat(picture.convert("L"), mask=picture.getchannel("A"))
-    is_light = shades.count[0] and shades.extrema[0][0] > 160
-    return Image.alpha_composite(Image.new("RGBA", picture.size, "black" if is_light else "white"), picture)
 
 
 def page_jpeg(job: ParseJob, index: int) -> bytes:
@@ -202,7 +198,6 @@ def _words_of(job: ParseJob, index: int) -> tuple[list[Word], bool]:
     """The words that a page's own text shows, and whether only OCR can find others."""
     with reader_errors(job):
         if job.reader != "pdf":
-            _check_page(job, index, count_pages(job.read_data(), job.source))
             return [], True
         with _pdf_page(job, index) as source:
             page = Page(source, include_hidden=False)

@@ -40,7 +40,7 @@ _COMBINING_FORMS = dict(zip("`´ˆ˜¯ˉ˘˙¨˚˝ˇ¸˛", "\u0300\u0301\u0302\u
 _ACCENT = re.compile(f"[{''.join(_COMBINING_FORMS)}\u0338]")
 _ACCENT_REACH = 4  # characters, since PDFium may put spaces and line breaks around an accent
 _BOLD_FONT = re.compile(rb"(?i)bold|black|heavy|demi|-medi|-bd|CMBX")
-_OTHER_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u2028\u2029\u3000]")
+_OTHER_SPACES = {*"\t\xa0\u202f\u2028\u2029\u3000", *map(chr, range(0x2000, 0x200B))}
 _SOUTH_ASIAN = re.compile("[\u0900-\u109f\u1780-\u17ff]")
 _SPACE_IN_SOUTH_ASIAN_TEXT = re.compile(rf" (?<={_SOUTH_ASIAN.pattern} )(?=(\S))")
 
@@ -84,8 +84,10 @@ class Glyphs:
         self._handle = byref(text_page.raw.contents)
         length = text_page.count_chars()
         self.indexes = list(range(length))
-        self.text = _OTHER_SPACE.sub(" ", self._read_text(length))
+        self.text = self._read_text(length)
         self.unusual = unusual_characters(self.text)
+        for space in _OTHER_SPACES.intersection(self.unusual):
+            self.text = self.text.replace(space, " ")
         self.chars = list(self.text)
         self.xs, self.ys = array("d"), array("d")
         for start in range(0, length, _BATCH):
@@ -239,16 +241,16 @@ class Glyphs:
         indexes = map(self.indexes.__getitem__, spaces)
         return set(compress(spaces, call_for_each(_is_generated, self._handle, indexes)))
 
-    def close_up_syllables(self) -> None:
+    def close_up_syllables(self, objects: PageObjects) -> None:
         """Drop the space that PDFium adds after a syllable of several glyphs, of which it measures only the first."""
         if not _SOUTH_ASIAN.search(self.unusual):
             return
-        jumps = self.jumps(self.find_spaces())
+        ink_ends = objects.ink_ends()
         spaces = []
         for match in _SPACE_IN_SOUTH_ASIAN_TEXT.finditer(self.text):
             space, xs = match.start(), self.xs
-            is_syllable = space in jumps and xs[space - 1] == xs[space - 2]
-            is_near = xs[space + 1] - xs[space - 1] < 2 * self.size(space - 1)
+            is_syllable = xs[space - 1] == xs[space - 2] and self.is_generated(space)
+            is_near = abs(xs[space + 1] - ink_ends.get(self.text_object(space + 1), 0)) < 0.15 * self.size(space - 1)
             if (is_syllable and is_near) or unicodedata.category(match[1]) == "Mn":  # No word starts with a mark.
                 spaces.append(space)
         self.replace(dict.fromkeys(spaces, ""))

@@ -100,9 +100,9 @@ def _is_column_of_prose(segments: list[Segment]) -> bool:
 
 def _flow_text(flow: list[Segment], tables: list[Table], right_to_left: bool) -> str:
     table_of: dict[int, Table] = {segment.start: table for table in tables for segment in table.segments}
-    for table in tables:  # Its title may have been drawn after it.
-        left, right = min(each.left for each in table.segments), max(each.right for each in table.segments)
-        first, top = min(each.start for each in table.segments), table.segments[0].y + table.segments[0].size
+    for cells in (table.segments for table in tables):  # A table's title may have been drawn after it.
+        left, right = min(each.left for each in cells), max(each.right for each in cells)
+        first, top = min(each.start for each in cells), cells[0].y + cells[0].size
         above = {each.start for each in flow if each.y > top and left < each.right and each.left < right}
         flow = sorted(flow, key=lambda each: each.start >= first and each.start not in above)
     parts = []

@@ -143,6 +143,13 @@ class PageObjects:
         """The font of each text object that is in one of these fonts."""
         return {text: font for text, font in zip(self.texts, self._fonts, strict=True) if font in fonts}
 
+    def ink_ends(self) -> dict[int, float]:
+        """For each text object, where the last visible one before it ends."""
+        ends = [0.0]
+        for left, _, right, _ in map(bounds, map(c_void_p, self.texts)):
+            ends.append(right if right - left > 0.1 else ends[-1])
+        return dict(zip(self.texts, ends, strict=False))
+
     def transform(self, matrix: PdfMatrix, page_box: Box) -> None:
         """Move every object of the page and its edges, in memory only."""
         self._page.set_mediabox(*page_box)

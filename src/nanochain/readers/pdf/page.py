@@ -58,7 +58,7 @@ class Page:
             return
         self.is_incomplete = mark_unknown_letters(glyphs, self._objects)
         glyphs.attach_accents()
-        glyphs.close_up_syllables()
+        glyphs.close_up_syllables(self._objects)
         if RIGHT_TO_LEFT.search(glyphs.unusual):
             put_in_visual_order(glyphs)
             self._is_right_to_left = is_right_to_left(glyphs.text)

@@ -111,7 +111,8 @@ def _cut_at_gaps(glyphs: Glyphs, start: int, end: int, spaces: list[int], jumps:
             continue
         next_word = end - len(text[space:end].lstrip())
         gap = xs[next_word] - glyphs.right(space - 1)
-        is_jump = space in jumps and (gap > _JUMP_GAP * size or text[next_word] == "%")
+        is_percentage = text[space - 1].isdigit() and text[next_word] == "%"  # A table's cells close these up.
+        is_jump = space in jumps and (gap > _JUMP_GAP * size or is_percentage)
         steps_back = xs[next_word] - xs[space - 1] < -size
         if is_jump or steps_back or gap > CELL_GAP * size:
             runs.append(_run(glyphs, start, space, size, starts_cell))
@@ -293,9 +294,6 @@ def _continues(group: list[Segment], run: Segment) -> bool:
     size = max(last.size, run.size)
     if run.starts_cell or not last.size or not run.size or run.left - last.right > CELL_GAP * size:
         return False
-    is_beside = run.left > last.right + 0.12 * size and min(len(run.text), len(last.text)) > 3
-    if is_beside and run.size == last.size and abs(run.y - last.y) > 0.3 * size:
-        return False  # cells that are centred on the height of their row
     if run.left > last.right - 0.5 * size:
         return abs(run.y - last.y) < 0.75 * size
     is_script = len(group) > 1 and size < 0.92 * group[-2].size

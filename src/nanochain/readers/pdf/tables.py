@@ -231,7 +231,7 @@ def _crosses(cell: Segment, line: Line) -> bool:
 
 def _find_gutter(lines: list[Line]) -> float | None:
     """The x of a gap that has a table or a column of prose of its own on each side."""
-    cells = sorted((cell for line in lines for cell in line), key=lambda cell: cell.left)
+    cells = sorted((cell for line in lines for cell in line), key=_LEFT)
     if sum(cell.text[:1].isalpha() for line in lines for cell in line[1:]) < 2:  # Each side needs words of its own.
         return None
     for end, cell in zip(accumulate((max(cell.left, cell.right) for cell in cells), max), cells[1:], strict=False):

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from ctypes import byref, c_float, c_void_p
 from functools import cached_property, partial
 from itertools import compress, count
-from operator import gt, sub
+from operator import gt
 from statistics import median
 from typing import Any
 
@@ -59,6 +59,8 @@ _has_transparency = fast(raw.FPDFPageObj_HasTransparency)
 _clip_path = fast(raw.FPDFPageObj_GetClipPath, c_void_p)
 _count_clips = fast(raw.FPDFClipPath_CountPaths, takes=[c_void_p])
 _count_marks = fast(raw.FPDFPageObj_CountMarks)
+_mark = fast(raw.FPDFPageObj_GetMark, c_void_p)
+_mark_name = fast(raw.FPDFPageObjMark_GetName)
 _content_id = fast(raw.FPDFPageObj_GetMarkedContentID)
 _set_active = fast(raw.FPDFPageObj_SetIsActive, takes=[c_void_p, ctypes.c_int])
 
@@ -264,7 +266,7 @@ def _telling_part(glyphs: Glyphs, position: int, is_rough: bool) -> Box:
 
 
 def _contrast(text: int, ground: Sequence[int]) -> int:
-    return max(map(abs, map(sub, fill_colour(c_void_p(text)), ground)))
+    return max(abs(ink - paper) for ink, paper in zip(fill_colour(c_void_p(text)), ground, strict=False))
 
 
 def _styles(texts: list[int]) -> tuple[set[int], set[int]]:
@@ -304,11 +306,10 @@ def _is_cut(address: int) -> bool:
 
 
 def _is_on_a_layer(address: int) -> bool:
-    page_object = ctypes.cast(address, raw.FPDF_PAGEOBJECT)
-    for index in range(_count_marks(page_object)):
-        name = (ctypes.c_ushort * 3)()  # A longer name is not written.
-        raw.FPDFPageObjMark_GetName(raw.FPDFPageObj_GetMark(page_object, index), name, 6, byref(ctypes.c_ulong()))
-        if bytes(name).decode("utf-16-le") == "OC\0":
+    name = ctypes.create_string_buffer(6)  # in UTF-16. A longer one is not written.
+    for index in range(_count_marks(handle := c_void_p(address))):
+        _mark_name(c_void_p(_mark(handle, index)), name, ctypes.c_ulong(6), byref(ctypes.c_ulong()))
+        if name.raw == b"O\0C\0\0\0":
             return True
     return False
 
