@@ -7,10 +7,11 @@ only characters, so raised and struck-out text is told by its ink.
 import math
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from statistics import median, median_high
 from typing import Any, NamedTuple
@@ -199,9 +200,10 @@ def _with_marks(text: str, centres: list[float], pixels: Pixels) -> str:
     height = float(np.percentile([shape.bottom - shape.top for shape in shapes] or [0], 80))
     if height < _FEWEST_PIXELS or len(places) != len(centres) or has_unspaced_script(text):
         return text
+    gaps = [(left.right + right.left) / 2 for left, right in pairwise(shapes)]
     styles = [""] * len(text)
     for place, x in zip(places, centres, strict=True):
-        shape = min(shapes, key=lambda shape: max(shape.left - x, x - shape.right))
+        shape = shapes[bisect(gaps, x)]
         if _is_struck(shape, darkness, height):
             styles[place] = "struck"
         elif text[place] in _SUPERSCRIPTS or _is_raised(shape, shapes, height):
