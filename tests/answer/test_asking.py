@@ -126,7 +126,7 @@ def test_files_are_told_apart_by_the_names_in_them_too():
     assert {"0.pdf, page 11", "2.pdf, page 11"} <= {passage.place for passage in answer.shown}
     assert {passage.source for passage in answer.shown[:2]} == {"0.pdf", "2.pdf"}
     assert "- 2.pdf (12 pages): Corvid" in prompt(model)
-    assert prompt(model).endswith("Question: Net income of Acme and Corvid")
+    assert "Question: Net income of Acme and Corvid\n" in prompt(model)
 
 
 def test_the_best_passage_is_shown_though_the_question_names_other_files(tmp_path):

@@ -144,6 +144,7 @@ def test_headings_are_the_bookmarks_or_else_the_prominent_lines():
     writer = make_pdf(*[header + page + BODY for page in pages])
     writer.pages[1]["/Resources"]["/Font"].update(dictionary(B=dictionary(Subtype="Type1", BaseFont="Helvetica-Bold")))
     assert read_headings(InputFile(saved(writer), "a.pdf")) == [(1, 1, "Terms"), (2, 2, "Rent")]
-    writer.add_outline_item("Two", 1, writer.add_outline_item("One", 0))
-    writer.add_outline_item("Four", 3)
+    first = writer.add_outline_item(title="One", page_number=0)
+    writer.add_outline_item(title="Two", page_number=1, parent=first)
+    writer.add_outline_item(title="Four", page_number=3)
     assert read_headings(InputFile(saved(writer), "a.pdf")) == [(1, 1, "One"), (2, 2, "Two"), (4, 1, "Four")]

@@ -23,7 +23,7 @@ from nanochain.agent.loop import run_loop
 from nanochain.agent.protocols import History, read_history
 from nanochain.agent.run import Approve, Event, Run, RunOptions, RunState, Step
 from nanochain.answer import report
-from nanochain.answer.first_request import INSTRUCTIONS, TOOL_INSTRUCTIONS, FirstRequest, first_search
+from nanochain.answer.first_request import INSTRUCTIONS, LAST_INSTRUCTION, TOOL_INSTRUCTIONS, FirstRequest, first_search
 from nanochain.answer.quoting import NOTHING_FOUND, quoted_answer
 from nanochain.answer.sources import Source, open_source, refuse_read_options
 from nanochain.errors import InputError, checked_count, printable, refuse_langchain
@@ -380,6 +380,8 @@ class _Asking:
             replace(each, content=without_marks(each.content)) if each.role == "assistant" else each
             for each in self._history
         ]
+        if prompt == INSTRUCTIONS and self._output is None and not self._instructions:
+            request.ending = LAST_INSTRUCTION
         definitions = json.dumps([(tool.name, tool.description, tool.parameters) for tool in tools.values()])
         state.task = request.write(state.shown, request.usual_chars(len(definitions)))
         return state, tools
