@@ -175,7 +175,7 @@ def test_a_store_without_locks_takes_back_a_write_that_was_overtaken(tmp_path):
     assert texts(index, ALL) == []
 
 
-@pytest.mark.parametrize("change", ["excluded", "dropped", *CHANGES.keys() - {"unreadable"}])
+@pytest.mark.parametrize("change", ["excluded", "dropped", "deleted", "edited"])
 def test_a_slow_sync_does_not_bring_back_what_a_later_one_left_out(tmp_path, change):
     later, folder = nc.vectorIndex(store=tmp_path / "index", embedder=FakeEmbedder()), tmp_path / "docs"
 
