@@ -14,8 +14,7 @@ from nanochain.messages import ToolCall
 from nanochain.models.embedder import Embedder, Vectors
 from nanochain.search.filters import Where, parse_where
 from nanochain.search.index import vectorIndex
-from nanochain.search.passage import without_repeats
-from nanochain.search.tools import RESULTS_PER_PASSAGE
+from nanochain.search.tools import DocumentTools
 from nanochain.text.document import Document
 from nanochain.tools.calls import ToolResult, acall_tool, call_tool, render
 from nanochain.tools.choosing import Names, allowed_to_write
@@ -194,8 +193,7 @@ class _IndexRetriever(BaseRetriever):
 
     def _get_relevant_documents(self, query: str, **_: Any) -> list[LangChainDocument]:  # What LangChain asks for
         documents = []
-        passages = self.index.search(query, RESULTS_PER_PASSAGE * self.k, where=self.where)
-        for passage in without_repeats(passages)[: self.k]:
+        for passage in DocumentTools(self.index, self.where, self.k).search(query):
             found = {"source": passage.source, "page": passage.page, "place": passage.place, "score": passage.score}
             documents.append(LangChainDocument(passage.context or passage.text, metadata=passage.metadata | found))
         return documents

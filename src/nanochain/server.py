@@ -119,8 +119,14 @@ class _Endpoint:
             body = _parse_body(data)
             *history, question = _read_messages(body.get("messages"))
             if isinstance(self.source, ReActAgent):
-                given: Any = {"history": history, "context": user, "attachments": question.attachments}
-                events = stream_for_client(self.source, question.content, pieces=bool(body.get("stream")), **given)
+                events = stream_for_client(
+                    self.source,
+                    question.content,
+                    history=history,
+                    context=user,
+                    attachments=question.attachments,
+                    pieces=bool(body.get("stream")),
+                )
             elif question.attachments:
                 raise InputError("This model answers from its own documents, and takes no images or files.")
             else:

@@ -191,9 +191,20 @@ def ask(
         InputError: An argument is not valid, or the source holds no document that can be read.
         ModelError: The model could not be reached, or gave no valid `output`.
     """
-    given = AskOptions(model=model, k=k, where=where, memory=memory, history=history, tools=tools)
-    more = AskOptions(approve=approve, context=context, on_text=on_text, prompt=prompt, max_searches=max_searches)
-    return run_sync(answer_steps(question, source, cast(AskOptions, given | more | options), output))
+    given = AskOptions(
+        model=model,
+        k=k,
+        where=where,
+        memory=memory,
+        history=history,
+        tools=tools,
+        approve=approve,
+        context=context,
+        on_text=on_text,
+        prompt=prompt,
+        max_searches=max_searches,
+    )
+    return run_sync(answer_steps(question, source, cast(AskOptions, given | options), output))
 
 
 async def aask(

@@ -344,13 +344,7 @@ def _records(index: vectorIndex, where: Where | None) -> list[Record]:
 
 def _fitting(lines: Iterable[str], chars: int) -> list[str]:
     """The first lines that have room, and at least one."""
-    fitting: list[str] = []
-    for line in lines:
-        chars -= len(line) + 1
-        if fitting and chars < 0:
-            break
-        fitting.append(line)
-    return fitting
+    return next(batches_by_weight(lines, lambda line: len(line) + 1, chars), [])
 
 
 def _progress(start: int, shown: int, total: int) -> str:
